@@ -1,0 +1,1 @@
+//! Muslin's transport on the installed libfabric.

@@ -1,0 +1,1 @@
+//! The part of libfabric's ABI that Muslin uses.

@@ -1,0 +1,1 @@
+//! Small programs that each show one behaviour of a libfabric provider.

@@ -1,0 +1,1 @@
+//! Muslin's latency workloads, records and comparisons.

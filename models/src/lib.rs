@@ -1,0 +1,1 @@
+//! Muslin's models of libfabric providers, and their rules.

@@ -1,0 +1,1 @@
+//! Muslin's deterministic simulator.

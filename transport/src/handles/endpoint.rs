@@ -1,0 +1,336 @@
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::panic::Location;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use super::owner::Owner;
+use super::tickets::Ticket;
+use crate::{
+    Access, Addr, AddressVector, AtomicOp, Awaited, Binding, Code, Counter, Cq, Datatype, Domain,
+    EndpointId, EndpointOption, Eq, Error, Flags, Info, Job, Object, Op, OpKind, Pending, Region,
+    RegionSpec, RemoteSpan, Result, Span, Submitted,
+};
+
+pub(super) const RESERVED_CONTEXT: &str = "contexts from 2^63 up belong to futures";
+
+/// An endpoint of any type. [`Job::open`] gives one that is ready to use.
+///
+/// There are three ways to post an [`Op`]:
+///
+/// | Method | After `FI_EAGAIN` | Gives |
+/// |---|---|---|
+/// | [`post`](Self::post) | returns it | what the call returned |
+/// | [`submit`](Self::submit) | retries | a future of the post's acceptance |
+/// | [`start`](Self::start) | retries | a future of the completion |
+///
+/// All three post at once, not when awaited. [`send`](Self::send) and its kin are short for `start`.
+#[derive(Clone, Debug)]
+pub struct Endpoint(Rc<Inner>);
+
+/// The owner comes first, so that the endpoint closes before what it is bound to.
+#[derive(Debug)]
+struct Inner {
+    owner: Owner,
+    id: EndpointId,
+    info: Info,
+    bound: RefCell<Bound>,
+    domain: Domain,
+}
+
+#[derive(Debug, Default)]
+struct Bound {
+    /// The transmit and the receive CQ, and whether each is selective.
+    cqs: [Option<(Cq, bool)>; 2],
+    av: Option<AddressVector>,
+    eq: Option<Eq>,
+    counters: Vec<Counter>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.owner.job.abandon_posts(self.id);
+    }
+}
+
+/// Set-up and teardown.
+impl Endpoint {
+    pub(super) fn open(domain: &Domain, info: &Info) -> Result<Self> {
+        let id = domain.job().transport().open_endpoint(domain.id(), info)?;
+        Ok(Self(Rc::new(Inner {
+            owner: Owner::new(domain.job(), Object::Endpoint(id)),
+            id,
+            info: info.clone(),
+            bound: RefCell::default(),
+            domain: domain.clone(),
+        })))
+    }
+
+    #[inline]
+    pub(super) fn job(&self) -> &Job {
+        &self.0.owner.job
+    }
+
+    /// The transport's number for it.
+    #[inline]
+    pub fn id(&self) -> EndpointId {
+        self.0.id
+    }
+
+    /// What it was opened from.
+    pub fn info(&self) -> &Info {
+        &self.0.info
+    }
+
+    /// The domain that it belongs to.
+    pub fn domain(&self) -> &Domain {
+        &self.0.domain
+    }
+
+    /// Binds an address vector.
+    pub fn bind_av(&self, av: &AddressVector) -> Result {
+        self.job()
+            .transport()
+            .bind(self.id(), Binding::Av(av.id()))?;
+        self.0.bound.borrow_mut().av = Some(av.clone());
+        Ok(())
+    }
+
+    /// Binds a CQ for `FI_SEND` (which is `FI_TRANSMIT`), `FI_RECV` or both.
+    pub fn bind_cq(&self, cq: &Cq, directions: Flags) -> Result {
+        self.bind_cq_as(cq, directions, false)
+    }
+
+    /// Binds a CQ with `FI_SELECTIVE_COMPLETION`: a success is reported only with `FI_COMPLETION`.
+    pub fn bind_selective_cq(&self, cq: &Cq, directions: Flags) -> Result {
+        self.bind_cq_as(cq, directions, true)
+    }
+
+    pub(super) fn bind_cq_as(&self, cq: &Cq, directions: Flags, selective: bool) -> Result {
+        self.job().transport().bind(
+            self.id(),
+            Binding::Cq {
+                cq: cq.id(),
+                directions,
+                selective,
+            },
+        )?;
+        let mut bound = self.0.bound.borrow_mut();
+        for (slot, direction) in bound.cqs.iter_mut().zip([Flags::SEND, Flags::RECV]) {
+            if directions.contains(direction) {
+                *slot = Some((cq.clone(), selective));
+            }
+        }
+        Ok(())
+    }
+
+    /// Binds a counter for the kinds of operation that the flags name, such as `FI_SEND`.
+    pub fn bind_counter(&self, counter: &Counter, operations: Flags) -> Result {
+        self.job()
+            .transport()
+            .bind(self.id(), Binding::Counter(counter.id(), operations))?;
+        self.0.bound.borrow_mut().counters.push(counter.clone());
+        Ok(())
+    }
+
+    /// Binds the event queue that a connected endpoint needs.
+    pub fn bind_eq(&self, eq: &Eq) -> Result {
+        self.job()
+            .transport()
+            .bind(self.id(), Binding::Eq(eq.id()))?;
+        self.0.bound.borrow_mut().eq = Some(eq.clone());
+        Ok(())
+    }
+
+    /// `fi_setopt`
+    pub fn set_option(&self, option: EndpointOption) -> Result {
+        self.job().transport().set_option(self.id(), option)
+    }
+
+    /// `fi_enable`
+    pub fn enable(&self) -> Result {
+        self.job().transport().enable(self.id())
+    }
+
+    /// `fi_getname`: what a peer inserts into its address vector.
+    pub fn name(&self) -> Result<Vec<u8>> {
+        self.job().transport().name(Object::Endpoint(self.id()))
+    }
+
+    /// Its transmit CQ, or `FI_ENOCQ`.
+    pub fn tx_cq(&self) -> Result<Cq> {
+        self.cq_for(false)
+            .ok_or(Error::call("Endpoint::tx_cq", Code::ENOCQ))
+    }
+
+    /// Its receive CQ, or `FI_ENOCQ`.
+    pub fn rx_cq(&self) -> Result<Cq> {
+        self.cq_for(true)
+            .ok_or(Error::call("Endpoint::rx_cq", Code::ENOCQ))
+    }
+
+    /// Its address vector, or `FI_ENOAV`.
+    pub fn av(&self) -> Result<AddressVector> {
+        self.0
+            .bound
+            .borrow()
+            .av
+            .clone()
+            .ok_or(Error::call("Endpoint::av", Code::ENOAV))
+    }
+
+    #[inline]
+    pub(super) fn cq_for(&self, is_receive: bool) -> Option<Cq> {
+        self.0.bound.borrow().cqs[usize::from(is_receive)]
+            .as_ref()
+            .map(|(cq, _)| cq.clone())
+    }
+
+    /// The default flags of a direction, if its CQ is selective.
+    #[inline]
+    pub(super) fn selective_defaults(&self, is_receive: bool) -> Option<Flags> {
+        let defaults = if is_receive {
+            self.0.info.rx_flags
+        } else {
+            self.0.info.tx_flags
+        };
+        matches!(
+            self.0.bound.borrow().cqs[usize::from(is_receive)],
+            Some((_, true))
+        )
+        .then_some(defaults)
+    }
+
+    /// Allocates and registers `len` zeroed bytes, bound to this endpoint if the provider wants that.
+    pub fn register(&self, len: usize, access: Access) -> Result<Region> {
+        let spec = RegionSpec {
+            endpoint: Some(self.id()),
+            ..RegionSpec::new(len, access)
+        };
+        self.domain().register_with(&spec)
+    }
+
+    /// Registers `len` zeroed bytes for this rank's own operations.
+    pub fn buffer(&self, len: usize) -> Result<Region> {
+        self.register(len, Access::LOCAL)
+    }
+
+    /// `fi_connect`, to a listener's name. The outcome comes on the event queue.
+    pub fn connect(&self, name: &[u8], data: &[u8]) -> Result {
+        self.job().transport().connect(self.id(), name, data)
+    }
+
+    /// `fi_accept`, on an endpoint that was opened from a request's info.
+    pub fn accept(&self, data: &[u8]) -> Result {
+        self.job().transport().accept(self.id(), data)
+    }
+
+    /// `fi_shutdown`
+    pub fn shutdown(&self) -> Result {
+        self.job().transport().shutdown(self.id())
+    }
+
+    /// `fi_close`, now. Operations in flight are discarded.
+    pub fn close(&self) -> Result {
+        self.0.owner.close()?;
+        self.job().abandon_posts(self.id());
+        Ok(())
+    }
+}
+
+/// Transfers.
+impl Endpoint {
+    /// Posts once. `FI_EAGAIN` is an ordinary answer, and the entry is the caller's to read.
+    pub fn post(&self, op: &Op) -> Result {
+        if op.context.is_some_and(Ticket::is_reserved) {
+            return Err(Error::refused(op.call(), Code::EINVAL, RESERVED_CONTEXT));
+        }
+        self.job().transport().post(self.id(), op)
+    }
+
+    /// Posts, and retries until the post is accepted. The entry is the caller's to read.
+    pub fn submit(&self, op: Op) -> Submitted {
+        Submitted::start(self, op)
+    }
+
+    /// Posts with a context of its own, and with `FI_COMPLETION` if the CQ is selective.
+    #[inline]
+    pub fn start(&self, op: Op) -> Pending {
+        Pending::start(self, op)
+    }
+
+    /// `fi_send`
+    #[track_caller]
+    pub fn send(&self, from: impl Into<Span>, to: Addr) -> Pending {
+        self.start(Op::send(from, to))
+    }
+
+    /// `fi_recv`, from any peer.
+    #[track_caller]
+    pub fn recv(&self, into: impl Into<Span>) -> Pending {
+        self.start(Op::recv(into))
+    }
+
+    /// `fi_tsend`
+    #[track_caller]
+    pub fn tsend(&self, from: impl Into<Span>, to: Addr, tag: u64) -> Pending {
+        self.start(Op::send(from, to).tag(tag))
+    }
+
+    /// `fi_trecv`, from any peer.
+    #[track_caller]
+    pub fn trecv(&self, into: impl Into<Span>, tag: u64) -> Pending {
+        self.start(Op::recv(into).tag(tag))
+    }
+
+    /// `fi_write`
+    #[track_caller]
+    pub fn write(&self, from: impl Into<Span>, to: Addr, target: RemoteSpan) -> Pending {
+        self.start(Op::write(from, to, target))
+    }
+
+    /// `fi_read`
+    #[track_caller]
+    pub fn read(&self, into: impl Into<Span>, from: Addr, origin: RemoteSpan) -> Pending {
+        self.start(Op::read(into, from, origin))
+    }
+
+    /// `fi_cancel`, of an operation that was posted with this context.
+    pub fn cancel(&self, context: u64) -> Result {
+        self.job().transport().cancel(self.id(), context)
+    }
+
+    /// `fi_atomicvalid` and its kin: how many elements one such atomic may have.
+    pub fn atomic_limit(&self, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize> {
+        self.job()
+            .transport()
+            .atomic_limit(self.id(), kind, op, datatype)
+    }
+
+    /// Waits for all ranks, and meanwhile drives progress on this endpoint's CQs. Entries are kept
+    /// for later reads. End with this where peers may still need this rank.
+    #[track_caller]
+    pub fn barrier(&self) -> impl Future<Output = Result> + use<> {
+        let (endpoint, site) = (self.clone(), Location::caller());
+        let exchange = self.job().exchange_at(&[], site);
+        async move {
+            let mut exchange = pin!(exchange);
+            poll_fn(|cx| {
+                endpoint.job().retry_posts();
+                let cqs = [false, true].map(|is_receive| endpoint.cq_for(is_receive));
+                cqs.iter().flatten().try_for_each(Cq::progress)?;
+                let done = exchange.as_mut().poll(cx)?;
+                if done.is_pending() {
+                    endpoint
+                        .job()
+                        .transport()
+                        .wait(Awaited::Progress, site, cx.waker());
+                    return Poll::Pending;
+                }
+                Poll::Ready(Ok(()))
+            })
+            .await
+        }
+    }
+}

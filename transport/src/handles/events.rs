@@ -1,0 +1,152 @@
+//! The other ways to learn what happened: counters, event queues and listeners.
+
+use std::panic::Location;
+use std::rc::Rc;
+
+use super::owner::Owner;
+use crate::{
+    Awaited, Code, Count, CounterId, Domain, EqId, Error, Event, Info, ListenerId, Object, Result,
+};
+
+/// Counts completed operations. Reading it drives progress.
+#[derive(Clone, Debug)]
+pub struct Counter(Rc<(Owner, CounterId, Domain)>);
+
+impl Counter {
+    pub(super) fn open(domain: &Domain) -> Result<Self> {
+        let id = domain.job().transport().open_counter(domain.id())?;
+        Ok(Self(Rc::new((
+            Owner::new(domain.job(), Object::Counter(id)),
+            id,
+            domain.clone(),
+        ))))
+    }
+
+    /// The transport's number for it.
+    pub fn id(&self) -> CounterId {
+        self.0.1
+    }
+
+    /// `fi_cntr_read` and `fi_cntr_readerr`
+    pub fn read(&self) -> Result<Count> {
+        self.0.2.job().transport().counter_read(self.id())
+    }
+
+    /// `fi_cntr_set` and `fi_cntr_seterr`
+    pub fn set(&self, count: Count) -> Result {
+        self.0.2.job().transport().counter_set(self.id(), count)
+    }
+
+    /// `fi_cntr_wait`: waits for this many successes, or gives `FI_EAVAIL` at a new error.
+    #[track_caller]
+    pub fn reach(&self, successes: u64) -> impl Future<Output = Result> + use<> {
+        let counter = self.clone();
+        let mut first_errors = None;
+        let awaited = Awaited::Count(self.id(), successes);
+        self.0
+            .2
+            .job()
+            .poll_until(awaited, Location::caller(), move || {
+                let count = counter.read()?;
+                if count.successes >= successes {
+                    Ok(Some(()))
+                } else if count.errors != *first_errors.get_or_insert(count.errors) {
+                    Err(Error::refused(
+                        "fi_cntr_wait",
+                        Code::EAVAIL,
+                        "an operation failed",
+                    ))
+                } else {
+                    Ok(None)
+                }
+            })
+    }
+
+    /// `fi_close`, now. It gives `FI_EBUSY` while an endpoint is bound to it.
+    pub fn close(&self) -> Result {
+        self.0.0.close()
+    }
+}
+
+/// An event queue, which reports on connections.
+#[derive(Clone, Debug)]
+pub struct Eq(Rc<(Owner, EqId, Domain)>);
+
+impl Eq {
+    pub(super) fn open(domain: &Domain) -> Result<Self> {
+        let id = domain.job().transport().open_eq(domain.id())?;
+        Ok(Self(Rc::new((
+            Owner::new(domain.job(), Object::Eq(id)),
+            id,
+            domain.clone(),
+        ))))
+    }
+
+    /// The transport's number for it.
+    pub fn id(&self) -> EqId {
+        self.0.1
+    }
+
+    /// The next event or error, if there is one now.
+    pub fn poll(&self) -> Result<Option<Event>> {
+        self.0.2.job().transport().eq_read(self.id())
+    }
+
+    /// Waits for the next event or error.
+    #[track_caller]
+    pub fn next(&self) -> impl Future<Output = Result<Event>> + use<> {
+        let eq = self.clone();
+        self.0
+            .2
+            .job()
+            .poll_until(Awaited::Event(self.id()), Location::caller(), move || {
+                eq.poll()
+            })
+    }
+
+    /// `fi_close`, now. It gives `FI_EBUSY` while an endpoint or listener is bound to it.
+    pub fn close(&self) -> Result {
+        self.0.0.close()
+    }
+}
+
+/// A passive endpoint that is listening.
+#[derive(Clone, Debug)]
+pub struct Listener(Rc<(Owner, ListenerId, Eq, Domain)>);
+
+impl Listener {
+    pub(super) fn open(domain: &Domain, eq: &Eq) -> Result<Self> {
+        let id = domain
+            .job()
+            .transport()
+            .listen(domain.id(), domain.info(), eq.id())?;
+        let owner = Owner::new(domain.job(), Object::Listener(id));
+        Ok(Self(Rc::new((owner, id, eq.clone(), domain.clone()))))
+    }
+
+    /// The transport's number for it.
+    pub fn id(&self) -> ListenerId {
+        self.0.1
+    }
+
+    /// `fi_getname`: what a peer gives to [`Endpoint::connect`](crate::Endpoint::connect).
+    pub fn name(&self) -> Result<Vec<u8>> {
+        self.0.3.job().transport().name(Object::Listener(self.id()))
+    }
+
+    /// `fi_reject`, of the request that came with this info.
+    pub fn reject(&self, request: &Info, data: &[u8]) -> Result {
+        let not_a_request =
+            || Error::refused("fi_reject", Code::EINVAL, "the info is not a request's");
+        self.0.3.job().transport().reject(
+            self.id(),
+            request.request.ok_or_else(not_a_request)?,
+            data,
+        )
+    }
+
+    /// `fi_close`, now.
+    pub fn close(&self) -> Result {
+        self.0.0.close()
+    }
+}

@@ -1,0 +1,208 @@
+use std::cell::RefCell;
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Index;
+use std::panic::Location;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::backlog::Backlog;
+use super::tickets::Tickets;
+use crate::layer::Layered;
+use crate::{Awaited, Domain, Hints, Info, Layer, Region, RemoteSpan, Result, Site, Transport};
+
+/// One rank's handle on its job, and the way to everything else.
+///
+/// The barrier, the exchange and `sleep` work outside the fabric, and drive no progress on it.
+#[derive(Clone)]
+pub struct Job(pub(super) Rc<Shared>);
+
+pub(super) struct Shared {
+    transport: Rc<dyn Transport>,
+    pub tickets: RefCell<Tickets>,
+    pub backlog: Backlog,
+}
+
+impl Job {
+    /// Wraps a transport. Runners do this for each rank.
+    pub fn new(transport: Rc<dyn Transport>) -> Self {
+        Self(Rc::new(Shared {
+            transport,
+            tickets: RefCell::default(),
+            backlog: Backlog::default(),
+        }))
+    }
+
+    /// The same job, with `layer` between it and the transport for all that is opened from it.
+    pub fn layer(&self, layer: impl Layer + 'static) -> Self {
+        Self::new(Rc::new(Layered {
+            inner: self.0.transport.clone(),
+            layer,
+        }))
+    }
+
+    #[inline]
+    pub(super) fn transport(&self) -> &dyn Transport {
+        &*self.0.transport
+    }
+
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.transport().rank()
+    }
+
+    /// How many ranks the job has.
+    pub fn size(&self) -> usize {
+        self.transport().size()
+    }
+
+    /// The seed of this run, for a program that makes choices of its own.
+    pub fn seed(&self) -> u64 {
+        self.transport().seed()
+    }
+
+    /// The time since this rank started: virtual in the simulator, and monotonic otherwise.
+    pub fn now(&self) -> Duration {
+        self.transport().now()
+    }
+
+    /// Adds a named value to the run's [`Report`](crate::Report), or replaces it.
+    pub fn observe(&self, name: &str, value: impl fmt::Display) {
+        self.transport().observe(name, &value.to_string());
+    }
+
+    /// `fi_getinfo`: the provider's best answer, or `FI_ENODATA` with the reason.
+    pub fn get_info(&self, hints: &Hints) -> Result<Info> {
+        self.transport().get_info(hints)
+    }
+
+    /// Opens a domain, on a fabric of its own.
+    pub fn domain(&self, info: &Info) -> Result<Domain> {
+        Domain::open(self, info)
+    }
+
+    /// Gives every rank the bytes of every rank. All ranks must call it, in the same order.
+    #[track_caller]
+    pub fn exchange(&self, bytes: &[u8]) -> impl Future<Output = Result<Gathered>> + use<> {
+        self.exchange_at(bytes, Location::caller())
+    }
+
+    pub(super) fn exchange_at(
+        &self,
+        bytes: &[u8],
+        site: Site,
+    ) -> impl Future<Output = Result<Gathered>> + use<> {
+        let job = self.clone();
+        let round = job.transport().contribute(bytes);
+        poll_fn(move |cx| {
+            let round = round.clone()?;
+            if let Some(gathered) = job.transport().gathered(round)? {
+                return Poll::Ready(Ok(gathered));
+            }
+            job.transport()
+                .wait(Awaited::Exchange(round), site, cx.waker());
+            Poll::Pending
+        })
+    }
+
+    /// Waits for all ranks. [`Endpoint::barrier`](crate::Endpoint::barrier) also drives progress.
+    #[track_caller]
+    pub fn barrier(&self) -> impl Future<Output = Result> + use<> {
+        let exchange = self.exchange(&[]);
+        async { exchange.await.map(drop) }
+    }
+
+    /// Exchanges addresses and keys: returns every rank's region, for RMA and atomics.
+    #[track_caller]
+    pub fn share(&self, region: &Region) -> impl Future<Output = Result<Vec<RemoteSpan>>> + use<> {
+        let exchange = self.exchange(&region.remote().to_bytes());
+        async { exchange.await?.iter().map(RemoteSpan::from_bytes).collect() }
+    }
+
+    /// Lets time pass, as computation would.
+    #[track_caller]
+    pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + use<> {
+        let (job, site) = (self.clone(), Location::caller());
+        let until = job.now().saturating_add(duration);
+        poll_fn(move |cx| {
+            if job.now() >= until {
+                return Poll::Ready(());
+            }
+            job.transport().wait(Awaited::Time(until), site, cx.waker());
+            Poll::Pending
+        })
+    }
+
+    /// Ends one turn of a polling loop. The simulator resumes it when something may have changed.
+    ///
+    /// Every loop that polls must await this: without it virtual time stands still, and the run
+    /// ends with a `spin` finding.
+    #[track_caller]
+    pub fn idle(&self) -> impl Future<Output = ()> + use<> {
+        let (job, site) = (self.clone(), Location::caller());
+        let mut has_waited = false;
+        poll_fn(move |cx| {
+            if std::mem::replace(&mut has_waited, true) {
+                return Poll::Ready(());
+            }
+            job.retry_posts();
+            job.transport().wait(Awaited::Change, site, cx.waker());
+            Poll::Pending
+        })
+    }
+
+    /// A future that tries `attempt` whenever `awaited` may have come.
+    pub(super) fn poll_until<T, F: FnMut() -> Result<Option<T>>>(
+        &self,
+        awaited: Awaited,
+        site: Site,
+        mut attempt: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let job = self.clone();
+        poll_fn(move |cx| {
+            job.retry_posts();
+            if let Some(value) = attempt()? {
+                return Poll::Ready(Ok(value));
+            }
+            job.transport().wait(awaited, site, cx.waker());
+            Poll::Pending
+        })
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Job(rank {} of {})", self.rank(), self.size())
+    }
+}
+
+/// Every rank's bytes from one exchange, indexed by rank. Simulated ranks share one copy.
+#[derive(Clone, Debug)]
+pub struct Gathered(Rc<[Vec<u8>]>);
+
+impl Gathered {
+    /// The contributions, in the order of the ranks.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.0.iter().map(Vec::as_slice)
+    }
+
+    /// Whether both are handles on one exchange.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl FromIterator<Vec<u8>> for Gathered {
+    fn from_iter<I: IntoIterator<Item = Vec<u8>>>(contributions: I) -> Self {
+        Self(contributions.into_iter().collect())
+    }
+}
+
+impl Index<usize> for Gathered {
+    type Output = [u8];
+
+    fn index(&self, rank: usize) -> &[u8] {
+        &self.0[rank]
+    }
+}

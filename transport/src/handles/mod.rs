@@ -1,0 +1,22 @@
+//! What programs hold: owners of a transport's objects, and the futures that poll them.
+
+mod backlog;
+mod cq;
+mod domain;
+mod endpoint;
+mod events;
+mod job;
+mod owner;
+mod pending;
+mod region;
+mod setup;
+mod tickets;
+
+pub use cq::Cq;
+pub use domain::{AddressVector, Domain};
+pub use endpoint::Endpoint;
+pub use events::{Counter, Eq, Listener};
+pub use job::{Gathered, Job};
+pub use pending::{Pending, Submitted};
+pub use region::{Region, Span};
+pub use setup::Setup;

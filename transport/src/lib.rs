@@ -1,0 +1,34 @@
+//! Muslin's transport trait, its vocabulary and the futures above it.
+//!
+//! A program is an `async fn` that takes a [`Job`]. It reaches the fabric through handles
+//! ([`Endpoint`], [`Cq`], [`Region`], …), which are thin wrappers around one [`Transport`]: the
+//! simulator, or real libfabric. Names and shapes are libfabric's.
+//!
+//! Handles are cheap to clone and are not `Send`: a rank is one thread, as under
+//! `FI_THREAD_DOMAIN`. An object closes when its last handle is dropped.
+
+mod error;
+mod handles;
+mod layer;
+mod report;
+#[doc(hidden)]
+pub mod text;
+mod transport;
+mod vocabulary;
+
+pub use error::{Error, Result};
+pub use handles::{
+    AddressVector, Counter, Cq, Domain, Endpoint, Eq, Gathered, Job, Listener, Pending, Region,
+    Setup, Span, Submitted,
+};
+pub use layer::Layer;
+pub use report::{Blame, Evidence, Finding, Outcome, Report, Standing};
+pub use transport::{
+    AvId, Awaited, Binding, CounterId, CqId, DomainId, EndpointId, EndpointOption, EqId,
+    ListenerId, Object, RegionId, RegionSpec, Registration, RequestId, Site, Transport,
+};
+pub use vocabulary::{
+    Access, Addr, Atomic, AtomicOp, AvType, Buf, Caps, Code, Completion, Count, Datatype,
+    EndpointType, Event, EventKind, Flags, Hints, Info, Mode, MrMode, Op, OpKind, Order, Progress,
+    RemoteSpan, Threading, UnknownName, Version,
+};

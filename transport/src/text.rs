@@ -1,0 +1,76 @@
+//! Wording that Muslin's crates share. Not part of the public API.
+
+use std::borrow::Cow;
+
+/// The candidate that `name` is most likely a misspelling of.
+pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_ascii_lowercase();
+    let likeness = |candidate: &str| {
+        let candidate = candidate.to_ascii_lowercase();
+        let edits = strsim::normalized_damerau_levenshtein(&name, &candidate);
+        let is_part = name.len() >= 3 && candidate.contains(&name);
+        if is_part { edits.max(0.6) } else { edits }
+    };
+    candidates
+        .into_iter()
+        .map(|candidate| (likeness(candidate), candidate))
+        .filter(|(score, _)| *score >= 0.55)
+        .reduce(|best, next| if next.0 > best.0 { next } else { best })
+        .map(|(_, candidate)| candidate)
+}
+
+/// `"; did you mean `x`?"`, or nothing if no candidate is close.
+pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    closest(name, candidates).map_or_else(String::new, |best| format!("; did you mean `{best}`?"))
+}
+
+/// `"1 entry"` or `"600 entries"`.
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// Escapes control characters other than newlines, so that a user's text cannot drive a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_harmful = |c: char| c.is_control() && c != '\n';
+    if !text.contains(is_harmful) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if is_harmful(c) {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+/// Wraps `text` for a terminal, with `lead` before the first line and the others aligned under it.
+pub fn paragraph(lead: &str, text: &str) -> String {
+    let hanging = " ".repeat(lead.len());
+    let options = textwrap::Options::new(100)
+        .initial_indent(lead)
+        .subsequent_indent(&hanging)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::fill(&printable(text), options)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggests_only_near_names() {
+        let names = ["tcp-rxm", "udp-rxd", "ideal"];
+        assert_eq!(closest("idael", names), Some("ideal"));
+        assert_eq!(closest("rxd", names), Some("udp-rxd"));
+        assert_eq!(closest("slingshot", names), None);
+    }
+
+    #[test]
+    fn escape_sequences_stay_text() {
+        assert_eq!(printable("a\x1b[2Jb\n"), "a\\u{1b}[2Jb\n");
+    }
+}

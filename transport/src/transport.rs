@@ -1,0 +1,263 @@
+//! The one trait that the simulator and the real backend implement.
+
+use std::panic::Location;
+use std::task::Waker;
+use std::time::Duration;
+
+use crate::{
+    Access, Addr, AtomicOp, Completion, Count, Datatype, Event, Flags, Gathered, Hints, Info, Op,
+    OpKind, Result,
+};
+
+/// The place in a program that made a call.
+pub type Site = &'static Location<'static>;
+
+macro_rules! ids {
+    ($($name:ident: $what:literal),* $(,)?) => {$(
+        #[doc = concat!("A transport's own number for ", $what, ".")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u64);
+    )*};
+}
+
+ids! {
+    DomainId: "a domain and its fabric",
+    AvId: "an address vector",
+    CqId: "a completion queue",
+    CounterId: "a counter",
+    EqId: "an event queue",
+    EndpointId: "an endpoint",
+    ListenerId: "a passive endpoint",
+    RegionId: "a region of registered memory",
+    RequestId: "a connection request",
+}
+
+/// Anything that can be closed: `fid`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Object {
+    /// A domain and its fabric.
+    Domain(DomainId),
+    /// An address vector.
+    Av(AvId),
+    /// A completion queue.
+    Cq(CqId),
+    /// A counter.
+    Counter(CounterId),
+    /// An event queue.
+    Eq(EqId),
+    /// An endpoint.
+    Endpoint(EndpointId),
+    /// A passive endpoint.
+    Listener(ListenerId),
+    /// Registered memory.
+    Region(RegionId),
+}
+
+/// What `fi_ep_bind` attaches to an endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Binding {
+    /// An address vector.
+    Av(AvId),
+    /// A completion queue.
+    Cq {
+        /// The queue.
+        cq: CqId,
+        /// `FI_SEND` (which is `FI_TRANSMIT`), `FI_RECV` or both.
+        directions: Flags,
+        /// `FI_SELECTIVE_COMPLETION`
+        selective: bool,
+    },
+    /// A counter, for the kinds of operation that the flags name.
+    Counter(CounterId, Flags),
+    /// An event queue.
+    Eq(EqId),
+}
+
+/// What `fi_setopt` sets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EndpointOption {
+    /// `FI_OPT_MIN_MULTI_RECV`: a multi-receive buffer with less room than this is released.
+    MinMultiRecv(usize),
+}
+
+/// Memory to allocate, zeroed, and register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RegionSpec {
+    /// Bytes to register.
+    pub len: usize,
+    /// The uses to register them for.
+    pub access: Access,
+    /// The key to request, where the program chooses keys. By default, an unused one.
+    pub key: Option<u64>,
+    /// Unregistered bytes behind the region, in which to see a write that went too far.
+    pub margin: usize,
+    /// The endpoint to bind it to, if the provider demands `FI_MR_ENDPOINT`.
+    pub endpoint: Option<EndpointId>,
+}
+
+impl RegionSpec {
+    /// `len` bytes for these uses.
+    pub fn new(len: usize, access: Access) -> Self {
+        Self {
+            len,
+            access,
+            key: None,
+            margin: 0,
+            endpoint: None,
+        }
+    }
+}
+
+/// What a transport says of memory that it has registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Registration {
+    /// The region.
+    pub id: RegionId,
+    /// How a peer addresses its first byte: 0, or a virtual address under `FI_MR_VIRT_ADDR`.
+    pub base: u64,
+    /// The key that a peer needs.
+    pub key: u64,
+}
+
+impl Registration {
+    /// A registration, for a transport to return.
+    pub fn new(id: RegionId, base: u64, key: u64) -> Self {
+        Self { id, base, key }
+    }
+}
+
+/// What a future cannot go on without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Awaited {
+    /// The entry with this context, on this queue.
+    Completion(CqId, u64),
+    /// Any entry on this queue.
+    Entry(CqId),
+    /// This endpoint to accept a post that it answered with `FI_EAGAIN`.
+    Acceptance(EndpointId),
+    /// This counter to reach this value.
+    Count(CounterId, u64),
+    /// Any event on this queue.
+    Event(EqId),
+    /// The other ranks to join this round of exchange.
+    Exchange(u64),
+    /// The clock to reach this time.
+    Time(Duration),
+    /// Nothing in itself: the future drives progress while it awaits something else.
+    Progress,
+    /// Anything at all: the program polls by itself.
+    Change,
+}
+
+/// One rank's view of a fabric and of its job.
+///
+/// Programs use [`Job`](crate::Job) and the handles that come from it, and need this trait only to
+/// write a transport or a [`Layer`](crate::Layer). No method blocks. Each checks the ids that it is
+/// given, so no sequence of calls can corrupt memory. Methods added later will have defaults.
+pub trait Transport {
+    /// This rank's number, from 0.
+    fn rank(&self) -> usize;
+    /// How many ranks the job has.
+    fn size(&self) -> usize;
+    /// The seed of this run.
+    fn seed(&self) -> u64;
+    /// The time since this rank started: virtual in the simulator, and monotonic otherwise.
+    fn now(&self) -> Duration;
+    /// Contributes to the next round of out-of-band exchange, and returns the round's number.
+    fn contribute(&self, bytes: &[u8]) -> Result<u64>;
+    /// All contributions to a round, once every rank has made its own. They are given out once.
+    fn gathered(&self, round: u64) -> Result<Option<Gathered>>;
+    /// Adds a named value to the run's report, or replaces it.
+    fn observe(&self, name: &str, value: &str);
+    /// A future is about to return `Pending`. Wakes `waker` when it is worth polling again.
+    fn wait(&self, awaited: Awaited, site: Site, waker: &Waker);
+    /// One future took from a queue what another awaits. Wakes all that wait.
+    fn wake(&self);
+
+    /// `fi_getinfo`: the provider's best answer to the hints.
+    fn get_info(&self, hints: &Hints) -> Result<Info>;
+    /// `fi_fabric` and `fi_domain`
+    fn open_domain(&self, info: &Info) -> Result<DomainId>;
+    /// `fi_av_open`, of the domain's type or else a table. `count` is a hint.
+    fn open_av(&self, domain: DomainId, count: usize) -> Result<AvId>;
+    /// `fi_cq_open`. A size of 0 is the provider's default.
+    fn open_cq(&self, domain: DomainId, size: usize) -> Result<CqId>;
+    /// `fi_cntr_open`
+    fn open_counter(&self, domain: DomainId) -> Result<CounterId>;
+    /// `fi_eq_open`, on the domain's fabric.
+    fn open_eq(&self, domain: DomainId) -> Result<EqId>;
+    /// `fi_endpoint`
+    fn open_endpoint(&self, domain: DomainId, info: &Info) -> Result<EndpointId>;
+    /// `fi_ep_bind`
+    fn bind(&self, endpoint: EndpointId, binding: Binding) -> Result;
+    /// `fi_setopt`
+    fn set_option(&self, endpoint: EndpointId, option: EndpointOption) -> Result;
+    /// `fi_enable`
+    fn enable(&self, endpoint: EndpointId) -> Result;
+    /// `fi_getname`, of an endpoint or a listener.
+    fn name(&self, object: Object) -> Result<Vec<u8>>;
+    /// `fi_close`. An object that others depend on gives `FI_EBUSY` and stays open. A region's
+    /// memory outlives this for as long as an operation may touch it.
+    fn close(&self, object: Object) -> Result;
+
+    /// `fi_av_insert`
+    fn av_insert(&self, av: AvId, name: &[u8]) -> Result<Addr>;
+    /// Inserts every rank's name, in the order of the ranks.
+    fn av_insert_all(&self, av: AvId, names: &Gathered) -> Result {
+        names
+            .iter()
+            .try_for_each(|name| self.av_insert(av, name).map(drop))
+    }
+    /// `fi_av_remove`
+    fn av_remove(&self, av: AvId, addr: Addr) -> Result;
+
+    /// Allocates memory and calls `fi_mr_reg`.
+    fn register(&self, domain: DomainId, spec: &RegionSpec) -> Result<Registration>;
+    /// Copies bytes out of a region or its margin.
+    fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result;
+    /// Copies bytes into a region or its margin.
+    fn copy_in(&self, region: RegionId, offset: usize, from: &[u8]) -> Result;
+
+    /// Any call that starts a transfer. It may answer `FI_EAGAIN`.
+    fn post(&self, endpoint: EndpointId, op: &Op) -> Result;
+    /// `fi_cancel`
+    fn cancel(&self, endpoint: EndpointId, context: u64) -> Result;
+    /// `fi_atomicvalid` and its kin: how many elements one such atomic may have.
+    fn atomic_limit(
+        &self,
+        endpoint: EndpointId,
+        kind: OpKind,
+        op: AtomicOp,
+        datatype: Datatype,
+    ) -> Result<usize>;
+
+    /// `fi_cq_read`, or with `sources` `fi_cq_readfrom`. Returns how many entries it wrote, with 0
+    /// for `FI_EAGAIN`, or else `FI_EAVAIL`. A `source` that the provider does not write is left
+    /// as it was.
+    fn cq_read(&self, cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize>;
+    /// `fi_cq_readerr`
+    fn cq_read_error(&self, cq: CqId) -> Result<Option<Completion>>;
+    /// `fi_cntr_read` and `fi_cntr_readerr`
+    fn counter_read(&self, counter: CounterId) -> Result<Count>;
+    /// `fi_cntr_set` and `fi_cntr_seterr`
+    fn counter_set(&self, counter: CounterId, count: Count) -> Result;
+    /// `fi_eq_read`, and `fi_eq_readerr` where that has the next event.
+    fn eq_read(&self, eq: EqId) -> Result<Option<Event>>;
+
+    /// `fi_passive_ep`, `fi_pep_bind` and `fi_listen`, on the domain's fabric.
+    fn listen(&self, domain: DomainId, info: &Info, eq: EqId) -> Result<ListenerId>;
+    /// `fi_connect`, to a listener's name.
+    fn connect(&self, endpoint: EndpointId, name: &[u8], data: &[u8]) -> Result;
+    /// `fi_accept`, on an endpoint opened from a request's info.
+    fn accept(&self, endpoint: EndpointId, data: &[u8]) -> Result;
+    /// `fi_reject`
+    fn reject(&self, listener: ListenerId, request: RequestId, data: &[u8]) -> Result;
+    /// `fi_shutdown`
+    fn shutdown(&self, endpoint: EndpointId) -> Result;
+}

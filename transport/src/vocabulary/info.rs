@@ -1,0 +1,222 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Caps, Flags, Mode, MrMode, Order, UnknownName};
+use crate::RequestId;
+
+named_enum! {
+    /// Connected, datagram, or reliable and unconnected. See `fi_endpoint(3)`.
+    EndpointType, "endpoint type", "FI_EP_" { Msg = 1 "MSG", Dgram = 2 "DGRAM", Rdm = 3 "RDM" }
+}
+
+named_enum! {
+    /// Whether transfers advance by themselves, or only inside calls. See `fi_domain(3)`.
+    Progress, "progress model", "FI_PROGRESS_" { Auto = 1 "AUTO", Manual = 2 "MANUAL" }
+}
+
+named_enum! {
+    /// Whether addresses count up from 0, or are opaque. See `fi_av(3)`.
+    AvType, "address vector type", "FI_AV_" { Map = 1 "MAP", Table = 2 "TABLE" }
+}
+
+named_enum! {
+    /// Which calls the program keeps from running at once. See `fi_domain(3)`.
+    Threading, "threading model", "FI_THREAD_" {
+        Safe = 1 "SAFE", Fid = 2 "FID", Domain = 3 "DOMAIN", Completion = 4 "COMPLETION",
+        Endpoint = 5 "ENDPOINT",
+    }
+}
+
+/// A version of libfabric or of its API, such as 1.17.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version(pub u16, pub u16);
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+impl FromStr for Version {
+    type Err = UnknownName;
+
+    fn from_str(text: &str) -> Result<Self, UnknownName> {
+        text.trim()
+            .split_once('.')
+            .and_then(|(major, minor)| Some(Self(major.parse().ok()?, minor.parse().ok()?)))
+            .ok_or_else(|| UnknownName::new("version", text, "; write it like \"1.17\"".into()))
+    }
+}
+
+serde_as_text!(Version);
+
+/// What a program asks of `fi_getinfo`. As in libfabric, 0, no flags and `None` ask for nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Hints {
+    /// The API version to request. By default, the newest that the library and Muslin both know.
+    pub api: Option<Version>,
+    /// `ep_attr->type`
+    pub endpoint: Option<EndpointType>,
+    /// `caps`
+    pub caps: Caps,
+    /// `tx_attr->caps`
+    pub tx_caps: Caps,
+    /// `rx_attr->caps`
+    pub rx_caps: Caps,
+    /// `mode`: the duties that the program accepts.
+    pub mode: Mode,
+    /// `domain_attr->mr_mode`: the demands that the program can meet.
+    pub mr_mode: MrMode,
+    /// `msg_order`, in both directions.
+    pub order: Order,
+    /// `tx_attr->op_flags`: the flags of a post that gives none.
+    pub tx_flags: Flags,
+    /// `rx_attr->op_flags`
+    pub rx_flags: Flags,
+    /// `domain_attr->data_progress`
+    pub progress: Option<Progress>,
+    /// `domain_attr->threading`
+    pub threading: Option<Threading>,
+    /// Whether `domain_attr->resource_mgmt` is `FI_RM_ENABLED`.
+    pub resource_mgmt: Option<bool>,
+    /// `domain_attr->av_type`
+    pub av_type: Option<AvType>,
+    /// `tx_attr->inject_size`
+    pub inject_size: usize,
+    /// `tx_attr->size`
+    pub tx_size: usize,
+    /// `rx_attr->size`
+    pub rx_size: usize,
+    /// `iov_limit`, in both directions.
+    pub iov_limit: usize,
+    /// `tx_attr->rma_iov_limit`
+    pub rma_iov_limit: usize,
+    /// `domain_attr->cq_data_size`
+    pub cq_data_size: usize,
+    /// `ep_attr->max_msg_size`
+    pub max_msg_size: u64,
+    /// `ep_attr->mem_tag_format`
+    pub tag_format: u64,
+}
+
+impl Hints {
+    /// Hints for an RDM endpoint with ordered sends and these capabilities.
+    ///
+    /// They accept every mode and registration bit that Muslin's handles honour by themselves, so
+    /// they suit gni, verbs, efa and cxi as well as the software providers.
+    pub fn new(caps: Caps) -> Self {
+        Self {
+            endpoint: Some(EndpointType::Rdm),
+            caps,
+            mode: Mode::CONTEXT | Mode::CONTEXT2,
+            mr_mode: MrMode::LOCAL
+                | MrMode::VIRT_ADDR
+                | MrMode::ALLOCATED
+                | MrMode::PROV_KEY
+                | MrMode::ENDPOINT,
+            order: Order::SAS,
+            resource_mgmt: Some(true),
+            av_type: Some(AvType::Table),
+            ..Self::default()
+        }
+    }
+
+    /// The same hints for another type of endpoint. Datagrams are asked for no ordering.
+    #[must_use]
+    pub fn endpoint(mut self, endpoint: EndpointType) -> Self {
+        self.endpoint = Some(endpoint);
+        match endpoint {
+            EndpointType::Dgram => self.order = Order::empty(),
+            EndpointType::Msg => self.av_type = None,
+            EndpointType::Rdm => {}
+        }
+        self
+    }
+}
+
+/// What `fi_getinfo` granted. A program may narrow it before it opens an endpoint.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Info {
+    /// `fabric_attr->prov_name`, such as `tcp;ofi_rxm`.
+    pub provider: String,
+    /// `domain_attr->name`
+    pub domain: String,
+    /// The API version that was requested.
+    pub api: Version,
+    /// `ep_attr->type`
+    pub endpoint: EndpointType,
+    /// `caps`
+    pub caps: Caps,
+    /// `mode`: the duties that the provider puts on the program.
+    pub mode: Mode,
+    /// `domain_attr->mr_mode`
+    pub mr_mode: MrMode,
+    /// `tx_attr->msg_order`
+    pub order: Order,
+    /// `tx_attr->op_flags`
+    pub tx_flags: Flags,
+    /// `rx_attr->op_flags`
+    pub rx_flags: Flags,
+    /// `domain_attr->data_progress`
+    pub progress: Progress,
+    /// `domain_attr->av_type`, where the provider settled on one.
+    pub av_type: Option<AvType>,
+    /// `tx_attr->inject_size`
+    pub inject_size: usize,
+    /// `tx_attr->size`
+    pub tx_size: usize,
+    /// `rx_attr->size`
+    pub rx_size: usize,
+    /// `tx_attr->iov_limit`
+    pub iov_limit: usize,
+    /// `tx_attr->rma_iov_limit`
+    pub rma_iov_limit: usize,
+    /// `domain_attr->cq_data_size`
+    pub cq_data_size: usize,
+    /// `ep_attr->max_msg_size`
+    pub max_msg_size: u64,
+    /// `ep_attr->msg_prefix_size`: room to leave before each message under `FI_MSG_PREFIX`.
+    pub prefix_size: usize,
+    /// `ep_attr->mem_tag_format`
+    pub tag_format: u64,
+    /// `handle`: the connection request that an endpoint opened from this will accept.
+    pub request: Option<RequestId>,
+    /// The transport's own number for this answer.
+    pub entry: u32,
+}
+
+impl Info {
+    /// An answer that grants nothing, for a transport to fill in.
+    pub fn new(provider: impl Into<String>, endpoint: EndpointType) -> Self {
+        Self {
+            provider: provider.into(),
+            domain: String::new(),
+            api: Version::default(),
+            endpoint,
+            caps: Caps::empty(),
+            mode: Mode::empty(),
+            mr_mode: MrMode::empty(),
+            order: Order::empty(),
+            tx_flags: Flags::empty(),
+            rx_flags: Flags::empty(),
+            progress: Progress::Manual,
+            av_type: None,
+            inject_size: 0,
+            tx_size: 0,
+            rx_size: 0,
+            iov_limit: 0,
+            rma_iov_limit: 0,
+            cq_data_size: 0,
+            max_msg_size: 0,
+            prefix_size: 0,
+            tag_format: 0,
+            request: None,
+            entry: 0,
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Plain values, named as libfabric names them.
+
+#[macro_use]
+mod names;
+
+mod atomic;
+mod code;
+mod completion;
+mod flags;
+mod info;
+mod op;
+
+pub use atomic::{Atomic, AtomicOp, Datatype};
+pub use code::Code;
+pub use completion::{Buf, Completion, Count, Event, EventKind};
+pub use flags::{Access, Caps, Flags, Mode, MrMode, Order};
+pub use info::{AvType, EndpointType, Hints, Info, Progress, Threading, Version};
+pub use names::UnknownName;
+pub use op::{Addr, Op, OpKind, RemoteSpan};
