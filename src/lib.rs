@@ -1,1 +1,8 @@
-//! Muslin.
+//! A deterministic simulator of libfabric providers, and the same API on the real ones.
+//!
+//! A program is an `async fn` that takes a [`Job`]. A [`Target`] says where it runs.
+
+mod target;
+
+pub use muslin_transport::*;
+pub use target::{Target, TargetError};

@@ -1,3 +1,26 @@
-//! The `muslin` command.
+//! The `muslin` command: arguments and printing. The logic is in the libraries.
 
-fn main() {}
+#![allow(dead_code, unused_imports, unreachable_code)]
+
+mod args;
+mod commands;
+mod exit;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Reproduce, explain and measure the behaviour of libfabric providers.
+///
+/// A TARGET is sim:MODEL, sim:PATH.toml or ofi:PROVIDER.
+#[derive(Parser)]
+#[command(name = "muslin", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    exit::code(Cli::parse().command.run())
+}
