@@ -1,1 +1,45 @@
-//! Small programs that each show one behaviour of a libfabric provider.
+//! Small programs that each show one behaviour of a libfabric provider, on any transport.
+//!
+//! This crate serves the `muslin` command, and is not part of Muslin's public API.
+
+mod answer;
+mod bugs;
+mod case;
+mod comparison;
+mod groups;
+mod recording;
+mod rig;
+mod scenes;
+
+use std::sync::LazyLock;
+
+use muslin_transport::text::suggestion;
+
+pub use answer::Answer;
+pub use case::{Case, Group, Program};
+pub use comparison::{Comparison, Row, Score};
+pub use recording::{Recording, RecordingError};
+
+/// Every case, group by group.
+pub fn all() -> &'static [Case] {
+    static ALL: LazyLock<Vec<Case>> = LazyLock::new(|| [bugs::cases(), groups::cases()].concat());
+    &ALL
+}
+
+/// A name that no case has.
+#[derive(Debug, thiserror::Error)]
+#[error("unknown case `{name}`{suggestion} (`muslin repro` lists the cases)")]
+pub struct UnknownCase {
+    name: String,
+    suggestion: String,
+}
+
+/// The case of this name. Hyphens and underscores stand for each other.
+pub fn find(name: &str) -> Result<&'static Case, UnknownCase> {
+    let plain = |name: &str| name.replace('_', "-").to_ascii_lowercase();
+    let found = all().iter().find(|case| plain(&case.name) == plain(name));
+    found.ok_or_else(|| UnknownCase {
+        name: name.to_owned(),
+        suggestion: suggestion(name, all().iter().map(|case| case.name.as_str())),
+    })
+}

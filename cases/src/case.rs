@@ -1,0 +1,113 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use muslin_transport::{EndpointType, Job, Result};
+use serde::Serialize;
+
+type Run = Pin<Box<dyn Future<Output = Result>>>;
+
+/// What every rank of a case runs.
+#[derive(Clone)]
+pub struct Program(Arc<dyn Fn(Job) -> Run + Send + Sync>);
+
+impl Program {
+    pub(crate) fn new(body: impl AsyncFn(Job) -> Result + Send + Sync + 'static) -> Self {
+        let body = Arc::new(body);
+        Self(Arc::new(move |job| {
+            let body = body.clone();
+            Box::pin(async move { body(job).await })
+        }))
+    }
+
+    /// Starts one rank.
+    pub fn run(&self, job: Job) -> impl Future<Output = Result> + use<> {
+        (self.0)(job)
+    }
+}
+
+/// A small program that shows one behaviour, and the job that it needs.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Case {
+    /// What the command calls it.
+    pub name: String,
+    /// One line on what it does.
+    pub summary: String,
+    /// Its kind.
+    pub group: Group,
+    /// Where it runs unless told otherwise.
+    pub target: &'static str,
+    /// How many ranks it needs.
+    pub ranks: usize,
+    /// How many of them share a simulated host.
+    pub ranks_per_host: usize,
+    /// The program.
+    pub program: Program,
+    /// The same program with its bug avoided.
+    pub fixed: Option<Program>,
+}
+
+/// A kind of case. All but [`Group::Bugs`] only observe: they end `ok` whatever they see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Group {
+    /// Ordinary programs that meet a real bug.
+    Bugs,
+    /// The 45 situations on RDM endpoints that a C program recorded first.
+    Probe,
+    /// Further situations on RDM endpoints.
+    Rdm,
+    /// Connected endpoints.
+    Connected,
+    /// Datagram endpoints.
+    Datagram,
+}
+
+impl Group {
+    /// Every group.
+    pub const ALL: [Self; 5] = [
+        Self::Bugs,
+        Self::Probe,
+        Self::Rdm,
+        Self::Connected,
+        Self::Datagram,
+    ];
+
+    /// What the command calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bugs => "bugs",
+            Self::Probe => "probe",
+            Self::Rdm => "rdm",
+            Self::Connected => "connected",
+            Self::Datagram => "datagram",
+        }
+    }
+
+    /// The case that is skipped only where there is no endpoint of this group's type at all.
+    pub fn gate(self) -> &'static Case {
+        let name = match self.endpoint() {
+            EndpointType::Msg => "msg_capabilities",
+            EndpointType::Dgram => "dgram_capabilities",
+            _ => "rdm_capabilities",
+        };
+        crate::find(name).expect("each type of endpoint has this case")
+    }
+
+    /// The type of endpoint that its cases open.
+    pub const fn endpoint(self) -> EndpointType {
+        match self {
+            Self::Bugs | Self::Probe | Self::Rdm => EndpointType::Rdm,
+            Self::Connected => EndpointType::Msg,
+            Self::Datagram => EndpointType::Dgram,
+        }
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
