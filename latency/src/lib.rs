@@ -1,1 +1,29 @@
-//! Muslin's latency workloads, records and comparisons.
+//! Muslin's latency lab: workloads, records, comparison and calibration.
+//!
+//! The public API is [`Recorder`] and the [`Record`] that it gives. The hidden modules serve the
+//! `muslin` command.
+
+#[doc(hidden)]
+pub mod bench;
+#[doc(hidden)]
+pub mod compare;
+mod error;
+#[doc(hidden)]
+pub mod files;
+mod import;
+mod record;
+mod recorder;
+mod units;
+
+pub use error::Error;
+pub use record::{Basis, Measurement, Record, Timed};
+pub use recorder::Recorder;
+
+/// The items that share a key, in the order in which the keys first come.
+fn grouped<T>(items: &[T], key: impl Fn(&T) -> String) -> Vec<Vec<&T>> {
+    let mut groups = indexmap::IndexMap::<_, Vec<_>>::new();
+    for item in items {
+        groups.entry(key(item)).or_default().push(item);
+    }
+    groups.into_values().collect()
+}

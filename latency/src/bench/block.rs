@@ -1,0 +1,160 @@
+//! The timed loop: some iterations at one size.
+
+use std::time::Duration;
+
+use muslin_transport::{Job, Result};
+use serde::{Deserialize, Serialize};
+
+use super::links::{Links, RECEIVER};
+use super::machine;
+use super::payload::Payload;
+use super::plan::{Plan, Point};
+use super::traffic::Traffic;
+use crate::record::{Histogram, Tally, Timed};
+
+/// What the ranks have measured of one point.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Samples {
+    pub tally: Tally,
+    pub posts: Histogram,
+    pub elapsed: Duration,
+}
+
+impl Samples {
+    pub fn new(histogram: Histogram) -> Self {
+        Self {
+            tally: Tally::new(histogram),
+            posts: Histogram::growing(),
+            elapsed: Duration::ZERO,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    pub point: Point,
+    pub warm_up: u64,
+    pub iterations: u64,
+}
+
+/// One rank's means to run blocks.
+pub(super) struct Bench<'a> {
+    pub job: &'a Job,
+    pub plan: &'a Plan,
+    pub links: &'a Links,
+    pub payload: Payload,
+    pub has_real_clock: bool,
+}
+
+impl Bench<'_> {
+    /// Runs a block on all ranks, and gives each the samples of all.
+    pub async fn run(&mut self, block: Block) -> Result<Samples> {
+        let mine = self.measure(block).await?;
+        self.links.barrier().await?;
+        let mut sum = Samples::new(Histogram::growing());
+        for samples in super::exchange(self.job, &mine).await? {
+            sum.tally.add(&samples.tally);
+            sum.posts.add(&samples.posts);
+            sum.elapsed = sum.elapsed.max(samples.elapsed);
+        }
+        Ok(sum)
+    }
+
+    async fn measure(&mut self, block: Block) -> Result<Samples> {
+        let (job, plan, has_real_clock) = (self.job, self.plan, self.has_real_clock);
+        let preemptions = || has_real_clock.then(machine::preemptions).unwrap_or(0);
+        let mut samples = Samples::new(Histogram::preallocated());
+        let total = block.warm_up + block.iterations;
+        let payload = &mut self.payload;
+        let mut traffic = Traffic::new(job, self.links, payload, plan, block.point, total)?;
+        self.links.barrier().await?;
+        let preemptions_before = preemptions();
+        if job.rank() == RECEIVER {
+            traffic.serve(block.warm_up, total).await?;
+        } else {
+            // Posts are timed only here, where a second reading of the clock distorts no sample.
+            for iteration in 0..block.warm_up {
+                let start = job.now();
+                traffic.transmit(iteration).await?;
+                let per_post = (job.now() - start) / block.point.window;
+                samples.posts.record(per_post.as_nanos() as u64);
+                traffic.await_answer(iteration).await?;
+            }
+            traffic.forget_retries();
+            let pace = Pace {
+                job,
+                has_real_clock,
+            };
+            time_requests(&pace, plan, block, &mut traffic, &mut samples).await?;
+            traffic.finish().await?;
+        }
+        samples.tally.preemptions = preemptions().saturating_sub(preemptions_before);
+        samples.tally.retries = traffic.retries;
+        samples.tally.retry_ns = traffic.retry_time.as_nanos() as u64;
+        Ok(samples)
+    }
+}
+
+/// One reading of the clock ends an iteration and starts the next, so no time goes uncounted.
+///
+/// On a schedule, an iteration that starts late is charged its whole delay. A stall then shows in
+/// every sample that it held up, and not just in one: there is no coordinated omission.
+async fn time_requests(
+    pace: &Pace<'_>,
+    plan: &Plan,
+    block: Block,
+    traffic: &mut Traffic<'_>,
+    samples: &mut Samples,
+) -> Result {
+    let share = match plan.timed(block.point) {
+        Timed::HalfRoundTrip => 0.5,
+        Timed::PerMessage => 1.0 / f64::from(block.point.window) / f64::from(plan.senders),
+        _ => 1.0,
+    };
+    let delay_share = if block.point.window == 1 { 1.0 } else { share };
+    let nanoseconds = |time: Duration| time.as_nanos() as u64 as f64;
+    let first = pace.job.now();
+    let mut start = first;
+    for index in 0..block.iterations {
+        let mut delay = Duration::ZERO;
+        if let Some(rate) = plan.rate {
+            let due = first + Duration::from_nanos(index * 1_000_000_000 / rate);
+            start = pace.until(due).await;
+            delay = start - due;
+        }
+        traffic.request(block.warm_up + index).await?;
+        let end = pace.job.now();
+        let ns = nanoseconds(end - start) * share + nanoseconds(delay) * delay_share;
+        samples.tally.record(ns);
+        start = end;
+    }
+    let scheduled = (plan.rate).map_or(0, |rate| block.iterations * 1_000_000_000 / rate);
+    samples.elapsed = (start - first).max(Duration::from_nanos(scheduled));
+    Ok(())
+}
+
+struct Pace<'a> {
+    job: &'a Job,
+    has_real_clock: bool,
+}
+
+impl Pace<'_> {
+    /// Waits for `due`, and returns the time then.
+    async fn until(&self, due: Duration) -> Duration {
+        /// A real sleep may overshoot, so the last stretch is spent watching the clock.
+        const SPIN: Duration = Duration::from_millis(2);
+        let spin = if self.has_real_clock {
+            SPIN
+        } else {
+            Duration::ZERO
+        };
+        loop {
+            let now = self.job.now();
+            match due.saturating_sub(now) {
+                Duration::ZERO => return now,
+                left if left > spin => self.job.sleep(left - spin).await,
+                _ => std::hint::spin_loop(),
+            }
+        }
+    }
+}

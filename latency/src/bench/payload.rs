@@ -1,0 +1,66 @@
+//! The bytes that are sent, and their checks.
+
+use muslin_transport::{Error, Region, Result, ensure};
+
+/// Bytes that change with the iteration, so that stale data never passes for new.
+pub(super) struct Payload {
+    /// Iteration `n` sends these from `n % PERIOD` on.
+    pattern: Vec<u8>,
+    scratch: Vec<u8>,
+}
+
+/// A prime, so that data displaced by a power of two does not match.
+const PERIOD: usize = 251;
+
+impl Payload {
+    pub fn new(largest: usize) -> Self {
+        let byte = |index: usize| (index % PERIOD) as u8 + 1;
+        Self {
+            pattern: (0..largest + PERIOD).map(byte).collect(),
+            scratch: vec![0; largest],
+        }
+    }
+
+    /// No byte is 0, and each differs from that of the iteration before.
+    #[inline]
+    pub fn bytes(&self, iteration: u64, size: usize) -> &[u8] {
+        &self.pattern[(iteration % PERIOD as u64) as usize..][..size]
+    }
+
+    pub fn clear(&mut self, region: &Region, offset: usize, size: usize) -> Result {
+        self.scratch[..size].fill(0);
+        region.write(offset, &self.scratch[..size])
+    }
+
+    pub fn check(&mut self, region: &Region, offset: usize, size: usize, iteration: u64) -> Result {
+        region.read(offset, &mut self.scratch[..size])?;
+        let (found, sent) = (&self.scratch[..size], self.bytes(iteration, size));
+        if found != sent {
+            let at = found.iter().zip(sent).take_while(|(a, b)| a == b).count();
+            let (found, sent) = (found[at], sent[at]);
+            return Err(Error::wrong(format!(
+                "byte {at} of {size} arrived as {found:#04x}, and {sent:#04x} was sent"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Checks that every 64-bit integer fetched is `expected`.
+    pub fn check_sums(
+        &mut self,
+        region: &Region,
+        offset: usize,
+        size: usize,
+        expected: u64,
+    ) -> Result {
+        region.read(offset, &mut self.scratch[..size])?;
+        for bytes in self.scratch[..size].as_chunks().0 {
+            let found = u64::from_ne_bytes(*bytes);
+            ensure!(
+                found == expected,
+                "an atomic fetched {found} after {expected} increments"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,420 @@
+//! Posts, polls and counts for one block. Nothing here allocates once the block has begun.
+//!
+//! In each iteration every sender posts a window of operations. The receiver waits for all of them
+//! and then answers each sender: with as many bytes if the window is 1, and else with one byte.
+//! Reads and atomics need no answer.
+
+use std::time::Duration;
+
+use muslin_transport::{
+    AtomicOp, Code, Completion, Datatype, Error, Job, Mode, Op, OpKind, Result, ensure,
+};
+
+use super::links::{Links, RECEIVER, stride};
+use super::payload::Payload;
+use super::plan::{Operation, Plan, Point};
+
+const TAG: u64 = 1;
+/// Contexts below this are the numbers of receive slots.
+const FIRST_TRANSMIT_CONTEXT: u64 = 1 << 32;
+
+/// What goes one way in an iteration, on each link.
+#[derive(Clone, Copy)]
+struct Burst {
+    count: usize,
+    size: usize,
+}
+
+pub(super) struct Traffic<'a> {
+    job: &'a Job,
+    links: &'a Links,
+    payload: &'a mut Payload,
+    op: Operation,
+    check: bool,
+    outgoing: Burst,
+    incoming: Burst,
+    /// The inbox has this many slots for each peer.
+    slots: usize,
+    stride: usize,
+    /// The slot of the peer's inbox at which this rank's begin.
+    first_remote_slot: usize,
+    free_slots: Vec<usize>,
+    /// Receives still to post in this block, for each peer.
+    unposted: Vec<u64>,
+    entries: [Completion; 16],
+    arrivals: u64,
+    in_flight: usize,
+    pub retries: u64,
+    pub retry_time: Duration,
+}
+
+impl<'a> Traffic<'a> {
+    /// Readies memory and posts the first receives. Peers may send once all ranks have done this.
+    pub fn new(
+        job: &'a Job,
+        links: &'a Links,
+        payload: &'a mut Payload,
+        plan: &Plan,
+        point: Point,
+        iterations: u64,
+    ) -> Result<Self> {
+        let (window, size) = (point.window as usize, point.size as usize);
+        let is_receiver = job.rank() == RECEIVER;
+        let request = Burst {
+            count: window,
+            size,
+        };
+        let answer = Burst {
+            count: 1,
+            size: if window == 1 { size } else { size.min(1) },
+        };
+        let (outgoing, incoming) = if is_receiver {
+            (answer, request)
+        } else {
+            (request, answer)
+        };
+        // A second slot lets a ping-pong repost its receive while its message is on the way.
+        let slots = window.max(2);
+        let receives = match plan.op {
+            Operation::Read | Operation::Atomic => u64::from(is_receiver),
+            Operation::Write => 0,
+            Operation::WriteData if !links.info.mode.contains(Mode::RX_CQ_DATA) => 0,
+            _ => iterations * incoming.count as u64,
+        };
+        let mut traffic = Self {
+            job,
+            links,
+            payload,
+            op: plan.op,
+            check: plan.check,
+            outgoing,
+            incoming,
+            slots,
+            stride: stride(size),
+            first_remote_slot: job.rank().saturating_sub(1) * slots,
+            free_slots: (0..slots * links.peers.len()).rev().collect(),
+            unposted: vec![receives; links.peers.len()],
+            entries: Default::default(),
+            arrivals: 0,
+            in_flight: 0,
+            retries: 0,
+            retry_time: Duration::ZERO,
+        };
+        traffic.ready_memory(size)?;
+        traffic.post_receives()?;
+        Ok(traffic)
+    }
+
+    fn ready_memory(&mut self, size: usize) -> Result {
+        let Links { inbox, outbox, .. } = self.links;
+        outbox.write(0, self.payload.bytes(0, size))?;
+        if self.op == Operation::Atomic {
+            (0..size)
+                .step_by(8)
+                .try_for_each(|at| outbox.write_u64(at, 1))?;
+        }
+        for slot in 0..self.free_slots.len() {
+            if self.op == Operation::Read && self.job.rank() == RECEIVER {
+                inbox.write(slot * self.stride, self.payload.bytes(0, size))?;
+            } else if !self.op.is_message() {
+                self.payload.clear(inbox, slot * self.stride, size)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A sender's side of one iteration.
+    pub async fn request(&mut self, iteration: u64) -> Result {
+        self.transmit(iteration).await?;
+        self.await_answer(iteration).await
+    }
+
+    pub async fn await_answer(&mut self, iteration: u64) -> Result {
+        if self.op.is_fetch() {
+            self.drain().await?;
+            return self.check_fetched(iteration);
+        }
+        self.post_receives()?;
+        self.await_burst(iteration).await?;
+        self.drain().await
+    }
+
+    /// The receiver's side of a whole block.
+    pub async fn serve(&mut self, warm_up: u64, iterations: u64) -> Result {
+        if self.op.is_fetch() {
+            return self.await_arrivals(self.links.peers.len() as u64).await;
+        }
+        for iteration in 0..iterations {
+            if iteration == warm_up {
+                self.forget_retries();
+            }
+            self.await_burst(iteration).await?;
+            if self.incoming.count > 1 {
+                self.post_receives()?;
+            }
+            self.transmit(iteration).await?;
+            self.post_receives()?;
+            self.drain().await?;
+        }
+        Ok(())
+    }
+
+    pub fn forget_retries(&mut self) {
+        (self.retries, self.retry_time) = (0, Duration::ZERO);
+    }
+
+    /// Tells the receiver of reads or atomics, which sees none of them, that the block is over.
+    pub async fn finish(&mut self) -> Result {
+        if self.op.is_fetch() {
+            let link = &self.links.peers[0];
+            let op = Op::send(self.links.outbox.span(..1), link.addr);
+            link.endpoint.start(op).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn transmit(&mut self, iteration: u64) -> Result {
+        let (links, size) = (self.links, self.outgoing.size);
+        let bytes = self.payload.bytes(iteration, size);
+        match self.op {
+            Operation::Inject | Operation::Read | Operation::Atomic => {}
+            _ if self.check => links.outbox.write(0, bytes)?,
+            Operation::Write => links.outbox.write(size - 1, &bytes[size - 1..])?,
+            _ => {}
+        }
+        for peer in 0..links.peers.len() {
+            for index in 0..self.outgoing.count {
+                if !self.try_post(peer, index, iteration)? {
+                    self.retry(peer, index, iteration).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn retry(&mut self, peer: usize, index: usize, iteration: u64) -> Result {
+        let refused_at = self.job.now();
+        loop {
+            let has_moved = self.poll()?;
+            if self.try_post(peer, index, iteration)? {
+                break;
+            }
+            if !has_moved {
+                self.job.idle().await;
+            }
+        }
+        self.retries += 1;
+        self.retry_time += self.job.now() - refused_at;
+        Ok(())
+    }
+
+    /// False after `FI_EAGAIN`.
+    #[inline]
+    fn try_post(&mut self, peer: usize, index: usize, iteration: u64) -> Result<bool> {
+        let (link, size) = (&self.links.peers[peer], self.outgoing.size);
+        let from = || self.links.outbox.span(..size);
+        let into = || {
+            self.links
+                .inbox
+                .span(index * self.stride..index * self.stride + size)
+        };
+        let remote = || {
+            link.remote
+                .at((self.first_remote_slot + index) * self.stride, size)
+        };
+        let mut op = match self.op {
+            Operation::Tagged => Op::send(from(), link.addr).tag(TAG),
+            Operation::Send => Op::send(from(), link.addr),
+            Operation::Inject => {
+                let version = if self.check { iteration } else { 0 };
+                Op::inject(self.payload.bytes(version, size), link.addr)
+            }
+            Operation::Write => Op::write(from(), link.addr, remote()),
+            Operation::WriteData => Op::write(from(), link.addr, remote()).data(TAG),
+            Operation::Read => Op::read(into(), link.addr, remote()),
+            Operation::Atomic => {
+                Op::atomic(AtomicOp::Sum, Datatype::Uint64, from(), link.addr, remote())
+                    .fetch(into())
+            }
+        };
+        let is_signalled = self.op != Operation::Inject;
+        let number = (peer * self.outgoing.count + index) as u64;
+        op.context = is_signalled.then_some(FIRST_TRANSMIT_CONTEXT + number);
+        let is_accepted = accepted(link.endpoint.post(&op))?;
+        self.in_flight += usize::from(is_accepted && is_signalled);
+        Ok(is_accepted)
+    }
+
+    /// Posts receives into the free slots, as far as the provider takes them now.
+    #[inline]
+    fn post_receives(&mut self) -> Result {
+        while let Some(&slot) = self.free_slots.last() {
+            let peer = slot / self.slots;
+            if self.unposted[peer] > 0 {
+                let start = slot * self.stride;
+                let into = |size| Op::recv(self.links.inbox.span(start..start + size));
+                let op = match self.op {
+                    Operation::Tagged => into(self.incoming.size).tag(TAG),
+                    Operation::Send | Operation::Inject => into(self.incoming.size),
+                    Operation::Read | Operation::Atomic => Op::recv(self.spare_byte(peer)),
+                    _ => Op::new(OpKind::Recv, muslin_transport::Addr::UNSPEC),
+                };
+                if !accepted(
+                    self.links.peers[peer]
+                        .endpoint
+                        .post(&op.context(slot as u64)),
+                )? {
+                    break;
+                }
+                self.unposted[peer] -= 1;
+            }
+            self.free_slots.pop();
+        }
+        Ok(())
+    }
+
+    /// A byte that no read or atomic touches.
+    fn spare_byte(&self, peer: usize) -> muslin_transport::Span {
+        let at = self.links.inbox.len() - 1 - peer;
+        self.links.inbox.span(at..=at)
+    }
+
+    /// Reads the CQ once. False if it was empty.
+    #[inline]
+    fn poll(&mut self) -> Result<bool> {
+        let count = match self.links.cq.read(&mut self.entries) {
+            Ok(count) => count,
+            Err(error) if error.is_again() => return Ok(false),
+            Err(error) if error.code() == Some(Code::EAVAIL) => {
+                return Err(Error::Entry(Box::new(self.links.cq.read_error()?)));
+            }
+            Err(error) => return Err(error),
+        };
+        for index in 0..count {
+            let Completion { context, len, .. } = self.entries[index];
+            match context {
+                Some(context) if context / FIRST_TRANSMIT_CONTEXT == 1 => {
+                    ensure!(self.in_flight > 0, "an operation completed twice");
+                    self.in_flight -= 1;
+                }
+                _ => self.arrive(context, len)?,
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn arrive(&mut self, context: Option<u64>, len: usize) -> Result {
+        let slot_count = self.slots * self.links.peers.len();
+        let slot = context
+            .map(|slot| slot as usize)
+            .filter(|&slot| slot < slot_count);
+        self.free_slots.extend(slot);
+        if self.op.is_message() {
+            let (slot, size) = match slot {
+                Some(slot) => (slot, self.incoming.size),
+                None => return Err(Error::wrong("a receive completed without its context")),
+            };
+            if self.check {
+                ensure!(len == size, "a message of {size} bytes arrived as {len}");
+                let iteration = self.arrivals / self.burst_len();
+                (self.payload).check(&self.links.inbox, slot * self.stride, size, iteration)?;
+            }
+        }
+        self.arrivals += 1;
+        Ok(())
+    }
+
+    fn burst_len(&self) -> u64 {
+        (self.incoming.count * self.links.peers.len()) as u64
+    }
+
+    /// Polls, and yields if there was nothing.
+    #[inline]
+    async fn step(&mut self) -> Result {
+        if !self.poll()? {
+            self.post_receives()?;
+            self.job.idle().await;
+        }
+        Ok(())
+    }
+
+    async fn drain(&mut self) -> Result {
+        while self.in_flight > 0 {
+            self.step().await?;
+        }
+        Ok(())
+    }
+
+    async fn await_arrivals(&mut self, count: u64) -> Result {
+        while self.arrivals < count {
+            self.step().await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for all that the peers send in this iteration.
+    async fn await_burst(&mut self, iteration: u64) -> Result {
+        if self.op != Operation::Write {
+            self.await_arrivals((iteration + 1) * self.burst_len())
+                .await?;
+        }
+        if self.op.is_message() {
+            return Ok(());
+        }
+        for peer in 0..self.links.peers.len() {
+            for index in 0..self.incoming.count {
+                self.await_write((peer * self.slots + index) * self.stride, iteration)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn await_write(&mut self, offset: usize, iteration: u64) -> Result {
+        let (inbox, size) = (&self.links.inbox, self.incoming.size);
+        while self.op == Operation::Write {
+            // Memory is read after the poll, which may itself have placed the data.
+            let has_moved = self.poll()?;
+            let mut last = [0];
+            inbox.read(offset + size - 1, &mut last)?;
+            if self.payload.bytes(iteration, size).ends_with(&last) {
+                break;
+            } else if !has_moved {
+                self.job.idle().await;
+            }
+        }
+        if self.check && self.payload.check(inbox, offset, size, iteration).is_err() {
+            // No provider promises that the last byte of a plain write lands last.
+            if self.op == Operation::Write {
+                self.job.sleep(Duration::from_millis(100)).await;
+                self.poll()?;
+            }
+            self.payload.check(inbox, offset, size, iteration)?;
+        }
+        Ok(())
+    }
+
+    fn check_fetched(&mut self, iteration: u64) -> Result {
+        let (inbox, size) = (&self.links.inbox, self.outgoing.size);
+        for index in (0..self.outgoing.count).filter(|_| self.check) {
+            let offset = index * self.stride;
+            if self.op == Operation::Atomic {
+                self.payload.check_sums(inbox, offset, size, iteration)?;
+            } else {
+                self.payload.check(inbox, offset, size, 0)?;
+                self.payload.clear(inbox, offset, size)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn accepted(posted: Result) -> Result<bool> {
+    match posted {
+        Ok(()) => Ok(true),
+        Err(error) if error.is_again() => Ok(false),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,156 @@
+//! A comparison as one page, with no scripts and nothing to fetch.
+
+use super::chart::{Chart, Line};
+use super::{Comparison, Row, Statistic};
+use crate::record::Measurement;
+use crate::units::{one_line, size_text};
+
+const STYLE: &str = include_str!("report.css");
+const SIDES: [&str; 2] = ["a", "b"];
+const KEY: &str = r#"<b class="a">A</b> against <b class="b">B</b>"#;
+
+fn escape(text: &str) -> String {
+    let entities = [
+        ('&', "&amp;"),
+        ('<', "&lt;"),
+        ('>', "&gt;"),
+        ('"', "&quot;"),
+    ];
+    let replace = |text: String, (special, entity)| text.replace(special, entity);
+    entities.into_iter().fold(one_line(text), replace)
+}
+
+impl Comparison<'_> {
+    /// The report: latency by size, a table of ratios, and the tail of each size.
+    pub fn html(&self, breaches: &[String]) -> String {
+        let [a, b] = self.sides.map(|(name, _)| escape(name));
+        let mut page = format!(
+            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+             <title>Latency: {a} against {b}</title>\n<style>\n{STYLE}</style>\n\
+             <h1>Latency: {KEY}</h1>\n<div class=\"sides\">\n"
+        );
+        for (class, (name, record)) in SIDES.iter().zip(self.sides) {
+            let origin: Vec<_> = record.origin().iter().map(|line| escape(line)).collect();
+            let (letter, name) = (class.to_uppercase(), escape(name));
+            page += &format!(
+                "<p class=\"{class}\"><b class=\"{class}\">{letter}: {name}</b><br>{}<br><small>{}</small></p>\n",
+                origin[0],
+                origin[1..].join("<br>")
+            );
+        }
+        page += "</div>\n";
+        page += &list("Over the threshold", breaches);
+        page += &list("Notes", &self.notes);
+        for series in self.by_series() {
+            page += &format!("<h2>{}</h2>\n", escape(&super::heading(&series)));
+            page += &by_size(&series);
+            page += &table(&super::cells(&series));
+            page += &tails(&series);
+        }
+        page + "</html>\n"
+    }
+}
+
+fn list(title: &str, items: &[String]) -> String {
+    if items.is_empty() {
+        return String::new();
+    }
+    let item = |text: &String| format!("<li>{}</li>", escape(text));
+    let items: String = items.iter().map(item).collect();
+    format!("<h3>{title}</h3>\n<ul>{items}</ul>\n")
+}
+
+fn table(rows: &[Vec<String>]) -> String {
+    let mut html = "<div class=\"wide\"><table>\n".to_owned();
+    for (index, row) in rows.iter().enumerate() {
+        let tag = if index == 0 { "th" } else { "td" };
+        let cell = |cell: &String| format!("<{tag}>{}</{tag}>", escape(cell));
+        html += &format!("<tr>{}</tr>\n", row.iter().map(cell).collect::<String>());
+    }
+    html + "</table></div>\n"
+}
+
+fn by_size(series: &[&Row]) -> String {
+    let typical = super::typical(series);
+    let mut lines = Vec::new();
+    for statistic in [Statistic::P99, typical] {
+        for (side, class) in SIDES.iter().enumerate() {
+            let point = |row: &&Row| Some((row.a.size as f64, statistic.of([row.a, row.b][side])?));
+            lines.push(Line {
+                class: format!("{class} {}", statistic.name()),
+                points: series.iter().filter_map(point).collect(),
+                is_marked: true,
+            });
+        }
+    }
+    let tick = |row: &&Row| (row.a.size as f64, size_text(row.a.size));
+    let chart = Chart {
+        width: 960.0,
+        height: 360.0,
+        description: "Latency by message size",
+        x_ticks: series.iter().map(tick).collect(),
+        lines,
+    };
+    format!(
+        "<h3>Latency by size in bytes</h3>\n<p class=\"key\">{KEY}. Solid lines are {}, and dashed \
+         lines p99.</p>\n<div class=\"wide\">{}</div>\n",
+        typical.name(),
+        chart.svg()
+    )
+}
+
+fn tails(series: &[&Row]) -> String {
+    let figures: String = series.iter().filter_map(|row| tail_figure(row)).collect();
+    if figures.is_empty() {
+        return figures;
+    }
+    format!(
+        "<h3>The tail at each size</h3>\n<p class=\"key\">{KEY}, by percentile. Each line goes as \
+         far as its samples reach.</p>\n<div class=\"tails\">\n{figures}</div>\n"
+    )
+}
+
+fn tail_figure(row: &Row) -> Option<String> {
+    let line = |(class, result): (&str, &Measurement)| Line {
+        class: class.to_owned(),
+        points: tail(result),
+        is_marked: result.histogram.is_none(),
+    };
+    let lines: Vec<_> = SIDES.into_iter().zip([row.a, row.b]).map(line).collect();
+    let ends = lines.iter().filter_map(|line| line.points.last());
+    let furthest = ends.map(|point| point.0).reduce(f64::max)?;
+    let names = ["p90", "p99", "p99.9", "p99.99", "p99.999", "p99.9999"];
+    let ticks = (1..).map(|nines| 10f64.powi(nines)).zip(names);
+    let ticks = std::iter::once((2.0, "p50")).chain(ticks);
+    let ticks = ticks.filter(|(at, _)| *at <= furthest);
+    let chart = Chart {
+        width: 320.0,
+        height: 200.0,
+        description: "Latency by percentile",
+        x_ticks: ticks.map(|(at, name)| (at, name.to_owned())).collect(),
+        lines,
+    };
+    let (size, svg) = (size_text(row.a.size), chart.svg());
+    Some(format!(
+        "<figure><figcaption>{size}</figcaption>{svg}</figure>\n"
+    ))
+}
+
+/// Points `(n, time)`, where one sample in `n` took longer.
+fn tail(result: &Measurement) -> Vec<(f64, f64)> {
+    if result.histogram.is_none() {
+        let known = [
+            (2.0, result.p50_ns),
+            (10.0, result.p90_ns),
+            (100.0, result.p99_ns),
+            (1000.0, result.p999_ns),
+        ];
+        let point = |(rarity, ns): (f64, Option<u64>)| Some((rarity, ns? as f64));
+        return known.into_iter().filter_map(point).collect();
+    }
+    let rarities = (0..).map(|step| 10f64.powf(f64::from(step) / 10.0));
+    let point = |rarity: f64| Some((rarity, result.quantile_ns(1.0 - 1.0 / rarity)? as f64));
+    let reached = rarities.take_while(|&rarity| rarity <= result.count as f64);
+    reached.filter_map(point).collect()
+}

@@ -1,0 +1,71 @@
+//! Bounded reads, and writes that are whole or do not happen.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::error::{Error, Result};
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::in_file(path, error))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Error::in_file(path, "it is over the limit of 64 MiB"));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Says now whether [`write`] could succeed, so that a long run is not wasted.
+pub fn check_writable(path: &Path) -> Result {
+    if is_stream(path) {
+        return Ok(());
+    }
+    let draft = draft_for(path);
+    draft.map(drop).map_err(|error| cannot_write(path, &error))
+}
+
+/// Replaces the file in one step. A device or a pipe is written in place.
+pub fn write(path: &Path, text: &str) -> Result {
+    let replace = || {
+        let (mut draft, destination) = draft_for(path)?;
+        draft.write_all(text.as_bytes())?;
+        draft.as_file().sync_all()?;
+        draft.persist(destination)?;
+        Ok(())
+    };
+    let written = if is_stream(path) {
+        fs::write(path, text)
+    } else {
+        replace()
+    };
+    written.map_err(|error| cannot_write(path, &error))
+}
+
+fn is_stream(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+/// A new file beside the destination, which is `path` with links followed.
+fn draft_for(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
+    let destination = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    if destination.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    let folder = destination.parent().unwrap_or(Path::new("."));
+    let create = |draft: &Path| File::create_new(draft);
+    let draft = tempfile::Builder::new().make_in(folder, create)?;
+    if let Ok(existing) = fs::metadata(&destination) {
+        draft.as_file().set_permissions(existing.permissions())?;
+    }
+    Ok((draft, destination))
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> Error {
+    Error::new(format_args!("cannot write {}: {error}", path.display()))
+}

@@ -1,0 +1,202 @@
+//! Records: measurements, with what is needed to repeat them.
+
+mod export;
+mod histogram;
+mod measurement;
+mod summary;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, refuse};
+use crate::{files, import};
+pub(crate) use histogram::Histogram;
+pub use measurement::{Measurement, Timed};
+pub(crate) use tally::Tally;
+
+const FORMAT: &str = "muslin-record";
+const VERSION: u64 = 1;
+pub(crate) const MAX_RESULTS: usize = 4096;
+
+/// Where a record's times come from. One record never mixes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Basis {
+    /// A real clock.
+    Measured,
+    /// The simulator's clock.
+    Simulated,
+    /// Another tool's output.
+    Imported,
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Measured => "measured",
+            Self::Simulated => "simulated",
+            Self::Imported => "imported",
+        })
+    }
+}
+
+/// How `muslin bench` ran, and on what.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub provider: String,
+    pub domain: String,
+    pub api: String,
+    pub endpoint: String,
+    pub completion: String,
+    pub checked: bool,
+    pub seed: u64,
+    /// The first round trip, whole, which may have had to connect.
+    pub first_contact_ns: Option<u64>,
+    pub ranks: Vec<Machine>,
+}
+
+/// Where one rank ran.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Machine {
+    pub host: String,
+    pub cpu: Option<String>,
+    pub os: Option<String>,
+    pub library: Option<String>,
+    pub core: Option<usize>,
+    /// What one reading of the clock costs.
+    pub timer_ns: Option<u64>,
+    pub env: BTreeMap<String, String>,
+}
+
+/// Latencies, with their full histograms and their origin. `Display` gives a table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    format: String,
+    version: u64,
+    tool: String,
+    /// What it ran on, such as `ofi:shm` or `sim:gni-1.11`.
+    pub target: String,
+    /// Whether its times are measured or simulated.
+    pub basis: Basis,
+    /// Why the run ended early, if it did.
+    pub incomplete: Option<String>,
+    pub(crate) setup: Option<Setup>,
+    /// One for each operation and size.
+    pub results: Vec<Measurement>,
+}
+
+impl Record {
+    pub(crate) fn new(target: &str, basis: Basis, results: Vec<Measurement>) -> Self {
+        Self {
+            format: FORMAT.to_owned(),
+            version: VERSION,
+            tool: format!("muslin {}", env!("CARGO_PKG_VERSION")),
+            target: target.to_owned(),
+            basis,
+            incomplete: None,
+            setup: None,
+            results,
+        }
+    }
+
+    /// Reads a record, or the saved output of `osu_latency`, `ib_write_lat` or `fi_pingpong`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let record = files::read_text(path)?.parse();
+        record.map_err(|error| Error::in_file(path, error))
+    }
+
+    /// Writes it whole, or leaves the file as it was. A name that ends in `.csv` gets a table, and
+    /// `.hlog` gets HdrHistogram's log format; [`Self::load`] reads neither of those.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result {
+        let path = path.as_ref();
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let text = match extension.to_str() {
+            Some("csv") => export::csv(self),
+            Some("hlog") => export::hdr_log(self)?,
+            _ => serde_json::to_string_pretty(self).map_err(Error::new)? + "\n",
+        };
+        files::write(path, &text)
+    }
+
+    /// What `muslin bench --json` prints: all but the histograms, and the warnings.
+    #[doc(hidden)]
+    pub fn summary_json(&self) -> serde_json::Value {
+        let mut brief = self.clone();
+        for result in &mut brief.results {
+            result.histogram = None;
+        }
+        serde_json::json!({
+            "target": brief.target,
+            "basis": brief.basis,
+            "incomplete": brief.incomplete,
+            "setup": brief.setup,
+            "results": brief.results,
+            "warnings": self.warnings(),
+        })
+    }
+
+    /// Whether all ranks ran on one host, if that is known.
+    #[doc(hidden)]
+    pub fn is_on_one_host(&self) -> Option<bool> {
+        let (first, others) = self.setup.as_ref()?.ranks.split_first()?;
+        Some(others.iter().all(|other| other.host == first.host))
+    }
+
+    fn from_json(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: Option<String>,
+            version: Option<u64>,
+        }
+        let broken = |error| Error::new(format_args!("the record is broken: {error}"));
+        let header: Header = serde_json::from_str(text).map_err(broken)?;
+        match (header.format.as_deref(), header.version) {
+            (Some(FORMAT), Some(1..=VERSION)) => serde_json::from_str(text).map_err(broken),
+            (Some(FORMAT), Some(version @ 1..)) => refuse!(
+                "the record has version {version}, and this Muslin reads up to {VERSION}; upgrade it"
+            ),
+            _ => refuse!("this JSON is not a record; `muslin bench --out FILE` writes one"),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result {
+        if self.results.len() > MAX_RESULTS {
+            refuse!("it has more than the limit of {MAX_RESULTS} results");
+        }
+        for (index, result) in self.results.iter().enumerate() {
+            let samples = result.histogram.as_ref().map(|samples| samples.0.len());
+            let flaw = if result.window == 0 || result.senders == 0 || result.rate == Some(0) {
+                "its window, senders and rate must be above 0"
+            } else if samples.is_some_and(|count| count != result.count) {
+                "its count is not that of its histogram"
+            } else if result.mean_ns.is_some_and(|ns| !(0.0..1e18).contains(&ns)) {
+                "its mean is not a time"
+            } else {
+                continue;
+            };
+            refuse!("result {} is broken: {flaw}", index + 1);
+        }
+        Ok(())
+    }
+}
+
+impl std::str::FromStr for Record {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let record = if text.trim_start().starts_with('{') {
+            Self::from_json(text)?
+        } else {
+            import::read(text)?
+        };
+        record.check()?;
+        Ok(record)
+    }
+}
