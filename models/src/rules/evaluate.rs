@@ -1,0 +1,272 @@
+//! Rules, compiled to masks, and tested against what is happening.
+
+use muslin_transport::{AtomicOp, Caps, Code, Datatype, EndpointType, Flags, Info, Progress};
+
+use super::{Call, Fact, Point, Rule, Settings, Then, Verdict, When};
+use crate::units::Range;
+
+/// A rule's place in its model's list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RuleId(pub u16);
+
+/// A set of facts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Facts(u64);
+
+impl Facts {
+    /// The facts that an endpoint has from the moment that it is opened.
+    pub fn of(info: &Info) -> Self {
+        Self::default()
+            .with(Fact::Rdm, info.endpoint == EndpointType::Rdm)
+            .with(Fact::Msg, info.endpoint == EndpointType::Msg)
+            .with(Fact::Dgram, info.endpoint == EndpointType::Dgram)
+            .with(Fact::AutoProgress, info.progress == Progress::Auto)
+            .with(Fact::CqDataSize, info.cq_data_size != 0)
+    }
+
+    /// The same set, with `fact` added if it `holds`.
+    #[inline]
+    #[must_use]
+    pub fn with(self, fact: Fact, holds: bool) -> Self {
+        Self(self.0 | u64::from(holds) << fact as u32)
+    }
+
+    /// Whether `fact` is in it.
+    #[inline]
+    pub fn has(self, fact: Fact) -> bool {
+        self.0 & 1 << fact as u32 != 0
+    }
+
+    /// The facts of both.
+    #[inline]
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    fn listed(facts: &[Fact]) -> Self {
+        facts
+            .iter()
+            .fold(Self::default(), |set, fact| set.with(*fact, true))
+    }
+}
+
+/// All that a clause may ask about an operation, beyond its kind and its endpoint's info.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(
+    missing_docs,
+    reason = "each answers the condition of that name in `When`"
+)]
+pub struct Occasion {
+    pub facts: Facts,
+    pub flags: Flags,
+    pub size: u64,
+    pub peer_caps: Caps,
+    pub segments: u64,
+    pub tag: u64,
+    pub data: u64,
+    pub atomic: Option<(AtomicOp, Datatype)>,
+    pub error: Option<Code>,
+    pub cq_fill: u64,
+    pub unexpected: u64,
+    pub outstanding: u64,
+    pub rank: u64,
+    pub peer_rank: Option<u64>,
+    pub time: u64,
+}
+
+/// One clause, ready to test.
+#[derive(Clone, Debug)]
+pub struct Armed {
+    fact_mask: u64,
+    fact_bits: u64,
+    flag_mask: u64,
+    flag_bits: u64,
+    size: Range,
+    has_rare_conditions: bool,
+    /// Whether it has `nth`, `every` or `chance`, which [`Self::is_due`] tests.
+    pub is_occasional: bool,
+    /// Whether it acts on entries that the man pages leave unwritten.
+    pub sees_silent: bool,
+    /// Its rule.
+    pub rule: RuleId,
+    /// Its number among all the model's clauses.
+    pub number: u32,
+    /// Its conditions.
+    pub when: Box<When>,
+    /// Its effects.
+    pub then: Box<Then>,
+}
+
+impl Armed {
+    fn new(rule: RuleId, number: u32, when: When, then: Then) -> Self {
+        let (needed, barred) = (Facts::listed(&when.is), Facts::listed(&when.is_not));
+        let flags = when.flags.unwrap_or_default();
+        let common = When {
+            op: when.op.clone(),
+            is: when.is.clone(),
+            is_not: when.is_not.clone(),
+            flags: when.flags,
+            flags_lack: when.flags_lack,
+            size: when.size,
+            caps: when.caps,
+            caps_lack: when.caps_lack,
+            mr_mode: when.mr_mode,
+            mr_mode_lack: when.mr_mode_lack,
+            ..When::default()
+        };
+        Self {
+            fact_mask: needed.0 | barred.0,
+            fact_bits: needed.0,
+            flag_mask: (flags | when.flags_lack.unwrap_or_default()).bits(),
+            flag_bits: flags.bits(),
+            size: when.size.unwrap_or(Range::ALL),
+            has_rare_conditions: common != when,
+            is_occasional: when.nth.is_some() || when.every.is_some() || when.chance.is_some(),
+            sees_silent: needed.has(Fact::Silent) || then.signal.is_some() || then.count.is_some(),
+            rule,
+            number,
+            when: Box::new(when),
+            then: Box::new(then),
+        }
+    }
+
+    /// Whether its conditions hold, leaving aside `nth`, `every` and `chance`.
+    #[inline]
+    pub fn matches(&self, occasion: &Occasion) -> bool {
+        self.may_match(occasion.facts, occasion.flags, occasion.size)
+            && (!self.has_rare_conditions || self.rare_conditions_hold(occasion))
+    }
+
+    /// A quick test that spares the caller most of an [`Occasion`].
+    #[inline]
+    pub fn may_match(&self, facts: Facts, flags: Flags, size: u64) -> bool {
+        facts.0 & self.fact_mask == self.fact_bits
+            && flags.bits() & self.flag_mask == self.flag_bits
+            && self.size.contains(size)
+    }
+
+    /// Whether it fires at its `count`th match (from 1), given a uniformly random number.
+    pub fn is_due(&self, count: u64, random: u64) -> bool {
+        let count = count.saturating_add(self.when.counted_from.unwrap_or_default().0);
+        self.when.nth.is_none_or(|nth| nth.contains(count))
+            && self
+                .when
+                .every
+                .is_none_or(|every| count.checked_rem(every.0) == Some(0))
+            && self.when.chance.is_none_or(|chance| chance.hits(random))
+    }
+
+    fn rare_conditions_hold(&self, now: &Occasion) -> bool {
+        let when = &*self.when;
+        let within = |range: Option<Range>, value| range.is_none_or(|range| range.contains(value));
+        let ends_so = |verdict: &Verdict| match verdict {
+            Verdict::Success => now.error.is_none(),
+            Verdict::Error => now.error.is_some(),
+            Verdict::Code(code) => now.error == Some(*code),
+        };
+        (when.outcome.is_empty() || when.outcome.iter().any(ends_so))
+            && now.peer_caps.contains(when.peer_caps.unwrap_or_default())
+            && !now
+                .peer_caps
+                .intersects(when.peer_caps_lack.unwrap_or_default())
+            && within(when.segments, now.segments)
+            && within(when.cq_fill, now.cq_fill)
+            && within(when.unexpected, now.unexpected)
+            && within(when.outstanding, now.outstanding)
+            && within(when.rank, now.rank)
+            && when
+                .peer_rank
+                .is_none_or(|range| now.peer_rank.is_some_and(|rank| range.contains(rank)))
+            && when.tag_bits.is_none_or(|bits| now.tag & bits.0 != 0)
+            && when.data_bits.is_none_or(|bits| now.data & bits.0 != 0)
+            && (when.atomic_op.is_empty()
+                || now
+                    .atomic
+                    .is_some_and(|(op, _)| when.atomic_op.contains(&op)))
+            && (when.datatype.is_empty()
+                || now
+                    .atomic
+                    .is_some_and(|(_, of)| when.datatype.contains(&of)))
+            && when.after.is_none_or(|after| now.time >= after.0)
+            && when.before.is_none_or(|before| now.time < before.0)
+    }
+
+    fn suits(&self, info: &Info) -> bool {
+        let when = &*self.when;
+        let fixed = Facts::listed(&[
+            Fact::Rdm,
+            Fact::Msg,
+            Fact::Dgram,
+            Fact::AutoProgress,
+            Fact::CqDataSize,
+        ]);
+        (Facts::of(info).0 ^ self.fact_bits) & self.fact_mask & fixed.0 == 0
+            && info.caps.contains(when.caps.unwrap_or_default())
+            && !info.caps.intersects(when.caps_lack.unwrap_or_default())
+            && info.mr_mode.contains(when.mr_mode.unwrap_or_default())
+            && !info
+                .mr_mode
+                .intersects(when.mr_mode_lack.unwrap_or_default())
+            && when.order.is_none_or(|order| info.order.intersects(order))
+            && when.api_below.is_none_or(|api| info.api < api)
+    }
+}
+
+/// A model's clauses, sorted by point and kind of operation.
+#[derive(Clone, Debug)]
+pub struct RuleSet {
+    lists: Box<[[Vec<Armed>; Call::COUNT]; Point::ALL.len()]>,
+}
+
+impl RuleSet {
+    /// Compiles rules that have passed [`Rule::check`]. A rule's id is its index.
+    pub fn new(rules: &[Rule]) -> Self {
+        let mut set = Self {
+            lists: Box::default(),
+        };
+        let clauses = (0..=u16::MAX)
+            .zip(rules)
+            .flat_map(|(id, rule)| rule.clauses().map(move |c| (id, c)));
+        for (number, (id, clause)) in (0..).zip(clauses) {
+            let Ok(point) = clause.point() else { continue };
+            let armed = Armed::new(RuleId(id), number, clause.when, clause.then);
+            for (call, list) in set.lists[point as usize].iter_mut().enumerate() {
+                if armed.when.op.is_empty() || armed.when.op.iter().any(|op| *op as usize == call) {
+                    list.push(armed.clone());
+                }
+            }
+        }
+        set
+    }
+
+    /// Only the clauses whose conditions on capabilities, type, modes and API this info meets.
+    /// [`Armed::matches`] does not test those again.
+    #[must_use]
+    pub fn narrowed_to(&self, info: &Info) -> Self {
+        let mut narrowed = self.clone();
+        narrowed
+            .lists
+            .iter_mut()
+            .flatten()
+            .for_each(|list| list.retain(|armed| armed.suits(info)));
+        narrowed
+    }
+
+    /// The clauses that may fire for this call at this point, in order.
+    #[inline]
+    pub fn at(&self, point: Point, call: Call) -> &[Armed] {
+        &self.lists[point as usize][call as usize]
+    }
+
+    /// The settings that a narrowed set gives its endpoints.
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        for armed in self.at(Point::Open, Call::Open) {
+            if let Some(patch) = &armed.then.set {
+                settings.apply(patch, armed.rule);
+            }
+        }
+        settings
+    }
+}

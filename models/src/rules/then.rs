@@ -1,0 +1,371 @@
+//! What a rule may do.
+
+use std::fmt;
+use std::str::FromStr;
+
+use muslin_transport::{Code, Flags};
+use serde::{Deserialize, Serialize};
+
+use super::SettingsPatch;
+use crate::units::{Number, Picos, serde_as_text};
+
+/// The effects of a clause. `docs/rules.md` says at which points each has meaning.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Then {
+    /// The call returns this code.
+    pub refuse: Option<Code>,
+    /// Nothing moves, and the initiator gets an error entry with this code.
+    pub fail: Option<Code>,
+    /// Something is lost.
+    pub drop: Option<Loss>,
+    /// The provider takes the process with it.
+    pub die: Option<Death>,
+    /// Something breaks.
+    pub kill: Option<Kill>,
+    /// The message, its stream or its entry is kept back.
+    pub hold: Option<Hold>,
+    /// The time of `hold` is taken once for each so many bytes.
+    pub hold_per: Option<Number>,
+    /// Later operations may pass a held message.
+    pub overtake: Option<bool>,
+    /// Fields of the entry, or at a post of the operation, are changed.
+    pub edit: Option<Edit>,
+    /// There is one more entry for the operation, with this status.
+    pub extra: Option<Status>,
+    /// An entry is written although the man pages call for none.
+    pub signal: Option<bool>,
+    /// How counters count the operation.
+    pub count: Option<Counted>,
+    /// How its bytes are treated.
+    pub payload: Option<Payload>,
+    /// Only this many of its bytes are sent.
+    pub cut: Option<Number>,
+    /// When the initiator's completion is written.
+    pub complete: Option<Level>,
+    /// How its data moves.
+    pub protocol: Option<Protocol>,
+    /// Posts to the same peer get `FI_EAGAIN` until it completes.
+    pub exclusive: Option<bool>,
+    /// The checks that the man pages call for are skipped: of size at a post, of access at arrival.
+    pub unchecked: Option<bool>,
+    /// The endpoint gets these settings.
+    pub set: Option<SettingsPatch>,
+}
+
+impl Then {
+    /// Whether later rules have nothing left to act on.
+    #[inline]
+    pub fn is_final(&self) -> bool {
+        self.refuse.is_some() || self.fail.is_some() || self.drop.is_some() || self.die.is_some()
+    }
+}
+
+macro_rules! choices {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
+    };
+}
+pub(super) use choices;
+
+choices! {
+    /// What `drop` loses.
+    Loss {
+        /// The call reports success and does nothing at all.
+        Operation,
+        /// The message vanishes on its way, and is not acknowledged.
+        Message,
+        /// The message vanishes, and the initiator is told that it arrived.
+        Data,
+        /// The data moves, and no entry is written.
+        Entry,
+    }
+}
+
+choices! {
+    /// How a provider takes its process with it.
+    Death {
+        /// A segmentation fault.
+        Crash,
+        /// `abort()`
+        Abort,
+        /// The call never returns.
+        Hang,
+    }
+}
+
+impl fmt::Display for Death {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Crash => "crash",
+            Self::Abort => "abort",
+            Self::Hang => "hang",
+        })
+    }
+}
+
+choices! {
+    /// What `kill` breaks.
+    Kill {
+        /// The connection. The peer's sends seem to succeed until it notices.
+        Connection,
+        /// The connection, so that the peer's next send fails even before it notices.
+        Reset,
+        /// The CQ, which from then on returns `FI_EOVERRUN`.
+        Cq,
+        /// The process's heap, so that it aborts when it next closes something.
+        Heap,
+    }
+}
+
+choices! {
+    /// How counters count an operation.
+    Counted {
+        /// Not at all.
+        None,
+        /// As a success.
+        Success,
+        /// As an error.
+        Error,
+    }
+}
+
+choices! {
+    /// How an operation's bytes are treated.
+    Payload {
+        /// Only the first buffer's bytes are sent, and the rest are zeros.
+        FirstSegment,
+        /// They are read from the buffer only when they are delivered.
+        ReadLate,
+        /// Seeded garbage arrives in their place.
+        Garbage,
+        /// None is copied into the receive buffer.
+        None,
+        /// All are copied, past the end of the receive buffer if need be.
+        Overrun,
+    }
+}
+
+choices! {
+    /// The stage at which the initiator's completion is written.
+    Level {
+        /// During the post.
+        Posted,
+        /// When the bytes have left the buffer.
+        Sent,
+        /// When they have reached the target's host.
+        Arrived,
+        /// When the target's provider has taken them up.
+        Received,
+        /// When they are in the target's buffer.
+        Delivered,
+    }
+}
+
+choices! {
+    /// How an operation's data moves.
+    Protocol {
+        /// With its header.
+        Eager,
+        /// Once a receive matches, the target asks the initiator for it.
+        Rendezvous,
+        /// Once a receive matches, the target copies it from the initiator's memory.
+        Pull,
+        /// The initiator copies it, during the post, to or from the target's memory.
+        Direct,
+    }
+}
+
+choices! {
+    /// One of an endpoint's two CQs.
+    Queue {
+        /// The transmit CQ.
+        Tx,
+        /// The receive CQ.
+        Rx,
+    }
+}
+
+/// How long something is kept back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// For this time.
+    For(Picos),
+    /// The peer's stream, until a receive takes this message.
+    UntilMatched,
+    /// For ever.
+    Forever,
+}
+
+impl FromStr for Hold {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "until-matched" => Ok(Self::UntilMatched),
+            "forever" => Ok(Self::Forever),
+            time => time
+                .parse()
+                .map(Self::For)
+                .map_err(|error| format!("{error}, `until-matched` or `forever`")),
+        }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::For(time) => time.fmt(f),
+            Self::UntilMatched => f.write_str("until-matched"),
+            Self::Forever => f.write_str("forever"),
+        }
+    }
+}
+
+serde_as_text!(Hold, "a time, \"until-matched\" or \"forever\"");
+
+/// The status of an entry: `success`, or an error code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status(pub Option<Code>);
+
+impl FromStr for Status {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "success" {
+            return Ok(Self(None));
+        }
+        text.parse()
+            .map(|code| Self(Some(code)))
+            .map_err(|error| format!("{error} (or `success`)"))
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            Some(code) => code.fmt(f),
+            None => f.write_str("success"),
+        }
+    }
+}
+
+serde_as_text!(Status, "\"success\" or an error code");
+
+/// A field's new value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value {
+    /// This number.
+    Constant(u64),
+    /// `& MASK`: only these of its bits.
+    Masked(u64),
+    /// `none`: a null pointer, or for a source `FI_ADDR_NOTAVAIL`.
+    None,
+    /// `garbage`: a seeded random number.
+    Garbage,
+    /// `untouched`: for a source, whatever the caller's variable held.
+    Untouched,
+    /// `size`: the size of the whole message.
+    Size,
+    /// `address`: where the data was put.
+    Address,
+}
+
+const VALUE_WORDS: [(&str, Value); 5] = [
+    ("none", Value::None),
+    ("garbage", Value::Garbage),
+    ("untouched", Value::Untouched),
+    ("size", Value::Size),
+    ("address", Value::Address),
+];
+
+impl FromStr for Value {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some((_, value)) = VALUE_WORDS.into_iter().find(|(word, _)| *word == text) {
+            return Ok(value);
+        }
+        let parsed = match text.strip_prefix('&') {
+            Some(mask) => mask.parse().map(|Number(mask)| Self::Masked(mask)),
+            None => text.parse().map(|Number(value)| Self::Constant(value)),
+        };
+        parsed.map_err(|_| {
+            format!("`{text}` is not a number, `& MASK`, `none`, `garbage`, `untouched`, `size` or `address`")
+        })
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Constant(value) => Number(*value).fmt(f),
+            Self::Masked(mask) => write!(f, "& {mask:#x}"),
+            named => VALUE_WORDS
+                .iter()
+                .filter(|(_, value)| value == named)
+                .try_for_each(|(word, _)| f.write_str(word)),
+        }
+    }
+}
+
+serde_as_text!(
+    Value,
+    "a number, \"& MASK\", \"none\", \"garbage\", \"untouched\", \"size\" or \"address\""
+);
+
+/// Changes to the fields of an entry. At a post, only the flags, tag and data can change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(
+    missing_docs,
+    reason = "each is the field of `fi_cq_err_entry` of that name"
+)]
+pub struct Edit {
+    pub status: Option<Status>,
+    pub context: Option<Value>,
+    pub flags: Option<Flags>,
+    pub flags_add: Option<Flags>,
+    pub flags_remove: Option<Flags>,
+    pub len: Option<Value>,
+    pub olen: Option<Value>,
+    pub buf: Option<Value>,
+    pub data: Option<Value>,
+    pub tag: Option<Value>,
+    pub source: Option<Value>,
+    /// The CQ that the entry goes to.
+    pub queue: Option<Queue>,
+}
+
+impl Edit {
+    /// `flags`, as this edit leaves them.
+    #[inline]
+    pub fn apply_to_flags(&self, flags: Flags) -> Flags {
+        (self.flags.unwrap_or(flags) | self.flags_add.unwrap_or_default())
+            - self.flags_remove.unwrap_or_default()
+    }
+}
+
+impl Value {
+    /// What a field that holds `old` becomes. `None` stands for `none` and `untouched`.
+    #[inline]
+    pub fn apply(
+        self,
+        old: u64,
+        size: u64,
+        address: u64,
+        garbage: impl FnOnce() -> u64,
+    ) -> Option<u64> {
+        match self {
+            Self::Constant(value) => Some(value),
+            Self::Masked(mask) => Some(old & mask),
+            Self::Garbage => Some(garbage()),
+            Self::Size => Some(size),
+            Self::Address => Some(address),
+            Self::None | Self::Untouched => None,
+        }
+    }
+}

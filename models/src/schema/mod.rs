@@ -1,0 +1,5 @@
+//! The parts of a model file.
+
+mod timing;
+
+pub use timing::{Path, Piece, Timing};
