@@ -11,6 +11,7 @@ mod error;
 mod handles;
 mod layer;
 mod report;
+mod tags;
 #[doc(hidden)]
 pub mod text;
 mod transport;
@@ -23,6 +24,7 @@ pub use handles::{
 };
 pub use layer::Layer;
 pub use report::{Blame, Evidence, Finding, Outcome, Report, Standing};
+pub use tags::{TagError, TagField, TagLayout};
 pub use transport::{
     AvId, Awaited, Binding, CounterId, CqId, DomainId, EndpointId, EndpointOption, EqId,
     ListenerId, Object, RegionId, RegionSpec, Registration, RequestId, Site, Transport,
