@@ -1,8 +1,26 @@
 //! Muslin's models of libfabric providers, and their rules.
+//!
+//! [`Model`] is the public API. The hidden modules serve Muslin's other crates.
 
+#[doc(hidden)]
+pub mod catalogue;
+mod data;
+mod error;
+#[doc(hidden)]
+pub mod hints;
+mod load;
+mod model;
+#[doc(hidden)]
+pub mod negotiate;
 #[doc(hidden)]
 pub mod rules;
 #[doc(hidden)]
 pub mod schema;
+mod source;
 #[doc(hidden)]
 pub mod units;
+
+pub use error::ModelError;
+pub use model::Model;
+#[doc(hidden)]
+pub use negotiate::Refusal;

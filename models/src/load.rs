@@ -1,0 +1,283 @@
+//! From a model file, and the files that it extends, to one flat definition.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use muslin_transport::{EndpointType, Evidence, Version};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+
+use crate::model::Definition;
+use crate::rules::{List, Rule};
+use crate::schema::{Offer, OfferPatch, Timing, Utility, with_roles};
+use crate::source::{self, Source};
+use crate::{ModelError, catalogue, data};
+
+/// How many files a chain of `extends` may have.
+const MAX_DEPTH: usize = 32;
+/// What a model that names no version of libfabric is taken for.
+const DEFAULT_LIBFABRIC: Version = Version(2, 6);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ModelFile {
+    format: Option<Spanned<u32>>,
+    name: Option<Spanned<String>>,
+    summary: Option<String>,
+    provider: Option<Spanned<String>>,
+    libfabric: Option<Version>,
+    evidence: Option<Evidence>,
+    link: Option<String>,
+    extends: Option<Spanned<String>>,
+    layers: Option<List<Utility>>,
+    endpoints: Option<Spanned<List<EndpointType>>>,
+    #[serde(default)]
+    rules: Vec<Spanned<String>>,
+    #[serde(default)]
+    without: Vec<Spanned<String>>,
+    timing: Option<Spanned<TimingChoice>>,
+    #[serde(default)]
+    offer: Vec<Spanned<OfferPatch>>,
+    #[serde(default)]
+    rule: Vec<Spanned<Rule>>,
+    #[serde(default)]
+    mechanism: Vec<Spanned<Rule>>,
+}
+
+enum TimingChoice {
+    Named(String),
+    Table(Timing),
+}
+
+// By hand, because an untagged enum would lose the place of a mistake inside the table.
+impl<'de> Deserialize<'de> for TimingChoice {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct NameOrTable;
+
+        impl<'de> Visitor<'de> for NameOrTable {
+            type Value = TimingChoice;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("the name of a built-in timing, or a table")
+            }
+
+            fn visit_str<E>(self, name: &str) -> Result<TimingChoice, E> {
+                Ok(TimingChoice::Named(name.to_owned()))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<TimingChoice, A::Error> {
+                Timing::deserialize(MapAccessDeserializer::new(table)).map(TimingChoice::Table)
+            }
+        }
+
+        input.deserialize_any(NameOrTable)
+    }
+}
+
+/// Follows one chain of `extends`.
+#[derive(Default)]
+pub struct Loader {
+    /// The files that are being read: what each is called, and what it is.
+    chain: Vec<(String, PathBuf)>,
+}
+
+impl Loader {
+    pub fn built_in(&mut self, name: &str) -> Result<Definition, ModelError> {
+        let file = data::find(data::MODELS, name)
+            .ok_or_else(|| ModelError::new(data::unknown(data::MODELS, "model", name)))?;
+        let origin = format!("{}.toml", file.name);
+        self.resolve(&Source::new(file.text, &origin), file.name.into())
+    }
+
+    pub fn file(&mut self, path: &Path) -> Result<Definition, ModelError> {
+        self.text(&source::read(path)?, &path.display().to_string())
+    }
+
+    pub fn text(&mut self, text: &str, origin: &str) -> Result<Definition, ModelError> {
+        self.resolve(&Source::new(text, origin), identity(Path::new(origin)))
+    }
+
+    fn resolve(&mut self, source: &Source, identity: PathBuf) -> Result<Definition, ModelError> {
+        let mut file: ModelFile = source.parse()?;
+        source.check_format(file.format.as_ref())?;
+        self.chain.push((source.origin.to_owned(), identity));
+        let mut model = match &file.extends {
+            Some(base) => self.base(source, base)?,
+            None => blank()?,
+        };
+        describe(&mut model, source, &mut file)?;
+        set_offers(&mut model, source, &mut file)?;
+        if let Some(choice) = file.timing.take() {
+            let span = choice.span();
+            model.timing = timing(choice.into_inner()).map_err(|why| source.error(span, why))?;
+        }
+        set_rules(&mut model, source, file)?;
+        Ok(model)
+    }
+
+    fn base(&mut self, source: &Source, base: &Spanned<String>) -> Result<Definition, ModelError> {
+        let here = |message: String| source.error(base.span(), message);
+        // A mistake inside the base has its own place. Any other is this line's.
+        let placed = |error: ModelError| match error.position() {
+            Some(_) => error,
+            None => here(error.to_string()),
+        };
+        if self.chain.len() >= MAX_DEPTH {
+            return Err(here(format!(
+                "`extends` goes more than {MAX_DEPTH} files deep"
+            )));
+        }
+        if !source::is_path(base.get_ref()) {
+            return self.built_in(base.get_ref()).map_err(placed);
+        }
+        let folder = Path::new(source.origin).parent().unwrap_or(Path::new(""));
+        let path = folder.join(base.get_ref());
+        let target = identity(&path);
+        if let Some(start) = self.chain.iter().position(|(_, file)| *file == target) {
+            let cycle = self.chain[start..].iter().chain(&self.chain[start..=start]);
+            let names: Vec<_> = cycle.map(|(name, _)| name.as_str()).collect();
+            return Err(here(format!(
+                "`extends` forms a cycle: {}",
+                names.join(" -> ")
+            )));
+        }
+        // A pipe or a terminal would keep us waiting for ever.
+        if path.exists() && !path.is_file() {
+            return Err(here(format!("{} is not a file", path.display())));
+        }
+        self.file(&path).map_err(placed)
+    }
+}
+
+fn identity(path: &Path) -> PathBuf {
+    path.canonicalize()
+        .unwrap_or_else(|_| Path::new(".").join(path))
+}
+
+fn blank() -> Result<Definition, ModelError> {
+    Ok(Definition {
+        name: String::new(),
+        summary: String::new(),
+        provider: String::new(),
+        libfabric: DEFAULT_LIBFABRIC,
+        evidence: Evidence::Reported,
+        link: None,
+        layers: Vec::new(),
+        offers: Vec::new(),
+        timing: timing(TimingChoice::Named("nominal".into())).map_err(ModelError::new)?,
+        rules: Vec::new(),
+    })
+}
+
+fn timing(choice: TimingChoice) -> Result<Timing, String> {
+    let timing = match choice {
+        TimingChoice::Table(timing) => timing,
+        TimingChoice::Named(name) => {
+            let file = data::find(data::TIMING, &name)
+                .ok_or_else(|| data::unknown(data::TIMING, "timing", &name))?;
+            let origin = format!("timing/{}.toml", file.name);
+            let parsed = Source::new(file.text, &origin).parse();
+            parsed.map_err(|error| error.to_string())?
+        }
+    };
+    timing.check().map(|()| timing)
+}
+
+fn describe(
+    model: &mut Definition,
+    source: &Source,
+    file: &mut ModelFile,
+) -> Result<(), ModelError> {
+    let label = |key: &str, value: Option<Spanned<String>>| match value {
+        Some(text) if text.get_ref().is_empty() || text.get_ref().contains(char::is_control) => {
+            Err(source.error(
+                text.span(),
+                format!("`{key}` must be one line of plain text"),
+            ))
+        }
+        text => Ok(text.map(Spanned::into_inner)),
+    };
+    model.name = label("name", file.name.take())?.unwrap_or_else(|| {
+        let stem = Path::new(source.origin).file_stem();
+        let stem = stem.map_or("model".into(), |stem| stem.to_string_lossy());
+        stem.replace(char::is_control, "?")
+    });
+    match label("provider", file.provider.take())? {
+        Some(provider) => model.provider = provider,
+        None if model.provider.is_empty() => model.provider.clone_from(&model.name),
+        None => {}
+    }
+    model.libfabric = file.libfabric.unwrap_or(model.libfabric);
+    // What was measured or cited of the base was not of this model.
+    model.summary = file.summary.take().unwrap_or_default();
+    model.evidence = file.evidence.unwrap_or(Evidence::Reported);
+    model.link = file.link.take();
+    Ok(())
+}
+
+fn set_offers(
+    model: &mut Definition,
+    source: &Source,
+    file: &mut ModelFile,
+) -> Result<(), ModelError> {
+    if let Some(List(layers)) = file.layers.take() {
+        model.layers = [Utility::Rxm, Utility::Rxd].into();
+        model.layers.retain(|layer| layers.contains(layer));
+    }
+    if let Some(kept) = &file.endpoints {
+        model
+            .offers
+            .retain(|offer| kept.get_ref().contains(&offer.endpoint));
+    }
+    let mut seen = Vec::new();
+    for table in file.offer.drain(..) {
+        let (span, patch) = (table.span(), table.into_inner());
+        let first = model.offers.first().map(|offer| offer.endpoint);
+        let endpoint = patch.endpoint.or(first).unwrap_or(EndpointType::Rdm);
+        if seen.contains(&endpoint) {
+            return Err(source.error(
+                span,
+                format!("this file already has an offer of {endpoint}"),
+            ));
+        }
+        seen.push(endpoint);
+        let known = model
+            .offers
+            .iter()
+            .position(|offer| offer.endpoint == endpoint);
+        let index = known.unwrap_or_else(|| {
+            model.offers.push(Offer::new(endpoint));
+            model.offers.len() - 1
+        });
+        let offer = &mut model.offers[index];
+        offer.apply(patch);
+        offer.caps = with_roles(offer.caps);
+        offer.check().map_err(|why| source.error(span, why))?;
+    }
+    if model.offers.is_empty() {
+        let span = file.endpoints.as_ref().map_or(0..0, Spanned::span);
+        let message =
+            "the model offers no endpoint: add an [[offer]] table, or `extends = \"ideal\"`";
+        return Err(source.error(span, message));
+    }
+    Ok(())
+}
+
+fn set_rules(model: &mut Definition, source: &Source, file: ModelFile) -> Result<(), ModelError> {
+    for name in &file.rules {
+        let rule = catalogue::rule(name.get_ref()).map_err(|error| error.to_string());
+        rule.and_then(|rule| model.put(rule.clone()))
+            .map_err(|why| source.error(name.span(), why))?;
+    }
+    for name in &file.without {
+        model
+            .remove(name.get_ref())
+            .map_err(|why| source.error(name.span(), why))?;
+    }
+    for rule in catalogue::declared(source, file.rule, file.mechanism)? {
+        model.put(rule).map_err(|why| source.error(0..0, why))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,252 @@
+//! One provider at one version, ready to run.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use muslin_transport::text::suggestion;
+use muslin_transport::{Evidence, Version};
+use serde::Serialize;
+
+use crate::load::Loader;
+use crate::rules::{Rule, RuleSet};
+use crate::schema::{Offer, Timing, Utility};
+use crate::{ModelError, catalogue, data, negotiate, source};
+
+pub(crate) const MAX_RULES: usize = 4096;
+
+pub(crate) fn too_many_rules() -> String {
+    format!("a model may have at most {MAX_RULES} rules and mechanisms")
+}
+
+/// What a model's files say, flattened.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Definition {
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub summary: String,
+    pub provider: String,
+    pub libfabric: Version,
+    pub evidence: Evidence,
+    pub link: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<Utility>,
+    #[serde(rename = "offer")]
+    pub offers: Vec<Offer>,
+    pub timing: Timing,
+    #[serde(skip)]
+    pub rules: Vec<Rule>,
+}
+
+impl Definition {
+    /// Adds a rule at the end, or in the place of the one of its name.
+    pub fn put(&mut self, rule: Rule) -> Result<(), String> {
+        match self.rules.iter().position(|old| old.name == rule.name) {
+            Some(index) => self.rules[index] = rule,
+            None if self.rules.len() == MAX_RULES => return Err(too_many_rules()),
+            None => self.rules.push(rule),
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, name: &str) -> Result<(), String> {
+        let names = || self.rules.iter().map(|rule| rule.name.as_str());
+        let index = names().position(|known| known == name).ok_or_else(|| {
+            let near = suggestion(name, names());
+            format!("model `{}` has no rule `{name}`{near}", self.name)
+        })?;
+        self.rules.remove(index);
+        Ok(())
+    }
+}
+
+/// A provider at one version: what it advertises, how it works, what it costs, and its quirks.
+///
+/// It is cheap to clone, and may be shared between threads.
+///
+/// ```
+/// # use muslin_models::Model;
+/// let model = Model::named("tcp-rxm-1.17")?;
+/// assert_eq!(Model::from_toml(&model.to_toml(), "copy.toml")?, model);
+/// # Ok::<(), muslin_models::ModelError>(())
+/// ```
+#[derive(Clone)]
+pub struct Model(Arc<Built>);
+
+struct Built {
+    definition: Definition,
+    offers: Vec<Offer>,
+    compiled: RuleSet,
+}
+
+impl Model {
+    /// A built-in model, or the one in a file if the text ends in `.toml` or holds a slash.
+    pub fn load(name_or_path: &str) -> Result<Self, ModelError> {
+        let is_built_in = data::find(data::MODELS, name_or_path).is_some();
+        if source::is_path(name_or_path) || !is_built_in && Path::new(name_or_path).is_file() {
+            Self::from_file(name_or_path)
+        } else {
+            Self::named(name_or_path)
+        }
+    }
+
+    /// A built-in model. A name without a version stands for the newest.
+    pub fn named(name: &str) -> Result<Self, ModelError> {
+        Loader::default().built_in(name).map(Self::build)
+    }
+
+    /// The model in a file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ModelError> {
+        Loader::default().file(path.as_ref()).map(Self::build)
+    }
+
+    /// The model in a text. `origin` names it in errors, and a path in `extends` is relative to it.
+    pub fn from_toml(text: &str, origin: &str) -> Result<Self, ModelError> {
+        Loader::default().text(text, origin).map(Self::build)
+    }
+
+    /// The names of the built-in models.
+    pub fn built_in() -> impl Iterator<Item = &'static str> {
+        data::MODELS.iter().map(|file| file.name)
+    }
+
+    /// The same model with one more rule or mechanism from the catalogue.
+    pub fn with(&self, rule: &str) -> Result<Self, ModelError> {
+        self.with_rule(catalogue::rule(rule)?.clone())
+    }
+
+    /// The same model without one of its rules or mechanisms.
+    pub fn without(&self, rule: &str) -> Result<Self, ModelError> {
+        self.changed(|definition| definition.remove(rule))
+    }
+
+    /// The whole model as one file, which extends nothing and cites nothing.
+    pub fn to_toml(&self) -> String {
+        let definition = self.definition();
+        let mut text = format!("format = {}\n{}", source::FORMAT, toml_of(definition));
+        // One table at a time, since the order of rules among mechanisms matters.
+        for rule in &definition.rules {
+            let key = if rule.is_mechanism {
+                "mechanism"
+            } else {
+                "rule"
+            };
+            text.push('\n');
+            text += &toml_of(&std::collections::BTreeMap::from([(key, [rule])]));
+        }
+        text
+    }
+
+    /// Its name, such as `tcp-rxm-1.17`.
+    pub fn name(&self) -> &str {
+        &self.definition().name
+    }
+
+    /// How it is known.
+    pub fn evidence(&self) -> Evidence {
+        self.definition().evidence
+    }
+
+    fn build(definition: Definition) -> Self {
+        Self(Arc::new(Built {
+            offers: negotiate::with_layers(&definition),
+            compiled: RuleSet::new(&definition.rules),
+            definition,
+        }))
+    }
+
+    fn changed(
+        &self,
+        change: impl FnOnce(&mut Definition) -> Result<(), String>,
+    ) -> Result<Self, ModelError> {
+        let mut definition = self.definition().clone();
+        change(&mut definition).map_err(ModelError::new)?;
+        Ok(Self::build(definition))
+    }
+
+    pub(crate) fn definition(&self) -> &Definition {
+        &self.0.definition
+    }
+}
+
+pub(crate) fn toml_of(table: &impl Serialize) -> String {
+    toml::to_string(table).expect("every part of a model is a table of text, flags and lists")
+}
+
+#[doc(hidden)]
+impl Model {
+    /// The same model with this rule at the end, or in the place of the one of its name.
+    pub fn with_rule(&self, rule: Rule) -> Result<Self, ModelError> {
+        self.changed(|definition| {
+            catalogue::check(&rule)?;
+            definition.put(rule)
+        })
+    }
+
+    /// The same model with other timing.
+    pub fn with_timing(&self, timing: Timing) -> Result<Self, ModelError> {
+        self.changed(|definition| timing.check().map(|()| definition.timing = timing))
+    }
+
+    /// The same model under another name and summary.
+    pub fn renamed(&self, name: &str, summary: &str) -> Self {
+        Self::build(Definition {
+            name: name.replace(char::is_control, "?"),
+            summary: summary.to_owned(),
+            ..self.definition().clone()
+        })
+    }
+
+    pub fn summary(&self) -> &str {
+        &self.definition().summary
+    }
+
+    pub fn link(&self) -> Option<&str> {
+        self.definition().link.as_deref()
+    }
+
+    /// `fabric_attr->prov_name`, such as `tcp;ofi_rxm`.
+    pub fn provider(&self) -> &str {
+        &self.definition().provider
+    }
+
+    /// The version of libfabric.
+    pub fn version(&self) -> Version {
+        self.definition().libfabric
+    }
+
+    pub fn timing(&self) -> &Timing {
+        &self.definition().timing
+    }
+
+    /// Its rules and mechanisms, in the order in which they fire.
+    pub fn rules(&self) -> &[Rule] {
+        &self.definition().rules
+    }
+
+    pub fn compiled(&self) -> &RuleSet {
+        &self.0.compiled
+    }
+
+    /// The offers that it declares, then those that its layers make. `Info::entry` is an index.
+    pub fn offers(&self) -> &[Offer] {
+        &self.0.offers
+    }
+
+    /// The utility providers that may sit on it.
+    pub fn layers(&self) -> &[Utility] {
+        &self.definition().layers
+    }
+}
+
+impl PartialEq for Model {
+    fn eq(&self, other: &Self) -> bool {
+        self.definition() == other.definition()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,293 @@
+//! Hints against one offer: the tests of libfabric's `ofi_check_info`, and what `ofi_alter_info`
+//! then grants.
+
+use muslin_transport::{Caps, Hints, Info, Mode, MrMode, Progress, Threading, Version};
+
+use super::field::to_usize;
+use super::{Field, Mismatch};
+use crate::schema::{INITIATOR_ROLES, MESSAGE_ROLES, ONE_SIDED, Offer, TARGET_ROLES, with_roles};
+use crate::units::Number;
+
+/// The first API in which `mr_mode` is a set of bits.
+pub const MODE_BITS_API: Version = Version(1, 5);
+pub const LEGACY: MrMode = MrMode::BASIC.union(MrMode::SCALABLE);
+/// The demands that matter only to the target of RMA.
+const TARGET_DEMANDS: MrMode = MrMode::RAW
+    .union(MrMode::VIRT_ADDR)
+    .union(MrMode::PROV_KEY)
+    .union(MrMode::RMA_EVENT);
+pub const REACH: Caps = Caps::LOCAL_COMM.union(Caps::REMOTE_COMM);
+const SECONDARY: Caps = Caps::TRIGGER
+    .union(Caps::FENCE)
+    .union(Caps::RMA_PMEM)
+    .union(Caps::MULTI_RECV)
+    .union(Caps::SOURCE)
+    .union(Caps::SOURCE_ERR)
+    .union(Caps::RMA_EVENT)
+    .union(Caps::SHARED_AV);
+
+/// One request, to one offer of one version of libfabric.
+pub struct Request<'a> {
+    pub hints: &'a Hints,
+    pub offer: &'a Offer,
+    pub library: Version,
+}
+
+impl Request<'_> {
+    fn api(&self) -> Version {
+        self.hints.api.unwrap_or(self.library)
+    }
+
+    /// Every field that fails. libfabric stops at the first.
+    pub fn mismatches(&self) -> Vec<Mismatch> {
+        let (hints, offer) = (self.hints, self.offer);
+        if hints.endpoint.is_some_and(|asked| asked != offer.endpoint) {
+            return vec![Mismatch::new(Field::Endpoint, hints, offer.endpoint)];
+        }
+        let mut found = self.missing_flags();
+        found.extend(self.unmet_mode());
+        found.extend(self.unmet_mr_mode());
+        found.extend(self.other_choices());
+        found.extend(self.excess_sizes());
+        found
+    }
+
+    fn missing_flags(&self) -> Vec<Mismatch> {
+        let offer = self.offer;
+        // Each direction ignores the other's capabilities, and never has the domain's.
+        let rx_only = TARGET_ROLES
+            | Caps::RECV
+            | Caps::DIRECTED_RECV
+            | Caps::MULTI_RECV
+            | Caps::SOURCE
+            | Caps::SOURCE_ERR
+            | Caps::RMA_EVENT;
+        let tx_only =
+            INITIATOR_ROLES | Caps::SEND | Caps::FENCE | Caps::MULTICAST | Caps::NAMED_RX_CTX;
+        let directed = offer.caps - REACH - Caps::SHARED_AV;
+        let sets = [
+            (Field::Caps, offer.caps.bits(), 0),
+            (Field::TxCaps, (directed - rx_only).bits(), rx_only.bits()),
+            (Field::RxCaps, (directed - tx_only).bits(), tx_only.bits()),
+            (Field::Order, offer.order.bits(), 0),
+            (Field::TxFlags, offer.tx_flags.bits(), 0),
+            (Field::RxFlags, offer.rx_flags.bits(), 0),
+        ];
+        let failing = sets.into_iter().filter_map(|(field, offered, ignored)| {
+            let missing = field.bits(self.hints)? & !offered & !ignored;
+            (missing != 0).then(|| {
+                Mismatch::new(field, self.hints, field.flag_names(offered))
+                    .because(format!("the provider lacks {}", field.flag_names(missing)))
+            })
+        });
+        failing.collect()
+    }
+
+    fn unmet_mode(&self) -> Option<Mismatch> {
+        let unmet = self.offer.mode - self.hints.mode;
+        (!unmet.is_empty()).then(|| {
+            Mismatch::new(Field::Mode, self.hints, self.offer.mode)
+                .because(format!("the provider demands {unmet}"))
+        })
+    }
+
+    fn unmet_mr_mode(&self) -> Option<Mismatch> {
+        let (asked, offered) = (self.hints.mr_mode, self.offer.mr_mode);
+        let is_old = self.api() < MODE_BITS_API;
+        let registers =
+            self.hints.mode.contains(Mode::LOCAL_MR) || !is_old && asked.contains(MrMode::LOCAL);
+        let why = if offered.contains(MrMode::LOCAL) && !registers {
+            "the provider demands FI_MR_LOCAL (or, with a legacy mr_mode, the mode FI_LOCAL_MR)"
+                .into()
+        } else if asked == MrMode::BASIC || asked == MrMode::SCALABLE {
+            if offered.contains(asked) {
+                return None;
+            }
+            format!("the provider does not declare {asked}")
+        } else if is_old && asked.is_empty() {
+            if offered.intersects(LEGACY) {
+                return None;
+            }
+            "below API 1.5 a provider must declare FI_MR_BASIC or FI_MR_SCALABLE".into()
+        } else if is_old {
+            "below API 1.5 it must be 0, FI_MR_BASIC or FI_MR_SCALABLE".into()
+        } else if asked.intersects(LEGACY) {
+            "FI_MR_BASIC and FI_MR_SCALABLE must stand alone".into()
+        } else {
+            let unmet = demands_for(self.hints.caps, offered) - asked;
+            if asked.is_empty() || unmet.is_empty() {
+                return None;
+            }
+            format!("the provider demands {unmet}")
+        };
+        Some(Mismatch::new(Field::MrMode, self.hints, offered).because(why))
+    }
+
+    fn other_choices(&self) -> Vec<Mismatch> {
+        let (hints, offer) = (self.hints, self.offer);
+        let mut found = Vec::new();
+        if let Some(asked) = hints.threading {
+            let mismatch = || Mismatch::new(Field::Threading, hints, offer.threading);
+            let is_retired = matches!(asked, Threading::Fid | Threading::Endpoint);
+            if is_retired && self.library >= Version(2, 0) {
+                found.push(mismatch().because(format!("libfabric 2 has retired {asked}")));
+            } else if serialization(asked) < serialization(offer.threading) {
+                found.push(mismatch());
+            }
+        }
+        let can_be_auto = offer.auto_progress || offer.progress == Progress::Auto;
+        if hints.progress == Some(Progress::Auto) && !can_be_auto {
+            found.push(Mismatch::new(Field::Progress, hints, offer.progress));
+        }
+        if hints.resource_mgmt == Some(true) && !offer.resource_mgmt {
+            found.push(Mismatch::new(Field::ResourceMgmt, hints, "FI_RM_DISABLED"));
+        }
+        if let (Some(asked), Some(offered)) = (hints.av_type, offer.av_type)
+            && asked != offered
+        {
+            found.push(Mismatch::new(Field::AvType, hints, offered));
+        }
+        let (asked, offered) = (tag_bits(hints.tag_format), tag_bits(offer.tag_format.0));
+        if hints.caps.contains(Caps::TAGGED) && asked > offered {
+            let format = format!("{:#018x}", offer.tag_format.0);
+            let why = format!("its tags have {offered} bits, not {asked}");
+            found.push(Mismatch::new(Field::TagFormat, hints, format).because(why));
+        }
+        found
+    }
+
+    fn excess_sizes(&self) -> impl Iterator<Item = Mismatch> {
+        let offer = self.offer;
+        let most = |limit: Option<Number>, default: Number| limit.unwrap_or(default).max(default);
+        let limits = [
+            (
+                Field::InjectSize,
+                most(offer.max_inject_size, offer.inject_size),
+            ),
+            (Field::TxSize, most(offer.max_tx_size, offer.tx_size)),
+            (Field::RxSize, most(offer.max_rx_size, offer.rx_size)),
+            (Field::IovLimit, offer.iov_limit),
+            (Field::RmaIovLimit, offer.rma_iov_limit),
+            (Field::CqDataSize, offer.cq_data_size),
+            (Field::MaxMsgSize, offer.max_msg_size),
+        ];
+        limits
+            .into_iter()
+            .filter(|(field, limit)| field.size(self.hints) > Some(limit.0))
+            .map(|(field, limit)| Mismatch::new(field, self.hints, format!("at most {}", limit.0)))
+    }
+
+    /// The answer to hints that have no mismatch.
+    pub fn grant(&self, provider: &str) -> Info {
+        let (hints, offer) = (self.hints, self.offer);
+        let asked_or = |asked: usize, default: Number| match asked {
+            0 => to_usize(default.0),
+            asked => asked,
+        };
+        let mut info = Info::new(provider, offer.endpoint);
+        info.api = self.api();
+        info.caps = self.granted_caps();
+        info.mr_mode = self.granted_mr_mode(info.caps);
+        info.mode = offer.mode;
+        if offer.mr_mode.contains(MrMode::LOCAL) && info.mr_mode.intersects(LEGACY) {
+            info.mode |= Mode::LOCAL_MR;
+        }
+        info.order = offer.order;
+        info.tx_flags = hints.tx_flags;
+        info.rx_flags = hints.rx_flags;
+        info.progress = hints.progress.unwrap_or(offer.progress);
+        info.av_type = hints.av_type.or(offer.av_type);
+        info.inject_size = asked_or(hints.inject_size, offer.inject_size);
+        info.tx_size = asked_or(hints.tx_size, offer.tx_size);
+        info.rx_size = asked_or(hints.rx_size, offer.rx_size);
+        info.iov_limit = asked_or(hints.iov_limit, offer.iov_limit);
+        info.rma_iov_limit = asked_or(hints.rma_iov_limit, offer.rma_iov_limit);
+        info.cq_data_size = to_usize(offer.cq_data_size.0);
+        info.max_msg_size = offer.max_msg_size.0;
+        info.prefix_size = to_usize(offer.prefix_size.0);
+        let echoes = offer.echoes_tag_format && hints.tag_format != 0;
+        info.tag_format = if echoes && info.caps.contains(Caps::TAGGED) {
+            hints.tag_format
+        } else {
+            offer.tag_format.0
+        };
+        info
+    }
+
+    fn granted_caps(&self) -> Caps {
+        let (asked, offer) = (self.hints.caps, self.offer);
+        let mut secondary = SECONDARY;
+        secondary.set(Caps::SOURCE, self.library < Version(1, 18));
+        secondary.set(REACH, self.library >= Version(1, 20));
+        let unasked = match offer.unasked {
+            _ if asked.is_empty() => offer.caps,
+            Some(unasked) => unasked,
+            None => secondary,
+        };
+        let roles = MESSAGE_ROLES | INITIATOR_ROLES | TARGET_ROLES;
+        let caps = asked | ((unasked & offer.caps) - offer.on_request);
+        let caps = caps | (with_roles(caps) & roles & offer.caps);
+        // A program that cannot meet the demands on a target is quietly not made one.
+        let mr_mode = self.hints.mr_mode;
+        let can_be_target = mr_mode == MrMode::BASIC
+            || mr_mode.is_empty() && self.api() < MODE_BITS_API
+            || mr_mode.contains(offer.mr_mode & TARGET_DEMANDS);
+        if is_target(caps) && !can_be_target {
+            caps - TARGET_ROLES
+        } else {
+            caps
+        }
+    }
+
+    fn granted_mr_mode(&self, caps: Caps) -> MrMode {
+        let (asked, offered) = (self.hints.mr_mode, self.offer.mr_mode);
+        if asked.intersects(LEGACY) {
+            asked
+        } else if self.api() < MODE_BITS_API {
+            if (offered - MrMode::SCALABLE).is_empty() {
+                MrMode::SCALABLE
+            } else {
+                MrMode::BASIC
+            }
+        } else if asked.contains(offered - LEGACY) {
+            offered - LEGACY
+        } else {
+            demands_for(caps, offered & asked)
+        }
+    }
+}
+
+/// How many bits of a tag a `mem_tag_format` leaves usable.
+pub fn tag_bits(format: u64) -> u32 {
+    u64::BITS - format.leading_zeros()
+}
+
+/// Whether peers may read or write the memory of an endpoint with these capabilities.
+pub fn is_target(caps: Caps) -> bool {
+    caps.intersects(ONE_SIDED) && with_roles(caps).intersects(TARGET_ROLES)
+}
+
+/// The demands that matter to an endpoint with these capabilities.
+fn demands_for(caps: Caps, mut demands: MrMode) -> MrMode {
+    if !caps.contains(Caps::HMEM) {
+        demands -= MrMode::HMEM;
+    }
+    if is_target(caps) {
+        demands - LEGACY
+    } else if demands.intersects(MrMode::LOCAL | MrMode::HMEM) {
+        demands - LEGACY - TARGET_DEMANDS
+    } else {
+        MrMode::empty()
+    }
+}
+
+/// How much a threading model leaves the program to serialize.
+fn serialization(threading: Threading) -> u8 {
+    match threading {
+        Threading::Safe => 0,
+        Threading::Fid => 1,
+        Threading::Endpoint => 2,
+        Threading::Completion => 3,
+        _ => 4,
+    }
+}

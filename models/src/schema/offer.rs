@@ -1,0 +1,243 @@
+//! What a provider advertises for one type of endpoint.
+
+use muslin_transport::{
+    AvType, Caps, EndpointType, Flags, Hints, Mode, MrMode, Order, Progress, Threading,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::units::Number;
+
+macro_rules! offer {
+    (
+        always { $($(#[$doc:meta])* $name:ident: $type:ty = $default:expr,)* }
+        optional { $($(#[$optional_doc:meta])* $optional:ident: $optional_type:ty,)* }
+    ) => {
+        /// What a provider advertises for one type of endpoint.
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        pub struct Offer {
+            /// The type of endpoint.
+            pub endpoint: EndpointType,
+            $($(#[$doc])* pub $name: $type,)*
+            $($(#[$optional_doc])* pub $optional: Option<$optional_type>,)*
+            /// How it changes with the hints.
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            pub variant: Vec<Variant>,
+            /// For an offer that no file declares: the layer that makes it, and the index of the
+            /// offer beneath.
+            #[serde(skip)]
+            pub layered: Option<(Utility, usize)>,
+        }
+
+        /// An `[[offer]]` table: the fields that one file gives.
+        #[derive(Clone, Debug, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(crate) struct OfferPatch {
+            pub endpoint: Option<EndpointType>,
+            $($name: Option<$type>,)*
+            $($optional: Option<$optional_type>,)*
+            variant: Option<Vec<Variant>>,
+        }
+
+        impl Offer {
+            /// What an `[[offer]]` table starts from.
+            pub(crate) fn new(endpoint: EndpointType) -> Self {
+                Self {
+                    endpoint,
+                    $($name: $default,)*
+                    $($optional: None,)*
+                    variant: Vec::new(),
+                    layered: None,
+                }
+            }
+
+            pub(crate) fn apply(&mut self, patch: OfferPatch) {
+                $(if let Some(value) = patch.$name { self.$name = value; })*
+                $(self.$optional = patch.$optional.or(self.$optional);)*
+                if let Some(variant) = patch.variant {
+                    self.variant = variant;
+                }
+            }
+        }
+    };
+}
+
+offer! {
+    always {
+        /// Every capability that may be asked for.
+        caps: Caps = Caps::MSG | Caps::SEND | Caps::RECV | Caps::LOCAL_COMM | Caps::REMOTE_COMM,
+        /// The capabilities that only hints that name them get.
+        on_request: Caps = Caps::empty(),
+        /// The mode bits that it demands.
+        mode: Mode = Mode::empty(),
+        /// The `mr_mode` bits that it demands, with the legacy modes that it supports.
+        mr_mode: MrMode = MrMode::BASIC | MrMode::SCALABLE,
+        /// The orderings that it keeps.
+        order: Order = Order::empty(),
+        /// The `tx_attr->op_flags` that may be asked for.
+        tx_flags: Flags = Flags::COMPLETION | Flags::INJECT | Flags::INJECT_COMPLETE
+            | Flags::TRANSMIT_COMPLETE | Flags::DELIVERY_COMPLETE,
+        /// The `rx_attr->op_flags` that may be asked for.
+        rx_flags: Flags = Flags::COMPLETION | Flags::MULTI_RECV,
+        /// The data progress of hints that ask for none.
+        progress: Progress = Progress::Manual,
+        /// Whether hints may ask for automatic progress although `progress` is manual.
+        auto_progress: bool = false,
+        /// The most parallel threading model.
+        threading: Threading = Threading::Safe,
+        /// Whether hints may ask for `FI_RM_ENABLED`.
+        resource_mgmt: bool = true,
+        /// `tx_attr->inject_size`
+        inject_size: Number = Number(0),
+        /// `tx_attr->size`
+        tx_size: Number = Number(1024),
+        /// `rx_attr->size`
+        rx_size: Number = Number(1024),
+        /// `iov_limit`, in both directions.
+        iov_limit: Number = Number(1),
+        /// `tx_attr->rma_iov_limit`
+        rma_iov_limit: Number = Number(1),
+        /// `domain_attr->cq_data_size`
+        cq_data_size: Number = Number(0),
+        /// `ep_attr->max_msg_size`
+        max_msg_size: Number = Number(u64::MAX),
+        /// `ep_attr->msg_prefix_size`
+        prefix_size: Number = Number(0),
+        /// `ep_attr->mem_tag_format`
+        tag_format: Number = Number(GENERIC_TAGS),
+        /// Whether the answer repeats a `mem_tag_format` that was asked for.
+        echoes_tag_format: bool = false,
+    }
+    optional {
+        /// The capabilities that come with any that are asked for. By default, the secondary ones.
+        unasked: Caps,
+        /// The only type of address vector. By default, both.
+        av_type: AvType,
+        /// The largest `inject_size` that may be asked for, if that is above the default.
+        max_inject_size: Number,
+        /// The largest `tx_size` that may be asked for, if that is above the default.
+        max_tx_size: Number,
+        /// The largest `rx_size` that may be asked for, if that is above the default.
+        max_rx_size: Number,
+    }
+}
+
+/// `FI_TAG_GENERIC`: 64 usable bits.
+pub(crate) const GENERIC_TAGS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
+pub(crate) const MESSAGING: Caps = Caps::MSG.union(Caps::TAGGED);
+pub(crate) const MESSAGE_ROLES: Caps = Caps::SEND.union(Caps::RECV);
+pub(crate) const ONE_SIDED: Caps = Caps::RMA.union(Caps::ATOMIC);
+pub(crate) const INITIATOR_ROLES: Caps = Caps::READ.union(Caps::WRITE);
+pub(crate) const TARGET_ROLES: Caps = Caps::REMOTE_READ.union(Caps::REMOTE_WRITE);
+
+/// Capabilities with the roles that they imply: naming no role means all of them.
+pub(crate) fn with_roles(mut caps: Caps) -> Caps {
+    for (kinds, roles) in [
+        (MESSAGING, MESSAGE_ROLES),
+        (ONE_SIDED, INITIATOR_ROLES | TARGET_ROLES),
+    ] {
+        if caps.intersects(kinds) && !caps.intersects(roles) {
+            caps |= roles;
+        }
+    }
+    caps
+}
+
+/// A utility provider, which makes an RDM endpoint out of a core provider's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Utility {
+    /// `ofi_rxm`, over connected endpoints.
+    #[serde(alias = "ofi_rxm")]
+    Rxm,
+    /// `ofi_rxd`, over datagram endpoints.
+    #[serde(alias = "ofi_rxd")]
+    Rxd,
+}
+
+/// Other values of an offer's fields, for hints that meet all the `if_` conditions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs, reason = "the rest replace the fields of those names")]
+pub struct Variant {
+    /// The hints have all these capabilities.
+    pub if_caps: Option<Caps>,
+    /// The hints have none of these capabilities.
+    pub if_caps_lack: Option<Caps>,
+    /// The hints have all these mode bits.
+    pub if_mode: Option<Mode>,
+    /// The hints have all these `mr_mode` bits.
+    pub if_mr_mode: Option<MrMode>,
+    /// The hints ask for no ordering beyond these.
+    pub if_order_within: Option<Order>,
+    /// The hints ask for at least this much remote CQ data.
+    pub if_cq_data_size: Option<Number>,
+    pub mode: Option<Mode>,
+    pub mr_mode: Option<MrMode>,
+    pub order: Option<Order>,
+    pub inject_size: Option<Number>,
+    pub cq_data_size: Option<Number>,
+    pub tag_format: Option<Number>,
+}
+
+impl Variant {
+    fn suits(&self, hints: &Hints) -> bool {
+        hints.caps.contains(self.if_caps.unwrap_or_default())
+            && !hints.caps.intersects(self.if_caps_lack.unwrap_or_default())
+            && hints.mode.contains(self.if_mode.unwrap_or_default())
+            && hints.mr_mode.contains(self.if_mr_mode.unwrap_or_default())
+            && self
+                .if_order_within
+                .is_none_or(|order| order.contains(hints.order))
+            && self.if_cq_data_size.unwrap_or_default().0 <= hints.cq_data_size as u64
+    }
+}
+
+impl Offer {
+    /// The offer that these hints are held against: this one, with the variants that they select.
+    pub(crate) fn seen_by(&self, hints: &Hints) -> Self {
+        let mut seen = self.clone();
+        for variant in self.variant.iter().filter(|variant| variant.suits(hints)) {
+            seen.mode = variant.mode.unwrap_or(seen.mode);
+            seen.mr_mode = variant.mr_mode.unwrap_or(seen.mr_mode);
+            seen.order = variant.order.unwrap_or(seen.order);
+            seen.inject_size = variant.inject_size.unwrap_or(seen.inject_size);
+            seen.cq_data_size = variant.cq_data_size.unwrap_or(seen.cq_data_size);
+            seen.tag_format = variant.tag_format.unwrap_or(seen.tag_format);
+        }
+        seen
+    }
+
+    /// Says what no provider could advertise.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        const MAX_BUFFER: u64 = 1 << 30;
+        let variants = || self.variant.iter();
+        let cq_data_sizes = variants().filter_map(|variant| variant.cq_data_size);
+        let cq_data_size = cq_data_sizes.fold(self.cq_data_size, Number::max);
+        let inject_sizes = variants().filter_map(|variant| variant.inject_size);
+        let inject_size =
+            (inject_sizes.chain(self.max_inject_size)).fold(self.inject_size, Number::max);
+        for (key, Number(value), allowed) in [
+            ("tx_size", self.tx_size, 1..=u64::MAX),
+            ("rx_size", self.rx_size, 1..=u64::MAX),
+            ("iov_limit", self.iov_limit, 1..=u64::MAX),
+            ("max_msg_size", self.max_msg_size, 1..=u64::MAX),
+            ("cq_data_size", cq_data_size, 0..=8),
+            ("inject_size", inject_size, 0..=MAX_BUFFER),
+            ("prefix_size", self.prefix_size, 0..=MAX_BUFFER),
+        ] {
+            if value < *allowed.start() {
+                return Err(format!("`{key}` must be at least {}", allowed.start()));
+            }
+            if value > *allowed.end() {
+                return Err(format!(
+                    "`{key}` must be at most {}",
+                    Number(*allowed.end())
+                ));
+            }
+        }
+        if !self.caps.intersects(MESSAGING | ONE_SIDED) {
+            return Err("`caps` needs FI_MSG, FI_TAGGED, FI_RMA or FI_ATOMIC".into());
+        }
+        Ok(())
+    }
+}

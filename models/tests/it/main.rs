@@ -1,0 +1,3 @@
+//! The models as their users meet them.
+
+mod built_in;
