@@ -1,1 +1,18 @@
-//! Muslin's transport on the installed libfabric.
+//! Muslin's transport on the installed libfabric, which is loaded at run time.
+//!
+//! [`Libfabric`] runs a program on a real provider. `fabric` holds one rank's libfabric objects,
+//! and `job` starts the ranks, connects them out of band and watches them.
+
+#[cfg(target_os = "linux")]
+mod fabric;
+#[cfg(target_os = "linux")]
+mod job;
+#[cfg(not(target_os = "linux"))]
+#[path = "unsupported.rs"]
+mod job;
+mod open_error;
+mod runner;
+mod settings;
+
+pub use open_error::OpenError;
+pub use runner::Libfabric;

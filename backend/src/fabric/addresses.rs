@@ -1,0 +1,180 @@
+//! Address vectors, and the names that go into them.
+
+use std::ptr::null_mut;
+
+use muslin_sys as sys;
+use muslin_transport::{Addr, AvId, AvType, Code, DomainId, Error, Object, Result};
+use rustc_hash::FxHashSet;
+
+use super::{Fabric, require};
+
+/// Far above any provider's address.
+const MAX_NAME: usize = 1024;
+const MAX_COUNT_HINT: usize = 1 << 24;
+
+pub(super) struct Av {
+    pub fid: *mut sys::fid_av,
+    pub domain: DomainId,
+    pub known: FxHashSet<Addr>,
+}
+
+impl Fabric {
+    pub fn open_av(&mut self, domain: DomainId, count: usize) -> Result<AvId> {
+        let parent = self.domains.get(domain.0, "fi_av_open")?;
+        let mut attr = sys::fi_av_attr {
+            type_: parent.granted.av_type.unwrap_or(AvType::Table) as u32,
+            count: count.min(MAX_COUNT_HINT),
+            ..Default::default()
+        };
+        let (parent, mut av) = (parent.fid, null_mut());
+        // SAFETY: the domain is open.
+        let opened = unsafe {
+            invoke!(
+                self.pulse,
+                "fi_av_open",
+                (*parent).ops,
+                av_open(parent, &mut attr, &mut av, null_mut())
+            )
+        };
+        let (fid, known) = (opened.opened(av)?, FxHashSet::default());
+        Ok(AvId(self.avs.insert(Av { fid, domain, known })))
+    }
+
+    pub fn av_insert(&mut self, id: AvId, name: &[u8]) -> Result<Addr> {
+        const CALL: &str = "fi_av_insert";
+        let &Av { fid, domain, .. } = self.avs.get(id.0, CALL)?;
+        let name = self.padded_name(domain, name, CALL)?;
+        let mut addr = Addr::NOTAVAIL;
+        // SAFETY: the vector is open, and the padding covers whatever length the provider reads.
+        let inserted = unsafe {
+            invoke!(
+                self.pulse,
+                "fi_av_insert",
+                (*fid).ops,
+                insert(fid, name.as_ptr().cast(), 1, &mut addr.0, 0, null_mut())
+            )
+        };
+        let is_inserted = inserted.count()? == 1 && addr != Addr::NOTAVAIL;
+        require(
+            is_inserted,
+            CALL,
+            Code::EINVAL,
+            "the provider did not accept the name",
+        )?;
+        self.avs.get_mut(id.0, CALL)?.known.insert(addr);
+        Ok(addr)
+    }
+
+    pub fn av_remove(&mut self, id: AvId, mut addr: Addr) -> Result {
+        const CALL: &str = "fi_av_remove";
+        let av = self.avs.get(id.0, CALL)?;
+        self.guard(
+            av.known.contains(&addr),
+            CALL,
+            Code::EINVAL,
+            "the address is not in the vector",
+        )?;
+        let is_in_use = self.operations.pending().any(|operation| {
+            let endpoint = self.endpoints.find(operation.endpoint.0);
+            operation.peer == addr && endpoint.is_some_and(|endpoint| endpoint.av == Some(id))
+        });
+        self.guard(
+            !is_in_use,
+            CALL,
+            Code::EBUSY,
+            "an operation with that peer is pending",
+        )?;
+        let fid = av.fid;
+        // SAFETY: the vector is open and holds the address.
+        unsafe {
+            invoke!(
+                self.pulse,
+                "fi_av_remove",
+                (*fid).ops,
+                remove(fid, &mut addr.0, 1, 0)
+            )
+        }
+        .ok()?;
+        self.avs.get_mut(id.0, CALL)?.known.remove(&addr);
+        Ok(())
+    }
+
+    /// A peer's name, aligned and followed by zeros: libfabric takes no length with it.
+    pub(super) fn padded_name(
+        &self,
+        domain: DomainId,
+        name: &[u8],
+        call: &'static str,
+    ) -> Result<Vec<u64>> {
+        let is_sized = (1..=MAX_NAME).contains(&name.len());
+        require(
+            is_sized,
+            call,
+            Code::EINVAL,
+            "a name has from 1 to 1024 bytes",
+        )?;
+        let family = name
+            .first_chunk()
+            .map(|bytes| i32::from(u16::from_ne_bytes(*bytes)));
+        let fits = match self.domains.get(domain.0, call)?.raw.head().addr_format {
+            sys::FI_SOCKADDR_IN => family == Some(libc::AF_INET) && name.len() >= 16,
+            sys::FI_SOCKADDR_IN6 => family == Some(libc::AF_INET6) && name.len() >= 28,
+            _ => true,
+        };
+        self.guard(
+            fits,
+            call,
+            Code::EINVAL,
+            "the name is not in the domain's address format",
+        )?;
+        let mut bytes = name.to_vec();
+        bytes.resize(2 * MAX_NAME, 0);
+        Ok(bytes
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u64::from_ne_bytes)
+            .collect())
+    }
+
+    pub fn name(&mut self, object: Object) -> Result<Vec<u8>> {
+        const CALL: &str = "fi_getname";
+        let fid: *mut sys::fid_pep = match object {
+            Object::Listener(id) => self.listeners.get(id.0, CALL)?.fid,
+            Object::Endpoint(id) => {
+                let endpoint = self.endpoints.get(id.0, CALL)?;
+                self.guard(
+                    endpoint.is_enabled,
+                    CALL,
+                    Code::EOPBADSTATE,
+                    "the endpoint is not enabled",
+                )?;
+                let domain = self.domains.get_mut(endpoint.domain.0, CALL)?;
+                domain.is_parking = domain.is_guarded_shm;
+                // An endpoint starts with the fields of a passive one.
+                endpoint.fid.cast()
+            }
+            _ => {
+                return Err(Error::refused(
+                    CALL,
+                    Code::EINVAL,
+                    "only endpoints and listeners have names",
+                ));
+            }
+        };
+        let (mut name, mut len) = (vec![0; MAX_NAME], MAX_NAME);
+        // SAFETY: the object is open, and the buffer is as long as `len` says.
+        unsafe {
+            invoke!(
+                self.pulse,
+                "fi_getname",
+                (*fid).cm,
+                getname(fid.cast(), name.as_mut_ptr().cast(), &mut len)
+            )
+        }
+        .ok()?;
+        name.truncate(len);
+        Ok(name)
+    }
+}

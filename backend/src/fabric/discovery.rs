@@ -1,0 +1,238 @@
+//! Which provider a name means, and which of its devices answers a program's hints.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use muslin_transport::text::suggestion;
+use muslin_transport::{Code, EndpointType, Error, Hints, Info, Mode, MrMode, Result};
+
+use super::info::RawInfo;
+use super::{Fabric, Library};
+use crate::OpenError;
+
+/// Providers that libfabric lists only where it finds their hardware.
+const HARDWARE: [&str; 9] = [
+    "verbs", "gni", "efa", "cxi", "psm", "psm2", "psm3", "opx", "usnic",
+];
+
+/// A provider that the library offers.
+#[derive(Clone, Debug)]
+pub(crate) struct Provider {
+    /// libfabric's name for it.
+    pub name: String,
+    /// The provider to ask for RDM endpoints: this one, or a utility provider on top of it.
+    pub rdm_name: String,
+}
+
+impl Provider {
+    pub fn find(library: &'static Library, typed: &str) -> Result<Self, OpenError> {
+        let name = full_name(typed);
+        let offers = offers(library, Some(&name));
+        let Some(first) = offers
+            .iter()
+            .find(|info| info.provider.eq_ignore_ascii_case(&name))
+        else {
+            return Err(not_found(library, typed, &name));
+        };
+        let name = first.provider.clone();
+        let has_rdm = |name: &String| {
+            let mut offers = offers.iter();
+            offers.any(|info| info.provider == *name && info.endpoint == EndpointType::Rdm)
+        };
+        let candidates = ["", ";ofi_rxm", ";ofi_rxd"].map(|layer| format!("{name}{layer}"));
+        let rdm_name = candidates.into_iter().find(has_rdm).unwrap_or(name.clone());
+        Ok(Self { name, rdm_name })
+    }
+}
+
+/// `tcp;ofi_rxm` for `tcp-rxm`, `tcp;rxm` and itself.
+fn full_name(typed: &str) -> String {
+    let name = typed.trim().to_ascii_lowercase();
+    match name.rsplit_once([';', '-']) {
+        Some((core, layer)) => match layer.strip_prefix("ofi_").unwrap_or(layer) {
+            layer @ ("rxm" | "rxd") => format!("{core};ofi_{layer}"),
+            _ => name,
+        },
+        None => name,
+    }
+}
+
+/// All that a provider, or every provider, offers to a program that accepts every duty.
+fn offers(library: &'static Library, provider: Option<&str>) -> Vec<Info> {
+    let mut hints = Hints::default();
+    hints.mode = Mode::all() - Mode::LOCAL_MR;
+    hints.mr_mode = MrMode::all() - MrMode::BASIC - MrMode::SCALABLE;
+    RawInfo::hints(library, &hints, provider, None)
+        .and_then(|hints| hints.query(library.api(), None))
+        .unwrap_or_default()
+        .iter_mut()
+        .filter_map(|raw| raw.describe(library.api()))
+        .collect()
+}
+
+fn not_found(library: &'static Library, typed: &str, name: &str) -> OpenError {
+    let names = offers(library, None)
+        .into_iter()
+        .map(|info| info.provider.replace(";ofi_", "-"));
+    let available = Vec::from_iter(names.collect::<BTreeSet<_>>());
+    let core = name.split(';').next().unwrap_or(name);
+    let hint = match std::env::var("FI_PROVIDER") {
+        Ok(filter) => format!("; FI_PROVIDER is set to `{filter}`, which hides the others"),
+        _ if HARDWARE.contains(&core) => {
+            "; either libfabric was built without it, or this machine has no such device".into()
+        }
+        _ => suggestion(typed, available.iter().map(String::as_str)),
+    };
+    OpenError::NoProvider {
+        name: typed.to_owned(),
+        version: library.version,
+        available,
+        hint,
+    }
+}
+
+/// The user's choice of provider and device.
+#[derive(Clone, Debug)]
+pub(crate) struct Device {
+    pub provider: Provider,
+    pub domain: Option<String>,
+    pub bind: Option<String>,
+    /// The address to take, if the provider offers it.
+    pub preferred_ip: IpAddr,
+}
+
+/// What `fi_getinfo` answered. [`Info::entry`] is its index.
+pub(super) struct Answer {
+    hints: Hints,
+    raw: RawInfo,
+    granted: Info,
+}
+
+impl Fabric {
+    pub fn get_info(&mut self, hints: &Hints) -> Result<Info> {
+        if let Some(answer) = self.answers.iter().find(|answer| answer.hints == *hints) {
+            return Ok(answer.granted.clone());
+        }
+        let (raw, mut granted) = self
+            .ask(hints)
+            .map_err(|error| self.explain(hints, error))?;
+        granted.entry = self.answers.len() as u32;
+        self.answers.push(Answer {
+            hints: hints.clone(),
+            raw,
+            granted: granted.clone(),
+        });
+        Ok(granted)
+    }
+
+    fn provider_for(&self, hints: &Hints) -> &str {
+        match hints.endpoint {
+            Some(EndpointType::Rdm) => &self.device.provider.rdm_name,
+            _ => &self.device.provider.name,
+        }
+    }
+
+    fn ask(&self, hints: &Hints) -> Result<(RawInfo, Info)> {
+        let (library, device, name) = (self.library, &self.device, self.provider_for(hints));
+        if let Some(api) = hints.api.filter(|api| *api > library.version) {
+            let reason = format!("API {api} is newer than libfabric {}", library.version);
+            return Err(Error::refused("fi_getinfo", Code::ENOSYS, reason));
+        }
+        let api = hints
+            .api
+            .map_or(library.api(), |api| api.min(library.api()));
+        let raw = RawInfo::hints(library, hints, Some(name), device.domain.as_deref())?;
+        let answers = self
+            .pulse
+            .during(&"fi_getinfo", || raw.query(api, device.bind.as_deref()))?;
+        let is_chosen = |info: &Info| {
+            // Asking for `tcp` also gives `tcp;ofi_rxm`, and not every provider heeds the domain.
+            info.provider == name
+                && device
+                    .domain
+                    .as_ref()
+                    .is_none_or(|name| *name == info.domain)
+        };
+        answers
+            .into_iter()
+            .filter_map(|mut raw| raw.describe(api).filter(is_chosen).map(|info| (raw, info)))
+            .min_by_key(|(raw, _)| match raw.source_ip() {
+                Some(ip) if ip == device.preferred_ip => 0,
+                Some(IpAddr::V6(_)) => 2,
+                _ => 1,
+            })
+            .ok_or(Error::call("fi_getinfo", Code::ENODATA))
+    }
+
+    /// Adds to a bare `FI_ENODATA` what it was that the provider would not grant.
+    fn explain(&self, hints: &Hints, error: Error) -> Error {
+        if error.code() != Some(Code::ENODATA) {
+            return error;
+        }
+        let name = self.provider_for(hints);
+        let reason = self.missing_device(name);
+        let reason = reason.unwrap_or_else(|| format!("{name} does not meet these hints"));
+        Error::refused("fi_getinfo", Code::ENODATA, reason)
+    }
+
+    /// Says so if the provider has nothing at all at the chosen domain or address.
+    fn missing_device(&self, name: &str) -> Option<String> {
+        let Device { domain, bind, .. } = &self.device;
+        let offers = self
+            .pulse
+            .during(&"fi_getinfo", || offers(self.library, Some(name)));
+        let offers = offers.iter().filter(|info| info.provider == name);
+        let domains: BTreeSet<_> = offers.map(|info| info.domain.as_str()).collect();
+        if let Some(domain) = domain.as_deref().filter(|domain| !domains.contains(domain)) {
+            let known = Vec::from_iter(domains).join(", ");
+            return Some(format!("{name} has no domain `{domain}`; it has {known}"));
+        }
+        let mut anything = Hints::new(Default::default());
+        (anything.endpoint, anything.order, anything.av_type) = Default::default();
+        let bind = bind.as_ref().filter(|_| self.ask(&anything).is_err())?;
+        Some(format!("{name} has no device at the address `{bind}`"))
+    }
+
+    /// The `fi_info` behind `wanted` with the program's changes applied, and what was granted.
+    pub(super) fn raw_info(&self, wanted: &Info, call: &'static str) -> Result<(RawInfo, Info)> {
+        let request = wanted.request.and_then(|id| self.requests.find(id.0));
+        let answer = self.answers.get(wanted.entry as usize);
+        let (raw, granted) = (request.map(|request| (&request.raw, &request.granted)))
+            .or(answer.map(|answer| (&answer.raw, &answer.granted)))
+            .filter(|(_, granted)| {
+                granted.provider == wanted.provider && granted.endpoint == wanted.endpoint
+            })
+            .ok_or_else(|| {
+                Error::refused(
+                    call,
+                    Code::EINVAL,
+                    "this rank's fi_getinfo gave no such info",
+                )
+            })?;
+        let unknown_flags =
+            (wanted.tx_flags - granted.tx_flags) | (wanted.rx_flags - granted.rx_flags);
+        let is_known = muslin_transport::Flags::all().contains(unknown_flags);
+        self.guard(
+            is_known,
+            call,
+            Code::EBADFLAGS,
+            "a default flag is unknown to Muslin",
+        )?;
+        let mut raw = raw.copy()?;
+        raw.narrow(granted, wanted);
+        Ok((raw, granted.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn layered_names_are_read_in_each_spelling() {
+        for typed in ["tcp-rxm", "tcp;ofi_rxm", "TCP;rxm", " tcp-ofi_rxm"] {
+            assert_eq!(full_name(typed), "tcp;ofi_rxm");
+        }
+        assert_eq!(full_name("my-provider"), "my-provider");
+    }
+}

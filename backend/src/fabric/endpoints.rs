@@ -1,0 +1,320 @@
+//! Opening, binding and enabling endpoints.
+
+use std::ptr::null_mut;
+
+use muslin_sys as sys;
+use muslin_transport::{
+    AtomicOp, AvId, Binding, Code, CqId, Datatype, DomainId, EndpointId, EndpointOption,
+    EndpointType, Error, Flags, Info, Object, OpKind, Result, Version,
+};
+use rustc_hash::FxHashMap;
+
+use super::connections::Role;
+use super::info::RawInfo;
+use super::{Fabric, require};
+
+pub(super) struct Endpoint {
+    pub fid: *mut sys::fid_ep,
+    pub domain: DomainId,
+    /// What it was opened from, with no limit above what was granted.
+    pub info: Info,
+    pub rx_iov_limit: usize,
+    pub is_enabled: bool,
+    pub is_guarded_shm: bool,
+    pub role: Role,
+    pub av: Option<AvId>,
+    /// The transmit and the receive CQ, and whether each is selective.
+    pub cqs: [Option<(CqId, bool)>; 2],
+    /// All that is bound to it.
+    pub bound: Vec<Object>,
+    /// The operations that hold a claimed message, by their context.
+    pub claims: FxHashMap<u64, usize>,
+    late_options: Vec<EndpointOption>,
+    /// Some providers keep pointers into it.
+    pub raw: RawInfo,
+}
+
+impl Fabric {
+    pub fn open_endpoint(&mut self, id: DomainId, wanted: &Info) -> Result<EndpointId> {
+        const CALL: &str = "fi_endpoint";
+        if let Some(request) = wanted.request {
+            self.requests.get(request.0, CALL)?;
+        }
+        let (mut raw, granted) = self.raw_info(wanted, CALL)?;
+        let domain = self.domain_for(id, &granted, CALL)?;
+        let (parent, is_guarded_shm, mut endpoint) =
+            (domain.fid, domain.is_guarded_shm, null_mut());
+        // A provider may free the request even if it fails.
+        let request = wanted
+            .request
+            .and_then(|request| self.requests.remove(request.0));
+        // SAFETY: the domain is open, and the info is this provider's, with a live request or none.
+        let opened = unsafe {
+            invoke!(
+                self.pulse,
+                "fi_endpoint",
+                (*parent).ops,
+                endpoint(parent, raw.as_ptr(), &mut endpoint, null_mut())
+            )
+        };
+        let fid = opened.opened(endpoint)?;
+        let mut info = wanted.clone();
+        info.inject_size = info.inject_size.min(granted.inject_size);
+        info.iov_limit = info.iov_limit.min(granted.iov_limit);
+        info.rma_iov_limit = info.rma_iov_limit.min(granted.rma_iov_limit);
+        info.max_msg_size = info.max_msg_size.min(granted.max_msg_size);
+        (info.mode, info.mr_mode, info.prefix_size) =
+            (granted.mode, granted.mr_mode, granted.prefix_size);
+        Ok(EndpointId(self.endpoints.insert(Endpoint {
+            fid,
+            domain: id,
+            role: match (info.endpoint, request) {
+                (EndpointType::Msg, Some(_)) => Role::Acceptor,
+                (EndpointType::Msg, None) => Role::Connector,
+                _ => Role::Unconnected,
+            },
+            info,
+            rx_iov_limit: raw.rx_iov_limit(),
+            is_enabled: false,
+            is_guarded_shm,
+            av: None,
+            cqs: [None; 2],
+            bound: Vec::new(),
+            claims: FxHashMap::default(),
+            late_options: Vec::new(),
+            raw,
+        })))
+    }
+
+    /// The domain, if it can open what `granted` describes.
+    pub(super) fn domain_for(
+        &self,
+        id: DomainId,
+        granted: &Info,
+        call: &'static str,
+    ) -> Result<&super::domains::Domain> {
+        let domain = self.domains.get(id.0, call)?;
+        let fits = domain.granted.provider == granted.provider
+            && domain.granted.endpoint == granted.endpoint;
+        let reason = "the domain was opened for another provider or type of endpoint";
+        self.guard(fits, call, Code::EINVAL, reason)
+            .map(|()| domain)
+    }
+
+    pub fn bind(&mut self, id: EndpointId, binding: Binding) -> Result {
+        const CALL: &str = "fi_ep_bind";
+        let (object, flags) = match binding {
+            Binding::Av(av) => (Object::Av(av), 0),
+            Binding::Eq(eq) => (Object::Eq(eq), 0),
+            Binding::Counter(counter, flags) => {
+                (Object::Counter(counter), (flags & Flags::all()).bits())
+            }
+            Binding::Cq {
+                cq,
+                directions,
+                selective,
+            } => {
+                let is_direction = (Flags::SEND | Flags::RECV).contains(directions);
+                require(
+                    is_direction,
+                    CALL,
+                    Code::EBADFLAGS,
+                    "a CQ is bound for FI_SEND, FI_RECV or both",
+                )?;
+                let selective = if selective {
+                    sys::FI_SELECTIVE_COMPLETION
+                } else {
+                    0
+                };
+                (Object::Cq(cq), directions.bits() | selective)
+            }
+            _ => return Err(Error::call(CALL, Code::ENOSYS)),
+        };
+        let (target, domain) = self.locate(object, CALL)?;
+        let endpoint = self.endpoints.get(id.0, CALL)?;
+        self.guard(
+            domain == endpoint.domain,
+            CALL,
+            Code::EDOMAIN,
+            "it belongs to another domain",
+        )?;
+        self.guard(
+            !endpoint.is_enabled,
+            CALL,
+            Code::EOPBADSTATE,
+            "the endpoint is already enabled",
+        )?;
+        self.guard(
+            !endpoint.has_one_like(binding),
+            CALL,
+            Code::EINVAL,
+            "one is already bound",
+        )?;
+        let fid = endpoint.fid;
+        // SAFETY: both are open, and `close` keeps the target so while the endpoint is.
+        unsafe {
+            invoke!(
+                self.pulse,
+                "fi_ep_bind",
+                (*fid).fid.ops,
+                bind(fid.cast(), target, flags)
+            )
+        }
+        .ok()?;
+        let endpoint = self.endpoints.get_mut(id.0, CALL)?;
+        endpoint.bound.push(object);
+        match binding {
+            Binding::Av(av) => endpoint.av = Some(av),
+            Binding::Cq {
+                cq,
+                directions,
+                selective,
+            } => {
+                for (slot, direction) in endpoint.cqs.iter_mut().zip([Flags::SEND, Flags::RECV]) {
+                    if directions.contains(direction) {
+                        *slot = Some((cq, selective));
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn set_option(&mut self, id: EndpointId, option: EndpointOption) -> Result {
+        let endpoint = self.endpoints.get_mut(id.0, "fi_setopt")?;
+        let EndpointOption::MinMultiRecv(value) = option else {
+            return Err(Error::call("fi_setopt", Code::ENOPROTOOPT));
+        };
+        // shm 1.17 stores it in a receive context that it makes only when enabled.
+        if endpoint.is_guarded_shm && !endpoint.is_enabled && self.library.version < Version(2, 0) {
+            endpoint.late_options.push(option);
+            return Ok(());
+        }
+        let (fid, level, name) = (
+            endpoint.fid,
+            sys::FI_OPT_ENDPOINT,
+            sys::FI_OPT_MIN_MULTI_RECV,
+        );
+        let (value, len) = ((&raw const value).cast(), size_of::<usize>());
+        // SAFETY: the endpoint is open, and this option is a `size_t`.
+        unsafe {
+            invoke!(
+                self.pulse,
+                "fi_setopt",
+                (*fid).ops,
+                setopt(fid.cast(), level, name, value, len)
+            )
+        }
+        .ok()
+    }
+
+    pub fn enable(&mut self, id: EndpointId) -> Result {
+        const CALL: &str = "fi_enable";
+        let endpoint = self.endpoints.get(id.0, CALL)?;
+        if endpoint.is_enabled && self.is_guarded {
+            return Ok(());
+        }
+        if endpoint.role == Role::Unconnected {
+            self.guard(
+                endpoint.av.is_some(),
+                CALL,
+                Code::ENOAV,
+                "no address vector is bound",
+            )?;
+        } else {
+            self.guard(
+                endpoint.has_eq(),
+                CALL,
+                Code::ENOEQ,
+                "no event queue is bound",
+            )?;
+        }
+        let would_crash = endpoint.is_guarded_shm && endpoint.cqs.contains(&None);
+        require(
+            !would_crash,
+            CALL,
+            Code::ENOCQ,
+            "shm crashes without a CQ for each direction",
+        )?;
+        let fid = endpoint.fid;
+        // SAFETY: the endpoint is open.
+        unsafe {
+            invoke!(
+                self.pulse,
+                "fi_enable",
+                (*fid).fid.ops,
+                control(fid.cast(), sys::FI_ENABLE, null_mut())
+            )
+        }
+        .ok()?;
+        let endpoint = self.endpoints.get_mut(id.0, CALL)?;
+        endpoint.is_enabled = true;
+        let options = std::mem::take(&mut endpoint.late_options);
+        options
+            .into_iter()
+            .try_for_each(|option| self.set_option(id, option))
+    }
+
+    pub fn atomic_limit(
+        &self,
+        id: EndpointId,
+        kind: OpKind,
+        op: AtomicOp,
+        datatype: Datatype,
+    ) -> Result<usize> {
+        const CALL: &str = "fi_atomicvalid";
+        let fid = self.endpoints.get(id.0, CALL)?.fid;
+        let (datatype, op, mut count) = (datatype as u32, op as u32, 0);
+        // SAFETY: the endpoint is open.
+        let returned = unsafe {
+            let table = (*fid).atomic;
+            match kind {
+                OpKind::Atomic => invoke!(
+                    self.pulse,
+                    "fi_atomicvalid",
+                    table,
+                    writevalid(fid, datatype, op, &mut count)
+                ),
+                OpKind::FetchAtomic => invoke!(
+                    self.pulse,
+                    "fi_fetch_atomicvalid",
+                    table,
+                    readwritevalid(fid, datatype, op, &mut count)
+                ),
+                OpKind::CompareAtomic => invoke!(
+                    self.pulse,
+                    "fi_compare_atomicvalid",
+                    table,
+                    compwritevalid(fid, datatype, op, &mut count)
+                ),
+                _ => {
+                    return Err(Error::refused(
+                        CALL,
+                        Code::EINVAL,
+                        "that kind is not an atomic",
+                    ));
+                }
+            }
+        };
+        returned.ok().map(|()| count)
+    }
+}
+
+impl Endpoint {
+    fn has_eq(&self) -> bool {
+        self.bound
+            .iter()
+            .any(|object| matches!(object, Object::Eq(_)))
+    }
+
+    fn has_one_like(&self, binding: Binding) -> bool {
+        match binding {
+            Binding::Av(_) => self.av.is_some(),
+            Binding::Eq(_) => self.has_eq(),
+            Binding::Cq { directions, .. } => (self.cqs.iter().zip([Flags::SEND, Flags::RECV]))
+                .any(|(cq, direction)| cq.is_some() && directions.contains(direction)),
+            _ => false,
+        }
+    }
+}

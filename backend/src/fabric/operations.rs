@@ -1,0 +1,201 @@
+//! The operations that a provider holds, each known to it by an `fi_context2` block of ours.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+
+use muslin_sys::fi_context2;
+use muslin_transport::{Addr, Code, EndpointId, Error, RegionId, Result, Site};
+use smallvec::SmallVec;
+
+use super::memory::Mapping;
+
+const BLOCK: usize = size_of::<fi_context2>();
+/// How many operations a rank can have pending. Only the pages in use take memory.
+const MAX_PENDING: usize = 1 << 20;
+/// A finished operation's block rests while this many others finish, so that an entry that the
+/// provider repeats still shows its context.
+const RESTING: usize = 64;
+/// How many operations that will not be signalled are remembered, for their error entries.
+const MAX_SILENT: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// Its entry will end it.
+    Pending,
+    /// A multi-receive buffer, which only an entry with `FI_MULTI_RECV` ends.
+    Multiple,
+    /// A peek that claims what it finds.
+    Claiming,
+    /// The block holds a claimed message, for the receive that has the same context.
+    Claimed,
+    /// It has no entry unless it fails.
+    Silent,
+    /// Its endpoint is closed, but its entry may lie in the queue.
+    Orphaned,
+    Finished,
+}
+
+pub(super) struct Operation {
+    pub stage: Stage,
+    pub context: Option<u64>,
+    pub endpoint: EndpointId,
+    pub is_receive: bool,
+    pub peer: Addr,
+    pub call: &'static str,
+    pub site: Site,
+    pub regions: SmallVec<[RegionId; 4]>,
+}
+
+impl Operation {
+    pub fn is_pending(&self) -> bool {
+        matches!(
+            self.stage,
+            Stage::Pending | Stage::Multiple | Stage::Claiming
+        )
+    }
+}
+
+pub(super) struct Operations {
+    blocks: Mapping,
+    pub records: Vec<Operation>,
+    finished: VecDeque<u32>,
+    silent: VecDeque<u32>,
+}
+
+impl Operations {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            blocks: Mapping::anywhere((MAX_PENDING + MAX_SILENT + RESTING) * BLOCK)?,
+            records: Vec::new(),
+            finished: VecDeque::new(),
+            silent: VecDeque::new(),
+        })
+    }
+
+    /// Takes a block for an operation that is about to be posted.
+    #[inline]
+    pub fn begin(&mut self, operation: Operation) -> Result<usize> {
+        if self.finished.len() > RESTING
+            && let Some(index) = self.finished.pop_front()
+        {
+            self.records[index as usize] = operation;
+            return Ok(index as usize);
+        }
+        if self.records.len() * BLOCK == self.blocks.span().len() {
+            let reason = format!("more than {MAX_PENDING} operations are pending");
+            return Err(Error::refused(operation.call, Code::ENOMEM, reason));
+        }
+        self.records.push(operation);
+        Ok(self.records.len() - 1)
+    }
+
+    /// The provider refused the post, so it has not kept the block.
+    #[inline]
+    pub fn withdraw(&mut self, index: usize) {
+        self.records[index].stage = Stage::Finished;
+        self.finished.push_front(index as u32);
+    }
+
+    /// The provider accepted an operation that it will not signal.
+    pub fn remember_silent(&mut self, index: usize) {
+        self.silent.push_back(index as u32);
+        if self.silent.len() > MAX_SILENT
+            && let Some(oldest) = self.silent.pop_front()
+        {
+            self.finish(oldest as usize);
+        }
+    }
+
+    #[inline]
+    pub fn finish(&mut self, index: usize) {
+        self.records[index].stage = Stage::Finished;
+        self.finished.push_back(index as u32);
+    }
+
+    #[inline]
+    pub fn block(&self, index: usize) -> *mut c_void {
+        self.blocks.start().wrapping_add(index * BLOCK).cast()
+    }
+
+    /// A block that no operation has, to cancel what is not there.
+    pub fn unused_block(&self) -> *mut c_void {
+        self.block(self.records.len())
+    }
+
+    /// The operation whose block this is. The pointer is compared, and never followed.
+    #[inline]
+    pub fn index_of(&self, block: *mut c_void) -> Option<usize> {
+        let offset = block.addr().wrapping_sub(self.blocks.span().start);
+        (offset.is_multiple_of(BLOCK) && offset / BLOCK < self.records.len())
+            .then_some(offset / BLOCK)
+    }
+
+    pub fn leak(&mut self) {
+        self.blocks.leak();
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = &Operation> {
+        self.records.iter().filter(|record| record.is_pending())
+    }
+
+    /// The operation to cancel: a pending receive before any other, or else the last silent one.
+    pub fn find(&self, endpoint: EndpointId, context: u64) -> Option<usize> {
+        let is_it = |index: &usize| {
+            let record = &self.records[*index];
+            record.endpoint == endpoint && record.context == Some(context)
+        };
+        let pending = (0..self.records.len()).filter(|index| self.records[*index].is_pending());
+        let mut silent = self.silent.iter().rev().map(|index| *index as usize);
+        (pending
+            .filter(is_it)
+            .min_by_key(|index| !self.records[*index].is_receive))
+        .or_else(|| silent.find(is_it))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn operation(stage: Stage, context: u64) -> Operation {
+        Operation {
+            stage,
+            context: Some(context),
+            endpoint: EndpointId(0),
+            is_receive: false,
+            peer: Addr(0),
+            call: "fi_send",
+            site: std::panic::Location::caller(),
+            regions: SmallVec::new(),
+        }
+    }
+
+    #[test]
+    fn only_the_start_of_a_block_in_use_is_ours() {
+        let mut operations = Operations::new().unwrap();
+        let index = operations.begin(operation(Stage::Pending, 7)).unwrap();
+        let block = operations.block(index);
+        assert_eq!(operations.index_of(block), Some(index));
+        for offset in [-64, 1, 8, 64] {
+            assert_eq!(
+                operations.index_of(block.wrapping_byte_offset(offset)),
+                None
+            );
+        }
+    }
+
+    #[test]
+    fn a_long_run_reuses_its_blocks() {
+        let mut operations = Operations::new().unwrap();
+        for context in 0..4 * MAX_SILENT as u64 {
+            let signalled = operations
+                .begin(operation(Stage::Pending, context))
+                .unwrap();
+            operations.finish(signalled);
+            let silent = operations.begin(operation(Stage::Silent, context)).unwrap();
+            operations.remember_silent(silent);
+            assert_eq!(operations.records[signalled].context, Some(context));
+        }
+        assert!(operations.records.len() <= MAX_SILENT + RESTING + 2);
+    }
+}

@@ -1,0 +1,179 @@
+//! What a post takes hold of: a context block, and the regions that it names.
+
+use std::ptr::null_mut;
+
+use muslin_transport::{Addr, Code, EndpointId, Flags, Mode, Op, OpKind, Result, Site};
+use smallvec::SmallVec;
+
+use super::calls::{Buffers, Call};
+use super::operations::{Operation, Stage};
+use super::{Fabric, require};
+
+impl Fabric {
+    #[inline]
+    pub fn post(&mut self, id: EndpointId, op: &Op) -> Result {
+        op.check()?;
+        let endpoint = self.endpoints.get(id.0, op.call())?;
+        let is_receive = op.kind == OpKind::Recv;
+        let defaults = if is_receive {
+            endpoint.info.rx_flags
+        } else {
+            endpoint.info.tx_flags
+        };
+        let flags = op.flags.unwrap_or(defaults);
+        if self.is_guarded {
+            self.check_post(id, endpoint, op, flags)?;
+        }
+        let mut call = Call {
+            pulse: &self.pulse,
+            endpoint: endpoint.fid,
+            op,
+            flags,
+            context: null_mut(),
+        };
+        if let Some(bytes) = op.injected() {
+            // SAFETY: the endpoint is open, and the guards have seen the operation.
+            unsafe { call.inject(bytes) }.ok()?;
+            self.pulse.advance();
+            return Ok(());
+        }
+
+        let mut buffers = Buffers::default();
+        for span in op.spans() {
+            buffers.add(&self.regions, endpoint.domain, span, op.call())?;
+        }
+        let stage = match endpoint.cqs[usize::from(is_receive)] {
+            _ if is_receive && flags.contains(Flags::PEEK | Flags::CLAIM) => Stage::Claiming,
+            None => Stage::Silent,
+            Some((_, true)) if !flags.contains(Flags::COMPLETION) => Stage::Silent,
+            _ if is_receive && flags.contains(Flags::MULTI_RECV) => Stage::Multiple,
+            _ => Stage::Pending,
+        };
+        let operation = Operation {
+            stage,
+            context: op.context,
+            endpoint: id,
+            is_receive,
+            peer: op.peer,
+            call: op.call(),
+            site: op.site,
+            regions: SmallVec::new(),
+        };
+        let mut claim = None;
+        if is_receive && flags & (Flags::PEEK | Flags::CLAIM) == Flags::CLAIM {
+            claim = op
+                .context
+                .and_then(|context| endpoint.claims.get(&context).copied());
+            let reason = "no peek with FI_CLAIM and this context has been seen to succeed";
+            require(
+                claim.is_some() || !self.is_guarded,
+                op.call(),
+                Code::EINVAL,
+                reason,
+            )?;
+        }
+        let index = match claim {
+            Some(index) => index,
+            None => self.operations.begin(operation)?,
+        };
+        call.context = self.operations.block(index);
+        // SAFETY: the endpoint is open and the guards have seen the operation. `hold` keeps the
+        // buffers and the block for as long as the provider may use them.
+        if let Err(error) = unsafe { call.post(&mut buffers) }.ok() {
+            if claim.is_none() {
+                self.operations.withdraw(index);
+            }
+            return Err(error);
+        }
+        if let (Some(_), Some(context)) = (claim, op.context) {
+            self.endpoints
+                .get_mut(id.0, op.call())?
+                .claims
+                .remove(&context);
+            let record = &mut self.operations.records[index];
+            (record.stage, record.site) = (stage, op.site);
+        }
+        self.hold(index, op);
+        if !flags.contains(Flags::PEEK) {
+            self.pulse.advance();
+        }
+        Ok(())
+    }
+
+    /// Keeps the regions of an accepted operation: until its entry, or else until its endpoint closes.
+    #[inline]
+    fn hold(&mut self, index: usize, op: &Op) {
+        let record = &mut self.operations.records[index];
+        // rxd 1.17 writes an atomic's result after the entry, and a multi-receive buffer's last
+        // entry may overtake a large message.
+        let lingers = op
+            .atomic
+            .as_ref()
+            .is_some_and(|atomic| atomic.result.is_some())
+            || record.stage == Stage::Multiple;
+        for id in op.spans().map(|span| span.region().id()) {
+            let Some(region) = self.regions.table.find_mut(id.0) else {
+                continue;
+            };
+            region.lingers |= lingers;
+            if record.stage != Stage::Silent {
+                region.uses += 1;
+                record.regions.push(id);
+            } else if !region.pinned_by.contains(&record.endpoint) {
+                region.pinned_by.push(record.endpoint);
+            }
+        }
+        if record.stage == Stage::Silent {
+            self.operations.remember_silent(index);
+        }
+    }
+
+    /// Lets go of an operation's regions. They linger if it ended in a way that is not understood.
+    #[inline]
+    pub(super) fn let_go(&mut self, index: usize, lingers: bool) {
+        while let Some(region) = self.operations.records[index].regions.pop() {
+            self.release(region, lingers);
+        }
+    }
+
+    pub fn cancel(&mut self, id: EndpointId, context: u64) -> Result {
+        let endpoint = self.endpoints.get(id.0, "fi_cancel")?;
+        self.guard(
+            endpoint.is_enabled,
+            "fi_cancel",
+            Code::EOPBADSTATE,
+            "the endpoint is not enabled",
+        )?;
+        let block = match self.operations.find(id, context) {
+            Some(index) => self.operations.block(index),
+            // A provider that keeps its state in the block would read one that it never wrote.
+            None if self.is_guarded && endpoint.info.mode.intersects(CONTEXT_MODES) => {
+                return Ok(());
+            }
+            None => self.operations.unused_block(),
+        };
+        let fid = endpoint.fid;
+        // SAFETY: the endpoint is open, and the block is this operation's or will only be compared.
+        unsafe {
+            invoke!(
+                self.pulse,
+                "fi_cancel",
+                (*fid).ops,
+                cancel(fid.cast(), block)
+            )
+        }
+        .count()
+        .map(drop)
+    }
+
+    /// Each pending operation's call, peer, context and place.
+    pub fn pending(&self) -> impl Iterator<Item = (&'static str, Addr, Option<u64>, Site)> {
+        let open = self
+            .operations
+            .pending()
+            .filter(|record| self.endpoints.find(record.endpoint.0).is_some());
+        open.map(|record| (record.call, record.peer, record.context, record.site))
+    }
+}
+
+const CONTEXT_MODES: Mode = Mode::CONTEXT.union(Mode::CONTEXT2);

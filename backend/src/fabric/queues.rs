@@ -1,0 +1,287 @@
+//! Completion queues and counters.
+
+use std::ptr::null_mut;
+
+use muslin_sys as sys;
+use muslin_transport::{Addr, Code, Completion, Count, CounterId, CqId, DomainId, Flags, Result};
+
+use super::operations::Stage;
+use super::{Fabric, require};
+
+const MAX_CQ_SIZE: usize = 1 << 24;
+/// The most entries that one read asks for.
+const BATCH: usize = 256;
+
+pub(super) struct Cq {
+    pub fid: *mut sys::fid_cq,
+    pub domain: DomainId,
+    /// Operations of closed endpoints, whose blocks are free once the queue has been seen empty.
+    pub orphans: Vec<usize>,
+    /// Zeroed between reads, since providers leave out the fields that an entry does not need.
+    entries: Box<[sys::fi_cq_tagged_entry; BATCH]>,
+    sources: Box<[sys::fi_addr_t; BATCH]>,
+}
+
+pub(super) struct Counter {
+    pub fid: *mut sys::fid_cntr,
+    pub domain: DomainId,
+    last: Count,
+}
+
+/// An error entry, with room for what newer libraries append.
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct Padded<T>(pub T, [u64; 8]);
+
+impl Fabric {
+    pub fn open_cq(&mut self, domain: DomainId, size: usize) -> Result<CqId> {
+        require(
+            size <= MAX_CQ_SIZE,
+            "fi_cq_open",
+            Code::EINVAL,
+            "a CQ has at most 2^24 entries",
+        )?;
+        let (parent, mut cq) = (self.domains.get(domain.0, "fi_cq_open")?.fid, null_mut());
+        let mut attr = sys::fi_cq_attr {
+            size,
+            format: sys::FI_CQ_FORMAT_TAGGED,
+            ..Default::default()
+        };
+        // SAFETY: the domain is open.
+        let opened = unsafe {
+            invoke!(
+                self.pulse,
+                "fi_cq_open",
+                (*parent).ops,
+                cq_open(parent, &mut attr, &mut cq, null_mut())
+            )
+        };
+        Ok(CqId(self.cqs.insert(Cq {
+            fid: opened.opened(cq)?,
+            domain,
+            orphans: Vec::new(),
+            entries: Box::new([sys::fi_cq_tagged_entry::ZERO; BATCH]),
+            sources: Box::new([0; BATCH]),
+        })))
+    }
+
+    #[inline]
+    pub fn cq_read(
+        &mut self,
+        id: CqId,
+        entries: &mut [Completion],
+        sources: bool,
+    ) -> Result<usize> {
+        let cq = self.cqs.get_mut(id.0, "fi_cq_read")?;
+        let (fid, room, raw) = (
+            cq.fid,
+            entries.len().min(BATCH),
+            cq.entries.as_mut_ptr().cast(),
+        );
+        // SAFETY: the queue is open, its format is that of `raw`, and both arrays have the room.
+        let returned = unsafe {
+            if sources {
+                for (source, entry) in cq.sources.iter_mut().zip(&*entries) {
+                    *source = entry.source.0;
+                }
+                invoke!(
+                    self.pulse,
+                    "fi_cq_readfrom",
+                    (*fid).ops,
+                    readfrom(fid, raw, room, cq.sources.as_mut_ptr())
+                )
+            } else {
+                invoke!(self.pulse, "fi_cq_read", (*fid).ops, read(fid, raw, room))
+            }
+        };
+        if returned.is(Code::EAGAIN) {
+            while room > 0
+                && let Some(orphan) = cq.orphans.pop()
+            {
+                self.operations.finish(orphan);
+            }
+            return Ok(0);
+        }
+        let count = returned.count()?.min(room);
+        for (index, entry) in entries[..count].iter_mut().enumerate() {
+            let cq = self.cqs.get_mut(id.0, "fi_cq_read")?;
+            let source = if sources {
+                Addr(cq.sources[index])
+            } else {
+                entry.source
+            };
+            let raw = std::mem::take(&mut cq.entries[index]);
+            *entry = self.completion(id, &raw, None);
+            entry.source = source;
+            self.pulse.advance();
+        }
+        Ok(count)
+    }
+
+    pub fn cq_read_error(&mut self, id: CqId) -> Result<Option<Completion>> {
+        let fid = self.cqs.get(id.0, "fi_cq_readerr")?.fid;
+        let mut padded = Padded::<sys::fi_cq_err_entry>::default();
+        // SAFETY: the queue is open. With no `err_data_size` the provider keeps its own details.
+        let returned = unsafe {
+            invoke!(
+                self.pulse,
+                "fi_cq_readerr",
+                (*fid).ops,
+                readerr(fid, (&raw mut padded).cast(), 0)
+            )
+        };
+        if returned.is(Code::EAGAIN) || returned.count()? == 0 {
+            return Ok(None);
+        }
+        let sys::fi_cq_err_entry {
+            op_context,
+            flags,
+            len,
+            buf,
+            data,
+            tag,
+            olen,
+            err,
+            ..
+        } = padded.0;
+        let raw = sys::fi_cq_tagged_entry {
+            op_context,
+            flags,
+            len,
+            buf,
+            data,
+            tag,
+        };
+        let mut entry = self.completion(id, &raw, Some(Code(err)));
+        entry.overflow = olen;
+        // A loop of peeks that find nothing is a hang like any other.
+        if err != Code::ENOMSG.0 {
+            self.pulse.advance();
+        }
+        Ok(Some(entry))
+    }
+
+    #[inline]
+    fn completion(
+        &mut self,
+        cq: CqId,
+        raw: &sys::fi_cq_tagged_entry,
+        error: Option<Code>,
+    ) -> Completion {
+        let mut entry = Completion::default();
+        entry.flags = Flags::from_bits_retain(raw.flags);
+        (entry.len, entry.data, entry.tag, entry.error) = (raw.len, raw.data, raw.tag, error);
+        entry.buf = self.regions.locate(raw.buf);
+        if let Some(index) = self.operations.index_of(raw.op_context) {
+            entry.context = self.operations.records[index].context;
+            self.settle(cq, index, &entry);
+        } else if !raw.op_context.is_null() {
+            entry.context = Some(Completion::FOREIGN_CONTEXT);
+        }
+        entry
+    }
+
+    /// Ends the operation that an entry names, if this is the entry that ends it.
+    #[inline]
+    fn settle(&mut self, cq: CqId, index: usize, entry: &Completion) {
+        let record = &mut self.operations.records[index];
+        let Some(endpoint) = self.endpoints.find_mut(record.endpoint.0) else {
+            return;
+        };
+        if endpoint.cqs[usize::from(record.is_receive)].is_none_or(|(own, _)| own != cq) {
+            return;
+        }
+        let is_withdrawn = matches!(entry.error, Some(Code::ECANCELED | Code::ENOMSG));
+        match (record.stage, record.context) {
+            (Stage::Claiming, Some(context)) if entry.error.is_none() => {
+                record.stage = Stage::Claimed;
+                endpoint.claims.insert(context, index);
+            }
+            (Stage::Multiple, _) if !entry.flags.contains(Flags::MULTI_RECV) && !is_withdrawn => {
+                return;
+            }
+            (Stage::Pending | Stage::Multiple | Stage::Claiming, _) => {
+                self.operations.finish(index)
+            }
+            _ => return,
+        }
+        self.let_go(index, entry.error.is_some() && !is_withdrawn);
+    }
+
+    /// Empties every queue, and returns the error entries that lay there.
+    pub fn drain_errors(&mut self) -> Vec<Completion> {
+        const MAX_READS: usize = 100_000;
+        let mut errors = Vec::new();
+        for cq in self.cqs.ids_where(|_| true).into_iter().map(CqId) {
+            for _ in 0..MAX_READS {
+                match self.cq_read(cq, &mut [Completion::default()], false) {
+                    Ok(1) => {}
+                    Ok(_) => break,
+                    Err(_) => match self.cq_read_error(cq) {
+                        Ok(Some(entry)) => errors.push(entry),
+                        _ => break,
+                    },
+                }
+            }
+        }
+        errors
+    }
+
+    pub fn open_counter(&mut self, domain: DomainId) -> Result<CounterId> {
+        let parent = self.domains.get(domain.0, "fi_cntr_open")?.fid;
+        let (mut attr, mut counter) = (sys::fi_cntr_attr::ZERO, null_mut());
+        // SAFETY: the domain is open.
+        let opened = unsafe {
+            invoke!(
+                self.pulse,
+                "fi_cntr_open",
+                (*parent).ops,
+                cntr_open(parent, &mut attr, &mut counter, null_mut())
+            )
+        };
+        let (fid, last) = (opened.opened(counter)?, Count::default());
+        Ok(CounterId(self.counters.insert(Counter {
+            fid,
+            domain,
+            last,
+        })))
+    }
+
+    pub fn counter_read(&mut self, id: CounterId) -> Result<Count> {
+        let counter = self.counters.get_mut(id.0, "fi_cntr_read")?;
+        let fid = counter.fid;
+        // SAFETY: the counter is open.
+        let count = unsafe {
+            Count {
+                successes: invoke!(self.pulse, "fi_cntr_read", (*fid).ops, read(fid)).value as u64,
+                errors: invoke!(self.pulse, "fi_cntr_readerr", (*fid).ops, readerr(fid)).value
+                    as u64,
+            }
+        };
+        if std::mem::replace(&mut counter.last, count) != count {
+            self.pulse.advance();
+        }
+        Ok(count)
+    }
+
+    pub fn counter_set(&mut self, id: CounterId, count: Count) -> Result {
+        let fid = self.counters.get(id.0, "fi_cntr_set")?.fid;
+        // SAFETY: the counter is open.
+        unsafe {
+            invoke!(
+                self.pulse,
+                "fi_cntr_set",
+                (*fid).ops,
+                set(fid, count.successes)
+            )
+            .ok()?;
+            invoke!(
+                self.pulse,
+                "fi_cntr_seterr",
+                (*fid).ops,
+                seterr(fid, count.errors)
+            )
+            .ok()
+        }
+    }
+}

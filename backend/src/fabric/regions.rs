@@ -1,0 +1,299 @@
+//! Registered memory, and how long it must outlive its handle.
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::ptr::{self, null_mut};
+
+use muslin_sys as sys;
+use muslin_transport::{
+    Access, Buf, Code, DomainId, EndpointId, Error, MrMode, RegionId, RegionSpec, Registration,
+    Result,
+};
+use smallvec::SmallVec;
+
+use super::memory::Mapping;
+use super::table::{Table, not_open};
+use super::{Fabric, require};
+
+pub(super) struct Region {
+    /// Null once the registration is closed.
+    pub fid: *mut sys::fid_mr,
+    pub domain: DomainId,
+    pub memory: Mapping,
+    /// What operations pass with it: null unless the provider demands `FI_MR_LOCAL`.
+    pub descriptor: *mut c_void,
+    /// Whether the program still has it.
+    pub is_open: bool,
+    /// Whether it may be touched by something whose end we cannot see, such as a peer's write.
+    pub lingers: bool,
+    /// How many pending operations name it.
+    pub uses: u32,
+    /// The endpoints that were given it in an operation that will never be signalled.
+    pub pinned_by: SmallVec<[EndpointId; 2]>,
+}
+
+pub(super) struct Regions {
+    pub table: Table<Region>,
+    by_address: BTreeMap<usize, RegionId>,
+}
+
+impl Regions {
+    pub fn new() -> Self {
+        Self {
+            table: Table::new("region"),
+            by_address: BTreeMap::new(),
+        }
+    }
+
+    #[inline]
+    pub fn open(&self, id: RegionId, call: &'static str) -> Result<&Region> {
+        let region = self.table.find(id.0).filter(|region| region.is_open);
+        region.ok_or_else(|| not_open("region", call))
+    }
+
+    /// What a pointer from the provider points at. It is compared, and never followed.
+    #[inline]
+    pub fn locate(&self, pointer: *mut c_void) -> Buf {
+        if pointer.is_null() {
+            return Buf::Null;
+        }
+        let address = pointer.addr();
+        let below = self.by_address.range(..=address).next_back();
+        below
+            .filter(|(_, id)| {
+                self.table
+                    .find(id.0)
+                    .is_some_and(|region| address <= region.memory.span().end)
+            })
+            .map_or(Buf::Foreign, |(start, id)| Buf::In(*id, address - start))
+    }
+
+    pub fn remove(&mut self, id: RegionId) -> Option<Region> {
+        let region = self.table.remove(id.0)?;
+        self.by_address.remove(&region.memory.span().start);
+        Some(region)
+    }
+
+    #[inline]
+    fn bytes(
+        &self,
+        id: RegionId,
+        offset: usize,
+        len: usize,
+        call: &'static str,
+    ) -> Result<*mut u8> {
+        let memory = &self.open(id, call)?.memory;
+        memory.at(offset, len).ok_or_else(|| {
+            let room = memory.span().len();
+            let reason = format!("{len} bytes at offset {offset} do not fit in a region of {room}");
+            Error::refused(call, Code::EINVAL, reason)
+        })
+    }
+}
+
+impl Fabric {
+    pub fn register(&mut self, id: DomainId, spec: &RegionSpec) -> Result<Registration> {
+        const CALL: &str = "fi_mr_reg";
+        let domain = self.domains.get(id.0, CALL)?;
+        let (mr_mode, is_remote) = (domain.mr_mode, spec.access.intersects(Access::REMOTE));
+        let is_known = Access::all().contains(spec.access);
+        self.guard(
+            is_known,
+            CALL,
+            Code::EBADFLAGS,
+            "an access flag is unknown to Muslin",
+        )?;
+        let endpoint = match spec.endpoint.filter(|_| mr_mode.contains(MrMode::ENDPOINT)) {
+            Some(endpoint) => Some(self.endpoints.get(endpoint.0, CALL)?),
+            None => None,
+        };
+        let is_here = endpoint.is_none_or(|endpoint| endpoint.domain == id);
+        require(
+            is_here,
+            CALL,
+            Code::EDOMAIN,
+            "the endpoint belongs to another domain",
+        )?;
+        let lacks_endpoint = mr_mode.contains(MrMode::ENDPOINT) && is_remote && endpoint.is_none();
+        let reason = "the provider demands FI_MR_ENDPOINT; use Endpoint::register";
+        self.guard(!lacks_endpoint, CALL, Code::EINVAL, reason)?;
+        let endpoint = endpoint.map(|endpoint| endpoint.fid);
+
+        let len = spec.len.saturating_add(spec.margin);
+        let memory = if domain.is_guarded_shm {
+            Mapping::in_shm_arena(len)?
+        } else {
+            Mapping::anywhere(len)?
+        };
+        let fid = self.register_memory(id, &memory, spec)?;
+        if let Some(endpoint) = endpoint {
+            // SAFETY: both are open, and nothing else has seen the registration.
+            unsafe {
+                self.attach(fid, endpoint)
+                    .inspect_err(|_| _ = self.close_fid(fid.cast()))?
+            };
+        }
+        // SAFETY: it is open. Under FI_MR_ENDPOINT the key is valid only now.
+        let sys::fid_mr { mem_desc, key, .. } = unsafe { *fid };
+        let start = memory.span().start;
+        let region = RegionId(self.regions.table.insert(Region {
+            fid,
+            domain: id,
+            memory,
+            descriptor: if mr_mode.contains(MrMode::LOCAL) {
+                mem_desc
+            } else {
+                null_mut()
+            },
+            is_open: true,
+            lingers: is_remote,
+            uses: 0,
+            pinned_by: SmallVec::new(),
+        }));
+        self.regions.by_address.insert(start, region);
+        let base = if mr_mode.contains(MrMode::VIRT_ADDR) {
+            start as u64
+        } else {
+            0
+        };
+        Ok(Registration::new(region, base, key))
+    }
+
+    fn register_memory(
+        &mut self,
+        id: DomainId,
+        memory: &Mapping,
+        spec: &RegionSpec,
+    ) -> Result<*mut sys::fid_mr> {
+        let domain = self.domains.get_mut(id.0, "fi_mr_reg")?;
+        let (fid, start, access) = (domain.fid, memory.start().cast(), spec.access.bits());
+        let mut tries_left = if spec.key.is_some() {
+            0
+        } else {
+            self.regions.by_address.len()
+        };
+        loop {
+            domain.next_key += 1;
+            let (key, mut mr) = (spec.key.unwrap_or(domain.next_key), null_mut());
+            // SAFETY: the domain is open, and the memory outlives the registration.
+            let returned = unsafe {
+                invoke!(
+                    self.pulse,
+                    "fi_mr_reg",
+                    (*fid).mr,
+                    reg(
+                        fid.cast(),
+                        start,
+                        spec.len,
+                        access,
+                        0,
+                        key,
+                        0,
+                        &mut mr,
+                        null_mut()
+                    )
+                )
+            };
+            // The program may have chosen our next key for another region.
+            if !returned.is(Code::ENOKEY) || tries_left == 0 {
+                return returned.opened(mr);
+            }
+            tries_left -= 1;
+        }
+    }
+
+    /// # Safety
+    /// Both objects are open.
+    unsafe fn attach(&self, mr: *mut sys::fid_mr, endpoint: *mut sys::fid_ep) -> Result {
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            let ops = (*mr).fid.ops;
+            invoke!(
+                self.pulse,
+                "fi_mr_bind",
+                ops,
+                bind(mr.cast(), endpoint.cast(), 0)
+            )
+            .ok()?;
+            invoke!(
+                self.pulse,
+                "fi_mr_enable",
+                ops,
+                control(mr.cast(), sys::FI_ENABLE, null_mut())
+            )
+            .ok()
+        }
+    }
+
+    #[inline]
+    pub fn copy_out(&self, id: RegionId, offset: usize, into: &mut [u8]) -> Result {
+        let from = self.regions.bytes(id, offset, into.len(), "Region::read")?;
+        // SAFETY: the bytes are mapped and no reference points at them. A write that races with
+        // this is a device's or a provider's, and at worst tears the copy.
+        unsafe { ptr::copy_nonoverlapping(from, into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    #[inline]
+    pub fn copy_in(&self, id: RegionId, offset: usize, from: &[u8]) -> Result {
+        let into = self
+            .regions
+            .bytes(id, offset, from.len(), "Region::write")?;
+        // SAFETY: as in `copy_out`.
+        unsafe { ptr::copy_nonoverlapping(from.as_ptr(), into, from.len()) };
+        Ok(())
+    }
+
+    pub(super) fn close_region(&mut self, id: RegionId) -> Result {
+        let region = self.regions.open(id, "fi_close")?;
+        // A provider that was given the descriptor may use it until the operation ends.
+        let is_needed =
+            !region.descriptor.is_null() && (region.uses > 0 || !region.pinned_by.is_empty());
+        if !is_needed {
+            // SAFETY: it is open, and is forgotten below.
+            unsafe { self.close_fid(region.fid.cast()) }?;
+        }
+        let region = self.regions.table.get_mut(id.0, "fi_close")?;
+        region.is_open = false;
+        if !is_needed {
+            region.fid = null_mut();
+        }
+        self.collect(id);
+        Ok(())
+    }
+
+    /// One pending operation has finished with a region.
+    #[inline]
+    pub(super) fn release(&mut self, id: RegionId, lingers: bool) {
+        if let Some(region) = self.regions.table.find_mut(id.0) {
+            region.uses -= 1;
+            region.lingers |= lingers;
+            if !region.is_open {
+                self.collect(id);
+            }
+        }
+    }
+
+    /// Frees a region if neither the program nor any operation has it.
+    pub(super) fn collect(&mut self, id: RegionId) {
+        let is_unused =
+            |region: &&Region| !region.is_open && region.uses == 0 && region.pinned_by.is_empty();
+        let Some(region) = self.regions.table.find(id.0).filter(is_unused) else {
+            return;
+        };
+        // SAFETY: it is open, and is forgotten below. If it will not close, the domain tries again.
+        if !region.fid.is_null() && unsafe { self.close_fid(region.fid.cast()) }.is_err() {
+            return;
+        }
+        let Some(region) = self.regions.remove(id).filter(|region| region.lingers) else {
+            return;
+        };
+        match self.domains.find_mut(region.domain.0) {
+            Some(domain) => {
+                region.memory.discard_contents();
+                domain.lingering.push(region.memory);
+            }
+            None => std::mem::forget(region.memory),
+        }
+    }
+}

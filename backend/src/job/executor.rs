@@ -1,0 +1,192 @@
+//! A rank's thread: it polls the program, and then winds down in step with the others.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::mpsc::Receiver;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use muslin_transport::{Awaited, Blame, Error, Job, Outcome, Result, Transport};
+
+use super::link::ToHub;
+use super::rank::{Post, Rank, stopped};
+use super::{Program, Running, Seat, account, finding_of};
+
+/// Longer than a round trip on any fabric whose peer is running, so that a timed loop never yields.
+const POLLS_BEFORE_YIELDING: u32 = 256;
+/// Seldom enough that the passive target of RMA, which sees no progress, still answers at once.
+const POLLS_PER_YIELD: u32 = 32;
+
+/// What the courier passes on to a rank.
+pub(super) struct Inbox {
+    pub rounds: Receiver<Vec<Vec<u8>>>,
+    pub proceed: Receiver<()>,
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+pub(super) fn play(seat: &Seat, post: &Arc<Post>, inbox: Inbox, program: Program) {
+    let tell = |message| _ = post.link.send(&message);
+    let fail = |outcome, kind, blame, what: String| {
+        tell(ToHub::Failed(
+            outcome,
+            Box::new(finding_of(seat.rank, kind, blame, what)),
+        ));
+    };
+    let fail_by_panic = |panic: Box<dyn Any + Send>| {
+        fail(
+            Outcome::Wrong,
+            "panic",
+            Blame::Unspecified,
+            format!("panicked: {}", panic_text(&*panic)),
+        );
+    };
+    let wait_for_all = || {
+        tell(ToHub::Ready);
+        let _ = inbox.proceed.recv();
+    };
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let rank = match Rank::new(seat, post.clone(), inbox.rounds, waker) {
+        Ok(rank) => Rc::new(rank),
+        Err(error) => {
+            fail(
+                Outcome::Error,
+                "launch",
+                Blame::Unspecified,
+                format!("could not start: {error}"),
+            );
+            return tell(ToHub::Goodbye);
+        }
+    };
+    let mut running = None;
+    let job = Job::new(rank.clone());
+    match catch_unwind(AssertUnwindSafe(|| {
+        drive(&rank, running.insert(program(job)))
+    })) {
+        Ok(Some(Ok(()))) => {}
+        Ok(None) if post.is_hung.load(Relaxed) => {
+            tell(ToHub::Found(Box::new(account::of_waits(&rank))))
+        }
+        Ok(None) => {}
+        Ok(Some(Err(error))) if error == stopped() => {
+            if post.is_hung.load(Relaxed) {
+                let what = "polls in a loop that awaits nothing, and nothing came";
+                tell(ToHub::Found(Box::new(finding_of(
+                    seat.rank,
+                    "spin",
+                    Blame::Unspecified,
+                    what,
+                ))));
+            }
+        }
+        Ok(Some(Err(Error::Wrong(what)))) => {
+            fail(
+                Outcome::Wrong,
+                "wrong",
+                Blame::Unspecified,
+                format!("found a wrong result: {what}"),
+            );
+        }
+        Ok(Some(Err(error))) => fail(
+            Outcome::Error,
+            "error",
+            Blame::Unspecified,
+            format!("failed: {error}"),
+        ),
+        Err(panic) => fail_by_panic(panic),
+    }
+    // Reading queues and closing endpoints would set a rank that still runs going again.
+    wait_for_all();
+    if post.is_hung.load(Relaxed) {
+        account::of_unread_errors(&rank)
+            .into_iter()
+            .for_each(|finding| tell(ToHub::Found(Box::new(finding))));
+    }
+    catch_unwind(AssertUnwindSafe(|| drop(running))).unwrap_or_else(fail_by_panic);
+    wait_for_all();
+    rank.fabric.borrow_mut().close_all();
+    drop(rank);
+    tell(ToHub::Goodbye);
+}
+
+/// Polls the program until it returns or the job is stopped.
+fn drive(rank: &Rank, program: &mut Running) -> Option<Result> {
+    let (post, mut context) = (&*rank.post, Context::from_waker(&rank.waker));
+    let (mut progress, mut fruitless, mut is_last_poll) = (0, 0u32, false);
+    loop {
+        rank.waits.borrow_mut().clear();
+        if let Poll::Ready(result) = program.as_mut().poll(&mut context) {
+            return Some(result);
+        }
+        if is_last_poll {
+            return None;
+        }
+        if !rest(rank) {
+            let earlier = std::mem::replace(&mut progress, post.pulse.progress());
+            fruitless = if progress == earlier {
+                fruitless.wrapping_add(1)
+            } else {
+                0
+            };
+            if fruitless >= POLLS_BEFORE_YIELDING && fruitless % POLLS_PER_YIELD == 0 {
+                thread::yield_now();
+            }
+        }
+        if post.is_stopped.load(Acquire) {
+            if post.is_hung.load(Relaxed) {
+                return None;
+            }
+            // It may have been about to fail or observe in the same way as the rank that did.
+            is_last_poll = true;
+        }
+    }
+}
+
+/// Sleeps, if nothing that the program awaits needs polling. The courier wakes it for news.
+#[inline]
+fn rest(rank: &Rank) -> bool {
+    let (mut needs_polling, mut alarm) = (false, None::<Duration>);
+    for (awaited, _) in rank.waits.borrow().iter() {
+        match awaited {
+            Awaited::Time(time) => alarm = Some(alarm.map_or(*time, |alarm| alarm.min(*time))),
+            Awaited::Exchange(_) => {}
+            _ => needs_polling = true,
+        }
+    }
+    let pulse = &rank.post.pulse;
+    if alarm.is_some() {
+        pulse.note_timer();
+    }
+    if needs_polling {
+        return false;
+    }
+    pulse.set_sleeping(alarm.is_some());
+    match alarm {
+        _ if rank.post.is_stopped.load(Relaxed) => {}
+        Some(time) => thread::park_timeout(time.saturating_sub(rank.now())),
+        None => thread::park(),
+    }
+    pulse.set_sleeping(false);
+    true
+}
+
+fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned
+        .or(panic.downcast_ref::<&str>().copied())
+        .unwrap_or("(no message)")
+}

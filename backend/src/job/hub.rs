@@ -1,0 +1,402 @@
+//! The one place that knows how the whole job stands.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+use muslin_transport::{Blame, Finding, Outcome, Report};
+
+use super::link::{self, Bytes, Link, MAX_FRAME, ToHub, ToRank};
+use super::processes::Child;
+use super::watchdog::{self, Ailment, Watch};
+use super::{finding_of, interrupt};
+use crate::Libfabric;
+
+/// How many observations, findings or unfinished exchanges one rank may have.
+const MAX_ITEMS: usize = 1 << 20;
+
+/// Where a rank runs, as the hub sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    Thread,
+    Process,
+    Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Busy,
+    /// It waits for `Proceed`.
+    Ready,
+    /// It said goodbye, and its process has yet to exit.
+    Leaving,
+    Gone,
+}
+
+pub(super) struct Member {
+    link: Arc<Link>,
+    place: Place,
+    child: Option<Child>,
+    state: State,
+    watch: Watch,
+    contributions: VecDeque<Bytes>,
+    observed: IndexMap<String, String>,
+}
+
+impl Member {
+    pub fn new(link: Link, place: Place, child: Option<Child>) -> Self {
+        Self {
+            link: Arc::new(link),
+            place,
+            child,
+            state: State::Busy,
+            watch: Watch::default(),
+            contributions: VecDeque::new(),
+            observed: IndexMap::new(),
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.link.close();
+    }
+}
+
+type News = (usize, io::Result<ToHub>);
+
+pub(super) struct Hub<'a> {
+    runner: &'a Libfabric,
+    members: Vec<Member>,
+    report: Report,
+    /// How a rank died, if one did.
+    died: Option<&'static str>,
+    /// Time that the hub has been awake for, so that being suspended is not a hang.
+    now: Duration,
+    /// When the ranks were last told to stop or to go on winding down.
+    ordered: Option<Duration>,
+}
+
+impl<'a> Hub<'a> {
+    pub fn run(runner: &'a Libfabric, members: Vec<Member>) -> Result<Report, String> {
+        let news = listen_to(runner, &members)
+            .map_err(|error| format!("cannot start a thread: {error}"))?;
+        let report = Report::new(runner.target(), runner.settings.seed, Outcome::Ok);
+        let mut hub = Self {
+            runner,
+            members,
+            report,
+            died: None,
+            now: Duration::ZERO,
+            ordered: None,
+        };
+        let (beat, mut last_check) = (runner.settings.beat(), Instant::now());
+        while hub.members.iter().any(|member| member.state != State::Gone) {
+            match news.recv_timeout(beat.saturating_sub(last_check.elapsed())) {
+                Ok((rank, _)) if hub.members[rank].state == State::Gone => {}
+                Ok((rank, Ok(message))) => hub.hear(rank, message),
+                Ok((rank, Err(error))) => hub.lose(rank, &error),
+                Err(_) => {}
+            }
+            if last_check.elapsed() >= beat {
+                hub.now += last_check.elapsed().min(2 * beat);
+                last_check = Instant::now();
+                hub.check();
+            }
+            hub.release_if_ready();
+        }
+        Ok(hub.conclude())
+    }
+
+    fn hear(&mut self, rank: usize, message: ToHub) {
+        let member = &mut self.members[rank];
+        match message {
+            ToHub::Beat(beat) => member.watch.note(beat, self.now),
+            ToHub::Observed(name, value) => {
+                if let Some(observer) = &self.runner.launch.observer {
+                    observer.0(rank, &name, &value);
+                }
+                member.observed.insert(name, value);
+            }
+            ToHub::Contributed(bytes) => {
+                member.contributions.push_back(bytes);
+                self.share();
+            }
+            ToHub::Layered(provider) => self.report.target = format!("ofi:{provider}"),
+            ToHub::Failed(outcome, finding) => self.fail(outcome, *finding),
+            ToHub::Found(finding) => self.report.findings.push(*finding),
+            ToHub::Ready => member.state = State::Ready,
+            ToHub::Goodbye if member.place == Place::Process => member.state = State::Leaving,
+            ToHub::Goodbye => member.state = State::Gone,
+        }
+        let member = &self.members[rank];
+        if member
+            .observed
+            .len()
+            .max(member.contributions.len())
+            .max(self.report.findings.len())
+            > MAX_ITEMS
+        {
+            let what = format!("has more than {MAX_ITEMS} observations or unfinished exchanges");
+            self.abandon(
+                rank,
+                Outcome::Error,
+                finding_of(rank, "error", Blame::Program, what),
+            );
+        }
+    }
+
+    /// Gives out a round of exchange, if every rank has joined it.
+    fn share(&mut self) {
+        if self
+            .members
+            .iter()
+            .all(|member| !member.contributions.is_empty())
+        {
+            let parts = self
+                .members
+                .iter_mut()
+                .filter_map(|member| member.contributions.pop_front());
+            let frames: Vec<_> = parts
+                .map(|bytes| link::frame(&ToRank::Share(bytes)))
+                .collect();
+            self.broadcast(&frames.concat(), |member| member.state == State::Busy);
+        }
+    }
+
+    /// A link that breaks is noticed by its reader.
+    fn broadcast(&self, frames: &[u8], is_for: impl Fn(&Member) -> bool) {
+        for member in self.members.iter().filter(|member| is_for(member)) {
+            let _ = member.link.send_bytes(frames);
+        }
+    }
+
+    fn release_if_ready(&mut self) {
+        let is_ready = |member: &Member| member.state == State::Ready;
+        if self.members.iter().any(is_ready)
+            && self
+                .members
+                .iter()
+                .all(|member| member.state != State::Busy)
+        {
+            self.broadcast(&link::frame(&ToRank::Proceed), is_ready);
+            self.ordered = Some(self.now);
+            for member in self.members.iter_mut().filter(|member| is_ready(member)) {
+                member.state = State::Busy;
+            }
+        }
+    }
+
+    /// Records a failure, and at the first one stops every rank.
+    fn fail(&mut self, outcome: Outcome, finding: Finding) {
+        let is_first = self.report.is_ok();
+        // A rank that finds a wrong result closes its endpoint, and its peer's error may come first.
+        if is_first
+            || self.died.is_none()
+                && (self.report.outcome, outcome) == (Outcome::Error, Outcome::Wrong)
+        {
+            self.report.outcome = if outcome == Outcome::Ok {
+                Outcome::Error
+            } else {
+                outcome
+            };
+        }
+        if !self.report.findings.contains(&finding) {
+            self.report.findings.push(finding);
+        }
+        if is_first {
+            let is_hung = outcome == Outcome::Hang;
+            self.broadcast(&link::frame(&ToRank::Stop { is_hung }), |member| {
+                member.state != State::Gone
+            });
+            self.ordered = Some(self.now);
+        }
+    }
+
+    /// Goes on without a rank.
+    fn abandon(&mut self, rank: usize, outcome: Outcome, finding: Finding) {
+        (self.members[rank].state, self.members[rank].child) = (State::Gone, None);
+        self.fail(outcome, finding);
+    }
+
+    /// A death decides the outcome, since it explains what the other ranks went through.
+    fn bury(&mut self, rank: usize, how: &'static str, finding: Finding) {
+        let outcome = if how == "hang" {
+            Outcome::Hang
+        } else {
+            Outcome::Error
+        };
+        self.abandon(rank, outcome, finding);
+        if self.died.is_none() {
+            (self.died, self.report.outcome) = (Some(how), outcome);
+        }
+    }
+
+    fn lose(&mut self, rank: usize, error: &io::Error) {
+        let member = &mut self.members[rank];
+        let Some(child) = member.child.take() else {
+            let finding = finding_of(rank, "lost", Blame::Unspecified, link::describe(error));
+            return self.abandon(rank, Outcome::Error, finding);
+        };
+        let ending = child.reap();
+        match ending.death() {
+            Some(how) => self.bury(
+                rank,
+                how,
+                finding_of(rank, "crash", Blame::Provider, &ending),
+            ),
+            None if member.state == State::Leaving && ending.is_success() => {
+                member.state = State::Gone
+            }
+            None if member.watch.has_started() => {
+                self.abandon(
+                    rank,
+                    Outcome::Error,
+                    finding_of(rank, "lost", Blame::Unspecified, &ending),
+                );
+            }
+            None => {
+                let what = format!(
+                    "{ending} before it reached the run; check the arguments of `processes`"
+                );
+                self.abandon(
+                    rank,
+                    Outcome::Error,
+                    finding_of(rank, "launch", Blame::Program, what),
+                );
+            }
+        }
+    }
+
+    fn check(&mut self) {
+        let settings = &self.runner.settings;
+        self.broadcast(&link::frame(&ToRank::Beat), |member| {
+            member.place == Place::Host
+        });
+        if self.report.is_ok() && interrupt::has_come(self.runner) {
+            self.fail(Outcome::Error, interrupt::finding());
+        }
+        for rank in 0..self.members.len() {
+            let Member {
+                state,
+                place,
+                watch,
+                ..
+            } = &self.members[rank];
+            let ordered = self.ordered.filter(|_| *state != State::Ready);
+            match watch
+                .ailment(settings, *place, self.now, ordered)
+                .filter(|_| *state != State::Gone)
+            {
+                None => {}
+                Some(Ailment::Stuck(call)) => {
+                    let what = format!("never returned from {call}");
+                    self.bury(
+                        rank,
+                        "hang",
+                        finding_of(rank, "stuck", Blame::Provider, what),
+                    );
+                }
+                Some(Ailment::Deaf) => {
+                    let what = "was told to stop, and is busy in code that never awaits";
+                    self.abandon(
+                        rank,
+                        Outcome::Hang,
+                        finding_of(rank, "spin", Blame::Program, what),
+                    );
+                }
+                Some(Ailment::Silent) => {
+                    let what = format!(
+                        "gave no sign of life for {:?}",
+                        watchdog::silence_limit(settings, *place)
+                    );
+                    self.abandon(
+                        rank,
+                        Outcome::Error,
+                        finding_of(rank, "lost", Blame::Unspecified, what),
+                    );
+                }
+            }
+        }
+        if self.ordered.is_none() && self.stillness() > settings.patience() {
+            let ranks = self.members.iter().enumerate();
+            let returned: Vec<_> = ranks
+                .filter(|(_, member)| member.state == State::Ready)
+                .collect();
+            let mut message = format!("no rank made progress for {:?}", settings.patience());
+            if let [(first, _), others @ ..] = &returned[..] {
+                let others = if others.is_empty() {
+                    "has".into()
+                } else {
+                    format!("and {} more have", others.len())
+                };
+                message += &format!("; rank {first} {others} returned");
+            }
+            self.fail(
+                Outcome::Hang,
+                Finding::new("timeout", Blame::Unspecified, message),
+            );
+        }
+    }
+
+    /// For how long every rank is known to have made no progress.
+    fn stillness(&self) -> Duration {
+        let (since, until) =
+            self.members
+                .iter()
+                .fold((Duration::ZERO, self.now), |(since, until), member| {
+                    let (advanced, heard) = member.watch.still();
+                    (since.max(advanced), until.min(heard))
+                });
+        until.saturating_sub(since)
+    }
+
+    fn conclude(mut self) -> Report {
+        self.report
+            .findings
+            .sort_by_key(|finding| (finding.blame != Blame::Provider, finding.rank));
+        let verdict = link::frame(&ToRank::Verdict(Box::new(self.report.clone())));
+        for member in &mut self.members {
+            for (name, value) in member.observed.drain(..) {
+                self.report.observe(name, value);
+            }
+        }
+        if let Some(how) = self.died {
+            self.report.observe("died", how);
+        }
+        if self
+            .members
+            .iter()
+            .any(|member| member.place == Place::Host)
+        {
+            for (name, value) in self.report.observations() {
+                let frame = link::frame(&ToRank::Observed(name.into(), value.into()));
+                self.broadcast(&frame, |member| member.place == Place::Host);
+            }
+        }
+        self.broadcast(&verdict, |member| member.place != Place::Process);
+        self.report
+    }
+}
+
+/// Starts a reader for each link. It ends when the link closes.
+fn listen_to(runner: &Libfabric, members: &[Member]) -> io::Result<Receiver<News>> {
+    let (sender, news) = channel();
+    for (rank, member) in members.iter().enumerate() {
+        let (link, sender) = (member.link.clone(), sender.clone());
+        link.limit_writes(watchdog::silence_limit(&runner.settings, member.place));
+        std::thread::Builder::new().spawn(move || {
+            loop {
+                let message = link.receive(MAX_FRAME, None);
+                let is_last = message.is_err();
+                if sender.send((rank, message)).is_err() || is_last {
+                    break;
+                }
+            }
+        })?;
+    }
+    Ok(news)
+}

@@ -1,0 +1,248 @@
+//! Jobs under `mpirun` and `srun`, whose ranks meet through a file.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::{env, ptr};
+
+use serde::{Deserialize, Serialize};
+
+/// The variables in which one launcher describes a job.
+struct Dialect {
+    rank: &'static str,
+    size: &'static str,
+    /// Together these tell the job from others.
+    job: &'static [&'static str],
+    /// It equals the size when all ranks are on this host.
+    local_size: &'static str,
+}
+
+/// mpirun comes first, since inside an allocation its ranks inherit Slurm's variables too.
+const DIALECTS: [Dialect; 3] = [
+    Dialect {
+        rank: "OMPI_COMM_WORLD_RANK",
+        size: "OMPI_COMM_WORLD_SIZE",
+        job: &[
+            "PMIX_NAMESPACE",
+            "OMPI_MCA_ess_base_jobid",
+            "OMPI_MCA_orte_precondition_transports",
+        ],
+        local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
+    },
+    Dialect {
+        rank: "SLURM_PROCID",
+        size: "SLURM_STEP_NUM_TASKS",
+        job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+        local_size: "SLURM_STEP_TASKS_PER_NODE",
+    },
+    // MPICH's mpiexec gives a job no name, so two of them at once need a folder each.
+    Dialect {
+        rank: "PMI_RANK",
+        size: "PMI_SIZE",
+        job: &["SLURM_JOB_ID", "PBS_JOBID"],
+        local_size: "MPI_LOCALNRANKS",
+    },
+];
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Launcher {
+    pub rank: usize,
+    pub size: usize,
+    is_on_one_host: bool,
+    job: u64,
+}
+
+pub(crate) fn launcher() -> Option<(usize, usize)> {
+    Launcher::detect().map(|launcher| (launcher.rank, launcher.size))
+}
+
+impl Launcher {
+    pub fn detect() -> Option<Self> {
+        Self::from_variables(|name| env::var(name).ok())
+    }
+
+    fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
+        let number = |name| variable(name)?.trim().parse::<usize>().ok();
+        // Under Slurm, MPICH starts its helpers with srun, and so its ranks see both.
+        let is_hydra = variable("MPI_LOCALNRANKS").is_some();
+        let dialects = DIALECTS
+            .iter()
+            .filter(|dialect| !(is_hydra && dialect.rank == "SLURM_PROCID"));
+        dialects.into_iter().find_map(|dialect| {
+            let (rank, size) = (number(dialect.rank)?, number(dialect.size)?);
+            let mut job = DefaultHasher::new();
+            dialect
+                .job
+                .iter()
+                .for_each(|name| variable(name).hash(&mut job));
+            let is_on_one_host = number(dialect.local_size) == Some(size);
+            (rank < size).then_some(Self {
+                rank,
+                size,
+                is_on_one_host,
+                job: job.finish(),
+            })
+        })
+    }
+
+    fn notice_path(&self) -> PathBuf {
+        let folder = env::var_os("MUSLIN_RENDEZVOUS").unwrap_or(".".into());
+        PathBuf::from(folder).join(format!(".muslin-{:016x}", self.job))
+    }
+
+    /// Tells the other ranks where rank 0 listens, for as long as the result lives.
+    pub fn post_notice(&self, notice: &Notice) -> Result<Posted, String> {
+        let path = self.notice_path();
+        let draft = Posted(path.with_extension(std::process::id().to_string()));
+        let write = || {
+            let mut file = File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&draft.0)?;
+            file.write_all(&serde_json::to_vec(notice)?)?;
+            file.sync_all()?;
+            fs::rename(&draft.0, &path)
+        };
+        write().map_err(|error| format!("cannot write {}: {error}. {ADVICE}", path.display()))?;
+        Ok(Posted(path))
+    }
+
+    pub fn read_notice(&self) -> Result<Notice, String> {
+        let path = self.notice_path();
+        let read = || -> io::Result<_> {
+            // NFS remembers that a file was absent until its folder is opened again.
+            let _ = path.parent().map(fs::read_dir);
+            Ok(serde_json::from_reader(io::BufReader::new(
+                File::open(&path)?.take(4096),
+            ))?)
+        };
+        read().map_err(|error| format!("cannot read {}: {error}. {ADVICE}", path.display()))
+    }
+
+    /// The one address at which rank 0 listens.
+    pub fn own_ip(&self, bind: Option<&str>) -> Result<IpAddr, String> {
+        let lookup = |host: &str| {
+            (host, 0)
+                .to_socket_addrs()
+                .into_iter()
+                .flatten()
+                .map(|address| address.ip())
+                .collect::<Vec<_>>()
+        };
+        if let Some(ip) = bind.and_then(|host| lookup(host).first().copied()) {
+            return Ok(ip);
+        }
+        if self.is_on_one_host {
+            return Ok(Ipv4Addr::LOCALHOST.into());
+        }
+        let own = interface_addresses();
+        let named = lookup(
+            fs::read_to_string("/proc/sys/kernel/hostname")
+                .unwrap_or_default()
+                .trim(),
+        );
+        let chosen = named.iter().find(|ip| own.contains(ip)).or(own.first());
+        chosen
+            .copied()
+            .ok_or("this host has no address but loopback; give the one to bind".into())
+    }
+}
+
+const ADVICE: &str =
+    "Start the job in a folder that all hosts share, or name one in MUSLIN_RENDEZVOUS";
+
+/// The IPv4 addresses of the interfaces that are up, other than loopback.
+fn interface_addresses() -> Vec<IpAddr> {
+    let (mut first, mut addresses) = (ptr::null_mut(), Vec::new());
+    // SAFETY: the list is read only until it is freed, and an address only as its family says.
+    unsafe {
+        if libc::getifaddrs(&mut first) != 0 {
+            return addresses;
+        }
+        for entry in std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref()) {
+            let is_ipv4 = entry
+                .ifa_addr
+                .as_ref()
+                .is_some_and(|address| i32::from(address.sa_family) == libc::AF_INET);
+            if is_ipv4
+                && entry.ifa_flags as i32 & (libc::IFF_UP | libc::IFF_LOOPBACK) == libc::IFF_UP
+            {
+                let address = entry
+                    .ifa_addr
+                    .cast::<libc::sockaddr_in>()
+                    .read_unaligned()
+                    .sin_addr;
+                addresses.push(Ipv4Addr::from(u32::from_be(address.s_addr)).into());
+            }
+        }
+        libc::freeifaddrs(first);
+    }
+    addresses
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Notice {
+    pub address: SocketAddr,
+    /// Only a caller that could read the file is let in.
+    pub secret: String,
+}
+
+impl Notice {
+    pub fn new(address: SocketAddr) -> Result<Self, String> {
+        let mut bytes = [0; 16];
+        let random = File::open("/dev/urandom").and_then(|mut file| file.read_exact(&mut bytes));
+        random.map_err(|error| format!("cannot read /dev/urandom: {error}"))?;
+        Ok(Self {
+            address,
+            secret: format!("{:032x}", u128::from_ne_bytes(bytes)),
+        })
+    }
+}
+
+/// A file that is removed when this is dropped.
+pub(super) struct Posted(PathBuf);
+
+impl Drop for Posted {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn launcher(variables: &str) -> Option<(usize, usize, bool)> {
+        let variable = |name: &str| {
+            let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+            pairs
+                .find(|pair| pair.0 == name)
+                .map(|pair| pair.1.to_owned())
+        };
+        Launcher::from_variables(variable)
+            .map(|found| (found.rank, found.size, found.is_on_one_host))
+    }
+
+    #[test]
+    fn the_innermost_launcher_gives_the_rank() {
+        let step = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=1(x2)";
+        assert_eq!(launcher(step), Some((1, 2, false)));
+        let open_mpi = "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=4";
+        assert_eq!(launcher(&format!("{step} {open_mpi}")), Some((3, 4, true)));
+        let mpich = "PMI_RANK=2 PMI_SIZE=4 MPI_LOCALNRANKS=2";
+        assert_eq!(launcher(&format!("{step} {mpich}")), Some((2, 4, false)));
+    }
+
+    #[test]
+    fn a_batch_script_is_not_a_launch() {
+        assert_eq!(
+            launcher("SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_ID=7"),
+            None
+        );
+        assert_eq!(launcher("PMI_RANK=2 PMI_SIZE=2"), None);
+    }
+}

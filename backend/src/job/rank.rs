@@ -1,0 +1,247 @@
+//! The [`Transport`] of one rank.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Receiver;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use muslin_transport::{
+    Addr, AtomicOp, AvId, Awaited, Binding, Blame, Completion, Count, CounterId, CqId, Datatype,
+    DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints, Info, ListenerId,
+    Object, Op, OpKind, Outcome, RegionId, RegionSpec, Registration, RequestId, Result, Site,
+    Transport,
+};
+
+use super::link::{Bytes, Link, MAX_PAYLOAD, ToHub};
+use super::{Seat, finding_of};
+use crate::fabric::{Device, Fabric, Pulse};
+use crate::settings::Guards;
+
+/// What a rank shares with its courier.
+pub(super) struct Post {
+    pub link: Link,
+    pub pulse: Arc<Pulse>,
+    /// The executor is to stop.
+    pub is_stopped: AtomicBool,
+    pub is_hung: AtomicBool,
+    /// It has not, so calls are to fail: the program polls and never awaits.
+    pub is_cut_off: AtomicBool,
+}
+
+pub(super) struct Rank {
+    pub rank: usize,
+    size: usize,
+    seed: u64,
+    provider: String,
+    started: Instant,
+    pub post: Arc<Post>,
+    pub fabric: RefCell<Fabric>,
+    /// What the futures awaited in the last poll.
+    pub waits: RefCell<Vec<(Awaited, Site)>>,
+    /// The executor's own waker, which needs no waking to poll again.
+    pub waker: Waker,
+    rounds: Receiver<Vec<Vec<u8>>>,
+    /// How many rounds it has joined, and how many have come back.
+    counts: Cell<(u64, u64)>,
+    gathered: RefCell<BTreeMap<u64, Gathered>>,
+}
+
+impl Rank {
+    pub fn new(
+        seat: &Seat,
+        post: Arc<Post>,
+        rounds: Receiver<Vec<Vec<u8>>>,
+        waker: Waker,
+    ) -> Result<Self> {
+        let (opened, settings) = (&seat.runner.opened, seat.settings());
+        let device = Device {
+            provider: opened.provider.clone(),
+            domain: settings.domain.clone(),
+            bind: settings.bind.clone(),
+            preferred_ip: seat.ip,
+        };
+        let fabric = Fabric::new(
+            opened.library,
+            device,
+            settings.guards == Guards::On,
+            post.pulse.clone(),
+        )?;
+        Ok(Self {
+            rank: seat.rank,
+            size: settings.ranks,
+            seed: settings.seed,
+            provider: opened.name().to_owned(),
+            started: Instant::now(),
+            post,
+            fabric: RefCell::new(fabric),
+            waits: RefCell::default(),
+            waker,
+            rounds,
+            counts: Cell::default(),
+            gathered: RefCell::default(),
+        })
+    }
+
+    /// If the hub has gone, the courier will notice and stop the rank.
+    pub fn tell(&self, message: &ToHub) {
+        let _ = self.post.link.send(message);
+    }
+
+    #[inline]
+    fn ensure_running(&self) -> Result {
+        if self.post.is_cut_off.load(Ordering::Relaxed) {
+            return Err(stopped());
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+pub(super) fn stopped() -> Error {
+    Error::Job("the job has been stopped".into())
+}
+
+fn too_long(what: &str, len: usize) -> Option<String> {
+    (len > MAX_PAYLOAD).then(|| format!("{what} of {len} bytes, and the limit is {MAX_PAYLOAD}"))
+}
+
+/// Passes calls on to the fabric. A `step` that succeeds is progress, and a `poll` may not be.
+macro_rules! forward {
+    (step { $(fn $step:ident($($arg:ident: $type:ty),*) -> $returns:ty;)* }
+     poll { $(fn $poll:ident($($poll_arg:ident: $poll_type:ty),*) -> $poll_returns:ty;)* }) => {
+        $(fn $step(&self, $($arg: $type),*) -> $returns {
+            self.fabric.borrow_mut().$step($($arg),*).inspect(|_| self.post.pulse.advance())
+        })*
+        $(fn $poll(&self, $($poll_arg: $poll_type),*) -> $poll_returns {
+            self.ensure_running()?;
+            self.fabric.borrow_mut().$poll($($poll_arg),*)
+        })*
+    };
+}
+
+impl Transport for Rank {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn contribute(&self, bytes: &[u8]) -> Result<u64> {
+        if let Some(complaint) = too_long("a contribution", bytes.len()) {
+            return Err(Error::Job(format!("the exchange was given {complaint}")));
+        }
+        let (round, returned) = self.counts.get();
+        self.counts.set((round + 1, returned));
+        self.tell(&ToHub::Contributed(Bytes(bytes.to_vec())));
+        self.post.pulse.advance();
+        Ok(round)
+    }
+
+    fn gathered(&self, round: u64) -> Result<Option<Gathered>> {
+        let mut gathered = self.gathered.borrow_mut();
+        for parts in self.rounds.try_iter() {
+            let (joined, returned) = self.counts.get();
+            gathered.insert(returned, parts.into_iter().collect());
+            self.counts.set((joined, returned + 1));
+            self.post.pulse.advance();
+        }
+        Ok(gathered.remove(&round))
+    }
+
+    fn observe(&self, name: &str, value: &str) {
+        self.tell(
+            &match too_long("an observation", name.len() + value.len()) {
+                None => ToHub::Observed(name.to_owned(), value.to_owned()),
+                Some(complaint) => {
+                    let finding = finding_of(
+                        self.rank,
+                        "error",
+                        Blame::Program,
+                        format!("made {complaint}"),
+                    );
+                    ToHub::Failed(Outcome::Error, Box::new(finding))
+                }
+            },
+        );
+    }
+
+    fn wait(&self, awaited: Awaited, site: Site, waker: &Waker) {
+        self.waits.borrow_mut().push((awaited, site));
+        // A combinator with wakers of its own polls only what has been woken.
+        if !waker.will_wake(&self.waker) {
+            waker.wake_by_ref();
+        }
+    }
+
+    fn wake(&self) {
+        self.waker.wake_by_ref();
+    }
+
+    fn get_info(&self, hints: &Hints) -> Result<Info> {
+        self.fabric.borrow_mut().get_info(hints)
+    }
+
+    fn open_domain(&self, info: &Info) -> Result<DomainId> {
+        let domain = self.fabric.borrow_mut().open_domain(info)?;
+        if info.provider != self.provider {
+            self.tell(&ToHub::Layered(info.provider.clone()));
+        }
+        self.post.pulse.advance();
+        Ok(domain)
+    }
+
+    fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result {
+        self.ensure_running()?;
+        self.fabric.borrow().copy_out(region, offset, into)
+    }
+
+    fn copy_in(&self, region: RegionId, offset: usize, from: &[u8]) -> Result {
+        self.fabric.borrow().copy_in(region, offset, from)
+    }
+
+    forward! {
+        step {
+            fn open_av(domain: DomainId, count: usize) -> Result<AvId>;
+            fn open_cq(domain: DomainId, size: usize) -> Result<CqId>;
+            fn open_counter(domain: DomainId) -> Result<CounterId>;
+            fn open_eq(domain: DomainId) -> Result<EqId>;
+            fn open_endpoint(domain: DomainId, info: &Info) -> Result<EndpointId>;
+            fn bind(endpoint: EndpointId, binding: Binding) -> Result;
+            fn set_option(endpoint: EndpointId, option: EndpointOption) -> Result;
+            fn enable(endpoint: EndpointId) -> Result;
+            fn name(object: Object) -> Result<Vec<u8>>;
+            fn close(object: Object) -> Result;
+            fn av_insert(av: AvId, name: &[u8]) -> Result<Addr>;
+            fn av_remove(av: AvId, addr: Addr) -> Result;
+            fn register(domain: DomainId, spec: &RegionSpec) -> Result<Registration>;
+            fn counter_set(counter: CounterId, count: Count) -> Result;
+            fn listen(domain: DomainId, info: &Info, eq: EqId) -> Result<ListenerId>;
+            fn connect(endpoint: EndpointId, name: &[u8], data: &[u8]) -> Result;
+            fn accept(endpoint: EndpointId, data: &[u8]) -> Result;
+            fn reject(listener: ListenerId, request: RequestId, data: &[u8]) -> Result;
+            fn shutdown(endpoint: EndpointId) -> Result;
+        }
+        poll {
+            fn post(endpoint: EndpointId, op: &Op) -> Result;
+            fn cancel(endpoint: EndpointId, context: u64) -> Result;
+            fn atomic_limit(endpoint: EndpointId, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize>;
+            fn cq_read(cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize>;
+            fn cq_read_error(cq: CqId) -> Result<Option<Completion>>;
+            fn counter_read(counter: CounterId) -> Result<Count>;
+            fn eq_read(eq: EqId) -> Result<Option<Event>>;
+        }
+    }
+}

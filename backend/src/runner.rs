@@ -1,0 +1,197 @@
+//! The way to run a program on a real provider.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use muslin_transport::{Job, Report, Result, Version};
+
+use crate::settings::{Guards, Launch, Meeting, Observer, Settings};
+use crate::{OpenError, job};
+
+/// A real provider, and how to run a job on it.
+///
+/// ```no_run
+/// # use muslin_backend::Libfabric;
+/// # use muslin_transport::Caps;
+/// let report = Libfabric::new("tcp-rxm")?.ranks(2).run(|job| async move {
+///     let endpoint = job.open(Caps::TAGGED).await?;
+///     job.observe("inject_size", endpoint.info().inject_size);
+///     endpoint.barrier().await
+/// });
+/// assert!(report.is_ok(), "{report}");
+/// # Ok::<(), muslin_backend::OpenError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "nothing runs until `run` is called"]
+pub struct Libfabric {
+    pub(crate) opened: job::Opened,
+    pub(crate) settings: Settings,
+    pub(crate) launch: Launch,
+}
+
+impl Libfabric {
+    /// Loads libfabric and finds the provider of exactly this name. `tcp-rxm` is `tcp;ofi_rxm`.
+    ///
+    /// A provider with no RDM endpoint of its own gets rxm (or else rxd) on top when the program
+    /// asks for one, and the report's target then says so.
+    pub fn new(provider: &str) -> Result<Self, OpenError> {
+        Ok(Self {
+            opened: job::Opened::new(provider)?,
+            settings: Settings {
+                ranks: 2,
+                seed: 0,
+                domain: None,
+                bind: None,
+                timeout: None,
+                guards: Guards::On,
+            },
+            launch: Launch::default(),
+        })
+    }
+
+    /// The version of the library that was loaded.
+    pub fn version(&self) -> Version {
+        self.opened.version()
+    }
+
+    /// The provider as a target, such as `ofi:tcp;ofi_rxm`.
+    pub fn target(&self) -> String {
+        format!("ofi:{}", self.opened.name())
+    }
+
+    /// How many ranks the job has, from 1 to 1024. The default is 2.
+    pub fn ranks(mut self, ranks: usize) -> Self {
+        self.settings.ranks = ranks;
+        self
+    }
+
+    /// What [`Job::seed`] returns. It has no hold on a real provider.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.settings.seed = seed;
+        self
+    }
+
+    /// The domain to use, as `fi_info` names it: `eth0`, `mlx5_0`.
+    pub fn domain(mut self, name: impl Into<String>) -> Self {
+        self.settings.domain = Some(name.into());
+        self
+    }
+
+    /// The local address to use. Without it or a domain, IP providers use loopback on one host.
+    pub fn bind(mut self, address: impl Into<String>) -> Self {
+        self.settings.bind = Some(address.into());
+        self
+    }
+
+    /// How long the job may go without progress before it counts as hung. The default is 5 seconds.
+    /// It also limits the wait for other hosts, which is otherwise a minute.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = Some(timeout);
+        self
+    }
+
+    /// Makes each rank a process, so that a provider's crash or spin is an outcome like any other.
+    ///
+    /// Each is this executable, started with `args`. It plays its rank in the first [`run`] that it
+    /// reaches, with the settings of its parent, and exits there. So `args` must lead to this run
+    /// and no other: in a test, `["--exact", "the_tests_name"]`.
+    ///
+    /// [`run`]: Self::run
+    pub fn processes(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.launch.child_args = Some(args.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Whether this process was started by [`Self::processes`].
+    pub fn is_child() -> bool {
+        job::is_child()
+    }
+
+    /// Switches off the guards as [`Self::unguarded`] does, in child processes that may be lost.
+    /// Without [`Self::processes`] the run is refused.
+    pub fn sacrificial(mut self) -> Self {
+        self.settings.guards = Guards::OffInChildren;
+        self
+    }
+
+    /// Passes misuse on to the provider: unknown addresses, oversize injects, closing what is in
+    /// use. Ids and local spans are still checked.
+    ///
+    /// # Safety
+    /// The program must do nothing that libfabric's manual forbids, unless this provider is known
+    /// to survive it.
+    pub unsafe fn unguarded(mut self) -> Self {
+        self.settings.guards = Guards::Off;
+        self
+    }
+
+    /// Calls `observer` with the rank, name and value of each observation as it is made. Across
+    /// hosts, only rank 0's process calls it.
+    pub fn on_observation(
+        mut self,
+        observer: impl Fn(usize, &str, &str) + Send + Sync + 'static,
+    ) -> Self {
+        self.launch.observer = Some(Observer(Arc::new(observer)));
+        self
+    }
+
+    /// Makes Ctrl-C and `SIGTERM` end the run rather than the process. The report then has all that
+    /// was observed, the outcome `error` and a finding of kind `interrupted`.
+    pub fn stop_on_interrupt(mut self) -> Self {
+        self.launch.stops_on_interrupt = true;
+        self
+    }
+
+    /// Plays rank 0 only, and waits at `address`, a host and port, for the others to
+    /// [`connect`](Self::connect). Every side gets the whole report.
+    pub fn listen(mut self, address: impl Into<String>) -> Self {
+        self.launch.meeting = Some(Meeting::Listen(address.into()));
+        self
+    }
+
+    /// Plays one rank of the job that [`listen`](Self::listen)s at `address`. Ranks are numbered in
+    /// the order in which they come.
+    pub fn connect(mut self, address: impl Into<String>) -> Self {
+        self.launch.meeting = Some(Meeting::Connect(address.into()));
+        self
+    }
+
+    /// Plays the rank that `mpirun` or `srun` gave this process, in a job of the launcher's size.
+    /// The ranks meet through a file in a folder that they share: `MUSLIN_RENDEZVOUS`, or else the
+    /// current one.
+    pub fn launched(mut self) -> Self {
+        self.launch.meeting = Some(Meeting::Launched);
+        self
+    }
+
+    /// This process's rank and the job's size, if `mpirun` or `srun` started it.
+    pub fn launcher() -> Option<(usize, usize)> {
+        job::launcher()
+    }
+
+    /// Text that all hosts must give alike, such as a benchmark's parameters. They also compare
+    /// Muslin's version, the provider, the number of ranks and the seed.
+    pub fn agree_on(mut self, parameters: impl Into<String>) -> Self {
+        self.launch.parameters = parameters.into();
+        self
+    }
+
+    /// Whether this process runs rank 0 or the whole job, and so is the one to write results.
+    pub fn is_first_rank(&self) -> bool {
+        match self.launch.meeting {
+            Some(Meeting::Connect(_)) => false,
+            Some(Meeting::Launched) => Self::launcher().is_none_or(|(rank, _)| rank == 0),
+            Some(Meeting::Listen(_)) | None => true,
+        }
+    }
+
+    /// Runs `program` on every rank. A job that cannot start has the outcome `error` and a finding
+    /// of kind `launch`.
+    ///
+    /// A thread cannot be taken out of a call that never returns. Unless ranks are
+    /// [`processes`](Self::processes), that prints the report and ends the process with status 101.
+    pub fn run<F: Future<Output = Result>>(&self, program: impl Fn(Job) -> F + Sync) -> Report {
+        job::run(self, &program)
+    }
+}

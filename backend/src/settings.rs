@@ -1,0 +1,83 @@
+//! What the builder collects.
+
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+use std::ffi::OsString;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) const MAX_RANKS: usize = 1024;
+
+/// What every rank needs to know. A child process gets its parent's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub ranks: usize,
+    pub seed: u64,
+    pub domain: Option<String>,
+    pub bind: Option<String>,
+    pub timeout: Option<Duration>,
+    pub guards: Guards,
+}
+
+impl Settings {
+    /// How long the job may go without progress.
+    pub fn patience(&self) -> Duration {
+        let timeout = self.timeout.unwrap_or(Duration::from_secs(5));
+        timeout.min(Duration::from_secs(u32::MAX.into()))
+    }
+
+    /// How long a rank may take to start, or to return from a call that opens something.
+    pub fn set_up_patience(&self) -> Duration {
+        self.patience().max(Duration::from_secs(60))
+    }
+
+    /// How long one host waits for the others to come.
+    pub fn meeting_patience(&self) -> Duration {
+        self.timeout
+            .map_or(Duration::from_secs(60), |_| self.patience())
+    }
+
+    /// How often a rank gives a sign of life.
+    pub fn beat(&self) -> Duration {
+        (self.patience() / 8).clamp(Duration::from_millis(5), Duration::from_millis(250))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Guards {
+    On,
+    OffInChildren,
+    Off,
+}
+
+/// How ranks on several hosts find each other.
+#[derive(Clone, Debug)]
+pub(crate) enum Meeting {
+    Listen(String),
+    Connect(String),
+    Launched,
+}
+
+/// What only the process that starts the job needs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Launch {
+    pub child_args: Option<Vec<OsString>>,
+    pub meeting: Option<Meeting>,
+    pub parameters: String,
+    pub stops_on_interrupt: bool,
+    pub observer: Option<Observer>,
+}
+
+type Callback = dyn Fn(usize, &str, &str) + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Observer(pub Arc<Callback>);
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Observer")
+    }
+}

@@ -1,0 +1,34 @@
+//! Stands in for `job` on systems other than Linux, where no provider can be opened.
+
+use muslin_transport::{Job, Report, Result, Version};
+
+use crate::{Libfabric, OpenError};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Opened {}
+
+impl Opened {
+    pub fn new(_provider: &str) -> Result<Self, OpenError> {
+        Err(OpenError::Unsupported)
+    }
+
+    pub fn version(&self) -> Version {
+        match *self {}
+    }
+
+    pub fn name(&self) -> &str {
+        match *self {}
+    }
+}
+
+pub(crate) fn is_child() -> bool {
+    false
+}
+
+pub(crate) fn launcher() -> Option<(usize, usize)> {
+    None
+}
+
+pub(crate) fn run<F: Future<Output = Result>>(runner: &Libfabric, _: &impl Fn(Job) -> F) -> Report {
+    match runner.opened {}
+}
