@@ -1,18 +1,44 @@
 //! Where a program runs, chosen at run time.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
+use muslin_backend::{Libfabric, OpenError};
+use muslin_models::{Model, ModelError};
 use muslin_transport::text::printable;
+use muslin_transport::{Job, Report, Result};
 
-/// A model in the simulator, or a real provider.
+/// A model in the simulator, or a real provider: `sim:MODEL`, `sim:PATH.toml` or `ofi:PROVIDER`.
+///
+/// A setting that means nothing to the kind of target is ignored, so one chain of calls serves both
+/// kinds. [`Sim`] and [`Libfabric`] have the settings that only one of them knows.
+///
+/// ```no_run
+/// use muslin::{Job, Target};
+///
+/// let target: Target = "sim:tcp-rxm-1.17".parse()?;
+/// let report = target.ranks(3).seed(7).run(async |job: Job| job.barrier().await);
+/// assert!(report.is_ok());
+/// # Ok::<(), muslin::TargetError>(())
+/// ```
 #[derive(Clone, Debug)]
-pub struct Target {
-    text: String,
-    domain: Option<String>,
-    bind: Option<String>,
+pub struct Target(Kind);
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Simulated(Simulated),
+    Real(Libfabric),
+}
+
+/// What a [`Sim`] is made from. The model may change until the run.
+#[derive(Clone, Debug)]
+struct Simulated {
+    model: Model,
+    ranks: usize,
+    ranks_per_host: usize,
     seed: u64,
-    switches: Vec<(String, bool)>,
 }
 
 /// Why a target cannot be used.
@@ -20,61 +46,182 @@ pub struct Target {
 #[non_exhaustive]
 pub enum TargetError {
     /// The text does not name a target.
-    #[error("`{}` is not a target: write sim:MODEL, sim:PATH.toml or ofi:PROVIDER", printable(.0))]
+    #[error("`{}` is not a target; {}", printable(.0), syntax_advice(.0))]
     Syntax(String),
+    /// The model, or one of its rules, is unknown or broken.
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    /// libfabric or the provider is missing.
+    #[error(transparent)]
+    Libfabric(#[from] OpenError),
+    /// This rule cannot be switched on or off on a real provider.
+    #[error("rule `{}` cannot be switched on a real provider; use a sim: target", printable(.0))]
+    RuleOnReal(String),
+}
+
+fn syntax_advice(text: &str) -> String {
+    let name = text.split_once(':').map_or(text, |(_, name)| name);
+    let guess = match Model::named(name) {
+        Ok(_) => format!("; did you mean `sim:{name}`?"),
+        Err(_) => String::new(),
+    };
+    format!("write sim:MODEL, sim:PATH.toml or ofi:PROVIDER{guess}")
 }
 
 impl FromStr for Target {
     type Err = TargetError;
 
+    /// Loads the model, or finds the provider in the installed libfabric.
     fn from_str(text: &str) -> Result<Self, TargetError> {
-        match text.split_once(':') {
-            Some(("sim" | "ofi", name)) if !name.is_empty() => Ok(Self {
-                text: text.to_owned(),
-                domain: None,
-                bind: None,
-                seed: 0,
-                switches: Vec::new(),
-            }),
+        match text.split_once(':').filter(|(_, name)| !name.is_empty()) {
+            Some(("sim", name)) => Ok(Model::load(name)?.into()),
+            Some(("ofi", provider)) => Ok(Libfabric::new(provider)?.into()),
             _ => Err(TargetError::Syntax(text.to_owned())),
         }
     }
 }
 
+impl From<Model> for Target {
+    fn from(model: Model) -> Self {
+        Self(Kind::Simulated(Simulated {
+            model,
+            ranks: 2,
+            ranks_per_host: 1,
+            seed: 0,
+        }))
+    }
+}
+
+impl From<Libfabric> for Target {
+    fn from(libfabric: Libfabric) -> Self {
+        Self(Kind::Real(libfabric))
+    }
+}
+
 impl Target {
+    /// Sets how many ranks run the program. The default is 2.
+    #[must_use]
+    pub fn ranks(self, ranks: usize) -> Self {
+        self.if_simulated(|sim| sim.ranks = ranks)
+            .if_real(|real| real.ranks(ranks))
+    }
+
     /// Sets the seed. The default is 0.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = seed;
-        self
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        self.if_simulated(|sim| sim.seed = seed)
+            .if_real(|real| real.seed(seed))
+    }
+
+    /// Sets how many ranks share each simulated host. The default is 1.
+    #[must_use]
+    pub fn ranks_per_host(self, ranks: usize) -> Self {
+        self.if_simulated(|sim| sim.ranks_per_host = ranks)
     }
 
     /// Chooses a real provider's domain, such as `mlx5_0`.
-    pub fn domain(mut self, name: &str) -> Self {
-        self.domain = Some(name.to_owned());
+    #[must_use]
+    pub fn domain(self, name: &str) -> Self {
+        self.if_real(|real| real.domain(name))
+    }
+
+    /// Chooses a real provider's local address. By default, IP providers use loopback.
+    #[must_use]
+    pub fn bind(self, address: &str) -> Self {
+        self.if_real(|real| real.bind(address))
+    }
+
+    /// Sets when a run on a real provider counts as hung. The simulator knows at once.
+    #[must_use]
+    pub fn timeout(self, limit: Duration) -> Self {
+        self.if_real(|real| real.timeout(limit))
+    }
+
+    /// Makes a real provider's ranks processes instead of threads. See [`Libfabric::processes`].
+    #[must_use]
+    pub fn processes(self, arguments: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.if_real(|real| real.processes(arguments))
+    }
+
+    /// See [`Libfabric::sacrificial`].
+    #[doc(hidden)]
+    #[must_use]
+    pub fn sacrificial(self) -> Self {
+        self.if_real(Libfabric::sacrificial)
+    }
+
+    /// Adds a rule from the catalogue to the model.
+    pub fn with(self, rule: &str) -> Result<Self, TargetError> {
+        self.switch(rule, Model::with)
+    }
+
+    /// Switches one of the model's rules or mechanisms off.
+    pub fn without(self, rule: &str) -> Result<Self, TargetError> {
+        self.switch(rule, Model::without)
+    }
+
+    /// The model, if the target is simulated.
+    pub fn model(&self) -> Option<&Model> {
+        match &self.0 {
+            Kind::Simulated(sim) => Some(&sim.model),
+            Kind::Real(_) => None,
+        }
+    }
+
+    /// The real provider with these settings, if the target is one.
+    pub fn libfabric(&self) -> Option<&Libfabric> {
+        match &self.0 {
+            Kind::Simulated(_) => None,
+            Kind::Real(real) => Some(real),
+        }
+    }
+
+    /// Runs `program` on every rank, until all have returned or the run hangs.
+    pub fn run<P, F>(&self, program: P) -> Report
+    where
+        P: Fn(Job) -> F + Sync,
+        F: Future<Output = Result>,
+    {
+        match &self.0 {
+            // There is no simulator to run a model yet.
+            Kind::Simulated(sim) => Report::new(self.to_string(), sim.seed, crate::Outcome::Error),
+            Kind::Real(real) => real.run(program),
+        }
+    }
+
+    fn if_simulated(mut self, change: impl FnOnce(&mut Simulated)) -> Self {
+        if let Kind::Simulated(sim) = &mut self.0 {
+            change(sim);
+        }
         self
     }
 
-    /// Chooses the local address of a real provider.
-    pub fn bind(mut self, address: &str) -> Self {
-        self.bind = Some(address.to_owned());
-        self
+    fn if_real(self, change: impl FnOnce(Libfabric) -> Libfabric) -> Self {
+        match self.0 {
+            Kind::Real(real) => change(real).into(),
+            simulated => Self(simulated),
+        }
     }
 
-    /// Adds a rule from the catalogue.
-    pub fn with(mut self, rule: &str) -> Result<Self, TargetError> {
-        self.switches.push((rule.to_owned(), true));
-        Ok(self)
-    }
-
-    /// Switches a rule or a mechanism off.
-    pub fn without(mut self, rule: &str) -> Result<Self, TargetError> {
-        self.switches.push((rule.to_owned(), false));
+    fn switch(
+        mut self,
+        rule: &str,
+        change: fn(&Model, &str) -> Result<Model, ModelError>,
+    ) -> Result<Self, TargetError> {
+        match &mut self.0 {
+            Kind::Simulated(sim) => sim.model = change(&sim.model, rule)?,
+            Kind::Real(_) => return Err(TargetError::RuleOnReal(rule.to_owned())),
+        }
         Ok(self)
     }
 }
 
+/// The target as reports name it, such as `sim:tcp-rxm-2.6` or `ofi:tcp;ofi_rxm`.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.text)
+        match &self.0 {
+            Kind::Simulated(sim) => write!(f, "sim:{}", sim.model.name()),
+            Kind::Real(real) => f.write_str(&real.target()),
+        }
     }
 }

@@ -43,3 +43,21 @@ pub fn find(name: &str) -> Result<&'static Case, UnknownCase> {
         suggestion: suggestion(name, all().iter().map(|case| case.name.as_str())),
     })
 }
+
+/// The cases that `only` names, or all if it is empty, less those that `except` names. A name is
+/// that of a case or of a group.
+pub fn select(only: &[String], except: &[String]) -> Result<Vec<&'static Case>, UnknownCase> {
+    let named = |names: &[String]| {
+        let mut cases = Vec::new();
+        for name in names {
+            match Group::ALL.into_iter().find(|group| group.name() == name) {
+                Some(group) => cases.extend(all().iter().filter(|case| case.group == group)),
+                None => cases.push(find(name)?),
+            }
+        }
+        Ok(move |case: &Case| cases.iter().any(|named| named.name == case.name))
+    };
+    let (is_wanted, is_excepted) = (named(only)?, named(except)?);
+    let is_selected = |case: &&Case| (only.is_empty() || is_wanted(case)) && !is_excepted(case);
+    Ok(all().iter().filter(is_selected).collect())
+}

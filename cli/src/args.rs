@@ -48,7 +48,7 @@ impl Device {
 }
 
 /// `--seed`, `--with` and `--without`.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Variation {
     /// The seed of every random decision
     #[arg(long, value_name = "N", default_value_t = 0)]

@@ -1,11 +1,12 @@
 //! The `muslin` command: arguments and printing. The logic is in the libraries.
 
-#![allow(dead_code, unused_imports, unreachable_code)]
+#![allow(dead_code)]
 
 mod args;
 mod commands;
 mod exit;
 mod output;
+mod runner;
 
 use std::process::ExitCode;
 

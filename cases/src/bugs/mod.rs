@@ -3,8 +3,10 @@
 mod gni_dropped_source;
 mod gni_remote_cq_data;
 mod manual_progress;
+mod mpi_tag_reserved_bits;
 mod provider_bringup;
 mod rxd_dropped_source;
+mod same_host_connect;
 mod tx_only_endpoint;
 
 use muslin_transport::{Job, Result};
@@ -52,6 +54,21 @@ pub(crate) fn cases() -> Vec<Case> {
             "sim:tcp-rxm-1.17",
             manual_progress::run,
         ),
+        bug(
+            "mpi-tag-reserved-bits",
+            "A synchronous send hangs, because its mark is in bits that the provider reserves",
+            "sim:psm2-2.6",
+            mpi_tag_reserved_bits::run,
+        ),
+        Case {
+            ranks_per_host: 2,
+            ..bug(
+                "same-host-connect",
+                "The reported symptom: on one host, a handshake completes with garbage match bits",
+                "sim:open-mx-1.4",
+                same_host_connect::run,
+            )
+        },
     ]
 }
 

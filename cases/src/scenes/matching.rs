@@ -93,7 +93,7 @@ pub(crate) async fn deep_head_of_line(rig: &Rig) -> Result {
 /// A big message, then two small ones, all with one tag.
 pub(crate) async fn match_order(rig: &Rig) -> Result {
     const LENS: [usize; 3] = [BIG, 8, 16];
-    let post_receives = async || {
+    let post_receives = async || -> Result {
         for index in 0..3 {
             rig.recv(B, index * BIG, BIG, 5, index as u64).await?;
         }

@@ -1,0 +1,138 @@
+//! `muslin conform`
+
+mod side;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use muslin_cases::{Case, Comparison, Group, Row};
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use self::side::Side;
+use crate::exit::{Context, Result, Status, bail};
+use crate::output::Format;
+use crate::runner::Conditions;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A target, or recorded:NAME or recorded:PATH for a provider's stored answers
+    #[arg(value_name = "TARGET")]
+    left: String,
+    /// The one to compare it with
+    #[arg(value_name = "TARGET")]
+    right: String,
+    /// Run only these cases, or these groups: bugs, probe, rdm, connected, datagram
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Leave these cases or groups out
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    except: Vec<String>,
+    /// How many cases to run at once; they mostly sleep
+    #[arg(long, short, value_name = "N", default_value_t = 4)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
+    jobs: u8,
+    /// Store the second target's answers, for recorded:PATH
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    #[command(flatten)]
+    conditions: Conditions,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let mut cases = muslin_cases::select(&args.only, &args.except)?;
+    let left = Side::new(&args.left, &args.conditions)?;
+    let right = Side::new(&args.right, &args.conditions)?;
+    if let Some(path) = &args.record {
+        // Find out now, and not after the run, that the file cannot be written.
+        draft_of(path)?;
+    }
+    let mut left_out = Vec::new();
+    for side in [&left, &right] {
+        left_out.extend(leave_out_unanswerable(side, &mut cases)?);
+    }
+    if cases.is_empty() {
+        left_out.insert(0, "there is no case to compare".into());
+        bail!("{}", left_out.join("\n  left out "));
+    }
+
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?;
+    let bar = ProgressBar::new(2 * cases.len() as u64).with_style(style);
+    for side in [&left, &right] {
+        side.run_all(&cases, args.jobs.into(), &bar)?;
+    }
+    bar.finish_and_clear();
+
+    let row = |case: &'static Case| Some(Row::new(case, left.answer(case)?, right.answer(case)?));
+    let comparison = Comparison {
+        rows: cases.into_iter().filter_map(row).collect(),
+        sides: [left.name.clone(), right.name.clone()],
+        left_out,
+    };
+    if let Some(path) = &args.record {
+        let mut draft = draft_of(path)?;
+        let written = draft.write_all(right.recording().to_string().as_bytes());
+        written
+            .and_then(|()| Ok(draft.persist(path)?))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    args.format.print(&to_json(&comparison), &comparison)?;
+    Ok(Status::from_check(
+        comparison.rows.iter().all(|row| row.same),
+    ))
+}
+
+/// Drops the cases that a side cannot answer, and says why.
+fn leave_out_unanswerable(side: &Side, cases: &mut Vec<&'static Case>) -> Result<Vec<String>> {
+    let mut reasons = Vec::new();
+    for group in Group::ALL {
+        if cases.iter().any(|case| case.group == group) && !side.offers(group)? {
+            cases.retain(|case| case.group != group);
+            reasons.push(format!(
+                "{group}: {} has no {}",
+                side.name,
+                group.endpoint()
+            ));
+        }
+    }
+    let before = cases.len();
+    cases.retain(|case| side.can_answer(case));
+    if cases.len() < before {
+        let count = muslin::text::counted(before - cases.len(), "case", "cases");
+        reasons.push(format!("{count} that {} does not hold", side.name));
+    }
+    Ok(reasons)
+}
+
+/// A file beside `path`, to be renamed once it is whole.
+fn draft_of(path: &Path) -> Result<NamedTempFile> {
+    if path.exists() && !path.is_file() {
+        bail!("cannot write {}: it is not a regular file", path.display());
+    }
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
+    tempfile::Builder::new()
+        .make_in(folder.unwrap_or(Path::new(".")), |draft| {
+            std::fs::File::create_new(draft)
+        })
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn to_json(comparison: &Comparison) -> serde_json::Value {
+    let all = comparison.score(|_| true);
+    json!({
+        "targets": comparison.sides,
+        "compared": all.compared,
+        "matched": all.matched,
+        "probe": comparison.score(|group| group == Group::Probe),
+        "others": comparison.score(|group| group != Group::Probe),
+        "skipped": comparison.skips().map(|row| row.name).collect::<Vec<_>>(),
+        "died": comparison.deaths().map(|row| row.name).collect::<Vec<_>>(),
+        "left_out": comparison.left_out,
+        "cases": comparison.rows,
+    })
+}

@@ -1,0 +1,109 @@
+//! One side of a comparison: a target to run cases on, or its recorded answers.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+
+use indicatif::ProgressBar;
+use muslin_cases::{Answer, Case, Group, Recording};
+
+use crate::args::Variation;
+use crate::exit::Result;
+use crate::runner::{Conditions, Run};
+
+pub struct Side {
+    text: String,
+    /// The name to print, which shows the provider that was chosen.
+    pub name: String,
+    conditions: Conditions,
+    is_recorded: bool,
+    /// The answers so far.
+    known: Mutex<Recording>,
+}
+
+impl Side {
+    pub fn new(text: &str, conditions: &Conditions) -> Result<Self> {
+        let recorded = text
+            .strip_prefix("recorded:")
+            .map(Recording::load)
+            .transpose()?;
+        let name = match recorded {
+            Some(_) => text.to_owned(),
+            None => conditions.device.target(text)?.to_string(),
+        };
+        Ok(Self {
+            text: text.to_owned(),
+            name,
+            conditions: conditions.clone(),
+            is_recorded: recorded.is_some(),
+            known: Mutex::new(recorded.unwrap_or_default()),
+        })
+    }
+
+    /// Its answer, if the case has been run or recorded.
+    pub fn answer(&self, case: &Case) -> Option<Answer> {
+        let known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        known.answers.get(&case.name).cloned()
+    }
+
+    /// Whether it has the type of endpoint that a group needs.
+    pub fn offers(&self, group: Group) -> Result<bool> {
+        self.run(group.gate())?;
+        Ok(!self
+            .answer(group.gate())
+            .is_some_and(|answer| answer.is_skip()))
+    }
+
+    /// Whether it has an answer to the case, or can get one.
+    pub fn can_answer(&self, case: &Case) -> bool {
+        !self.is_recorded || self.answer(case).is_some()
+    }
+
+    /// Runs the cases, `jobs` at a time.
+    pub fn run_all(&self, cases: &[&'static Case], jobs: usize, bar: &ProgressBar) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        let work = || {
+            while let Some(case) = cases.get(next.fetch_add(1, Ordering::Relaxed)) {
+                bar.set_message(format!("{} on {}", case.name, self.name));
+                self.run(case)?;
+                bar.inc(1);
+            }
+            Ok(())
+        };
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..jobs.min(cases.len()))
+                .map(|_| scope.spawn(work))
+                .collect();
+            let mut joined = workers.into_iter().map(|worker| worker.join());
+            joined.try_for_each(|ended| {
+                ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
+        })
+    }
+
+    fn run(&self, case: &'static Case) -> Result<()> {
+        if self.is_recorded || self.answer(case).is_some() {
+            return Ok(());
+        }
+        let run = Run {
+            case,
+            fixed: false,
+            on: &self.text,
+            conditions: &self.conditions,
+            variation: &Variation::default(),
+        };
+        let answer = case.answer(&run.on(&run.target()?)?);
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        known.answers.insert(case.name.clone(), answer);
+        Ok(())
+    }
+
+    /// All its answers, in the order of the cases.
+    pub fn recording(&self) -> Recording {
+        let answered = |case: &Case| Some((case.name.clone(), self.answer(case)?));
+        Recording {
+            comment: self.name.clone(),
+            answers: muslin_cases::all().iter().filter_map(answered).collect(),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Runs a case on a target. On a real provider each rank is a process that runs `muslin repro`.
+
+use std::time::Duration;
+
+use muslin::{Report, Target};
+use muslin_cases::{Case, Group};
+
+use crate::args::{Device, Variation};
+use crate::exit::{Context, Result};
+
+/// The flags that say how to run a case.
+#[derive(clap::Args, Clone, Default)]
+pub struct Conditions {
+    #[command(flatten)]
+    pub device: Device,
+    /// How long a real provider may make no progress before that is a hang [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = crate::args::duration)]
+    pub timeout: Option<Duration>,
+}
+
+/// One run of one case.
+pub struct Run<'a> {
+    pub case: &'static Case,
+    pub fixed: bool,
+    pub on: &'a str,
+    pub conditions: &'a Conditions,
+    pub variation: &'a Variation,
+}
+
+impl Run<'_> {
+    /// The target, with the job that the case needs.
+    pub fn target(&self) -> Result<Target> {
+        let is_bug = self.case.group == Group::Bugs;
+        let mut target = self.conditions.device.target(self.on)?;
+        if let Some(limit) = self.conditions.timeout {
+            target = target.timeout(limit);
+        }
+        let target = (self.variation.apply(target)?)
+            .ranks(self.case.ranks)
+            .ranks_per_host(self.case.ranks_per_host)
+            .processes(self.arguments());
+        // The observing cases ask what the provider does with calls that Muslin would refuse.
+        Ok(if is_bug { target } else { target.sacrificial() })
+    }
+
+    pub fn on(&self, target: &Target) -> Result<Report> {
+        let case = self.case;
+        let program = if self.fixed {
+            case.fixed.as_ref()
+        } else {
+            Some(&case.program)
+        };
+        let program = program.with_context(|| {
+            format!(
+                "`{}` only observes a provider, so it has no --fixed form",
+                case.name
+            )
+        })?;
+        Ok(case.tidy(target.run(|job| program.run(job))))
+    }
+
+    /// The command line of a rank's process. The other settings come from its parent.
+    fn arguments(&self) -> Vec<String> {
+        let mut arguments = vec![
+            "repro".into(),
+            self.case.name.clone(),
+            format!("--on={}", self.on),
+        ];
+        arguments.extend(
+            self.variation
+                .with
+                .iter()
+                .map(|rule| format!("--with={rule}")),
+        );
+        arguments.extend(self.fixed.then(|| "--fixed".into()));
+        arguments
+    }
+}
