@@ -1,5 +1,6 @@
 //! The built-in rules and mechanisms, which models and `--with` cite by name.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use muslin_transport::text::suggestion;
@@ -41,6 +42,16 @@ pub fn all() -> Result<Vec<&'static Rule>, ModelError> {
         rules.extend(parsed(index)?);
     }
     Ok(rules)
+}
+
+/// A rule as a `[[rule]]` or `[[mechanism]]` table.
+pub fn to_toml(rule: &Rule) -> String {
+    let key = if rule.is_mechanism {
+        "mechanism"
+    } else {
+        "rule"
+    };
+    crate::model::toml_of(&BTreeMap::from([(key, [rule])]))
 }
 
 fn parsed(index: usize) -> Result<&'static [Rule], ModelError> {

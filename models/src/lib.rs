@@ -5,9 +5,13 @@
 #[doc(hidden)]
 pub mod catalogue;
 mod data;
+#[doc(hidden)]
+pub mod diff;
 mod error;
 #[doc(hidden)]
 pub mod hints;
+#[doc(hidden)]
+pub mod import;
 mod load;
 mod model;
 #[doc(hidden)]
@@ -17,6 +21,8 @@ pub mod rules;
 #[doc(hidden)]
 pub mod schema;
 mod source;
+#[doc(hidden)]
+pub mod tags;
 #[doc(hidden)]
 pub mod units;
 

@@ -126,13 +126,8 @@ impl Model {
         let mut text = format!("format = {}\n{}", source::FORMAT, toml_of(definition));
         // One table at a time, since the order of rules among mechanisms matters.
         for rule in &definition.rules {
-            let key = if rule.is_mechanism {
-                "mechanism"
-            } else {
-                "rule"
-            };
             text.push('\n');
-            text += &toml_of(&std::collections::BTreeMap::from([(key, [rule])]));
+            text += &catalogue::to_toml(rule);
         }
         text
     }

@@ -84,8 +84,25 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// The smallest change in words.
-    pub fn remedy(&self) -> Option<String> {
+    /// Each mismatch as a line that stands by itself, and then the smallest change.
+    pub fn reasons(&self) -> impl Iterator<Item = String> {
+        let mismatches = self.mismatches.iter().map(Mismatch::to_string);
+        let remedy = self
+            .remedy()
+            .map(|remedy| format!("smallest change: {remedy}"));
+        mismatches
+            .chain(remedy)
+            .map(|line| format!("{}: {line}", self.title()))
+    }
+
+    fn title(&self) -> String {
+        match self.endpoint {
+            Some(endpoint) => format!("{} ({endpoint})", self.provider),
+            None => self.provider.clone(),
+        }
+    }
+
+    fn remedy(&self) -> Option<String> {
         let steps: Vec<_> = self
             .changes
             .iter()
@@ -97,18 +114,12 @@ impl Candidate {
 
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let endpoint = self
-            .endpoint
-            .map_or(String::new(), |kind| format!(", {kind}"));
         let verdict = if self.granted.is_some() {
             "accepts"
         } else {
             "refuses"
         };
-        f.write_str(&paragraph(
-            "",
-            &format!("{}{endpoint}: {verdict}", self.provider),
-        ))?;
+        f.write_str(&paragraph("", &format!("{} {verdict}", self.title())))?;
         let mut line = |lead: &str, text: &str| write!(f, "\n{}", paragraph(lead, text));
         if let Some(info) = &self.granted {
             line("  caps: ", &info.caps.to_string())?;
@@ -132,7 +143,10 @@ impl fmt::Display for Candidate {
         match self.remedy() {
             Some(remedy) => line("  smallest change: ", &remedy),
             None if self.mismatches.iter().all(is_other_type) => Ok(()),
-            None => line("  ", "no change to the hints would pass"),
+            None => line(
+                "  ",
+                "no change to the hints would get what they ask for: the provider must change",
+            ),
         }
     }
 }

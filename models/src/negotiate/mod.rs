@@ -15,10 +15,11 @@ pub(crate) use field::to_usize;
 pub(crate) use layers::with_layers;
 pub use real::by_asking;
 pub use search::Change;
+pub(crate) use search::lenient;
 
 use crate::Model;
 use crate::rules::{Call, Facts, Occasion, Point, Rule};
-use crate::schema::{Offer, Utility};
+use crate::schema::{MESSAGING, ONE_SIDED, Offer, Utility};
 use matching::Request;
 
 #[doc(hidden)]
@@ -76,6 +77,13 @@ impl Model {
         if candidate.granted.is_none() && hints.endpoint.is_none_or(|asked| asked == offer.endpoint)
         {
             let nearest = search::nearest(hints, &|hints| self.answer(entry, hints).is_ok());
+            let is_useless = |passing: &Hints| {
+                let kinds = MESSAGING | ONE_SIDED;
+                offer.layered.is_some()
+                    && hints.caps.intersects(kinds)
+                    && !passing.caps.intersects(kinds)
+            };
+            let nearest = nearest.filter(|passing| !is_useless(passing));
             let changes = nearest.map(|passing| search::changes(hints, &passing, self.version()));
             candidate.changes = changes.unwrap_or_default();
         }

@@ -32,7 +32,15 @@ pub fn lenient() -> Hints {
 pub fn nearest(asked: &Hints, accepts: &dyn Fn(&Hints) -> bool) -> Option<Hints> {
     let mut typed = lenient();
     typed.endpoint = asked.endpoint;
-    let kept = [typed, lenient()].into_iter().find(accepts)?;
+    // No capabilities at all stands for every one, so a single one can be the smaller request.
+    let single = asked
+        .caps
+        .iter()
+        .map(|cap| Field::Caps.set(&typed, cap.bits()));
+    let kept = std::iter::once(typed.clone())
+        .chain(single)
+        .chain([lenient()])
+        .find(accepts)?;
     let mut search = Search {
         asked,
         accepts,

@@ -1,0 +1,207 @@
+//! One entry of `fi_info -v` as an `[[offer]]` table.
+//!
+//! `fi_info` shows one answer, to hints that ask for nothing and accept every duty. Where a built-in
+//! model gives the same answer, its offer is kept, since it also knows the answers to other hints.
+
+use std::fmt::Display;
+use std::ops::BitOrAssign;
+use std::str::FromStr;
+
+use muslin_transport::{Caps, EndpointType, Info, Mode, MrMode, Order, Progress};
+
+use super::entries::{Entry, Key};
+use crate::negotiate::lenient;
+use crate::schema::Offer;
+use crate::units::Number;
+use crate::{Model, ModelError};
+
+const CAPS: Key = ("fi_info", "caps");
+
+/// The text of the table.
+pub fn table(
+    entry: &Entry,
+    endpoint: EndpointType,
+    base: Option<&Model>,
+    notes: &mut Vec<String>,
+) -> Result<String, ModelError> {
+    let mut left_out = Vec::new();
+    let mut shown = shown(entry, endpoint, &mut left_out)?;
+    if !left_out.is_empty() {
+        notes.push(format!(
+            "Not modelled, and left out of {endpoint}: {}.",
+            left_out.join(", ")
+        ));
+    }
+    let known = base.and_then(|base| {
+        let mut hints = lenient();
+        hints.endpoint = Some(endpoint);
+        let answer = base.get_info(&hints).ok()?;
+        let offer = &base.offers()[answer.entry as usize];
+        offer.layered.is_none().then_some((offer, answer))
+    });
+    // gni repeats the modes that it is offered, and demands none of them.
+    if shown
+        .mode
+        .contains(Mode::CONTEXT | Mode::CONTEXT2 | Mode::RX_CQ_DATA)
+    {
+        shown.mode = Mode::empty();
+    }
+    let keeps_variants = known
+        .as_ref()
+        .is_some_and(|(offer, answer)| undo_hints(&mut shown, offer, answer));
+    if !keeps_variants {
+        shown.mr_mode = with_legacy_modes(shown.mr_mode);
+    }
+    shown
+        .check()
+        .map_err(|why| entry.error(CAPS, format!("no provider could offer this entry: {why}")))?;
+    let mut text = written(&shown);
+    if !keeps_variants && known.is_some_and(|(offer, _)| !offer.variant.is_empty()) {
+        text += "variant = []\n";
+    }
+    Ok(text)
+}
+
+fn shown(
+    entry: &Entry,
+    endpoint: EndpointType,
+    left_out: &mut Vec<String>,
+) -> Result<Offer, ModelError> {
+    let mut offer = Offer::new(endpoint);
+    offer.caps = flags(entry, CAPS, left_out)?;
+    let unmodelled = offer.caps & (Caps::HMEM | Caps::COLLECTIVE);
+    if !unmodelled.is_empty() {
+        offer.caps -= unmodelled;
+        left_out.push(unmodelled.to_string());
+    }
+    offer.mode = flags(entry, ("fi_info", "mode"), left_out)?;
+    offer.mr_mode = flags(entry, ("fi_domain_attr", "mr_mode"), left_out)?;
+    offer.order = flags::<Order>(entry, ("fi_tx_attr", "msg_order"), left_out)?;
+    let old_name = ("fi_domain_attr", "data_progress");
+    let progress = if entry.text(old_name).is_some() {
+        old_name
+    } else {
+        ("fi_domain_attr", "progress")
+    };
+    let is_auto = entry.required(progress)?.parse() == Ok(Progress::Auto);
+    offer.progress = if is_auto {
+        Progress::Auto
+    } else {
+        Progress::Manual
+    };
+    let management = entry.required(("fi_domain_attr", "resource_mgmt"))?;
+    offer.resource_mgmt = !management.to_ascii_uppercase().ends_with("DISABLED");
+    offer.inject_size = entry.parsed(("fi_tx_attr", "inject_size"))?;
+    offer.tx_size = entry.parsed(("fi_tx_attr", "size"))?;
+    offer.rx_size = entry.parsed(("fi_rx_attr", "size"))?;
+    offer.iov_limit = entry.parsed(("fi_tx_attr", "iov_limit"))?;
+    offer.rma_iov_limit = entry.parsed(("fi_tx_attr", "rma_iov_limit"))?;
+    offer.cq_data_size = entry.parsed(("fi_domain_attr", "cq_data_size"))?;
+    offer.max_msg_size = entry.parsed(("fi_ep_attr", "max_msg_size"))?;
+    offer.prefix_size = entry.parsed(("fi_ep_attr", "msg_prefix_size"))?;
+    offer.tag_format = entry.parsed(("fi_ep_attr", "mem_tag_format"))?;
+    Ok(offer)
+}
+
+/// The flags of a list that Muslin knows. Each release of libfabric brings new ones.
+fn flags<T>(entry: &Entry, key: Key, left_out: &mut Vec<String>) -> Result<T, ModelError>
+where
+    T: FromStr + Default + BitOrAssign,
+{
+    const MOST_UNKNOWN: usize = 64;
+    let mut set = T::default();
+    for word in entry.words(key)? {
+        match word.parse() {
+            Ok(flag) => set |= flag,
+            Err(_) if left_out.len() < MOST_UNKNOWN => left_out.push(word.to_owned()),
+            Err(_) => {
+                return Err(entry.error(key, "this is not a list of libfabric's flags".into()));
+            }
+        }
+    }
+    Ok(set)
+}
+
+/// Takes back what `fi_info`'s own hints did to the answer. Returns whether the built-in offer's
+/// variants explain what was shown.
+fn undo_hints(shown: &mut Offer, built_in: &Offer, answer: &Info) -> bool {
+    shown.caps |= built_in.on_request & built_in.caps;
+    let mut plain = shown.clone();
+    if shown.mr_mode.spelled_out() == answer.mr_mode {
+        plain.mr_mode = built_in.mr_mode;
+    } else if answer.mr_mode == built_in.mr_mode - MrMode::BASIC - MrMode::SCALABLE {
+        plain.mr_mode = with_legacy_modes(shown.mr_mode);
+    } else {
+        return false;
+    }
+    let size = |bytes: usize| Number(bytes as u64);
+    let agrees = undo(&mut plain.mode, answer.mode, built_in.mode)
+        && undo(&mut plain.order, answer.order, built_in.order)
+        && undo(
+            &mut plain.inject_size,
+            size(answer.inject_size),
+            built_in.inject_size,
+        )
+        && undo(
+            &mut plain.cq_data_size,
+            size(answer.cq_data_size),
+            built_in.cq_data_size,
+        )
+        && undo(
+            &mut plain.tag_format,
+            Number(answer.tag_format),
+            built_in.tag_format,
+        );
+    if agrees {
+        *shown = plain;
+    }
+    agrees
+}
+
+/// One field of that. It fails if a variant would hide the value that was shown.
+fn undo<T: PartialEq>(shown: &mut T, answered: T, plain: T) -> bool {
+    if *shown != answered {
+        return answered == plain;
+    }
+    *shown = plain;
+    true
+}
+
+/// `fi_info` hides the legacy modes. A provider is taken to support those that fit its demands.
+fn with_legacy_modes(shown: MrMode) -> MrMode {
+    let demands = shown.spelled_out();
+    let beyond = |covered: MrMode| !(demands - covered - MrMode::LOCAL - MrMode::HMEM).is_empty();
+    let mut modes = demands;
+    modes.set(MrMode::BASIC, !beyond(MrMode::BASIC.spelled_out()));
+    modes.set(MrMode::SCALABLE, !beyond(MrMode::empty()));
+    modes
+}
+
+fn written(offer: &Offer) -> String {
+    fn quoted(value: impl Display) -> String {
+        format!("\"{}\"", value.to_string().replace('|', " | "))
+    }
+    fn number(number: Number) -> String {
+        u32::try_from(number.0).map_or_else(|_| quoted(number), |small| small.to_string())
+    }
+    let lines = [
+        ("endpoint", quoted(offer.endpoint)),
+        ("caps", quoted(offer.caps)),
+        ("mode", quoted(offer.mode)),
+        ("mr_mode", quoted(offer.mr_mode)),
+        ("order", quoted(offer.order)),
+        ("progress", quoted(offer.progress)),
+        ("resource_mgmt", offer.resource_mgmt.to_string()),
+        ("inject_size", number(offer.inject_size)),
+        ("tx_size", number(offer.tx_size)),
+        ("rx_size", number(offer.rx_size)),
+        ("iov_limit", number(offer.iov_limit)),
+        ("rma_iov_limit", number(offer.rma_iov_limit)),
+        ("cq_data_size", number(offer.cq_data_size)),
+        ("max_msg_size", number(offer.max_msg_size)),
+        ("prefix_size", number(offer.prefix_size)),
+        ("tag_format", number(offer.tag_format)),
+    ];
+    let lines = lines.map(|(key, value)| format!("{key} = {value}\n"));
+    format!("\n[[offer]]\n{}", lines.concat())
+}

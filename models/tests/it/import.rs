@@ -1,0 +1,163 @@
+//! `fi_info -v`, as it is printed and as it is pasted. The fixtures are real output.
+
+use muslin_models::import::{self, Choice, Imported};
+use muslin_models::{Model, ModelError};
+use muslin_transport::{Caps, EndpointType, Evidence, Hints, Mode, MrMode, Version};
+
+use crate::{SHM_INFO, TCP_INFO, assert_holds};
+
+fn imported(text: &str) -> Result<Imported, ModelError> {
+    import::from_text(text, "info.txt", Choice::default())
+}
+
+fn prefixed(text: &str, prefixes: &[&str]) -> String {
+    let lines = text
+        .lines()
+        .flat_map(|line| prefixes.iter().map(move |lead| format!("{lead}{line}\n")));
+    lines.collect()
+}
+
+#[test]
+fn a_known_provider_comes_out_as_its_built_in_model() {
+    for (text, name) in [(SHM_INFO, "shm-2.6"), (TCP_INFO, "tcp-rxm-1.17")] {
+        let (mine, built_in) = (imported(text).unwrap().model, Model::named(name).unwrap());
+        assert_eq!(
+            (mine.version(), mine.evidence()),
+            (built_in.version(), Evidence::Reported)
+        );
+        assert_eq!(
+            (mine.rules(), mine.timing()),
+            (built_in.rules(), built_in.timing())
+        );
+        let mut expected = built_in.offers()[0].clone();
+        // The capture is of the loopback interface.
+        expected.caps -= Caps::REMOTE_COMM;
+        assert_eq!(mine.offers(), [expected]);
+    }
+}
+
+#[test]
+fn the_clusters_own_values_win() {
+    let text = SHM_INFO
+        .replace("inject_size: 4096", "inject_size: 77")
+        .replace("mr_mode: [ FI_MR_VIRT_ADDR", "mr_mode: [ FI_MR_PROV_KEY");
+    for text in [text.replace("prov_name: shm", "prov_name: novel"), text] {
+        let info = imported(&text)
+            .unwrap()
+            .model
+            .get_info(&Hints::new(Caps::RMA))
+            .unwrap();
+        assert_eq!((info.inject_size, info.mr_mode), (77, MrMode::PROV_KEY));
+    }
+}
+
+#[test]
+fn pasted_text_gives_the_same_model() {
+    let expected = imported(TCP_INFO).unwrap().text;
+    for text in [
+        format!("\u{feff}{}", TCP_INFO.replace('\n', "\r\n")),
+        format!("me@login1:~$ srun fi_info -v -p tcp\nsrun: job 7 queued\n{TCP_INFO}me@login1:~$ "),
+        format!("bash: fi_info: command not found\n$ ./fi_info -v\n{TCP_INFO}"),
+        prefixed(TCP_INFO, &["0: "]),
+        prefixed(TCP_INFO, &[" 0: ", "10: "]),
+        prefixed(TCP_INFO, &["[1,0]<stdout>:", "[1,1]<stdout>:"]),
+        prefixed(TCP_INFO, &["nid00012: "]),
+        prefixed(&TCP_INFO.replace("FI_READ, ", "FI_READ,\n"), &["> "]),
+        TCP_INFO.replace("FI_MULTI_RECV", "FI_MUL\nTI_RECV"),
+        TCP_INFO.replace("    ", ""),
+        TCP_INFO.replace("    ", "\t"),
+        TCP_INFO
+            .replace("FI_MSG", "msg")
+            .replace("FI_ORDER_SAS", "sas"),
+        TCP_INFO.replacen("---\nfi_info:\n", "", 1),
+    ] {
+        assert_eq!(imported(&text).unwrap().text, expected, "{text}");
+    }
+}
+
+#[test]
+fn one_provider_of_many_is_chosen() {
+    assert_holds(
+        imported(TCP_INFO).unwrap().notes.join(" "),
+        &["of tcp;ofi_rxm, tcp", "--provider"],
+    );
+    let choose =
+        |provider, domain| import::from_text(TCP_INFO, "info.txt", Choice { provider, domain });
+    let core = choose(Some("tcp"), Some("lo")).unwrap().model;
+    assert_eq!(core.offers()[0].endpoint, EndpointType::Msg);
+    assert_eq!(
+        core.get_info(&Hints::new(Caps::TAGGED)).unwrap().provider,
+        "tcp;ofi_rxm"
+    );
+    assert_eq!(
+        choose(Some("tcp-rxm"), None).unwrap().model.provider(),
+        "tcp;ofi_rxm"
+    );
+    assert_holds(
+        choose(Some("verbs"), None).unwrap_err(),
+        &["no provider `verbs`, only tcp;ofi_rxm, tcp"],
+    );
+    assert_holds(
+        choose(None, Some("ib0")).unwrap_err(),
+        &["no domain `ib0`, only lo"],
+    );
+}
+
+/// gni, by its source, prints its own version and repeats the modes that `fi_info` accepts.
+#[test]
+fn gni_is_not_taken_to_demand_every_mode() {
+    let text = TCP_INFO
+        .replace("tcp;ofi_rxm", "gni")
+        .replace("prov_version: 117.0", "prov_version: 1.1")
+        .replace("api_version: 1.17", "api_version: 1.11")
+        .replace(
+            "FI_BUFFERED_RECV",
+            "FI_CONTEXT, FI_CONTEXT2, FI_RX_CQ_DATA, FI_LOCAL_MR",
+        );
+    let model = imported(&text).unwrap().model;
+    assert_eq!(
+        (model.version(), model.offers()[0].mode),
+        (Version(1, 11), Mode::empty())
+    );
+}
+
+#[test]
+fn what_is_left_out_is_said() {
+    assert_holds(
+        imported(SHM_INFO).unwrap().text,
+        &["left out of FI_EP_RDM: FI_AV_USER_ID, FI_PEER"],
+    );
+}
+
+#[test]
+fn bad_text_is_pointed_at() {
+    for (text, words) in [
+        ("", "run fi_info with -v"),
+        (
+            "provider: shm\n    fabric: shm\n    type: FI_EP_RDM\n",
+            "run fi_info with -v",
+        ),
+        (
+            &SHM_INFO[..900],
+            "info.txt:2:1: this entry has no `prov_name`",
+        ),
+        (
+            &SHM_INFO.replace("4096", "lots"),
+            "info.txt:16:22: `lots` is not a number",
+        ),
+        (
+            &SHM_INFO.replacen("FI_PEER ]", "FI_PE", 1),
+            "info.txt:3:11: this list has no closing",
+        ),
+        (
+            &SHM_INFO.replace("FI_EP_RDM", "FI_EP_SOCK_STREAM"),
+            "is not FI_EP_RDM",
+        ),
+        (
+            &SHM_INFO.replace("cq_data_size: 8", "cq_data_size: 9"),
+            "`cq_data_size` must be at most 8",
+        ),
+    ] {
+        assert_holds(imported(text).unwrap_err(), &[words]);
+    }
+}
