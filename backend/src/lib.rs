@@ -1,7 +1,8 @@
 //! Muslin's transport on the installed libfabric, which is loaded at run time.
 //!
 //! [`Libfabric`] runs a program on a real provider. `fabric` holds one rank's libfabric objects,
-//! and `job` starts the ranks, connects them out of band and watches them.
+//! and `job` starts the ranks, connects them out of band and watches them. `overlay` lays a
+//! model's rules over the provider.
 
 #[cfg(target_os = "linux")]
 mod fabric;
@@ -11,6 +12,8 @@ mod job;
 #[path = "unsupported.rs"]
 mod job;
 mod open_error;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+mod overlay;
 mod runner;
 mod settings;
 

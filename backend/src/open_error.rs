@@ -35,6 +35,13 @@ pub enum OpenError {
         /// A likely cause or a near name, with its leading punctuation.
         hint: String,
     },
+    /// A rule is unknown, or cannot be laid over a real provider.
+    #[error("{}", printable(message))]
+    #[non_exhaustive]
+    Rule {
+        /// Which rule, and why.
+        message: String,
+    },
     /// This is not Linux.
     #[error("real providers need Linux; on this system, use a `sim:` target")]
     Unsupported,

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muslin_transport::{Job, Report, Result, Version};
+use muslin_models::catalogue;
+use muslin_models::rules::Rule;
+use muslin_transport::{Hints, Info, Job, Report, Result, Version};
 
 use crate::settings::{Guards, Launch, Meeting, Observer, Settings};
-use crate::{OpenError, job};
+use crate::{OpenError, job, overlay};
 
 /// A real provider, and how to run a job on it.
 ///
@@ -45,6 +47,7 @@ impl Libfabric {
                 bind: None,
                 timeout: None,
                 guards: Guards::On,
+                rules: Vec::new(),
             },
             launch: Launch::default(),
         })
@@ -89,6 +92,36 @@ impl Libfabric {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = Some(timeout);
         self
+    }
+
+    /// Lays a rule from the catalogue over the provider. Only one that acts on a post or an entry,
+    /// and asks nothing that only the provider knows, can be.
+    pub fn with(self, rule: &str) -> Result<Self, OpenError> {
+        let rule = catalogue::rule(rule).map_err(|error| OpenError::Rule {
+            message: error.to_string(),
+        })?;
+        self.with_rule(rule.clone())
+    }
+
+    #[doc(hidden)]
+    pub fn with_rule(mut self, rule: Rule) -> Result<Self, OpenError> {
+        overlay::check(&rule).map_err(|why| OpenError::Rule {
+            message: format!(
+                "rule `{}` cannot be laid over a real provider: {why}. Use a `sim:` target",
+                rule.name
+            ),
+        })?;
+        self.settings
+            .rules
+            .retain(|earlier| earlier.name != rule.name);
+        self.settings.rules.push(rule);
+        Ok(self)
+    }
+
+    /// A plain `fi_getinfo`, with the API that the hints name and no explanation of a refusal.
+    #[doc(hidden)]
+    pub fn get_info(&self, hints: &Hints) -> Result<Info> {
+        self.opened.get_info(&self.settings, hints)
     }
 
     /// Makes each rank a process, so that a provider's crash or spin is an outcome like any other.
@@ -171,7 +204,7 @@ impl Libfabric {
     }
 
     /// Text that all hosts must give alike, such as a benchmark's parameters. They also compare
-    /// Muslin's version, the provider, the number of ranks and the seed.
+    /// Muslin's version, the provider, the number of ranks, the seed and the rules.
     pub fn agree_on(mut self, parameters: impl Into<String>) -> Self {
         self.launch.parameters = parameters.into();
         self

@@ -7,6 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muslin_models::rules::Rule;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const MAX_RANKS: usize = 1024;
@@ -20,6 +21,7 @@ pub(crate) struct Settings {
     pub bind: Option<String>,
     pub timeout: Option<Duration>,
     pub guards: Guards,
+    pub rules: Vec<Rule>,
 }
 
 impl Settings {

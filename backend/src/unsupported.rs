@@ -1,7 +1,8 @@
 //! Stands in for `job` on systems other than Linux, where no provider can be opened.
 
-use muslin_transport::{Job, Report, Result, Version};
+use muslin_transport::{Hints, Info, Job, Report, Result, Version};
 
+use crate::settings::Settings;
 use crate::{Libfabric, OpenError};
 
 #[derive(Clone, Debug)]
@@ -13,6 +14,10 @@ impl Opened {
     }
 
     pub fn version(&self) -> Version {
+        match *self {}
+    }
+
+    pub fn get_info(&self, _: &Settings, _: &Hints) -> Result<Info> {
         match *self {}
     }
 

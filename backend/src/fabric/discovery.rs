@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use muslin_models::negotiate::by_asking;
 use muslin_transport::text::suggestion;
 use muslin_transport::{Code, EndpointType, Error, Hints, Info, Mode, MrMode, Result};
 
@@ -92,8 +93,8 @@ fn not_found(library: &'static Library, typed: &str, name: &str) -> OpenError {
 }
 
 /// The user's choice of provider and device.
-#[derive(Clone, Debug)]
 pub(crate) struct Device {
+    pub library: &'static Library,
     pub provider: Provider,
     pub domain: Option<String>,
     pub bind: Option<String>,
@@ -101,50 +102,27 @@ pub(crate) struct Device {
     pub preferred_ip: IpAddr,
 }
 
-/// What `fi_getinfo` answered. [`Info::entry`] is its index.
-pub(super) struct Answer {
-    hints: Hints,
-    raw: RawInfo,
-    granted: Info,
-}
-
-impl Fabric {
-    pub fn get_info(&mut self, hints: &Hints) -> Result<Info> {
-        if let Some(answer) = self.answers.iter().find(|answer| answer.hints == *hints) {
-            return Ok(answer.granted.clone());
-        }
-        let (raw, mut granted) = self
-            .ask(hints)
-            .map_err(|error| self.explain(hints, error))?;
-        granted.entry = self.answers.len() as u32;
-        self.answers.push(Answer {
-            hints: hints.clone(),
-            raw,
-            granted: granted.clone(),
-        });
-        Ok(granted)
+impl Device {
+    pub fn offer(&self, hints: &Hints) -> Result<Info> {
+        self.ask(hints).map(|(_, granted)| granted)
     }
 
     fn provider_for(&self, hints: &Hints) -> &str {
         match hints.endpoint {
-            Some(EndpointType::Rdm) => &self.device.provider.rdm_name,
-            _ => &self.device.provider.name,
+            Some(EndpointType::Rdm) => &self.provider.rdm_name,
+            _ => &self.provider.name,
         }
     }
 
     fn ask(&self, hints: &Hints) -> Result<(RawInfo, Info)> {
-        let (library, device, name) = (self.library, &self.device, self.provider_for(hints));
+        let (library, device, name) = (self.library, self, self.provider_for(hints));
         if let Some(api) = hints.api.filter(|api| *api > library.version) {
             let reason = format!("API {api} is newer than libfabric {}", library.version);
             return Err(Error::refused("fi_getinfo", Code::ENOSYS, reason));
         }
-        let api = hints
-            .api
-            .map_or(library.api(), |api| api.min(library.api()));
+        let api = hints.api.unwrap_or(library.api());
         let raw = RawInfo::hints(library, hints, Some(name), device.domain.as_deref())?;
-        let answers = self
-            .pulse
-            .during(&"fi_getinfo", || raw.query(api, device.bind.as_deref()))?;
+        let answers = raw.query(api, device.bind.as_deref())?;
         let is_chosen = |info: &Info| {
             // Asking for `tcp` also gives `tcp;ofi_rxm`, and not every provider heeds the domain.
             info.provider == name
@@ -171,16 +149,17 @@ impl Fabric {
         }
         let name = self.provider_for(hints);
         let reason = self.missing_device(name);
-        let reason = reason.unwrap_or_else(|| format!("{name} does not meet these hints"));
+        let reason = reason.unwrap_or_else(|| {
+            let negotiation = by_asking(name, hints, &|hints| self.offer(hints));
+            format!("no endpoint suits these hints\n{negotiation}")
+        });
         Error::refused("fi_getinfo", Code::ENODATA, reason)
     }
 
     /// Says so if the provider has nothing at all at the chosen domain or address.
     fn missing_device(&self, name: &str) -> Option<String> {
-        let Device { domain, bind, .. } = &self.device;
-        let offers = self
-            .pulse
-            .during(&"fi_getinfo", || offers(self.library, Some(name)));
+        let Device { domain, bind, .. } = self;
+        let offers = offers(self.library, Some(name));
         let offers = offers.iter().filter(|info| info.provider == name);
         let domains: BTreeSet<_> = offers.map(|info| info.domain.as_str()).collect();
         if let Some(domain) = domain.as_deref().filter(|domain| !domains.contains(domain)) {
@@ -191,6 +170,43 @@ impl Fabric {
         (anything.endpoint, anything.order, anything.av_type) = Default::default();
         let bind = bind.as_ref().filter(|_| self.ask(&anything).is_err())?;
         Some(format!("{name} has no device at the address `{bind}`"))
+    }
+}
+
+/// What `fi_getinfo` answered. [`Info::entry`] is its index.
+pub(super) struct Answer {
+    hints: Hints,
+    raw: RawInfo,
+    granted: Info,
+}
+
+impl Fabric {
+    pub fn get_info(&mut self, hints: &Hints) -> Result<Info> {
+        if let Some(answer) = self.answers.iter().find(|answer| answer.hints == *hints) {
+            return Ok(answer.granted.clone());
+        }
+        let mut asked = hints.clone();
+        // The library goes by this version when it fills in our structures.
+        asked.api = hints.api.map(|api| {
+            if api > self.library.version {
+                api
+            } else {
+                api.min(self.library.api())
+            }
+        });
+        let ask = || {
+            self.device
+                .ask(&asked)
+                .map_err(|error| self.device.explain(&asked, error))
+        };
+        let (raw, mut granted) = self.pulse.during(&"fi_getinfo", ask)?;
+        granted.entry = self.answers.len() as u32;
+        self.answers.push(Answer {
+            hints: hints.clone(),
+            raw,
+            granted: granted.clone(),
+        });
+        Ok(granted)
     }
 
     /// The `fi_info` behind `wanted` with the program's changes applied, and what was granted.

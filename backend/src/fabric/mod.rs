@@ -67,14 +67,9 @@ pub(crate) struct Fabric {
 }
 
 impl Fabric {
-    pub fn new(
-        library: &'static Library,
-        device: Device,
-        is_guarded: bool,
-        pulse: Arc<Pulse>,
-    ) -> Result<Self> {
+    pub fn new(device: Device, is_guarded: bool, pulse: Arc<Pulse>) -> Result<Self> {
         Ok(Self {
-            library,
+            library: device.library,
             device,
             is_guarded,
             pulse,

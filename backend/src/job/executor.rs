@@ -12,9 +12,11 @@ use std::time::Duration;
 
 use muslin_transport::{Awaited, Blame, Error, Job, Outcome, Result, Transport};
 
+use super::hub::Place;
 use super::link::ToHub;
 use super::rank::{Post, Rank, stopped};
 use super::{Program, Running, Seat, account, finding_of};
+use crate::overlay::Overlay;
 
 /// Longer than a round trip on any fabric whose peer is running, so that a timed loop never yields.
 const POLLS_BEFORE_YIELDING: u32 = 256;
@@ -73,7 +75,17 @@ pub(super) fn play(seat: &Seat, post: &Arc<Post>, inbox: Inbox, program: Program
         }
     };
     let mut running = None;
-    let job = Job::new(rank.clone());
+    let (mut job, rules) = (Job::new(rank.clone()), &seat.settings().rules);
+    let is_one_host = seat.runner.launch.meeting.is_none();
+    let overlay = Overlay::new(
+        rules,
+        &*rank,
+        is_one_host,
+        is_one_host && seat.place == Place::Thread,
+    );
+    if !rules.is_empty() {
+        job = job.layer(overlay.clone());
+    }
     match catch_unwind(AssertUnwindSafe(|| {
         drive(&rank, running.insert(program(job)))
     })) {
@@ -115,6 +127,9 @@ pub(super) fn play(seat: &Seat, post: &Arc<Post>, inbox: Inbox, program: Program
         account::of_unread_errors(&rank)
             .into_iter()
             .for_each(|finding| tell(ToHub::Found(Box::new(finding))));
+    }
+    for finding in overlay.findings(seat.rank) {
+        tell(ToHub::Found(Box::new(finding)));
     }
     catch_unwind(AssertUnwindSafe(|| drop(running))).unwrap_or_else(fail_by_panic);
     wait_for_all();

@@ -41,12 +41,19 @@ enum Reply {
 }
 
 fn terms(runner: &Libfabric) -> Vec<(String, String)> {
+    let rules: Vec<_> = runner
+        .settings
+        .rules
+        .iter()
+        .map(|rule| &*rule.name)
+        .collect();
     let terms = [
         ("protocol", PROTOCOL.to_string()),
         ("Muslin's version", env!("CARGO_PKG_VERSION").to_owned()),
         ("the provider", runner.opened.name().to_owned()),
         ("the number of ranks", runner.settings.ranks.to_string()),
         ("the seed", runner.settings.seed.to_string()),
+        ("the rules", rules.join(" ")),
         ("the parameters", runner.launch.parameters.clone()),
     ];
     terms.map(|(name, value)| (name.to_owned(), value)).into()

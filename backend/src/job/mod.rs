@@ -19,12 +19,12 @@ mod watchdog;
 use std::net::{IpAddr, Ipv4Addr};
 use std::thread;
 
-use muslin_transport::{Blame, Finding, Job, Outcome, Report, Result, Version};
+use muslin_transport::{Blame, Finding, Hints, Info, Job, Outcome, Report, Result, Version};
 
 pub(crate) use launcher::launcher;
 pub(crate) use processes::is_child;
 
-use crate::fabric::{Library, Provider};
+use crate::fabric::{Device, Library, Provider};
 use crate::settings::{Guards, MAX_RANKS, Settings};
 use crate::{Libfabric, OpenError};
 use hub::{Hub, Member, Place};
@@ -46,6 +46,21 @@ impl Opened {
 
     pub fn version(&self) -> Version {
         self.library.version
+    }
+
+    pub fn get_info(&self, settings: &Settings, hints: &Hints) -> Result<Info> {
+        self.device(settings, Ipv4Addr::LOCALHOST.into())
+            .offer(hints)
+    }
+
+    fn device(&self, settings: &Settings, preferred_ip: IpAddr) -> Device {
+        Device {
+            library: self.library,
+            provider: self.provider.clone(),
+            domain: settings.domain.clone(),
+            bind: settings.bind.clone(),
+            preferred_ip,
+        }
     }
 
     pub fn name(&self) -> &str {

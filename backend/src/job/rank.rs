@@ -17,7 +17,7 @@ use muslin_transport::{
 
 use super::link::{Bytes, Link, MAX_PAYLOAD, ToHub};
 use super::{Seat, finding_of};
-use crate::fabric::{Device, Fabric, Pulse};
+use crate::fabric::{Fabric, Pulse};
 use crate::settings::Guards;
 
 /// What a rank shares with its courier.
@@ -57,18 +57,8 @@ impl Rank {
         waker: Waker,
     ) -> Result<Self> {
         let (opened, settings) = (&seat.runner.opened, seat.settings());
-        let device = Device {
-            provider: opened.provider.clone(),
-            domain: settings.domain.clone(),
-            bind: settings.bind.clone(),
-            preferred_ip: seat.ip,
-        };
-        let fabric = Fabric::new(
-            opened.library,
-            device,
-            settings.guards == Guards::On,
-            post.pulse.clone(),
-        )?;
+        let device = opened.device(settings, seat.ip);
+        let fabric = Fabric::new(device, settings.guards == Guards::On, post.pulse.clone())?;
         Ok(Self {
             rank: seat.rank,
             size: settings.ranks,

@@ -1,0 +1,266 @@
+//! A model's rules laid over a real provider, as a [`Layer`] that changes posts and entries.
+//!
+//! From outside, a peer is only an address. Rules that ask for its rank get that address, which is
+//! right for a table that holds the ranks in order.
+
+mod entries;
+mod posts;
+mod scope;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use muslin_models::rules::{Armed, Call, Fact, Facts, Occasion, Rule, RuleId, RuleSet};
+use muslin_transport::text::counted;
+use muslin_transport::{
+    Addr, Binding, Completion, CqId, DomainId, EndpointId, Finding, Flags, Info, Layer, Object, Op,
+    Result, Site, Transport,
+};
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{RngCore, SeedableRng};
+use rustc_hash::FxHashMap;
+
+pub(crate) use scope::check;
+
+/// Clones share one state, so that the runner can ask afterwards what the rules did.
+#[derive(Clone)]
+pub(crate) struct Overlay(Rc<RefCell<State>>);
+
+struct State {
+    rules: Vec<Rule>,
+    /// What is true of every other rank.
+    neighbours: Facts,
+    endpoints: BTreeMap<EndpointId, Endpoint>,
+    queues: FxHashMap<CqId, entries::Queue>,
+    /// How often each clause has matched, for each endpoint and peer.
+    matches: FxHashMap<(u32, EndpointId, Addr), u64>,
+    /// The clauses that fired on the post that last got `FI_EAGAIN`, which is counted only once.
+    retried: FxHashMap<(EndpointId, Addr), Vec<(u32, bool)>>,
+    random: SplitMix64,
+    effects: BTreeMap<(RuleId, &'static str), (usize, Option<Site>)>,
+    /// Error entries of a rule's making that were in a queue when it closed.
+    unread: Vec<(RuleId, Completion)>,
+}
+
+struct Endpoint {
+    info: Info,
+    rules: Rc<RuleSet>,
+    facts: Facts,
+    /// The transmit and the receive CQ, and whether each is selective.
+    cqs: [Option<(CqId, bool)>; 2],
+    counted: Flags,
+}
+
+/// An operation, as rules see it.
+#[derive(Clone, Copy)]
+struct Subject {
+    endpoint: EndpointId,
+    call: Call,
+    peer: Addr,
+    occasion: Occasion,
+    site: Option<Site>,
+}
+
+impl Overlay {
+    pub fn new(
+        rules: &[Rule],
+        transport: &dyn Transport,
+        same_host: bool,
+        same_process: bool,
+    ) -> Self {
+        let seed = SplitMix64::seed_from_u64(transport.seed()).next_u64();
+        Self(Rc::new(RefCell::new(State {
+            rules: rules.to_vec(),
+            neighbours: Facts::default()
+                .with(Fact::SameHost, same_host)
+                .with(Fact::SameProcess, same_process),
+            endpoints: BTreeMap::new(),
+            queues: FxHashMap::default(),
+            matches: FxHashMap::default(),
+            retried: FxHashMap::default(),
+            random: SplitMix64::seed_from_u64(seed ^ transport.rank() as u64),
+            effects: BTreeMap::new(),
+            unread: Vec::new(),
+        })))
+    }
+
+    /// What each rule did, and which of its error entries were never read.
+    pub fn findings(&self, rank: usize) -> Vec<Finding> {
+        let state = self.0.borrow();
+        let finding = |rule: RuleId, kind, what: String, site: Option<Site>| {
+            let mut finding =
+                state.rules[usize::from(rule.0)].finding(kind, format!("rank {rank} {what}"));
+            (finding.rank, finding.site) = (Some(rank), site.map(ToString::to_string));
+            finding
+        };
+        let mut unread = BTreeMap::<_, usize>::new();
+        for (rule, entry) in state
+            .queues
+            .values()
+            .flat_map(entries::Queue::made_errors)
+            .chain(state.unread.clone())
+        {
+            *unread.entry((rule, entry.error)).or_default() += 1;
+        }
+        let unread = unread.into_iter().filter_map(|((rule, code), count)| {
+            let what = format!(
+                "has {count} unread {} {}",
+                code?,
+                if count == 1 { "entry" } else { "entries" }
+            );
+            Some(finding(rule, "unread-errors", what, None))
+        });
+        let effects = state.effects.iter().map(|((rule, effect), (count, site))| {
+            let what = format!(
+                "had {} {effect} by a rule laid over the provider",
+                counted(*count, "operation", "operations")
+            );
+            finding(*rule, "quirk", what, *site)
+        });
+        unread.chain(effects).collect()
+    }
+}
+
+impl State {
+    /// What can be said of an endpoint and a peer, with no operation in mind.
+    fn subject(&self, inner: &dyn Transport, id: EndpointId, call: Call, peer: Addr) -> Subject {
+        let (endpoint, rank) = (self.endpoints.get(&id), inner.rank() as u64);
+        let mut facts = endpoint
+            .map(|endpoint| endpoint.facts)
+            .unwrap_or_default()
+            .and(self.neighbours);
+        for fact in [Fact::Own, Fact::SameHost, Fact::SameProcess] {
+            facts = facts.with(fact, peer.0 == rank);
+        }
+        let peer_rank = (peer != Addr::UNSPEC).then_some(peer.0);
+        let occasion = Occasion {
+            facts,
+            rank,
+            peer_rank,
+            time: picos(inner),
+            ..Occasion::default()
+        };
+        Subject {
+            endpoint: id,
+            call,
+            peer,
+            occasion,
+            site: None,
+        }
+    }
+
+    /// Whether a clause that matches fires this time.
+    fn is_due(&mut self, armed: &Armed, subject: &Subject) -> bool {
+        if !armed.is_occasional {
+            return true;
+        }
+        let count = self
+            .matches
+            .entry((armed.number, subject.endpoint, subject.peer))
+            .or_default();
+        *count += 1;
+        armed.is_due(*count, self.random.next_u64())
+    }
+
+    fn note(&mut self, armed: &Armed, effect: &'static str, subject: &Subject) {
+        self.effects
+            .entry((armed.rule, effect))
+            .or_insert((0, subject.site))
+            .0 += 1;
+    }
+}
+
+fn picos(transport: &dyn Transport) -> u64 {
+    u64::try_from(transport.now().as_nanos() * 1000).unwrap_or(u64::MAX)
+}
+
+impl Layer for Overlay {
+    fn open_endpoint(
+        &self,
+        inner: &dyn Transport,
+        domain: DomainId,
+        info: &Info,
+    ) -> Result<EndpointId> {
+        let (id, state) = (
+            inner.open_endpoint(domain, info)?,
+            &mut *self.0.borrow_mut(),
+        );
+        let rules = Rc::new(RuleSet::new(&state.rules).narrowed_to(info));
+        let (facts, counted) = (Facts::of(info), Flags::empty());
+        state.endpoints.insert(
+            id,
+            Endpoint {
+                info: info.clone(),
+                rules,
+                facts,
+                cqs: [None; 2],
+                counted,
+            },
+        );
+        Ok(id)
+    }
+
+    fn bind(&self, inner: &dyn Transport, id: EndpointId, binding: Binding) -> Result {
+        inner.bind(id, binding)?;
+        match (self.0.borrow_mut().endpoints.get_mut(&id), binding) {
+            (Some(endpoint), Binding::Counter(_, operations)) => endpoint.counted |= operations,
+            (
+                Some(endpoint),
+                Binding::Cq {
+                    cq,
+                    directions,
+                    selective,
+                },
+            ) => {
+                for (side, direction, fact) in
+                    [(0, Flags::SEND, Fact::TxCq), (1, Flags::RECV, Fact::RxCq)]
+                {
+                    if directions.contains(direction) {
+                        endpoint.cqs[side] = Some((cq, selective));
+                        endpoint.facts = endpoint.facts.with(fact, true);
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn close(&self, inner: &dyn Transport, object: Object) -> Result {
+        inner.close(object)?;
+        let state = &mut *self.0.borrow_mut();
+        match object {
+            Object::Endpoint(id) => {
+                state.endpoints.remove(&id);
+                state.queues.values_mut().for_each(|queue| queue.forget(id));
+            }
+            Object::Cq(id) => {
+                let queue = state.queues.remove(&id);
+                state
+                    .unread
+                    .extend(queue.iter().flat_map(entries::Queue::made_errors));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn post(&self, inner: &dyn Transport, endpoint: EndpointId, op: &Op) -> Result {
+        self.0.borrow_mut().post(inner, endpoint, op)
+    }
+
+    fn cq_read(
+        &self,
+        inner: &dyn Transport,
+        cq: CqId,
+        entries: &mut [Completion],
+        sources: bool,
+    ) -> Result<usize> {
+        self.0.borrow_mut().read(inner, cq, entries, sources)
+    }
+
+    fn cq_read_error(&self, inner: &dyn Transport, cq: CqId) -> Result<Option<Completion>> {
+        self.0.borrow_mut().read_error(inner, cq)
+    }
+}

@@ -1,0 +1,248 @@
+//! The rules that act on a post.
+
+use std::borrow::Cow;
+
+use muslin_models::rules::{Armed, Fact, Hold, Loss, Point, RuleId, Value};
+use muslin_transport::{Code, Completion, EndpointId, Error, Flags, Op, OpKind, Result, Transport};
+use rand_xoshiro::rand_core::RngCore;
+
+use super::{Endpoint, State, Subject};
+
+impl State {
+    pub(super) fn post(&mut self, inner: &dyn Transport, id: EndpointId, op: &Op) -> Result {
+        op.check()?;
+        let Some(endpoint) = self.endpoints.get(&id) else {
+            return inner.post(id, op);
+        };
+        let (rules, mut subject) = (
+            endpoint.rules.clone(),
+            self.subject(inner, id, op.kind.into(), op.peer),
+        );
+        describe(&mut subject, endpoint, op);
+        let earlier = self.retried.remove(&(id, op.peer)).unwrap_or_default();
+        let (mut op, mut decided, mut fired) = (Cow::Borrowed(op), Vec::new(), Vec::new());
+        for armed in rules.at(Point::Post, subject.call) {
+            if !armed.matches(&subject.occasion) {
+                continue;
+            }
+            let is_due = match earlier
+                .iter()
+                .find(|(clause, _)| armed.is_occasional && *clause == armed.number)
+            {
+                Some((_, was_due)) => *was_due && armed.then.refuse.is_none(),
+                None => self.is_due(armed, &subject),
+            };
+            decided.push((armed.number, is_due));
+            if is_due {
+                let is_altered = self.alter(armed, &mut op, &mut subject);
+                fired.push((armed, is_altered));
+                if ends_post(armed) {
+                    break;
+                }
+            }
+        }
+        let ending = fired
+            .last()
+            .map(|(armed, _)| *armed)
+            .filter(|armed| ends_post(armed));
+        let result = match ending {
+            Some(armed) => self.end(inner, armed, &op, &subject),
+            None if subject.occasion.size < op.size() as u64 => {
+                let short = shortened(&op, subject.occasion.size as usize);
+                inner
+                    .post(id, &short)
+                    .map(|()| self.expect_entry(&op, &subject))
+            }
+            None => inner
+                .post(id, &op)
+                .map(|()| self.expect_entry(&op, &subject)),
+        };
+        if result.as_ref().is_err_and(Error::is_again) {
+            self.retried.insert((id, op.peer), decided);
+            return result;
+        }
+        for (armed, is_altered) in fired {
+            if is_altered {
+                self.note(armed, "altered", &subject);
+            }
+            if let Some(status) = armed.then.extra {
+                self.note(armed, "given an extra entry", &subject);
+                self.make_entry(inner, &op, &subject, status.0, armed.rule);
+            }
+        }
+        result
+    }
+
+    /// Applies `edit`, and `cut` to the size, and says whether they changed anything.
+    fn alter(&mut self, armed: &Armed, op: &mut Cow<Op>, subject: &mut Subject) -> bool {
+        let now = &mut subject.occasion;
+        let before = (now.flags, now.tag, now.data, now.size);
+        if let Some(edit) = &armed.then.edit {
+            let mut edited = |value: Option<Value>, old| {
+                value.map_or(old, |value| {
+                    value
+                        .apply(old, before.3, 0, || self.random.next_u64())
+                        .unwrap_or(0)
+                })
+            };
+            (now.tag, now.data) = (edited(edit.tag, now.tag), edited(edit.data, now.data));
+            now.flags = edit.apply_to_flags(now.flags);
+            let op = op.to_mut();
+            op.tag = op.tag.map(|_| now.tag);
+            op.data = now
+                .flags
+                .contains(Flags::REMOTE_CQ_DATA)
+                .then_some(now.data);
+            if now.flags - Flags::REMOTE_CQ_DATA != before.0 - Flags::REMOTE_CQ_DATA
+                && op.injected().is_none()
+            {
+                op.flags = Some(now.flags - kind_flags(op));
+            }
+        }
+        if let Some(cut) = armed
+            .then
+            .cut
+            .filter(|cut| cut.0 < now.size && op.atomic.is_none())
+        {
+            now.size = cut.0;
+        }
+        before != (now.flags, now.tag, now.data, now.size)
+    }
+
+    /// Stands in for the provider, which never sees the post.
+    fn end(&mut self, inner: &dyn Transport, armed: &Armed, op: &Op, subject: &Subject) -> Result {
+        if let Some(code) = armed.then.refuse {
+            self.note(armed, "refused", subject);
+            let name = &self.rules[usize::from(armed.rule.0)].name;
+            return Err(Error::refused(op.call(), code, format!("rule {name}")));
+        }
+        if armed.then.fail.is_some() {
+            self.note(armed, "failed", subject);
+            self.make_entry(inner, op, subject, armed.then.fail, armed.rule);
+            return Ok(());
+        }
+        self.note(armed, "lost", subject);
+        let is_acknowledged = match armed.then.drop {
+            Some(Loss::Data) => true,
+            Some(Loss::Message) => subject.occasion.facts.has(Fact::Dgram),
+            _ => false,
+        };
+        if is_acknowledged && is_signalled(subject) {
+            self.make_entry(inner, op, subject, None, armed.rule);
+        }
+        Ok(())
+    }
+
+    fn make_entry(
+        &mut self,
+        inner: &dyn Transport,
+        op: &Op,
+        subject: &Subject,
+        error: Option<Code>,
+        rule: RuleId,
+    ) {
+        let mut entry = Completion::default();
+        (entry.context, entry.flags, entry.error) = (op.context, kind_flags(op), error);
+        if let Some(cq) = self.cq_of(subject.endpoint, op.kind == OpKind::Recv) {
+            self.write(inner, cq, entry, Some(*subject), Some(rule));
+        }
+    }
+
+    fn expect_entry(&mut self, op: &Op, subject: &Subject) {
+        if let Some(cq) = self
+            .cq_of(subject.endpoint, op.kind == OpKind::Recv)
+            .filter(|_| is_signalled(subject))
+        {
+            self.queues
+                .entry(cq)
+                .or_default()
+                .awaiting
+                .entry(op.context)
+                .or_default()
+                .push_back(*subject);
+        }
+    }
+}
+
+fn ends_post(armed: &Armed) -> bool {
+    armed.then.is_final() || armed.then.hold == Some(Hold::Forever)
+}
+
+fn is_signalled(Subject { occasion, .. }: &Subject) -> bool {
+    !occasion.facts.has(Fact::Inject)
+        && (!occasion.facts.has(Fact::Selective) || occasion.flags.contains(Flags::COMPLETION))
+}
+
+fn describe(subject: &mut Subject, endpoint: &Endpoint, op: &Op) {
+    let (is_receive, is_inject, info) = (
+        op.kind == OpKind::Recv,
+        op.injected().is_some(),
+        &endpoint.info,
+    );
+    let defaults = if is_receive {
+        info.rx_flags
+    } else {
+        info.tx_flags
+    };
+    let mut flags = kind_flags(op)
+        | if is_inject {
+            Flags::INJECT
+        } else {
+            op.flags.unwrap_or(defaults)
+        };
+    flags.set(Flags::REMOTE_CQ_DATA, op.data.is_some());
+    let now = &mut subject.occasion;
+    now.facts = (now.facts)
+        .with(Fact::Enabled, true)
+        .with(Fact::Inject, is_inject)
+        .with(
+            Fact::Selective,
+            matches!(endpoint.cqs[usize::from(is_receive)], Some((_, true))),
+        )
+        .with(Fact::Counted, endpoint.counted.intersects(kind_flags(op)))
+        .with(
+            Fact::Oversize,
+            flags.contains(Flags::INJECT) && op.size() > info.inject_size,
+        );
+    (now.flags, now.size, now.segments) = (flags, op.size() as u64, op.local().len() as u64);
+    (now.tag, now.data) = (op.tag.unwrap_or(0), op.data.unwrap_or(0));
+    now.atomic = op
+        .atomic
+        .as_ref()
+        .map(|atomic| (atomic.op, atomic.datatype));
+    subject.site = Some(op.site);
+}
+
+/// The flags by which an entry says what kind of operation it is for.
+fn kind_flags(op: &Op) -> Flags {
+    let message = if op.tag.is_some() {
+        Flags::TAGGED
+    } else {
+        Flags::MSG
+    };
+    match op.kind {
+        OpKind::Send => message | Flags::SEND,
+        OpKind::Recv => message | Flags::RECV,
+        OpKind::Write => Flags::RMA | Flags::WRITE,
+        OpKind::Read => Flags::RMA | Flags::READ,
+        OpKind::Atomic => Flags::ATOMIC | Flags::WRITE,
+        _ => Flags::ATOMIC | Flags::READ,
+    }
+}
+
+/// The same operation on its first `len` bytes.
+fn shortened<'a>(op: &'a Op, len: usize) -> Op<'a> {
+    let mut short = op.injected().map_or(Op::new(op.kind, op.peer), |bytes| {
+        Op::inject(&bytes[..len], op.peer)
+    });
+    let mut left = len;
+    for span in op.local() {
+        let kept = span.len().min(left);
+        short = short.and(span.region().span(span.offset()..span.offset() + kept));
+        left -= kept;
+    }
+    short = op.remote().fold(short, Op::and_remote);
+    (short.kind, short.tag, short.ignore, short.data) = (op.kind, op.tag, op.ignore, op.data);
+    (short.flags, short.context, short.site) = (op.flags, op.context, op.site);
+    short
+}
