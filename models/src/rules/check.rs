@@ -190,7 +190,6 @@ fn condition_needs(when: &When) -> Vec<Need> {
     for op in when.op.iter() {
         let points: &[Point] = match op {
             Call::Recv => &[Post, Entry],
-            Call::Connect => &[Point::Call, Entry],
             Call::CqRead => &[Read],
             Call::Open => &[Open],
             Call::Getinfo => &[Getinfo],

@@ -31,10 +31,32 @@ impl Facts {
         Self(self.0 | u64::from(holds) << fact as u32)
     }
 
+    /// The same set, without `fact`.
+    #[must_use]
+    pub fn without(self, fact: Fact) -> Self {
+        Self(self.0 & !(1 << fact as u32))
+    }
+
     /// Whether `fact` is in it.
     #[inline]
     pub fn has(self, fact: Fact) -> bool {
         self.0 & 1 << fact as u32 != 0
+    }
+
+    /// Those of a message's facts that are also facts of the receive that it matches.
+    #[inline]
+    #[must_use]
+    pub fn shared_with_receive(self) -> Self {
+        const SHARED: [Fact; 7] = [
+            Fact::Own,
+            Fact::SameHost,
+            Fact::SameProcess,
+            Fact::Rendezvous,
+            Fact::Unexpected,
+            Fact::Truncated,
+            Fact::Short,
+        ];
+        Self(self.0 & Self::listed(&SHARED).0)
     }
 
     /// The facts of both.
@@ -44,6 +66,7 @@ impl Facts {
         Self(self.0 | other.0)
     }
 
+    #[inline]
     fn listed(facts: &[Fact]) -> Self {
         facts
             .iter()
@@ -109,6 +132,7 @@ impl Armed {
             flags: when.flags,
             flags_lack: when.flags_lack,
             size: when.size,
+            outcome: when.outcome.clone(),
             caps: when.caps,
             caps_lack: when.caps_lack,
             mr_mode: when.mr_mode,
@@ -135,7 +159,25 @@ impl Armed {
     #[inline]
     pub fn matches(&self, occasion: &Occasion) -> bool {
         self.may_match(occasion.facts, occasion.flags, occasion.size)
+            && self.may_end_so(occasion.error)
             && (!self.has_rare_conditions || self.rare_conditions_hold(occasion))
+    }
+
+    /// Whether [`Self::may_match`] and [`Self::may_end_so`] alone decide that it fires.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        !self.has_rare_conditions
+    }
+
+    /// Whether its `outcome` condition holds for an entry with this error, or with none.
+    #[inline]
+    pub fn may_end_so(&self, error: Option<Code>) -> bool {
+        let ends_so = |verdict: &Verdict| match verdict {
+            Verdict::Success => error.is_none(),
+            Verdict::Error => error.is_some(),
+            Verdict::Code(code) => error == Some(*code),
+        };
+        self.when.outcome.is_empty() || self.when.outcome.iter().any(ends_so)
     }
 
     /// A quick test that spares the caller most of an [`Occasion`].
@@ -160,13 +202,7 @@ impl Armed {
     fn rare_conditions_hold(&self, now: &Occasion) -> bool {
         let when = &*self.when;
         let within = |range: Option<Range>, value| range.is_none_or(|range| range.contains(value));
-        let ends_so = |verdict: &Verdict| match verdict {
-            Verdict::Success => now.error.is_none(),
-            Verdict::Error => now.error.is_some(),
-            Verdict::Code(code) => now.error == Some(*code),
-        };
-        (when.outcome.is_empty() || when.outcome.iter().any(ends_so))
-            && now.peer_caps.contains(when.peer_caps.unwrap_or_default())
+        now.peer_caps.contains(when.peer_caps.unwrap_or_default())
             && !now
                 .peer_caps
                 .intersects(when.peer_caps_lack.unwrap_or_default())
@@ -217,6 +253,7 @@ impl Armed {
 #[derive(Clone, Debug)]
 pub struct RuleSet {
     lists: Box<[[Vec<Armed>; Call::COUNT]; Point::ALL.len()]>,
+    asks_for_strangers: bool,
 }
 
 impl RuleSet {
@@ -224,6 +261,7 @@ impl RuleSet {
     pub fn new(rules: &[Rule]) -> Self {
         let mut set = Self {
             lists: Box::default(),
+            asks_for_strangers: false,
         };
         let clauses = (0..=u16::MAX)
             .zip(rules)
@@ -231,6 +269,7 @@ impl RuleSet {
         for (number, (id, clause)) in (0..).zip(clauses) {
             let Ok(point) = clause.point() else { continue };
             let armed = Armed::new(RuleId(id), number, clause.when, clause.then);
+            set.asks_for_strangers |= Facts(armed.fact_mask).has(Fact::Stranger);
             for (call, list) in set.lists[point as usize].iter_mut().enumerate() {
                 if armed.when.op.is_empty() || armed.when.op.iter().any(|op| *op as usize == call) {
                     list.push(armed.clone());
@@ -257,6 +296,12 @@ impl RuleSet {
     #[inline]
     pub fn at(&self, point: Point, call: Call) -> &[Armed] {
         &self.lists[point as usize][call as usize]
+    }
+
+    /// Whether any clause tests [`Fact::Stranger`], which costs a look-up.
+    #[inline]
+    pub fn asks_for_strangers(&self) -> bool {
+        self.asks_for_strangers
     }
 
     /// The settings that a narrowed set gives its endpoints.

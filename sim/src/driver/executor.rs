@@ -1,0 +1,317 @@
+//! Runs the ranks that can run, jumps to the next event when none can, and stops when neither is left.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+
+use muslin_transport::{Awaited, Blame, Error, Finding, Job, Outcome, Report, Result};
+
+use super::heap::Heap;
+use super::rank::{SPIN_CALLS, SimRank, Spin};
+use super::world::{RankState, Turn, World};
+use crate::fabric::{Death, Fabric, Place, Rulebook, Time};
+
+const MICROSECOND: Time = 1_000_000;
+/// A rank that polls and watches the clock is given this long to give up by itself.
+const LONGEST_IDLE: Time = 3600 * 1_000_000 * MICROSECOND;
+/// Once nothing is due, polling loops get this many more turns in all, in case they count them.
+const LAST_TURNS: usize = 20_000;
+/// So many turns in which nothing advances are a hang, even if timers keep the job awake.
+const FUTILE_TURNS: usize = 1_000_000;
+
+/// All that decides a run, but for its program.
+pub(crate) struct Plan {
+    pub rulebook: Rc<Rulebook>,
+    pub ranks: usize,
+    pub ranks_per_host: usize,
+    pub seed: u64,
+}
+
+/// Set when a future wakes the executor itself, as one that only yields does.
+#[derive(Default)]
+struct Nudge(AtomicBool);
+
+impl Wake for Nudge {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+struct Executor<F> {
+    world: Rc<RefCell<World>>,
+    /// `None` once a rank has ended.
+    tasks: Vec<Option<Pin<Box<F>>>>,
+    unfinished: usize,
+    nudge: Arc<Nudge>,
+    waker: Waker,
+    advances_seen: u64,
+    futile_turns: usize,
+    /// The first rank to fail ends the run.
+    failure: Option<(Outcome, Finding)>,
+}
+
+pub(crate) fn run<F: Future<Output = Result>>(plan: &Plan, program: impl Fn(Job) -> F) -> Report {
+    let mut fabric = Fabric::new(plan.rulebook.clone(), plan.seed, Heap::default());
+    for rank in 0..plan.ranks {
+        fabric.add_rank(rank / plan.ranks_per_host);
+        fabric.wake(rank);
+    }
+    let nudge = Arc::new(Nudge::default());
+    let waker = Waker::from(nudge.clone());
+    let world = Rc::new(RefCell::new(World {
+        fabric,
+        seed: plan.seed,
+        ranks: (0..plan.ranks).map(|_| RankState::default()).collect(),
+        exchange: Default::default(),
+        roster: None,
+        observed: Vec::new(),
+        turn: Turn::default(),
+        waker: waker.clone(),
+        is_over: false,
+    }));
+    let start = |rank| {
+        Some(Box::pin(program(Job::new(Rc::new(SimRank {
+            world: world.clone(),
+            rank,
+        })))))
+    };
+    let tasks = (0..plan.ranks).map(start).collect();
+    let mut executor = Executor {
+        world,
+        tasks,
+        unfinished: plan.ranks,
+        nudge,
+        waker,
+        advances_seen: 0,
+        futile_turns: 0,
+        failure: None,
+    };
+    executor.drive();
+    executor.report(plan)
+}
+
+impl<F: Future<Output = Result>> Executor<F> {
+    fn drive(&mut self) {
+        let most_futile = FUTILE_TURNS + 100 * self.tasks.len();
+        while self.unfinished > 0 && self.failure.is_none() && self.futile_turns < most_futile {
+            let mut world = self.world.borrow_mut();
+            let rank = loop {
+                if world.fabric.death().is_some() {
+                    return;
+                }
+                if let Some(rank) = world.fabric.next_woken() {
+                    break rank;
+                }
+                if !world.fabric.step()
+                    && (self.futile_turns >= LAST_TURNS || !rouse_pollers(&mut world))
+                {
+                    return;
+                }
+            };
+            drop(world);
+            self.take_turn(rank);
+        }
+    }
+
+    #[inline]
+    fn take_turn(&mut self, rank: usize) {
+        let Some(task) = &mut self.tasks[rank] else {
+            return;
+        };
+        let wakers = {
+            let mut world = self.world.borrow_mut();
+            world.fabric.set_running(rank, true);
+            world.turn = Turn {
+                advances_seen: self.advances_seen,
+                ..Turn::default()
+            };
+            world.ranks[rank].waits.clear();
+            std::mem::take(&mut world.ranks[rank].wakers)
+        };
+        wakers.into_iter().for_each(Waker::wake);
+        self.nudge.0.store(false, Ordering::Relaxed);
+        let polled = catch_unwind(AssertUnwindSafe(|| {
+            task.as_mut().poll(&mut Context::from_waker(&self.waker))
+        }));
+        match polled {
+            Ok(Poll::Pending) => self.park(rank),
+            Ok(Poll::Ready(result)) => {
+                self.end(rank, result.err().map(|error| failure_of(rank, &error)))
+            }
+            Err(panic) => self.end(rank, Some(failure_of_panic(rank, &*panic))),
+        }
+    }
+
+    /// Decides what, besides the fabric, will wake a rank that has yielded.
+    #[inline]
+    fn park(&mut self, rank: usize) {
+        let world = &mut *self.world.borrow_mut();
+        let (fabric, state) = (&mut world.fabric, &mut world.ranks[rank]);
+        fabric.set_running(rank, false);
+        let has_advanced =
+            std::mem::replace(&mut self.advances_seen, fabric.advances()) != fabric.advances();
+        self.futile_turns = if has_advanced {
+            0
+        } else {
+            self.futile_turns + 1
+        };
+        let now = fabric.clock(rank);
+        if world.turn.wants_another {
+            // Through the agenda, so that what was due while it was busy happens first.
+            fabric.set_alarm(
+                rank,
+                now.saturating_add(if has_advanced {
+                    0
+                } else {
+                    fabric.poll_cost().max(1)
+                }),
+            );
+        } else if self.nudge.0.load(Ordering::Relaxed) {
+            fabric.set_alarm(rank, now.saturating_add(fabric.poll_cost().max(1)));
+        }
+        if has_advanced {
+            state.idle_since = None;
+        }
+        if world.turn.has_read_clock && polls(state) {
+            // It may be watching for a deadline, so time must pass: in growing steps.
+            let idle = now - *state.idle_since.get_or_insert(now);
+            if idle < LONGEST_IDLE {
+                fabric.set_alarm(rank, now.saturating_add((idle / 8).max(MICROSECOND)));
+            }
+        }
+    }
+
+    fn end(&mut self, rank: usize, failure: Option<(Outcome, Finding)>) {
+        self.unfinished -= 1;
+        self.futile_turns = 0;
+        self.failure = failure;
+        if self.failure.is_none() {
+            self.tasks[rank] = None;
+        }
+        self.world.borrow_mut().ranks[rank].waits.clear();
+    }
+
+    fn report(&mut self, plan: &Plan) -> Report {
+        let world = &mut *self.world.borrow_mut();
+        world.is_over = true;
+        let fabric = &world.fabric;
+        let (outcome, told) = match (fabric.death(), self.failure.take()) {
+            (Some(Death::Hang), _) => (Outcome::Hang, Vec::new()),
+            (Some(_), _) => (Outcome::Error, Vec::new()),
+            (None, Some((outcome, finding))) => (outcome, vec![finding]),
+            (None, None) if self.unfinished == 0 => (Outcome::Ok, Vec::new()),
+            (None, None) => (
+                Outcome::Hang,
+                explain_hang(world, |rank| self.tasks[rank].is_some()),
+            ),
+        };
+        let model = plan.rulebook.model();
+        let mut report = Report::new(format!("sim:{}", model.name()), plan.seed, outcome);
+        report.evidence = Some(model.evidence());
+        report.digest = Some(format!("{:016x}", fabric.digest()));
+        report.findings = fabric.findings(outcome == Outcome::Ok, told);
+        world.observed.sort_by_key(|(rank, ..)| *rank);
+        world
+            .observed
+            .drain(..)
+            .for_each(|(_, name, value)| report.observe(name, value));
+        if let Some(death) = fabric.death() {
+            report.observe("died", death.to_string());
+        }
+        report
+    }
+}
+
+fn polls(state: &RankState) -> bool {
+    state
+        .waits
+        .iter()
+        .any(|(awaited, _)| *awaited == Awaited::Change)
+}
+
+/// Nothing is due: gives each polling loop one more turn. False if there is none.
+fn rouse_pollers(world: &mut World) -> bool {
+    let mut has_any = false;
+    for (rank, _) in world
+        .ranks
+        .iter()
+        .enumerate()
+        .filter(|(_, state)| polls(state) && state.idle_since.is_none())
+    {
+        world
+            .fabric
+            .set_alarm(rank, world.fabric.clock(rank).saturating_add(MICROSECOND));
+        has_any = true;
+    }
+    has_any
+}
+
+fn explain_hang(world: &World, is_unfinished: impl Fn(usize) -> bool) -> Vec<Finding> {
+    let ranks = || {
+        world
+            .ranks
+            .iter()
+            .enumerate()
+            .filter(|(rank, _)| is_unfinished(*rank))
+    };
+    let waits = ranks().flat_map(|(rank, state)| {
+        state
+            .waits
+            .iter()
+            .map(move |(awaited, site)| (rank, *awaited, Place::Source(site)))
+    });
+    let mut findings = world.fabric.explain_hang(&waits.collect::<Vec<_>>());
+    if let Some((rank, _)) = ranks().find(|(_, state)| state.waits.is_empty()) {
+        let message = format!(
+            "Rank {rank} awaits a future that is not Muslin's. Ranks can wake each other only through the job."
+        );
+        findings.push(about(rank, Finding::new("hang", Blame::Program, message)));
+    }
+    findings
+}
+
+fn about(rank: usize, mut finding: Finding) -> Finding {
+    finding.rank = Some(rank);
+    finding
+}
+
+fn failure_of(rank: usize, error: &Error) -> (Outcome, Finding) {
+    let (outcome, kind) = if matches!(error, Error::Wrong(_)) {
+        (Outcome::Wrong, "wrong")
+    } else {
+        (Outcome::Error, "error")
+    };
+    (
+        outcome,
+        about(
+            rank,
+            Finding::new(kind, Blame::Unspecified, format!("Rank {rank}: {error}")),
+        ),
+    )
+}
+
+fn failure_of_panic(rank: usize, panic: &(dyn Any + Send)) -> (Outcome, Finding) {
+    if panic.is::<Spin>() {
+        let message = format!(
+            "Rank {rank} made {SPIN_CALLS} calls in a row that changed nothing, and never awaited."
+        );
+        let mut finding = about(rank, Finding::new("spin", Blame::Program, message));
+        finding.advice =
+            Some("Await `job.idle()` in every polling loop: virtual time moves only then.".into());
+        return (Outcome::Hang, finding);
+    }
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    let message = format!("Rank {rank} panicked: {}", text.unwrap_or("no message"));
+    (
+        Outcome::Wrong,
+        about(rank, Finding::new("panic", Blame::Unspecified, message)),
+    )
+}

@@ -1,0 +1,138 @@
+//! The ranks' registered memory. Its addresses are made up, so they repeat from run to run.
+
+use crate::fabric::Memory;
+
+/// Each allocation has this much address space to itself.
+const SPACING_BITS: u32 = 36;
+/// The most that one allocation may hold.
+pub(super) const LARGEST: usize = 1 << 31;
+
+#[derive(Default)]
+struct Allocation {
+    bytes: Vec<u8>,
+    rank: usize,
+    /// The region that it was made for.
+    region: u64,
+    /// That region, and every operation that may touch it.
+    holders: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Heap {
+    allocations: Vec<Allocation>,
+    free: Vec<usize>,
+}
+
+#[inline]
+fn split(address: u64) -> (usize, usize) {
+    (
+        ((address >> SPACING_BITS) as usize).wrapping_sub(1),
+        (address & ((1 << SPACING_BITS) - 1)) as usize,
+    )
+}
+
+impl Heap {
+    /// Zeroed memory with one holder, and its address.
+    pub fn allocate(&mut self, rank: usize, len: usize) -> u64 {
+        let index = self.free.pop().unwrap_or_else(|| {
+            self.allocations.push(Allocation::default());
+            self.allocations.len() - 1
+        });
+        self.allocations[index] = Allocation {
+            bytes: vec![0; len],
+            rank,
+            region: 0,
+            holders: 1,
+        };
+        (index as u64 + 1) << SPACING_BITS
+    }
+
+    pub fn label(&mut self, address: u64, region: u64) {
+        self.allocations[split(address).0].region = region;
+    }
+
+    /// The region and offset that a rank's address falls in.
+    #[inline]
+    pub fn locate(&self, rank: usize, address: u64) -> Option<(u64, usize)> {
+        let (index, offset) = split(address);
+        let found = self
+            .allocations
+            .get(index)
+            .filter(|it| it.holders > 0 && it.rank == rank && offset <= it.bytes.len());
+        found.map(|allocation| (allocation.region, offset))
+    }
+
+    /// `len` bytes from `offset` past the start of the allocation at `base`.
+    #[inline]
+    pub fn within(&mut self, base: u64, offset: usize, len: usize) -> Option<&mut [u8]> {
+        self.allocations
+            .get_mut(split(base).0)?
+            .bytes
+            .get_mut(offset..offset.checked_add(len)?)
+    }
+
+    #[inline]
+    fn bytes(&mut self, rank: usize, address: u64, len: usize) -> Option<&mut [u8]> {
+        let (index, offset) = split(address);
+        let allocation = self
+            .allocations
+            .get_mut(index)
+            .filter(|it| it.rank == rank)?;
+        allocation.bytes.get_mut(offset..offset.checked_add(len)?)
+    }
+}
+
+impl Memory for Heap {
+    #[inline]
+    fn read(&mut self, rank: usize, address: u64, into: &mut [u8]) -> bool {
+        self.bytes(rank, address, into.len())
+            .map(|bytes| into.copy_from_slice(bytes))
+            .is_some()
+    }
+
+    #[inline]
+    fn write(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
+        self.bytes(rank, address, from.len())
+            .map(|bytes| bytes.copy_from_slice(from))
+            .is_some()
+    }
+
+    #[inline]
+    fn append(&mut self, rank: usize, address: u64, len: usize, into: &mut Vec<u8>) -> bool {
+        self.bytes(rank, address, len)
+            .map(|bytes| into.extend_from_slice(bytes))
+            .is_some()
+    }
+
+    fn copy(&mut self, from: (usize, u64), to: (usize, u64), len: usize) -> bool {
+        if self.bytes(from.0, from.1, len).is_none() || self.bytes(to.0, to.1, len).is_none() {
+            return false;
+        }
+        let ((source, start), (target, offset)) = (split(from.1), split(to.1));
+        match self.allocations.get_disjoint_mut([source, target]) {
+            Ok([source, target]) => {
+                target.bytes[offset..][..len].copy_from_slice(&source.bytes[start..][..len])
+            }
+            Err(_) => self.allocations[source]
+                .bytes
+                .copy_within(start..start + len, offset),
+        }
+        true
+    }
+
+    #[inline]
+    fn pin(&mut self, address: u64) {
+        self.allocations[split(address).0].holders += 1;
+    }
+
+    #[inline]
+    fn unpin(&mut self, address: u64) {
+        let index = split(address).0;
+        let allocation = &mut self.allocations[index];
+        allocation.holders -= 1;
+        if allocation.holders == 0 {
+            allocation.bytes = Vec::new();
+            self.free.push(index);
+        }
+    }
+}

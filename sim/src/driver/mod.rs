@@ -1,0 +1,8 @@
+//! The in-process driver: every rank is a future, and all share one thread and one address space.
+
+mod executor;
+mod heap;
+mod rank;
+mod world;
+
+pub(crate) use executor::{Plan, run};

@@ -1,0 +1,448 @@
+//! One rank's [`Transport`]: each call goes to the fabric, with regions turned into addresses.
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+use std::task::Waker;
+use std::time::Duration;
+
+use muslin_transport::{
+    Addr, AtomicOp, AvId, Awaited, Binding, Buf, Code, Completion, Count, CounterId, CqId,
+    Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints, Info,
+    ListenerId, Object, Op, OpKind, RegionId, RegionSpec, Registration, RemoteSpan, RequestId,
+    Result, Site, Span, Transport,
+};
+use smallvec::SmallVec;
+
+use super::heap::{self, Heap};
+use super::world::World;
+use crate::fabric::{AtomicPost, Entry, Fabric, Memory, Place, Post, Segment, Time};
+
+/// So many calls in a row that change nothing, with no `await` between them, are a spin.
+pub(super) const SPIN_CALLS: u32 = 1_000_000;
+
+/// Unwinds a rank that spins. There is no other way to take the thread back from it.
+pub(super) struct Spin;
+
+pub(super) struct SimRank {
+    pub world: Rc<RefCell<World>>,
+    pub rank: usize,
+}
+
+fn picos(time: Duration) -> Time {
+    // A multiple of a nanosecond, so that the clock, which is read in those, reaches it.
+    u64::try_from(time.as_nanos())
+        .unwrap_or(u64::MAX)
+        .saturating_mul(1000)
+}
+
+impl SimRank {
+    #[inline]
+    fn fabric(&self) -> RefMut<'_, Fabric<Heap>> {
+        RefMut::map(self.world.borrow_mut(), |world| &mut world.fabric)
+    }
+
+    /// The world, for a call that a program might repeat in a loop.
+    #[inline]
+    fn polled(&self) -> RefMut<'_, World> {
+        let mut world = self.world.borrow_mut();
+        world.turn.fruitless_calls += 1;
+        if world.turn.fruitless_calls >= SPIN_CALLS {
+            let advances = world.fabric.advances();
+            world.turn.fruitless_calls = 0;
+            if std::mem::replace(&mut world.turn.advances_seen, advances) == advances
+                && !std::thread::panicking()
+            {
+                drop(world);
+                std::panic::resume_unwind(Box::new(Spin));
+            }
+        }
+        world
+    }
+
+    fn with_bytes(
+        &self,
+        call: &'static str,
+        region: RegionId,
+        (offset, len): (usize, usize),
+        copy: impl FnOnce(&mut [u8]),
+    ) -> Result {
+        let mut world = self.world.borrow_mut();
+        let base = world.fabric.region_address(self.rank, region, call)?;
+        let outside = || {
+            Error::refused(
+                call,
+                Code::EINVAL,
+                format!("{len} bytes at offset {offset} lie outside the region"),
+            )
+        };
+        world
+            .fabric
+            .memory
+            .within(base, offset, len)
+            .map(copy)
+            .ok_or_else(outside)
+    }
+}
+
+#[inline]
+fn segments<'a>(
+    fabric: &Fabric<Heap>,
+    rank: usize,
+    call: &'static str,
+    spans: impl IntoIterator<Item = &'a Span>,
+) -> Result<SmallVec<[Segment; 1]>> {
+    let mut segments = SmallVec::new();
+    for span in spans {
+        let region = span.region().id();
+        let address = fabric.region_address(rank, region, call)? + span.offset() as u64;
+        segments.push(Segment {
+            address,
+            len: span.len(),
+            region: Some(region),
+        });
+    }
+    Ok(segments)
+}
+
+#[inline]
+fn locate(heap: &Heap, rank: usize, address: u64) -> Buf {
+    heap.locate(rank, address)
+        .map_or(Buf::Foreign, |(region, offset)| {
+            Buf::In(RegionId(region), offset)
+        })
+}
+
+impl Transport for SimRank {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.world.borrow().ranks.len()
+    }
+
+    fn seed(&self) -> u64 {
+        self.world.borrow().seed
+    }
+
+    fn now(&self) -> Duration {
+        let mut world = self.polled();
+        world.turn.has_read_clock = true;
+        Duration::from_nanos(world.fabric.clock(self.rank) / 1000)
+    }
+
+    fn contribute(&self, bytes: &[u8]) -> Result<u64> {
+        let world = &mut *self.world.borrow_mut();
+        let (round, size) = (world.ranks[self.rank].rounds_joined, world.ranks.len());
+        world.ranks[self.rank].rounds_joined += 1;
+        if world.exchange.contribute(round, (self.rank, size), bytes) {
+            world.fabric.synchronize();
+            world.turn.wants_another |= !world.ranks[self.rank].waits.is_empty();
+        }
+        Ok(round)
+    }
+
+    fn gathered(&self, round: u64) -> Result<Option<Gathered>> {
+        let mut world = self.world.borrow_mut();
+        let gathered = world.exchange.collect(round);
+        if gathered.is_some() {
+            world.fabric.tell(self.rank, round);
+        }
+        Ok(gathered)
+    }
+
+    fn observe(&self, name: &str, value: &str) {
+        let mut world = self.world.borrow_mut();
+        if !world.is_over && world.fabric.death().is_none() {
+            world
+                .observed
+                .push((self.rank, name.to_owned(), value.to_owned()));
+        }
+    }
+
+    #[inline]
+    fn wait(&self, awaited: Awaited, site: Site, waker: &Waker) {
+        let world = &mut *self.world.borrow_mut();
+        let state = &mut world.ranks[self.rank];
+        state.waits.push((awaited, site));
+        if !waker.will_wake(&world.waker) {
+            state.wakers.push(waker.clone());
+        }
+        world.turn.wants_another |= match awaited {
+            Awaited::Completion(cq, _) | Awaited::Entry(cq) => world.fabric.cq_is_ready(cq),
+            Awaited::Exchange(_) => false,
+            Awaited::Time(time) => {
+                world.fabric.set_alarm(self.rank, picos(time));
+                false
+            }
+            _ => world.fabric.is_stirred(self.rank),
+        };
+    }
+
+    fn wake(&self) {
+        self.world.borrow_mut().turn.wants_another = true;
+    }
+
+    fn get_info(&self, hints: &Hints) -> Result<Info> {
+        self.fabric().get_info(hints)
+    }
+
+    fn open_domain(&self, info: &Info) -> Result<DomainId> {
+        self.fabric().open_domain(self.rank, info)
+    }
+
+    fn open_av(&self, domain: DomainId, _count: usize) -> Result<AvId> {
+        self.fabric().open_av(self.rank, domain, None)
+    }
+
+    fn open_cq(&self, domain: DomainId, size: usize) -> Result<CqId> {
+        self.fabric().open_cq(self.rank, domain, size)
+    }
+
+    fn open_counter(&self, domain: DomainId) -> Result<CounterId> {
+        self.fabric().open_counter(self.rank, domain)
+    }
+
+    fn open_eq(&self, _domain: DomainId) -> Result<EqId> {
+        Ok(self.fabric().open_eq(self.rank))
+    }
+
+    fn open_endpoint(&self, domain: DomainId, info: &Info) -> Result<EndpointId> {
+        self.fabric().open_endpoint(self.rank, domain, info)
+    }
+
+    fn bind(&self, endpoint: EndpointId, binding: Binding) -> Result {
+        self.fabric().bind(self.rank, endpoint, binding)
+    }
+
+    fn set_option(&self, endpoint: EndpointId, option: EndpointOption) -> Result {
+        self.fabric().set_option(self.rank, endpoint, option)
+    }
+
+    fn enable(&self, endpoint: EndpointId) -> Result {
+        self.fabric().enable(self.rank, endpoint)
+    }
+
+    fn name(&self, object: Object) -> Result<Vec<u8>> {
+        self.fabric().name(self.rank, object)
+    }
+
+    fn close(&self, object: Object) -> Result {
+        let mut world = self.world.borrow_mut();
+        if world.is_over {
+            return Ok(());
+        }
+        let fabric = &mut world.fabric;
+        let Object::Region(region) = object else {
+            return fabric.close(self.rank, object);
+        };
+        let address = fabric.region_address(self.rank, region, "fi_close")?;
+        fabric.close(self.rank, object)?;
+        fabric.memory.unpin(address);
+        Ok(())
+    }
+
+    fn av_insert(&self, av: AvId, name: &[u8]) -> Result<Addr> {
+        self.fabric().av_insert(self.rank, av, name)
+    }
+
+    fn av_insert_all(&self, av: AvId, names: &Gathered) -> Result {
+        let world = &mut *self.world.borrow_mut();
+        let roster = match world
+            .roster
+            .take()
+            .filter(|(known, _)| known.is_same(names))
+        {
+            Some((_, roster)) => roster,
+            None => world.fabric.roster(names.iter())?,
+        };
+        let (_, roster) = world.roster.insert((names.clone(), roster));
+        world.fabric.av_insert_roster(self.rank, av, roster)
+    }
+
+    fn av_remove(&self, av: AvId, addr: Addr) -> Result {
+        self.fabric().av_remove(self.rank, av, addr)
+    }
+
+    fn register(&self, domain: DomainId, spec: &RegionSpec) -> Result<Registration> {
+        let Some(len) = spec
+            .len
+            .checked_add(spec.margin)
+            .filter(|len| *len <= heap::LARGEST)
+        else {
+            return Err(Error::refused(
+                "fi_mr_reg",
+                Code::ENOMEM,
+                "a simulated region holds at most 2 GiB",
+            ));
+        };
+        let mut fabric = self.fabric();
+        let address = fabric.memory.allocate(self.rank, len);
+        let registration = fabric.register(
+            self.rank,
+            domain,
+            (address, spec.len),
+            spec.access,
+            spec.key,
+        );
+        match &registration {
+            Ok(registration) => fabric.memory.label(address, registration.id.0),
+            Err(_) => fabric.memory.unpin(address),
+        }
+        registration
+    }
+
+    fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result {
+        drop(self.polled());
+        self.with_bytes("Region::read", region, (offset, into.len()), |bytes| {
+            into.copy_from_slice(bytes)
+        })
+    }
+
+    fn copy_in(&self, region: RegionId, offset: usize, from: &[u8]) -> Result {
+        self.with_bytes("Region::write", region, (offset, from.len()), |bytes| {
+            bytes.copy_from_slice(from)
+        })
+    }
+
+    fn post(&self, endpoint: EndpointId, op: &Op) -> Result {
+        op.check()?;
+        let fabric = &mut self.polled().fabric;
+        let call = op.call();
+        let local = segments(fabric, self.rank, call, op.local())?;
+        let mut post = Post {
+            call,
+            kind: op.kind,
+            peer: op.peer,
+            tag: op.tag,
+            ignore: op.ignore,
+            data: op.data,
+            flags: op.flags,
+            context: op.context,
+            is_inject: op.injected().is_some(),
+            local: &local,
+            bytes: op.injected(),
+            remote: &[],
+            atomic: None,
+            place: Place::Source(op.site),
+        };
+        if matches!(op.kind, OpKind::Send | OpKind::Recv) {
+            return fabric.post(self.rank, endpoint, &post);
+        }
+        let remote: SmallVec<[RemoteSpan; 2]> = op.remote().collect();
+        let compare = segments(
+            fabric,
+            self.rank,
+            call,
+            op.atomic.iter().flat_map(|it| &it.compare),
+        )?;
+        let result = segments(
+            fabric,
+            self.rank,
+            call,
+            op.atomic.iter().flat_map(|it| &it.result),
+        )?;
+        post.remote = &remote;
+        post.atomic = op.atomic.as_ref().map(|it| AtomicPost {
+            op: it.op,
+            datatype: it.datatype,
+            compare: &compare,
+            result: &result,
+        });
+        fabric.post(self.rank, endpoint, &post)
+    }
+
+    fn cancel(&self, endpoint: EndpointId, context: u64) -> Result {
+        self.fabric().cancel(self.rank, endpoint, context)
+    }
+
+    fn atomic_limit(
+        &self,
+        endpoint: EndpointId,
+        kind: OpKind,
+        op: AtomicOp,
+        datatype: Datatype,
+    ) -> Result<usize> {
+        self.fabric()
+            .atomic_limit(self.rank, endpoint, kind, op, datatype)
+    }
+
+    fn cq_read(&self, cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize> {
+        let fabric = &mut self.polled().fabric;
+        let mut addresses = SmallVec::<[u64; 4]>::new();
+        let count = fabric.cq_read(self.rank, cq, entries.len(), |entry: &Entry| {
+            let slot = &mut entries[addresses.len()];
+            let source = if sources && !entry.leaves_source {
+                entry.completion.source
+            } else {
+                slot.source
+            };
+            *slot = entry.completion;
+            slot.source = source;
+            addresses.push(entry.buf);
+        })?;
+        for (entry, address) in entries
+            .iter_mut()
+            .zip(addresses)
+            .filter(|(_, address)| *address != 0)
+        {
+            entry.buf = locate(&fabric.memory, self.rank, address);
+        }
+        if count > 0 {
+            let cost = fabric.poll_cost();
+            fabric.charge(self.rank, cost);
+        }
+        Ok(count)
+    }
+
+    fn cq_read_error(&self, cq: CqId) -> Result<Option<Completion>> {
+        let fabric = &mut self.polled().fabric;
+        let Some(Entry {
+            mut completion,
+            buf,
+            ..
+        }) = fabric.cq_read_error(self.rank, cq)?
+        else {
+            return Ok(None);
+        };
+        if buf != 0 {
+            completion.buf = locate(&fabric.memory, self.rank, buf);
+        }
+        // `fi_cq_err_entry` has no source before API 1.20.
+        completion.source = Addr::NOTAVAIL;
+        Ok(Some(completion))
+    }
+
+    fn counter_read(&self, counter: CounterId) -> Result<Count> {
+        self.polled().fabric.counter_read(self.rank, counter)
+    }
+
+    fn counter_set(&self, counter: CounterId, count: Count) -> Result {
+        self.fabric()
+            .counter_update(self.rank, counter, |old| *old = count)
+    }
+
+    fn eq_read(&self, eq: EqId) -> Result<Option<Event>> {
+        self.polled().fabric.eq_read(self.rank, eq)
+    }
+
+    fn listen(&self, _domain: DomainId, info: &Info, eq: EqId) -> Result<ListenerId> {
+        self.fabric().listen(self.rank, info, eq)
+    }
+
+    fn connect(&self, endpoint: EndpointId, name: &[u8], data: &[u8]) -> Result {
+        self.fabric().connect(self.rank, endpoint, name, data)
+    }
+
+    fn accept(&self, endpoint: EndpointId, data: &[u8]) -> Result {
+        self.fabric().accept(self.rank, endpoint, data)
+    }
+
+    fn reject(&self, listener: ListenerId, request: RequestId, data: &[u8]) -> Result {
+        self.fabric().reject(self.rank, listener, request, data)
+    }
+
+    fn shutdown(&self, endpoint: EndpointId) -> Result {
+        self.fabric().shutdown(self.rank, endpoint)
+    }
+}

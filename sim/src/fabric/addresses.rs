@@ -1,0 +1,228 @@
+//! Names and address vectors.
+
+use std::rc::Rc;
+
+use muslin_transport::{Addr, AvId, AvType, Code, DomainId, Error, Object, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::table::{DomainKey, Ep};
+use super::{Fabric, Memory};
+
+const ENDPOINT_PREFIX: &[u8; 12] = b"muslin:ep:\0\0";
+pub(super) const LISTENER_PREFIX: &[u8; 12] = b"muslin:pep:\0";
+/// Makes an `FI_AV_MAP` address look like the pointer that it often is.
+const OPAQUE_BASE: u64 = 0x7a00_0000_0000;
+const OPAQUE_STEP: u64 = 64;
+
+/// Endpoints in the order of their addresses. Many address vectors can share one.
+#[derive(Clone, Default)]
+pub struct Roster {
+    endpoints: Vec<Ep>,
+    indices: FxHashMap<Ep, u32>,
+}
+
+impl Roster {
+    fn push(&mut self, ep: Ep) {
+        self.indices.insert(ep, self.endpoints.len() as u32);
+        self.endpoints.push(ep);
+    }
+}
+
+pub(super) struct Av {
+    pub rank: u32,
+    pub is_open: bool,
+    pub domain: DomainKey,
+    pub bound: u32,
+    is_opaque: bool,
+    /// Shared with other ranks until this one inserts more.
+    roster: Rc<Roster>,
+    removed: FxHashSet<u32>,
+}
+
+impl Av {
+    fn addr(&self, index: u32) -> Addr {
+        let index = u64::from(index);
+        Addr(if self.is_opaque {
+            OPAQUE_BASE + index * OPAQUE_STEP
+        } else {
+            index
+        })
+    }
+
+    #[inline]
+    fn index(&self, Addr(addr): Addr) -> Option<u32> {
+        let index = if self.is_opaque {
+            addr.checked_sub(OPAQUE_BASE)
+                .filter(|offset| offset % OPAQUE_STEP == 0)?
+                / OPAQUE_STEP
+        } else {
+            addr
+        };
+        u32::try_from(index)
+            .ok()
+            .filter(|index| self.removed.is_empty() || !self.removed.contains(index))
+    }
+
+    #[inline]
+    pub fn endpoint(&self, addr: Addr) -> Option<Ep> {
+        self.roster
+            .endpoints
+            .get(self.index(addr)? as usize)
+            .copied()
+    }
+
+    #[inline]
+    pub fn addr_of(&self, ep: Ep) -> Option<Addr> {
+        let index = self.roster.indices.get(&ep)?;
+        (!self.removed.contains(index)).then(|| self.addr(*index))
+    }
+}
+
+/// The number in a name, which may be followed by padding.
+pub(super) fn number_in(name: &[u8], prefix: &[u8]) -> Option<u64> {
+    Some(u32::from_le_bytes(*name.strip_prefix(prefix)?.first_chunk()?).into())
+}
+
+fn name_of(prefix: &[u8], number: u32) -> Vec<u8> {
+    [prefix, &number.to_le_bytes()].concat()
+}
+
+pub(super) fn endpoint_name(ep: Ep) -> Vec<u8> {
+    name_of(ENDPOINT_PREFIX, ep.0)
+}
+
+impl<M: Memory> Fabric<M> {
+    /// `fi_getname`: 16 bytes.
+    pub fn name(&self, rank: usize, object: Object) -> Result<Vec<u8>> {
+        const CALL: &str = "fi_getname";
+        match object {
+            Object::Endpoint(id) => Ok(endpoint_name(self.find_endpoint(rank, id, CALL)?)),
+            Object::Listener(id) => Ok(name_of(
+                LISTENER_PREFIX,
+                self.find_listener(rank, id, CALL)?.0,
+            )),
+            _ => Err(Error::refused(
+                CALL,
+                Code::EINVAL,
+                "only endpoints and listeners have names",
+            )),
+        }
+    }
+
+    fn endpoint_named(&self, name: &[u8]) -> Result<Ep> {
+        let found = number_in(name, ENDPOINT_PREFIX).and_then(|number| self.endpoints.find(number));
+        let unknown = || {
+            Error::refused(
+                "fi_av_insert",
+                Code::EINVAL,
+                "no endpoint ever had this name",
+            )
+        };
+        Ok(found.ok_or_else(unknown)?.0)
+    }
+
+    /// `fi_av_open`. Without a type it takes the domain's, or else is a table.
+    pub fn open_av(&mut self, rank: usize, domain: DomainId, kind: Option<AvType>) -> Result<AvId> {
+        let domain = self.adopt(rank, domain, "fi_av_open")?;
+        let profile = &self.domains[domain].profile;
+        let av = Av {
+            rank: rank as u32,
+            is_open: true,
+            domain,
+            bound: 0,
+            is_opaque: profile.settings.opaque_addresses
+                && kind.or(profile.info.av_type) == Some(AvType::Map),
+            roster: Rc::default(),
+            removed: FxHashSet::default(),
+        };
+        Ok(AvId(self.avs.insert(av).0.into()))
+    }
+
+    /// `fi_av_insert`. A name that is already there keeps its address, and the lowest address that
+    /// was removed is used again, as `fi_av(3)` says of tables.
+    pub fn av_insert(&mut self, rank: usize, av: AvId, name: &[u8]) -> Result<Addr> {
+        let (key, ep) = (
+            self.find_av(rank, av, "fi_av_insert")?,
+            self.endpoint_named(name)?,
+        );
+        self.advance(rank);
+        let av = &mut self.avs[key];
+        if let Some(addr) = av.addr_of(ep) {
+            return Ok(addr);
+        }
+        let roster = Rc::make_mut(&mut av.roster);
+        if let Some(&index) = av.removed.iter().min() {
+            av.removed.remove(&index);
+            let former = std::mem::replace(&mut roster.endpoints[index as usize], ep);
+            if roster.indices.get(&former) == Some(&index) {
+                roster.indices.remove(&former);
+            }
+            roster.indices.insert(ep, index);
+        } else {
+            roster.push(ep);
+        }
+        Ok(av.addr(av.roster.indices[&ep]))
+    }
+
+    /// Resolves many names once, for [`Self::av_insert_roster`].
+    pub fn roster<'a>(&self, names: impl Iterator<Item = &'a [u8]>) -> Result<Rc<Roster>> {
+        let mut roster = Roster::default();
+        for name in names {
+            roster.push(self.endpoint_named(name)?);
+        }
+        Ok(Rc::new(roster))
+    }
+
+    /// Inserts a whole roster. An empty address vector shares it, at no cost per name.
+    pub fn av_insert_roster(&mut self, rank: usize, av: AvId, roster: &Rc<Roster>) -> Result {
+        let key = self.find_av(rank, av, "fi_av_insert")?;
+        if self.avs[key].roster.endpoints.is_empty() {
+            self.avs[key].roster = roster.clone();
+            return Ok(());
+        }
+        let mut names = roster.endpoints.iter().map(|ep| endpoint_name(*ep));
+        names.try_for_each(|name| self.av_insert(rank, av, &name).map(drop))
+    }
+
+    /// `fi_av_lookup`
+    pub fn av_lookup(&self, rank: usize, av: AvId, addr: Addr) -> Result<Vec<u8>> {
+        let ep = self.avs[self.find_av(rank, av, "fi_av_lookup")?].endpoint(addr);
+        Ok(endpoint_name(
+            ep.ok_or_else(|| unknown_address("fi_av_lookup", addr))?,
+        ))
+    }
+
+    /// `fi_av_remove`
+    pub fn av_remove(&mut self, rank: usize, av: AvId, addr: Addr) -> Result {
+        let key = self.find_av(rank, av, "fi_av_remove")?;
+        let av = &mut self.avs[key];
+        let index = av.endpoint(addr).and(av.index(addr));
+        av.removed
+            .insert(index.ok_or_else(|| unknown_address("fi_av_remove", addr))?);
+        Ok(())
+    }
+
+    /// The endpoint that `ep` knows by this address.
+    #[inline]
+    pub(super) fn peer_at(&self, ep: Ep, addr: Addr, call: &'static str) -> Result<Ep> {
+        let peer = self.endpoints[ep]
+            .av
+            .and_then(|av| self.avs[av].endpoint(addr));
+        peer.ok_or_else(|| unknown_address(call, addr))
+    }
+
+    /// The address by which `ep` knows a peer.
+    #[inline]
+    pub(super) fn addr_of(&self, ep: Ep, peer: Ep) -> Option<Addr> {
+        self.avs[self.endpoints[ep].av?].addr_of(peer)
+    }
+}
+
+#[cold]
+fn unknown_address(call: &'static str, addr: Addr) -> Error {
+    Error::refused(
+        call,
+        Code::EINVAL,
+        format!("address {addr} is not in the address vector"),
+    )
+}

@@ -1,0 +1,283 @@
+//! What lies between two endpoints: first contact, back-pressure, and breaking.
+
+use std::collections::VecDeque;
+
+use muslin_models::rules::{AfterBreak, Connect, Fact, Facts, RuleId};
+use muslin_models::schema::Path;
+use muslin_transport::{Code, Error, EventKind, Flags};
+
+use super::ledger::{Origin, Stage};
+use super::progress::Stall;
+use super::table::{Ep, LinkKey, Tx};
+use super::wire::Word;
+use super::{Fabric, Memory, Time};
+
+/// One side's belief about a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Idle,
+    Connecting,
+    Up,
+    Broken,
+}
+
+/// One direction between two endpoints, made on first use.
+pub(super) struct Link {
+    pub from: Ep,
+    pub to: Ep,
+    pub path: Path,
+    /// How near the two are.
+    pub facts: Facts,
+    pub state: State,
+    /// Grows with each break, so that packets from before it are known.
+    pub epoch: u32,
+    pub broken_by: Option<RuleId>,
+    /// Whether the peer has reset the connection, and `from` has yet to notice.
+    pub is_reset: bool,
+    /// When the last ordered, and the last unordered, packet arrives.
+    pub last_arrival: [Time; 2],
+    pub last_by_class: Option<Box<[Time; 3]>>,
+    /// Transfers that have not completed.
+    pub unfinished: u64,
+    /// Bytes that `to` has not taken up.
+    pub unread_bytes: u64,
+    /// Messages that wait at `to` for a receive.
+    pub unexpected: u64,
+    /// Messages that have a receive at `to`, and whose data is being fetched.
+    pub fetching: u32,
+    /// The transfer that has the link to itself.
+    pub exclusive: Option<(Tx, RuleId)>,
+    /// Transfers that wait for a connection, or behind a fence.
+    pub backlog: VecDeque<Tx>,
+    pub stall: Option<Box<Stall>>,
+}
+
+/// Why a post got `FI_EAGAIN`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reason {
+    Connecting,
+    PeerClosed,
+    TransmitQueueFull,
+    ReceiveQueueFull,
+    PeerQueueFull,
+    InboxFull,
+    Exclusive,
+    Rule,
+}
+
+/// An endpoint's last `FI_EAGAIN`.
+pub(super) struct Refusal {
+    pub origin: Origin,
+    pub peer: Option<Ep>,
+    pub reason: Reason,
+    pub rule: Option<RuleId>,
+}
+
+impl<M: Memory> Fabric<M> {
+    /// The direction from one endpoint to another.
+    #[inline]
+    pub(super) fn link(&mut self, from: Ep, to: Ep) -> LinkKey {
+        let first_few = self.endpoints[from].links.iter().take(2);
+        match first_few
+            .into_iter()
+            .find(|link| self.links[**link].to == to)
+        {
+            Some(link) => *link,
+            None => self
+                .link_by_ends
+                .get(&(from, to))
+                .copied()
+                .unwrap_or_else(|| self.add_links(from, to)),
+        }
+    }
+
+    fn add_links(&mut self, from: Ep, to: Ep) -> LinkKey {
+        let facts = self
+            .nearness(from, self.rank_of(to))
+            .with(Fact::Own, from == to);
+        let path = match (from == to, facts.has(Fact::SameHost)) {
+            (true, _) => Path::Own,
+            (false, true) => Path::Host,
+            (false, false) => Path::Network,
+        };
+        [(from, to), (to, from)].map(|(from, to)| {
+            let link = self.links.insert(Link {
+                from,
+                to,
+                path,
+                facts,
+                state: State::Idle,
+                epoch: 0,
+                broken_by: None,
+                is_reset: false,
+                last_arrival: [0; 2],
+                last_by_class: None,
+                unfinished: 0,
+                unread_bytes: 0,
+                unexpected: 0,
+                fetching: 0,
+                exclusive: None,
+                backlog: VecDeque::new(),
+                stall: None,
+            });
+            let links = &mut self.endpoints[from].links;
+            links.push(link);
+            if links.len() > 2 {
+                self.link_by_ends.entry((from, to)).or_insert(link);
+            }
+            link
+        })[0]
+    }
+
+    pub(super) fn nearness(&self, ep: Ep, other_rank: usize) -> Facts {
+        let rank = self.rank_of(ep);
+        Facts::default()
+            .with(Fact::SameProcess, rank == other_rank)
+            .with(
+                Fact::SameHost,
+                self.ranks[rank].host == self.ranks[other_rank].host,
+            )
+    }
+
+    /// Starts to connect, if that is needed and has not begun.
+    #[inline]
+    pub(super) fn reach_out(&mut self, key: LinkKey) {
+        let link = &mut self.links[key];
+        if link.state != State::Idle {
+            return;
+        }
+        if self.endpoints[link.from].profile.settings.connect == Connect::None {
+            link.state = State::Up;
+        } else if self.endpoints[link.to].is_open {
+            link.state = State::Connecting;
+            self.send(
+                key,
+                Word::Hello,
+                0,
+                self.rulebook.model().timing().connect.0,
+            );
+        }
+    }
+
+    /// A handshake has reached the `from` side of this link.
+    pub(super) fn establish(&mut self, key: LinkKey) {
+        self.links[key].state = State::Up;
+        let ep = self.links[key].from;
+        if self.endpoints[ep].facts.has(Fact::Msg) {
+            self.report_connection(ep);
+        }
+        self.wake(self.rank_of(ep));
+        self.drain_backlog(key);
+    }
+
+    /// Starts the waiting transfers that nothing holds back any more.
+    pub(super) fn drain_backlog(&mut self, key: LinkKey) {
+        while let Some(&tx) = self.links[key].backlog.front() {
+            let link = &self.links[key];
+            let is_fenced = self.transfers[tx].flags.contains(Flags::FENCE)
+                && link.unfinished > link.backlog.len() as u64;
+            if link.state != State::Up || is_fenced {
+                return;
+            }
+            self.links[key].backlog.pop_front();
+            self.launch(tx);
+        }
+    }
+
+    /// Answers a post with `FI_EAGAIN`, and remembers why.
+    #[cold]
+    pub(super) fn again(
+        &mut self,
+        origin: &Origin,
+        peer: Option<Ep>,
+        reason: Reason,
+        rule: Option<RuleId>,
+    ) -> Error {
+        let refusal = Refusal {
+            origin: *origin,
+            peer,
+            reason,
+            rule,
+        };
+        match &mut self.endpoints[origin.ep].last_refusal {
+            Some(last) => **last = refusal,
+            none => *none = Some(Box::new(refusal)),
+        }
+        Error::call(origin.call, Code::EAGAIN)
+    }
+
+    /// The `from` side of a link gives up the connection, and the other side is told.
+    pub(super) fn break_link(&mut self, key: LinkKey, cause: Option<RuleId>, is_abrupt: bool) {
+        let link = &self.links[key];
+        let profile = self.endpoints[link.from].profile.clone();
+        if profile.settings.after_break == AfterBreak::Unnoticed && cause.is_none() {
+            self.flush(key);
+            return;
+        }
+        self.links[key].broken_by = cause;
+        self.links[key.reverse()].broken_by = cause;
+        self.links[key.reverse()].is_reset = is_abrupt;
+        self.tear_down(key, self.links[key].epoch + 1);
+        if self.endpoints[self.links[key].to].is_open
+            && profile.settings.after_break != AfterBreak::Unnoticed
+        {
+            self.send(key, Word::Reset, 0, profile.settings.break_notice.0);
+        }
+    }
+
+    /// The `from` side of a link learns that its connection is gone.
+    pub(super) fn tear_down(&mut self, key: LinkKey, epoch: u32) {
+        let link = &mut self.links[key];
+        let (ep, was_up) = (link.from, link.state == State::Up);
+        let endpoint = &self.endpoints[ep];
+        let is_connected_type = endpoint.facts.has(Fact::Msg);
+        let stays_broken = endpoint.profile.settings.after_break == AfterBreak::StayBroken
+            && link.broken_by.is_some();
+        link.state = if is_connected_type || stays_broken {
+            State::Broken
+        } else {
+            State::Idle
+        };
+        link.epoch = epoch;
+        link.is_reset = false;
+        self.flush(key);
+        if is_connected_type && was_up && self.endpoints[ep].is_open {
+            self.cancel_receives(ep);
+            self.notify(ep, EventKind::Shutdown, Vec::new());
+        }
+        self.wake(self.rank_of(ep));
+    }
+
+    /// Cancels all that the `from` side has unfinished on this connection, oldest first.
+    fn flush(&mut self, key: LinkKey) {
+        self.links[key].backlog.clear();
+        self.drop_stall(key.reverse());
+        if self.links[key].unfinished == 0 && self.links[key.reverse()].fetching == 0 {
+            return;
+        }
+        let mut doomed: Vec<_> = self
+            .live_transfers()
+            .filter(|(_, it)| {
+                (it.link == key && !it.is_complete)
+                    || (it.link == key.reverse() && it.slice.is_some())
+            })
+            .map(|(tx, it)| (it.origin.serial.number, tx))
+            .collect();
+        doomed.sort_unstable();
+        for (_, tx) in doomed {
+            let transfer = &mut self.transfers[tx];
+            transfer.cause = self.links[key].broken_by;
+            if transfer.link != key {
+                self.abandon_fetch(tx);
+                continue;
+            }
+            // What has left the buffer and only waits for a local completion did succeed.
+            let has_left =
+                transfer.is_acknowledged && transfer.level <= muslin_models::rules::Level::Sent;
+            if transfer.stage == Stage::Posted {
+                self.set_stage(tx, Stage::Lost);
+            }
+            self.complete(tx, (!has_left).then_some(Code::ECANCELED));
+        }
+    }
+}

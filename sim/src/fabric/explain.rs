@@ -1,0 +1,549 @@
+//! Why a run can no longer advance: what each rank waits for, and what became of it.
+
+use muslin_models::rules::RuleId;
+use muslin_models::units::Picos;
+use muslin_transport::text::counted;
+use muslin_transport::{Awaited, Blame, Finding, Flags};
+
+use super::connection::{Reason, State};
+use super::incidents::Effect;
+use super::ledger::{Receive, Stage, Transfer};
+use super::listening::Answer;
+use super::receive::queue_of;
+use super::table::{Ep, Tx};
+use super::{Fabric, Memory, Place};
+
+const FI_DOMAIN: &str = "https://ofiwg.github.io/libfabric/v1.17.0/man/fi_domain.3.html";
+/// How many ranks get a finding each, and how many things one finding lists.
+const MOST_RANKS: usize = 8;
+const MOST_CLUES: usize = 4;
+
+/// One sentence of an explanation.
+struct Clue {
+    text: String,
+    rule: Option<RuleId>,
+    /// Whether it comes down to a rank that does not read its CQs.
+    needs_progress: bool,
+}
+
+impl Clue {
+    fn new(text: String, rule: Option<RuleId>) -> Self {
+        Self {
+            text,
+            rule,
+            needs_progress: false,
+        }
+    }
+}
+
+impl<M: Memory> Fabric<M> {
+    /// One finding for each thing that a rank waits for. `waits` is in the order of the ranks.
+    ///
+    /// A driver that cannot tell what a rank awaits passes [`Awaited::Change`].
+    pub fn explain_hang(&self, waits: &[(usize, Awaited, Place)]) -> Vec<Finding> {
+        let is_on_fabric = |awaited: &Awaited| {
+            !matches!(
+                awaited,
+                Awaited::Exchange(_) | Awaited::Progress | Awaited::Time(_)
+            )
+        };
+        let mut stuck: Vec<_> = waits
+            .iter()
+            .filter(|(_, awaited, _)| is_on_fabric(awaited))
+            .collect();
+        if stuck.is_empty() {
+            stuck = waits
+                .iter()
+                .filter(|(_, awaited, _)| matches!(awaited, Awaited::Time(_)))
+                .collect();
+        }
+        // Ranks that a rule touched come first: the others mostly wait because of them.
+        let mut is_touched = vec![false; self.ranks.len()];
+        for (_, (incident, _)) in self
+            .incidents
+            .counted
+            .iter()
+            .filter(|(_, (it, _))| it.effect.strands())
+        {
+            [Some(incident.ep), incident.peer]
+                .into_iter()
+                .flatten()
+                .for_each(|ep| is_touched[self.rank_of(ep)] = true);
+        }
+        stuck.sort_by_key(|(rank, ..)| !is_touched[*rank]);
+        let mut findings: Vec<_> = stuck
+            .iter()
+            .take(MOST_RANKS)
+            .map(|&&(rank, awaited, place)| self.explain_wait(rank, awaited, place))
+            .collect();
+        findings.sort_by_key(|finding| finding.advice.is_none());
+        if stuck.len() > MOST_RANKS {
+            let message = format!(
+                "{} not shown.",
+                counted(stuck.len() - MOST_RANKS, "more wait is", "more waits are")
+            );
+            findings.push(Finding::new("hang", Blame::Unspecified, message));
+        }
+        findings.extend(self.explain_exchange(waits));
+        findings
+    }
+
+    fn explain_exchange(&self, waits: &[(usize, Awaited, Place)]) -> Option<Finding> {
+        let waiting: Vec<_> = waits
+            .iter()
+            .filter(|(_, awaited, _)| matches!(awaited, Awaited::Exchange(_)))
+            .collect();
+        let &&(first, _, place) = waiting.first()?;
+        let mut present: Vec<_> = waiting.iter().map(|(rank, ..)| *rank).collect();
+        present.dedup();
+        let absent: Vec<_> = (0..self.ranks.len())
+            .filter(|rank| present.binary_search(rank).is_err())
+            .collect();
+        let verb = if present.len() == 1 { "waits" } else { "wait" };
+        let message = format!(
+            "{} {verb} in a barrier or exchange for {}.",
+            name_ranks(&present),
+            lower(&name_ranks(&absent))
+        );
+        Some(self.finding("hang", None, Blame::Unspecified, message, first, place))
+    }
+
+    fn explain_wait(&self, rank: usize, awaited: Awaited, place: Place) -> Finding {
+        let of_rank = || {
+            self.endpoints
+                .iter()
+                .filter(|(_, it)| it.rank as usize == rank)
+                .map(|(ep, _)| ep)
+                .collect::<Vec<_>>()
+        };
+        let (what, mut clues) = match awaited {
+            Awaited::Completion(cq, context) => {
+                let endpoints = self.cqs.find(cq.0).map_or(&[][..], |(_, cq)| &cq.bound);
+                self.explain_operation(endpoints, context)
+            }
+            Awaited::Entry(cq) => match self.cqs.find(cq.0) {
+                Some((key, cq)) => {
+                    let sides = [0, 1].map(|side| {
+                        cq.bound
+                            .iter()
+                            .any(|ep| self.endpoints[*ep].cqs[side] == Some(key))
+                    });
+                    (
+                        format!("waits for an entry on its {}", self.name_cq(key)),
+                        self.survey(&cq.bound, sides),
+                    )
+                }
+                None => ("waits for an entry".into(), Vec::new()),
+            },
+            Awaited::Acceptance(endpoint) => {
+                let clue = self
+                    .endpoints
+                    .find(endpoint.0)
+                    .and_then(|(ep, _)| self.explain_refusal(ep));
+                ("retries a post".into(), clue.into_iter().collect())
+            }
+            Awaited::Count(counter, wanted) => match self.counters.find(counter.0) {
+                Some((_, counter)) => {
+                    let now = counter.count.successes;
+                    (
+                        format!("waits for a counter to reach {wanted}, and it stands at {now}"),
+                        self.survey(&counter.bound, [true; 2]),
+                    )
+                }
+                None => ("waits for a counter".into(), Vec::new()),
+            },
+            Awaited::Event(_) => ("waits for an event".into(), self.explain_requests(rank)),
+            _ => {
+                let mut clues = self.survey(&of_rank(), [true; 2]);
+                clues.extend(self.explain_requests(rank));
+                ("polls, and nothing more can come".into(), clues)
+            }
+        };
+        clues.sort_by_key(|clue| clue.rule.is_none() && !clue.needs_progress);
+        clues.dedup_by(|a, b| a.text == b.text);
+        let mut message = format!("Rank {rank} {what}.");
+        clues
+            .iter()
+            .take(MOST_CLUES)
+            .for_each(|clue| message += &format!(" {}.", clue.text));
+        let rule = clues.first().and_then(|clue| clue.rule);
+        let mut finding = self.finding("hang", rule, Blame::Unspecified, message, rank, place);
+        if clues.first().is_some_and(|clue| clue.needs_progress) && finding.advice.is_none() {
+            finding.cause = Some("Under manual progress a provider works only inside calls that read a CQ or counter.".into());
+            finding.advice = Some(
+                "Keep reading a CQ on every rank for as long as its peers may need it.".into(),
+            );
+            finding.link = Some(FI_DOMAIN.into());
+        }
+        finding
+    }
+
+    fn explain_operation(&self, endpoints: &[Ep], context: u64) -> (String, Vec<Clue>) {
+        let is_it = |origin: &super::ledger::Origin| {
+            origin.context == Some(context) && endpoints.contains(&origin.ep)
+        };
+        if let Some((tx, transfer)) = self
+            .live_transfers()
+            .find(|(_, it)| !it.is_complete && is_it(&it.origin))
+        {
+            let what = format!(
+                "waits for its {} to rank {}",
+                transfer.origin.call,
+                self.rank_of(transfer.to)
+            );
+            return (what, vec![self.explain_transfer(tx, "It".into())]);
+        }
+        if let Some((_, receive)) = self
+            .receives
+            .iter()
+            .find(|(_, it)| it.is_live && is_it(&it.origin))
+        {
+            return (
+                format!("waits for its {}", self.name_receive(receive)),
+                self.explain_receive(receive),
+            );
+        }
+        let loss = self
+            .incidents
+            .loss_of(endpoints, context)
+            .map(|key| self.incidents.counted[key].0);
+        let clue = match loss {
+            Some(incident) => Clue::new(self.describe(&incident, 1), incident.rule),
+            None => Clue::new(
+                "The operation is over, and its entry went elsewhere or was discarded".into(),
+                None,
+            ),
+        };
+        ("waits for a completion".into(), vec![clue])
+    }
+
+    fn name_receive(&self, receive: &Receive) -> String {
+        let mut name = receive.origin.call.to_owned();
+        if receive.flags.contains(Flags::TAGGED) {
+            name += &format!(" of tag {:#x}", receive.tag);
+        }
+        if receive.ignore != 0 {
+            name += &format!(" (ignoring {:#x})", receive.ignore);
+        }
+        name + &receive.source.map_or_else(String::new, |source| {
+            format!(" from rank {}", self.rank_of(source))
+        })
+    }
+
+    fn name_transfer(&self, transfer: &Transfer) -> String {
+        let rank = self.rank_of(transfer.origin.ep);
+        let tag = if transfer.flags.contains(Flags::TAGGED) {
+            format!(" of tag {:#x}", transfer.tag)
+        } else {
+            String::new()
+        };
+        format!(
+            "Rank {rank}'s {}{tag}{}",
+            transfer.origin.call,
+            self.posted_at(rank, transfer.origin.place)
+        )
+    }
+
+    fn explain_receive(&self, receive: &Receive) -> Vec<Clue> {
+        let ep = receive.origin.ep;
+        let mut clues = self.explain_inbound(ep);
+        let waiting: Vec<_> = self.endpoints[ep].unexpected[queue_of(receive.flags)]
+            .iter()
+            .collect();
+        if let Some(&(_, oldest)) = waiting.first() {
+            let (how_many, which) = (
+                counted(waiting.len(), "message has", "messages have"),
+                self.name_transfer(&self.transfers[oldest]),
+            );
+            clues.push(Clue::new(
+                format!(
+                    "{how_many} arrived that it does not match, starting with {}",
+                    lower(&which)
+                ),
+                None,
+            ));
+        }
+        if clues.is_empty() {
+            clues.push(Clue::new("No message is on its way to it".into(), None));
+        }
+        clues
+    }
+
+    /// What was meant for an endpoint and has not reached it.
+    fn explain_inbound(&self, ep: Ep) -> Vec<Clue> {
+        let is_under_way = |it: &Transfer| {
+            it.to == ep && matches!(it.stage, Stage::Posted | Stage::Arrived | Stage::Matched)
+        };
+        let under_way = self
+            .live_transfers()
+            .filter(|(_, it)| is_under_way(it))
+            .take(MOST_CLUES / 2);
+        let mut clues: Vec<_> = under_way
+            .map(|(tx, it)| self.explain_transfer(tx, self.name_transfer(it)))
+            .collect();
+        for (_, (incident, count)) in self.incidents.counted.iter() {
+            let is_receive = incident.call.contains("recv");
+            let is_relevant = match incident.effect {
+                Effect::NoEntry | Effect::Forgotten if is_receive => incident.ep == ep,
+                Effect::Starved => incident.ep == ep,
+                Effect::NoEntry => false,
+                effect => effect.strands() && !is_receive && incident.peer == Some(ep),
+            };
+            if is_relevant {
+                let place = self.posted_at(self.rank_of(incident.ep), incident.place);
+                clues.push(Clue::new(
+                    self.describe(incident, *count) + &place,
+                    incident.rule,
+                ));
+            }
+        }
+        clues
+    }
+
+    /// All that some endpoints have unfinished, on the transmit and on the receive side.
+    fn survey(&self, endpoints: &[Ep], [transmit, receive]: [bool; 2]) -> Vec<Clue> {
+        let mut clues = Vec::new();
+        for &ep in endpoints {
+            if transmit {
+                clues.extend(self.explain_refusal(ep));
+                let unfinished = self
+                    .live_transfers()
+                    .filter(|(_, it)| it.origin.ep == ep && !it.is_complete);
+                let oldest = unfinished.min_by_key(|(_, it)| it.origin.serial.number);
+                clues.extend(
+                    oldest.map(|(tx, it)| self.explain_transfer(tx, self.name_transfer(it))),
+                );
+                let own = self.incidents.counted.iter().filter(|(_, (it, _))| {
+                    it.ep == ep && matches!(it.effect, Effect::NoEntry | Effect::Forgotten)
+                });
+                clues.extend(own.map(|(_, (incident, count))| {
+                    Clue::new(self.describe(incident, *count), incident.rule)
+                }));
+            }
+            if receive {
+                let posted = self.endpoints[ep]
+                    .posted
+                    .iter()
+                    .rev()
+                    .flat_map(|queue| queue.iter())
+                    .map(|(_, rx)| &self.receives[rx]);
+                match posted.into_iter().next() {
+                    Some(oldest) => {
+                        let count =
+                            counted(self.endpoints[ep].receiving as usize, "receive", "receives");
+                        let place = self.posted_at(self.rank_of(ep), oldest.origin.place);
+                        clues.push(Clue::new(
+                            format!(
+                                "It has {count} posted, starting with {}{place}",
+                                self.name_receive(oldest)
+                            ),
+                            None,
+                        ));
+                        clues.extend(self.explain_receive(oldest));
+                    }
+                    None => clues.extend(self.explain_inbound(ep)),
+                }
+            }
+        }
+        clues
+    }
+
+    fn explain_transfer(&self, tx: Tx, subject: String) -> Clue {
+        let transfer = &self.transfers[tx];
+        let (link, target) = (&self.links[transfer.link], self.rank_of(transfer.to));
+        let settings = &self.endpoints[transfer.origin.ep].profile.settings;
+        let (text, rule) = match (transfer.stage, &link.stall) {
+            (Stage::Posted, _) if link.state != State::Up => {
+                return self.awaiting_progress(
+                    format!("{subject} waits for a connection"),
+                    [transfer.to, link.from],
+                    settings.causes.connect,
+                );
+            }
+            (Stage::Posted, _) => ("waits behind a fence for earlier operations".into(), None),
+            (Stage::Sent | Stage::Arrived, Some(stall)) if stall.head == tx => (
+                format!("has reached rank {target}, whose provider has stopped at it"),
+                Some(stall.rule),
+            ),
+            (Stage::Sent | Stage::Arrived, Some(stall)) => {
+                let head = self.name_transfer(&self.transfers[stall.head]);
+                (
+                    format!(
+                        "is not read: rank {target}'s provider has stopped at {}",
+                        lower(&head)
+                    ),
+                    Some(stall.rule),
+                )
+            }
+            (Stage::Sent | Stage::Arrived, None) => {
+                return self.awaiting_progress(
+                    format!("{subject} has reached rank {target}"),
+                    [transfer.to; 2],
+                    None,
+                );
+            }
+            (Stage::Unexpected, stall) => {
+                let rule = stall.as_ref().map(|stall| stall.rule).or(transfer.paced_by);
+                (
+                    format!(
+                        "has reached rank {target}, and cannot complete until a receive there matches it"
+                    ),
+                    rule,
+                )
+            }
+            (Stage::Matched, _) => {
+                return self.awaiting_progress(
+                    format!("{subject} has been matched, and its data has yet to move"),
+                    [link.from, transfer.to],
+                    transfer.paced_by,
+                );
+            }
+            (Stage::Visible, _) if !self.endpoints[link.from].inbox.is_empty() => {
+                return self.awaiting_progress(
+                    format!("{subject} has been delivered"),
+                    [link.from; 2],
+                    None,
+                );
+            }
+            (Stage::Visible, _) => (
+                "has been delivered, and was never acknowledged".into(),
+                link.broken_by,
+            ),
+            (Stage::Lost, _)
+                if !self.endpoints[transfer.to].is_open && transfer.cause.is_none() =>
+            {
+                (
+                    format!("found rank {target}'s endpoint closed, and nothing reports that"),
+                    settings.causes.after_break,
+                )
+            }
+            (Stage::Lost, _) => ("was lost, and nothing reports that".into(), transfer.cause),
+        };
+        Clue::new(format!("{subject} {text}"), rule)
+    }
+
+    /// Says which of two endpoints has packets that its rank does not let it take up.
+    fn awaiting_progress(&self, state: String, endpoints: [Ep; 2], rule: Option<RuleId>) -> Clue {
+        let Some(ep) = endpoints
+            .into_iter()
+            .find(|ep| !self.endpoints[*ep].inbox.is_empty())
+        else {
+            let closed = endpoints
+                .into_iter()
+                .find(|ep| !self.endpoints[*ep].is_open);
+            let why = closed.map_or_else(String::new, |ep| {
+                format!(", and rank {} has closed its endpoint", self.rank_of(ep))
+            });
+            return Clue::new(state + &why, rule);
+        };
+        let endpoint = &self.endpoints[ep];
+        let when = endpoint
+            .last_progress
+            .map_or("has never read one".into(), |time| {
+                format!("last read one at {}", Picos(time / 1000 * 1000))
+            });
+        let text = format!(
+            "{state}. Rank {}'s provider goes on only when it reads a CQ, and it {when}",
+            endpoint.rank
+        );
+        let is_promised = endpoint.facts.has(muslin_models::rules::Fact::AutoProgress);
+        Clue {
+            text,
+            rule: endpoint
+                .profile
+                .settings
+                .causes
+                .automatic
+                .filter(|_| is_promised)
+                .or(rule),
+            needs_progress: true,
+        }
+    }
+
+    /// Why an endpoint's last post got `FI_EAGAIN`, if none has been accepted since.
+    fn explain_refusal(&self, ep: Ep) -> Option<Clue> {
+        let refusal = self.endpoints[ep].last_refusal.as_ref()?;
+        let peer = refusal.peer.unwrap_or(ep);
+        let target = self.rank_of(peer);
+        let subject = format!(
+            "Its {}{} gets FI_EAGAIN",
+            refusal.origin.call,
+            self.posted_at(self.rank_of(ep), refusal.origin.place)
+        );
+        let why = match refusal.reason {
+            Reason::Connecting => {
+                return Some(self.awaiting_progress(
+                    format!("{subject} until it is connected to rank {target}"),
+                    [peer, ep],
+                    refusal.rule,
+                ));
+            }
+            Reason::InboxFull => {
+                return Some(self.awaiting_progress(
+                    format!("{subject} because rank {target}'s queue is full"),
+                    [peer; 2],
+                    refusal.rule,
+                ));
+            }
+            Reason::PeerClosed => {
+                format!("for ever, because rank {target} has closed its endpoint")
+            }
+            Reason::ReceiveQueueFull => "because the receive queue is full".into(),
+            Reason::Rule => "from a rule".into(),
+            Reason::TransmitQueueFull | Reason::PeerQueueFull | Reason::Exclusive => {
+                let unfinished = self
+                    .live_transfers()
+                    .filter(|(_, it)| it.origin.ep == ep && !it.is_complete);
+                let (tx, oldest) = unfinished.min_by_key(|(_, it)| it.origin.serial.number)?;
+                let mut clue = self.explain_transfer(tx, self.name_transfer(oldest));
+                clue.text = format!("{subject} until earlier operations complete. {}", clue.text);
+                clue.rule = clue.rule.or(refusal.rule);
+                return Some(clue);
+            }
+        };
+        Some(Clue::new(format!("{subject} {why}"), refusal.rule))
+    }
+
+    fn explain_requests(&self, rank: usize) -> Vec<Clue> {
+        let unanswered = self
+            .requests
+            .iter()
+            .filter(|(_, it)| it.answer == Answer::Awaited && self.rank_of(it.client) == rank);
+        let servers =
+            unanswered.filter_map(|(_, request)| Some(self.listeners[request.listener?].rank));
+        servers
+            .map(|server| {
+                Clue::new(
+                    format!(
+                        "Rank {server} has neither accepted nor rejected its connection request"
+                    ),
+                    None,
+                )
+            })
+            .collect()
+    }
+}
+
+/// The subject of a sentence, for use inside another.
+fn lower(subject: &str) -> String {
+    subject.replacen("Rank", "rank", 1)
+}
+
+/// `Rank 1`, or `Ranks 0, 2 and 5 more`.
+fn name_ranks(ranks: &[usize]) -> String {
+    let shown: Vec<_> = ranks
+        .iter()
+        .take(MOST_RANKS)
+        .map(usize::to_string)
+        .collect();
+    let more = if ranks.len() > MOST_RANKS {
+        format!(" and {} more", ranks.len() - MOST_RANKS)
+    } else {
+        String::new()
+    };
+    format!(
+        "Rank{} {}{more}",
+        if ranks.len() == 1 { "" } else { "s" },
+        shown.join(", ")
+    )
+}

@@ -1,0 +1,225 @@
+//! Asking whether a rule fires, and the effects that are the same at every point.
+
+use muslin_models::rules::{Armed, Call, Death, Facts, Kill, Loss, Occasion, Point, RuleId};
+use muslin_transport::{Blame, Code, Error, Finding, Result};
+use rustc_hash::FxHashMap;
+
+use super::incidents::Effect;
+use super::ledger::Origin;
+use super::random::{Purpose, Serial};
+use super::table::{Ep, Tx};
+use super::{Fabric, Memory, Place};
+
+/// For each clause with `nth`, `every` or `chance`, and each pair of endpoints: how often it matched.
+pub(super) type Tallies = FxHashMap<(u32, Ep, Option<Ep>), Tally>;
+
+#[derive(Default)]
+pub(super) struct Tally {
+    matches: u64,
+    /// The last call that matched, and whether the clause fired on it.
+    last_call: Option<(u64, bool)>,
+}
+
+impl<M: Memory> Fabric<M> {
+    /// The origin of the call that an endpoint's rank is making.
+    #[inline]
+    pub(super) fn calling(
+        &self,
+        ep: Ep,
+        call: &'static str,
+        place: Place,
+        context: Option<u64>,
+    ) -> Origin {
+        let rank = self.endpoints[ep].rank;
+        let serial = Serial {
+            rank,
+            number: self.ranks[rank as usize].operations,
+        };
+        Origin {
+            ep,
+            serial,
+            call,
+            place,
+            context,
+        }
+    }
+
+    /// What can be said of an endpoint and its peer, with no operation in mind.
+    pub(super) fn occasion_at(&self, ep: Ep, peer: Option<Ep>, side: usize) -> Occasion {
+        let endpoint = &self.endpoints[ep];
+        Occasion {
+            facts: endpoint.facts,
+            peer_caps: peer
+                .map(|peer| self.endpoints[peer].profile.info.caps)
+                .unwrap_or_default(),
+            cq_fill: endpoint.cqs[side].map_or(0, |cq| self.cqs[cq].entries.len() as u64),
+            outstanding: [endpoint.transmitting, endpoint.receiving][side],
+            rank: endpoint.rank.into(),
+            peer_rank: peer.map(|peer| self.endpoints[peer].rank.into()),
+            time: self.acting_at,
+            ..Occasion::default()
+        }
+    }
+
+    /// What can be said of a transfer, as its initiator sees it.
+    pub(super) fn occasion_of(&self, tx: Tx) -> Occasion {
+        let transfer = &self.transfers[tx];
+        Occasion {
+            facts: transfer.facts,
+            flags: transfer.flags,
+            size: transfer.size as u64,
+            segments: transfer.local.len() as u64,
+            tag: transfer.tag,
+            data: transfer.data,
+            atomic: transfer.atomic(),
+            unexpected: self.links[transfer.link].unexpected,
+            ..self.occasion_at(transfer.origin.ep, Some(transfer.to), 0)
+        }
+    }
+
+    /// Whether a clause fires. A call that is repeated, as after `FI_EAGAIN`, is counted once, and
+    /// is refused by chance at most once.
+    pub(super) fn fires(
+        &mut self,
+        armed: &Armed,
+        occasion: &Occasion,
+        origin: &Origin,
+        peer: Option<Ep>,
+        point: Point,
+    ) -> bool {
+        if !armed.matches(occasion) {
+            return false;
+        }
+        if !armed.is_occasional {
+            return true;
+        }
+        let tally = self
+            .tallies
+            .entry((armed.number, origin.ep, peer))
+            .or_default();
+        let may_repeat =
+            point == Point::Post || (point == Point::Read && armed.then.edit.is_none());
+        if let Some((_, fired)) = tally
+            .last_call
+            .filter(|(number, _)| may_repeat && *number == origin.serial.number)
+        {
+            return fired && armed.then.refuse.is_none();
+        }
+        tally.matches += 1;
+        let fired = armed.is_due(
+            tally.matches,
+            self.random
+                .draw(origin.serial, Purpose::Chance(armed.number)),
+        );
+        tally.last_call = Some((origin.serial.number, fired));
+        fired
+    }
+
+    /// The effects that end a call or its process: `kill = "heap"`, `die` and `refuse`.
+    pub(super) fn apply_to_call(
+        &mut self,
+        armed: &Armed,
+        origin: &Origin,
+        peer: Option<Ep>,
+    ) -> Result {
+        let rank = origin.serial.rank as usize;
+        if armed.then.kill == Some(Kill::Heap) {
+            self.ranks[rank].doom = Some(armed.rule);
+        }
+        if let Some(death) = armed.then.die {
+            return Err(self.die(rank, Some(armed.rule), death, origin.call, origin.place));
+        }
+        match armed.then.refuse {
+            None => Ok(()),
+            Some(Code::EAGAIN) => {
+                if armed.is_occasional {
+                    self.wake(rank);
+                }
+                Err(self.again(
+                    origin,
+                    peer,
+                    super::connection::Reason::Rule,
+                    Some(armed.rule),
+                ))
+            }
+            Some(code) => {
+                self.record(Effect::Refused(code), Some(armed.rule), origin, peer);
+                self.tell(rank, code.0 as u64);
+                let why = format!("rule {}", self.rulebook.rule(armed.rule).name);
+                Err(Error::refused(origin.call, code, why))
+            }
+        }
+    }
+
+    /// Runs the rules on a call that is not a post. False if the call is to do nothing.
+    pub(super) fn call_goes_ahead(
+        &mut self,
+        ep: Ep,
+        call: Call,
+        name: &'static str,
+        facts: Facts,
+    ) -> Result<bool> {
+        self.enter(self.rank_of(ep));
+        let profile = self.endpoints[ep].profile.clone();
+        for armed in profile.rules.at(Point::Call, call) {
+            let origin = self.calling(ep, name, Place::Unknown, None);
+            let mut occasion = self.occasion_at(ep, None, 0);
+            occasion.facts = occasion.facts.and(facts);
+            if self.fires(armed, &occasion, &origin, None, Point::Call) {
+                self.apply_to_call(armed, &origin, None)?;
+                if armed.then.drop == Some(Loss::Operation) {
+                    self.record(Effect::Forgotten, Some(armed.rule), &origin, None);
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Ends the run where the real provider would end the process.
+    #[cold]
+    pub(super) fn die(
+        &mut self,
+        rank: usize,
+        rule: Option<RuleId>,
+        death: Death,
+        call: &'static str,
+        place: Place,
+    ) -> Error {
+        let (kind, what) = match death {
+            Death::Crash => ("crash", "crashes"),
+            Death::Abort => ("crash", "aborts"),
+            Death::Hang => ("stuck", "spins for ever inside the library"),
+        };
+        let message = format!("On the real provider, rank {rank} {what} over this {call}.");
+        let finding = self.finding(kind, rule, Blame::Provider, message, rank, place);
+        self.end_with(death, finding);
+        Error::refused(call, Code::EOTHER, format!("the provider {what}"))
+    }
+
+    /// An operation's buffer is not mapped.
+    #[cold]
+    pub(super) fn fault(&mut self, origin: &Origin) {
+        let rank = origin.serial.rank as usize;
+        let message = format!(
+            "Rank {rank}'s {} reached memory that is not mapped.",
+            origin.call
+        );
+        let finding = self.finding(
+            "bad-address",
+            None,
+            Blame::Program,
+            message,
+            rank,
+            origin.place,
+        );
+        self.end_with(Death::Crash, finding);
+    }
+
+    fn end_with(&mut self, death: Death, finding: Finding) {
+        if self.death.is_none() {
+            self.death = Some(death);
+            self.findings.insert(0, finding);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! What went wrong along the way, counted, for the reports.
+
+use std::collections::VecDeque;
+
+use muslin_models::rules::RuleId;
+use muslin_transport::Code;
+use rustc_hash::FxHashMap;
+
+use super::ledger::Origin;
+use super::table::{Ep, IncidentKey, Table};
+use super::{Fabric, Memory, Place};
+
+/// How many of the latest operations that were left without an entry are known by their context.
+const REMEMBERED_LOSSES: usize = 4096;
+
+/// What happened to an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Effect {
+    Refused(Code),
+    Failed(Code),
+    /// The post reported success and did nothing.
+    Forgotten,
+    Lost,
+    /// It had no effect at the target, and the initiator is told of success.
+    FalseSuccess,
+    PeerClosed,
+    ConnectionLost,
+    BrokeConnection,
+    BrokeCq,
+    NoEntry,
+    NoTargetEntry,
+    ExtraEntry,
+    /// Its entry differs from the truth in the fields of this mask.
+    Edited(u16),
+    Miscounted,
+    Delayed,
+    Held,
+    /// A read of a CQ did not take up what was waiting.
+    Starved,
+    Damaged,
+    /// It went ahead although the man pages call for an error.
+    Unchecked,
+    CompletedEarly,
+    /// A rule changed its course in some other way.
+    Altered,
+}
+
+impl Effect {
+    /// Whether someone may wait in vain because of it.
+    pub fn strands(self) -> bool {
+        matches!(
+            self,
+            Self::Failed(_)
+                | Self::Forgotten
+                | Self::Lost
+                | Self::FalseSuccess
+                | Self::PeerClosed
+                | Self::ConnectionLost
+                | Self::NoEntry
+                | Self::NoTargetEntry
+                | Self::Held
+        )
+    }
+}
+
+/// One thing that happened to the operations from one place to one peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Incident {
+    pub effect: Effect,
+    pub rule: Option<RuleId>,
+    pub call: &'static str,
+    pub place: Place,
+    pub ep: Ep,
+    pub peer: Option<Ep>,
+}
+
+#[derive(Default)]
+pub(super) struct Incidents {
+    pub counted: Table<IncidentKey, (Incident, usize)>,
+    keys: FxHashMap<Incident, IncidentKey>,
+    losses: VecDeque<(u64, IncidentKey)>,
+}
+
+impl Incidents {
+    /// The latest incident that left this operation without its entry.
+    pub fn loss_of(&self, endpoints: &[Ep], context: u64) -> Option<IncidentKey> {
+        let is_it = |(lost, key): &&(u64, IncidentKey)| {
+            *lost == context && endpoints.contains(&self.counted[*key].0.ep)
+        };
+        self.losses.iter().rev().find(is_it).map(|(_, key)| *key)
+    }
+}
+
+impl<M: Memory> Fabric<M> {
+    #[cold]
+    pub(super) fn record(
+        &mut self,
+        effect: Effect,
+        rule: Option<RuleId>,
+        origin: &Origin,
+        peer: Option<Ep>,
+    ) -> IncidentKey {
+        let incident = Incident {
+            effect,
+            rule,
+            call: origin.call,
+            place: origin.place,
+            ep: origin.ep,
+            peer,
+        };
+        let Incidents {
+            counted,
+            keys,
+            losses,
+        } = &mut self.incidents;
+        let key = *keys
+            .entry(incident)
+            .or_insert_with(|| counted.insert((incident, 0)));
+        counted[key].1 += 1;
+        if let Some(context) = origin
+            .context
+            .filter(|_| effect.strands() || matches!(effect, Effect::Edited(_)))
+        {
+            if losses.len() == REMEMBERED_LOSSES {
+                losses.pop_front();
+            }
+            losses.push_back((context, key));
+        }
+        key
+    }
+
+    /// Records what a rule did, unless it is a mechanism: those act on every other operation.
+    #[inline]
+    pub(super) fn record_quirk(
+        &mut self,
+        effect: Effect,
+        rule: RuleId,
+        origin: &Origin,
+        peer: Option<Ep>,
+    ) {
+        if !self.rulebook.rule(rule).is_mechanism {
+            self.record(effect, Some(rule), origin, peer);
+        }
+    }
+}

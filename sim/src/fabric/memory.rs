@@ -1,0 +1,118 @@
+//! How the fabric reaches the ranks' memory.
+
+use muslin_transport::RegionId;
+
+/// The ranks' memory, by rank and address. A method returns false if an address is not mapped.
+pub trait Memory {
+    /// Copies bytes out of a rank.
+    fn read(&mut self, rank: usize, address: u64, into: &mut [u8]) -> bool;
+
+    /// Copies bytes into a rank.
+    fn write(&mut self, rank: usize, address: u64, from: &[u8]) -> bool;
+
+    /// Adds `len` bytes of a rank to the end of `into`.
+    fn append(&mut self, rank: usize, address: u64, len: usize, into: &mut Vec<u8>) -> bool {
+        let start = into.len();
+        into.try_reserve(len).is_ok() && {
+            into.resize(start + len, 0);
+            self.read(rank, address, &mut into[start..])
+        }
+    }
+
+    /// Copies between two ranks, each given with an address.
+    fn copy(&mut self, from: (usize, u64), to: (usize, u64), len: usize) -> bool {
+        const CHUNK: usize = 1 << 20;
+        let mut chunk = vec![0; len.min(CHUNK)];
+        (0..len).step_by(CHUNK).all(|done| {
+            let part = &mut chunk[..CHUNK.min(len - done)];
+            self.read(from.0, from.1.wrapping_add(done as u64), part)
+                && self.write(to.0, to.1.wrapping_add(done as u64), part)
+        })
+    }
+
+    /// An operation may touch the memory at this address until it is unpinned.
+    fn pin(&mut self, _address: u64) {}
+
+    /// Ends one [`Self::pin`].
+    fn unpin(&mut self, _address: u64) {}
+}
+
+/// A buffer in a rank's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Its first byte.
+    pub address: u64,
+    /// Its length.
+    pub len: usize,
+    /// The region whose descriptor came with it.
+    pub region: Option<RegionId>,
+}
+
+pub(super) type Segments = smallvec::SmallVec<[Segment; 1]>;
+
+#[inline]
+pub(super) fn total_len(segments: &[Segment]) -> usize {
+    segments
+        .iter()
+        .fold(0, |sum, segment| segment.len.saturating_add(sum))
+}
+
+/// The pieces of `segments` that cover `len` bytes from `skip`, as address and length.
+#[inline]
+pub(super) fn pieces(
+    segments: &[Segment],
+    mut skip: usize,
+    mut len: usize,
+) -> impl Iterator<Item = (u64, usize)> {
+    segments.iter().filter_map(move |segment| {
+        let skipped = skip.min(segment.len);
+        let taken = len.min(segment.len - skipped);
+        skip -= skipped;
+        len -= taken;
+        (taken > 0).then_some((segment.address.wrapping_add(skipped as u64), taken))
+    })
+}
+
+#[inline]
+pub(super) fn gather(
+    memory: &mut impl Memory,
+    rank: usize,
+    from: &[Segment],
+    len: usize,
+    into: &mut Vec<u8>,
+) -> bool {
+    pieces(from, 0, len).all(|(address, len)| memory.append(rank, address, len, into))
+}
+
+#[inline]
+pub(super) fn scatter(
+    memory: &mut impl Memory,
+    rank: usize,
+    into: &[Segment],
+    mut bytes: &[u8],
+) -> bool {
+    pieces(into, 0, bytes.len()).all(|(address, len)| {
+        let (part, rest) = bytes.split_at(len);
+        bytes = rest;
+        memory.write(rank, address, part)
+    })
+}
+
+/// Copies up to `len` bytes between two ranks' buffers, with no copy in between.
+pub(super) fn transfer(
+    memory: &mut impl Memory,
+    (from_rank, from): (usize, &[Segment]),
+    (to_rank, to): (usize, &[Segment]),
+    len: usize,
+) -> bool {
+    let mut done = 0;
+    pieces(to, 0, len).all(|(mut target, room)| {
+        let sources = pieces(from, done, room);
+        done += room;
+        sources.into_iter().all(|(source, len)| {
+            let is_copied = memory.copy((from_rank, source), (to_rank, target), len);
+            target = target.wrapping_add(len as u64);
+            is_copied
+        })
+    })
+}

@@ -1,0 +1,294 @@
+//! The fabric: a state machine with no I/O and no clock of its own.
+//!
+//! Calls go in, ranks to wake come out, and memory is reached through [`Memory`]. A driver runs
+//! the ranks that [`Fabric::next_woken`] names, and calls [`Fabric::step`] when there are none.
+//!
+//! One send passes through `post`, `wire`, `progress`, `arrival`, `receive` and `entries`, in that
+//! order. Its record in the `ledger` says where it is, and the model's rules act in between.
+
+mod addresses;
+mod arrival;
+mod atomic;
+mod connection;
+mod entries;
+mod explain;
+mod findings;
+mod firing;
+mod incidents;
+mod ledger;
+mod listening;
+mod matching;
+mod memory;
+mod objects;
+mod post;
+mod progress;
+mod queues;
+mod random;
+mod receive;
+mod rma;
+mod rulebook;
+mod setup;
+mod table;
+mod teardown;
+mod timing;
+mod wire;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use muslin_models::rules::RuleId;
+use muslin_transport::{Finding, Hints, Info, Result};
+use rustc_hash::FxHashMap;
+
+pub use addresses::Roster;
+pub use entries::Entry;
+pub use ledger::{AtomicPost, Place, Post};
+pub use memory::{Memory, Segment};
+pub use muslin_models::rules::Death;
+pub use rulebook::Rulebook;
+
+use table::{
+    AvKey, CounterKey, CqKey, DomainKey, Ep, EqKey, LinkKey, ListenerKey, RegionKey, RequestKey,
+    Rx, Table, Tx,
+};
+
+/// Virtual time, in picoseconds.
+pub type Time = u64;
+
+/// Every endpoint of a job, and all that is in flight between them.
+pub struct Fabric<M> {
+    /// The ranks' memory.
+    pub memory: M,
+    /// Whether the bytes that ranks receive enter the digest. Within one process they follow from
+    /// what the digest already holds.
+    pub digests_payloads: bool,
+    rulebook: Rc<Rulebook>,
+    random: random::Random,
+    /// The time of the last event. A busy rank's own clock may be ahead of it.
+    now: Time,
+    /// The time of the call or event that is being handled.
+    acting_at: Time,
+    agenda: wire::Agenda,
+    nics: timing::Nics,
+    ranks: Vec<Rank>,
+    woken: VecDeque<u32>,
+    advances: u64,
+
+    domains: Table<DomainKey, objects::Domain>,
+    avs: Table<AvKey, addresses::Av>,
+    cqs: Table<CqKey, objects::Cq>,
+    counters: Table<CounterKey, objects::Counter>,
+    eqs: Table<EqKey, objects::Eq>,
+    endpoints: Table<Ep, objects::Endpoint>,
+    listeners: Table<ListenerKey, listening::Listener>,
+    requests: Table<RequestKey, listening::Request>,
+    regions: Table<RegionKey, objects::Region>,
+    region_by_key: FxHashMap<(DomainKey, u64), RegionKey>,
+    links: Table<LinkKey, connection::Link>,
+    link_by_ends: FxHashMap<(Ep, Ep), LinkKey>,
+
+    transfers: Table<Tx, ledger::Transfer>,
+    receives: Table<Rx, ledger::Receive>,
+    spare_payloads: Vec<Vec<u8>>,
+    tallies: firing::Tallies,
+    incidents: incidents::Incidents,
+    findings: Vec<Finding>,
+    death: Option<Death>,
+    name_code: Box<dyn Fn(usize, u64) -> Option<String>>,
+}
+
+struct Rank {
+    host: usize,
+    clock: Time,
+    alarm: Option<Time>,
+    operations: u64,
+    digest: u64,
+    is_woken: bool,
+    is_running: bool,
+    /// Whether anything has changed for it since it began to run.
+    is_stirred: bool,
+    /// The rule that corrupted its heap.
+    doom: Option<RuleId>,
+}
+
+impl<M: Memory> Fabric<M> {
+    /// A fabric with no ranks.
+    pub fn new(rulebook: Rc<Rulebook>, seed: u64, memory: M) -> Self {
+        Self {
+            memory,
+            digests_payloads: false,
+            rulebook,
+            random: random::Random::new(seed),
+            now: 0,
+            acting_at: 0,
+            agenda: wire::Agenda::default(),
+            nics: timing::Nics::default(),
+            ranks: Vec::new(),
+            woken: VecDeque::new(),
+            advances: 0,
+            domains: Table::default(),
+            avs: Table::default(),
+            cqs: Table::default(),
+            counters: Table::default(),
+            eqs: Table::default(),
+            endpoints: Table::default(),
+            listeners: Table::default(),
+            requests: Table::default(),
+            regions: Table::default(),
+            region_by_key: FxHashMap::default(),
+            links: Table::default(),
+            link_by_ends: FxHashMap::default(),
+            transfers: Table::default(),
+            receives: Table::default(),
+            spare_payloads: Vec::new(),
+            tallies: firing::Tallies::default(),
+            incidents: incidents::Incidents::default(),
+            findings: Vec::new(),
+            death: None,
+            name_code: Box::new(|_, _| None),
+        }
+    }
+
+    /// Adds a process on a host, and returns its rank. Hosts are numbered from 0.
+    pub fn add_rank(&mut self, host: usize) -> usize {
+        self.nics.add_host(host);
+        self.ranks.push(Rank {
+            host,
+            clock: self.now,
+            alarm: None,
+            operations: 0,
+            digest: 0,
+            is_woken: false,
+            is_running: false,
+            is_stirred: false,
+            doom: None,
+        });
+        self.ranks.len() - 1
+    }
+
+    /// Says how to turn a rank's [`Place::Code`] into a file and line.
+    pub fn name_code_with(&mut self, name: impl Fn(usize, u64) -> Option<String> + 'static) {
+        self.name_code = Box::new(name);
+    }
+
+    /// `fi_getinfo`
+    pub fn get_info(&self, hints: &Hints) -> Result<Info> {
+        self.rulebook.get_info(hints)
+    }
+
+    /// The time on a rank's clock.
+    #[inline]
+    pub fn clock(&self, rank: usize) -> Time {
+        self.ranks[rank].clock.max(self.now)
+    }
+
+    /// Keeps a rank busy for some time.
+    #[inline]
+    pub fn charge(&mut self, rank: usize, cost: Time) {
+        self.ranks[rank].clock = self.clock(rank).saturating_add(cost);
+    }
+
+    /// Marks a rank as one that may have something to do.
+    #[inline]
+    pub fn wake(&mut self, rank: usize) {
+        let state = &mut self.ranks[rank];
+        state.is_stirred = true;
+        if !state.is_woken && !state.is_running {
+            state.is_woken = true;
+            self.woken.push_back(rank as u32);
+        }
+    }
+
+    /// All ranks have met in a barrier: they wake together, at the latest of their clocks.
+    pub fn synchronize(&mut self) {
+        let latest = self
+            .ranks
+            .iter()
+            .fold(self.now, |latest, rank| latest.max(rank.clock));
+        self.advances += 1;
+        for rank in 0..self.ranks.len() {
+            self.ranks[rank].clock = latest;
+            self.wake(rank);
+        }
+    }
+
+    /// The next rank that was woken.
+    #[inline]
+    pub fn next_woken(&mut self) -> Option<usize> {
+        let rank = self.woken.pop_front()? as usize;
+        self.ranks[rank].is_woken = false;
+        Some(rank)
+    }
+
+    /// While a rank is marked as running, its own calls only stir it, and do not queue it to wake.
+    #[inline]
+    pub fn set_running(&mut self, rank: usize, is_running: bool) {
+        let state = &mut self.ranks[rank];
+        state.is_running = is_running;
+        state.is_stirred &= !is_running;
+    }
+
+    /// Whether anything has changed for a running rank since it began to run.
+    #[inline]
+    pub fn is_stirred(&self, rank: usize) -> bool {
+        self.ranks[rank].is_stirred
+    }
+
+    /// Grows whenever the job gets somewhere. Empty polls, missed peeks and `FI_EAGAIN` leave it.
+    #[inline]
+    pub fn advances(&self) -> u64 {
+        self.advances
+    }
+
+    /// How the provider took a process with it, if it did. The run ends there.
+    #[inline]
+    pub fn death(&self) -> Option<Death> {
+        self.death
+    }
+
+    /// Adds to the digest something that a rank was told, with the time on its clock.
+    #[inline]
+    pub fn tell(&mut self, rank: usize, value: u64) {
+        let told = value.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32) ^ self.clock(rank);
+        let digest = &mut self.ranks[rank].digest;
+        *digest = random::mix(*digest, told);
+    }
+
+    /// Adds to the digest bytes that a rank was given.
+    pub fn tell_bytes(&mut self, rank: usize, bytes: &[u8]) {
+        let hash = bytes.chunks(8).fold(bytes.len() as u64, |hash, chunk| {
+            random::mix(
+                hash,
+                chunk
+                    .iter()
+                    .fold(0, |word, byte| word << 8 | u64::from(*byte)),
+            )
+        });
+        self.tell(rank, hash);
+    }
+
+    /// A hash of everything that the ranks were told, and when.
+    pub fn digest(&self) -> u64 {
+        self.ranks
+            .iter()
+            .fold(0, |hash, rank| random::mix(hash, rank.digest))
+    }
+
+    /// Starts handling a rank's call.
+    #[inline]
+    fn enter(&mut self, rank: usize) {
+        self.acting_at = self.clock(rank);
+    }
+
+    /// Notes that a rank's call got somewhere.
+    #[inline]
+    fn advance(&mut self, rank: usize) {
+        self.advances += 1;
+        self.ranks[rank].is_stirred = true;
+    }
+
+    #[inline]
+    fn rank_of(&self, ep: Ep) -> usize {
+        self.endpoints[ep].rank as usize
+    }
+}

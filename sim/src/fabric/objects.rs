@@ -1,0 +1,192 @@
+//! The objects that ranks open, and finding them by the numbers that ranks hold.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use muslin_models::rules::{Facts, RuleId};
+use muslin_transport::{
+    Access, AvId, Code, Count, CounterId, CqId, DomainId, EndpointId, EqId, Error, Event, Flags,
+    ListenerId, RegionId, Result,
+};
+use smallvec::SmallVec;
+
+use super::connection::Refusal;
+use super::entries::Queued;
+use super::matching::TagQueue;
+use super::rulebook::Profile;
+use super::table::{
+    AvKey, CounterKey, CqKey, DomainKey, Ep, EqKey, LinkKey, ListenerKey, RegionKey, RequestKey,
+    Rx, Tx,
+};
+use super::wire::Packet;
+use super::{Fabric, Memory, Time};
+
+pub(super) type Endpoints = SmallVec<[Ep; 2]>;
+
+pub(super) struct Domain {
+    pub rank: u32,
+    pub is_open: bool,
+    pub profile: Rc<Profile>,
+    pub endpoints: Endpoints,
+    pub open_children: u32,
+    pub keys_issued: u64,
+}
+
+pub(super) struct Cq {
+    pub rank: u32,
+    pub is_open: bool,
+    pub domain: DomainKey,
+    pub size: usize,
+    pub entries: VecDeque<Queued>,
+    /// How many error entries have been moved to the front of `entries`.
+    pub errors_ahead: u32,
+    pub bound: Endpoints,
+    pub killed_by: Option<RuleId>,
+}
+
+pub(super) struct Counter {
+    pub rank: u32,
+    pub is_open: bool,
+    pub domain: DomainKey,
+    pub count: Count,
+    /// What the rank last saw, so that only a change enters the digest.
+    pub seen: Count,
+    pub bound: Endpoints,
+}
+
+pub(super) struct Eq {
+    pub rank: u32,
+    pub is_open: bool,
+    pub events: VecDeque<Event>,
+    pub bound: Endpoints,
+    pub listeners: u32,
+}
+
+pub(super) struct Region {
+    pub rank: u32,
+    pub is_open: bool,
+    /// Tells it from an earlier region in the same slot.
+    pub generation: u32,
+    pub domain: DomainKey,
+    pub address: u64,
+    pub len: usize,
+    /// How a peer addresses its first byte.
+    pub base: u64,
+    pub key: u64,
+    pub access: Access,
+}
+
+/// The kinds of operation that a counter can be bound for.
+pub(super) const COUNTED: [Flags; 6] = [
+    Flags::SEND,
+    Flags::RECV,
+    Flags::READ,
+    Flags::WRITE,
+    Flags::REMOTE_READ,
+    Flags::REMOTE_WRITE,
+];
+
+pub(super) struct Endpoint {
+    pub rank: u32,
+    pub is_open: bool,
+    pub domain: DomainKey,
+    pub profile: Rc<Profile>,
+    /// Its type, its bindings and whether it is enabled.
+    pub facts: Facts,
+    pub av: Option<AvKey>,
+    pub eq: Option<EqKey>,
+    /// The transmit and the receive CQ.
+    pub cqs: [Option<CqKey>; 2],
+    pub is_selective: [bool; 2],
+    pub counters: Vec<(Flags, CounterKey)>,
+    pub multi_recv_min: usize,
+    /// The request that it was opened to accept.
+    pub request: Option<RequestKey>,
+
+    /// Its directions towards each peer. A connected endpoint has one.
+    pub links: SmallVec<[LinkKey; 2]>,
+    /// Packets that have arrived and wait for progress.
+    pub inbox: VecDeque<Packet>,
+    pub last_progress: Option<Time>,
+    /// Operations on their way to it that it has not taken up.
+    pub incoming: u64,
+    /// Ranks that found no room among those.
+    pub blocked_senders: Vec<u32>,
+    pub transmitting: u64,
+    pub receiving: u64,
+    pub last_refusal: Option<Box<Refusal>>,
+    /// Untagged, then tagged.
+    pub posted: [TagQueue<Rx>; 2],
+    pub unexpected: [TagQueue<Tx>; 2],
+    /// Messages that a peek has claimed, with its context.
+    pub claimed: Vec<(Option<u64>, Tx)>,
+}
+
+impl Endpoint {
+    #[inline]
+    pub fn counter_for(&self, kind: Flags) -> Option<CounterKey> {
+        self.counters
+            .iter()
+            .find(|(kinds, _)| kinds.intersects(kind))
+            .map(|(_, counter)| *counter)
+    }
+}
+
+#[cold]
+fn not_open(call: &'static str, what: &str) -> Error {
+    Error::refused(
+        call,
+        Code::EINVAL,
+        format!("this rank has no such {what} open"),
+    )
+}
+
+macro_rules! lookups {
+    ($($name:ident: $id:ty => $table:ident[$key:ty], $what:literal;)*) => {
+        impl<M: Memory> Fabric<M> {$(
+            #[inline]
+            pub(super) fn $name(&self, rank: usize, id: $id, call: &'static str) -> Result<$key> {
+                match self.$table.find(id.0) {
+                    Some((key, object)) if object.is_open && object.rank as usize == rank => Ok(key),
+                    _ => Err(not_open(call, $what)),
+                }
+            }
+        )*}
+    };
+}
+
+lookups! {
+    find_domain: DomainId => domains[DomainKey], "domain";
+    find_av: AvId => avs[AvKey], "address vector";
+    find_cq: CqId => cqs[CqKey], "completion queue";
+    find_counter: CounterId => counters[CounterKey], "counter";
+    find_eq: EqId => eqs[EqKey], "event queue";
+    find_endpoint: EndpointId => endpoints[Ep], "endpoint";
+    find_listener: ListenerId => listeners[ListenerKey], "listener";
+}
+
+impl<M: Memory> Fabric<M> {
+    #[inline]
+    pub(super) fn find_region(
+        &self,
+        rank: usize,
+        id: RegionId,
+        call: &'static str,
+    ) -> Result<RegionKey> {
+        let is_it = |region: &Region| {
+            region.is_open
+                && region.rank as usize == rank
+                && u64::from(region.generation) == id.0 >> 32
+        };
+        match self.regions.find(id.0 & u64::from(u32::MAX)) {
+            Some((key, region)) if is_it(region) => Ok(key),
+            _ => Err(not_open(call, "region")),
+        }
+    }
+
+    /// The address at which a rank's open region was registered.
+    #[inline]
+    pub fn region_address(&self, rank: usize, id: RegionId, call: &'static str) -> Result<u64> {
+        Ok(self.regions[self.find_region(rank, id, call)?].address)
+    }
+}

@@ -1,0 +1,205 @@
+//! Who takes up a packet, and when: on arrival if the provider works unaided, and otherwise when
+//! the program next reads a queue.
+
+use std::collections::VecDeque;
+
+use muslin_models::rules::{Level, RuleId, Scope, Traffic};
+use muslin_transport::OpKind;
+
+use super::ledger::Stage;
+use super::objects::Endpoints;
+use super::table::{DomainKey, Ep, LinkKey, Tx};
+use super::wire::{Packet, Word};
+use super::{Fabric, Memory};
+
+/// A target has stopped reading one peer's stream.
+pub(super) struct Stall {
+    pub rule: RuleId,
+    /// The message at its head.
+    pub head: Tx,
+    /// Whether it ends when a receive takes that message.
+    pub is_until_matched: bool,
+    pub packets: VecDeque<Packet>,
+}
+
+impl<M: Memory> Fabric<M> {
+    /// A packet reaches its target's host.
+    #[inline]
+    pub(super) fn arrive(&mut self, packet: Packet) {
+        let ep = self.links[packet.link].to;
+        if !self.endpoints[ep].is_open {
+            return self.discard(packet);
+        }
+        if let Word::Operation(tx) = packet.word {
+            self.set_stage(tx, Stage::Arrived);
+            if packet.epoch == self.links[packet.link.reverse()].epoch {
+                self.acknowledge(tx, Level::Arrived);
+            }
+        }
+        self.hand_over(ep, packet);
+    }
+
+    /// Gives a packet to an endpoint's provider.
+    #[inline]
+    pub(super) fn hand_over(&mut self, ep: Ep, packet: Packet) {
+        let traffic = match packet.word {
+            Word::Hello | Word::Welcome => Traffic::Connections,
+            Word::Operation(tx) | Word::Response(tx) => match self.transfers[tx].kind {
+                OpKind::Send => Traffic::Messages,
+                OpKind::Write | OpKind::Read => Traffic::Rma,
+                _ => Traffic::Atomics,
+            },
+            // A rendezvous moves its data with an RMA read.
+            Word::Fetch(_) => Traffic::Rma,
+            Word::Reset | Word::Ack(_) | Word::Data(_) | Word::Sent(_) | Word::Landed(_) => {
+                Traffic::Messages
+            }
+        };
+        let endpoint = &mut self.endpoints[ep];
+        let rank = endpoint.rank as usize;
+        if endpoint.profile.is_unaided(traffic) {
+            self.take_up(packet);
+        } else {
+            endpoint.inbox.push_back(packet);
+        }
+        self.wake(rank);
+    }
+
+    /// Hands over a packet that never travels: the provider's note to itself.
+    #[inline]
+    pub(super) fn hand_to_self(&mut self, incoming: LinkKey, word: Word) {
+        if let Some(tx) = word.transfer() {
+            self.transfers[tx].holders += 1;
+        }
+        let packet = Packet {
+            word,
+            link: incoming,
+            epoch: self.links[incoming.reverse()].epoch,
+        };
+        self.hand_over(self.links[incoming].to, packet);
+    }
+
+    /// The endpoints that a read of a queue with these bindings drives.
+    #[inline]
+    pub(super) fn driven<'a>(&'a self, domain: DomainKey, bound: &'a Endpoints) -> &'a Endpoints {
+        let domain = &self.domains[domain];
+        if domain.profile.settings.progress_scope == Scope::Domain {
+            &domain.endpoints
+        } else {
+            bound
+        }
+    }
+
+    /// Takes up all that waits for an endpoint.
+    #[inline]
+    pub(super) fn progress(&mut self, ep: Ep) {
+        self.endpoints[ep].last_progress = Some(self.acting_at);
+        while let Some(packet) = self.endpoints[ep].inbox.pop_front() {
+            self.take_up(packet);
+            self.advance(self.rank_of(ep));
+        }
+    }
+
+    #[inline]
+    fn take_up(&mut self, packet: Packet) {
+        let answer = packet.link.reverse();
+        if let Some(stall) = &mut self.links[packet.link].stall
+            && matches!(packet.word, Word::Operation(_) | Word::Reset)
+        {
+            return stall.packets.push_back(packet);
+        }
+        if packet.epoch != self.links[answer].epoch {
+            if packet.epoch < self.links[answer].epoch {
+                return self.discard(packet);
+            }
+            self.tear_down(answer, packet.epoch);
+        }
+        match packet.word {
+            Word::Hello => {
+                self.send(answer, Word::Welcome, 0, 0);
+                self.establish(answer);
+            }
+            Word::Welcome => self.establish(answer),
+            Word::Reset => {}
+            Word::Operation(tx) => self.on_operation(tx),
+            Word::Ack(tx) => self.complete(tx, self.transfers[tx].error),
+            Word::Sent(tx) => self.complete(tx, None),
+            Word::Fetch(tx) if self.transfers[tx].is_complete => {}
+            Word::Fetch(tx) => self.send(answer, Word::Data(tx), self.transfers[tx].size, 0),
+            Word::Data(tx) => self.on_data(tx),
+            Word::Response(tx) => self.on_response(tx),
+            Word::Landed(tx) => self.report_landing(tx, None),
+        }
+        if let Some(tx) = packet.word.transfer() {
+            self.release(tx);
+        }
+    }
+
+    /// An operation no longer takes up room on its way to the target.
+    #[inline]
+    pub(super) fn leave_stream(&mut self, tx: Tx) {
+        let transfer = &self.transfers[tx];
+        self.links[transfer.link].unread_bytes -= transfer.bytes_on_wire() as u64;
+        let target = &mut self.endpoints[transfer.to];
+        target.incoming -= 1;
+        if !target.blocked_senders.is_empty() {
+            for rank in std::mem::take(&mut target.blocked_senders) {
+                self.wake(rank as usize);
+            }
+        }
+    }
+
+    /// Stops reading the stream that a transfer came on.
+    pub(super) fn stall(&mut self, head: Tx, rule: RuleId, is_until_matched: bool) {
+        let transfer = &mut self.transfers[head];
+        transfer.cause = Some(rule);
+        transfer.holders += 1;
+        let stall = Stall {
+            rule,
+            head,
+            is_until_matched,
+            packets: VecDeque::new(),
+        };
+        self.links[transfer.link].stall = Some(Box::new(stall));
+    }
+
+    /// Goes on reading a stream, ahead of what has arrived since.
+    pub(super) fn resume(&mut self, key: LinkKey) {
+        let Some(stall) = self.links[key].stall.take() else {
+            return;
+        };
+        if !stall.is_until_matched {
+            self.accept_operation(stall.head, Default::default());
+        }
+        self.release(stall.head);
+        let ep = self.links[key].to;
+        if self.endpoints[ep].profile.is_unaided(Traffic::Messages) {
+            let mut packets = stall.packets;
+            while let Some(packet) = packets.pop_front() {
+                self.take_up(packet);
+                if let Some(next) = &mut self.links[key].stall {
+                    next.packets = packets;
+                    break;
+                }
+            }
+        } else {
+            let inbox = &mut self.endpoints[ep].inbox;
+            stall
+                .packets
+                .into_iter()
+                .rev()
+                .for_each(|packet| inbox.push_front(packet));
+        }
+        self.wake(self.rank_of(ep));
+    }
+
+    pub(super) fn drop_stall(&mut self, key: LinkKey) {
+        if let Some(stall) = self.links[key].stall.take() {
+            self.release(stall.head);
+            stall
+                .packets
+                .into_iter()
+                .for_each(|packet| self.discard(packet));
+        }
+    }
+}

@@ -1,0 +1,530 @@
+//! Receives: posting them, matching them with messages, and filling them.
+
+use muslin_models::rules::{
+    Call, Fact, Facts, Level, Loss, Occasion, Payload, Point, Protocol, Release,
+};
+use muslin_transport::{Addr, Caps, Code, EndpointId, Error, Flags, OpKind, Result};
+
+use super::arrival::Treatment;
+use super::connection::Reason;
+use super::incidents::Effect;
+use super::ledger::{Origin, Post, Receive, Slice, Stage};
+use super::matching::Position;
+use super::memory::{Segments, pieces, total_len};
+use super::post::kind_flags;
+use super::table::{Ep, Rx, Tx};
+use super::wire::Word;
+use super::{Fabric, Memory, Segment};
+
+/// Which of an endpoint's two queues an operation with these flags uses.
+#[inline]
+pub(super) fn queue_of(flags: Flags) -> usize {
+    usize::from(flags.contains(Flags::TAGGED))
+}
+
+impl<M: Memory> Fabric<M> {
+    #[inline]
+    pub(super) fn post_receive(&mut self, origin: Origin, post: &Post) -> Result {
+        let endpoint = &self.endpoints[origin.ep];
+        let info = &endpoint.profile.info;
+        let is_directed = post.peer != Addr::UNSPEC
+            && info.caps.contains(Caps::DIRECTED_RECV)
+            && endpoint.av.is_some();
+        let mut receive = Receive {
+            origin,
+            flags: post.flags.unwrap_or(info.rx_flags)
+                | kind_flags(OpKind::Recv, post.tag.is_some()),
+            facts: (endpoint.facts)
+                .with(Fact::Selective, endpoint.is_selective[1])
+                .with(Fact::Counted, endpoint.counter_for(Flags::RECV).is_some())
+                .with(
+                    Fact::QueueFull,
+                    endpoint.receiving >= endpoint.profile.rx_limit,
+                ),
+            tag: post.tag.unwrap_or(0),
+            ignore: if post.tag.is_some() { post.ignore } else { 0 },
+            source: is_directed
+                .then(|| self.peer_at(origin.ep, post.peer, post.call))
+                .transpose()?,
+            local: Segments::from_slice(post.local),
+            size: total_len(post.local),
+            used: 0,
+            filling: 0,
+            is_spent: false,
+            is_live: true,
+        };
+        let Some(failure) = self.admit_receive(&mut receive)? else {
+            return Ok(());
+        };
+        receive
+            .local
+            .iter()
+            .for_each(|segment| self.memory.pin(segment.address));
+        self.endpoints[origin.ep].receiving += 1;
+        let flags = receive.flags;
+        let rx = self.receives.insert(receive);
+        if let Err(code) = failure {
+            self.fail_receive(rx, code);
+        } else if flags.contains(Flags::TAGGED) && flags.intersects(Flags::PEEK | Flags::CLAIM) {
+            return self.peek_or_claim(rx);
+        } else {
+            self.match_receive(rx);
+        }
+        Ok(())
+    }
+
+    /// The rules and the limits. `None` if the receive is forgotten, and else whether it fails.
+    #[inline]
+    fn admit_receive(&mut self, receive: &mut Receive) -> Result<Option<Result<(), Code>>> {
+        let origin = receive.origin;
+        let profile = self.endpoints[origin.ep].profile.clone();
+        for armed in profile.rules.at(Point::Post, Call::Recv) {
+            if !armed.may_match(receive.facts, receive.flags, receive.size as u64) {
+                continue;
+            }
+            let occasion = Occasion {
+                facts: receive.facts,
+                flags: receive.flags,
+                size: receive.size as u64,
+                segments: receive.local.len() as u64,
+                tag: receive.tag,
+                ..self.occasion_at(origin.ep, receive.source, 1)
+            };
+            if !self.fires(armed, &occasion, &origin, receive.source, Point::Post) {
+                continue;
+            }
+            self.apply_to_call(armed, &origin, receive.source)?;
+            if let Some(edit) = &armed.then.edit {
+                let flags = edit.apply_to_flags(receive.flags);
+                let tag = edit.tag.map_or(Some(receive.tag), |tag| {
+                    tag.apply(receive.tag, 0, 0, || !receive.tag)
+                });
+                if (flags, tag) != (receive.flags, Some(receive.tag)) {
+                    (receive.flags, receive.tag) = (flags, tag.unwrap_or(0));
+                    self.record_quirk(Effect::Altered, armed.rule, &origin, None);
+                }
+            }
+            if armed.then.drop == Some(Loss::Operation) {
+                self.record(Effect::Forgotten, Some(armed.rule), &origin, None);
+                return Ok(None);
+            }
+            if let Some(code) = armed.then.fail {
+                self.record(Effect::Altered, Some(armed.rule), &origin, None);
+                return Ok(Some(Err(code)));
+            }
+        }
+        if receive.facts.has(Fact::QueueFull) {
+            return Err(self.again(
+                &origin,
+                None,
+                Reason::ReceiveQueueFull,
+                profile.settings.causes.rx_limit,
+            ));
+        }
+        let limit = if receive.flags.contains(Flags::MULTI_RECV) {
+            1
+        } else {
+            profile.info.iov_limit.max(1)
+        };
+        if receive.local.len() > limit {
+            let why = format!(
+                "{} buffers are more than the {limit} that it may have",
+                receive.local.len()
+            );
+            return Err(Error::refused(origin.call, Code::EINVAL, why));
+        }
+        Ok(Some(Ok(())))
+    }
+
+    /// Gives a new receive the unexpected messages that it matches, and posts what is left of it.
+    #[inline]
+    fn match_receive(&mut self, rx: Rx) {
+        let Receive {
+            origin: Origin { ep, .. },
+            flags,
+            tag,
+            ignore,
+            ..
+        } = self.receives[rx];
+        while let Some((position, tx)) = self.find_message(rx) {
+            self.endpoints[ep].unexpected[queue_of(flags)].remove(position);
+            let slice = self.take_room(rx, tx);
+            if slice.is_last {
+                return self.deliver_waiting(tx, slice);
+            }
+            // The buffer must be posted before the stream goes on, or later messages would miss it.
+            if self.links[self.transfers[tx].link]
+                .stall
+                .as_ref()
+                .is_some_and(|stall| stall.head == tx)
+            {
+                self.endpoints[ep].posted[queue_of(flags)].push(tag, ignore, rx);
+                return self.deliver_waiting(tx, slice);
+            }
+            self.deliver_waiting(tx, slice);
+        }
+        self.endpoints[ep].posted[queue_of(flags)].push(tag, ignore, rx);
+    }
+
+    #[inline]
+    fn find_message(&mut self, rx: Rx) -> Option<(Position, Tx)> {
+        let receive = &self.receives[rx];
+        let is_wanted = |tx: Tx| {
+            receive
+                .source
+                .is_none_or(|source| source == self.transfers[tx].origin.ep)
+        };
+        self.endpoints[receive.origin.ep].unexpected[queue_of(receive.flags)].find(
+            receive.tag,
+            receive.ignore,
+            is_wanted,
+        )
+    }
+
+    #[inline]
+    fn find_receive(&mut self, tx: Tx) -> Option<(Position, Rx)> {
+        let transfer = &self.transfers[tx];
+        let wants = |rx: Rx| {
+            self.receives[rx]
+                .source
+                .is_none_or(|source| source == transfer.origin.ep)
+        };
+        self.endpoints[transfer.to].posted[queue_of(transfer.flags)].find(transfer.tag, 0, wants)
+    }
+
+    /// Notes, for the rules, how an arriving message is about to match.
+    #[inline]
+    pub(super) fn foresee_match(&mut self, tx: Tx) {
+        match self.find_receive(tx) {
+            Some((_, rx)) => self.note_fit(tx, self.receives[rx].size - self.receives[rx].used),
+            None => {
+                self.transfers[tx].facts = self.transfers[tx].facts.with(Fact::Unexpected, true)
+            }
+        }
+    }
+
+    #[inline]
+    fn note_fit(&mut self, tx: Tx, room: usize) {
+        let transfer = &mut self.transfers[tx];
+        if transfer.kind == OpKind::Send {
+            let unknown = transfer.facts.without(Fact::Truncated).without(Fact::Short);
+            transfer.facts = unknown
+                .with(Fact::Truncated, transfer.size > room)
+                .with(Fact::Short, transfer.size < room);
+        }
+    }
+
+    /// Gives an arriving message its receive, or keeps it until one is posted.
+    #[inline]
+    pub(super) fn match_message(&mut self, tx: Tx, treatment: Treatment) {
+        let (to, queue) = (self.transfers[tx].to, queue_of(self.transfers[tx].flags));
+        if let Some((position, rx)) = self.find_receive(tx) {
+            let slice = self.take_room(rx, tx);
+            if slice.is_last {
+                self.endpoints[to].posted[queue].remove(position);
+            }
+            return self.deliver(tx, slice, treatment);
+        }
+        self.set_stage(tx, Stage::Unexpected);
+        let transfer = &mut self.transfers[tx];
+        transfer.facts = transfer.facts.with(Fact::Unexpected, true);
+        transfer.holders += 1;
+        self.links[transfer.link].unexpected += 1;
+        self.endpoints[to].unexpected[queue].push(transfer.tag, 0, tx);
+        match treatment.stall {
+            Some(rule) => self.stall(tx, rule, true),
+            None => self.acknowledge(tx, Level::Received),
+        }
+    }
+
+    #[inline]
+    fn take_room(&mut self, rx: Rx, tx: Tx) -> Slice {
+        let size = if self.transfers[tx].kind == OpKind::Send {
+            self.transfers[tx].size
+        } else {
+            0
+        };
+        let receive = &mut self.receives[rx];
+        let (offset, room) = (receive.used, receive.size - receive.used);
+        receive.used += size.min(room);
+        receive.filling += 1;
+        let min = self.endpoints[receive.origin.ep].multi_recv_min.max(1);
+        receive.is_spent =
+            !receive.flags.contains(Flags::MULTI_RECV) || receive.size - receive.used < min;
+        let slice = Slice {
+            rx,
+            offset,
+            room,
+            is_last: receive.is_spent,
+            copied: size.min(room),
+        };
+        self.note_fit(tx, room);
+        slice
+    }
+
+    /// Delivers a message that has waited, now that the rules can see how it fits.
+    fn deliver_waiting(&mut self, tx: Tx, slice: Slice) {
+        let asks_for_fit = |fact: &Fact| matches!(fact, Fact::Truncated | Fact::Short);
+        let mut treatment = Treatment::default();
+        if self.transfers[tx].kind == OpKind::Send {
+            treatment = self.apply_arrival_rules(tx, |armed| {
+                let then = &armed.then;
+                armed.when.is.iter().any(asks_for_fit) && then.hold.is_none() && then.drop.is_none()
+            });
+        }
+        self.deliver(tx, slice, treatment);
+        self.apply_kill(tx, treatment);
+        self.stop_waiting(tx);
+    }
+
+    /// An unexpected message has been consumed.
+    fn stop_waiting(&mut self, tx: Tx) {
+        let key = self.transfers[tx].link;
+        let link = &mut self.links[key];
+        link.unexpected -= 1;
+        if link.stall.as_ref().is_some_and(|stall| stall.head == tx) {
+            self.resume(key);
+        }
+        self.release(tx);
+    }
+
+    #[inline]
+    fn deliver(&mut self, tx: Tx, mut slice: Slice, treatment: Treatment) {
+        let transfer = &mut self.transfers[tx];
+        if transfer.kind != OpKind::Send {
+            return self.perform(tx, treatment, Some(slice));
+        }
+        match treatment.payload {
+            Some(Payload::None) => slice.copied = 0,
+            Some(Payload::Overrun) => slice.copied = transfer.size,
+            _ => {}
+        }
+        if transfer.protocol == Protocol::Eager {
+            return self.fill(tx, slice);
+        }
+        let answer = transfer.link.reverse();
+        if transfer.is_complete || transfer.epoch != self.links[answer].epoch {
+            return self.end_slice(tx, slice, Some(Code::ECANCELED));
+        }
+        if transfer.protocol == Protocol::Pull {
+            return self.pull(tx, slice);
+        }
+        transfer.slice = Some(slice);
+        transfer.holders += 1;
+        self.links[transfer.link].fetching += 1;
+        self.set_stage(tx, Stage::Matched);
+        self.send(answer, Word::Fetch(tx), 0, 0);
+    }
+
+    /// The target copies from the initiator's memory, and is busy for as long as that takes.
+    fn pull(&mut self, tx: Tx, slice: Slice) {
+        let transfer = &self.transfers[tx];
+        let rank = self.rank_of(transfer.to);
+        let cost = super::timing::copy_time(
+            self.rulebook.model().timing(),
+            self.links[transfer.link].path,
+            slice.copied as u64,
+        );
+        self.charge(rank, cost);
+        self.enter(rank);
+        self.fill(tx, slice);
+    }
+
+    /// The data of a rendezvous has come.
+    pub(super) fn on_data(&mut self, tx: Tx) {
+        if let Some(slice) = self.stop_fetching(tx) {
+            self.fill(tx, slice);
+            self.release(tx);
+        }
+    }
+
+    /// The data of a rendezvous will never come.
+    pub(super) fn abandon_fetch(&mut self, tx: Tx) {
+        if let Some(slice) = self.stop_fetching(tx) {
+            self.set_stage(tx, Stage::Lost);
+            self.end_slice(tx, slice, Some(Code::ECANCELED));
+            self.release(tx);
+        }
+    }
+
+    fn stop_fetching(&mut self, tx: Tx) -> Option<Slice> {
+        let slice = self.transfers[tx].slice.take()?;
+        self.links[self.transfers[tx].link].fetching -= 1;
+        Some(slice)
+    }
+
+    #[inline]
+    fn fill(&mut self, tx: Tx, slice: Slice) {
+        let receive = &self.receives[slice.rx];
+        let is_copied = match receive.local[..] {
+            [only] => {
+                let address = only.address.wrapping_add(slice.offset as u64);
+                self.copy_to_target(
+                    tx,
+                    &[Segment {
+                        address,
+                        len: slice.copied,
+                        region: None,
+                    }],
+                    slice.copied,
+                )
+            }
+            _ => {
+                let parts = pieces(&receive.local, slice.offset, slice.copied);
+                let into: Segments = parts
+                    .map(|(address, len)| Segment {
+                        address,
+                        len,
+                        region: None,
+                    })
+                    .collect();
+                self.copy_to_target(tx, &into, slice.copied)
+            }
+        };
+        if !is_copied {
+            let origin = self.receives[slice.rx].origin;
+            self.fault(&origin);
+        }
+        self.set_stage(tx, Stage::Visible);
+        self.acknowledge(tx, Level::Delivered);
+        self.end_slice(
+            tx,
+            slice,
+            self.transfers[tx]
+                .facts
+                .has(Fact::Truncated)
+                .then_some(Code::ETRUNC),
+        );
+    }
+
+    /// Reports one message of a receive, and the receive's end if this was it.
+    #[inline]
+    pub(super) fn end_slice(&mut self, tx: Tx, slice: Slice, error: Option<Code>) {
+        let receive = &mut self.receives[slice.rx];
+        receive.filling -= 1;
+        let is_over = receive.is_spent && receive.filling == 0;
+        let (mut is_flagged, mut has_own_entry) = (false, false);
+        if receive.flags.contains(Flags::MULTI_RECV) {
+            let is_late = self.transfers[tx].facts.has(Fact::Unexpected);
+            let settings = &self.endpoints[receive.origin.ep].profile.settings;
+            match settings.multi_recv_release {
+                Release::LastCompleted => is_flagged = is_over,
+                Release::OwnEntry => has_own_entry = is_over,
+                Release::OwnEntryIfLate if is_late => has_own_entry = is_over,
+                Release::LastAllocated | Release::OwnEntryIfLate => is_flagged = slice.is_last,
+            }
+            if let Some(rule) = settings
+                .causes
+                .multi_recv_release
+                .filter(|_| is_flagged && !is_over)
+            {
+                let origin = receive.origin;
+                self.record(Effect::CompletedEarly, Some(rule), &origin, None);
+            }
+        }
+        if self.transfers[tx].kind == OpKind::Send || error.is_some() {
+            self.report_message(tx, slice, error, is_flagged);
+        } else {
+            self.report_landing(tx, Some(slice.rx));
+        }
+        if has_own_entry {
+            self.report_release(slice.rx);
+        }
+        if is_over {
+            self.retire_receive(slice.rx);
+        }
+    }
+
+    /// `FI_PEEK`, `FI_CLAIM` and `FI_DISCARD`, as `fi_tagged(3)` combines them.
+    fn peek_or_claim(&mut self, rx: Rx) -> Result {
+        let Receive { origin, flags, .. } = self.receives[rx];
+        let tx = if flags.contains(Flags::PEEK) {
+            self.progress(origin.ep);
+            let Some((position, tx)) = self.find_message(rx) else {
+                self.fail_receive(rx, Code::ENOMSG);
+                return Ok(());
+            };
+            if flags.intersects(Flags::CLAIM | Flags::DISCARD) {
+                self.endpoints[origin.ep].unexpected[1].remove(position);
+            }
+            tx
+        } else {
+            let claimed = &mut self.endpoints[origin.ep].claimed;
+            let Some(index) = claimed
+                .iter()
+                .position(|(context, _)| *context == origin.context)
+            else {
+                self.retire_receive(rx);
+                return Err(Error::refused(
+                    origin.call,
+                    Code::EINVAL,
+                    "no peek has claimed a message with this context",
+                ));
+            };
+            claimed.remove(index).1
+        };
+        if !flags.intersects(Flags::PEEK | Flags::DISCARD) {
+            let slice = self.take_room(rx, tx);
+            self.deliver_waiting(tx, slice);
+            return Ok(());
+        }
+        let size = self.transfers[tx].size;
+        self.report_message(
+            tx,
+            Slice {
+                rx,
+                offset: 0,
+                room: size,
+                is_last: true,
+                copied: 0,
+            },
+            None,
+            false,
+        );
+        self.retire_receive(rx);
+        if flags.contains(Flags::DISCARD) {
+            self.set_stage(tx, Stage::Visible);
+            self.acknowledge(tx, Level::Delivered);
+            self.stop_waiting(tx);
+        } else if flags.contains(Flags::CLAIM) {
+            self.endpoints[origin.ep].claimed.push((origin.context, tx));
+        }
+        Ok(())
+    }
+
+    /// `fi_cancel`. Only a posted receive can be cancelled; any other context is ignored.
+    pub fn cancel(&mut self, rank: usize, endpoint: EndpointId, context: u64) -> Result {
+        let ep = self.find_endpoint(rank, endpoint, "fi_cancel")?;
+        if !self.call_goes_ahead(ep, Call::Cancel, "fi_cancel", Facts::default())? {
+            return Ok(());
+        }
+        for queue in &mut self.endpoints[ep].posted {
+            let found = queue
+                .iter()
+                .find(|(_, rx)| self.receives[*rx].origin.context == Some(context));
+            if let Some((position, rx)) = found {
+                queue.remove(position);
+                self.fail_receive(rx, Code::ECANCELED);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn cancel_receives(&mut self, ep: Ep) {
+        for queue in std::mem::take(&mut self.endpoints[ep].posted) {
+            queue
+                .iter()
+                .for_each(|(_, rx)| self.fail_receive(rx, Code::ECANCELED));
+        }
+    }
+
+    /// Ends, with an error, a receive that is in no queue.
+    fn fail_receive(&mut self, rx: Rx, code: Code) {
+        self.report_receive_error(rx, code);
+        self.receives[rx].is_spent = true;
+        if self.receives[rx].filling == 0 {
+            self.retire_receive(rx);
+        }
+    }
+}

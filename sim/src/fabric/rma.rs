@@ -1,0 +1,246 @@
+//! Writes, reads and atomics, at their target.
+
+use muslin_models::rules::{Fact, Facts, Level, Protocol};
+use muslin_transport::{Access, AtomicOp, Code, Flags, MrMode, OpKind};
+
+use super::arrival::Treatment;
+use super::incidents::Effect;
+use super::ledger::{Slice, Stage, Transfer};
+use super::memory::{self, Segments};
+use super::table::Tx;
+use super::wire::Word;
+use super::{Fabric, Memory, Segment};
+
+impl Transfer {
+    fn access_needed(&self) -> Access {
+        match self.kind {
+            OpKind::Write | OpKind::Atomic => Access::REMOTE_WRITE,
+            OpKind::Read => Access::REMOTE_READ,
+            _ if self.atomic().is_some_and(|(op, _)| op == AtomicOp::Read) => Access::REMOTE_READ,
+            _ => Access::REMOTE,
+        }
+    }
+}
+
+impl<M: Memory> Fabric<M> {
+    /// Where in the target's memory a transfer aims, and what is wrong with that.
+    pub(super) fn aim(&self, tx: Tx) -> (Segments, Facts) {
+        let transfer = &self.transfers[tx];
+        let target = &self.endpoints[transfer.to];
+        let is_virtual = target
+            .profile
+            .info
+            .mr_mode
+            .spelled_out()
+            .contains(MrMode::VIRT_ADDR);
+        let (mut segments, mut facts) = (Segments::new(), Facts::default());
+        for span in transfer.remote() {
+            let region = self
+                .region_by_key
+                .get(&(target.domain, span.key))
+                .map(|key| &self.regions[*key]);
+            let address = match region {
+                Some(region) => {
+                    let offset = span.addr.wrapping_sub(region.base);
+                    let is_inside = offset
+                        .checked_add(span.len as u64)
+                        .is_some_and(|end| end <= region.len as u64);
+                    facts = (facts.with(Fact::OutOfBounds, !is_inside)).with(
+                        Fact::Forbidden,
+                        !region.access.contains(transfer.access_needed()),
+                    );
+                    region.address.wrapping_add(offset)
+                }
+                None => {
+                    facts = facts.with(Fact::BadKey, true);
+                    if is_virtual { span.addr } else { 0 }
+                }
+            };
+            segments.push(Segment {
+                address,
+                len: span.len,
+                region: None,
+            });
+        }
+        (
+            segments,
+            facts.with(Fact::BadAccess, facts != Facts::default()),
+        )
+    }
+
+    pub(super) fn note_access(&mut self, tx: Tx) {
+        self.transfers[tx].facts = self.transfers[tx].facts.and(self.aim(tx).1);
+    }
+
+    /// Does it, on behalf of the target. `slice` is the receive that its CQ data uses up.
+    pub(super) fn perform(&mut self, tx: Tx, treatment: Treatment, slice: Option<Slice>) {
+        let (segments, facts) = self.aim(tx);
+        let Transfer {
+            origin,
+            to,
+            link,
+            kind,
+            flags,
+            size,
+            ..
+        } = self.transfers[tx];
+        self.transfers[tx].facts = self.transfers[tx].facts.and(facts);
+        let is_allowed = !facts.has(Fact::BadAccess) || treatment.unchecked.is_some();
+        if !is_allowed || !self.touch(tx, &segments) {
+            let code = if is_allowed {
+                Code::EFAULT
+            } else {
+                Code::EACCES
+            };
+            self.refuse_at_target(tx, code, None);
+            return slice
+                .into_iter()
+                .for_each(|slice| self.end_slice(tx, slice, Some(code)));
+        }
+        if facts.has(Fact::BadAccess) {
+            self.record(Effect::Unchecked, treatment.unchecked, &origin, Some(to));
+        }
+        self.set_stage(tx, Stage::Visible);
+        let only_reads = matches!(
+            kind,
+            OpKind::Read | OpKind::FetchAtomic | OpKind::CompareAtomic
+        );
+        self.count(
+            to,
+            if only_reads {
+                Flags::REMOTE_READ
+            } else {
+                Flags::REMOTE_WRITE
+            },
+            true,
+        );
+        self.wake(self.rank_of(to));
+
+        let transfer = &self.transfers[tx];
+        if transfer.protocol == Protocol::Direct {
+            // Nothing travels: the initiator did it all.
+        } else if transfer.fetches() {
+            self.acknowledge(tx, Level::Received);
+            self.send(link.reverse(), Word::Response(tx), size, 0);
+        } else {
+            self.acknowledge(tx, Level::Delivered);
+        }
+        if let Some(slice) = slice {
+            self.end_slice(tx, slice, None);
+        } else if flags.contains(Flags::REMOTE_CQ_DATA) && kind != OpKind::Read {
+            // Behind the messages that came before it, if those still wait for progress.
+            if self.endpoints[to].inbox.is_empty()
+                || !self.endpoints[to]
+                    .profile
+                    .is_unaided(muslin_models::rules::Traffic::Rma)
+            {
+                self.report_landing(tx, None);
+            } else {
+                self.hand_to_self(link, Word::Landed(tx));
+            }
+        }
+    }
+
+    /// Moves the bytes. A read or fetch leaves its answer as the payload. False on a bad address.
+    fn touch(&mut self, tx: Tx, at: &[Segment]) -> bool {
+        let target = self.rank_of(self.transfers[tx].to);
+        let transfer = &mut self.transfers[tx];
+        let size = transfer.size;
+        if transfer.kind == OpKind::Write {
+            return self.copy_to_target(tx, at, size);
+        }
+        if transfer.kind == OpKind::Read {
+            return memory::gather(&mut self.memory, target, at, size, &mut transfer.payload);
+        }
+        self.stage_payload(tx);
+        let transfer = &mut self.transfers[tx];
+        let mut old = self.spare_payloads.pop().unwrap_or_default();
+        let Some(((op, datatype), more)) = transfer.atomic().zip(transfer.one_sided.as_ref())
+        else {
+            return false;
+        };
+        if !memory::gather(&mut self.memory, target, at, size, &mut old) {
+            return false;
+        }
+        let mut new = std::mem::take(&mut transfer.payload);
+        new.resize(old.len(), 0);
+        super::atomic::apply(op, datatype, &old, &mut new, &more.compare);
+        let is_written = new == old || memory::scatter(&mut self.memory, target, at, &new);
+        transfer.payload = old;
+        new.clear();
+        self.spare_payloads.push(new);
+        is_written
+    }
+
+    /// The initiator does it by itself, inside the post.
+    pub(super) fn perform_directly(&mut self, tx: Tx) {
+        self.note_access(tx);
+        let Transfer {
+            origin,
+            to,
+            link,
+            size,
+            ..
+        } = self.transfers[tx];
+        let rank = origin.serial.rank as usize;
+        self.charge(
+            rank,
+            super::timing::copy_time(
+                self.rulebook.model().timing(),
+                self.links[link].path,
+                size as u64,
+            ),
+        );
+        self.enter(rank);
+        if !self.endpoints[to].is_open {
+            self.lose(tx, Effect::PeerClosed, None);
+            return self.complete(tx, None);
+        }
+        self.transfers[tx].holders += 1;
+        let treatment = self.apply_arrival_rules(tx, |armed| {
+            armed.then.hold.is_none() && !armed.when.is.contains(&Fact::Response)
+        });
+        if !treatment.is_settled {
+            self.perform(tx, treatment, None);
+        }
+        let transfer = &self.transfers[tx];
+        if transfer.stage == Stage::Visible && transfer.fetches() {
+            self.store_answer(tx);
+        }
+        self.complete(tx, self.transfers[tx].error);
+        self.release(tx);
+    }
+
+    /// The answer to a read or fetch has reached the initiator.
+    pub(super) fn on_response(&mut self, tx: Tx) {
+        let transfer = &mut self.transfers[tx];
+        if transfer.is_complete && transfer.level == Level::Delivered {
+            return;
+        }
+        transfer.facts = transfer.facts.with(Fact::Response, true);
+        let treatment = self.apply_arrival_rules(tx, |armed| {
+            armed.then.hold.is_none() && armed.when.is.contains(&Fact::Response)
+        });
+        if !treatment.is_settled {
+            self.store_answer(tx);
+            self.complete(tx, None);
+        }
+    }
+
+    fn store_answer(&mut self, tx: Tx) {
+        let answer = std::mem::take(&mut self.transfers[tx].payload);
+        let transfer = &self.transfers[tx];
+        let (origin, rank) = (transfer.origin, transfer.origin.serial.rank as usize);
+        let into = match &transfer.one_sided {
+            Some(more) if transfer.kind != OpKind::Read => &more.result,
+            _ => &transfer.local,
+        };
+        if !memory::scatter(&mut self.memory, rank, into, &answer) {
+            self.fault(&origin);
+        }
+        if self.digests_payloads {
+            self.tell_bytes(rank, &answer);
+        }
+        self.transfers[tx].payload = answer;
+    }
+}

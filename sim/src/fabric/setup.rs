@@ -1,0 +1,323 @@
+//! Opening, binding and enabling.
+
+use std::collections::VecDeque;
+
+use muslin_models::rules::{Call, CqCheck, Fact, Facts};
+use muslin_transport::{
+    Access, Binding, Caps, Code, Count, CounterId, CqId, DomainId, EndpointId, EndpointOption,
+    EndpointType, EqId, Error, Flags, Info, MrMode, RegionId, Registration, Result,
+};
+
+use super::objects::{COUNTED, Counter, Cq, Domain, Endpoint, Endpoints, Eq, Region};
+use super::random::mix;
+use super::table::{DomainKey, Ep};
+use super::{Fabric, Memory};
+
+impl<M: Memory> Fabric<M> {
+    /// `fi_fabric` and `fi_domain`
+    pub fn open_domain(&mut self, rank: usize, info: &Info) -> Result<DomainId> {
+        self.advance(rank);
+        let domain = Domain {
+            rank: rank as u32,
+            is_open: true,
+            profile: self.rulebook.profile(info),
+            endpoints: Endpoints::new(),
+            open_children: 0,
+            keys_issued: 0,
+        };
+        Ok(DomainId(self.domains.insert(domain).0.into()))
+    }
+
+    /// Finds the domain of a new object, and counts the object as its child.
+    pub(super) fn adopt(
+        &mut self,
+        rank: usize,
+        id: DomainId,
+        call: &'static str,
+    ) -> Result<DomainKey> {
+        let domain = self.find_domain(rank, id, call)?;
+        self.domains[domain].open_children += 1;
+        self.advance(rank);
+        Ok(domain)
+    }
+
+    /// `fi_cq_open`
+    pub fn open_cq(&mut self, rank: usize, domain: DomainId, size: usize) -> Result<CqId> {
+        let domain = self.adopt(rank, domain, "fi_cq_open")?;
+        let default_size = self.domains[domain].profile.settings.cq_size.0 as usize;
+        let cq = Cq {
+            rank: rank as u32,
+            is_open: true,
+            domain,
+            size: if size == 0 { default_size } else { size },
+            entries: VecDeque::new(),
+            errors_ahead: 0,
+            bound: Endpoints::new(),
+            killed_by: None,
+        };
+        Ok(CqId(self.cqs.insert(cq).0.into()))
+    }
+
+    /// `fi_cntr_open`
+    pub fn open_counter(&mut self, rank: usize, domain: DomainId) -> Result<CounterId> {
+        let domain = self.adopt(rank, domain, "fi_cntr_open")?;
+        let (count, bound) = (Count::default(), Endpoints::new());
+        let counter = Counter {
+            rank: rank as u32,
+            is_open: true,
+            domain,
+            count,
+            seen: count,
+            bound,
+        };
+        Ok(CounterId(self.counters.insert(counter).0.into()))
+    }
+
+    /// `fi_eq_open`. It belongs to the fabric, and so needs no domain.
+    pub fn open_eq(&mut self, rank: usize) -> EqId {
+        let (events, bound) = (VecDeque::new(), Endpoints::new());
+        let eq = Eq {
+            rank: rank as u32,
+            is_open: true,
+            events,
+            bound,
+            listeners: 0,
+        };
+        EqId(self.eqs.insert(eq).0.into())
+    }
+
+    /// `fi_endpoint`
+    pub fn open_endpoint(
+        &mut self,
+        rank: usize,
+        domain: DomainId,
+        info: &Info,
+    ) -> Result<EndpointId> {
+        let request = info
+            .request
+            .map(|id| self.find_request(rank, id, "fi_endpoint"))
+            .transpose()?;
+        let domain = self.adopt(rank, domain, "fi_endpoint")?;
+        let profile = self.rulebook.profile(info);
+        let ep = self.endpoints.insert(Endpoint {
+            rank: rank as u32,
+            is_open: true,
+            domain,
+            facts: Facts::of(info),
+            av: None,
+            eq: None,
+            cqs: [None; 2],
+            is_selective: [false; 2],
+            counters: Vec::new(),
+            multi_recv_min: profile.settings.multi_recv_min.0 as usize,
+            request,
+            links: Default::default(),
+            inbox: VecDeque::new(),
+            last_progress: None,
+            incoming: 0,
+            blocked_senders: Vec::new(),
+            transmitting: 0,
+            receiving: 0,
+            last_refusal: None,
+            posted: Default::default(),
+            unexpected: Default::default(),
+            claimed: Vec::new(),
+            profile,
+        });
+        self.domains[domain].endpoints.push(ep);
+        Ok(EndpointId(ep.0.into()))
+    }
+
+    /// `fi_ep_bind`
+    pub fn bind(&mut self, rank: usize, endpoint: EndpointId, binding: Binding) -> Result {
+        const CALL: &str = "fi_ep_bind";
+        let ep = self.find_endpoint(rank, endpoint, CALL)?;
+        let invalid = |why| Err(Error::refused(CALL, Code::EINVAL, why));
+        let domain = self.endpoints[ep].domain;
+        if self.endpoints[ep].facts.has(Fact::Enabled) {
+            return Err(Error::refused(
+                CALL,
+                Code::EOPBADSTATE,
+                "the endpoint is already enabled",
+            ));
+        }
+        match binding {
+            Binding::Av(id) => {
+                let av = self.find_av(rank, id, CALL)?;
+                if self.endpoints[ep].av.is_some() || self.avs[av].domain != domain {
+                    return invalid("an endpoint takes one address vector, of its own domain");
+                }
+                self.endpoints[ep].av = Some(av);
+                self.avs[av].bound += 1;
+            }
+            Binding::Cq {
+                cq,
+                directions,
+                selective,
+            } => self.bind_cq(ep, cq, directions, selective)?,
+            Binding::Counter(id, kinds) => {
+                let counter = self.find_counter(rank, id, CALL)?;
+                let is_known = Flags::from_iter(COUNTED).contains(kinds);
+                let is_taken = self.endpoints[ep].counter_for(kinds).is_some();
+                if !is_known || is_taken || self.counters[counter].domain != domain {
+                    return invalid(
+                        "an endpoint takes one counter per kind of operation, of its own domain",
+                    );
+                }
+                self.endpoints[ep].counters.push((kinds, counter));
+                add_once(&mut self.counters[counter].bound, ep);
+            }
+            Binding::Eq(id) => {
+                let eq = self.find_eq(rank, id, CALL)?;
+                if self.endpoints[ep].eq.is_some() {
+                    return invalid("an endpoint takes one event queue");
+                }
+                self.endpoints[ep].eq = Some(eq);
+                self.eqs[eq].bound.push(ep);
+            }
+            _ => return Err(Error::call(CALL, Code::ENOSYS)),
+        }
+        Ok(())
+    }
+
+    fn bind_cq(&mut self, ep: Ep, id: CqId, directions: Flags, is_selective: bool) -> Result {
+        let cq = self.find_cq(self.rank_of(ep), id, "fi_ep_bind")?;
+        let endpoint = &mut self.endpoints[ep];
+        let wanted = [Flags::SEND, Flags::RECV].map(|direction| directions.contains(direction));
+        let is_taken = wanted
+            .iter()
+            .zip(endpoint.cqs)
+            .any(|(wants, bound)| *wants && bound.is_some());
+        if wanted == [false; 2] || is_taken || self.cqs[cq].domain != endpoint.domain {
+            let why = "an endpoint takes one CQ of its own domain for each of FI_SEND and FI_RECV";
+            return Err(Error::refused("fi_ep_bind", Code::EINVAL, why));
+        }
+        for side in (0..2).filter(|side| wanted[*side]) {
+            endpoint.cqs[side] = Some(cq);
+            endpoint.is_selective[side] = is_selective;
+        }
+        endpoint.facts = endpoint
+            .facts
+            .with(Fact::TxCq, wanted[0])
+            .with(Fact::RxCq, wanted[1]);
+        add_once(&mut self.cqs[cq].bound, ep);
+        Ok(())
+    }
+
+    /// `fi_setopt`
+    pub fn set_option(
+        &mut self,
+        rank: usize,
+        endpoint: EndpointId,
+        option: EndpointOption,
+    ) -> Result {
+        let ep = self.find_endpoint(rank, endpoint, "fi_setopt")?;
+        if !self.call_goes_ahead(ep, Call::Setopt, "fi_setopt", Facts::default())? {
+            return Ok(());
+        }
+        match option {
+            EndpointOption::MinMultiRecv(min) => self.endpoints[ep].multi_recv_min = min,
+            _ => return Err(Error::call("fi_setopt", Code::ENOPROTOOPT)),
+        }
+        Ok(())
+    }
+
+    /// `fi_enable`
+    pub fn enable(&mut self, rank: usize, endpoint: EndpointId) -> Result {
+        let ep = self.find_endpoint(rank, endpoint, "fi_enable")?;
+        if self.endpoints[ep].facts.has(Fact::Enabled)
+            || !self.call_goes_ahead(ep, Call::Enable, "fi_enable", Facts::default())?
+        {
+            return Ok(());
+        }
+        let endpoint = &mut self.endpoints[ep];
+        let (info, settings) = (&endpoint.profile.info, &endpoint.profile.settings);
+        let lacks_cq = |side: usize, caps: Caps| {
+            settings.cq_check == CqCheck::ByCaps
+                && endpoint.cqs[side].is_none()
+                && info.caps.intersects(caps)
+        };
+        let (code, why) = if lacks_cq(0, Caps::SEND | Caps::READ | Caps::WRITE) {
+            (
+                Code::ENOCQ,
+                "the capabilities allow transmitting, and no CQ is bound for FI_TRANSMIT",
+            )
+        } else if lacks_cq(1, Caps::RECV) {
+            (
+                Code::ENOCQ,
+                "the capabilities allow receiving, and no CQ is bound for FI_RECV",
+            )
+        } else if info.endpoint == EndpointType::Msg && endpoint.eq.is_none() {
+            (Code::ENOEQ, "a connected endpoint needs an event queue")
+        } else if info.endpoint != EndpointType::Msg && endpoint.av.is_none() {
+            (Code::ENOAV, "no address vector is bound")
+        } else {
+            endpoint.facts = endpoint.facts.with(Fact::Enabled, true);
+            return Ok(());
+        };
+        Err(Error::refused("fi_enable", code, why))
+    }
+
+    /// `fi_mr_reg`. Without a requested key, or under `FI_MR_PROV_KEY`, the fabric picks one.
+    pub fn register(
+        &mut self,
+        rank: usize,
+        domain: DomainId,
+        (address, len): (u64, usize),
+        access: Access,
+        requested_key: Option<u64>,
+    ) -> Result<Registration> {
+        let owner = self.find_domain(rank, domain, "fi_mr_reg")?;
+        let mode = self.domains[owner].profile.info.mr_mode.spelled_out();
+        let is_taken = |fabric: &Self, key| fabric.region_by_key.contains_key(&(owner, key));
+        let key = match requested_key.filter(|_| !mode.contains(MrMode::PROV_KEY)) {
+            Some(key) if is_taken(self, key) => {
+                return Err(Error::refused(
+                    "fi_mr_reg",
+                    Code::ENOKEY,
+                    format!("key {key:#x} is in use"),
+                ));
+            }
+            Some(key) => key,
+            // Scattered, so that no program gets by on guessing a peer's key.
+            None => loop {
+                self.domains[owner].keys_issued += 1;
+                let key = mix((rank as u64) << 32, self.domains[owner].keys_issued) >> 33;
+                if !is_taken(self, key) {
+                    break key;
+                }
+            },
+        };
+        self.adopt(rank, domain, "fi_mr_reg")?;
+        let base = if mode.contains(MrMode::VIRT_ADDR) {
+            address
+        } else {
+            0
+        };
+        let (rank, generation) = (rank as u32, self.advances as u32);
+        let region = Region {
+            rank,
+            is_open: true,
+            generation,
+            domain: owner,
+            address,
+            len,
+            base,
+            key,
+            access,
+        };
+        let slot = self.regions.insert(region);
+        self.region_by_key.insert((owner, key), slot);
+        Ok(Registration::new(
+            RegionId(u64::from(generation) << 32 | u64::from(slot.0)),
+            base,
+            key,
+        ))
+    }
+}
+
+fn add_once(endpoints: &mut Endpoints, ep: Ep) {
+    if !endpoints.contains(&ep) {
+        endpoints.push(ep);
+    }
+}
