@@ -265,6 +265,7 @@ fn fact_points(fact: Fact) -> &'static [Point] {
         Fact::Inject | Fact::Selective | Fact::Counted | Fact::Oversize => IN_TRANSIT,
         Fact::Unconnected | Fact::Dead | Fact::Stranger => IN_TRANSIT,
         Fact::QueueFull => &[Post],
+        Fact::Direct => FROM_ARRIVAL,
         Fact::Rendezvous | Fact::Unexpected | Fact::Truncated | Fact::Short => FROM_ARRIVAL,
         Fact::BadKey | Fact::OutOfBounds | Fact::Forbidden | Fact::BadAccess => FROM_ARRIVAL,
         Fact::Response => &[Arrival],

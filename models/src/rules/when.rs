@@ -140,6 +140,8 @@ pub enum Fact {
     Stranger,
     /// The message waits for a receive before its data moves.
     Rendezvous,
+    /// The initiator performs the operation by itself.
+    Direct,
     /// The message came before its receive.
     Unexpected,
     /// The message is longer than its receive.

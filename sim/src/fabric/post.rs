@@ -510,6 +510,8 @@ impl<M: Memory> Fabric<M> {
             transfer.facts = transfer.facts.with(Fact::Rendezvous, true);
             transfer.level = Level::Delivered;
         }
+        let is_direct = transfer.protocol == Protocol::Direct;
+        transfer.facts = transfer.facts.with(Fact::Direct, is_direct);
         let link = &mut self.links[transfer.link];
         let settings = &self.endpoints[transfer.origin.ep].profile.settings;
         let waiting = link
