@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use muslin_backend::{Libfabric, OpenError};
 use muslin_models::{Model, ModelError};
+use muslin_sim::Sim;
 use muslin_transport::text::printable;
 use muslin_transport::{Job, Report, Result};
 
@@ -183,8 +184,11 @@ impl Target {
         F: Future<Output = Result>,
     {
         match &self.0 {
-            // There is no simulator to run a model yet.
-            Kind::Simulated(sim) => Report::new(self.to_string(), sim.seed, crate::Outcome::Error),
+            Kind::Simulated(sim) => Sim::new(sim.model.clone())
+                .ranks(sim.ranks)
+                .ranks_per_host(sim.ranks_per_host)
+                .seed(sim.seed)
+                .run(program),
             Kind::Real(real) => real.run(program),
         }
     }
