@@ -24,11 +24,18 @@ use crate::rig::{A, B, BIG, Rig};
 
 /// After a fault: can A still get a message to B?
 async fn say_still_usable(rig: &Rig) -> Result {
-    rig.recv(B, 2 * BIG, 8, 0x77, 90).await?;
-    let posted = rig.offer(A, rig[A].send(B, 8, 0x77).context(91)).await;
-    if posted.is_err() {
-        rig.say("next_post", returned(&posted));
-        return Ok(());
+    let receive = (
+        "next_recv_post",
+        B,
+        rig[B].recv(2 * BIG, 8, 0x77).context(90),
+    );
+    let send = ("next_post", A, rig[A].send(B, 8, 0x77).context(91));
+    for (key, who, op) in [receive, send] {
+        let posted = rig.offer(who, op).await;
+        if posted.is_err() {
+            rig.say(key, returned(&posted));
+            return Ok(());
+        }
     }
     rig.say("next_rx", outcome(rig.rx(B, 90).await));
     rig.say("next_tx", outcome(rig.tx(A, 91).await));
