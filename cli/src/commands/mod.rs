@@ -1,6 +1,7 @@
 //! One file per subcommand, each with an `Args` and a `fn run(Args) -> Result<Status>`.
 
 mod conform;
+mod exec;
 mod repro;
 
 use crate::exit::{Result, Status};
@@ -11,6 +12,8 @@ pub enum Command {
     Repro(repro::Args),
     /// Run every case on two targets and show where they differ
     Conform(conform::Args),
+    /// Run unmodified libfabric programs on a model
+    Exec(exec::Args),
 }
 
 impl Command {
@@ -18,6 +21,7 @@ impl Command {
         match self {
             Self::Repro(args) => repro::run(args),
             Self::Conform(args) => conform::run(args),
+            Self::Exec(args) => exec::run(args),
         }
     }
 }

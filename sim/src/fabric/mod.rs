@@ -12,6 +12,7 @@ mod atomic;
 mod connection;
 mod entries;
 mod explain;
+mod external;
 mod findings;
 mod firing;
 mod incidents;

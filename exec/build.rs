@@ -1,0 +1,55 @@
+//! Compiles the provider into a shared library, for the launcher to embed. Cargo installs only
+//! binaries, and cannot yet hand one crate's library to another.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
+}
+
+fn compile(name: &str, manifest_dir: &str, options: &[&str]) {
+    let source = Path::new(manifest_dir).join("src");
+    println!("cargo::rerun-if-changed={}", source.display());
+    let out = variable("OUT_DIR");
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc
+        .env("CARGO_MANIFEST_DIR", manifest_dir)
+        .arg(source.join("lib.rs"))
+        .args(["--crate-name", name, "--edition=2024", "--cap-lints=allow"])
+        .args(["--target", &variable("TARGET"), "-Copt-level=2"])
+        .args(["--out-dir", &out, "-L", &out])
+        .args(options);
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    let status = rustc.status().expect("rustc can be started");
+    assert!(status.success(), "rustc could not compile {name}");
+}
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(launcher)");
+    let is_supported = variable("CARGO_CFG_TARGET_OS") == "linux"
+        && variable("CARGO_CFG_TARGET_ENV") == "gnu"
+        && ["x86_64", "aarch64"].contains(&variable("CARGO_CFG_TARGET_ARCH").as_str());
+    if !is_supported {
+        return;
+    }
+    println!("cargo::rustc-cfg=launcher");
+    compile(
+        "muslin_sys",
+        muslin_sys::MANIFEST_DIR,
+        &["--crate-type=rlib"],
+    );
+    let options = [
+        "--crate-type=cdylib",
+        "--cfg=loadable",
+        "--extern=muslin_sys",
+        "-Cstrip=debuginfo",
+        // Threads and forks keep pointers into it after libfabric has let it go.
+        "-Clink-arg=-Wl,-z,nodelete",
+    ];
+    compile("muslin_provider", muslin_provider::MANIFEST_DIR, &options);
+}

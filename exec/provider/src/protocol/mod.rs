@@ -1,0 +1,283 @@
+//! What a rank asks of the launcher, and what it is told. Both ends come from one build, so the
+//! format has no version. Fields are named after the arguments of libfabric's calls.
+
+#![allow(missing_docs)]
+
+#[macro_use]
+mod wire;
+
+use muslin_sys::{fi_domain_attr, fi_ep_attr, fi_rx_attr, fi_tx_attr};
+pub use wire::Wire;
+
+/// The variable that holds the path of the launcher's socket.
+pub const SOCKET_VARIABLE: &str = "MUSLIN_SOCKET";
+/// The variable that holds the name under which the provider registers.
+pub const NAME_VARIABLE: &str = "MUSLIN_PROVIDER";
+
+/// The most entries that one read of a CQ returns.
+pub const MAX_ENTRIES: usize = 128;
+/// The most buffers in one vector.
+pub const MAX_VECTOR: usize = 256;
+/// The most bytes of connection data, or of an event that the program writes.
+pub const MAX_EVENT_DATA: usize = 1024;
+
+/// An object, named by the address of its `struct fid`.
+pub type Fid = u64;
+
+wire_fields! {
+    fi_tx_attr {
+        caps, mode, op_flags, msg_order, comp_order, inject_size, size, iov_limit, rma_iov_limit,
+    }
+    fi_rx_attr { caps, mode, op_flags, msg_order, comp_order, total_buffered_recv, size, iov_limit }
+    fi_ep_attr {
+        type_, protocol, protocol_version, max_msg_size, msg_prefix_size, max_order_raw_size,
+        max_order_war_size, max_order_waw_size, mem_tag_format, tx_ctx_cnt, rx_ctx_cnt,
+    }
+    fi_domain_attr {
+        threading, control_progress, data_progress, resource_mgmt, av_type, mr_mode, mr_key_size,
+        cq_data_size, cq_cnt, ep_cnt, tx_ctx_cnt, rx_ctx_cnt, max_ep_tx_ctx, max_ep_rx_ctx,
+        max_ep_stx_ctx, max_ep_srx_ctx, cntr_cnt, mr_iov_limit, caps, mode, max_err_data, mr_cnt,
+    }
+}
+
+wire_structs! {
+    /// An endpoint's name, which programs see as a `sockaddr_in`.
+    #[derive(Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    Address { ip: u32, port: u16 }
+
+    /// An `fi_info`, less its pointers.
+    Description {
+        caps: u64,
+        mode: u64,
+        addr_format: u32,
+        source: Option<Address>,
+        destination: Option<Address>,
+        /// The connection request that `handle` stands for.
+        request: Option<u64>,
+        tx: fi_tx_attr,
+        rx: fi_rx_attr,
+        ep: fi_ep_attr,
+        domain: fi_domain_attr,
+        domain_name: Option<String>,
+        fabric_name: Option<String>,
+        /// In hints, the provider wanted. In an answer, the core under a utility provider's name.
+        provider: Option<String>,
+        api: u32,
+    }
+
+    /// The arguments of `fi_getinfo`.
+    Query {
+        api: u32,
+        node: Option<String>,
+        service: Option<String>,
+        flags: u64,
+        hints: Option<Description>,
+    }
+
+    /// Local bytes. `desc` is what the program passed, and may be anything.
+    #[derive(Copy)]
+    Buffer { address: u64, len: usize, desc: Fid }
+
+    /// A peer's bytes.
+    #[derive(Copy)]
+    Remote { address: u64, len: usize, key: u64 }
+
+    /// Any call that starts a transfer.
+    Post {
+        endpoint: Fid,
+        verb: Verb,
+        /// Whether it is one of the inject calls, which have no completion.
+        inject: bool,
+        peer: u64,
+        tag: Option<u64>,
+        ignore: u64,
+        data: Option<u64>,
+        /// The flags of a `fi_*msg` call.
+        flags: Option<u64>,
+        context: u64,
+        local: Vec<Buffer>,
+        remote: Vec<Remote>,
+        datatype: u32,
+        op: u32,
+        compare: Vec<Buffer>,
+        result: Vec<Buffer>,
+    }
+
+    /// An entry of a CQ.
+    #[derive(Copy)]
+    Entry {
+        context: u64,
+        flags: u64,
+        len: usize,
+        buf: u64,
+        data: u64,
+        tag: u64,
+        /// Absent where the provider leaves the program's variable as it was.
+        source: Option<u64>,
+        error: i32,
+        overflow: usize,
+    }
+
+    /// An entry of an EQ.
+    Event {
+        kind: u32,
+        fid: Fid,
+        error: i32,
+        info: Option<Box<Description>>,
+        data: Vec<u8>,
+        /// Whether the program wrote it, so that `data` is the whole entry.
+        verbatim: bool,
+    }
+}
+
+wire_enums! {
+    /// The family of calls that a [`Post`] belongs to.
+    #[derive(Copy, Default, PartialEq, Eq)]
+    Verb { #[default] Send, Recv, Write, Read, Atomic, FetchAtomic, CompareAtomic }
+
+    /// How long a read may block, in virtual time.
+    #[derive(Copy, PartialEq, Eq)]
+    Patience { Poll, For { milliseconds: u32 }, Forever }
+
+    /// An object to open.
+    Opening {
+        Fabric { api: u32 },
+        Domain { info: Box<Description> },
+        Av { kind: u32 },
+        Cq { size: usize },
+        Counter,
+        Eq,
+        Endpoint { info: Box<Description> },
+        Listener { info: Box<Description> },
+        Region { address: u64, len: usize, access: u64, key: u64 },
+    }
+
+    /// A call.
+    Request {
+        GetInfo { query: Box<Query> },
+        Open { fid: Fid, parent: Fid, what: Opening },
+        Close { fid: Fid },
+        Bind { fid: Fid, to: Fid, flags: u64 },
+        Enable { fid: Fid },
+        GetOption { fid: Fid, option: i32 },
+        SetMinMultiRecv { fid: Fid, value: usize },
+        GetName { fid: Fid },
+        SetName { fid: Fid, address: Address },
+        GetPeer { fid: Fid },
+        Listen { fid: Fid },
+        Connect { fid: Fid, address: Option<Address>, data: Vec<u8> },
+        Accept { fid: Fid, data: Vec<u8> },
+        Reject { fid: Fid, request: u64, data: Vec<u8> },
+        Shutdown { fid: Fid },
+        Resolve { node: Option<String>, service: Option<String> },
+        AvInsert { fid: Fid, address: Address },
+        AvRemove { fid: Fid, addr: u64 },
+        AvLookup { fid: Fid, addr: u64 },
+        Post { post: Post },
+        Cancel { fid: Fid, context: u64 },
+        /// On an endpoint or a domain.
+        AtomicLimit { fid: Fid, verb: Verb, datatype: u32, op: u32 },
+        CqRead { fid: Fid, count: usize, patience: Patience },
+        CqReadError { fid: Fid },
+        CqSignal { fid: Fid },
+        CounterRead { fid: Fid },
+        CounterWait { fid: Fid, threshold: u64, patience: Patience },
+        CounterChange { fid: Fid, errors: bool, add: bool, value: u64 },
+        EqRead { fid: Fid, room: usize, peek: bool, patience: Patience },
+        EqReadError { fid: Fid, peek: bool },
+        EqWrite { fid: Fid, kind: u32, data: Vec<u8> },
+        /// The launcher is to keep this pipe readable while the object needs attention.
+        WaitFd { fid: Fid, fd: i32 },
+        TryWait { fid: Fid },
+        /// The thread keeps reading the clock or taking short sleeps.
+        Idle,
+        Sleep { nanoseconds: u64 },
+        Unsupported { call: String },
+    }
+
+    /// An answer.
+    Reply {
+        Done,
+        /// A positive `FI_E…` code.
+        Failed { code: i32 },
+        Value { value: u64 },
+        Registered { key: u64, base: u64 },
+        Infos { infos: Vec<Description> },
+        Address { address: Address },
+        Entries { entries: Vec<Entry> },
+        Count { successes: u64, errors: u64 },
+        Event { event: Event },
+    }
+}
+
+impl Address {
+    /// The size of a `sockaddr_in`.
+    pub const LEN: usize = 16;
+    const AF_INET: [u8; 2] = 2u16.to_ne_bytes();
+
+    pub fn to_bytes(self) -> [u8; Self::LEN] {
+        let mut bytes = [0; Self::LEN];
+        bytes[..2].copy_from_slice(&Self::AF_INET);
+        bytes[2..4].copy_from_slice(&self.port.to_be_bytes());
+        bytes[4..8].copy_from_slice(&self.ip.to_be_bytes());
+        bytes
+    }
+
+    pub fn from_bytes(bytes: [u8; Self::LEN]) -> Option<Self> {
+        (bytes[..2] == Self::AF_INET).then(|| Self {
+            port: u16::from_be_bytes([bytes[2], bytes[3]]),
+            ip: u32::from_be_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]),
+        })
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{}", std::net::Ipv4Addr::from(self.ip), self.port)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words_of(value: &impl Wire) -> Vec<u64> {
+        let mut words = Vec::new();
+        value.put(&mut words);
+        words
+    }
+
+    fn sample() -> Request {
+        let hints = Description {
+            caps: 8,
+            domain_name: Some("é".into()),
+            ..Default::default()
+        };
+        let query = Query {
+            service: Some("9228".into()),
+            hints: Some(hints),
+            ..Default::default()
+        };
+        Request::GetInfo {
+            query: Box::new(query),
+        }
+    }
+
+    #[test]
+    fn a_request_survives_the_wire() {
+        let words = words_of(&sample());
+        let decoded = Request::take(&mut &words[..]).unwrap();
+        assert_eq!(format!("{decoded:?}"), format!("{:?}", sample()));
+    }
+
+    #[test]
+    fn cut_words_are_refused() {
+        let words = words_of(&sample());
+        assert!((0..words.len()).all(|len| Request::take(&mut &words[..len]).is_none()));
+    }
+
+    #[test]
+    fn a_huge_count_allocates_nothing() {
+        assert!(Vec::<u8>::take(&mut &[u64::MAX, 1][..]).is_none());
+    }
+}

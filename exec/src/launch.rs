@@ -1,0 +1,205 @@
+//! What to run, and on what.
+
+use std::ffi::OsString;
+use std::io;
+use std::time::Duration;
+
+use muslin_models::Model;
+use muslin_transport::text::printable;
+use muslin_transport::{Blame, Finding, Outcome, Report};
+
+use crate::transcript::Transcript;
+
+/// The most processes that one job starts by itself.
+const MAX_PROGRAMS: usize = 1024;
+
+/// Why a job could not be run at all.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The description of the job makes no sense.
+    #[error("{0}")]
+    Usage(String),
+    /// A program did not start.
+    #[error("cannot start `{}`: {cause}", printable(program))]
+    Start {
+        /// Its name.
+        program: String,
+        /// The system's reason.
+        cause: io::Error,
+    },
+    /// The system lacks or forbids something that the launcher needs.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What the launcher tried.
+        action: &'static str,
+        /// The system's reason.
+        cause: io::Error,
+    },
+    /// This signal asked the launcher to stop. The job's processes are gone.
+    #[error("interrupted by signal {0}")]
+    Interrupted(i32),
+    /// The launcher is not built for this platform.
+    #[error("exec needs Linux with glibc, on x86-64 or AArch64")]
+    Platform,
+}
+
+/// A job of programs, and the model to run it on.
+///
+/// Running it takes over the process's children and its termination signals, so a process runs one
+/// job at a time.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The model.
+    pub model: Model,
+    /// How the report names the model.
+    pub target: String,
+    /// The seed of every random decision.
+    pub seed: u64,
+    /// The name under which programs find the provider, such as `gni` or `tcp;ofi_rxm`.
+    pub provider: String,
+    /// Each program with its arguments. One starts when those before it are waiting.
+    pub programs: Vec<Vec<OsString>>,
+    /// How many copies of each program to start.
+    pub copies: usize,
+    /// How many consecutive ranks share a host.
+    pub ranks_per_host: usize,
+    /// The wall time for which a job may wait in vain before it counts as hung.
+    pub hang_after: Duration,
+    /// The wall time after which the job is ended, whatever it does.
+    pub timeout: Option<Duration>,
+}
+
+impl Launch {
+    /// The provider's name, unless another is chosen.
+    pub const PROVIDER: &str = "muslin";
+    /// The default of [`Self::hang_after`].
+    pub const HANG_AFTER: Duration = Duration::from_secs(8);
+
+    /// One copy of each program in `command`, where `:` separates programs.
+    pub fn new(model: Model, command: &[OsString]) -> Self {
+        Self {
+            target: format!("sim:{}", model.name()),
+            model,
+            seed: 0,
+            provider: Self::PROVIDER.to_owned(),
+            programs: programs_in(command),
+            copies: 1,
+            ranks_per_host: 1,
+            hang_after: Self::HANG_AFTER,
+            timeout: None,
+        }
+    }
+
+    /// Runs the job.
+    pub fn run(&self) -> Result<Report, Error> {
+        self.run_once(None, false)
+    }
+
+    /// Runs the job twice, the second time without its output. If the runs differ, the outcome is
+    /// [`Outcome::Wrong`] and a finding shows where.
+    pub fn verify(&self) -> Result<Report, Error> {
+        let (mut first, mut second) = (Transcript::default(), Transcript::default());
+        let mut report = self.run_once(Some(&mut first), false)?;
+        let again = self.run_once(Some(&mut second), true)?;
+        let ending = |report: &Report| {
+            format!(
+                "{} with digest {}",
+                report.outcome,
+                report.digest.as_deref().unwrap_or("none")
+            )
+        };
+        let difference = first.first_difference(&second).or_else(|| {
+            let (one, other) = (ending(&report), ending(&again));
+            (one != other).then(|| format!("The first run ended {one}, and the second {other}."))
+        });
+        report.observe("verified", if difference.is_some() { "no" } else { "yes" });
+        if let Some(difference) = difference {
+            let mut finding = Finding::new("diverged", Blame::Unspecified, difference);
+            finding.advice = Some("Look for threads, uninitialised buffers, process ids, entropy or a real clock in what the program sends.".into());
+            report.findings.push(finding);
+            if report.is_ok() {
+                report.outcome = Outcome::Wrong;
+            }
+        }
+        Ok(report)
+    }
+
+    #[cfg_attr(not(launcher), allow(unused_variables))]
+    fn run_once(
+        &self,
+        transcript: Option<&mut Transcript>,
+        is_muted: bool,
+    ) -> Result<Report, Error> {
+        self.flaw().map_or(Ok(()), |flaw| Err(Error::Usage(flaw)))?;
+        #[cfg(launcher)]
+        return crate::linux::run(self, transcript, is_muted);
+        #[cfg(not(launcher))]
+        Err(Error::Platform)
+    }
+
+    fn flaw(&self) -> Option<String> {
+        let is_word = |word: &str| {
+            (1..=32).contains(&word.len())
+                && word
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        };
+        let is_name = match self.provider.split_once(';') {
+            Some((core, layer)) => is_word(core) && is_word(layer) && layer.starts_with("ofi_"),
+            None => is_word(&self.provider) && !self.provider.starts_with("ofi_"),
+        };
+        Some(if !is_name {
+            format!(
+                "`{}` is not a provider's name: write one like gni, verbs or 'tcp;ofi_rxm'",
+                printable(&self.provider)
+            )
+        } else if self.programs.is_empty() || self.programs.iter().any(Vec::is_empty) {
+            "a program is missing: write one after `--`, and one on each side of a `:`".into()
+        } else if !(1..=MAX_PROGRAMS).contains(&self.copies.saturating_mul(self.programs.len())) {
+            format!("a job starts from 1 to {MAX_PROGRAMS} programs")
+        } else if self.ranks_per_host == 0 {
+            "a host takes at least one rank".into()
+        } else {
+            return None;
+        })
+    }
+}
+
+/// Splits at each `:`, but leaves those of mpirun's own syntax to it.
+fn programs_in(command: &[OsString]) -> Vec<Vec<OsString>> {
+    let is_mpirun = |word: &OsString| {
+        let name = std::path::Path::new(word).file_stem().unwrap_or_default();
+        ["mpirun", "mpiexec", "orterun"]
+            .iter()
+            .any(|known| name == *known)
+    };
+    let mut programs = vec![Vec::new()];
+    for word in command {
+        match programs.last_mut() {
+            Some(program) if word != ":" || program.first().is_some_and(is_mpirun) => {
+                program.push(word.clone())
+            }
+            _ => programs.push(Vec::new()),
+        }
+    }
+    programs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lengths(command: &str) -> Vec<usize> {
+        let words: Vec<OsString> = command.split(' ').map(Into::into).collect();
+        programs_in(&words).iter().map(Vec::len).collect()
+    }
+
+    #[test]
+    fn colons_split_programs_unless_they_are_mpiruns() {
+        assert_eq!(lengths("server -p 1 : client a:b"), [3, 2]);
+        assert_eq!(lengths("server :"), [1, 0]);
+        assert_eq!(lengths("/usr/bin/mpirun -np 1 a : -np 2 b"), [8]);
+    }
+}

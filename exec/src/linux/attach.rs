@@ -1,0 +1,252 @@
+//! Threads that come and go, and the identities of their processes.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::caller::{Caller, Client, Identity, State};
+use super::cannot;
+use super::census::name_of;
+use super::job::Job;
+use super::os::{self, Pid};
+use super::programs::RANK_VARIABLE;
+use super::segment::Segment;
+use super::streak::Streak;
+use crate::Error;
+
+const MPI_RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+
+/// A number in an environment as /proc gives it.
+fn number_in(environment: &[u8], name: &str) -> Option<usize> {
+    let mut settings = environment.split(|byte| *byte == 0);
+    let value =
+        settings.find_map(|setting| setting.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    str::from_utf8(value).ok()?.parse().ok()
+}
+
+impl Job<'_> {
+    /// Gives a mailbox to each thread that has connected. Returns whether there was one.
+    pub fn admit(&mut self) -> Result<bool, Error> {
+        let mut has_admitted = false;
+        loop {
+            match self.stage.listener.accept() {
+                Ok((socket, _)) => self.greet(socket)?,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(has_admitted),
+                Err(error) => return Err(cannot("accept a rank")(error)),
+            }
+            has_admitted = true;
+        }
+    }
+
+    fn greet(&mut self, mut socket: UnixStream) -> Result<(), Error> {
+        self.census
+            .discover()
+            .map_err(cannot("watch the job's threads"))?;
+        let Some(pid) = os::peer_of(&socket).filter(|pid| self.census.processes.contains_key(pid))
+        else {
+            let _ = socket.write_all(b"!this process is not part of its job\n");
+            return Ok(());
+        };
+        let mut thread = [0; 4];
+        let greeting = socket
+            .set_read_timeout(Some(Duration::from_secs(5)))
+            .and_then(|()| socket.read_exact(&mut thread));
+        let thread = Pid::from_ne_bytes(thread);
+        if greeting.is_err()
+            || self
+                .census
+                .tasks
+                .get(&thread)
+                .is_none_or(|task| task.process != pid)
+        {
+            let _ = socket.write_all(
+                b"!this thread is not part of its job; is it in another PID namespace?\n",
+            );
+            return Ok(());
+        }
+        self.check_clients();
+        let Some(client) = self.client_for(pid)? else {
+            return Ok(());
+        };
+        let (mailbox, file) = Segment::new().map_err(cannot("make a mailbox in /dev/shm"))?;
+        for (slot, origin) in mailbox.origins.iter().zip(self.origins) {
+            slot.store(origin, Relaxed);
+        }
+        let line = format!("{}\n", os::path_of(&file));
+        let caller = Caller {
+            thread,
+            client,
+            mailbox,
+            segment_file: Some(file),
+            state: State::Away,
+            streak: Streak::default(),
+            requests: 0,
+            activity_seen: None,
+            kept_deadline: None,
+            epoch: 0,
+        };
+        caller.show_time(self.service.clock(self.clients[client].rank));
+        // If this fails the thread is gone, and the next pass says so.
+        let _ = socket.write_all(line.as_bytes());
+        self.clients[client].sockets.push(socket);
+        self.callers.retain(|earlier| earlier.thread != thread);
+        self.callers.push(caller);
+        self.sort_callers();
+        if let Some(task) = self.census.tasks.get_mut(&thread) {
+            (task.is_caller, task.is_held, task.excuse) = (true, false, None);
+        }
+        Ok(())
+    }
+
+    /// Gives nothing for a process that has just died.
+    fn client_for(&mut self, pid: Pid) -> Result<Option<usize>, Error> {
+        if let Some(known) = self
+            .clients
+            .iter()
+            .position(|client| client.pid == pid && client.memory.is_some())
+        {
+            return Ok(Some(known));
+        }
+        // Address 0 is never mapped, so a permitted read of it faults.
+        let memory = match os::read_memory(pid, 0, &mut [0]) {
+            Err(error) if error.raw_os_error() != Some(libc::EFAULT) => Err(error),
+            _ => File::open(format!("/proc/{pid}/mem")),
+        };
+        let memory = match memory {
+            Ok(memory) => memory,
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENOENT)) => {
+                return Ok(None);
+            }
+            Err(error) => {
+                return Err(cannot(
+                    "reach a rank's memory with process_vm_readv, which needs ptrace to be allowed",
+                )(error));
+            }
+        };
+        let identity = self.identify(pid);
+        self.clients.push(Client {
+            pid,
+            name: name_of(pid),
+            identity,
+            rank: None,
+            first_thread: None,
+            sockets: Vec::new(),
+            memory: Some(memory),
+        });
+        Ok(Some(self.clients.len() - 1))
+    }
+
+    fn identify(&self, pid: Pid) -> Identity {
+        let lineage = self
+            .census
+            .processes
+            .get(&pid)
+            .map(|process| process.lineage.clone())
+            .unwrap_or_default();
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        let root = self
+            .programs
+            .started
+            .iter()
+            .position(|program| program.birth == lineage.first().copied());
+        // The launcher may itself run under mpirun, and then all inherit its rank.
+        let is_new = |name: &&&str| {
+            number_in(&environment, name)
+                != std::env::var(name)
+                    .ok()
+                    .and_then(|value| value.parse().ok())
+        };
+        Identity {
+            program: root
+                .or_else(|| number_in(&environment, RANK_VARIABLE))
+                .filter(|number| *number < self.programs.started.len())
+                .unwrap_or(0),
+            mpi_rank: MPI_RANK_VARIABLES
+                .iter()
+                .filter(is_new)
+                .find_map(|name| number_in(&environment, name)),
+            is_orphan: root.is_none(),
+            lineage,
+        }
+    }
+
+    /// Puts the callers in the order in which they are served: ranks first, then those to come.
+    pub fn sort_callers(&mut self) {
+        let clients = &self.clients;
+        self.callers.sort_by_key(|caller| {
+            let client = &clients[caller.client];
+            (client.rank.unwrap_or(usize::MAX), &client.identity)
+        });
+    }
+
+    /// Makes a client a rank, at its first call of libfabric.
+    pub fn enrol(&mut self, client: usize) -> usize {
+        let Client {
+            pid,
+            identity,
+            name,
+            ..
+        } = &self.clients[client];
+        let place = (identity.program, identity.mpi_rank);
+        let is_rival = |other: &&Client| {
+            other.pid != *pid
+                && other.rank.is_none()
+                && other.memory.is_some()
+                && (other.identity.program, other.identity.mpi_rank) == place
+                && (other.identity.is_orphan || identity.is_orphan)
+        };
+        if let Some(rival) = self.clients.iter().find(is_rival) {
+            let why = format!(
+                "`{name}` and `{}` have no identity to order them by, as a parent ended before it was seen",
+                rival.name
+            );
+            self.notes.unreplayable(why);
+        }
+        let known = self.places.iter().position(|known| *known == place);
+        let number = known.unwrap_or_else(|| {
+            self.places.push(place);
+            self.places.len() - 1
+        });
+        let rank = self
+            .service
+            .add_rank(*pid, number / self.launch.ranks_per_host);
+        self.clients[client].rank = Some(rank);
+        rank
+    }
+
+    /// Lets go of the clients whose process has ended or become another program.
+    pub fn check_clients(&mut self) {
+        (0..self.clients.len()).for_each(|client| self.check_client(client));
+    }
+
+    pub fn check_client(&mut self, index: usize) {
+        let client = &mut self.clients[index];
+        if client.memory.is_none() || client.is_present() {
+            return;
+        }
+        client.memory = None;
+        if let Some(rank) = client.rank {
+            self.service.detach(rank);
+        }
+        for caller in self.callers.extract_if(.., |caller| caller.client == index) {
+            if let Some(task) = self.census.tasks.get_mut(&caller.thread) {
+                (task.is_caller, task.is_held) = (false, false);
+            }
+        }
+    }
+
+    /// Drops what belonged to threads and processes that the census no longer has.
+    pub fn bury(&mut self) {
+        self.callers
+            .retain(|caller| self.census.tasks.contains_key(&caller.thread));
+        self.check_clients();
+        for client in &mut self.clients {
+            if !self.census.processes.contains_key(&client.pid) {
+                client.sockets.clear();
+            }
+        }
+        self.programs.reap();
+    }
+}

@@ -1,0 +1,247 @@
+//! The launcher's loop.
+//!
+//! One rule makes a run repeat: the next caller to be served is the first that is ready when the
+//! job is quiescent, and time moves only if none is.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use muslin_provider::mailbox::Spinner;
+use muslin_transport::Report;
+
+use super::caller::{Caller, Client, Damaged, State};
+use super::cannot;
+use super::census::Census;
+use super::os::{self, Pid, Stewardship};
+use super::programs::Programs;
+use super::service::Service;
+use super::stage::Stage;
+use super::verdict::Notes;
+use super::watchdog::Watchdog;
+use crate::transcript::Transcript;
+use crate::{Error, Launch};
+
+const SHORTEST_WAIT: Duration = Duration::from_micros(100);
+const LONGEST_WAIT: Duration = Duration::from_millis(10);
+
+/// Why a job ends.
+pub enum End {
+    /// Its programs have ended.
+    Finished,
+    Hung,
+    TimedOut,
+    /// The model's provider took a process with it.
+    Died,
+    /// This client overwrote its mailbox.
+    Scribbled(usize),
+    Broke(Error),
+}
+
+impl From<Error> for End {
+    fn from(error: Error) -> Self {
+        Self::Broke(error)
+    }
+}
+
+/// `Ok` while the job goes on.
+pub type Flow<T = ()> = Result<T, End>;
+
+pub struct Job<'a> {
+    pub launch: &'a Launch,
+    // First, so that on any way out the processes are killed before their files go.
+    pub census: Census,
+    pub programs: Programs<'a>,
+    pub clients: Vec<Client>,
+    /// In the order of service.
+    pub callers: Vec<Caller>,
+    /// Each started program or MPI rank that has called, in order. Hosts follow from it.
+    pub places: Vec<(usize, Option<usize>)>,
+    pub service: Service<'a>,
+    pub watchdog: Watchdog,
+    pub notes: Notes,
+    pub origins: [u64; 2],
+    pub scratch: Vec<u64>,
+    /// The thread that was answered last.
+    pub turn: Option<Pid>,
+    spinner: Spinner,
+    pub stage: Stage,
+    stewardship: Stewardship,
+}
+
+pub fn run<'a>(
+    launch: &'a Launch,
+    transcript: Option<&'a mut Transcript>,
+    is_muted: bool,
+) -> Result<Report, Error> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _only = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let stewardship = Stewardship::assume().map_err(cannot("become the parent of a job"))?;
+    let stage = Stage::new().map_err(cannot("lay out the provider in the temporary directory"))?;
+    let mut job = Job {
+        launch,
+        census: Census::new().map_err(cannot("watch threads through /proc"))?,
+        programs: Programs::new(launch, &stage, is_muted),
+        clients: Vec::new(),
+        callers: Vec::new(),
+        places: Vec::new(),
+        service: Service::new(launch, transcript),
+        watchdog: Watchdog::new(),
+        notes: Notes::default(),
+        origins: os::clock_origins(),
+        scratch: Vec::new(),
+        turn: None,
+        spinner: Spinner::default(),
+        stage,
+        stewardship,
+    };
+    loop {
+        if let Err(end) = job.step() {
+            return job.conclude(end);
+        }
+    }
+}
+
+impl Job<'_> {
+    fn step(&mut self) -> Flow {
+        self.watch()?;
+        if let Some(index) = self.follow_turn()? {
+            return self.serve(index);
+        }
+        self.await_quiescence()?;
+        if let Some(index) = self
+            .callers
+            .iter()
+            .position(|caller| caller.is_ready(self.census.activity))
+        {
+            return self.serve(index);
+        }
+        // Only here, where it cannot race with a call, does the fabric learn that a process ended.
+        if self.service.end_detached_ranks() {
+            return self.spread_news().map(drop);
+        }
+        if self.programs.has_more() && !self.is_starting_up() {
+            self.watchdog.note_progress();
+            return Ok(self
+                .programs
+                .start_next(&self.stewardship, &mut self.census)?);
+        }
+        self.programs.reap();
+        if self.programs.have_ended() && self.callers.is_empty() {
+            return Err(End::Finished);
+        }
+        if !self.advance_time()? {
+            self.check_deadlock()?;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// The caller whose turn it is, if it asks again and is sure to be chosen. That saves looking
+    /// at the whole job for each call.
+    fn follow_turn(&mut self) -> Flow<Option<usize>> {
+        let turn = self.turn.take();
+        let Some(index) = self
+            .callers
+            .iter()
+            .position(|caller| Some(caller.thread) == turn)
+        else {
+            return Ok(None);
+        };
+        let caller = &self.callers[index];
+        self.spinner.spin(|| caller.has_rung());
+        if !caller.has_rung() {
+            caller
+                .mailbox
+                .asked
+                .wait(caller.requests, 2 * SHORTEST_WAIT);
+        }
+        let is_first = self.clients[caller.client].rank.is_some()
+            && self.callers[..index].iter().all(Caller::is_dormant);
+        Ok((self.collect(index)? && is_first).then_some(index))
+    }
+
+    fn collect(&mut self, index: usize) -> Flow<bool> {
+        let caller = &mut self.callers[index];
+        let is_asking = caller
+            .collect(&mut self.scratch)
+            .map_err(|Damaged| End::Scribbled(caller.client))?;
+        if let Some(task) = self
+            .census
+            .tasks
+            .get_mut(&caller.thread)
+            .filter(|_| is_asking)
+        {
+            (task.is_held, task.excuse, task.busy_since) = (true, None, None);
+        }
+        Ok(is_asking)
+    }
+
+    /// Returns when no thread of the job can do anything until the launcher does.
+    fn await_quiescence(&mut self) -> Flow {
+        let mut wait = SHORTEST_WAIT;
+        loop {
+            (0..self.callers.len()).try_for_each(|index| self.collect(index).map(drop))?;
+            let pass = self
+                .census
+                .pass()
+                .map_err(cannot("watch the job's threads"))?;
+            if pass.is_still
+                && !pass.is_busy
+                && !self.callers.iter().any(Caller::has_rung)
+                && !self.must_admit()?
+            {
+                return Ok(());
+            }
+            if !pass.is_still {
+                self.admit()?;
+            }
+            if pass.has_lost_thread {
+                self.bury();
+            }
+            for thread in pass.stirred {
+                if let Some(caller) = self.callers.iter().find(|caller| caller.thread == thread) {
+                    self.check_client(caller.client);
+                }
+            }
+            self.watch()?;
+            if pass.is_busy {
+                self.excuse_the_endless();
+                self.wait_for_a_request(wait);
+                wait = LONGEST_WAIT.min(wait + wait / 4);
+            }
+        }
+    }
+
+    /// An excused thread can connect without the census noticing that it ran.
+    fn must_admit(&mut self) -> Flow<bool> {
+        Ok(self.notes.has_excused && self.admit()?)
+    }
+
+    fn wait_for_a_request(&self, limit: Duration) {
+        let is_busy = |caller: &&Caller| {
+            matches!(caller.state, State::Away)
+                && self
+                    .census
+                    .tasks
+                    .get(&caller.thread)
+                    .is_some_and(|task| task.is_busy())
+        };
+        match self.callers.iter().find(is_busy) {
+            Some(caller) => caller.mailbox.asked.wait(caller.requests, limit),
+            None => std::thread::sleep(limit),
+        }
+    }
+
+    /// Whether a program is in a sleep that is no part of a wait, and so may not be listening yet.
+    fn is_starting_up(&self) -> bool {
+        let is_asleep = |caller: &Caller| caller.deadline().is_some() && !caller.streak.has_begun();
+        self.callers.iter().any(is_asleep) && self.watchdog.stalled < self.launch.hang_after / 2
+    }
+
+    fn watch(&mut self) -> Flow {
+        if let Some(signal) = os::interruption() {
+            return Err(Error::Interrupted(signal).into());
+        }
+        self.check_progress(Instant::now())
+    }
+}

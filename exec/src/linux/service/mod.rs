@@ -1,0 +1,363 @@
+//! Answers the ranks' requests from the fabric. It knows nothing of threads or of wall time.
+
+mod connections;
+mod info;
+mod memory;
+mod names;
+mod objects;
+mod posts;
+mod queues;
+mod record;
+mod refusals;
+mod waiting;
+
+use muslin_provider::protocol::{Fid, Reply, Request};
+use muslin_sim::fabric::{Death, Fabric, Rulebook, Time};
+use muslin_transport::{Addr, Awaited, Code, Error, Finding, Outcome, Report};
+use rustc_hash::FxHashMap;
+
+use super::os::Pid;
+use super::streak::MILLISECOND;
+use crate::Launch;
+use crate::transcript::Transcript;
+use memory::Processes;
+use objects::Held;
+
+/// Virtual time without progress, after which a failure is probably a timeout.
+const LONG_WAIT: Time = 500 * MILLISECOND;
+
+/// What a call means for its caller's turn.
+#[derive(Clone, Copy)]
+pub enum Yield {
+    Something,
+    /// This object has nothing for it, and will not until something changes.
+    Empty(Fid),
+    /// It got nowhere, and may be tried again for ever.
+    Futile,
+}
+
+pub struct Answer {
+    pub reply: Reply,
+    pub yielded: Yield,
+    /// Whether the job has got somewhere.
+    pub has_advanced: bool,
+}
+
+/// The code of a failed call.
+struct Failure(Code);
+
+impl From<Code> for Failure {
+    fn from(code: Code) -> Self {
+        Self(code)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error.code().unwrap_or(Code::EOTHER))
+    }
+}
+
+type Result<T = Reply> = std::result::Result<T, Failure>;
+
+fn failed(code: Code) -> Reply {
+    Reply::Failed { code: code.0 }
+}
+
+struct Rank {
+    host: usize,
+    objects: FxHashMap<Fid, Held>,
+    wait_fds: Vec<waiting::WaitFd>,
+    /// What it last found empty, if it has got nowhere since.
+    waits: Vec<Awaited>,
+    /// Whether it waits for someone to take a name.
+    awaits_name: bool,
+}
+
+pub struct Service<'a> {
+    launch: &'a Launch,
+    fabric: Fabric<Processes>,
+    ranks: Vec<Rank>,
+    names: names::Names,
+    refusals: refusals::Refusals,
+    has_opened_endpoint: bool,
+    /// The ranks whose process has gone, and of which the fabric has not been told.
+    detached: Vec<usize>,
+    /// When the job last got somewhere.
+    advanced_at: Time,
+    /// The account of a long wait, kept in case the program gives up and fails.
+    stall: Option<Vec<Finding>>,
+    transcript: Option<&'a mut Transcript>,
+}
+
+impl<'a> Service<'a> {
+    pub fn new(launch: &'a Launch, transcript: Option<&'a mut Transcript>) -> Self {
+        let memory = Processes {
+            deliveries: transcript.is_some().then(Vec::new),
+            ..Processes::default()
+        };
+        Self {
+            launch,
+            fabric: Fabric::new(Rulebook::new(launch.model.clone()), launch.seed, memory),
+            ranks: Vec::new(),
+            names: names::Names::default(),
+            refusals: refusals::Refusals::default(),
+            has_opened_endpoint: false,
+            detached: Vec::new(),
+            advanced_at: 0,
+            stall: None,
+            transcript,
+        }
+    }
+
+    pub fn add_rank(&mut self, pid: Pid, host: usize) -> usize {
+        self.fabric.memory.pids.push(Some(pid));
+        self.ranks.push(Rank {
+            host,
+            objects: FxHashMap::default(),
+            wait_fds: Vec::new(),
+            waits: Vec::new(),
+            awaits_name: false,
+        });
+        self.fabric.add_rank(host)
+    }
+
+    /// A rank's address space is gone. Its process id may be someone else's from now on.
+    pub fn detach(&mut self, rank: usize) {
+        self.fabric.memory.pids[rank] = None;
+        self.ranks[rank].wait_fds.clear();
+        self.detached.push(rank);
+    }
+
+    /// Closes what detached ranks left open. Returns whether there were any.
+    pub fn end_detached_ranks(&mut self) -> bool {
+        let mut detached = std::mem::take(&mut self.detached);
+        detached.sort_unstable();
+        for &rank in &detached {
+            self.fabric.end_rank(rank);
+            self.ranks[rank].waits.clear();
+            for (_, held) in self.ranks[rank].objects.drain() {
+                held.address()
+                    .into_iter()
+                    .for_each(|address| self.names.release(address));
+            }
+        }
+        !detached.is_empty()
+    }
+
+    /// A rank's clock, or else the fabric's.
+    pub fn clock(&self, rank: Option<usize>) -> Time {
+        rank.map_or_else(|| self.fabric.now(), |rank| self.fabric.clock(rank))
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.fabric.next_time().is_some()
+    }
+
+    /// Does the next thing that is due, unless that comes after `limit`.
+    pub fn step(&mut self, limit: Option<Time>) -> bool {
+        let is_due = self
+            .fabric
+            .next_time()
+            .is_some_and(|next| limit.is_none_or(|limit| next <= limit));
+        if is_due {
+            self.fabric.step();
+            self.record_deliveries();
+        }
+        is_due
+    }
+
+    pub fn pass_time(&mut self, until: Time) {
+        self.fabric.pass_time(until);
+        if self.stall.is_none()
+            && !self.has_events()
+            && until.saturating_sub(self.advanced_at) >= LONG_WAIT
+        {
+            self.stall = Some(
+                self.explain_hang((0..self.ranks.len()).filter(|rank| self.is_waiting(*rank))),
+            );
+        }
+    }
+
+    pub fn next_woken(&mut self) -> Option<usize> {
+        self.fabric.next_woken()
+    }
+
+    pub fn death(&self) -> Option<Death> {
+        self.fabric.death()
+    }
+
+    pub fn has_wait_fds(&self, rank: usize) -> bool {
+        !self.ranks[rank].wait_fds.is_empty()
+    }
+
+    pub fn take_stall(&mut self) -> Vec<Finding> {
+        self.stall.take().unwrap_or_default()
+    }
+
+    pub fn explain_no_endpoint(&self) -> Option<Vec<Finding>> {
+        (!self.has_opened_endpoint).then(|| {
+            self.refusals
+                .explain(&self.launch.model, &self.launch.provider)
+        })
+    }
+
+    /// `told` are the launcher's own findings.
+    pub fn report(&self, outcome: Outcome, told: Vec<Finding>) -> Report {
+        let mut report = Report::new(&self.launch.target, self.launch.seed, outcome);
+        report.evidence = Some(self.launch.model.evidence());
+        report.digest = Some(format!("{:016x}", self.fabric.digest()));
+        report.findings = self.fabric.findings(outcome == Outcome::Ok, told);
+        report.findings.extend(self.refusals.unsupported());
+        report.observe("ranks", self.ranks.len().to_string());
+        if let Some(death) = self.death() {
+            report.observe("died", death.to_string());
+        }
+        report
+    }
+
+    fn unsupported<T>(&mut self, call: &str) -> Result<T> {
+        self.refusals.note_unsupported(call);
+        Err(Code::ENOSYS.into())
+    }
+
+    /// `is_last_chance` says that a blocking call's time is up.
+    pub fn answer(&mut self, rank: usize, request: &Request, is_last_chance: bool) -> Answer {
+        let before = self.fabric.advances();
+        let (reply, yielded) = self
+            .dispatch(rank, request, is_last_chance)
+            .unwrap_or_else(|Failure(code)| (failed(code), Yield::Futile));
+        let mut has_advanced = self.fabric.advances() != before;
+        if matches!(yielded, Yield::Something) {
+            has_advanced |= matches!(
+                request,
+                Request::EqRead { peek: false, .. }
+                    | Request::EqWrite { .. }
+                    | Request::CqSignal { .. }
+                    | Request::CounterChange { .. }
+            );
+            self.record(rank, request, &reply);
+        }
+        if has_advanced {
+            self.advanced_at = self.fabric.now();
+        }
+        self.record_deliveries();
+        self.note_wait(rank, request, &reply, yielded, has_advanced);
+        self.refresh_wait_fds(rank);
+        Answer {
+            reply,
+            yielded,
+            has_advanced,
+        }
+    }
+
+    fn dispatch(
+        &mut self,
+        rank: usize,
+        request: &Request,
+        is_last_chance: bool,
+    ) -> Result<(Reply, Yield)> {
+        let reply = match *request {
+            Request::CqRead {
+                fid,
+                count,
+                patience,
+            } => return self.cq_read(rank, fid, count, patience),
+            Request::CqReadError { fid } => return self.cq_read_error(rank, fid),
+            Request::CounterRead { fid } => return self.counter_read(rank, fid),
+            Request::CounterWait { fid, threshold, .. } => {
+                return self.counter_wait(rank, fid, threshold);
+            }
+            Request::EqRead {
+                fid, room, peek, ..
+            } => return self.eq_read(rank, fid, room, peek),
+            Request::Post { ref post } => return self.post(rank, post),
+            Request::AvInsert { fid, address } => {
+                return self.av_insert(rank, fid, address, is_last_chance);
+            }
+            Request::TryWait { fid } => {
+                return self.try_wait(rank, fid).map(|reply| (reply, Yield::Futile));
+            }
+
+            Request::GetInfo { ref query } => self.get_info(rank, query).unwrap_or_else(failed),
+            Request::Open {
+                fid,
+                parent,
+                ref what,
+            } => self.open(rank, fid, parent, what)?,
+            Request::Close { fid } => self.close(rank, fid)?,
+            Request::Bind { fid, to, flags } => self.bind(rank, fid, to, flags)?,
+            Request::Enable { fid } => self.enable(rank, fid)?,
+            Request::GetOption { fid, option } => self.get_option(rank, fid, option)?,
+            Request::SetMinMultiRecv { fid, value } => self.set_min_multi_recv(rank, fid, value)?,
+            Request::GetName { fid } => Reply::Address {
+                address: self.held(rank, fid)?.address().ok_or(Code::EINVAL)?,
+            },
+            Request::SetName { fid, address } => self.set_name(rank, fid, address)?,
+            Request::GetPeer { fid } => self.peer_of(rank, fid)?,
+            Request::Listen { fid } => self.listen(rank, fid)?,
+            Request::Connect {
+                fid,
+                address,
+                ref data,
+            } => self.connect(rank, fid, address, data)?,
+            Request::Accept { fid, ref data } => self.accept(rank, fid, data)?,
+            Request::Reject {
+                fid,
+                request,
+                ref data,
+            } => self.reject(rank, fid, request, data)?,
+            Request::Shutdown { fid } => self.shutdown(rank, fid)?,
+            Request::Resolve {
+                ref node,
+                ref service,
+            } => Reply::Address {
+                address: names::resolve(node.as_deref(), service.as_deref()),
+            },
+            Request::AvRemove { fid, addr } => {
+                let av = self.av(rank, fid)?.id;
+                self.fabric
+                    .av_remove(rank, av, Addr(addr))
+                    .map(|()| Reply::Done)?
+            }
+            Request::AvLookup { fid, addr } => {
+                let av = self.av(rank, fid)?.id;
+                let name = self.fabric.av_lookup(rank, av, Addr(addr))?;
+                Reply::Address {
+                    address: self.names.address_of(&name).ok_or(Code::EINVAL)?,
+                }
+            }
+            Request::Cancel { fid, context } => {
+                let endpoint = self.endpoint(rank, fid)?.id;
+                self.fabric
+                    .cancel(rank, endpoint, context)
+                    .map(|()| Reply::Done)?
+            }
+            Request::AtomicLimit {
+                fid,
+                verb,
+                datatype,
+                op,
+            } => self
+                .atomic_limit(rank, fid, verb, datatype, op)
+                .unwrap_or_else(|Failure(code)| failed(code)),
+            Request::CqSignal { fid } => self.cq_signal(rank, fid)?,
+            Request::CounterChange {
+                fid,
+                errors,
+                add,
+                value,
+            } => self.counter_change(rank, fid, errors, add, value)?,
+            Request::EqReadError { fid, peek } => self.eq_read_error(rank, fid, peek)?,
+            Request::EqWrite {
+                fid,
+                kind,
+                ref data,
+            } => self.eq_write(rank, fid, kind, data)?,
+            Request::WaitFd { fid, fd } => self.adopt_wait_fd(rank, fid, fd)?,
+            Request::Unsupported { ref call } => return self.unsupported(call),
+            Request::Idle | Request::Sleep { .. } => Reply::Done,
+        };
+        Ok((reply, Yield::Something))
+    }
+}

@@ -1,0 +1,390 @@
+//! The objects that a rank holds: opening, binding and closing them.
+
+use std::collections::VecDeque;
+
+use muslin_provider::protocol::{Address, Description, Event, Fid, Opening, Reply};
+use muslin_sys::{FI_OPT_CM_DATA_SIZE, FI_SELECTIVE_COMPLETION};
+use muslin_transport::{
+    Access, AvId, AvType, Binding, Code, Count, CounterId, CqId, DomainId, EndpointId,
+    EndpointOption, EndpointType, EqId, Flags, Info, ListenerId, Object, Registration,
+};
+
+use super::{Result, Service, Yield, failed};
+
+pub struct Domain {
+    pub id: DomainId,
+    pub api: u32,
+    pub info: Info,
+}
+
+pub struct Av {
+    pub id: AvId,
+    domain: Fid,
+}
+
+pub struct Cq {
+    pub id: CqId,
+    /// The `FI_MSG_PREFIX` bytes that a receive's length includes.
+    pub prefix: usize,
+    pub is_signalled: bool,
+}
+
+pub struct Counter {
+    pub id: CounterId,
+    /// What the program last saw.
+    pub seen: Count,
+}
+
+pub struct Eq {
+    pub id: EqId,
+    /// The events of `fi_eq_write`.
+    pub written: VecDeque<Event>,
+}
+
+pub struct Endpoint {
+    pub id: EndpointId,
+    pub info: Info,
+    pub address: Address,
+    /// Where `fi_connect` goes if it is given no address.
+    pub destination: Option<Address>,
+    pub min_multi_recv: Option<usize>,
+}
+
+pub struct Listener {
+    /// Absent until it listens.
+    pub id: Option<ListenerId>,
+    pub eq: Option<EqId>,
+    pub info: Info,
+    pub description: Description,
+    pub address: Address,
+}
+
+pub enum Held {
+    Fabric { api: u32 },
+    Domain(Box<Domain>),
+    Av(Av),
+    Cq(Cq),
+    Counter(Counter),
+    Eq(Eq),
+    Endpoint(Box<Endpoint>),
+    Listener(Box<Listener>),
+    Region(Registration),
+}
+
+impl Held {
+    pub fn address(&self) -> Option<Address> {
+        match self {
+            Self::Endpoint(endpoint) => Some(endpoint.address),
+            Self::Listener(listener) => Some(listener.address),
+            _ => None,
+        }
+    }
+
+    /// The fabric's own object, if it has one.
+    pub fn object(&self) -> Option<Object> {
+        Some(match self {
+            Self::Fabric { .. } => return None,
+            Self::Domain(domain) => Object::Domain(domain.id),
+            Self::Av(av) => Object::Av(av.id),
+            Self::Cq(cq) => Object::Cq(cq.id),
+            Self::Counter(counter) => Object::Counter(counter.id),
+            Self::Eq(eq) => Object::Eq(eq.id),
+            Self::Endpoint(endpoint) => Object::Endpoint(endpoint.id),
+            Self::Listener(listener) => Object::Listener(listener.id?),
+            Self::Region(region) => Object::Region(region.id),
+        })
+    }
+}
+
+macro_rules! accessors {
+    ($($name:ident: $kind:ident),*) => {
+        impl Service<'_> {$(
+            pub(super) fn $name(&mut self, rank: usize, fid: Fid) -> Result<&mut $kind> {
+                match self.held(rank, fid)? {
+                    Held::$kind(object) => Ok(object),
+                    _ => Err(Code::EINVAL.into()),
+                }
+            }
+        )*}
+    };
+}
+
+accessors!(domain: Domain, av: Av, cq: Cq, counter: Counter, eq: Eq, endpoint: Endpoint, listener: Listener);
+
+impl Service<'_> {
+    /// A forked child is a rank of its own, and so holds nothing of its parent's.
+    pub(super) fn held(&mut self, rank: usize, fid: Fid) -> Result<&mut Held> {
+        Ok(self.ranks[rank].objects.get_mut(&fid).ok_or(Code::EINVAL)?)
+    }
+
+    fn api_of(&mut self, rank: usize, fabric: Fid) -> Result<u32> {
+        match self.held(rank, fabric)? {
+            Held::Fabric { api } => Ok(*api),
+            _ => Err(Code::EINVAL.into()),
+        }
+    }
+
+    pub(super) fn open(&mut self, rank: usize, fid: Fid, parent: Fid, what: &Opening) -> Result {
+        let domain = self.domain(rank, parent).map(|domain| domain.id);
+        let mut reply = Reply::Done;
+        let held = match *what {
+            Opening::Fabric { api } => Held::Fabric { api },
+            Opening::Domain { ref info } => {
+                let api = self.api_of(rank, parent)?;
+                let info = self.info_in(info, api)?;
+                Held::Domain(Box::new(Domain {
+                    id: self.fabric.open_domain(rank, &info)?,
+                    api,
+                    info,
+                }))
+            }
+            Opening::Av { kind } => Held::Av(Av {
+                id: self.fabric.open_av(rank, domain?, AvType::from_raw(kind))?,
+                domain: parent,
+            }),
+            Opening::Cq { size } => Held::Cq(Cq {
+                id: self.fabric.open_cq(rank, domain?, size)?,
+                prefix: 0,
+                is_signalled: false,
+            }),
+            Opening::Counter => Held::Counter(Counter {
+                id: self.fabric.open_counter(rank, domain?)?,
+                seen: Count::default(),
+            }),
+            Opening::Eq => Held::Eq(Eq {
+                id: self.fabric.open_eq(rank),
+                written: VecDeque::new(),
+            }),
+            Opening::Endpoint { ref info } => {
+                Held::Endpoint(Box::new(self.open_endpoint(rank, parent, info)?))
+            }
+            Opening::Listener {
+                info: ref description,
+            } => {
+                let api = self.api_of(rank, parent)?;
+                let info = self.info_in(description, api)?;
+                let address = self.take_port(
+                    rank,
+                    description.source.unwrap_or_default().port,
+                    Vec::new(),
+                )?;
+                let description = Description {
+                    api,
+                    ..Description::clone(description)
+                };
+                Held::Listener(Box::new(Listener {
+                    id: None,
+                    eq: None,
+                    info,
+                    description,
+                    address,
+                }))
+            }
+            Opening::Region {
+                address,
+                len,
+                access,
+                key,
+            } => {
+                let region = self.fabric.register(
+                    rank,
+                    domain?,
+                    (address, len),
+                    Access::from_bits_truncate(access),
+                    Some(key),
+                )?;
+                reply = Reply::Registered {
+                    key: region.key,
+                    base: region.base,
+                };
+                Held::Region(region)
+            }
+        };
+        self.ranks[rank].objects.insert(fid, held);
+        Ok(reply)
+    }
+
+    fn take_port(&mut self, rank: usize, port: u16, name: Vec<u8>) -> Result<Address> {
+        let address = self.names.bind(rank, self.ranks[rank].host, port, name)?;
+        for waiter in (0..self.ranks.len())
+            .filter(|waiter| std::mem::take(&mut self.ranks[*waiter].awaits_name))
+        {
+            self.fabric.wake(waiter);
+        }
+        Ok(address)
+    }
+
+    fn open_endpoint(
+        &mut self,
+        rank: usize,
+        domain: Fid,
+        description: &Description,
+    ) -> Result<Endpoint> {
+        let &mut Domain {
+            id: domain, api, ..
+        } = self.domain(rank, domain)?;
+        let info = self.info_in(description, api)?;
+        let id = self.fabric.open_endpoint(rank, domain, &info)?;
+        let name = self.fabric.name(rank, Object::Endpoint(id))?;
+        // A connected endpoint is often opened from the info of its listener.
+        let wanted = description
+            .source
+            .filter(|_| info.endpoint != EndpointType::Msg)
+            .unwrap_or_default();
+        let address = self
+            .take_port(rank, wanted.port, name)
+            .inspect_err(|_| drop(self.fabric.close(rank, Object::Endpoint(id))))?;
+        self.has_opened_endpoint = true;
+        Ok(Endpoint {
+            id,
+            info,
+            address,
+            destination: description.destination,
+            min_multi_recv: None,
+        })
+    }
+
+    pub(super) fn set_name(&mut self, rank: usize, fid: Fid, wanted: Address) -> Result {
+        let held = self.held(rank, fid)?;
+        let (old, object) = (held.address().ok_or(Code::EINVAL)?, held.object());
+        if wanted.port == 0 || wanted.port == old.port {
+            return Ok(Reply::Done);
+        }
+        let name = object.map_or(Ok(Vec::new()), |object| self.fabric.name(rank, object))?;
+        let new = self.take_port(rank, wanted.port, name)?;
+        self.names.release(old);
+        match self.held(rank, fid)? {
+            Held::Endpoint(endpoint) => endpoint.address = new,
+            Held::Listener(listener) => listener.address = new,
+            _ => {}
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn close(&mut self, rank: usize, fid: Fid) -> Result {
+        let held = self.held(rank, fid)?;
+        let (object, address) = (held.object(), held.address());
+        object.map_or(Ok(()), |object| self.fabric.close(rank, object))?;
+        address
+            .into_iter()
+            .for_each(|address| self.names.release(address));
+        self.ranks[rank].objects.remove(&fid);
+        self.ranks[rank].wait_fds.retain(|wait| wait.fid != fid);
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn bind(&mut self, rank: usize, fid: Fid, to: Fid, flags: u64) -> Result {
+        let other = self.held(rank, to)?.object().ok_or(Code::EINVAL)?;
+        let kinds = Flags::from_bits_retain(flags & !FI_SELECTIVE_COMPLETION);
+        let (endpoint, prefix) = match (self.held(rank, fid)?, other) {
+            (Held::Endpoint(endpoint), _) => (endpoint.id, endpoint.prefix()),
+            (Held::Listener(listener), Object::Eq(eq)) => {
+                listener.eq = Some(eq);
+                return Ok(Reply::Done);
+            }
+            // A region is live from the start, and a domain has no events unless it asks for them.
+            (Held::Region(_), Object::Endpoint(_)) => return Ok(Reply::Done),
+            (Held::Domain(_), Object::Eq(_)) if flags == 0 => return Ok(Reply::Done),
+            (Held::Region(_), _) => return self.unsupported("fi_mr_bind to a counter"),
+            (Held::Domain(_), _) => return self.unsupported("fi_domain_bind with FI_REG_MR"),
+            _ => return Err(Code::EINVAL.into()),
+        };
+        let binding = match other {
+            Object::Av(av) => Binding::Av(av),
+            Object::Cq(cq) => Binding::Cq {
+                cq,
+                directions: kinds,
+                selective: flags & FI_SELECTIVE_COMPLETION != 0,
+            },
+            Object::Counter(counter) => Binding::Counter(counter, kinds),
+            Object::Eq(eq) => Binding::Eq(eq),
+            _ => return Err(Code::EINVAL.into()),
+        };
+        self.fabric.bind(rank, endpoint, binding)?;
+        if let (Ok(cq), true) = (self.cq(rank, to), kinds.contains(Flags::RECV)) {
+            cq.prefix = prefix;
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn enable(&mut self, rank: usize, fid: Fid) -> Result {
+        if let Held::Region(region) = self.held(rank, fid)? {
+            return Ok(Reply::Value { value: region.key });
+        }
+        let endpoint = self.endpoint(rank, fid)?.id;
+        self.fabric.enable(rank, endpoint)?;
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn get_option(&mut self, rank: usize, fid: Fid, option: i32) -> Result {
+        let (info, min_multi_recv) = match self.held(rank, fid)? {
+            Held::Endpoint(endpoint) => (endpoint.info.clone(), endpoint.min_multi_recv),
+            Held::Listener(listener) => (listener.info.clone(), None),
+            _ => return Err(Code::EINVAL.into()),
+        };
+        let value = match option {
+            muslin_sys::FI_OPT_MIN_MULTI_RECV => {
+                min_multi_recv.unwrap_or_else(|| self.fabric.default_min_multi_recv(&info))
+            }
+            FI_OPT_CM_DATA_SIZE => self.fabric.cm_data_size(&info),
+            _ => return Err(Code::ENOPROTOOPT.into()),
+        };
+        Ok(Reply::Value {
+            value: value as u64,
+        })
+    }
+
+    pub(super) fn set_min_multi_recv(&mut self, rank: usize, fid: Fid, value: usize) -> Result {
+        let endpoint = self.endpoint(rank, fid)?.id;
+        self.fabric
+            .set_option(rank, endpoint, EndpointOption::MinMultiRecv(value))?;
+        self.endpoint(rank, fid)?.min_multi_recv = Some(value);
+        Ok(Reply::Done)
+    }
+
+    /// An address that nobody has is waited for. At last it stands for a peer that has gone, since
+    /// real providers take any address.
+    pub(super) fn av_insert(
+        &mut self,
+        rank: usize,
+        fid: Fid,
+        address: Address,
+        is_last_chance: bool,
+    ) -> Result<(Reply, Yield)> {
+        let &mut Av { id, domain } = self.av(rank, fid)?;
+        let name = match self.names.find(rank, address) {
+            Some(name) => name.to_vec(),
+            None if is_last_chance => {
+                let domain = self.domain(rank, domain)?;
+                let (domain, mut info) = (domain.id, domain.info.clone());
+                info.request = None;
+                let ghost = Object::Endpoint(self.fabric.open_endpoint(rank, domain, &info)?);
+                let name = self.fabric.name(rank, ghost)?;
+                self.fabric.close(rank, ghost)?;
+                self.names.alias(name.clone(), address);
+                name
+            }
+            None => {
+                self.ranks[rank].awaits_name = true;
+                return Ok((failed(Code::EADDRNOTAVAIL), Yield::Empty(fid)));
+            }
+        };
+        Ok((
+            Reply::Value {
+                value: self.fabric.av_insert(rank, id, &name)?.0,
+            },
+            Yield::Something,
+        ))
+    }
+}
+
+impl Endpoint {
+    /// The bytes that the program leaves in front of each message.
+    pub fn prefix(&self) -> usize {
+        if self.info.mode.contains(muslin_transport::Mode::MSG_PREFIX) {
+            self.info.prefix_size
+        } else {
+            0
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Posts, in the fabric's terms.
+
+use muslin_provider::protocol::{Buffer, Fid, Post, Reply, Verb};
+use muslin_sim::fabric::{self, AtomicPost, Place, Segment};
+use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, OpKind, RegionId, RemoteSpan};
+
+use super::objects::Held;
+use super::{Result, Service, Yield};
+
+/// Stands for a descriptor that is no open region's.
+const BOGUS_REGION: RegionId = RegionId(u64::MAX);
+
+fn kind_of(verb: Verb) -> OpKind {
+    match verb {
+        Verb::Send => OpKind::Send,
+        Verb::Recv => OpKind::Recv,
+        Verb::Write => OpKind::Write,
+        Verb::Read => OpKind::Read,
+        Verb::Atomic => OpKind::Atomic,
+        Verb::FetchAtomic => OpKind::FetchAtomic,
+        Verb::CompareAtomic => OpKind::CompareAtomic,
+    }
+}
+
+/// libfabric's name for the call. A vector of one buffer passes for the plain form.
+pub fn call_name(post: &Post) -> &'static str {
+    let [plain, vector, message, data, inject, inject_data] = match (post.verb, post.tag.is_some())
+    {
+        (Verb::Send, false) => [
+            "fi_send",
+            "fi_sendv",
+            "fi_sendmsg",
+            "fi_senddata",
+            "fi_inject",
+            "fi_injectdata",
+        ],
+        (Verb::Send, true) => [
+            "fi_tsend",
+            "fi_tsendv",
+            "fi_tsendmsg",
+            "fi_tsenddata",
+            "fi_tinject",
+            "fi_tinjectdata",
+        ],
+        (Verb::Recv, false) => ["fi_recv", "fi_recvv", "fi_recvmsg", "", "", ""],
+        (Verb::Recv, true) => ["fi_trecv", "fi_trecvv", "fi_trecvmsg", "", "", ""],
+        (Verb::Write, _) => [
+            "fi_write",
+            "fi_writev",
+            "fi_writemsg",
+            "fi_writedata",
+            "fi_inject_write",
+            "fi_inject_writedata",
+        ],
+        (Verb::Read, _) => ["fi_read", "fi_readv", "fi_readmsg", "", "", ""],
+        (Verb::Atomic, _) => [
+            "fi_atomic",
+            "fi_atomicv",
+            "fi_atomicmsg",
+            "",
+            "fi_inject_atomic",
+            "",
+        ],
+        (Verb::FetchAtomic, _) => [
+            "fi_fetch_atomic",
+            "fi_fetch_atomicv",
+            "fi_fetch_atomicmsg",
+            "",
+            "",
+            "",
+        ],
+        (Verb::CompareAtomic, _) => [
+            "fi_compare_atomic",
+            "fi_compare_atomicv",
+            "fi_compare_atomicmsg",
+            "",
+            "",
+            "",
+        ],
+    };
+    match (post.inject, post.data.is_some()) {
+        _ if post.flags.is_some() => message,
+        (true, true) => inject_data,
+        (true, false) => inject,
+        (false, true) => data,
+        (false, false) if post.local.len() == 1 => plain,
+        (false, false) => vector,
+    }
+}
+
+fn atomic_types(datatype: u32, op: u32) -> Result<(Datatype, AtomicOp)> {
+    Ok(Datatype::from_raw(datatype)
+        .zip(AtomicOp::from_raw(op))
+        .ok_or(Code::EOPNOTSUPP)?)
+}
+
+fn total(lengths: impl Iterator<Item = usize>) -> usize {
+    lengths.fold(0, usize::saturating_add)
+}
+
+/// The remote buffers, cut to the size of the transfer.
+fn remote_spans(post: &Post, size: usize) -> Result<Vec<RemoteSpan>> {
+    let is_message = matches!(post.verb, Verb::Send | Verb::Recv);
+    if !is_message && total(post.remote.iter().map(|span| span.len)) < size {
+        return Err(Code::EINVAL.into());
+    }
+    let mut left = size;
+    let cut = |span: &muslin_provider::protocol::Remote| {
+        let len = span.len.min(left);
+        left -= len;
+        RemoteSpan {
+            addr: span.address,
+            len,
+            key: span.key,
+        }
+    };
+    Ok(post.remote.iter().map(cut).collect())
+}
+
+impl Service<'_> {
+    fn segments(&self, rank: usize, buffers: &[Buffer]) -> Vec<Segment> {
+        let region = |desc| match self.ranks[rank].objects.get(&desc) {
+            Some(Held::Region(region)) => region.id,
+            _ => BOGUS_REGION,
+        };
+        let segment = |buffer: &Buffer| Segment {
+            address: buffer.address,
+            len: buffer.len,
+            region: (buffer.desc != 0).then(|| region(buffer.desc)),
+        };
+        buffers.iter().map(segment).collect()
+    }
+
+    pub(super) fn post(&mut self, rank: usize, post: &Post) -> Result<(Reply, Yield)> {
+        let endpoint = self.endpoint(rank, post.endpoint)?;
+        let (id, prefix) = (endpoint.id, endpoint.prefix());
+        let [mut local, compare, result] =
+            [&post.local, &post.compare, &post.result].map(|buffers| self.segments(rank, buffers));
+        if let (Verb::Send | Verb::Recv, Some(first)) = (post.verb, local.first_mut()) {
+            first.len = first.len.checked_sub(prefix).ok_or(Code::EINVAL)?;
+            first.address = first.address.wrapping_add(prefix as u64);
+        }
+        let size_of = |segments: &[Segment]| total(segments.iter().map(|segment| segment.len));
+        let mut atomic = None;
+        if matches!(
+            post.verb,
+            Verb::Atomic | Verb::FetchAtomic | Verb::CompareAtomic
+        ) {
+            let (datatype, op) = atomic_types(post.datatype, post.op)?;
+            // FI_ATOMIC_READ has no operands, so its results give the count.
+            if op == AtomicOp::Read && size_of(&local) == 0 {
+                local.clone_from(&result);
+            }
+            let is_short = |segments: &[Segment]| size_of(segments) < size_of(&local);
+            if post.verb != Verb::Atomic && is_short(&result)
+                || post.verb == Verb::CompareAtomic && is_short(&compare)
+            {
+                return Err(Code::EINVAL.into());
+            }
+            atomic = Some(AtomicPost {
+                op,
+                datatype,
+                compare: &compare,
+                result: &result,
+            });
+        }
+        let flags = post.flags.map(Flags::from_bits_truncate);
+        if post
+            .flags
+            .is_some_and(|flags| flags & muslin_sys::FI_TRIGGER != 0)
+        {
+            return self.unsupported("posts with FI_TRIGGER");
+        }
+        let translated = fabric::Post {
+            call: call_name(post),
+            kind: kind_of(post.verb),
+            peer: Addr(post.peer),
+            tag: post.tag,
+            ignore: post.ignore,
+            data: post.data,
+            flags,
+            context: (post.context != 0).then_some(post.context),
+            is_inject: post.inject,
+            local: &local,
+            bytes: None,
+            remote: &remote_spans(post, size_of(&local))?,
+            atomic,
+            place: Place::Unknown,
+        };
+        self.fabric.post(rank, id, &translated)?;
+        let is_peek = flags.is_some_and(|flags| flags.contains(Flags::PEEK));
+        Ok((
+            Reply::Done,
+            if is_peek {
+                Yield::Futile
+            } else {
+                Yield::Something
+            },
+        ))
+    }
+
+    pub(super) fn atomic_limit(
+        &mut self,
+        rank: usize,
+        fid: Fid,
+        verb: Verb,
+        datatype: u32,
+        op: u32,
+    ) -> Result {
+        let (datatype, op) = atomic_types(datatype, op)?;
+        let limit = match self.ranks[rank].objects.get(&fid) {
+            Some(Held::Endpoint(endpoint)) => {
+                self.fabric
+                    .atomic_limit(rank, endpoint.id, kind_of(verb), op, datatype)?
+            }
+            Some(Held::Domain(domain)) => {
+                self.fabric
+                    .query_atomic(&domain.info, kind_of(verb), op, datatype)?
+            }
+            _ => return Err(Code::EINVAL.into()),
+        };
+        Ok(Reply::Value {
+            value: limit as u64,
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! Completion queues and counters.
+
+use muslin_provider::protocol::{Entry, Fid, MAX_ENTRIES, Patience, Reply};
+use muslin_sim::fabric;
+use muslin_transport::{Code, Flags};
+
+use super::{Result, Service, Yield, failed};
+
+fn translate(entry: &fabric::Entry, prefix: usize) -> Entry {
+    let it = &entry.completion;
+    let prefix = if it.flags.contains(Flags::RECV) && it.error.is_none() {
+        prefix
+    } else {
+        0
+    };
+    Entry {
+        context: it.context.unwrap_or(0),
+        flags: it.flags.bits(),
+        len: it.len.saturating_add(prefix),
+        buf: entry.buf.saturating_sub(prefix as u64),
+        data: it.data,
+        tag: it.tag,
+        source: (!entry.leaves_source).then_some(it.source.0),
+        error: it.error.map_or(0, |code| code.0),
+        overflow: it.overflow,
+    }
+}
+
+impl Service<'_> {
+    pub(super) fn cq_read(
+        &mut self,
+        rank: usize,
+        fid: Fid,
+        count: usize,
+        patience: Patience,
+    ) -> Result<(Reply, Yield)> {
+        let cq = self.cq(rank, fid)?;
+        let (id, prefix, mut entries) = (cq.id, cq.prefix, Vec::new());
+        self.fabric
+            .cq_read(rank, id, count.min(MAX_ENTRIES), |entry| {
+                entries.push(translate(entry, prefix))
+            })?;
+        if !entries.is_empty() {
+            self.fabric.charge(rank, self.fabric.poll_cost());
+            self.stall = None;
+            return Ok((Reply::Entries { entries }, Yield::Something));
+        }
+        // A read of no entries only drives progress, and says whether there are any.
+        if count == 0 && self.fabric.cq_is_ready(id) {
+            return Ok((Reply::Entries { entries }, Yield::Futile));
+        }
+        let is_signalled =
+            patience != Patience::Poll && std::mem::take(&mut self.cq(rank, fid)?.is_signalled);
+        Ok((
+            failed(Code::EAGAIN),
+            if is_signalled {
+                Yield::Futile
+            } else {
+                Yield::Empty(fid)
+            },
+        ))
+    }
+
+    pub(super) fn cq_read_error(&mut self, rank: usize, fid: Fid) -> Result<(Reply, Yield)> {
+        let id = self.cq(rank, fid)?.id;
+        let entry = self.fabric.cq_read_error(rank, id)?.ok_or(Code::EAGAIN)?;
+        let is_missed_peek = entry.completion.error == Some(Code::ENOMSG);
+        Ok((
+            Reply::Entries {
+                entries: vec![translate(&entry, 0)],
+            },
+            if is_missed_peek {
+                Yield::Futile
+            } else {
+                Yield::Something
+            },
+        ))
+    }
+
+    pub(super) fn cq_signal(&mut self, rank: usize, fid: Fid) -> Result {
+        self.cq(rank, fid)?.is_signalled = true;
+        self.fabric.wake(rank);
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn counter_read(&mut self, rank: usize, fid: Fid) -> Result<(Reply, Yield)> {
+        let id = self.counter(rank, fid)?.id;
+        let count = self.fabric.counter_read(rank, id)?;
+        let is_new = std::mem::replace(&mut self.counter(rank, fid)?.seen, count) != count;
+        Ok((
+            Reply::Count {
+                successes: count.successes,
+                errors: count.errors,
+            },
+            if is_new {
+                Yield::Something
+            } else {
+                Yield::Empty(fid)
+            },
+        ))
+    }
+
+    pub(super) fn counter_wait(
+        &mut self,
+        rank: usize,
+        fid: Fid,
+        threshold: u64,
+    ) -> Result<(Reply, Yield)> {
+        let errors = self.counter(rank, fid)?.seen.errors;
+        self.counter_read(rank, fid)?;
+        match self.counter(rank, fid)?.seen {
+            count if count.successes >= threshold => Ok((Reply::Done, Yield::Something)),
+            count if count.errors != errors => Err(Code::EAVAIL.into()),
+            _ => Ok((failed(Code::ETIMEDOUT), Yield::Empty(fid))),
+        }
+    }
+
+    pub(super) fn counter_change(
+        &mut self,
+        rank: usize,
+        fid: Fid,
+        errors: bool,
+        add: bool,
+        value: u64,
+    ) -> Result {
+        let id = self.counter(rank, fid)?.id;
+        self.fabric.counter_update(rank, id, |count| {
+            let field = if errors {
+                &mut count.errors
+            } else {
+                &mut count.successes
+            };
+            *field = if add {
+                field.wrapping_add(value)
+            } else {
+                value
+            };
+        })?;
+        Ok(Reply::Done)
+    }
+}

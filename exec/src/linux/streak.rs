@@ -1,0 +1,129 @@
+//! When a thread that gets nowhere has to wait, and for how long.
+//!
+//! All of it counts calls and virtual time, and none of it reads a clock.
+
+use muslin_provider::protocol::Fid;
+use muslin_sim::fabric::Time;
+
+pub const NANOSECOND: Time = 1000;
+pub const MICROSECOND: Time = 1000 * NANOSECOND;
+pub const MILLISECOND: Time = 1000 * MICROSECOND;
+pub const SECOND: Time = 1000 * MILLISECOND;
+
+/// How many more times a queue may be found empty, for free, before its reader is parked.
+const FREE_POLLS: u64 = 8;
+/// A thread that has waited this long is allowed ever more, so that a loop that gives up after
+/// millions of polls gets there.
+const LONG_WAIT: Time = 10 * SECOND;
+const MAX_FREE_POLLS: u64 = 1 << 16;
+/// How many calls in a row may fail before their caller is parked.
+const FREE_FAILURES: u32 = 16;
+const MAX_PAUSE: Time = 100 * MILLISECOND;
+
+/// A run of calls by one thread that got nowhere.
+#[derive(Default)]
+pub struct Streak {
+    /// The queues that were found empty since the thread was last parked.
+    empty: Vec<Fid>,
+    failures: u32,
+    began: Option<Time>,
+    /// Short sleeps since it began, or since the thread was last parked.
+    slept: Time,
+    long_parks: u32,
+}
+
+impl Streak {
+    pub fn end(&mut self) {
+        self.empty.clear();
+        (self.failures, self.began, self.slept, self.long_parks) = (0, None, 0, 0);
+    }
+
+    /// Something has changed for the thread, so each of its queues deserves another look.
+    pub fn look_again(&mut self) {
+        self.empty.clear();
+    }
+
+    /// Counts a short sleep, if it was taken while waiting.
+    pub fn add_sleep(&mut self, length: Time) {
+        if self.began.is_some() {
+            self.slept = self.slept.saturating_add(length);
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.began.is_some()
+    }
+
+    pub fn has_slept(&self) -> bool {
+        self.slept > 0
+    }
+
+    pub fn begin(&mut self, now: Time) {
+        self.began.get_or_insert(now);
+    }
+
+    /// Notes an empty queue. Returns whether the thread has come round to it again.
+    pub fn found_empty(&mut self, fid: Fid, now: Time) -> bool {
+        self.begin(now);
+        let is_again = self.empty.contains(&fid);
+        if !is_again {
+            self.empty.push(fid);
+        }
+        is_again
+    }
+
+    /// Notes a call that failed. Returns whether there have been too many.
+    pub fn failed(&mut self, now: Time) -> bool {
+        self.begin(now);
+        self.failures += 1;
+        self.failures >= FREE_FAILURES
+    }
+
+    pub fn free_polls(&self) -> u64 {
+        MAX_FREE_POLLS.min(FREE_POLLS << self.long_parks.min(16))
+    }
+
+    /// How long to park the thread: as long as it slept, or else a share of its wait so far.
+    pub fn pause(&mut self, now: Time, shortest: Time, share: u64) -> Time {
+        let waited = now.saturating_sub(*self.began.get_or_insert(now));
+        let slept = std::mem::take(&mut self.slept);
+        self.long_parks = if waited > LONG_WAIT && slept == 0 {
+            self.long_parks.saturating_add(1)
+        } else {
+            0
+        };
+        self.empty.clear();
+        self.failures = 0;
+        if slept > 0 {
+            slept.max(shortest)
+        } else {
+            (waited / share).clamp(shortest, MAX_PAUSE)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_second_look_at_one_queue_parks() {
+        let mut streak = Streak::default();
+        assert!((1..100).all(|fid| !streak.found_empty(fid, 0)));
+        assert!(streak.found_empty(7, 0));
+    }
+
+    #[test]
+    fn a_sleep_counts_only_inside_a_wait() {
+        let mut streak = Streak::default();
+        streak.add_sleep(MILLISECOND);
+        streak.found_empty(1, 0);
+        assert_eq!(streak.pause(0, MICROSECOND, 4), MICROSECOND);
+        streak.add_sleep(MILLISECOND);
+        assert_eq!(streak.pause(0, MICROSECOND, 4), MILLISECOND);
+        assert_eq!(
+            streak.pause(40 * MICROSECOND, MICROSECOND, 4),
+            10 * MICROSECOND
+        );
+    }
+}

@@ -1,0 +1,189 @@
+//! One thread of the job, as /proc shows it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use super::os::Pid;
+
+/// What a thread is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doing {
+    /// Running, or waiting for a core or a disk.
+    Working,
+    /// In a sleep that will end by itself.
+    Sleeping,
+    /// Waiting for something else to happen, in the system call with this number.
+    Blocked(i64),
+    /// Stopped by a signal.
+    Stopped,
+    /// Stopped by a debugger.
+    Debugged,
+    Gone,
+}
+
+/// Why virtual time no longer waits for a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Excuse {
+    /// It spins without calling libfabric.
+    Spins,
+    /// It has computed for very long.
+    Computes,
+    /// It keeps sleeping.
+    Sleeps,
+}
+
+/// A thread's use of the CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub time: Duration,
+    pub turns: u64,
+}
+
+pub struct Task {
+    pub process: Pid,
+    pub doing: Doing,
+    /// Whether it has a mailbox.
+    pub is_caller: bool,
+    /// Whether it waits for the launcher, so that there is no need to look.
+    pub is_held: bool,
+    pub excuse: Option<Excuse>,
+    pub has_spun: bool,
+    /// Since when it has kept the job from quiescence.
+    pub busy_since: Option<Instant>,
+    /// When it was first seen at its present rest.
+    pub resting_since: Instant,
+    at_rest: Option<Usage>,
+    stat: File,
+    schedstat: File,
+    syscall: String,
+}
+
+/// The present text of a small file in /proc.
+pub fn reread<'a>(file: &File, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let len = file.read_at(buffer, 0)?;
+    Ok(&buffer[..len])
+}
+
+pub fn numbers(text: &[u8]) -> impl DoubleEndedIterator<Item = i64> {
+    text.split(u8::is_ascii_whitespace)
+        .filter_map(|word| str::from_utf8(word).ok()?.parse().ok())
+}
+
+/// The state in a `stat` file. It follows the name, which may itself hold brackets.
+fn state_in(stat: &[u8]) -> Option<u8> {
+    stat.get(stat.iter().rposition(|byte| *byte == b')')? + 2)
+        .copied()
+}
+
+impl Task {
+    pub fn open(process: Pid, thread: Pid) -> io::Result<Self> {
+        let path = |name| format!("/proc/{process}/task/{thread}/{name}");
+        Ok(Self {
+            process,
+            doing: Doing::Working,
+            is_caller: false,
+            is_held: false,
+            excuse: None,
+            has_spun: false,
+            busy_since: None,
+            resting_since: Instant::now(),
+            at_rest: None,
+            stat: File::open(path("stat"))?,
+            schedstat: File::open(path("schedstat"))?,
+            syscall: path("syscall"),
+        })
+    }
+
+    fn state(&self) -> u8 {
+        reread(&self.stat, &mut [0; 128])
+            .ok()
+            .and_then(state_in)
+            .unwrap_or(b'X')
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state() == b'R'
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !matches!(self.state(), b'X' | b'Z')
+    }
+
+    pub fn usage(&self) -> Usage {
+        let mut buffer = [0; 64];
+        let mut fields = numbers(reread(&self.schedstat, &mut buffer).unwrap_or_default());
+        let time = Duration::from_nanos(fields.next().unwrap_or(0) as u64);
+        Usage {
+            time,
+            turns: fields.next_back().unwrap_or(0) as u64,
+        }
+    }
+
+    /// Looks again, and returns whether the thread may have run since the last look.
+    pub fn look(&mut self) -> io::Result<bool> {
+        let state = self.state();
+        let usage = matches!(state, b'S' | b'I' | b'T').then(|| self.usage());
+        if usage.is_some() && usage == self.at_rest {
+            return Ok(false);
+        }
+        self.doing = match state {
+            b'X' | b'Z' => Doing::Gone,
+            b'T' => Doing::Stopped,
+            b't' => Doing::Debugged,
+            b'S' | b'I' => self.wait()?,
+            _ => Doing::Working,
+        };
+        self.at_rest = usage.filter(|_| self.doing != Doing::Working);
+        self.resting_since = Instant::now();
+        Ok(true)
+    }
+
+    /// Fails if the thread hides its system call, as one that is not dumpable does.
+    fn wait(&self) -> io::Result<Doing> {
+        let mut buffer = [0; 24];
+        let number = match File::open(&self.syscall).and_then(|file| reread(&file, &mut buffer)) {
+            Ok(text) => numbers(text.split(|byte| *byte == b' ').next().unwrap_or_default()).next(),
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied
+                    && self.is_alive()
+                    && self.state() == b'S' =>
+            {
+                return Err(error);
+            }
+            Err(_) => None,
+        };
+        Ok(match number {
+            None | Some(..0) => Doing::Working,
+            Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => Doing::Sleeping,
+            Some(number) => Doing::Blocked(number),
+        })
+    }
+
+    /// Returns whether it had been excused as a spinner.
+    pub fn withdraw_spin_excuse(&mut self) -> bool {
+        self.excuse
+            .take_if(|excuse| *excuse == Excuse::Spins)
+            .is_some()
+    }
+
+    /// Whether virtual time has to wait for it.
+    pub fn is_busy(&self) -> bool {
+        matches!(
+            self.doing,
+            Doing::Working | Doing::Sleeping | Doing::Debugged
+        ) && self.excuse.is_none()
+            && !self.is_held
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_a_state() {
+        assert_eq!(state_in(b"7 (a) S (b) R 1 7 7"), Some(b'R'));
+    }
+}

@@ -1,0 +1,250 @@
+//! Serving one caller, parking it if it gets nowhere, and moving virtual time.
+
+use muslin_provider::protocol::{Patience, Reply, Request};
+use muslin_sim::fabric::Time;
+
+use super::caller::{Park, Resume, State};
+use super::job::{End, Flow, Job};
+use super::service::{Answer, Yield};
+use super::streak::{MICROSECOND, MILLISECOND, NANOSECOND, SECOND};
+
+/// How far a rank's clock may run ahead of the fabric's before the others catch up.
+const LONGEST_LEAD: Time = MILLISECOND;
+/// Virtual time is 64 bits of picoseconds, or 213 days.
+const END_OF_TIME: Time = 100 * 24 * 3600 * SECOND;
+/// The shortest park of a poller, and the share of its wait so far that a longer one takes. Its
+/// completions end a park, so this bounds only how late it notices anything else.
+const POLLING: (Time, u64) = (20 * MICROSECOND, 4);
+/// The same for a thread that watches the clock.
+const CLOCK_WATCHING: (Time, u64) = (MICROSECOND, 16);
+
+/// How a request comes to be served.
+#[derive(Clone, Copy)]
+enum Attempt {
+    First,
+    AfterPause,
+    /// A blocking call, which may go on until then.
+    Waiting(Option<Time>),
+}
+
+fn patience_of(request: &Request) -> Patience {
+    match request {
+        Request::CqRead { patience, .. }
+        | Request::EqRead { patience, .. }
+        | Request::CounterWait { patience, .. } => *patience,
+        // Its owner may be about to take the name.
+        Request::AvInsert { .. } => Patience::For { milliseconds: 1000 },
+        _ => Patience::Poll,
+    }
+}
+
+impl Job<'_> {
+    fn clock_of(&self, index: usize) -> Time {
+        self.service
+            .clock(self.clients[self.callers[index].client].rank)
+    }
+
+    /// Serves a caller that is ready.
+    pub fn serve(&mut self, index: usize) -> Flow {
+        let now = self.clock_of(index);
+        let caller = &mut self.callers[index];
+        caller.activity_seen.get_or_insert(self.census.activity);
+        match std::mem::replace(&mut caller.state, State::Away) {
+            State::Away => {}
+            State::Asking(Request::Idle) => {
+                caller.streak.begin(now);
+                self.pause(index, Resume::Reply(Reply::Done), CLOCK_WATCHING);
+            }
+            State::Asking(Request::Sleep { nanoseconds }) => {
+                let deadline = now
+                    .saturating_add(nanoseconds.saturating_mul(NANOSECOND))
+                    .min(END_OF_TIME);
+                self.park(index, Resume::Wake, Some(deadline), false);
+            }
+            State::Asking(request) => return self.attempt(index, request, Attempt::First),
+            State::Parked(park) => {
+                caller.activity_seen = Some(self.census.activity);
+                caller.kept_deadline = park.deadline.filter(|_| !park.is_woken);
+                caller.invalidate();
+                match park.resume {
+                    Resume::Poll(request) => {
+                        return self.attempt(index, request, Attempt::AfterPause);
+                    }
+                    Resume::Wait(request) => {
+                        return self.attempt(index, request, Attempt::Waiting(park.deadline));
+                    }
+                    Resume::Reply(reply) => self.reply(index, &reply, 0),
+                    Resume::Wake => self.reply(index, &Reply::Done, 0),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The rank of a caller that calls libfabric.
+    fn rank_of(&mut self, index: usize) -> usize {
+        let (thread, client) = (self.callers[index].thread, self.callers[index].client);
+        let rank = self.clients[client]
+            .rank
+            .unwrap_or_else(|| self.enrol(client));
+        if *self.clients[client].first_thread.get_or_insert(thread) != thread {
+            self.notes.threaded(rank);
+        }
+        rank
+    }
+
+    fn attempt(&mut self, index: usize, request: Request, attempt: Attempt) -> Flow {
+        let is_new_rank = self.clients[self.callers[index].client].rank.is_none();
+        let rank = self.rank_of(index);
+        let started = self.service.clock(Some(rank));
+        let patience = patience_of(&request);
+        let deadline = match (attempt, patience) {
+            (Attempt::Waiting(deadline), _) => deadline,
+            (_, Patience::For { milliseconds }) => {
+                Some(started.saturating_add(Time::from(milliseconds) * MILLISECOND))
+            }
+            _ => None,
+        };
+        let is_last_chance = deadline.is_some_and(|deadline| deadline <= started);
+        let answer = self.service.answer(rank, &request, is_last_chance);
+        if answer.has_advanced {
+            self.watchdog.note_progress();
+            let caller = &mut self.callers[index];
+            caller.streak.end();
+            caller.kept_deadline = None;
+            caller.invalidate();
+        }
+        self.spread_news()?;
+        let has_no_timeout = matches!(patience, Patience::Poll | Patience::For { milliseconds: 0 });
+        if matches!(answer.yielded, Yield::Empty(_)) && !has_no_timeout && !is_last_chance {
+            self.callers[index].streak.begin(started);
+            self.park(index, Resume::Wait(request), deadline, false);
+        } else {
+            self.dispose(index, request, answer, attempt);
+        }
+        if is_new_rank {
+            self.sort_callers();
+        }
+        Ok(())
+    }
+
+    /// Replies to a call that does not block, or holds the reply back until time has passed.
+    fn dispose(&mut self, index: usize, request: Request, answer: Answer, attempt: Attempt) {
+        let now = self.clock_of(index);
+        let streak = &mut self.callers[index].streak;
+        let is_poll = patience_of(&request) == Patience::Poll;
+        match answer.yielded {
+            Yield::Empty(fid) if is_poll => {
+                if streak.found_empty(fid, now) && matches!(attempt, Attempt::First) {
+                    return self.pause(index, Resume::Poll(request), POLLING);
+                }
+                let repeats = streak.free_polls();
+                self.reply(index, &answer.reply, repeats);
+            }
+            Yield::Empty(_) | Yield::Futile if streak.failed(now) => {
+                self.pause(index, Resume::Reply(answer.reply), POLLING)
+            }
+            _ if now - self.service.clock(None) > LONGEST_LEAD => {
+                self.park(index, Resume::Reply(answer.reply), Some(now), false)
+            }
+            _ => self.reply(index, &answer.reply, 0),
+        }
+    }
+
+    fn reply(&mut self, index: usize, reply: &Reply, repeats: u64) {
+        let now = self.clock_of(index);
+        let caller = &mut self.callers[index];
+        caller.show_time(now);
+        caller.reply(reply, repeats, &mut self.scratch);
+        self.turn = Some(caller.thread);
+        if let Some(task) = self.census.tasks.get_mut(&caller.thread) {
+            task.is_held = false;
+        }
+    }
+
+    /// Parks a caller that is going round a loop.
+    fn pause(&mut self, index: usize, resume: Resume, (shortest, share): (Time, u64)) {
+        let now = self.clock_of(index);
+        let caller = &mut self.callers[index];
+        let is_napping = caller.streak.has_slept();
+        let deadline = now.saturating_add(caller.streak.pause(now, shortest, share));
+        let deadline = caller
+            .kept_deadline
+            .take()
+            .filter(|kept| *kept > now)
+            .unwrap_or(deadline);
+        self.park(index, resume, Some(deadline), is_napping);
+    }
+
+    fn park(&mut self, index: usize, resume: Resume, deadline: Option<Time>, is_napping: bool) {
+        let caller = &mut self.callers[index];
+        caller.hold();
+        caller.state = State::Parked(Park {
+            resume,
+            deadline,
+            is_woken: false,
+            is_napping,
+        });
+    }
+
+    /// Passes the fabric's wake-ups on. Returns whether a thread may now have something to do.
+    pub fn spread_news(&mut self) -> Flow<bool> {
+        if self.service.death().is_some() {
+            return Err(End::Died);
+        }
+        let mut has_stirred = false;
+        while let Some(rank) = self.service.next_woken() {
+            has_stirred |= self.service.refresh_wait_fds(rank);
+            for caller in self
+                .callers
+                .iter_mut()
+                .filter(|caller| self.clients[caller.client].rank == Some(rank))
+            {
+                caller.invalidate();
+                caller.streak.look_again();
+                if let State::Parked(park) = &mut caller.state
+                    && !matches!(park.resume, Resume::Wake)
+                {
+                    park.is_woken = true;
+                    has_stirred = true;
+                }
+                // What it spins on may have changed.
+                if let Some(task) = self.census.tasks.get_mut(&caller.thread) {
+                    has_stirred |= task.withdraw_spin_excuse();
+                }
+            }
+        }
+        Ok(has_stirred)
+    }
+
+    /// Moves virtual time until a thread has something to do. Returns false if nothing is due.
+    pub fn advance_time(&mut self) -> Flow<bool> {
+        let deadline = self
+            .callers
+            .iter()
+            .filter_map(|caller| caller.deadline())
+            .min();
+        let mut has_stirred = false;
+        while !has_stirred && self.service.step(deadline) {
+            has_stirred = self.spread_news()?;
+        }
+        if let Some(deadline) = deadline.filter(|_| !has_stirred) {
+            if deadline > END_OF_TIME {
+                return Err(End::Hung);
+            }
+            self.service.pass_time(deadline);
+            for caller in &mut self.callers {
+                if let State::Parked(park) = &mut caller.state {
+                    park.is_woken |= park.deadline == Some(deadline);
+                }
+            }
+            has_stirred = true;
+        }
+        for index in 0..self.callers.len() {
+            if matches!(self.callers[index].state, State::Away) {
+                self.callers[index].show_time(self.clock_of(index));
+            }
+        }
+        Ok(has_stirred)
+    }
+}

@@ -1,0 +1,221 @@
+//! How a job ended, as a report.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use muslin_sim::fabric::Death;
+use muslin_transport::{Blame, Finding, Outcome, Report};
+
+use super::caller::State;
+use super::census::name_of;
+use super::job::{End, Job};
+use super::task::{Doing, Excuse, Task};
+use crate::Error;
+
+/// How many programs or processes one report lists.
+const MOST_LISTED: usize = 8;
+
+/// What the launcher has seen that limits the run's worth.
+#[derive(Default)]
+pub struct Notes {
+    /// Whether virtual time has ever moved without a thread.
+    pub has_excused: bool,
+    reasons: BTreeSet<String>,
+    threaded: BTreeSet<usize>,
+}
+
+impl Notes {
+    pub fn unreplayable(&mut self, why: String) {
+        if self.reasons.len() < MOST_LISTED {
+            self.reasons.insert(why);
+        }
+    }
+
+    pub fn threaded(&mut self, rank: usize) {
+        if self.threaded.insert(rank) {
+            self.unreplayable(format!(
+                "more than one thread of rank {rank} called libfabric"
+            ));
+        }
+    }
+
+    fn finding(&self) -> Option<Finding> {
+        let reasons: Vec<_> = self.reasons.iter().map(String::as_str).collect();
+        let message = format!(
+            "This seed may not give this run again: {}.",
+            reasons.join("; ")
+        );
+        (!reasons.is_empty()).then(|| Finding::new("not-replayable", Blame::Unspecified, message))
+    }
+}
+
+fn ending(status: ExitStatus) -> String {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => format!("exited with status {code}"),
+        _ => format!("was killed by {status}").replace("signal: ", "signal "),
+    }
+}
+
+/// What a thread that is outside libfabric does.
+fn occupation(task: &Task) -> String {
+    let call = match task.doing {
+        _ if task.excuse == Some(Excuse::Spins) => return "spins without calling libfabric".into(),
+        Doing::Stopped | Doing::Debugged => return "is stopped".into(),
+        Doing::Sleeping => return "sleeps".into(),
+        Doing::Working | Doing::Gone => return "runs".into(),
+        Doing::Blocked(call) => call,
+    };
+    let what = match call {
+        libc::SYS_read | libc::SYS_readv | libc::SYS_recvfrom | libc::SYS_recvmsg => {
+            "reading a socket or pipe"
+        }
+        libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg => {
+            "writing to a socket or pipe"
+        }
+        libc::SYS_accept | libc::SYS_accept4 => "for a connection",
+        libc::SYS_wait4 | libc::SYS_waitid => "for a child",
+        libc::SYS_futex => "for a lock or another thread",
+        libc::SYS_ppoll | libc::SYS_pselect6 | libc::SYS_epoll_pwait => "on file descriptors",
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_poll | libc::SYS_select | libc::SYS_epoll_wait => "on file descriptors",
+        _ => return format!("waits outside libfabric, in system call {call}"),
+    };
+    format!("waits outside libfabric, {what}")
+}
+
+impl Job<'_> {
+    pub fn conclude(mut self, end: End) -> Result<Report, Error> {
+        self.programs.reap();
+        // Ctrl-C reaches the programs too, and their deaths may be seen first.
+        if let Some(signal) = super::os::interruption() {
+            return Err(Error::Interrupted(signal));
+        }
+        let mut told: Vec<_> = self
+            .programs
+            .failures()
+            .take(MOST_LISTED)
+            .map(|(number, program, status)| {
+                Finding::new(
+                    "exit",
+                    Blame::Unspecified,
+                    format!("Program {number}, `{}`, {}.", program.name, ending(status)),
+                )
+            })
+            .collect();
+        let has_failed = !told.is_empty();
+        let mut outcome = match end {
+            End::Broke(error) => return Err(error),
+            End::Finished if has_failed => {
+                told.extend(self.service.take_stall());
+                Outcome::Error
+            }
+            End::Finished => Outcome::Ok,
+            End::Hung | End::TimedOut => {
+                if matches!(end, End::TimedOut) {
+                    told.push(Finding::new(
+                        "timeout",
+                        Blame::Unspecified,
+                        "The job was still going when its --timeout ran out.",
+                    ));
+                }
+                told.extend(self.explain_hang());
+                if has_failed {
+                    Outcome::Error
+                } else {
+                    Outcome::Hang
+                }
+            }
+            End::Died if self.service.death() == Some(Death::Hang) => Outcome::Hang,
+            End::Died => Outcome::Error,
+            End::Scribbled(client) => {
+                let client = &self.clients[client];
+                let message = format!(
+                    "`{}` overwrote the memory through which it calls the provider, as a stray pointer would.",
+                    client.name
+                );
+                let mut finding = Finding::new("memory-corruption", Blame::Program, message);
+                finding.rank = client.rank;
+                told.push(finding);
+                Outcome::Error
+            }
+        };
+        self.census.kill_all();
+        if let Some(findings) = self.service.explain_no_endpoint() {
+            told.splice(..0, findings);
+            outcome = Outcome::Error;
+        }
+        let mut report = self.service.report(outcome, told);
+        report.findings.extend(self.notes.finding());
+        report.observe(
+            "replayable",
+            if self.notes.reasons.is_empty() {
+                "yes"
+            } else {
+                "no"
+            },
+        );
+        Ok(report)
+    }
+
+    fn explain_hang(&self) -> Vec<Finding> {
+        let mut waiting = Vec::new();
+        let mut outside = Vec::new();
+        for (index, client) in self.clients.iter().enumerate() {
+            let Some(rank) = client.rank else { continue };
+            let who = format!("Rank {rank} (`{}`)", client.name);
+            let mut callers = self.callers.iter().filter(|caller| caller.client == index);
+            let is_held = callers.any(|caller| !matches!(caller.state, State::Away));
+            let task = client
+                .first_thread
+                .and_then(|thread| self.census.tasks.get(&thread))
+                .or_else(|| self.census.tasks.get(&client.pid));
+            match task.filter(|_| client.memory.is_some()) {
+                None => outside.push((rank, format!("{who} has ended."))),
+                // One that polls is caught in its own code as often as not.
+                Some(task) if is_held || task.is_busy() => {
+                    if self.service.is_waiting(rank) {
+                        waiting.push(rank);
+                    } else {
+                        outside.push((rank, format!("{who} waits without reading a queue.")));
+                    }
+                }
+                Some(task) => {
+                    outside.push((rank, format!("{who} {}.", occupation(task))));
+                    waiting.extend(
+                        (self.service.has_wait_fds(rank) || task.excuse.is_some()).then_some(rank),
+                    );
+                }
+            }
+        }
+        waiting.sort_unstable();
+        outside.sort();
+        let mut sentences: Vec<_> = outside.into_iter().map(|(_, sentence)| sentence).collect();
+        if waiting.is_empty() {
+            let is_rank = |pid| {
+                self.clients
+                    .iter()
+                    .any(|client| client.pid == pid && client.rank.is_some())
+            };
+            let others = self
+                .census
+                .tasks
+                .iter()
+                .filter(|(thread, task)| **thread == task.process && !is_rank(task.process));
+            sentences.extend(
+                others
+                    .map(|(_, task)| format!("`{}` {}.", name_of(task.process), occupation(task))),
+            );
+        }
+        sentences.truncate(MOST_LISTED);
+        let mut findings = self.service.explain_hang(waiting.into_iter());
+        if !sentences.is_empty() {
+            findings.push(Finding::new(
+                "hang",
+                Blame::Unspecified,
+                sentences.join(" "),
+            ));
+        }
+        findings
+    }
+}

@@ -1,0 +1,207 @@
+//! The one part of the launcher that goes by wall time: it ends a job that gets nowhere, and stops
+//! waiting for a thread that never rests.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::caller::{Resume, State};
+use super::census::name_of;
+use super::job::{End, Flow, Job};
+use super::os::Pid;
+use super::spin::is_spinning;
+use super::task::{Doing, Excuse};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long the rest of a job may wait in vain once one of its programs has failed.
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// A thread that takes more CPU time than this for each poll is computing, not waiting.
+const DEAREST_POLL: Duration = Duration::from_micros(500);
+/// A sleep that has lasted this long is meant to, and no hang.
+const DELIBERATE_SLEEP: Duration = Duration::from_millis(1500);
+/// How long a thread that the launcher cannot park may hold time still by sleeping again and again.
+const LONGEST_DOZE: Duration = Duration::from_secs(2);
+/// How long a thread may compute, while others wait, before time moves without it.
+const LONGEST_COMPUTATION: Duration = Duration::from_secs(30);
+/// How long a thread is busy before the first test of whether it spins.
+const FIRST_SUSPICION: Duration = Duration::from_millis(200);
+
+pub struct Watchdog {
+    started: Instant,
+    last_tick: Instant,
+    /// For how long the job has been waiting in vain.
+    pub stalled: Duration,
+    has_progressed: bool,
+    /// Each thread's CPU time and polls at the last tick.
+    efforts: BTreeMap<Pid, (Duration, u64)>,
+    next_spin_test: Instant,
+}
+
+impl Watchdog {
+    pub fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            started: now,
+            last_tick: now,
+            stalled: Duration::ZERO,
+            has_progressed: false,
+            efforts: BTreeMap::new(),
+            next_spin_test: now,
+        }
+    }
+
+    pub fn note_progress(&mut self) {
+        self.has_progressed = true;
+    }
+}
+
+impl Job<'_> {
+    pub fn check_progress(&mut self, now: Instant) -> Flow {
+        let elapsed = now - self.watchdog.last_tick;
+        if elapsed < TICK {
+            return Ok(());
+        }
+        self.watchdog.last_tick = now;
+        if self
+            .launch
+            .timeout
+            .is_some_and(|timeout| now - self.watchdog.started > timeout)
+        {
+            return Err(End::TimedOut);
+        }
+        self.release_the_dead();
+        let is_computing = self.is_computing();
+        if std::mem::take(&mut self.watchdog.has_progressed) || is_computing || self.is_pausing(now)
+        {
+            self.watchdog.stalled = Duration::ZERO;
+            return Ok(());
+        }
+        // The launcher itself may have been stopped.
+        self.watchdog.stalled += elapsed.min(10 * TICK);
+        let has_failed = self.programs.failures().next().is_some();
+        let limit = if has_failed {
+            AFTER_FAILURE.min(self.launch.hang_after)
+        } else {
+            self.launch.hang_after
+        };
+        if self.watchdog.stalled >= limit {
+            Err(End::Hung)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The census does not look at a held thread, so it would miss one that is killed. Nor does it
+    /// see an excused one change its ways.
+    fn release_the_dead(&mut self) {
+        for (&thread, task) in &mut self.census.tasks {
+            task.is_held &= !task.is_held || task.is_alive();
+            if task.excuse == Some(Excuse::Spins) && !is_spinning(thread, task) {
+                task.excuse = None;
+            }
+        }
+    }
+
+    /// Whether a thread has done work other than polling since the last tick.
+    fn is_computing(&mut self) -> bool {
+        let mut is_computing = false;
+        let before = std::mem::take(&mut self.watchdog.efforts);
+        for (&thread, task) in &self.census.tasks {
+            let caller = self.callers.iter().find(|caller| caller.thread == thread);
+            let polls = caller.map_or(0, |caller| {
+                caller
+                    .mailbox
+                    .polls
+                    .load(Relaxed)
+                    .wrapping_add(caller.requests.into())
+            });
+            let time = task.usage().time;
+            let (old_time, old_polls) = before.get(&thread).copied().unwrap_or_default();
+            let calls = u32::try_from(polls.wrapping_sub(old_polls)).unwrap_or(u32::MAX);
+            let is_working = time.saturating_sub(old_time) > DEAREST_POLL * calls.saturating_add(8);
+            is_computing |= is_working && task.excuse != Some(Excuse::Spins);
+            self.watchdog.efforts.insert(thread, (time, polls));
+        }
+        is_computing
+    }
+
+    /// Whether a main thread is in one long sleep, or any thread is in a debugger.
+    fn is_pausing(&self, now: Instant) -> bool {
+        self.census
+            .tasks
+            .iter()
+            .filter(|(_, task)| !task.is_held)
+            .any(|(&thread, task)| match task.doing {
+                Doing::Sleeping => {
+                    thread == task.process
+                        && now.saturating_duration_since(task.resting_since)
+                            > DELIBERATE_SLEEP.min(self.launch.hang_after / 2)
+                }
+                doing => doing == Doing::Debugged,
+            })
+    }
+
+    /// Ends the job at once if every thread is in a blocking call of libfabric with no timeout, or
+    /// waits for a child.
+    pub fn check_deadlock(&self) -> Flow {
+        let is_blocked = |state: &State| matches!(state, State::Parked(park) if matches!(park.resume, Resume::Wait(_)));
+        let is_stuck = !self.callers.is_empty()
+            && self.callers.iter().all(|caller| is_blocked(&caller.state))
+            && self.census.tasks.values().all(|task| {
+                task.is_held && task.is_alive()
+                    || matches!(
+                        task.doing,
+                        Doing::Blocked(libc::SYS_wait4 | libc::SYS_waitid)
+                    ) && !task.is_held
+            });
+        if is_stuck { Err(End::Hung) } else { Ok(()) }
+    }
+
+    /// Lets time move without a thread that would hold it still for ever.
+    pub fn excuse_the_endless(&mut self) {
+        let now = Instant::now();
+        let is_anyone_waiting = self
+            .callers
+            .iter()
+            .any(|caller| !matches!(caller.state, State::Away))
+            || self.service.has_events();
+        let may_test = now >= self.watchdog.next_spin_test;
+        for (&thread, task) in self
+            .census
+            .tasks
+            .iter_mut()
+            .filter(|(_, task)| task.is_busy())
+        {
+            let busy = now.saturating_duration_since(task.busy_since.unwrap_or(now));
+            let is_suspect = task.doing == Doing::Working
+                && (task.has_spun || may_test && busy > FIRST_SUSPICION);
+            if is_suspect {
+                self.watchdog.next_spin_test =
+                    now + (busy / 2).clamp(FIRST_SUSPICION, 5 * FIRST_SUSPICION);
+            }
+            let (excuse, why) = if is_suspect && is_spinning(thread, task) {
+                task.has_spun = true;
+                (Excuse::Spins, "spins without calling libfabric")
+            } else if !is_anyone_waiting || task.doing == Doing::Debugged {
+                continue;
+            } else if task.doing == Doing::Sleeping && !task.is_caller && busy > LONGEST_DOZE {
+                (Excuse::Sleeps, "keeps sleeping without calling libfabric")
+            } else if task.doing == Doing::Working
+                && busy > LONGEST_COMPUTATION.max(self.launch.hang_after)
+            {
+                (
+                    Excuse::Computes,
+                    "ran for very long without calling libfabric",
+                )
+            } else {
+                continue;
+            };
+            task.excuse = Some(excuse);
+            self.notes.has_excused = true;
+            self.notes.unreplayable(format!(
+                "a thread of `{}` {why}, so virtual time moved without it",
+                name_of(task.process)
+            ));
+        }
+    }
+}

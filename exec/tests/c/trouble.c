@@ -1,0 +1,182 @@
+/* Two ranks that do something awkward, named by the argument. The parent is rank 0. */
+#include "pair.h"
+
+#include <assert.h>
+#include <signal.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include <rdma/fi_rma.h>
+
+static struct side s;
+static uint64_t word;
+
+static double now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+static void await(struct fid_cq *cq)
+{
+	struct fi_cq_data_entry entry;
+	ssize_t result;
+
+	while ((result = fi_cq_read(cq, &entry, 1)) == -FI_EAGAIN)
+		;
+	CHECK(result);
+}
+
+/* From the child to the parent. */
+static void transfer(void *buffer, size_t len)
+{
+	if (s.rank == 0)
+		CHECK(fi_recv(s.ep, buffer, len, NULL, FI_ADDR_UNSPEC, NULL));
+	else
+		CHECK(fi_send(s.ep, buffer, len, NULL, s.peer, NULL));
+	await(s.rank ? s.tx_cq : s.rx_cq);
+}
+
+static void crash(void)
+{
+	if (s.rank == 1)
+		raise(SIGSEGV);
+	transfer(&word, 8);
+}
+
+static void exit_early(void)
+{
+	if (s.rank == 0)
+		exit(3);
+	CHECK(fi_recv(s.ep, &word, 8, NULL, FI_ADDR_UNSPEC, NULL));
+	await(s.rx_cq);
+}
+
+/* Overwrites this process's own mailbox, as a stray pointer might. */
+static void scribble(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[512], *start, *end;
+
+	while (s.rank == 1 && fgets(line, sizeof line, maps))
+		if (strstr(line, "/dev/shm/") && sscanf(line, "%p-%p", (void **)&start, (void **)&end) == 2)
+			memset(start, 0xa5, end - start);
+	transfer(&word, 8);
+}
+
+static void bad_pointer(void)
+{
+	transfer(s.rank ? (void *)8 : &word, 8);
+}
+
+/* Children that use what they inherited, and children that become other programs. */
+static void forks(void)
+{
+	int status;
+
+	if (fork() == 0)
+		_exit(fi_inject(s.ep, &word, 8, s.peer) == -FI_EINVAL ? 0 : 1);
+	assert(wait(&status) > 0 && status == 0 && system("true") == 0);
+	transfer(&word, 8);
+}
+
+static void huge(void)
+{
+	size_t len = (size_t)256 << 20;
+	char *buffer = calloc(1, len);
+
+	if (s.rank == 1)
+		buffer[0] = buffer[len / 2] = buffer[len - 1] = 7;
+	transfer(buffer, len);
+	assert(buffer[0] == 7 && buffer[len / 2] == 7 && buffer[len - 1] == 7);
+}
+
+static void entropy(void)
+{
+	CHECK(getrandom(&word, sizeof word, 0));
+	transfer(&word, 8);
+}
+
+static void deadlock(void)
+{
+	struct fi_cq_data_entry entry;
+
+	CHECK(fi_recv(s.ep, &word, 8, NULL, FI_ADDR_UNSPEC, NULL));
+	fi_cq_sread(s.rx_cq, &entry, 1, NULL, -1);
+}
+
+/* One rank waits in libfabric and the other outside, until they are killed. */
+static void linger(void)
+{
+	printf("%d\n", getpid());
+	fflush(stdout);
+	if (s.rank == 1)
+		pause();
+	deadlock();
+}
+
+/* Waits that end by themselves: by a count, and by the clock with and without sleeps. */
+static void give_up(void)
+{
+	struct fi_cq_data_entry entry;
+
+	for (int poll = 0; poll < 5000000; poll++)
+		assert(fi_cq_read(s.rx_cq, &entry, 1) == -FI_EAGAIN);
+	for (double end = now() + 30; now() < end;)
+		fi_cq_read(s.rx_cq, &entry, 1);
+	for (double end = now() + 0.1; now() < end; usleep(1000))
+		fi_cq_read(s.rx_cq, &entry, 1);
+	double start = now();
+
+	usleep(200000);
+	assert(now() - start > 0.1999 && now() - start < 0.2001);
+}
+
+/* The parent watches its memory and calls nothing. */
+static void spin(void)
+{
+	struct fid_mr *region;
+	uint64_t one = 1;
+
+	CHECK(fi_mr_reg(s.domain, &word, 8, FI_REMOTE_WRITE, 0, 1, 0, &region, NULL));
+	transfer(&word, 8);
+	if (s.rank == 1)
+		CHECK(fi_inject_write(s.ep, &one, 8, s.peer, 0, 1));
+	else
+		while (!*(volatile uint64_t *)&word)
+			;
+}
+
+/* The child computes for a second of CPU time first. */
+static void compute(void)
+{
+	while (s.rank == 1 && clock() < CLOCKS_PER_SEC)
+		for (int step = 0; step < 1000000; step++)
+			word = word * 6364136223846793005u + 1;
+	word = 0;
+	transfer(&word, 8);
+}
+
+#define CASE(name) { #name, name }
+static const struct { const char *name; void (*run)(void); } cases[] = {
+	CASE(crash), CASE(exit_early), CASE(scribble), CASE(bad_pointer), CASE(forks), CASE(huge),
+	CASE(entropy), CASE(deadlock), CASE(linger), CASE(give_up), CASE(spin), CASE(compute),
+};
+
+int main(int argc, char **argv)
+{
+	for (size_t index = 0; argc == 2 && index < sizeof cases / sizeof *cases; index++) {
+		if (strcmp(argv[1], cases[index].name))
+			continue;
+		struct fi_info *hints = fi_allocinfo();
+
+		s = fork_pair();
+		hints->caps = FI_MSG | FI_RMA;
+		open_side(&s, hints, FI_WAIT_UNSPEC, 0);
+		cases[index].run();
+		return leave(&s);
+	}
+	return 2;
+}
