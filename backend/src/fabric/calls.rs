@@ -49,6 +49,18 @@ impl Buffers {
         self.descriptors.push(region.descriptor);
         Ok(())
     }
+
+    /// A receive into all of them, from a connected endpoint's peer.
+    pub fn as_receive(&mut self, context: *mut c_void) -> sys::fi_msg {
+        sys::fi_msg {
+            msg_iov: self.iov.as_ptr(),
+            desc: self.descriptors.as_mut_ptr(),
+            iov_count: self.iov.len(),
+            addr: sys::FI_ADDR_UNSPEC,
+            context,
+            data: 0,
+        }
+    }
 }
 
 /// The local buffers, in the form of each kind of call.

@@ -4,8 +4,8 @@ use std::any::Any;
 
 use muslin_sys as sys;
 use muslin_transport::{
-    AvId, Code, CounterId, CqId, DomainId, EndpointId, EqId, Error, ListenerId, Object, RegionId,
-    RequestId, Result,
+    AvId, Code, CounterId, CqId, DomainId, EndpointId, EqId, Error, ListenerId, MrMode, Object,
+    RegionId, RequestId, Result,
 };
 
 use super::Fabric;
@@ -29,8 +29,31 @@ impl Fabric {
     /// # Safety
     /// `fid` is open, and is not used again if this succeeds.
     pub(super) unsafe fn close_fid(&self, fid: *mut sys::fid) -> Result {
+        // rxm frees half of an object that it then refuses to close, so nothing is tried twice.
+        let was_refused = self.refused.borrow().contains(&fid);
+        self.guard(
+            !was_refused,
+            CALL,
+            Code::EBUSY,
+            "the provider has refused to close it",
+        )?;
         // SAFETY: the caller vouches for it.
-        unsafe { invoke!(self.pulse, "fi_close", (*fid).ops, close(fid)) }.ok()
+        let (class, returned) = unsafe {
+            (
+                (*fid).fclass,
+                invoke!(self.pulse, "fi_close", (*fid).ops, close(fid)),
+            )
+        };
+        // The exception is in the manual: under FI_MR_ENDPOINT these two wait for each other.
+        let is_waiting = returned.is(Code::EBUSY)
+            && matches!(class, sys::FI_CLASS_EP | sys::FI_CLASS_MR)
+            && self
+                .domains
+                .any(|domain| domain.mr_mode.contains(MrMode::ENDPOINT));
+        if returned.value != 0 && !is_waiting {
+            self.refused.borrow_mut().insert(fid);
+        }
+        returned.ok()
     }
 
     /// An object's `fid` and its domain.

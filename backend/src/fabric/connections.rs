@@ -241,9 +241,11 @@ impl Fabric {
 
     pub fn connect(&mut self, id: EndpointId, name: &[u8], data: &[u8]) -> Result {
         const CALL: &str = "fi_connect";
-        let name = self.padded_name(self.endpoints.get(id.0, CALL)?.domain, name, CALL)?;
-        let fid = self.ready_as(Role::Connector, id, data, CALL)?;
-        let (name, bytes) = (name.as_ptr().cast(), data.as_ptr().cast());
+        let padded = self.padded_name(self.endpoints.get(id.0, CALL)?.domain, name, CALL)?;
+        self.ready_as(Role::Connector, id, data, CALL)?;
+        self.aim(id, name)?;
+        let fid = self.endpoints.get(id.0, CALL)?.fid;
+        let (name, bytes) = (padded.as_ptr().cast(), data.as_ptr().cast());
         // SAFETY: the endpoint is open, the name is padded, and the data is copied during the call.
         unsafe {
             invoke!(

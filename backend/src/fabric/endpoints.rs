@@ -10,6 +10,8 @@ use muslin_transport::{
 use rustc_hash::FxHashMap;
 
 use super::connections::Role;
+use super::destination::StandIn;
+use super::domains::Domain;
 use super::info::RawInfo;
 use super::{Fabric, require};
 
@@ -29,6 +31,7 @@ pub(super) struct Endpoint {
     pub bound: Vec<Object>,
     /// The operations that hold a claimed message, by their context.
     pub claims: FxHashMap<u64, usize>,
+    pub stand_in: Option<StandIn>,
     late_options: Vec<EndpointOption>,
     /// Some providers keep pointers into it.
     pub raw: RawInfo,
@@ -41,6 +44,13 @@ impl Fabric {
             self.requests.get(request.0, CALL)?;
         }
         let (mut raw, granted) = self.raw_info(wanted, CALL)?;
+        let is_early = granted.provider == "verbs"
+            && granted.endpoint == EndpointType::Msg
+            && wanted.request.is_none();
+        let own_address = raw.source().filter(|_| is_early).map(<[u8]>::to_vec);
+        own_address
+            .iter()
+            .try_for_each(|address| raw.set_destination(address))?;
         let domain = self.domain_for(id, &granted, CALL)?;
         let (parent, is_guarded_shm, mut endpoint) =
             (domain.fid, domain.is_guarded_shm, null_mut());
@@ -60,6 +70,7 @@ impl Fabric {
         let fid = opened.opened(endpoint)?;
         let mut info = wanted.clone();
         info.inject_size = info.inject_size.min(granted.inject_size);
+        info.rx_size = info.rx_size.min(granted.rx_size);
         info.iov_limit = info.iov_limit.min(granted.iov_limit);
         info.rma_iov_limit = info.rma_iov_limit.min(granted.rma_iov_limit);
         info.max_msg_size = info.max_msg_size.min(granted.max_msg_size);
@@ -81,6 +92,7 @@ impl Fabric {
             cqs: [None; 2],
             bound: Vec::new(),
             claims: FxHashMap::default(),
+            stand_in: own_address.map(|_| StandIn::default()),
             late_options: Vec::new(),
             raw,
         })))
@@ -92,7 +104,7 @@ impl Fabric {
         id: DomainId,
         granted: &Info,
         call: &'static str,
-    ) -> Result<&super::domains::Domain> {
+    ) -> Result<&Domain> {
         let domain = self.domains.get(id.0, call)?;
         let fits = domain.granted.provider == granted.provider
             && domain.granted.endpoint == granted.endpoint;
@@ -163,6 +175,9 @@ impl Fabric {
         .ok()?;
         let endpoint = self.endpoints.get_mut(id.0, CALL)?;
         endpoint.bound.push(object);
+        if let Some(stand_in) = &mut endpoint.stand_in {
+            stand_in.bindings.push((target, flags));
+        }
         match binding {
             Binding::Av(av) => endpoint.av = Some(av),
             Binding::Cq {

@@ -130,7 +130,7 @@ fn check_sizes(endpoint: &Endpoint, op: &Op, flags: Flags) -> Result {
     } else if is_inject && size - prefix > info.inject_size {
         refuse(
             op,
-            Code::EMSGSIZE,
+            Code::EINVAL,
             format!(
                 "{size} bytes exceed the inject_size of {}",
                 info.inject_size

@@ -196,20 +196,45 @@ impl RawInfo {
         endpoint.mem_tag_format = wanted.tag_format;
     }
 
+    /// Sets `dest_addr`, which must be as long as the source address.
+    pub fn set_destination(&mut self, address: &[u8]) -> Result {
+        let info = self.parts().info;
+        let reason = "the name is not in the domain's address format";
+        super::require(
+            address.len() == info.src_addrlen,
+            "fi_connect",
+            Code::EINVAL,
+            reason,
+        )?;
+        // SAFETY: the old address is null or from `malloc`, and the new one has the room.
+        unsafe {
+            let copy = NonNull::new(libc::malloc(address.len()))
+                .ok_or(Error::call("malloc", Code::ENOMEM))?;
+            copy.as_ptr()
+                .copy_from(address.as_ptr().cast(), address.len());
+            libc::free(std::mem::replace(&mut info.dest_addr, copy.as_ptr()));
+        }
+        info.dest_addrlen = address.len();
+        Ok(())
+    }
+
+    pub fn source(&self) -> Option<&[u8]> {
+        let info = self.head();
+        // SAFETY: the info owns an address of that length, if it has one.
+        (!info.src_addr.is_null())
+            .then(|| unsafe { std::slice::from_raw_parts(info.src_addr.cast(), info.src_addrlen) })
+    }
+
     pub fn rx_iov_limit(&mut self) -> usize {
         self.parts().rx.iov_limit
     }
 
     /// The IP address that its endpoints will use, if they use one.
     pub fn source_ip(&self) -> Option<IpAddr> {
-        let info = self.head();
         let formats = [sys::FI_SOCKADDR, sys::FI_SOCKADDR_IN, sys::FI_SOCKADDR_IN6];
-        if info.src_addr.is_null() || !formats.contains(&info.addr_format) {
-            return None;
-        }
-        // SAFETY: the info owns an address of that length.
-        let bytes: &[u8] =
-            unsafe { std::slice::from_raw_parts(info.src_addr.cast(), info.src_addrlen) };
+        let bytes = self
+            .source()
+            .filter(|_| formats.contains(&self.head().addr_format))?;
         match i32::from(u16::from_ne_bytes(*bytes.first_chunk()?)) {
             libc::AF_INET => Some(Ipv4Addr::from(*bytes.get(4..)?.first_chunk::<4>()?).into()),
             libc::AF_INET6 => Some(IpAddr::from(*bytes.get(8..)?.first_chunk::<16>()?)),

@@ -21,6 +21,7 @@ mod addresses;
 mod calls;
 mod closing;
 mod connections;
+mod destination;
 mod discovery;
 mod domains;
 mod endpoints;
@@ -35,6 +36,8 @@ mod queues;
 mod regions;
 mod table;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muslin_transport::{Code, Error, Result};
@@ -64,6 +67,8 @@ pub(crate) struct Fabric {
     regions: regions::Regions,
     operations: operations::Operations,
     parked: closing::Parked,
+    /// What the provider would not close.
+    refused: RefCell<BTreeSet<*mut muslin_sys::fid>>,
 }
 
 impl Fabric {
@@ -85,6 +90,7 @@ impl Fabric {
             regions: regions::Regions::new(),
             operations: operations::Operations::new()?,
             parked: closing::Parked::default(),
+            refused: RefCell::default(),
         })
     }
 

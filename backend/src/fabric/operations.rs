@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ffi::c_void;
 
 use muslin_sys::fi_context2;
-use muslin_transport::{Addr, Code, EndpointId, Error, RegionId, Result, Site};
+use muslin_transport::{Addr, Code, EndpointId, Error, Op, OpKind, RegionId, Result, Site};
 use smallvec::SmallVec;
 
 use super::memory::Mapping;
@@ -47,6 +47,21 @@ pub(super) struct Operation {
 }
 
 impl Operation {
+    #[inline]
+    pub fn new(stage: Stage, endpoint: EndpointId, op: &Op) -> Self {
+        Self {
+            stage,
+            context: op.context,
+            endpoint,
+            is_receive: op.kind == OpKind::Recv,
+            peer: op.peer,
+            call: op.call(),
+            site: op.site,
+            regions: SmallVec::new(),
+        }
+    }
+
+    #[inline]
     pub fn is_pending(&self) -> bool {
         matches!(
             self.stage,
@@ -158,16 +173,11 @@ mod tests {
     use super::*;
 
     fn operation(stage: Stage, context: u64) -> Operation {
-        Operation {
+        Operation::new(
             stage,
-            context: Some(context),
-            endpoint: EndpointId(0),
-            is_receive: false,
-            peer: Addr(0),
-            call: "fi_send",
-            site: std::panic::Location::caller(),
-            regions: SmallVec::new(),
-        }
+            EndpointId(0),
+            &Op::new(OpKind::Send, Addr(0)).context(context),
+        )
     }
 
     #[test]

@@ -3,11 +3,13 @@
 use std::ptr::null_mut;
 
 use muslin_transport::{Addr, Code, EndpointId, Flags, Mode, Op, OpKind, Result, Site};
-use smallvec::SmallVec;
 
+use super::Fabric;
 use super::calls::{Buffers, Call};
+use super::endpoints::Endpoint;
 use super::operations::{Operation, Stage};
-use super::{Fabric, require};
+
+const CONTEXT_MODES: Mode = Mode::CONTEXT.union(Mode::CONTEXT2);
 
 impl Fabric {
     #[inline]
@@ -15,12 +17,11 @@ impl Fabric {
         op.check()?;
         let endpoint = self.endpoints.get(id.0, op.call())?;
         let is_receive = op.kind == OpKind::Recv;
-        let defaults = if is_receive {
+        let flags = op.flags.unwrap_or(if is_receive {
             endpoint.info.rx_flags
         } else {
             endpoint.info.tx_flags
-        };
-        let flags = op.flags.unwrap_or(defaults);
+        });
         if self.is_guarded {
             self.check_post(id, endpoint, op, flags)?;
         }
@@ -33,71 +34,66 @@ impl Fabric {
         };
         if let Some(bytes) = op.injected() {
             // SAFETY: the endpoint is open, and the guards have seen the operation.
-            unsafe { call.inject(bytes) }.ok()?;
-            self.pulse.advance();
-            return Ok(());
+            return unsafe { call.inject(bytes) }
+                .ok()
+                .inspect(|()| self.pulse.advance());
         }
 
         let mut buffers = Buffers::default();
         for span in op.spans() {
             buffers.add(&self.regions, endpoint.domain, span, op.call())?;
         }
-        let stage = match endpoint.cqs[usize::from(is_receive)] {
-            _ if is_receive && flags.contains(Flags::PEEK | Flags::CLAIM) => Stage::Claiming,
-            None => Stage::Silent,
-            Some((_, true)) if !flags.contains(Flags::COMPLETION) => Stage::Silent,
-            _ if is_receive && flags.contains(Flags::MULTI_RECV) => Stage::Multiple,
-            _ => Stage::Pending,
-        };
-        let operation = Operation {
-            stage,
-            context: op.context,
-            endpoint: id,
-            is_receive,
-            peer: op.peer,
-            call: op.call(),
-            site: op.site,
-            regions: SmallVec::new(),
-        };
-        let mut claim = None;
-        if is_receive && flags & (Flags::PEEK | Flags::CLAIM) == Flags::CLAIM {
-            claim = op
-                .context
-                .and_then(|context| endpoint.claims.get(&context).copied());
-            let reason = "no peek with FI_CLAIM and this context has been seen to succeed";
-            require(
-                claim.is_some() || !self.is_guarded,
-                op.call(),
-                Code::EINVAL,
-                reason,
-            )?;
-        }
+        let (stage, claim) = (
+            first_stage(endpoint, is_receive, flags),
+            self.claim_of(endpoint, op, flags)?,
+        );
         let index = match claim {
             Some(index) => index,
-            None => self.operations.begin(operation)?,
+            None => self.operations.begin(Operation::new(stage, id, op))?,
         };
         call.context = self.operations.block(index);
-        // SAFETY: the endpoint is open and the guards have seen the operation. `hold` keeps the
-        // buffers and the block for as long as the provider may use them.
-        if let Err(error) = unsafe { call.post(&mut buffers) }.ok() {
-            if claim.is_none() {
-                self.operations.withdraw(index);
+        let posted = if is_receive && endpoint.stand_in.is_some() && op.tag.is_none() {
+            self.postpone(id, (index, buffers, flags))
+        } else {
+            // SAFETY: the endpoint is open and the guards have seen the operation. `hold` keeps the
+            // buffers and the block for as long as the provider may use them.
+            unsafe { call.post(&mut buffers) }.ok()
+        };
+        match (claim.and(op.context), posted) {
+            (None, Ok(())) => {}
+            (Some(context), Ok(())) => {
+                self.endpoints
+                    .get_mut(id.0, op.call())?
+                    .claims
+                    .remove(&context);
+                self.operations.records[index] = Operation::new(stage, id, op);
             }
-            return Err(error);
-        }
-        if let (Some(_), Some(context)) = (claim, op.context) {
-            self.endpoints
-                .get_mut(id.0, op.call())?
-                .claims
-                .remove(&context);
-            let record = &mut self.operations.records[index];
-            (record.stage, record.site) = (stage, op.site);
+            (claimed, Err(error)) => {
+                if claimed.is_none() {
+                    self.operations.withdraw(index);
+                }
+                return Err(error);
+            }
         }
         self.hold(index, op);
         if !flags.contains(Flags::PEEK) {
             self.pulse.advance();
         }
         Ok(())
+    }
+
+    /// The peek whose block holds the message that this operation claims, if it claims one.
+    #[inline]
+    fn claim_of(&self, endpoint: &Endpoint, op: &Op, flags: Flags) -> Result<Option<usize>> {
+        if flags & (Flags::PEEK | Flags::CLAIM) != Flags::CLAIM {
+            return Ok(None);
+        }
+        let claim = op
+            .context
+            .and_then(|context| endpoint.claims.get(&context).copied());
+        let reason = "no peek with FI_CLAIM and this context has been seen to succeed";
+        self.guard(claim.is_some(), op.call(), Code::EINVAL, reason)
+            .map(|()| claim)
     }
 
     /// Keeps the regions of an accepted operation: until its entry, or else until its endpoint closes.
@@ -176,4 +172,13 @@ impl Fabric {
     }
 }
 
-const CONTEXT_MODES: Mode = Mode::CONTEXT.union(Mode::CONTEXT2);
+#[inline]
+fn first_stage(endpoint: &Endpoint, is_receive: bool, flags: Flags) -> Stage {
+    match endpoint.cqs[usize::from(is_receive)] {
+        _ if is_receive && flags.contains(Flags::PEEK | Flags::CLAIM) => Stage::Claiming,
+        None => Stage::Silent,
+        Some((_, true)) if !flags.contains(Flags::COMPLETION) => Stage::Silent,
+        _ if is_receive && flags.contains(Flags::MULTI_RECV) => Stage::Multiple,
+        _ => Stage::Pending,
+    }
+}

@@ -17,6 +17,7 @@ pub(super) struct Cq {
     pub domain: DomainId,
     /// Operations of closed endpoints, whose blocks are free once the queue has been seen empty.
     pub orphans: Vec<usize>,
+    batch: usize,
     /// Zeroed between reads, since providers leave out the fields that an entry does not need.
     entries: Box<[sys::fi_cq_tagged_entry; BATCH]>,
     sources: Box<[sys::fi_addr_t; BATCH]>,
@@ -41,23 +42,35 @@ impl Fabric {
             Code::EINVAL,
             "a CQ has at most 2^24 entries",
         )?;
-        let (parent, mut cq) = (self.domains.get(domain.0, "fi_cq_open")?.fid, null_mut());
-        let mut attr = sys::fi_cq_attr {
-            size,
-            format: sys::FI_CQ_FORMAT_TAGGED,
-            ..Default::default()
+        let parent = self.domains.get(domain.0, "fi_cq_open")?.fid;
+        let open = |format, batch| {
+            let (mut attr, mut cq) = (
+                sys::fi_cq_attr {
+                    size,
+                    format,
+                    ..Default::default()
+                },
+                null_mut(),
+            );
+            // SAFETY: the domain is open.
+            let opened = unsafe {
+                invoke!(
+                    self.pulse,
+                    "fi_cq_open",
+                    (*parent).ops,
+                    cq_open(parent, &mut attr, &mut cq, null_mut())
+                )
+            };
+            opened.opened(cq).map(|fid| (fid, batch))
         };
-        // SAFETY: the domain is open.
-        let opened = unsafe {
-            invoke!(
-                self.pulse,
-                "fi_cq_open",
-                (*parent).ops,
-                cq_open(parent, &mut attr, &mut cq, null_mut())
-            )
-        };
+        // verbs has no tags. Its shorter entry is the start of a tagged one, if they come singly.
+        let (fid, batch) = match open(sys::FI_CQ_FORMAT_TAGGED, BATCH) {
+            Err(error) if error.code() == Some(Code::ENOSYS) => open(sys::FI_CQ_FORMAT_DATA, 1),
+            opened => opened,
+        }?;
         Ok(CqId(self.cqs.insert(Cq {
-            fid: opened.opened(cq)?,
+            fid,
+            batch,
             domain,
             orphans: Vec::new(),
             entries: Box::new([sys::fi_cq_tagged_entry::ZERO; BATCH]),
@@ -75,7 +88,7 @@ impl Fabric {
         let cq = self.cqs.get_mut(id.0, "fi_cq_read")?;
         let (fid, room, raw) = (
             cq.fid,
-            entries.len().min(BATCH),
+            entries.len().min(cq.batch),
             cq.entries.as_mut_ptr().cast(),
         );
         // SAFETY: the queue is open, its format is that of `raw`, and both arrays have the room.

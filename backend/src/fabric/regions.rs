@@ -281,7 +281,7 @@ impl Fabric {
         let Some(region) = self.regions.table.find(id.0).filter(is_unused) else {
             return;
         };
-        // SAFETY: it is open, and is forgotten below. If it will not close, the domain tries again.
+        // SAFETY: it is open, and is forgotten below.
         if !region.fid.is_null() && unsafe { self.close_fid(region.fid.cast()) }.is_err() {
             return;
         }

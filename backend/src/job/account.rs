@@ -1,15 +1,71 @@
-//! What a rank has to say when the job hangs.
+//! What a rank has to say of how its program ended.
+
+use std::any::Any;
+use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
 use muslin_transport::text::counted;
-use muslin_transport::{Addr, Awaited, Blame, Finding};
+use muslin_transport::{Addr, Awaited, Blame, Code, Error, Finding, Outcome, Result};
 
 use super::finding_of;
-use super::rank::Rank;
+use super::link::ToHub;
+use super::rank::{Rank, stopped};
 
 const MAX_LISTED: usize = 8;
 
-pub(super) fn of_waits(rank: &Rank) -> Finding {
+/// `ending` is a panic, or `None` if the program was stopped, or what it returned.
+pub(super) fn of_ending(rank: &Rank, ending: std::thread::Result<Option<Result>>) -> Option<ToHub> {
+    let if_hung = |finding| {
+        rank.post
+            .is_hung
+            .load(Relaxed)
+            .then(|| ToHub::Found(Box::new(finding)))
+    };
+    match ending {
+        Ok(Some(Ok(()))) => None,
+        Ok(None) => if_hung(of_waits(rank)),
+        Ok(Some(Err(error))) if error == stopped() => {
+            let what = "polls in a loop that awaits nothing, and nothing came";
+            if_hung(finding_of(rank.rank, "spin", Blame::Unspecified, what))
+        }
+        Ok(Some(Err(error))) => Some(of_error(rank.rank, &error)),
+        Err(panic) => Some(of_panic(rank.rank, &*panic)),
+    }
+}
+
+pub(super) fn of_error(rank: usize, error: &Error) -> ToHub {
+    let (outcome, kind, what) = match error {
+        Error::Wrong(_) => (Outcome::Wrong, "wrong", "found a wrong result"),
+        _ => (Outcome::Error, "error", "failed"),
+    };
+    ToHub::Failed(
+        outcome,
+        Box::new(finding_of(
+            rank,
+            kind,
+            Blame::Unspecified,
+            format!("{what}: {error}"),
+        )),
+    )
+}
+
+pub(super) fn of_panic(rank: usize, panic: &(dyn Any + Send)) -> ToHub {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    let text = owned
+        .or(panic.downcast_ref::<&str>().copied())
+        .unwrap_or("(no message)");
+    ToHub::Failed(
+        Outcome::Wrong,
+        Box::new(finding_of(
+            rank,
+            "panic",
+            Blame::Unspecified,
+            format!("panicked: {text}"),
+        )),
+    )
+}
+
+fn of_waits(rank: &Rank) -> Finding {
     let (waits, fabric) = (rank.waits.borrow(), rank.fabric.borrow());
     let awaited = waits
         .iter()
@@ -56,7 +112,7 @@ pub(super) fn of_unread_errors(rank: &Rank) -> Vec<Finding> {
     let mut counts = IndexMap::<_, usize>::new();
     for entry in rank.fabric.borrow_mut().drain_errors() {
         *counts
-            .entry(entry.error.unwrap_or(muslin_transport::Code::EOTHER))
+            .entry(entry.error.unwrap_or(Code::EOTHER))
             .or_default() += 1;
     }
     let describe = |(code, count)| {

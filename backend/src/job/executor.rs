@@ -1,6 +1,5 @@
 //! A rank's thread: it polls the program, and then winds down in step with the others.
 
-use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,12 +9,12 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use muslin_transport::{Awaited, Blame, Error, Job, Outcome, Result, Transport};
+use muslin_transport::{Awaited, Job, Result, Transport};
 
 use super::hub::Place;
 use super::link::ToHub;
-use super::rank::{Post, Rank, stopped};
-use super::{Program, Running, Seat, account, finding_of};
+use super::rank::{Post, Rank};
+use super::{Program, Running, Seat, account};
 use crate::overlay::Overlay;
 
 /// Longer than a round trip on any fabric whose peer is running, so that a timed loop never yields.
@@ -43,20 +42,6 @@ impl Wake for Unpark {
 
 pub(super) fn play(seat: &Seat, post: &Arc<Post>, inbox: Inbox, program: Program) {
     let tell = |message| _ = post.link.send(&message);
-    let fail = |outcome, kind, blame, what: String| {
-        tell(ToHub::Failed(
-            outcome,
-            Box::new(finding_of(seat.rank, kind, blame, what)),
-        ));
-    };
-    let fail_by_panic = |panic: Box<dyn Any + Send>| {
-        fail(
-            Outcome::Wrong,
-            "panic",
-            Blame::Unspecified,
-            format!("panicked: {}", panic_text(&*panic)),
-        );
-    };
     let wait_for_all = || {
         tell(ToHub::Ready);
         let _ = inbox.proceed.recv();
@@ -65,73 +50,39 @@ pub(super) fn play(seat: &Seat, post: &Arc<Post>, inbox: Inbox, program: Program
     let rank = match Rank::new(seat, post.clone(), inbox.rounds, waker) {
         Ok(rank) => Rc::new(rank),
         Err(error) => {
-            fail(
-                Outcome::Error,
-                "launch",
-                Blame::Unspecified,
-                format!("could not start: {error}"),
-            );
+            tell(account::of_error(seat.rank, &error));
             return tell(ToHub::Goodbye);
         }
     };
-    let mut running = None;
-    let (mut job, rules) = (Job::new(rank.clone()), &seat.settings().rules);
-    let is_one_host = seat.runner.launch.meeting.is_none();
+    let (rules, is_one_host) = (&seat.settings().rules, seat.runner.launch.meeting.is_none());
     let overlay = Overlay::new(
         rules,
         &*rank,
         is_one_host,
         is_one_host && seat.place == Place::Thread,
     );
+    let mut job = Job::new(rank.clone());
     if !rules.is_empty() {
         job = job.layer(overlay.clone());
     }
-    match catch_unwind(AssertUnwindSafe(|| {
+
+    let mut running = None;
+    let ending = catch_unwind(AssertUnwindSafe(|| {
         drive(&rank, running.insert(program(job)))
-    })) {
-        Ok(Some(Ok(()))) => {}
-        Ok(None) if post.is_hung.load(Relaxed) => {
-            tell(ToHub::Found(Box::new(account::of_waits(&rank))))
-        }
-        Ok(None) => {}
-        Ok(Some(Err(error))) if error == stopped() => {
-            if post.is_hung.load(Relaxed) {
-                let what = "polls in a loop that awaits nothing, and nothing came";
-                tell(ToHub::Found(Box::new(finding_of(
-                    seat.rank,
-                    "spin",
-                    Blame::Unspecified,
-                    what,
-                ))));
-            }
-        }
-        Ok(Some(Err(Error::Wrong(what)))) => {
-            fail(
-                Outcome::Wrong,
-                "wrong",
-                Blame::Unspecified,
-                format!("found a wrong result: {what}"),
-            );
-        }
-        Ok(Some(Err(error))) => fail(
-            Outcome::Error,
-            "error",
-            Blame::Unspecified,
-            format!("failed: {error}"),
-        ),
-        Err(panic) => fail_by_panic(panic),
-    }
+    }));
+    account::of_ending(&rank, ending).into_iter().for_each(tell);
     // Reading queues and closing endpoints would set a rank that still runs going again.
     wait_for_all();
+    let mut findings = overlay.findings(seat.rank);
     if post.is_hung.load(Relaxed) {
-        account::of_unread_errors(&rank)
-            .into_iter()
-            .for_each(|finding| tell(ToHub::Found(Box::new(finding))));
+        findings.extend(account::of_unread_errors(&rank));
     }
-    for finding in overlay.findings(seat.rank) {
-        tell(ToHub::Found(Box::new(finding)));
+    findings
+        .into_iter()
+        .for_each(|finding| tell(ToHub::Found(Box::new(finding))));
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(running))) {
+        tell(account::of_panic(seat.rank, &*panic));
     }
-    catch_unwind(AssertUnwindSafe(|| drop(running))).unwrap_or_else(fail_by_panic);
     wait_for_all();
     rank.fabric.borrow_mut().close_all();
     drop(rank);
@@ -197,11 +148,4 @@ fn rest(rank: &Rank) -> bool {
     }
     pulse.set_sleeping(false);
     true
-}
-
-fn panic_text(panic: &(dyn Any + Send)) -> &str {
-    let owned = panic.downcast_ref::<String>().map(String::as_str);
-    owned
-        .or(panic.downcast_ref::<&str>().copied())
-        .unwrap_or("(no message)")
 }

@@ -80,7 +80,8 @@ fn spawn(runner: &Libfabric, rank: usize, args: &[OsString]) -> io::Result<Membe
     // SAFETY: between fork and exec it makes only system calls.
     unsafe {
         command.pre_exec(move || {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGHUP);
             libc::signal(libc::SIGTTOU, libc::SIG_IGN);
             let is_ready = parent_id() == parent
                 && inherited
@@ -114,7 +115,7 @@ pub(super) fn play_if_child(runner: &Libfabric, program: Program) {
         libc::close(orders.output);
         libc::fcntl(orders.link, libc::F_SETFD, libc::FD_CLOEXEC);
         // From here the courier sees the parent go, and can clean /dev/shm first.
-        libc::prctl(libc::PR_SET_PDEATHSIG, 0);
+        libc::signal(libc::SIGHUP, libc::SIG_IGN);
         Link::new(OwnedFd::from_raw_fd(orders.link))
     };
     if runner.opened.name() == orders.provider {

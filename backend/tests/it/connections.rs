@@ -80,6 +80,7 @@ fn a_connection_carries_a_message_and_shuts_down() {
                 (received.await?.len, region.span(..).to_vec()?),
                 (64, pattern(64, 0))
             );
+            endpoint.send(region.span(..8), Addr::UNSPEC).await?;
             endpoint.barrier().await?;
             let event = loop {
                 endpoint.rx_cq()?.progress()?;
@@ -95,6 +96,8 @@ fn a_connection_carries_a_message_and_shuts_down() {
         } else {
             refused(endpoint.accept(b""), Code::EOPBADSTATE);
             refused(endpoint.connect(&side.server, &[0; 5000]), Code::EINVAL);
+            let reply = endpoint.buffer(64)?;
+            let replied = endpoint.recv(&reply);
             endpoint.connect(&side.server, b"hello")?;
             let event = side.eq.next().await?;
             assert!(
@@ -103,6 +106,10 @@ fn a_connection_carries_a_message_and_shuts_down() {
             );
             region.write(0, &pattern(64, 0))?;
             endpoint.send(&region, Addr::UNSPEC).await?;
+            assert_eq!(
+                (replied.await?.len, reply.span(..8).to_vec()?),
+                (8, pattern(8, 0))
+            );
             endpoint.barrier().await?;
             endpoint.shutdown()?;
         }

@@ -5,6 +5,13 @@
 
 #![cfg(target_os = "linux")]
 
+mod abi;
 mod connections;
+mod hosts;
+mod jobs;
+mod memory;
+mod misuse;
+mod overlay;
+mod processes;
 mod support;
 mod transfers;

@@ -1,10 +1,11 @@
-use std::time::Duration;
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use muslin_backend::Libfabric;
-use muslin_transport::{Code, Job, Report, Result, Version};
+use muslin_transport::{Addr, Caps, Code, Finding, Job, Outcome, Report, Result, Version};
 
 /// Long enough for a loaded machine or an emulated one. Only a failing test waits for it.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn on(provider: &str) -> Libfabric {
     let runner = Libfabric::new(provider).unwrap_or_else(|error| panic!("{error}"));
@@ -62,4 +63,85 @@ pub fn refused<T: std::fmt::Debug>(result: Result<T>, code: Code) {
         Some(code),
         "{result:?}"
     );
+}
+
+/// The arguments that make this executable run the current test and no other.
+pub fn this_test() -> [String; 4] {
+    let name = std::thread::current()
+        .name()
+        .expect("a test's thread has its name")
+        .to_owned();
+    [
+        "--exact".into(),
+        name,
+        "--include-ignored".into(),
+        "--nocapture".into(),
+    ]
+}
+
+/// The current test again, as a process in which [`role`] gives `role`. `wrapper` starts it.
+pub fn again_as(role: &str, wrapper: &[&str]) -> Command {
+    let exe = std::env::current_exe().unwrap().into_os_string();
+    let mut words = wrapper.iter().map(Into::into).chain([exe]);
+    let mut command = Command::new(words.next().unwrap());
+    command
+        .args(words)
+        .args(this_test())
+        .env("MUSLIN_TEST_ROLE", role);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+pub fn role() -> Option<String> {
+    std::env::var("MUSLIN_TEST_ROLE").ok()
+}
+
+/// All that a process printed. It must succeed.
+#[track_caller]
+pub fn text_of(output: Output) -> String {
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{}\n{text}", output.status);
+    text
+}
+
+#[track_caller]
+pub fn finding<'a>(report: &'a Report, kind: &str) -> &'a Finding {
+    let found = report.findings.iter().find(|finding| finding.kind == kind);
+    found.unwrap_or_else(|| panic!("no `{kind}` finding in:\n{report}"))
+}
+
+#[track_caller]
+pub fn ends_with(report: &Report, outcome: Outcome, kind: &str, words: &str) {
+    let says_so = |finding: &Finding| finding.kind == kind && finding.message.contains(words);
+    assert!(
+        report.outcome == outcome && report.findings.iter().any(says_so),
+        "{report}"
+    );
+}
+
+#[track_caller]
+pub fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Each rank passes its number to the next, and observes what it got.
+pub async fn ring(job: Job) -> Result {
+    let endpoint = job.open(Caps::TAGGED).await?;
+    let (from, into) = (endpoint.buffer(8)?, endpoint.buffer(8)?);
+    from.write_u64(0, job.rank() as u64)?;
+    let received = endpoint.trecv(&into, 1);
+    endpoint
+        .tsend(&from, Addr::rank((job.rank() + 1) % job.size()), 1)
+        .await?;
+    received.await?;
+    job.observe(&format!("rank{}", job.rank()), into.read_u64(0)?);
+    job.observe("domain", &endpoint.info().domain);
+    endpoint.barrier().await
 }

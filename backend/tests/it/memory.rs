@@ -1,0 +1,185 @@
+//! Memory lives for as long as a provider may touch it, and no longer.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::process::Command;
+
+use muslin_transport::{Access, Addr, Caps, Flags, Op, Setup};
+
+use crate::support::{on, passes, passes_on_each, pattern, text_of};
+
+const TARGET: Addr = Addr::rank(1);
+const BIG: usize = 1 << 20;
+
+#[test]
+#[ignore = "needs libfabric: the software providers"]
+fn a_dropped_region_lasts_until_its_operation_ends() {
+    passes_on_each(&[], |job| async move {
+        let mut setup = Setup::from(Caps::TAGGED);
+        setup.selective = Flags::SEND;
+        let endpoint = job.open(setup).await?;
+        for (tag, flags) in [(1, Flags::COMPLETION), (2, Flags::empty())] {
+            let region = endpoint.buffer(BIG)?;
+            if job.rank() == 0 {
+                region.write(0, &pattern(BIG, tag))?;
+                endpoint
+                    .submit(Op::send(&region, TARGET).tag(tag as u64).flags(flags))
+                    .await?;
+                region.close()?;
+            }
+            endpoint.barrier().await?;
+            if job.rank() == 1 {
+                endpoint.trecv(&region, tag as u64).await?;
+                assert!(region.span(..).to_vec()? == pattern(BIG, tag));
+            }
+            endpoint.barrier().await?;
+        }
+        if job.rank() == 0 {
+            endpoint.tsend(&endpoint.buffer(BIG)?, TARGET, 3).await?;
+        } else {
+            let received = endpoint.trecv(&endpoint.buffer(BIG)?, 3);
+            assert_eq!(received.await?.len, BIG);
+        }
+        endpoint.barrier().await
+    });
+}
+
+#[test]
+#[ignore = "needs libfabric: the software providers"]
+fn a_region_may_close_while_a_peer_writes_to_it() {
+    passes_on_each(&[], |job| async move {
+        const LEN: usize = 16 * BIG;
+        let endpoint = job.open(Caps::MSG | Caps::RMA).await?;
+        let region = endpoint.register(LEN, Access::LOCAL | Access::REMOTE)?;
+        let remote = job.share(&region).await?[1];
+        if job.rank() == 0 {
+            region.write_u64(0, 1)?;
+            endpoint.write(&region, TARGET, remote).await?;
+        } else {
+            while region.read_u64(0)? == 0 {
+                endpoint.rx_cq()?.poll()?;
+                job.idle().await;
+            }
+            region.close()?;
+        }
+        endpoint.barrier().await
+    });
+}
+
+#[test]
+#[ignore = "needs libfabric: the software providers"]
+fn a_job_may_end_with_operations_in_flight() {
+    for is_leaked in [false, true] {
+        passes_on_each(&[], |job| async move {
+            let endpoint = job.open(Caps::MSG | Caps::TAGGED).await?;
+            let (peer, region) = (Addr::rank(1 - job.rank()), endpoint.buffer(BIG)?);
+            let greeted = endpoint.recv(region.span(..8));
+            endpoint
+                .send(region.span(8..16), peer)
+                .await
+                .and(greeted.await)?;
+            endpoint.barrier().await?;
+            for tag in 0..4 {
+                endpoint
+                    .submit(Op::recv(&endpoint.buffer(BIG)?).tag(2 * tag).context(tag))
+                    .await?;
+                endpoint
+                    .submit(Op::send(&region, peer).tag(tag).context(tag))
+                    .await?;
+            }
+            job.barrier().await?;
+            if is_leaked {
+                std::mem::forget((endpoint, region));
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric: tcp;ofi_rxm"]
+fn regions_that_come_and_go_are_given_back() {
+    let _ = passes(on("tcp-rxm").ranks(1), |job| async move {
+        let endpoint = job.open(Caps::MSG).await?;
+        // Each takes two of the 65,530 mappings that Linux allows a process by default.
+        for _ in 0..35_000 {
+            let region = endpoint.buffer(8)?;
+            endpoint.post(&Op::recv(region.span(..8)).context(1))?;
+            drop(region);
+            endpoint.cancel(1)?;
+            endpoint.rx_cq()?.next().await?;
+        }
+        Ok(())
+    });
+}
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's duties are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's duties are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+#[ignore = "needs libfabric: shm"]
+fn a_steady_run_allocates_nothing() {
+    let _ = passes(on("shm").ranks(1), |job| async move {
+        let endpoint = job.open(Caps::TAGGED).await?;
+        let (region, mut before) = (endpoint.buffer(128)?, 0);
+        for round in 0..2000 {
+            if round == 1000 {
+                before = ALLOCATIONS.get();
+            }
+            let received = endpoint.trecv(region.span(..64), 1);
+            endpoint.tsend(region.span(64..), Addr::rank(0), 1).await?;
+            received.await?;
+            job.idle().await;
+        }
+        assert!(before > 0 && ALLOCATIONS.get() == before);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs libfabric: the software providers, and valgrind"]
+fn slow_valgrind_finds_no_invalid_access() {
+    let tests = [
+        "transfers::",
+        "connections::",
+        "misuse::",
+        "memory::a_dropped",
+        "memory::a_region",
+        "memory::a_job",
+    ];
+    let mut valgrind = Command::new("valgrind");
+    // Providers send padding that they never wrote, so undefined values are not looked for.
+    valgrind.args([
+        "-q",
+        "--error-exitcode=9",
+        "--undef-value-errors=no",
+        "--fair-sched=yes",
+    ]);
+    valgrind
+        .arg(std::env::current_exe().unwrap())
+        .args(["--ignored", "--test-threads=1"])
+        .args(tests);
+    let text = text_of(valgrind.output().unwrap());
+    assert!(
+        text.contains("a_job_may_end_with_operations_in_flight ... ok"),
+        "{text}"
+    );
+}
