@@ -23,7 +23,8 @@ pub(super) fn reported_setup() -> Setup {
 pub(super) async fn run(job: Job, fixed: bool) -> Result {
     let mut setup = reported_setup();
     if fixed {
-        setup.hints.caps |= Caps::WRITE;
+        // gni misses only the first; the fences need the second on a stricter provider.
+        setup.hints.caps |= Caps::WRITE | Caps::FENCE;
     }
     let endpoint = job.open(setup).await?;
     let (tx_cq, rx_cq) = (endpoint.tx_cq()?, endpoint.rx_cq()?);

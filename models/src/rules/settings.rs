@@ -191,6 +191,12 @@ settings! {
     stream_buffer: Limit = Limit::None,
     /// Whether packets whose order was not promised may pass each other.
     reorder: bool = false,
+    /// Whether a buffer is read only when its bytes are delivered or its completion is due.
+    late_reads: bool = false,
+    /// Whether the program's use of buffers, descriptors and contexts is checked.
+    audit: bool = false,
+    /// Whether a run that would end `ok` with a finding ends `wrong`.
+    findings_fail: bool = false,
     /// Which CQs `fi_enable` demands.
     cq_check: CqCheck = CqCheck::ByCaps,
     /// The size of a CQ that was opened with 0.

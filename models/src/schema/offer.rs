@@ -106,6 +106,9 @@ offer! {
         tag_format: Number = Number(GENERIC_TAGS),
         /// Whether the answer repeats a `mem_tag_format` that was asked for.
         echoes_tag_format: bool = false,
+        /// Whether it demands only those of `mode` and `mr_mode` that the hints accept, and keeps
+        /// only those of `order` that they ask for.
+        follows_hints: bool = false,
     }
     optional {
         /// The capabilities that come with any that are asked for. By default, the secondary ones.
@@ -204,7 +207,24 @@ impl Offer {
             seen.cq_data_size = variant.cq_data_size.unwrap_or(seen.cq_data_size);
             seen.tag_format = variant.tag_format.unwrap_or(seen.tag_format);
         }
+        if self.follows_hints {
+            seen.narrow_to(hints);
+        }
         seen
+    }
+
+    fn narrow_to(&mut self, hints: &Hints) {
+        let legacy = MrMode::BASIC | MrMode::SCALABLE;
+        let mut accepted = hints.mr_mode | legacy;
+        if hints.mode.contains(Mode::LOCAL_MR) && hints.mr_mode.intersects(legacy) {
+            accepted |= MrMode::LOCAL;
+        }
+        self.mr_mode &= accepted;
+        self.mode &= hints.mode;
+        self.order &= hints.order;
+        if !self.mode.contains(Mode::MSG_PREFIX) {
+            self.prefix_size = Number(0);
+        }
     }
 
     /// Says what no provider could advertise.

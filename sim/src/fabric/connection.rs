@@ -36,7 +36,8 @@ pub(super) struct Link {
     pub is_reset: bool,
     /// When the last ordered, and the last unordered, packet arrives.
     pub last_arrival: [Time; 2],
-    pub last_by_class: Option<Box<[Time; 3]>>,
+    /// When the last read, write and send arrive, and the last operation before a fence.
+    pub last_by_class: Option<Box<[Time; 4]>>,
     /// Transfers that have not completed.
     pub unfinished: u64,
     /// Bytes that `to` has not taken up.

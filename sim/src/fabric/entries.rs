@@ -111,6 +111,9 @@ impl<M: Memory> Fabric<M> {
             return;
         }
         let (ep, key) = (transfer.origin.ep, transfer.link);
+        if !transfer.is_staged && error.is_none() {
+            self.read_before_completion(tx);
+        }
         self.endpoints[ep].transmitting -= 1;
         let link = &mut self.links[key];
         link.unfinished -= 1;

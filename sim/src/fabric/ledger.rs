@@ -240,6 +240,15 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
+    /// A completion gives the buffer back, so bytes that are still needed are read now.
+    pub(super) fn read_before_completion(&mut self, tx: Tx) {
+        let transfer = &self.transfers[tx];
+        let is_needed = !matches!(transfer.stage, Stage::Visible | Stage::Lost);
+        if is_needed && !transfer.is_read_late && self.endpoints[transfer.origin.ep].is_open {
+            self.stage_payload(tx);
+        }
+    }
+
     /// Copies the first `len` of a transfer's bytes into buffers of its target.
     #[inline]
     pub(super) fn copy_to_target(&mut self, tx: Tx, into: &[Segment], len: usize) -> bool {

@@ -530,11 +530,13 @@ impl<M: Memory> Fabric<M> {
     fn read_buffers(&mut self, tx: Tx, post: &Post, treatment: Option<Payload>) {
         let transfer = &mut self.transfers[tx];
         transfer.is_read_late = treatment == Some(Payload::ReadLate) && post.bytes.is_none();
-        let is_due = transfer.flags.contains(Flags::INJECT)
-            || transfer.level <= Level::Sent
+        let is_early = transfer.level <= Level::Sent
             || post.atomic.is_some()
-            || treatment.is_some()
             || (transfer.size <= LARGEST_EARLY_READ && !transfer.facts.has(Fact::Rendezvous));
+        let settings = &self.endpoints[transfer.origin.ep].profile.settings;
+        let is_due = transfer.flags.contains(Flags::INJECT)
+            || treatment.is_some()
+            || (is_early && !settings.late_reads);
         if let Some(bytes) = post.bytes {
             transfer.payload.extend_from_slice(&bytes[..transfer.size]);
             transfer.is_staged = true;

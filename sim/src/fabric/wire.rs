@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use muslin_models::rules::Level;
-use muslin_transport::{OpKind, Order};
+use muslin_transport::{Flags, OpKind, Order};
 
 use super::entries::Queued;
 use super::incidents::Effect;
@@ -230,6 +230,7 @@ impl<M: Memory> Fabric<M> {
         const READ: usize = 0;
         const WRITE: usize = 1;
         const SEND: usize = 2;
+        const FENCE: usize = 3;
         let transfer = &self.transfers[tx];
         let order = self.endpoints[transfer.origin.ep].profile.info.order;
         let classes: &[usize] = match transfer.kind {
@@ -254,6 +255,11 @@ impl<M: Memory> Fabric<M> {
         };
         let link = &mut self.links[transfer.link];
         let last = link.last_by_class.get_or_insert_default();
+        // What a fence waited for may have completed before it arrived.
+        if transfer.flags.contains(Flags::FENCE) {
+            last[FENCE] = last.iter().copied().max().unwrap_or(0);
+        }
+        arrival = arrival.max(last[FENCE]);
         for earlier in [READ, WRITE, SEND] {
             if classes.iter().any(|this| promised(*this, earlier)) {
                 arrival = arrival.max(last[earlier]);
