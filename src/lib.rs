@@ -6,6 +6,6 @@ mod target;
 
 pub use muslin_backend::{Libfabric, OpenError};
 pub use muslin_models::{Model, ModelError};
-pub use muslin_sim::Sim;
+pub use muslin_sim::{Fault, FaultError, Sim};
 pub use muslin_transport::*;
 pub use target::{Target, TargetError};

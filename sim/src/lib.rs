@@ -6,6 +6,9 @@
 mod driver;
 #[doc(hidden)]
 pub mod fabric;
+#[doc(hidden)]
+pub mod faults;
 mod sim;
 
+pub use faults::{Fault, FaultError};
 pub use sim::Sim;

@@ -1,8 +1,12 @@
+use std::rc::Rc;
+use std::sync::Arc;
+
 use muslin_models::Model;
 use muslin_transport::{Blame, Finding, Job, Outcome, Report, Result};
 
 use crate::driver::{self, Plan};
 use crate::fabric::Rulebook;
+use crate::faults::{Fault, Journal, Schedule};
 
 const MOST_RANKS: usize = 1 << 22;
 
@@ -14,6 +18,8 @@ pub struct Sim {
     ranks: usize,
     ranks_per_host: usize,
     seed: u64,
+    faults: Arc<[Fault]>,
+    has_delays: bool,
 }
 
 impl Sim {
@@ -24,6 +30,8 @@ impl Sim {
             ranks: 2,
             ranks_per_host: 1,
             seed: 0,
+            faults: Arc::default(),
+            has_delays: true,
         }
     }
 
@@ -39,19 +47,58 @@ impl Sim {
         self
     }
 
-    /// Sets the seed.
+    /// Sets the seed. Every seed but 0 adds legal delays, to reach orders that are otherwise rare.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = seed;
+        self
+    }
+
+    /// Allows one more fault. By default none is allowed.
+    pub fn fault(mut self, fault: Fault) -> Self {
+        self.faults = self.faults.iter().cloned().chain([fault]).collect();
+        self
+    }
+
+    /// Leaves out the seed's delays, so that times are the model's own. Use it to measure.
+    pub fn plain_timing(mut self) -> Self {
+        self.has_delays = false;
         self
     }
 
     /// Runs `program` once on each rank, on this thread, until all end, one fails, or nothing can
     /// advance.
     pub fn run<F: Future<Output = Result>>(&self, program: impl Fn(Job) -> F) -> Report {
+        let rulebook = Rulebook::new(self.model.clone());
+        self.run_as(&rulebook, &self.schedule(), program).0
+    }
+
+    /// The model.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The same job on another model.
+    #[doc(hidden)]
+    pub fn on(self, model: Model) -> Self {
+        Self { model, ..self }
+    }
+
+    /// What the seed and the faults make of a run.
+    #[doc(hidden)]
+    pub fn schedule(&self) -> Schedule {
+        Schedule::seeded(self.seed, self.faults.clone(), self.has_delays)
+    }
+
+    pub(crate) fn run_as<F: Future<Output = Result>>(
+        &self,
+        rulebook: &Rc<Rulebook>,
+        schedule: &Schedule,
+        program: impl Fn(Job) -> F,
+    ) -> (Report, Journal) {
         if !(1..=MOST_RANKS).contains(&self.ranks) || self.ranks_per_host == 0 {
             let mut report = Report::new(
                 format!("sim:{}", self.model.name()),
-                self.seed,
+                schedule.seed,
                 Outcome::Error,
             );
             let message =
@@ -60,15 +107,14 @@ impl Sim {
             report
                 .findings
                 .push(Finding::new("error", Blame::Program, message));
-            return report;
+            return (report, Journal::default());
         }
-        let rulebook = Rulebook::new(self.model.clone());
         driver::run(
             &Plan {
-                rulebook,
+                rulebook: rulebook.clone(),
                 ranks: self.ranks,
                 ranks_per_host: self.ranks_per_host,
-                seed: self.seed,
+                schedule,
             },
             program,
         )

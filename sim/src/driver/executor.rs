@@ -15,6 +15,7 @@ use super::heap::Heap;
 use super::rank::{SPIN_CALLS, SimRank, Spin};
 use super::world::{RankState, Turn, World};
 use crate::fabric::{Death, Fabric, Place, Rulebook, Time};
+use crate::faults::{Journal, Schedule};
 
 const MICROSECOND: Time = 1_000_000;
 /// A rank that polls and watches the clock is given this long to give up by itself.
@@ -25,11 +26,11 @@ const LAST_TURNS: usize = 20_000;
 const FUTILE_TURNS: usize = 1_000_000;
 
 /// All that decides a run, but for its program.
-pub(crate) struct Plan {
+pub(crate) struct Plan<'a> {
     pub rulebook: Rc<Rulebook>,
     pub ranks: usize,
     pub ranks_per_host: usize,
-    pub seed: u64,
+    pub schedule: &'a Schedule,
 }
 
 /// Set when a future wakes the executor itself, as one that only yields does.
@@ -55,8 +56,12 @@ struct Executor<F> {
     failure: Option<(Outcome, Finding)>,
 }
 
-pub(crate) fn run<F: Future<Output = Result>>(plan: &Plan, program: impl Fn(Job) -> F) -> Report {
-    let mut fabric = Fabric::new(plan.rulebook.clone(), plan.seed, Heap::default());
+pub(crate) fn run<F: Future<Output = Result>>(
+    plan: &Plan,
+    program: impl Fn(Job) -> F,
+) -> (Report, Journal) {
+    let mut fabric = Fabric::new(plan.rulebook.clone(), plan.schedule.seed, Heap::default());
+    fabric.disturb(plan.schedule);
     for rank in 0..plan.ranks {
         fabric.add_rank(rank / plan.ranks_per_host);
         fabric.wake(rank);
@@ -65,7 +70,7 @@ pub(crate) fn run<F: Future<Output = Result>>(plan: &Plan, program: impl Fn(Job)
     let waker = Waker::from(nudge.clone());
     let world = Rc::new(RefCell::new(World {
         fabric,
-        seed: plan.seed,
+        seed: plan.schedule.seed,
         ranks: (0..plan.ranks).map(|_| RankState::default()).collect(),
         exchange: Default::default(),
         roster: None,
@@ -92,7 +97,13 @@ pub(crate) fn run<F: Future<Output = Result>>(plan: &Plan, program: impl Fn(Job)
         failure: None,
     };
     executor.drive();
-    executor.report(plan)
+    let mut report = executor.report(plan);
+    let journal = executor
+        .world
+        .borrow_mut()
+        .fabric
+        .close_journal(&mut report);
+    (report, journal)
 }
 
 impl<F: Future<Output = Result>> Executor<F> {
@@ -125,6 +136,10 @@ impl<F: Future<Output = Result>> Executor<F> {
         };
         let wakers = {
             let mut world = self.world.borrow_mut();
+            if world.fabric.is_killed(rank) {
+                drop(world);
+                return self.end(rank, None);
+            }
             world.fabric.set_running(rank, true);
             world.turn = Turn {
                 advances_seen: self.advances_seen,
@@ -211,7 +226,7 @@ impl<F: Future<Output = Result>> Executor<F> {
             ),
         };
         let model = plan.rulebook.model();
-        let mut report = Report::new(format!("sim:{}", model.name()), plan.seed, outcome);
+        let mut report = Report::new(format!("sim:{}", model.name()), plan.schedule.seed, outcome);
         report.evidence = Some(model.evidence());
         report.digest = Some(format!("{:016x}", fabric.digest()));
         report.findings = fabric.findings(outcome == Outcome::Ok, told);

@@ -1,5 +1,7 @@
 //! Writing entries: what the man pages call for, and then what the rules make of it.
 
+mod faults;
+
 use muslin_models::rules::{
     Armed, Call, Counted, Edit, Fact, Facts, Hold, Kill, Loss, Occasion, Point, Queue, RuleId,
     Status, Value,
@@ -279,6 +281,9 @@ impl<M: Memory> Fabric<M> {
             return;
         }
         let kill = self.apply_entry_rules(&mut ending);
+        if self.disturbance.is_some() {
+            self.strike_entry(&mut ending);
+        }
         let Ending {
             origin,
             peer,

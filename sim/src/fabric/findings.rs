@@ -228,6 +228,9 @@ pub(super) fn fate(effect: Effect, count: usize) -> String {
         Effect::Damaged => "did not deliver the bytes as sent".into(),
         Effect::Unchecked => format!("{was} carried out despite a bad key, range or access"),
         Effect::CompletedEarly => "completed earlier than was asked".into(),
+        Effect::Paused => "was paused".into(),
+        Effect::CutOff => "was cut off by a partition".into(),
+        Effect::Killed => "was killed".into(),
         Effect::Altered => format!("{was} not carried out as posted"),
     }
 }

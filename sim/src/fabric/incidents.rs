@@ -43,6 +43,10 @@ pub(super) enum Effect {
     CompletedEarly,
     /// A rule changed its course in some other way.
     Altered,
+    /// The rest befall a rank, not an operation.
+    Paused,
+    CutOff,
+    Killed,
 }
 
 impl Effect {
@@ -59,6 +63,7 @@ impl Effect {
                 | Self::NoEntry
                 | Self::NoTargetEntry
                 | Self::Held
+                | Self::Killed
         )
     }
 }

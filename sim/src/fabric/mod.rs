@@ -10,6 +10,7 @@ mod addresses;
 mod arrival;
 mod atomic;
 mod connection;
+mod disturb;
 mod entries;
 mod explain;
 mod external;
@@ -46,6 +47,7 @@ pub use entries::Entry;
 pub use ledger::{AtomicPost, Place, Post};
 pub use memory::{Memory, Segment};
 pub use muslin_models::rules::Death;
+pub(crate) use random::mix;
 pub use rulebook::Rulebook;
 
 use table::{
@@ -92,6 +94,8 @@ pub struct Fabric<M> {
     receives: Table<Rx, ledger::Receive>,
     spare_payloads: Vec<Vec<u8>>,
     tallies: firing::Tallies,
+    /// Faults and delays, unless the run has none.
+    disturbance: Option<Box<disturb::Disturbance>>,
     incidents: incidents::Incidents,
     findings: Vec<Finding>,
     death: Option<Death>,
@@ -143,6 +147,7 @@ impl<M: Memory> Fabric<M> {
             receives: Table::default(),
             spare_payloads: Vec::new(),
             tallies: firing::Tallies::default(),
+            disturbance: None,
             incidents: incidents::Incidents::default(),
             findings: Vec::new(),
             death: None,
@@ -207,18 +212,23 @@ impl<M: Memory> Fabric<M> {
             .iter()
             .fold(self.now, |latest, rank| latest.max(rank.clock));
         self.advances += 1;
+        self.disturbance.iter_mut().for_each(|it| it.barriers += 1);
         for rank in 0..self.ranks.len() {
             self.ranks[rank].clock = latest;
             self.wake(rank);
         }
     }
 
-    /// The next rank that was woken.
+    /// The next rank that was woken, and is not paused.
     #[inline]
     pub fn next_woken(&mut self) -> Option<usize> {
-        let rank = self.woken.pop_front()? as usize;
-        self.ranks[rank].is_woken = false;
-        Some(rank)
+        loop {
+            let rank = self.woken.pop_front()? as usize;
+            self.ranks[rank].is_woken = false;
+            if self.disturbance.is_none() || self.may_run(rank) {
+                return Some(rank);
+            }
+        }
     }
 
     /// While a rank is marked as running, its own calls only stir it, and do not queue it to wake.

@@ -1,5 +1,7 @@
 //! Posting a send, write, read or atomic.
 
+mod faults;
+
 use muslin_models::rules::{
     AfterBreak, Armed, Connect, Fact, Hold, Kill, Level, Loss, Payload, Point, Protocol, RuleId,
     Status,
@@ -61,6 +63,9 @@ impl<M: Memory> Fabric<M> {
         }
         self.enter(rank);
         let origin = self.calling(ep, post.call, post.place, post.context);
+        if self.disturbance.is_some() {
+            self.refuse_by_fault(&origin, post)?;
+        }
         let result = match post.kind {
             OpKind::Recv => self.post_receive(origin, post),
             _ => self.post_transfer(origin, post),
@@ -68,6 +73,9 @@ impl<M: Memory> Fabric<M> {
         match &result {
             Ok(()) => {
                 self.ranks[rank].operations += 1;
+                if self.disturbance.is_some() {
+                    self.note_step(&origin, post);
+                }
                 if !post.flags.is_some_and(|flags| flags.contains(Flags::PEEK)) {
                     self.advance(rank);
                 }
@@ -99,6 +107,9 @@ impl<M: Memory> Fabric<M> {
         if let Err(error) = verdict {
             self.release(tx);
             return Err(error);
+        }
+        if self.disturbance.is_some() {
+            self.strike_transfer(tx, &mut decisions);
         }
         self.commit(tx, post, &decisions);
         Ok(())

@@ -16,7 +16,7 @@ pub(super) enum Purpose {
 
 /// Folds a value into a hash. The digest uses it too.
 #[inline]
-pub(super) fn mix(hash: u64, value: u64) -> u64 {
+pub(crate) fn mix(hash: u64, value: u64) -> u64 {
     SplitMix64::seed_from_u64(hash ^ value).next_u64()
 }
 

@@ -53,7 +53,8 @@ impl Rulebook {
 
     #[inline]
     pub(super) fn rule(&self, id: RuleId) -> &Rule {
-        &self.model.rules()[usize::from(id.0)]
+        let rule = self.model.rules().get(usize::from(id.0));
+        rule.unwrap_or_else(|| crate::faults::rule(id))
     }
 
     pub(super) fn get_info(&self, hints: &Hints) -> Result<Info> {

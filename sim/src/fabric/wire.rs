@@ -203,11 +203,13 @@ impl<M: Memory> Fabric<M> {
             .nics
             .arrival(self.rulebook.model().timing(), &trip, random)
             .saturating_add(delay);
+        let reorders = from.profile.settings.reorder && !is_unordered;
+        if self.disturbance.is_some() {
+            arrival = self.disturb_packet(key, word, arrival);
+        }
         if word == Word::Reset {
-            arrival = arrival.max(link.last_arrival.into_iter().max().unwrap_or(0));
-        } else if let (Word::Operation(tx), true) =
-            (word, from.profile.settings.reorder && !is_unordered)
-        {
+            arrival = arrival.max(self.links[key].last_arrival.into_iter().max().unwrap_or(0));
+        } else if let (Word::Operation(tx), true) = (word, reorders) {
             arrival = self.keep_promised_order(tx, arrival);
         } else {
             // A packet that others may pass still holds back the end of its connection.

@@ -1,0 +1,241 @@
+//! Decides, at each moment, whether something strikes.
+
+use std::sync::Arc;
+
+use muslin_models::units::Chance;
+use muslin_transport::OpKind;
+use rustc_hash::FxHashMap;
+
+use super::weather::{self, Weather};
+use super::{Cause, Choice, Detail, Fault, Key, Kind, Schedule, Trigger};
+use crate::fabric::{Time, mix};
+
+/// A fault that is left to the seed strikes one moment in 4, or in 8, and so on for so many steps.
+const STRENGTHS: u64 = 10;
+
+/// A moment at which something could strike.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    /// The rank that the trigger speaks of.
+    pub rank: u32,
+    pub trigger: Trigger,
+    /// The rank that it would happen to. For a target's entry that is not `rank`.
+    pub victim: u32,
+    /// The victim's peer.
+    pub peer: Option<u32>,
+    /// What the victim is doing.
+    pub op: Option<OpKind>,
+    pub time: Time,
+}
+
+/// A fault that is on in this run.
+struct Active {
+    index: usize,
+    key: u64,
+    chance: Option<Chance>,
+    strikes_left: u64,
+    /// By rank, for `nth`.
+    seen: FxHashMap<u32, u64>,
+}
+
+pub(crate) struct Chooser {
+    key: u64,
+    /// The kinds that may strike.
+    kinds: u32,
+    faults: Arc<[Fault]>,
+    active: Vec<Active>,
+    weather: Option<Weather>,
+    fixed: FxHashMap<Key, Cause>,
+    /// The fixed causes that strike at a time.
+    alarms: Vec<Cause>,
+    pub detail: Detail,
+    pub struck: Vec<(Cause, Time)>,
+    pub counts: [u64; Kind::ALL.len()],
+}
+
+impl Chooser {
+    /// `None` if there is nothing to decide and nothing to write down.
+    pub fn new(schedule: &Schedule) -> Option<Self> {
+        let mut chooser = Self {
+            key: mix(mix(1, schedule.seed), 0),
+            kinds: 0,
+            faults: Arc::default(),
+            active: Vec::new(),
+            weather: None,
+            fixed: FxHashMap::default(),
+            alarms: Vec::new(),
+            detail: schedule.detail,
+            struck: Vec::new(),
+            counts: [0; Kind::ALL.len()],
+        };
+        match &schedule.choice {
+            Choice::Seeded { faults, has_delays } => {
+                if *has_delays && schedule.seed != 0 {
+                    chooser.weather = Some(Weather::new(chooser.key));
+                    chooser.kinds |= Kind::Delay.bit();
+                }
+                chooser.pick_among(faults);
+            }
+            Choice::Exactly(causes) => {
+                for cause in causes {
+                    chooser.kinds |= cause.kind.bit();
+                    match cause.trigger {
+                        Trigger::At(_) => chooser.alarms.push(*cause),
+                        _ => _ = chooser.fixed.insert(cause.key(), *cause),
+                    }
+                }
+            }
+        }
+        let is_needed = chooser.kinds != 0 || chooser.allows_faults();
+        (is_needed || schedule.detail != Detail::None).then_some(chooser)
+    }
+
+    /// Swarm testing: leaving some faults out lets the others reach what those would mask.
+    fn pick_among(&mut self, faults: &Arc<[Fault]>) {
+        self.faults = faults.clone();
+        for (index, fault) in faults.iter().enumerate() {
+            let alike = faults[..index].iter().filter(|it| it.kind == fault.kind);
+            let key = mix(
+                self.key,
+                256 + 256 * alike.count() as u64 + fault.kind as u64,
+            );
+            let mut chance = fault.chance;
+            if fault.is_left_to_seed() {
+                if mix(key, 0) % 3 == 0 {
+                    continue;
+                }
+                let out_of = 4 << (mix(key, 1) % STRENGTHS);
+                chance = Some(Chance { times: 1, out_of });
+            }
+            let is_single =
+                fault.at.is_some() || (fault.kind == Kind::Death && fault.is_left_to_seed());
+            let limit = fault.limit.map(|limit| limit.0);
+            self.kinds |= fault.kind.bit();
+            self.active.push(Active {
+                index,
+                key,
+                chance,
+                strikes_left: limit.unwrap_or(if is_single { 1 } else { u64::MAX }),
+                seen: FxHashMap::default(),
+            });
+        }
+    }
+
+    /// Whether any fault was allowed or listed, whether or not this seed has it on.
+    pub fn allows_faults(&self) -> bool {
+        !self.faults.is_empty() || self.kinds & !Kind::Delay.bit() != 0
+    }
+
+    #[inline]
+    pub fn may_strike(&self, kinds: &[Kind]) -> bool {
+        self.kinds & kinds.iter().fold(0, |bits, kind| bits | kind.bit()) != 0
+    }
+
+    /// Whether a fault of this kind strikes now. Ask once for each moment.
+    #[inline]
+    pub fn fault(&mut self, kind: Kind, moment: &Moment) -> Option<Cause> {
+        if !self.may_strike(&[kind]) {
+            return None;
+        }
+        let listed = self.fixed.get(&(kind, moment.rank, moment.trigger));
+        let cause = listed.copied().or_else(|| self.draw_fault(kind, moment))?;
+        self.note(cause, moment.time);
+        Some(cause)
+    }
+
+    fn draw_fault(&mut self, kind: Kind, moment: &Moment) -> Option<Cause> {
+        let mut cause = None;
+        for active in &mut self.active {
+            let fault = &self.faults[active.index];
+            // `nth` counts operations, so barriers are no moments for it.
+            let is_barrier = matches!(moment.trigger, Trigger::Barrier(_));
+            if fault.kind != kind
+                || fault.is_alarm()
+                || !fault.covers(moment)
+                || (is_barrier && (fault.nth.is_some() || kind == Kind::Death))
+            {
+                continue;
+            }
+            let is_due = fault.nth.is_none_or(|nth| {
+                let seen = active.seen.entry(moment.victim).or_default();
+                *seen += 1;
+                nth.contains(*seen)
+            });
+            let random = draw(active.key, moment);
+            let is_hit = is_due && active.chance.is_none_or(|chance| chance.hits(random));
+            if is_hit && active.strikes_left > 0 && cause.is_none() {
+                active.strikes_left -= 1;
+                cause = Some(cause_of(fault, moment.rank, moment.trigger, random));
+            }
+        }
+        cause
+    }
+
+    /// The legal delay of a packet, given what [`Weather::of_packet`] needs, or else of a rank.
+    #[inline]
+    pub fn delay(&mut self, moment: &Moment, journey: Option<(Time, Time)>) -> Time {
+        let Some(weather) = &self.weather else {
+            return self.fault(Kind::Delay, moment).map_or(0, |it| it.duration);
+        };
+        let random = draw(self.key, moment);
+        let link = (moment.victim, moment.peer.unwrap_or(0));
+        let duration = match journey {
+            Some((flight, queued)) => weather.of_packet(random, link, flight, queued),
+            None => weather.of_rank(random),
+        };
+        if duration > 0 && self.detail != Detail::None {
+            let cause = Cause {
+                kind: Kind::Delay,
+                rank: moment.rank,
+                trigger: moment.trigger,
+                duration,
+                code: None,
+                peer: None,
+            };
+            self.note(cause, moment.time);
+        }
+        duration
+    }
+
+    /// What will strike a rank at set times. The caller notes each when it does.
+    pub fn alarms_of(&self, rank: u32) -> Vec<Cause> {
+        let written = self.active.iter().filter_map(|active| {
+            let fault = &self.faults[active.index];
+            let time = fault.at.filter(|_| fault.is_alarm())?;
+            let random = mix(active.key, rank.into());
+            (fault.rank?.contains(rank.into()))
+                .then(|| cause_of(fault, rank, Trigger::At(time.0), random))
+        });
+        let listed = self.alarms.iter().filter(|cause| cause.rank == rank);
+        written.chain(listed.copied()).collect()
+    }
+
+    pub fn note(&mut self, cause: Cause, time: Time) {
+        self.counts[cause.kind as usize] += 1;
+        if self.detail != Detail::None {
+            self.struck.push((cause, time));
+        }
+    }
+}
+
+#[inline]
+fn draw(key: u64, moment: &Moment) -> u64 {
+    let (number, part) = match moment.trigger {
+        Trigger::Operation(number, stage) => (number, 1 + stage as u64),
+        Trigger::Barrier(number) | Trigger::At(number) => (number, 0),
+    };
+    mix(mix(key, part << 32 | u64::from(moment.rank)), number)
+}
+
+fn cause_of(fault: &Fault, rank: u32, trigger: Trigger, random: u64) -> Cause {
+    let peer = fault.peer.filter(|_| fault.kind == Kind::Partition);
+    let by_seed = || weather::duration_of(fault.kind, random);
+    Cause {
+        kind: fault.kind,
+        rank,
+        trigger,
+        duration: fault.duration.map_or_else(by_seed, |time| time.0),
+        code: fault.code,
+        peer: peer.map(|peer| u32::try_from(peer.min).unwrap_or(u32::MAX)),
+    }
+}
