@@ -46,8 +46,8 @@ pub enum Error {
 
 /// A job of programs, and the model to run it on.
 ///
-/// Running it takes over the process's children and its termination signals, so a process runs one
-/// job at a time.
+/// Several threads may each run one. Meanwhile the process adopts orphans and catches the signals
+/// that end a command.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Launch {
@@ -69,6 +69,8 @@ pub struct Launch {
     pub hang_after: Duration,
     /// The wall time after which the job is ended, whatever it does.
     pub timeout: Option<Duration>,
+    /// Whether to discard all that the programs print, and give them no input.
+    pub is_muted: bool,
 }
 
 impl Launch {
@@ -89,20 +91,25 @@ impl Launch {
             ranks_per_host: 1,
             hang_after: Self::HANG_AFTER,
             timeout: None,
+            is_muted: false,
         }
     }
 
     /// Runs the job.
     pub fn run(&self) -> Result<Report, Error> {
-        self.run_once(None, false)
+        self.run_once(None)
     }
 
     /// Runs the job twice, the second time without its output. If the runs differ, the outcome is
     /// [`Outcome::Wrong`] and a finding shows where.
     pub fn verify(&self) -> Result<Report, Error> {
         let (mut first, mut second) = (Transcript::default(), Transcript::default());
-        let mut report = self.run_once(Some(&mut first), false)?;
-        let again = self.run_once(Some(&mut second), true)?;
+        let mut report = self.run_once(Some(&mut first))?;
+        let again = Self {
+            is_muted: true,
+            ..self.clone()
+        }
+        .run_once(Some(&mut second))?;
         let ending = |report: &Report| {
             format!(
                 "{} with digest {}",
@@ -127,14 +134,10 @@ impl Launch {
     }
 
     #[cfg_attr(not(launcher), allow(unused_variables))]
-    fn run_once(
-        &self,
-        transcript: Option<&mut Transcript>,
-        is_muted: bool,
-    ) -> Result<Report, Error> {
+    fn run_once(&self, transcript: Option<&mut Transcript>) -> Result<Report, Error> {
         self.flaw().map_or(Ok(()), |flaw| Err(Error::Usage(flaw)))?;
         #[cfg(launcher)]
-        return crate::linux::run(self, transcript, is_muted);
+        return crate::linux::run(self, transcript);
         #[cfg(not(launcher))]
         Err(Error::Platform)
     }

@@ -247,6 +247,13 @@ impl Job<'_> {
                 client.sockets.clear();
             }
         }
-        self.programs.reap();
+        self.reap();
+    }
+
+    /// Collects the status of each program that has ended.
+    pub fn reap(&mut self) {
+        for (pid, status) in self.census.reap() {
+            self.programs.note_end(pid, status);
+        }
     }
 }

@@ -5,7 +5,10 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
+
+use muslin_provider::protocol::SOCKET_VARIABLE;
 
 use super::os::{self, Pid};
 use super::task::{Doing, Excuse, Task, numbers, reread};
@@ -40,6 +43,10 @@ pub struct Census {
     unresolved: Vec<Pid>,
     births: u64,
     launcher: Pid,
+    /// What an orphan's environment holds if it is this job's, and not another's of this launcher.
+    token: Vec<u8>,
+    /// Members that have ended, and may be ours to reap.
+    ended: Vec<Pid>,
 }
 
 fn status_field(status: &[u8], name: &str) -> Option<Pid> {
@@ -53,8 +60,8 @@ pub fn name_of(process: Pid) -> String {
 }
 
 impl Census {
-    /// Starts with no members. Children that the launcher already has never become any.
-    pub fn new() -> io::Result<Self> {
+    /// Starts with no members. `socket` is the job's own.
+    pub fn new(socket: &str) -> io::Result<Self> {
         let mut census = Self {
             processes: BTreeMap::new(),
             tasks: BTreeMap::new(),
@@ -64,6 +71,8 @@ impl Census {
             unresolved: Vec::new(),
             births: 0,
             launcher: os::own_pid(),
+            token: format!("{SOCKET_VARIABLE}={socket}").into_bytes(),
+            ended: Vec::new(),
         };
         census.newest = census.newest_id()?;
         let own = Task::open(census.launcher, census.launcher)?;
@@ -126,7 +135,9 @@ impl Census {
             return Ok(());
         };
         let is_member = self.processes.contains_key(&process)
-            || id == process && (parent == self.launcher || self.processes.contains_key(&parent));
+            || id == process
+                && (self.processes.contains_key(&parent)
+                    || parent == self.launcher && self.is_our_orphan(id));
         if !is_member || self.tasks.contains_key(&id) {
             return Ok(());
         }
@@ -136,6 +147,35 @@ impl Census {
             Err(_) => {}
         }
         Ok(())
+    }
+
+    fn is_our_orphan(&mut self, process: Pid) -> bool {
+        let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+        // It is empty for a moment during an exec.
+        self.unresolved
+            .extend(environment.is_empty().then_some(process));
+        environment
+            .split(|byte| *byte == 0)
+            .any(|setting| setting == self.token)
+    }
+
+    /// Enrols a program that the launcher has just started.
+    pub fn adopt(&mut self, program: Pid) -> io::Result<()> {
+        if !self.tasks.contains_key(&program) {
+            self.enrol(program, self.launcher, Task::open(program, program)?);
+        }
+        Ok(())
+    }
+
+    /// The members that have ended and were the launcher's children, by birth or by adoption.
+    pub fn reap(&mut self) -> Vec<(Pid, ExitStatus)> {
+        let mut reaped = Vec::new();
+        self.ended.retain(|&pid| {
+            let status = os::reap(pid);
+            reaped.extend(status.iter().flatten().map(|status| (pid, *status)));
+            matches!(status, Ok(None))
+        });
+        reaped
     }
 
     fn enrol(&mut self, id: Pid, parent: Pid, task: Task) {
@@ -210,6 +250,11 @@ impl Census {
             }
             task.doing != Doing::Gone
         });
+        let ended = self
+            .processes
+            .iter()
+            .filter(|(_, process)| process.threads == 0);
+        self.ended.extend(ended.map(|(pid, _)| pid));
         self.processes.retain(|_, process| process.threads > 0);
         found.map(|()| true)
     }
@@ -229,7 +274,7 @@ impl Census {
             self.processes.keys().copied().for_each(os::kill);
             std::thread::sleep(Duration::from_millis(1));
         }
-        while os::reap().is_some() {}
+        self.reap();
     }
 }
 

@@ -3,7 +3,6 @@
 //! One rule makes a run repeat: the next caller to be served is the first that is ready when the
 //! job is quiescent, and time moves only if none is.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use muslin_provider::mailbox::Spinner;
@@ -12,10 +11,11 @@ use muslin_transport::Report;
 use super::caller::{Caller, Client, Damaged, State};
 use super::cannot;
 use super::census::Census;
-use super::os::{self, Pid, Stewardship};
+use super::os::{self, Pid};
 use super::programs::Programs;
 use super::service::Service;
 use super::stage::Stage;
+use super::stewardship::{self, Stewardship};
 use super::verdict::Notes;
 use super::watchdog::Watchdog;
 use crate::transcript::Transcript;
@@ -71,16 +71,13 @@ pub struct Job<'a> {
 pub fn run<'a>(
     launch: &'a Launch,
     transcript: Option<&'a mut Transcript>,
-    is_muted: bool,
 ) -> Result<Report, Error> {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _only = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let stewardship = Stewardship::assume().map_err(cannot("become the parent of a job"))?;
     let stage = Stage::new().map_err(cannot("lay out the provider in the temporary directory"))?;
     let mut job = Job {
         launch,
-        census: Census::new().map_err(cannot("watch threads through /proc"))?,
-        programs: Programs::new(launch, &stage, is_muted),
+        census: Census::new(&stage.socket()).map_err(cannot("watch threads through /proc"))?,
+        programs: Programs::new(launch, &stage),
         clients: Vec::new(),
         callers: Vec::new(),
         places: Vec::new(),
@@ -125,7 +122,7 @@ impl Job<'_> {
                 .programs
                 .start_next(&self.stewardship, &mut self.census)?);
         }
-        self.programs.reap();
+        self.reap();
         if self.programs.have_ended() && self.callers.is_empty() {
             return Err(End::Finished);
         }
@@ -239,7 +236,7 @@ impl Job<'_> {
     }
 
     fn watch(&mut self) -> Flow {
-        if let Some(signal) = os::interruption() {
+        if let Some(signal) = stewardship::interruption() {
             return Err(Error::Interrupted(signal).into());
         }
         self.check_progress(Instant::now())

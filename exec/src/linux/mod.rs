@@ -13,6 +13,7 @@ mod segment;
 mod service;
 mod spin;
 mod stage;
+mod stewardship;
 mod streak;
 mod task;
 mod turns;

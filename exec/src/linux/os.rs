@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 /// The id of a process or of a thread.
 pub type Pid = libc::pid_t;
@@ -80,12 +79,12 @@ pub fn kill(pid: Pid) {
     unsafe { libc::kill(pid, libc::SIGKILL) };
 }
 
-/// A child that has ended, if there is one.
-pub fn reap() -> Option<(Pid, ExitStatus)> {
+/// The status of a child, if it has ended. An error means that it is no child of ours.
+pub fn reap(child: Pid) -> io::Result<Option<ExitStatus>> {
     let mut status = 0;
     // SAFETY: `status` is writable.
-    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
-    (pid > 0).then(|| (pid, ExitStatus::from_raw(status)))
+    let pid = checked(unsafe { libc::waitpid(child, &mut status, libc::WNOHANG) })?;
+    Ok((pid > 0).then(|| ExitStatus::from_raw(status)))
 }
 
 /// What the real-time and monotonic clocks will show at their next whole second, in nanoseconds.
@@ -146,94 +145,4 @@ fn transfer(
         }
     }
     Ok(())
-}
-
-static CAUGHT: AtomicI32 = AtomicI32::new(0);
-
-extern "C" fn note_signal(signal: libc::c_int) {
-    CAUGHT.store(signal, Ordering::Relaxed);
-}
-
-/// The signal that asked the launcher to stop, if one has.
-pub fn interruption() -> Option<i32> {
-    Some(CAUGHT.load(Ordering::Relaxed)).filter(|signal| *signal != 0)
-}
-
-/// The settings of this process that a job needs. They are undone on drop.
-pub struct Stewardship {
-    handlers: [(libc::c_int, libc::sighandler_t); 4],
-    open_files: libc::rlimit,
-}
-
-impl Stewardship {
-    /// Adopts orphans, catches the signals that end a command, and allows many open files.
-    pub fn assume() -> io::Result<Self> {
-        let mut open_files = libc::rlimit {
-            rlim_cur: 0,
-            rlim_max: 0,
-        };
-        CAUGHT.store(0, Ordering::Relaxed);
-        // SAFETY: the pointers are to live locals, and the handler only stores to an atomic.
-        unsafe {
-            checked(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1))?;
-            checked(libc::getrlimit(libc::RLIMIT_NOFILE, &mut open_files))?;
-            libc::setrlimit(
-                libc::RLIMIT_NOFILE,
-                &libc::rlimit {
-                    rlim_cur: open_files.rlim_max,
-                    ..open_files
-                },
-            );
-            let handlers =
-                [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGCHLD].map(|signal| {
-                    // An inherited SIG_IGN for SIGCHLD would throw exit statuses away.
-                    let ours = if signal == libc::SIGCHLD {
-                        libc::SIG_DFL
-                    } else {
-                        note_signal as extern "C" fn(_) as usize
-                    };
-                    let before = libc::signal(signal, ours);
-                    if signal == libc::SIGHUP && before == libc::SIG_IGN {
-                        libc::signal(signal, before);
-                    }
-                    (signal, before)
-                });
-            Ok(Self {
-                handlers,
-                open_files,
-            })
-        }
-    }
-
-    /// Makes a program die with the launcher, and gives it the same addresses on each run.
-    pub fn prepare(&self, command: &mut Command) {
-        let (open_files, launcher) = (self.open_files, own_pid());
-        // SAFETY: the closure makes only system calls, which is allowed between fork and exec.
-        unsafe {
-            command.pre_exec(move || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                if libc::getppid() != launcher {
-                    libc::_exit(1);
-                }
-                libc::setrlimit(libc::RLIMIT_NOFILE, &open_files);
-                // Some containers refuse this, which matters only to programs that send pointers.
-                let persona = libc::personality(0xffff_ffff);
-                libc::personality((persona | libc::ADDR_NO_RANDOMIZE) as libc::c_ulong);
-                Ok(())
-            });
-        }
-    }
-}
-
-impl Drop for Stewardship {
-    fn drop(&mut self) {
-        // SAFETY: these are the values that were in force before.
-        unsafe {
-            for (signal, handler) in self.handlers {
-                libc::signal(signal, handler);
-            }
-            libc::setrlimit(libc::RLIMIT_NOFILE, &self.open_files);
-            libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 0);
-        }
-    }
 }

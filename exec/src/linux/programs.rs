@@ -9,8 +9,9 @@ use muslin_provider::protocol::{NAME_VARIABLE, SOCKET_VARIABLE};
 
 use super::cannot;
 use super::census::Census;
-use super::os::{self, Pid, Stewardship};
+use super::os::Pid;
 use super::stage::Stage;
+use super::stewardship::Stewardship;
 use crate::{Error, Launch};
 
 /// The variable that numbers the programs that the launcher starts.
@@ -29,7 +30,6 @@ pub struct Programs<'a> {
     launch: &'a Launch,
     waiting: VecDeque<&'a [OsString]>,
     environment: Vec<(&'static str, OsString)>,
-    is_muted: bool,
     pub started: Vec<Started>,
 }
 
@@ -63,7 +63,7 @@ fn open_mpi_defaults(provider: &str, stage: &Stage) -> Vec<(&'static str, OsStri
 }
 
 impl<'a> Programs<'a> {
-    pub fn new(launch: &'a Launch, stage: &Stage, is_muted: bool) -> Self {
+    pub fn new(launch: &'a Launch, stage: &Stage) -> Self {
         // libfabric matches no name that holds a `;`, so the provider takes the last part.
         let registered = launch.provider.rsplit(';').next().unwrap_or_default();
         let size = launch.programs.len() * launch.copies;
@@ -72,7 +72,7 @@ impl<'a> Programs<'a> {
             (NAME_VARIABLE, registered.into()),
             ("MUSLIN_EXEC", "1".into()),
             ("MUSLIN_SIZE", size.to_string().into()),
-            ("FI_PROVIDER", registered.into()),
+            ("FI_PROVIDER", launch.provider.as_str().into()),
             prepended("FI_PROVIDER_PATH", &stage.provider_path()),
             // AddressSanitizer refuses to start behind another preloaded library.
             prepended("ASAN_OPTIONS", "verify_asan_link_order=0"),
@@ -85,7 +85,6 @@ impl<'a> Programs<'a> {
             launch,
             waiting: launch.programs.iter().map(Vec::as_slice).collect(),
             environment,
-            is_muted,
             started: Vec::new(),
         }
     }
@@ -110,10 +109,10 @@ impl<'a> Programs<'a> {
                 .args(arguments)
                 .envs(self.environment.iter().cloned())
                 .env(RANK_VARIABLE, self.started.len().to_string());
-            if self.is_muted {
-                command.stdout(Stdio::null());
+            if self.launch.is_muted {
+                command.stdout(Stdio::null()).stderr(Stdio::null());
             }
-            if !self.started.is_empty() {
+            if self.launch.is_muted || !self.started.is_empty() {
                 command.stdin(Stdio::null());
             }
             stewardship.prepare(&mut command);
@@ -123,7 +122,7 @@ impl<'a> Programs<'a> {
             })?;
             let pid = child.id() as Pid;
             census
-                .discover()
+                .adopt(pid)
                 .map_err(cannot("watch the job's threads"))?;
             let birth = census
                 .processes
@@ -139,16 +138,13 @@ impl<'a> Programs<'a> {
         Ok(())
     }
 
-    /// Collects the status of each program that has ended, and buries adopted orphans.
-    pub fn reap(&mut self) {
-        while let Some((pid, status)) = os::reap() {
-            let program = self
-                .started
-                .iter_mut()
-                .find(|program| program.pid == pid && program.status.is_none());
-            if let Some(program) = program {
-                program.status = Some(status);
-            }
+    pub fn note_end(&mut self, pid: Pid, status: ExitStatus) {
+        let program = self
+            .started
+            .iter_mut()
+            .find(|program| program.pid == pid && program.status.is_none());
+        if let Some(program) = program {
+            program.status = Some(status);
         }
     }
 

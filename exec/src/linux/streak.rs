@@ -18,7 +18,7 @@ const LONG_WAIT: Time = 10 * SECOND;
 const MAX_FREE_POLLS: u64 = 1 << 16;
 /// How many calls in a row may fail before their caller is parked.
 const FREE_FAILURES: u32 = 16;
-const MAX_PAUSE: Time = 100 * MILLISECOND;
+const MAX_PAUSE: Time = SECOND;
 
 /// A run of calls by one thread that got nowhere.
 #[derive(Default)]

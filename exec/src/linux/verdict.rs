@@ -86,9 +86,9 @@ fn occupation(task: &Task) -> String {
 
 impl Job<'_> {
     pub fn conclude(mut self, end: End) -> Result<Report, Error> {
-        self.programs.reap();
+        self.reap();
         // Ctrl-C reaches the programs too, and their deaths may be seen first.
-        if let Some(signal) = super::os::interruption() {
+        if let Some(signal) = super::stewardship::interruption() {
             return Err(Error::Interrupted(signal));
         }
         let mut told: Vec<_> = self

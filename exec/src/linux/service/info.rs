@@ -59,15 +59,22 @@ fn hints_in(from: &Description) -> Hints {
     hints
 }
 
-/// The utility provider that asks, which excludes itself by name.
+/// The utility provider that asks. It shows itself by excluding its own name, or by what it wants.
 fn layer_in(query: &Query) -> Option<&str> {
-    query
+    let hints = query
         .hints
-        .as_ref()?
+        .as_ref()
+        .filter(|_| query.flags & CORE_PROVIDER_ONLY != 0)?;
+    let excluded = hints
         .provider
-        .as_deref()?
-        .rsplit_once('^')
-        .map(|(_, layer)| layer)
+        .as_deref()
+        .and_then(|name| name.rsplit_once('^'));
+    Some(match (excluded, hints.ep.type_) {
+        (Some((_, layer)), _) => layer,
+        (None, FI_EP_MSG) => "ofi_rxm",
+        (None, FI_EP_DGRAM) => "ofi_rxd",
+        (None, _) => "a utility provider",
+    })
 }
 
 /// The endpoint's own address and its peer's, as `fi_getinfo(3)` derives them.
@@ -161,7 +168,7 @@ impl Service<'_> {
         } else {
             self.answers(&hints)
         };
-        let asker = layer_in(query).filter(|_| query.flags & CORE_PROVIDER_ONLY != 0);
+        let asker = layer_in(query);
         if answers.is_empty() {
             self.refusals.add(asker, objection, hints);
             return Err(Code::ENODATA);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use muslin_models::Model;
+use muslin_models::negotiate::Candidate;
 use muslin_transport::text::counted;
 use muslin_transport::{Blame, Finding, Hints};
 
@@ -100,14 +101,24 @@ impl Refusals {
 }
 
 impl Refusal {
+    /// What the model's own endpoints of the wanted type say. Real utility providers speak for
+    /// themselves, through the calls that they make.
+    fn reasons_of(&self, model: &Model) -> String {
+        let mut candidates = model.negotiate(&self.hints).candidates;
+        candidates.retain(|candidate| candidate.provider == model.provider());
+        let is_wanted = |candidate: &Candidate| candidate.endpoint == self.hints.endpoint;
+        if candidates.iter().any(is_wanted) {
+            candidates.retain(is_wanted);
+        }
+        let reasons = candidates.iter().flat_map(Candidate::reasons);
+        reasons.fold(String::new(), |text, reason| text + "\n" + &reason)
+    }
+
     fn finding(&self, model: &Model) -> Finding {
         let reason = self
             .objection
             .clone()
-            .unwrap_or_else(|| match model.get_info(&self.hints) {
-                Err(refusal) => refusal.to_string(),
-                Ok(info) => format!("only `{}` has such an endpoint", info.provider),
-            });
+            .unwrap_or_else(|| self.reasons_of(model));
         let times = counted(self.times, "call", "calls");
         let message = format!(
             "{times} of fi_getinfo by {} got FI_ENODATA: {reason}",
