@@ -20,7 +20,8 @@ pub mod negotiate;
 pub mod rules;
 #[doc(hidden)]
 pub mod schema;
-mod source;
+#[doc(hidden)]
+pub mod source;
 #[doc(hidden)]
 pub mod tags;
 #[doc(hidden)]

@@ -8,7 +8,14 @@ mod driver;
 pub mod fabric;
 #[doc(hidden)]
 pub mod faults;
+#[doc(hidden)]
+pub mod replay;
+#[doc(hidden)]
+pub mod search;
+mod shrink;
 mod sim;
 
 pub use faults::{Fault, FaultError};
+pub use replay::{Replay, ReplayError, Replayed};
+pub use search::Summary;
 pub use sim::Sim;

@@ -7,6 +7,7 @@ use muslin_transport::{Blame, Finding, Job, Outcome, Report, Result};
 use crate::driver::{self, Plan};
 use crate::fabric::Rulebook;
 use crate::faults::{Fault, Journal, Schedule};
+use crate::replay::{Program, Setting};
 
 const MOST_RANKS: usize = 1 << 22;
 
@@ -81,6 +82,24 @@ impl Sim {
     #[doc(hidden)]
     pub fn on(self, model: Model) -> Self {
         Self { model, ..self }
+    }
+
+    /// What a replay keeps of the job.
+    #[doc(hidden)]
+    pub fn setting(&self, program: Program) -> Setting {
+        Setting {
+            program,
+            model: self.model.clone(),
+            ranks: self.ranks,
+            ranks_per_host: self.ranks_per_host,
+        }
+    }
+
+    /// The job that a replay kept.
+    #[doc(hidden)]
+    pub fn set_as(setting: &Setting) -> Self {
+        let sim = Self::new(setting.model.clone()).ranks(setting.ranks);
+        sim.ranks_per_host(setting.ranks_per_host)
     }
 
     /// What the seed and the faults make of a run.

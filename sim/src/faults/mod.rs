@@ -15,3 +15,4 @@ pub(crate) use chooser::{Chooser, Moment};
 pub use kind::Kind;
 pub(crate) use kind::rule;
 pub use spec::{Fault, FaultError};
+pub(crate) use weather::LONGEST_DELAY;

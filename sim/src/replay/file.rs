@@ -1,0 +1,238 @@
+//! The replay file. It is someone else's input: it opens no other file and names no program to run.
+
+use std::ops::Range;
+use std::path::Path;
+
+use muslin_models::source::{self, Source};
+use muslin_models::units::Picos;
+use muslin_models::{Model, ModelError};
+use muslin_transport::{Code, Outcome};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::{Program, Replay, Setting, Trail};
+use crate::faults::{Cause, Kind, Stage, Trigger};
+
+const FORMAT: u32 = 1;
+const MOST_RANKS: usize = 1 << 22;
+const HEADING: &str = "# A failure that Muslin found. Run it again with `muslin replay`.\n";
+
+/// Why a file or a text is not a [`Replay`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(transparent)]
+pub struct ReplayError(ModelError);
+
+#[derive(Deserialize)]
+struct Header {
+    format: Option<Spanned<u32>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    format: u32,
+    /// The release that wrote it, for people.
+    #[serde(default)]
+    muslin: String,
+    seed: u64,
+    ranks: Spanned<usize>,
+    ranks_per_host: Spanned<usize>,
+    outcome: Outcome,
+    digest: String,
+    #[serde(default)]
+    ending: String,
+    #[serde(default)]
+    shrunk_from: usize,
+    program: Program,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    cause: Vec<Spanned<Row>>,
+    trail: Option<Spanned<Trail>>,
+    model: Embedded,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Embedded {
+    text: Spanned<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Row {
+    #[serde(default)]
+    story: String,
+    kind: String,
+    rank: u32,
+    operation: Option<u64>,
+    stage: Option<Stage>,
+    barrier: Option<u64>,
+    at: Option<Picos>,
+    #[serde(rename = "for")]
+    duration: Option<Picos>,
+    code: Option<Code>,
+    peer: Option<u32>,
+}
+
+impl Row {
+    fn new((cause, story): &(Cause, String)) -> Self {
+        let mut row = Self {
+            story: story.clone(),
+            kind: cause.kind.to_string(),
+            rank: cause.rank,
+            duration: cause.kind.lasts().then_some(Picos(cause.duration)),
+            code: cause.code,
+            peer: cause.peer,
+            ..Self::default()
+        };
+        match cause.trigger {
+            Trigger::Operation(number, stage) => {
+                (row.operation, row.stage) = (Some(number), Some(stage))
+            }
+            Trigger::Barrier(number) => row.barrier = Some(number),
+            Trigger::At(time) => row.at = Some(Picos(time)),
+        }
+        row
+    }
+
+    fn cause(&self) -> Result<Cause, String> {
+        let kind: Kind = self.kind.parse()?;
+        let trigger = match (self.operation, self.stage, self.barrier, self.at) {
+            (Some(number @ 1..), Some(stage), None, None) => Trigger::Operation(number, stage),
+            (None, None, Some(number @ 1..), None) => Trigger::Barrier(number),
+            (None, None, None, Some(time)) => Trigger::At(time.0),
+            _ => {
+                let keys = "`operation` with `stage`, `barrier` and `at`";
+                return Err(format!(
+                    "a cause has one of {keys}, and numbers count from 1"
+                ));
+            }
+        };
+        let is_possible = match trigger {
+            Trigger::At(_) => kind.strikes_ranks(),
+            Trigger::Barrier(_) | Trigger::Operation(_, Stage::Wait) => {
+                kind.strikes_ranks() || kind == Kind::Delay
+            }
+            Trigger::Operation(_, Stage::Entry | Stage::TargetEntry) => kind.strikes_entries(),
+            Trigger::Operation(_, Stage::Post) => !kind.strikes_ranks() && !kind.strikes_entries(),
+            Trigger::Operation(..) => kind == Kind::Delay,
+        };
+        if !is_possible {
+            return Err(format!("{kind} cannot strike at that moment"));
+        }
+        if self.duration.is_some() != kind.lasts() {
+            let verb = if kind.lasts() { "needs" } else { "takes no" };
+            return Err(format!("{kind} {verb} `for`"));
+        }
+        Ok(Cause {
+            kind,
+            rank: self.rank,
+            trigger,
+            duration: self.duration.unwrap_or_default().0,
+            code: self.code,
+            peer: self.peer,
+        })
+    }
+}
+
+fn unplaced<T>(value: T) -> Spanned<T> {
+    Spanned::new(0..0, value)
+}
+
+impl Replay {
+    /// The replay in a file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ReplayError> {
+        let text = source::read(path.as_ref()).map_err(ReplayError)?;
+        Self::from_toml(&text, &path.as_ref().display().to_string())
+    }
+
+    /// The replay in a text. `origin` names it in errors.
+    pub fn from_toml(text: &str, origin: &str) -> Result<Self, ReplayError> {
+        parse(&Source::new(text, origin)).map_err(ReplayError)
+    }
+
+    /// The text of its file.
+    pub fn to_toml(&self) -> String {
+        let file = File {
+            format: FORMAT,
+            muslin: env!("CARGO_PKG_VERSION").to_owned(),
+            seed: self.seed,
+            ranks: unplaced(self.setting.ranks),
+            ranks_per_host: unplaced(self.setting.ranks_per_host),
+            outcome: self.outcome,
+            digest: self.digest.clone(),
+            ending: self.ending.clone(),
+            shrunk_from: self.shrunk_from,
+            program: self.setting.program.clone(),
+            cause: self.causes.iter().map(Row::new).map(unplaced).collect(),
+            trail: Some(unplaced(self.trail.clone())),
+            model: Embedded {
+                text: unplaced(self.setting.model.to_toml()),
+            },
+        };
+        let text = toml::to_string(&file).expect("a replay is tables of text and numbers");
+        format!("{HEADING}{text}")
+    }
+}
+
+fn parse(source: &Source) -> Result<Replay, ModelError> {
+    let newer = |format| {
+        format!("format {format} needs a newer Muslin; this one reads up to format {FORMAT}")
+    };
+    match toml::from_str(&source.text) {
+        Ok(Header { format: None }) => {
+            return Err(source.error(0..0, "this is not a replay file: it has no `format`"));
+        }
+        Ok(Header { format: Some(it) }) if *it.get_ref() > FORMAT => {
+            return Err(source.error(it.span(), newer(it.get_ref())));
+        }
+        Ok(Header { format: Some(it) }) if *it.get_ref() == 0 => {
+            return Err(source.error(it.span(), "formats count from 1"));
+        }
+        _ => {}
+    }
+    let file: File = source.parse()?;
+    let count = |count: &Spanned<usize>| match *count.get_ref() {
+        count @ 1..=MOST_RANKS => Ok(count),
+        _ => Err(source.error(count.span(), format!("expected 1 to {MOST_RANKS}"))),
+    };
+    if let Some(trail) = file.trail.as_ref().filter(|it| !it.get_ref().is_sound()) {
+        return Err(source.error(trail.span(), "the trail is damaged; it may be left out"));
+    }
+    let cause = |row: Spanned<Row>| match row.get_ref().cause() {
+        Ok(cause) => Ok((cause, row.into_inner().story)),
+        Err(why) => Err(source.error(row.span(), why)),
+    };
+    Ok(Replay {
+        setting: Setting {
+            program: file.program,
+            model: embedded_model(source, file.model.text.span(), file.model.text.get_ref())?,
+            ranks: count(&file.ranks)?,
+            ranks_per_host: count(&file.ranks_per_host)?,
+        },
+        seed: file.seed,
+        outcome: file.outcome,
+        digest: file.digest,
+        causes: file
+            .cause
+            .into_iter()
+            .map(cause)
+            .collect::<Result<_, _>>()?,
+        ending: file.ending,
+        shrunk_from: file.shrunk_from,
+        trail: file.trail.map(Spanned::into_inner).unwrap_or_default(),
+    })
+}
+
+fn embedded_model(source: &Source, span: Range<usize>, text: &str) -> Result<Model, ModelError> {
+    let origin = format!("the model in {}", source.origin);
+    let keys: toml::Table = Source::new(text, &origin).parse()?;
+    let cites = |key| {
+        keys.get(key)
+            .is_some_and(|it| it.as_array().is_none_or(|it| !it.is_empty()))
+    };
+    if cites("extends") || cites("rules") {
+        let why = "a replay's model stands alone: it has no `extends` and no `rules`";
+        return Err(source.error(span, why));
+    }
+    Model::from_toml(text, &origin)
+}

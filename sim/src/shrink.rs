@@ -1,0 +1,164 @@
+//! Cutting a failure down to the fewest faults and delays that still cause it.
+
+use muslin_transport::{Outcome, Report};
+
+use crate::fabric::Time;
+use crate::faults::{Cause, Choice, Detail, Journal, Kind, LONGEST_DELAY, Schedule};
+use crate::search::{Subject, quietly};
+
+/// Lengthening is tried only on so few causes, since each try is a whole reduction.
+const MOST_TO_LENGTHEN: usize = 24;
+
+/// A failure under an exact list of causes.
+pub(crate) struct Shrunk {
+    pub report: Report,
+    pub journal: Journal,
+    /// How many causes the seed had.
+    pub before: usize,
+}
+
+/// What makes two failures the same one.
+fn symptom(report: &Report) -> (Outcome, Option<String>) {
+    let kind = report.findings.first().map(|first| first.kind.clone());
+    (report.outcome, kind)
+}
+
+fn causes_of(journal: &Journal) -> Vec<Cause> {
+    journal.causes.iter().map(|(cause, _)| *cause).collect()
+}
+
+/// `None` if the schedule does not fail, or its own causes do not make it fail again.
+pub(crate) fn shrink<S: Subject>(
+    subject: &S,
+    schedule: &Schedule,
+    most_runs: usize,
+) -> Result<Option<Shrunk>, S::Error> {
+    let mut recorded = schedule.clone();
+    recorded.detail = Detail::Causes;
+    let (report, journal) = quietly(|| subject.run(&recorded))?;
+    if report.is_ok() {
+        return Ok(None);
+    }
+    let mut shrinker = Shrinker {
+        subject,
+        seed: schedule.seed,
+        symptom: symptom(&report),
+        runs_left: most_runs,
+    };
+    let causes = shrinker.minimise(causes_of(&journal))?;
+    let before = journal.causes.len();
+    let (report, journal) = shrinker.run(causes, Detail::Steps)?;
+    Ok((!report.is_ok()).then_some(Shrunk {
+        report,
+        journal,
+        before,
+    }))
+}
+
+struct Shrinker<'a, S> {
+    subject: &'a S,
+    seed: u64,
+    symptom: (Outcome, Option<String>),
+    runs_left: usize,
+}
+
+impl<S: Subject> Shrinker<'_, S> {
+    fn run(&self, causes: Vec<Cause>, detail: Detail) -> Result<(Report, Journal), S::Error> {
+        let schedule = Schedule {
+            seed: self.seed,
+            choice: Choice::Exactly(causes),
+            detail,
+        };
+        quietly(|| self.subject.run(&schedule))
+    }
+
+    /// If the run fails in the same way under these causes, those of them that struck.
+    fn attempt(&mut self, causes: Vec<Cause>) -> Result<Option<Vec<Cause>>, S::Error> {
+        let Some(left) = self.runs_left.checked_sub(1) else {
+            return Ok(None);
+        };
+        self.runs_left = left;
+        let (report, journal) = self.run(causes, Detail::Causes)?;
+        Ok((symptom(&report) == self.symptom).then(|| causes_of(&journal)))
+    }
+
+    fn minimise(&mut self, mut causes: Vec<Cause>) -> Result<Vec<Cause>, S::Error> {
+        if let Some(none) = self.attempt(Vec::new())? {
+            return Ok(none);
+        }
+        // Delays are many and mostly idle, so one try often saves a long reduction.
+        let faults = causes.iter().filter(|cause| cause.kind != Kind::Delay);
+        causes = self.attempt(faults.copied().collect())?.unwrap_or(causes);
+        causes = self.reduce(causes)?;
+        while let Some(fewer) = self.lengthen_one(&causes)? {
+            causes = fewer;
+        }
+        self.round(causes)
+    }
+
+    /// Delta debugging: leaves out ever smaller stretches, until no single cause can go.
+    fn reduce(&mut self, mut causes: Vec<Cause>) -> Result<Vec<Cause>, S::Error> {
+        let mut stretch = causes.len().div_ceil(2);
+        while causes.len() > 1 && self.runs_left > 0 {
+            let (mut start, before) = (0, causes.len());
+            while start < causes.len() && causes.len() > 1 && self.runs_left > 0 {
+                let end = causes.len().min(start + stretch);
+                match self.attempt([&causes[..start], &causes[end..]].concat())? {
+                    Some(fewer) => causes = fewer,
+                    None => start = end,
+                }
+            }
+            if stretch == 1 && causes.len() == before {
+                break;
+            }
+            stretch = stretch.min(causes.len()).div_ceil(2);
+        }
+        Ok(causes)
+    }
+
+    /// Several short delays often only add up to one long one. Looks for a cause that, made
+    /// longer, lets others go.
+    fn lengthen_one(&mut self, causes: &[Cause]) -> Result<Option<Vec<Cause>>, S::Error> {
+        if !(2..=MOST_TO_LENGTHEN).contains(&causes.len()) {
+            return Ok(None);
+        }
+        let delays = causes.iter().filter(|cause| cause.kind == Kind::Delay);
+        let total = delays.map(|cause| cause.duration).sum::<Time>();
+        for duration in [total, 4 * total, LONGEST_DELAY].map(|time| time.min(LONGEST_DELAY)) {
+            for (index, cause) in causes.iter().enumerate() {
+                if cause.kind != Kind::Delay || cause.duration >= duration {
+                    continue;
+                }
+                let mut longer = causes.to_vec();
+                longer[index].duration = duration;
+                let is_kept = |it: &&Cause| it.kind != Kind::Delay || it.key() == cause.key();
+                let alone = longer.iter().filter(is_kept).copied().collect();
+                let failing = match self.attempt(alone)? {
+                    None => self.attempt(longer)?,
+                    alone => alone,
+                };
+                let fewer = failing.map(|it| self.reduce(it)).transpose()?;
+                if let Some(fewer) = fewer.filter(|fewer| fewer.len() < causes.len()) {
+                    return Ok(Some(fewer));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Rounds times up to one digit, where the failure stays.
+    fn round(&mut self, mut causes: Vec<Cause>) -> Result<Vec<Cause>, S::Error> {
+        for index in 0..causes.len() {
+            let Some(cause) = causes.get(index).filter(|cause| cause.duration > 0) else {
+                continue;
+            };
+            let duration = (cause.duration).next_multiple_of(10_u64.pow(cause.duration.ilog10()));
+            if duration != cause.duration {
+                let mut rounded = causes.clone();
+                rounded[index].duration = duration;
+                causes = self.attempt(rounded)?.unwrap_or(causes);
+            }
+        }
+        Ok(causes)
+    }
+}
