@@ -226,8 +226,15 @@ impl fmt::Display for Report {
         for (name, value) in self.observations() {
             write!(f, "\n  {} = {}", printable(name), printable(value))?;
         }
-        self.findings
-            .iter()
-            .try_for_each(|finding| write!(f, "\n\n{finding}"))
+        for (index, finding) in self.findings.iter().enumerate() {
+            let mut shown = finding.clone();
+            let has_same_rule =
+                |other: &Finding| other.rule.is_some() && other.rule == finding.rule;
+            if self.findings[..index].iter().any(has_same_rule) {
+                (shown.cause, shown.advice, shown.link) = (None, None, None);
+            }
+            write!(f, "\n\n{shown}")?;
+        }
+        Ok(())
     }
 }

@@ -119,7 +119,8 @@ impl<F: Future<Output = Result>> Executor<F> {
                     break rank;
                 }
                 if !world.fabric.step()
-                    && (self.futile_turns >= LAST_TURNS || !rouse_pollers(&mut world))
+                    && (self.futile_turns >= LAST_TURNS
+                        || !rouse_pollers(&mut world, self.futile_turns))
                 {
                     return;
                 }
@@ -189,7 +190,7 @@ impl<F: Future<Output = Result>> Executor<F> {
         } else if self.nudge.0.load(Ordering::Relaxed) {
             fabric.set_alarm(rank, now.saturating_add(fabric.poll_cost().max(1)));
         }
-        if has_advanced {
+        if has_advanced || !world.turn.has_read_clock {
             state.idle_since = None;
         }
         if world.turn.has_read_clock && polls(state) {
@@ -250,7 +251,9 @@ fn polls(state: &RankState) -> bool {
 }
 
 /// Nothing is due: gives each polling loop one more turn. False if there is none.
-fn rouse_pollers(world: &mut World) -> bool {
+fn rouse_pollers(world: &mut World, futile_turns: usize) -> bool {
+    // The steps grow, for a loop that looks at the clock only now and then.
+    let step = MICROSECOND * (futile_turns as Time + 1);
     let mut has_any = false;
     for (rank, _) in world
         .ranks
@@ -260,7 +263,7 @@ fn rouse_pollers(world: &mut World) -> bool {
     {
         world
             .fabric
-            .set_alarm(rank, world.fabric.clock(rank).saturating_add(MICROSECOND));
+            .set_alarm(rank, world.fabric.clock(rank).saturating_add(step));
         has_any = true;
     }
     has_any

@@ -59,6 +59,16 @@ impl SimRank {
         world
     }
 
+    /// The fabric, for a read of a queue: it sees all that has happened by the rank's own clock.
+    #[inline]
+    fn caught_up(&self) -> RefMut<'_, Fabric<Heap>> {
+        let mut world = self.polled();
+        if world.fabric.catch_up(self.rank) {
+            world.turn.wants_another |= !world.ranks[self.rank].waits.is_empty();
+        }
+        RefMut::map(world, |world| &mut world.fabric)
+    }
+
     fn with_bytes(
         &self,
         call: &'static str,
@@ -368,7 +378,7 @@ impl Transport for SimRank {
     }
 
     fn cq_read(&self, cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize> {
-        let fabric = &mut self.polled().fabric;
+        let fabric = &mut *self.caught_up();
         let mut addresses = SmallVec::<[u64; 4]>::new();
         let count = fabric.cq_read(self.rank, cq, entries.len(), |entry: &Entry| {
             let slot = &mut entries[addresses.len()];
@@ -414,7 +424,7 @@ impl Transport for SimRank {
     }
 
     fn counter_read(&self, counter: CounterId) -> Result<Count> {
-        self.polled().fabric.counter_read(self.rank, counter)
+        self.caught_up().counter_read(self.rank, counter)
     }
 
     fn counter_set(&self, counter: CounterId, count: Count) -> Result {
@@ -423,7 +433,7 @@ impl Transport for SimRank {
     }
 
     fn eq_read(&self, eq: EqId) -> Result<Option<Event>> {
-        self.polled().fabric.eq_read(self.rank, eq)
+        self.caught_up().eq_read(self.rank, eq)
     }
 
     fn listen(&self, _domain: DomainId, info: &Info, eq: EqId) -> Result<ListenerId> {

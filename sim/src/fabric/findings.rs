@@ -176,8 +176,8 @@ impl<M: Memory> Fabric<M> {
             let mut message = self.describe(&incident, count) + ".";
             if elsewhere > 0 {
                 message += &format!(
-                    " The like happened {} more.",
-                    counted(elsewhere, "time", "times")
+                    " The same goes for {} between other ranks.",
+                    counted(elsewhere, "call", "calls")
                 );
             }
             let is_false = matches!(incident.effect, Effect::FalseSuccess | Effect::Unchecked);

@@ -167,6 +167,18 @@ impl<M: Memory> Fabric<M> {
         true
     }
 
+    /// Does what fell due while a running rank was busy, unless another rank has to run first.
+    /// True if anything was done.
+    #[inline]
+    pub fn catch_up(&mut self, rank: usize) -> bool {
+        let clock = self.clock(rank);
+        let mut has_stepped = false;
+        while self.woken.is_empty() && self.next_time().is_some_and(|time| time <= clock) {
+            has_stepped = self.step();
+        }
+        has_stepped
+    }
+
     /// Wakes a rank at a time, at the latest.
     pub fn set_alarm(&mut self, rank: usize, time: Time) {
         if self.ranks[rank].alarm.is_none_or(|alarm| time < alarm) {

@@ -165,6 +165,8 @@ impl Job {
             if let Some(value) = attempt()? {
                 return Poll::Ready(Ok(value));
             }
+            // The attempt drove progress, which may have made room.
+            job.retry_posts();
             job.transport().wait(awaited, site, cx.waker());
             Poll::Pending
         })

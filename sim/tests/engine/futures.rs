@@ -1,0 +1,159 @@
+//! What the futures promise on top of posts and reads.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use muslin_transport::{Addr, Caps, Code, Flags, Job, Op, Outcome, Result, Setup};
+
+use crate::sim;
+
+fn other(job: &Job) -> Addr {
+    Addr::rank(1 - job.rank())
+}
+
+#[track_caller]
+fn passes<F: Future<Output = Result>>(model: &str, program: impl Fn(Job) -> F) {
+    let report = sim(model).run(program);
+    assert_eq!(report.outcome, Outcome::Ok, "{report}");
+}
+
+#[test]
+fn sends_that_got_eagain_keep_their_order_and_go_out_while_a_receive_is_awaited() {
+    passes("tcp-rxm-1.17", async |job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        let inbox = endpoint.buffer(8)?;
+        let sends: Vec<_> = (0..5)
+            .map(|number| endpoint.submit(Op::inject(&[number], other(&job))))
+            .collect();
+        for number in 0..5 {
+            endpoint.recv(&inbox).await?;
+            assert_eq!(inbox.span(..1).to_vec()?, [number]);
+        }
+        for send in sends {
+            send.await?;
+        }
+        endpoint.barrier().await
+    });
+}
+
+#[test]
+fn entries_that_a_future_passes_over_stay_in_order_for_raw_reads() {
+    passes("ideal", async |job| {
+        let endpoint = job.open(Caps::TAGGED).await?;
+        let buffer = endpoint.buffer(8)?;
+        endpoint.post(&Op::recv(&buffer).tag(1).context(1))?;
+        endpoint.post(&Op::recv(&buffer).tag(2).context(2))?;
+        let last = endpoint.trecv(&buffer, 3);
+        for tag in 1..=3 {
+            endpoint
+                .submit(Op::inject(b"x", other(&job)).tag(tag))
+                .await?;
+        }
+        last.await?;
+        let cq = endpoint.rx_cq()?;
+        let contexts: Vec<_> = std::iter::from_fn(|| cq.poll().unwrap())
+            .map(|entry| entry.context)
+            .collect();
+        assert_eq!(contexts, [Some(1), Some(2)]);
+        endpoint.barrier().await
+    });
+}
+
+#[test]
+fn two_futures_on_one_queue_wake_each_other() {
+    passes("ideal", async |job| {
+        let endpoint = job.open(Caps::TAGGED).await?;
+        let buffer = endpoint.buffer(8)?;
+        if job.rank() == 1 {
+            job.sleep(Duration::from_millis(1)).await;
+            endpoint.tsend(&buffer, other(&job), 1).await?;
+            return job.barrier().await;
+        }
+        let (mut wanted, mut never) = (
+            pin!(endpoint.trecv(&buffer, 1)),
+            pin!(endpoint.trecv(&buffer, 2)),
+        );
+        let mut turns = 0;
+        poll_fn(|cx| {
+            turns += 1;
+            // In the turn that the entry comes, only the other future is there to take it.
+            if turns != 2 && wanted.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(());
+            }
+            assert!(never.as_mut().poll(cx).is_pending());
+            Poll::Pending
+        })
+        .await;
+        job.barrier().await
+    });
+}
+
+#[test]
+fn a_future_asks_for_its_completion_on_a_selective_queue() {
+    passes("ideal", async |job| {
+        let mut setup = Setup::from(Caps::MSG);
+        setup.selective = Flags::SEND | Flags::RECV;
+        let endpoint = job.open(setup).await?;
+        let received = endpoint.recv(&endpoint.buffer(8)?);
+        endpoint.send(&endpoint.buffer(8)?, other(&job)).await?;
+        assert_eq!(received.await?.len, 8);
+        endpoint.barrier().await
+    });
+}
+
+#[test]
+fn a_cancelled_future_ends_with_ecanceled() {
+    passes("tcp-rxm-1.17", async |job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        let buffer = endpoint.buffer(8)?;
+        for pending in [endpoint.recv(&buffer), endpoint.send(&buffer, other(&job))] {
+            pending.cancel()?;
+            assert_eq!(pending.await.unwrap_err().code(), Some(Code::ECANCELED));
+        }
+        job.barrier().await
+    });
+}
+
+#[test]
+fn memory_outlives_its_handle_while_an_operation_needs_it() {
+    passes("tcp-rxm-1.17", async |job| {
+        const RENDEZVOUS: usize = 1 << 20;
+        let endpoint = job.open(Caps::MSG).await?;
+        let (outbox, inbox) = (endpoint.buffer(RENDEZVOUS)?, endpoint.buffer(RENDEZVOUS)?);
+        outbox.write_u64(RENDEZVOUS - 8, 42)?;
+        endpoint.submit(Op::send(&outbox, other(&job))).await?;
+        drop(outbox);
+        endpoint.buffer(RENDEZVOUS)?.write_u64(RENDEZVOUS - 8, 7)?;
+        endpoint.recv(&inbox).await?;
+        assert_eq!(inbox.read_u64(RENDEZVOUS - 8)?, 42);
+        endpoint.barrier().await
+    });
+}
+
+#[test]
+fn misuse_gets_an_error_that_says_why() {
+    passes("ideal", async |job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        let buffer = endpoint.buffer(8)?;
+        let why = |op: Op| endpoint.post(&op).unwrap_err().to_string();
+        assert_eq!(
+            why(Op::recv(buffer.span(4..12))),
+            "fi_recv returned FI_EINVAL: a span lies outside its region"
+        );
+        assert!(
+            why(Op::send(&buffer, Addr(9))).ends_with("address 9 is not in the address vector")
+        );
+        assert!(why(Op::inject(&[0; 1 << 16], other(&job))).contains("more than inject_size"));
+        assert!(why(Op::recv(&buffer).context(u64::MAX)).contains("belong to futures"));
+        assert!(buffer.write(usize::MAX, &[1]).is_err());
+        assert_eq!(
+            endpoint.rx_cq()?.close().unwrap_err().code(),
+            Some(Code::EBUSY)
+        );
+        buffer.close()?;
+        assert!(why(Op::recv(&buffer)).ends_with("no such region open"));
+        job.barrier().await
+    });
+}

@@ -1,0 +1,173 @@
+//! How runs end, and what they say.
+
+use std::time::Duration;
+
+use muslin_transport::{Addr, Caps, Job, Op, Outcome, Report, Result};
+
+use crate::sim;
+
+#[track_caller]
+fn first_message(report: &Report, outcome: Outcome) -> &str {
+    assert_eq!(report.outcome, outcome, "{report}");
+    &report.findings[0].message
+}
+
+#[test]
+fn a_receive_of_the_wrong_tag_is_shown_the_message_that_came() {
+    let report = sim("ideal").run(async |job| {
+        let endpoint = job.open(Caps::TAGGED).await?;
+        let buffer = endpoint.buffer(8)?;
+        match job.rank() {
+            0 => endpoint.trecv(&buffer, 0x10).await?,
+            _ => endpoint.tsend(&buffer, Addr::rank(0), 0x11).await?,
+        };
+        job.barrier().await
+    });
+    let message = first_message(&report, Outcome::Hang);
+    assert!(
+        message.starts_with("Rank 0 waits for its fi_trecv of tag 0x10. 1 message has arrived"),
+        "{message}"
+    );
+    assert!(
+        message.contains("rank 1's fi_tsend of tag 0x11 (posted at sim/tests/engine/reports.rs:"),
+        "{message}"
+    );
+    assert_eq!(
+        report.findings[1].message,
+        "Rank 1 waits in a barrier or exchange for rank 0."
+    );
+}
+
+async fn send_before_receiving(job: Job, size: usize) -> Result {
+    let endpoint = job.open(Caps::MSG).await?;
+    let (outbox, inbox) = (endpoint.buffer(size)?, endpoint.buffer(size)?);
+    endpoint.send(&outbox, Addr::rank(1 - job.rank())).await?;
+    endpoint.recv(&inbox).await?;
+    endpoint.barrier().await
+}
+
+#[test]
+fn two_large_sends_deadlock_exactly_above_the_eager_limit() {
+    let rxm = sim("tcp-rxm-1.17");
+    assert!(rxm.run(|job| send_before_receiving(job, 16384)).is_ok());
+    let report = rxm.run(|job| send_before_receiving(job, 16385));
+    assert!(
+        first_message(&report, Outcome::Hang)
+            .ends_with("cannot complete until a receive there matches it.")
+    );
+    assert_eq!(
+        report.findings[0].rule.as_deref(),
+        Some("rxm-rendezvous-above-16k")
+    );
+}
+
+#[test]
+fn a_post_to_a_closed_peer_is_explained() {
+    let report = sim("tcp-rxm-1.17").run(async |job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        if job.rank() == 0 {
+            job.sleep(Duration::from_millis(1)).await;
+            endpoint.submit(Op::inject(b"late", Addr::rank(1))).await?;
+        }
+        Ok(())
+    });
+    assert!(
+        first_message(&report, Outcome::Hang)
+            .ends_with("for ever, because rank 1 has closed its endpoint.")
+    );
+}
+
+#[test]
+fn a_loop_that_never_awaits_is_a_spin() {
+    let report = sim("ideal").run(async |job| {
+        let cq = job.open(Caps::MSG).await?.rx_cq()?;
+        while cq.poll()?.is_none() {}
+        Ok(())
+    });
+    assert_eq!(
+        (report.outcome, report.findings[0].kind.as_str()),
+        (Outcome::Hang, "spin")
+    );
+}
+
+#[test]
+fn a_loop_that_gives_up_by_itself_is_not_hung() {
+    let report = sim("ideal").run(async |job| {
+        let cq = job.open(Caps::MSG).await?.rx_cq()?;
+        while job.now() < Duration::from_secs(5) && cq.poll()?.is_none() {
+            job.idle().await;
+        }
+        for _ in 0..1000 {
+            cq.poll()?;
+            job.idle().await;
+        }
+        Ok(())
+    });
+    assert!(report.is_ok(), "{report}");
+}
+
+#[test]
+fn loops_that_never_give_up_are_hung() {
+    let idler = sim("ideal").run(async |job| {
+        loop {
+            job.now();
+            job.idle().await;
+        }
+    });
+    let sleeper = sim("ideal").ranks(1).run(async |job| {
+        loop {
+            job.sleep(Duration::from_micros(1)).await;
+        }
+    });
+    assert_eq!([idler.outcome, sleeper.outcome], [Outcome::Hang; 2]);
+}
+
+#[test]
+fn a_panic_is_a_wrong_result_and_what_was_observed_is_kept() {
+    let report = sim("ideal").run(async |job| {
+        job.observe("before", job.rank());
+        job.barrier().await?;
+        assert!(job.rank() != 1, "not one");
+        job.barrier().await
+    });
+    assert_eq!(
+        first_message(&report, Outcome::Wrong),
+        "Rank 1 panicked: not one"
+    );
+    assert_eq!(report.observed("before"), Some("1"));
+}
+
+#[test]
+fn seeds_differ_and_each_repeats() {
+    let digest = |seed| {
+        sim("ideal")
+            .seed(seed)
+            .run(|job| send_before_receiving(job, 64))
+            .digest
+    };
+    assert_eq!(digest(1), digest(1));
+    assert!((2..10).any(|seed| digest(seed) != digest(1)));
+}
+
+#[test]
+fn the_three_paths_cost_more_the_further_they_go() {
+    let latency = |per_host, to| {
+        let report = sim("ideal").ranks_per_host(per_host).run(async |job| {
+            let endpoint = job.open(Caps::MSG).await?;
+            if job.rank() == 0 {
+                endpoint.post(&Op::inject(b"x", Addr::rank(to)))?;
+            }
+            if job.rank() == to {
+                endpoint.recv(&endpoint.buffer(8)?).await?;
+                job.observe("ns", job.now().as_nanos());
+            }
+            job.barrier().await
+        });
+        report.observed("ns").unwrap().parse::<u64>().unwrap()
+    };
+    let [own, host, network] = [latency(1, 0), latency(2, 1), latency(1, 1)];
+    assert!(
+        0 < own && own < host && host < network,
+        "{own} {host} {network}"
+    );
+}
