@@ -2,7 +2,10 @@
 
 mod conform;
 mod exec;
+mod models;
+mod negotiate;
 mod repro;
+mod tags;
 
 use crate::exit::{Result, Status};
 
@@ -14,6 +17,12 @@ pub enum Command {
     Conform(conform::Args),
     /// Run unmodified libfabric programs on a model
     Exec(exec::Args),
+    /// Say whether a provider would accept some hints, and why not
+    Negotiate(negotiate::Args),
+    /// Check a 64-bit tag layout
+    Tags(tags::Args),
+    /// List, print, check, compare and import models
+    Models(models::Args),
 }
 
 impl Command {
@@ -22,6 +31,9 @@ impl Command {
             Self::Repro(args) => repro::run(args),
             Self::Conform(args) => conform::run(args),
             Self::Exec(args) => exec::run(args),
+            Self::Negotiate(args) => negotiate::run(args),
+            Self::Tags(args) => tags::run(args),
+            Self::Models(args) => models::run(args),
         }
     }
 }

@@ -14,8 +14,7 @@ pub use field::Field;
 pub(crate) use field::to_usize;
 pub(crate) use layers::with_layers;
 pub use real::by_asking;
-pub use search::Change;
-pub(crate) use search::lenient;
+pub use search::{Change, lenient};
 
 use crate::Model;
 use crate::rules::{Call, Facts, Occasion, Point, Rule};
