@@ -1,6 +1,6 @@
 //! Which rules can be laid over a provider that is seen only from outside.
 
-use muslin_models::rules::{Call, Clause, Fact, Hold, Point, Rule, Then};
+use muslin_models::rules::{Call, Clause, Fact, Hold, Point, Queue, Rule, Then, Value};
 
 /// Says why a rule needs the simulator.
 pub(crate) fn check(rule: &Rule) -> Result<(), String> {
@@ -30,7 +30,16 @@ pub(crate) fn check(rule: &Rule) -> Result<(), String> {
 
 fn inner_effect(then: &Then, point: Point) -> Option<&'static str> {
     let is_timed = matches!(then.hold, Some(Hold::For(_)));
+    let edit = then.edit.clone().unwrap_or_default();
     let effects = [
+        (
+            "posted",
+            [edit.len, edit.tag].contains(&Some(Value::Posted)),
+        ),
+        ("queue = both", edit.queue == Some(Queue::Both)),
+        ("ignore", edit.ignore.is_some()),
+        ("source", edit.source.is_some() && point == Point::Post),
+        ("count_as", then.count_as.is_some()),
         ("die", then.die.is_some()),
         ("kill", then.kill.is_some()),
         (

@@ -3,10 +3,11 @@
 use serde::Serialize;
 
 use super::Point::{Arrival, Entry, Getinfo, Open, Post, Read};
+use super::fit;
 use super::{Call, Clause, Edit, Fact, Hold, Kill, Loss, Payload, Point, Rule, Then, Value, When};
 
 /// Some words of a clause, and the points where they have meaning.
-type Need = (String, &'static [Point]);
+pub(super) type Need = (String, &'static [Point]);
 
 const ANYWHERE: &[Point] = &Point::ALL;
 const OPERATIONS: &[Point] = &[Post, Arrival, Entry, Read];
@@ -32,16 +33,19 @@ impl Rule {
 impl Clause {
     /// The point where it acts, or why there is none.
     pub fn point(&self) -> Result<Point, String> {
-        if let Some(why) = contradiction(&self.when).or_else(|| misfit(&self.when, &self.then)) {
+        if let Some(why) = contradiction(&self.when)
+            .or_else(|| misfit(&self.when, &self.then))
+            .or_else(|| fit::out_of_reach(&self.when, &self.then))
+        {
             return Err(why);
         }
         let mut needs = effect_needs(&self.then);
         needs.extend(condition_needs(&self.when));
+        needs.extend(fit::needs(&self.when, &self.then));
         let fits = |point: &Point| needs.iter().all(|(_, points)| points.contains(point));
-        // An edit means the entry, unless the clause says otherwise.
-        let preferred = self
-            .at
-            .or(self.then.edit.as_ref().map(|_| Entry).filter(fits));
+        // An edit or an extra entry means the entry, unless the clause says otherwise.
+        let is_about_entry = self.then.edit.is_some() || self.then.extra.is_some();
+        let preferred = self.at.or(is_about_entry.then_some(Entry).filter(fits));
         if let Some(point) = preferred
             .or_else(|| Point::ALL.into_iter().find(fits))
             .filter(fits)
@@ -68,7 +72,7 @@ impl Clause {
     }
 }
 
-fn word(choice: &impl Serialize) -> String {
+pub(super) fn word(choice: &impl Serialize) -> String {
     toml::Value::try_from(choice)
         .ok()
         .and_then(|value| value.as_str().map(str::to_owned))
@@ -211,8 +215,8 @@ fn condition_needs(when: &When) -> Vec<Need> {
             OPERATIONS,
         ),
         (
-            "peer_caps",
-            when.peer_caps.is_some() || when.peer_caps_lack.is_some(),
+            "peer_caps or peer_rank",
+            when.peer_caps.is_some() || when.peer_caps_lack.is_some() || when.peer_rank.is_some(),
             IN_TRANSIT,
         ),
         ("size", when.size.is_some(), OPERATIONS),
@@ -231,11 +235,7 @@ fn condition_needs(when: &When) -> Vec<Need> {
         ("cq_fill", when.cq_fill.is_some(), OPERATIONS),
         ("unexpected", when.unexpected.is_some(), IN_TRANSIT),
         ("outstanding", when.outstanding.is_some(), IN_TRANSIT),
-        (
-            "rank",
-            when.rank.is_some() || when.peer_rank.is_some(),
-            AT_RUN_TIME,
-        ),
+        ("rank", when.rank.is_some(), AT_RUN_TIME),
         (
             "after",
             when.after.is_some() || when.before.is_some(),
@@ -264,6 +264,7 @@ fn fact_points(fact: Fact) -> &'static [Point] {
         Fact::Own | Fact::SameHost | Fact::SameProcess => &[Post, Arrival, Entry, Point::Call],
         Fact::Inject | Fact::Selective | Fact::Counted | Fact::Oversize => IN_TRANSIT,
         Fact::Unconnected | Fact::Dead | Fact::Stranger => IN_TRANSIT,
+        Fact::Injectable => IN_TRANSIT,
         Fact::QueueFull => &[Post],
         Fact::Direct => FROM_ARRIVAL,
         Fact::Rendezvous | Fact::Unexpected | Fact::Truncated | Fact::Short => FROM_ARRIVAL,
@@ -308,9 +309,20 @@ fn effect_needs(then: &Then) -> Vec<Need> {
             flags_remove: None,
             tag: None,
             data: None,
+            source: None,
+            ignore: None,
             ..edit.clone()
         };
-        if rest == Edit::default() {
+        let is_posted = [edit.len, edit.tag].contains(&Some(Value::Posted));
+        if edit.ignore.is_some() {
+            if rest == Edit::default() {
+                &[Post]
+            } else {
+                &[]
+            }
+        } else if is_posted {
+            &[Entry]
+        } else if rest == Edit::default() {
             &[Entry, Post, Read]
         } else if edit.status.is_none() && edit.queue.is_none() {
             &[Entry, Read]
@@ -318,7 +330,7 @@ fn effect_needs(then: &Then) -> Vec<Need> {
             &[Entry]
         }
     };
-    let given: [(&str, Option<&[Point]>); 18] = [
+    let given: [(&str, Option<&[Point]>); 19] = [
         (
             "refuse",
             then.refuse.map(|_| &[Post, Read, Point::Call, Getinfo][..]),
@@ -333,6 +345,7 @@ fn effect_needs(then: &Then) -> Vec<Need> {
         ("extra", then.extra.map(|_| &[Entry, Post][..])),
         ("signal", then.signal.map(|_| &[Entry][..])),
         ("count", then.count.map(|_| &[Entry][..])),
+        ("count_as", then.count_as.map(|_| &[Entry][..])),
         ("payload", then.payload.map(points_of_payload)),
         ("cut", then.cut.map(|_| &[Post][..])),
         ("complete", then.complete.map(|_| &[Post][..])),

@@ -147,7 +147,10 @@ impl Armed {
             size: when.size.unwrap_or(Range::ALL),
             has_rare_conditions: common != when,
             is_occasional: when.nth.is_some() || when.every.is_some() || when.chance.is_some(),
-            sees_silent: needed.has(Fact::Silent) || then.signal.is_some() || then.count.is_some(),
+            sees_silent: needed.has(Fact::Silent)
+                || then.signal.is_some()
+                || then.count.is_some()
+                || then.count_as.is_some(),
             rule,
             number,
             when: Box::new(when),
@@ -178,6 +181,12 @@ impl Armed {
             Verdict::Code(code) => error == Some(*code),
         };
         self.when.outcome.is_empty() || self.when.outcome.iter().any(ends_so)
+    }
+
+    /// Whether it watches what a one-sided operation does at its target, where there may be no entry.
+    #[inline]
+    pub fn watches_target(&self) -> bool {
+        self.sees_silent && Facts(self.fact_bits).has(Fact::Target)
     }
 
     /// A quick test that spares the caller most of an [`Occasion`].

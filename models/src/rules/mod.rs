@@ -2,6 +2,7 @@
 
 mod check;
 mod evaluate;
+mod fit;
 mod settings;
 mod then;
 mod when;

@@ -179,6 +179,8 @@ settings! {
     progress_scope: Scope = Scope::Bound,
     /// Whether a post that returns `FI_EAGAIN` drives progress.
     progress_on_again: bool = false,
+    /// Whether a peek drives progress.
+    progress_on_peek: bool = true,
     /// How many transmit operations may be unfinished.
     tx_limit: Limit = Limit::Advertised,
     /// How many receives may be posted.

@@ -37,6 +37,8 @@ pub struct Then {
     pub signal: Option<bool>,
     /// How counters count the operation.
     pub count: Option<Counted>,
+    /// The kind of operation that counters take it for.
+    pub count_as: Option<Flags>,
     /// How its bytes are treated.
     pub payload: Option<Payload>,
     /// Only this many of its bytes are sent.
@@ -130,6 +132,8 @@ choices! {
         Success,
         /// As an error.
         Error,
+        /// As two successes.
+        Twice,
     }
 }
 
@@ -176,6 +180,8 @@ choices! {
         Pull,
         /// The initiator copies it, during the post, to or from the target's memory.
         Direct,
+        /// The initiator of a fetching atomic reads the old value during the post, and only the update travels.
+        EarlyFetch,
     }
 }
 
@@ -186,6 +192,8 @@ choices! {
         Tx,
         /// The receive CQ.
         Rx,
+        /// Each gets a copy.
+        Both,
     }
 }
 
@@ -262,6 +270,8 @@ pub enum Value {
     Constant(u64),
     /// `& MASK`: only these of its bits.
     Masked(u64),
+    /// `+ N` or `- N`: so much more or less.
+    Shifted(i64),
     /// `none`: a null pointer, or for a source `FI_ADDR_NOTAVAIL`.
     None,
     /// `garbage`: a seeded random number.
@@ -272,14 +282,17 @@ pub enum Value {
     Size,
     /// `address`: where the data was put.
     Address,
+    /// `posted`: the length of the buffer, or the tag, that the program posted.
+    Posted,
 }
 
-const VALUE_WORDS: [(&str, Value); 5] = [
+const VALUE_WORDS: [(&str, Value); 6] = [
     ("none", Value::None),
     ("garbage", Value::Garbage),
     ("untouched", Value::Untouched),
     ("size", Value::Size),
     ("address", Value::Address),
+    ("posted", Value::Posted),
 ];
 
 impl FromStr for Value {
@@ -289,12 +302,15 @@ impl FromStr for Value {
         if let Some((_, value)) = VALUE_WORDS.into_iter().find(|(word, _)| *word == text) {
             return Ok(value);
         }
-        let parsed = match text.strip_prefix('&') {
-            Some(mask) => mask.parse().map(|Number(mask)| Self::Masked(mask)),
-            None => text.parse().map(|Number(value)| Self::Constant(value)),
+        let number = |digits: &str| digits.parse().map(|Number(value)| value);
+        let parsed = match text.split_at_checked(1) {
+            Some(("&", mask)) => number(mask).map(Self::Masked),
+            Some(("+", more)) => number(more).map(|by| Self::Shifted(by as i64)),
+            Some(("-", less)) => number(less).map(|by| Self::Shifted(by.wrapping_neg() as i64)),
+            _ => number(text).map(Self::Constant),
         };
         parsed.map_err(|_| {
-            format!("`{text}` is not a number, `& MASK`, `none`, `garbage`, `untouched`, `size` or `address`")
+            format!("`{text}` is not a number, `& MASK`, `+ N`, `- N`, `none`, `garbage`, `untouched`, `size`, `address` or `posted`")
         })
     }
 }
@@ -304,6 +320,8 @@ impl fmt::Display for Value {
         match self {
             Self::Constant(value) => Number(*value).fmt(f),
             Self::Masked(mask) => write!(f, "& {mask:#x}"),
+            Self::Shifted(by @ 0..) => write!(f, "+ {by}"),
+            Self::Shifted(by) => write!(f, "- {}", by.unsigned_abs()),
             named => VALUE_WORDS
                 .iter()
                 .filter(|(_, value)| value == named)
@@ -314,10 +332,11 @@ impl fmt::Display for Value {
 
 serde_as_text!(
     Value,
-    "a number, \"& MASK\", \"none\", \"garbage\", \"untouched\", \"size\" or \"address\""
+    "a number, \"& MASK\", \"+ N\", \"- N\" or a word such as \"none\""
 );
 
-/// Changes to the fields of an entry. At a post, only the flags, tag and data can change.
+/// Changes to the fields of an entry. At a post, only the flags, tag and data can change, and
+/// the source and `ignore` of a receive.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[allow(
@@ -336,6 +355,8 @@ pub struct Edit {
     pub data: Option<Value>,
     pub tag: Option<Value>,
     pub source: Option<Value>,
+    /// The bits of the tag that a receive ignores.
+    pub ignore: Option<Value>,
     /// The CQ that the entry goes to.
     pub queue: Option<Queue>,
 }
@@ -351,6 +372,7 @@ impl Edit {
 
 impl Value {
     /// What a field that holds `old` becomes. `None` stands for `none` and `untouched`.
+    /// `posted` is the caller's to resolve.
     #[inline]
     pub fn apply(
         self,
@@ -362,6 +384,8 @@ impl Value {
         match self {
             Self::Constant(value) => Some(value),
             Self::Masked(mask) => Some(old & mask),
+            Self::Shifted(by) => Some(old.wrapping_add_signed(by)),
+            Self::Posted => Some(old),
             Self::Garbage => Some(garbage()),
             Self::Size => Some(size),
             Self::Address => Some(address),

@@ -57,11 +57,14 @@ pub enum Call {
     Atomic,
     FetchAtomic,
     CompareAtomic,
+    Bind,
     Enable,
     Setopt,
     Cancel,
     Connect,
+    Accept,
     Shutdown,
+    CloseEndpoint,
     CloseCq,
     CloseDomain,
     CqRead,
@@ -123,6 +126,8 @@ pub enum Fact {
     Counted,
     /// The operation is an inject, or has `FI_INJECT`, and is above `inject_size`.
     Oversize,
+    /// The operation is no larger than `inject_size`, whichever call posts it.
+    Injectable,
     /// The operation's queue is full.
     QueueFull,
     /// The peer is the endpoint itself.

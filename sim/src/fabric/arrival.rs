@@ -1,6 +1,6 @@
 //! The target's provider takes up an operation.
 
-use muslin_models::rules::{Armed, Fact, Hold, Kill, Level, Loss, Payload, Point, RuleId};
+use muslin_models::rules::{Armed, Fact, Hold, Kill, Level, Loss, Point, RuleId};
 use muslin_transport::{Flags, Mode, OpKind};
 
 use super::incidents::Effect;
@@ -12,7 +12,6 @@ use super::{Fabric, Memory};
 /// How the rules want an operation treated at its target.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Treatment {
-    pub payload: Option<Payload>,
     pub unchecked: Option<RuleId>,
     /// The rule that stops the stream while the message waits for a receive.
     pub stall: Option<RuleId>,
@@ -127,7 +126,7 @@ impl<M: Memory> Fabric<M> {
             None => {}
         }
         if let Some(payload) = then.payload {
-            treatment.payload = Some(payload);
+            transfer.copying = Some(payload);
             self.record_quirk(Effect::Damaged, rule, &origin, Some(to));
         }
         treatment.unchecked = then

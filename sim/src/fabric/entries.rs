@@ -63,6 +63,10 @@ struct Ending {
     cause: Option<RuleId>,
     delay: Time,
     extra: Option<Status>,
+    /// Whether the other CQ gets a copy.
+    is_on_both: bool,
+    /// The length of the buffer, and the tag, that the program posted.
+    posted: (u64, u64),
 }
 
 impl Ending {
@@ -100,6 +104,8 @@ impl Ending {
             cause: None,
             delay: 0,
             extra: None,
+            is_on_both: false,
+            posted: (0, 0),
         }
     }
 }
@@ -148,6 +154,7 @@ impl<M: Memory> Fabric<M> {
             message: Some(tx),
             size,
             cause,
+            posted: (size as u64, self.transfers[tx].tag),
             ..ending
         }
     }
@@ -176,6 +183,7 @@ impl<M: Memory> Fabric<M> {
         let mut ending = Ending::new(receive.origin, Call::Recv, (facts, receive.flags), error);
         ending.entry.completion.flags = receive.flags & (Flags::MSG | Flags::TAGGED | Flags::RECV);
         ending.entry.completion.tag = receive.tag;
+        ending.posted = (receive.size as u64, receive.tag);
         ending.address = receive.local.first().map_or(0, |segment| segment.address);
         if receive.flags.intersects(Flags::PEEK | Flags::DISCARD) {
             ending.counted = Counted::None;
@@ -240,21 +248,47 @@ impl<M: Memory> Fabric<M> {
         self.write(ending);
     }
 
+    /// Whether a rule wants to see a one-sided operation end at its target, and so to count it.
+    #[inline]
+    pub(super) fn is_watched_at_target(&self, tx: Tx) -> bool {
+        let transfer = &self.transfers[tx];
+        let rules = &self.endpoints[transfer.origin.ep].profile.rules;
+        rules
+            .at(Point::Entry, transfer.kind.into())
+            .iter()
+            .any(Armed::watches_target)
+    }
+
     /// The target's entry for remote CQ data. `rx` is the receive that it used up.
     pub(super) fn report_landing(&mut self, tx: Tx, rx: Option<Rx>) {
         let transfer = &self.transfers[tx];
         let mut ending = self.ending_of(tx, None);
         ending.facts = ending.facts.with(Fact::Target, true);
-        (ending.owner, ending.side, ending.is_silent, ending.counted) =
-            (transfer.to, 1, false, Counted::None);
+        (ending.owner, ending.side, ending.kind) = (transfer.to, 1, transfer.kind_at_target());
+        let has_data =
+            transfer.flags.contains(Flags::REMOTE_CQ_DATA) && transfer.kind != OpKind::Read;
+        ending.is_silent = !has_data;
+        if !self.is_watched_at_target(tx) {
+            ending.counted = Counted::None;
+        }
+        let is_counted = self.endpoints[transfer.to]
+            .counter_for(ending.kind)
+            .is_some();
+        ending.facts = ending
+            .facts
+            .without(Fact::Counted)
+            .with(Fact::Counted, is_counted);
         ending.address = self.aim(tx).0.first().map_or(0, |segment| segment.address);
         let completion = &mut ending.entry.completion;
-        let class = if transfer.kind == OpKind::Write {
+        let class = if transfer.atomic().is_none() {
             Flags::RMA
         } else {
             Flags::ATOMIC
         };
-        completion.flags = class | Flags::REMOTE_WRITE | Flags::REMOTE_CQ_DATA;
+        completion.flags = match has_data {
+            true => class | Flags::REMOTE_WRITE | Flags::REMOTE_CQ_DATA,
+            false => class | ending.kind,
+        };
         completion.context = rx.and_then(|rx| self.receives[rx].origin.context);
         (completion.len, completion.data) = (transfer.size, transfer.data);
         self.name_source(&mut ending, transfer.origin.ep);
@@ -292,19 +326,23 @@ impl<M: Memory> Fabric<M> {
             ..
         } = ending;
         if ending.counted != Counted::None && !self.endpoints[owner].counters.is_empty() {
-            self.count(owner, ending.kind, ending.counted == Counted::Success);
+            self.count(owner, ending.kind, ending.counted != Counted::Error);
+            if ending.counted == Counted::Twice {
+                self.count(owner, ending.kind, true);
+            }
         }
         let is_asked_for =
             |code| code == Code::ENOMSG || (code == Code::ECANCELED && peer.is_none());
         let error = entry.completion.error.filter(|code| !is_asked_for(*code));
         let incident =
             error.map(|code| self.record(Effect::Failed(code), ending.cause, &origin, peer));
-        if let Some(cq) = self.endpoints[owner].cqs[ending.side].filter(|_| !ending.is_silent) {
-            let mut queued = Queued {
-                entry,
-                serial: origin.serial,
-                incident,
-            };
+        let mut queued = Queued {
+            entry,
+            serial: origin.serial,
+            incident,
+        };
+        let cqs = self.endpoints[owner].cqs;
+        if let Some(cq) = cqs[ending.side].filter(|_| !ending.is_silent) {
             if ending.delay == 0 {
                 self.enqueue(cq, queued);
             } else {
@@ -313,10 +351,13 @@ impl<M: Memory> Fabric<M> {
                     Due::Entry(Box::new((cq, queued))),
                 );
             }
-            if let Some(Status(error)) = ending.extra {
-                queued.entry.completion.error = error;
-                self.enqueue(cq, queued);
+            if let Some(other) = cqs[1 - ending.side].filter(|_| ending.is_on_both) {
+                self.enqueue(other, queued);
             }
+        }
+        if let Some((Status(error), cq)) = ending.extra.zip(cqs[ending.side]) {
+            queued.entry.completion.error = error;
+            self.enqueue(cq, queued);
         }
         if let Some(((kill, rule), tx)) = kill.zip(ending.message) {
             let link = self.transfers[tx].link;
@@ -347,10 +388,13 @@ impl<M: Memory> Fabric<M> {
             .with(Fact::Silent, ending.is_silent)
             .with(Fact::CqFull, is_full);
         let profile = self.endpoints[ending.origin.ep].profile.clone();
+        let is_unseen_landing =
+            ending.is_silent && ending.call != Call::Recv && ending.facts.has(Fact::Target);
         let mut kill = None;
         for armed in profile.rules.at(Point::Entry, ending.call) {
             if !armed.may_match(ending.facts, ending.flags, ending.size as u64)
                 || (ending.is_silent && !armed.sees_silent)
+                || (is_unseen_landing && !armed.watches_target())
                 || !armed.may_end_so(ending.entry.completion.error)
             {
                 continue;
@@ -385,7 +429,7 @@ impl<M: Memory> Fabric<M> {
             error: ending.entry.completion.error,
             cq_fill: self.occasion_at(ending.owner, None, ending.side).cq_fill,
             segments: message.segments,
-            tag: message.tag,
+            tag: ending.message.map_or(ending.posted.1, |_| message.tag),
             data: message.data,
             atomic: message.atomic,
             unexpected: message.unexpected,
@@ -401,9 +445,21 @@ impl<M: Memory> Fabric<M> {
         let (then, rule, origin, peer) = (&*armed.then, armed.rule, ending.origin, ending.peer);
         if let Some(edit) = &then.edit {
             let truth = (ending.size as u64, ending.address);
+            let resolved = |value, posted| match value {
+                Some(Value::Posted) => Some(Value::Constant(posted)),
+                other => other,
+            };
+            let edit = &Edit {
+                len: resolved(edit.len, ending.posted.0),
+                tag: resolved(edit.tag, ending.posted.1),
+                ..edit.clone()
+            };
             let mut changed =
                 edit_entry(edit, &mut ending.entry, truth, (self.random, origin.serial));
-            if let Some(side) = edit.queue.map(|queue| usize::from(queue == Queue::Rx)) {
+            if edit.queue == Some(Queue::Both) {
+                ending.is_on_both = true;
+                changed |= 1 << 9;
+            } else if let Some(side) = edit.queue.map(|queue| usize::from(queue == Queue::Rx)) {
                 changed |= u16::from(std::mem::replace(&mut ending.side, side) != side) << 9;
             }
             if changed & 1 != 0 {
@@ -424,16 +480,28 @@ impl<M: Memory> Fabric<M> {
                 self.record_quirk(Effect::Edited(changed), rule, &origin, peer);
             }
         }
-        if let Some(counted) = then.count.filter(|counted| *counted != ending.counted) {
+        // A target's counter is left to the clauses that name the target.
+        let is_landing = ending.call != Call::Recv && ending.facts.has(Fact::Target);
+        let may_count = !is_landing || armed.watches_target();
+        if let Some(counted) = then.count.filter(|it| may_count && *it != ending.counted) {
             ending.counted = counted;
             if ending.facts.has(Fact::Counted) {
+                self.record_quirk(Effect::Miscounted, rule, &origin, peer);
+            }
+        }
+        if let Some(kind) = then
+            .count_as
+            .filter(|kind| may_count && !ending.kind.contains(*kind))
+        {
+            ending.kind = kind;
+            if !self.endpoints[ending.owner].counters.is_empty() {
                 self.record_quirk(Effect::Miscounted, rule, &origin, peer);
             }
         }
         if (then.signal == Some(true) && std::mem::take(&mut ending.is_silent))
             || then.extra.is_some()
         {
-            ending.extra = then.extra;
+            ending.extra = then.extra.or(ending.extra);
             self.record_quirk(Effect::ExtraEntry, rule, &origin, peer);
         }
         if let Some(Hold::For(time)) = then.hold {

@@ -191,6 +191,14 @@ impl<M: Memory> Fabric<M> {
                 incident.place,
             )
         }));
+        if !went_well {
+            let asked = self.incidents.hints.borrow();
+            told.extend(
+                asked
+                    .iter()
+                    .flat_map(|hints| self.rulebook.findings_on(hints)),
+            );
+        }
         told
     }
 }
@@ -231,6 +239,12 @@ pub(super) fn fate(effect: Effect, count: usize) -> String {
         Effect::Paused => "was paused".into(),
         Effect::CutOff => "was cut off by a partition".into(),
         Effect::Killed => "was killed".into(),
+        Effect::ReleasedEarly => {
+            "had its buffer released while a message was still arriving".into()
+        }
+        Effect::ReadLate => "had its buffer read after the call had returned".into(),
+        Effect::FetchedEarly => "read the old value before the target had taken it up".into(),
+        Effect::Overfilled => format!("{was} accepted with tx_attr->size operations unfinished"),
         Effect::Altered => format!("{was} not carried out as posted"),
     }
 }

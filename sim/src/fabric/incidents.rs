@@ -1,9 +1,10 @@
 //! What went wrong along the way, counted, for the reports.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use muslin_models::rules::RuleId;
-use muslin_transport::Code;
+use muslin_transport::{Code, Hints};
 use rustc_hash::FxHashMap;
 
 use super::ledger::Origin;
@@ -12,6 +13,9 @@ use super::{Fabric, Memory, Place};
 
 /// How many of the latest operations that were left without an entry are known by their context.
 const REMEMBERED_LOSSES: usize = 4096;
+
+/// How many different hints a report looks into.
+const REMEMBERED_HINTS: usize = 8;
 
 /// What happened to an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +45,14 @@ pub(super) enum Effect {
     /// It went ahead although the man pages call for an error.
     Unchecked,
     CompletedEarly,
+    /// A multi-receive buffer was reported released while a message was still filling it.
+    ReleasedEarly,
+    /// Its buffer is read after the program was told that it may reuse it.
+    ReadLate,
+    /// It fetched its old value ahead of the operations before it.
+    FetchedEarly,
+    /// It was accepted although its queue held as many as advertised.
+    Overfilled,
     /// A rule changed its course in some other way.
     Altered,
     /// The rest befall a rank, not an operation.
@@ -84,9 +96,18 @@ pub(super) struct Incidents {
     pub counted: Table<IncidentKey, (Incident, usize)>,
     keys: FxHashMap<Incident, IncidentKey>,
     losses: VecDeque<(u64, IncidentKey)>,
+    /// What the ranks asked of `fi_getinfo`.
+    pub hints: RefCell<Vec<Hints>>,
 }
 
 impl Incidents {
+    pub fn note_hints(&self, hints: &Hints) {
+        let mut asked = self.hints.borrow_mut();
+        if asked.len() < REMEMBERED_HINTS && !asked.contains(hints) {
+            asked.push(hints.clone());
+        }
+    }
+
     /// The latest incident that left this operation without its entry.
     pub fn loss_of(&self, endpoints: &[Ep], context: u64) -> Option<IncidentKey> {
         let is_it = |(lost, key): &&(u64, IncidentKey)| {
@@ -117,6 +138,7 @@ impl<M: Memory> Fabric<M> {
             counted,
             keys,
             losses,
+            ..
         } = &mut self.incidents;
         let key = *keys
             .entry(incident)

@@ -1,6 +1,6 @@
 //! The truth about every live operation, apart from what the program was told.
 
-use muslin_models::rules::{Facts, Level, Protocol, RuleId};
+use muslin_models::rules::{Facts, Level, Payload, Protocol, RuleId};
 use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, OpKind, RemoteSpan, Site};
 use smallvec::SmallVec;
 
@@ -118,6 +118,8 @@ pub(super) struct Transfer {
     pub is_pinned: bool,
     /// Whether its buffer is read at delivery, even if that is after its completion.
     pub is_read_late: bool,
+    /// How a rule has its target copy its bytes.
+    pub copying: Option<Payload>,
     /// Whether it may pass, and be passed by, the packets around it.
     pub is_unordered: bool,
     pub delay: u64,

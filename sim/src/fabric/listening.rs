@@ -228,6 +228,9 @@ impl<M: Memory> Fabric<M> {
         );
         let key = self.find_request(rank, id, CALL)?;
         let data = carried(data, &self.endpoints[ep].profile.settings, CALL)?;
+        if !self.call_goes_ahead(ep, Call::Accept, CALL, Facts::default())? {
+            return Ok(());
+        }
         let request = &mut self.requests[key];
         (request.answer, request.data) = (Answer::Accepted, data);
         let client = request.client;

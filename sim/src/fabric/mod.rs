@@ -179,6 +179,7 @@ impl<M: Memory> Fabric<M> {
 
     /// `fi_getinfo`
     pub fn get_info(&self, hints: &Hints) -> Result<Info> {
+        self.incidents.note_hints(hints);
         self.rulebook.get_info(hints)
     }
 

@@ -98,10 +98,13 @@ impl<M: Memory> Fabric<M> {
         let link = self.route(origin.ep, post)?;
         let tx = self.draft(origin, link, post);
         let mut decisions = Decisions::default();
-        let verdict = self
-            .apply_post_rules(tx, &mut decisions)
-            .and_then(|()| self.admit(tx, post, &mut decisions));
-        if let Some((status, rule)) = decisions.extra {
+        let ruling = self.apply_post_rules(tx, &mut decisions);
+        let is_refused_by_rule = ruling.is_err();
+        let verdict = ruling.and_then(|()| self.admit(tx, post, &mut decisions));
+        if let Some((status, rule)) = decisions
+            .extra
+            .filter(|_| is_refused_by_rule || verdict.is_ok())
+        {
             self.write_extra(tx, status, rule);
         }
         if let Err(error) = verdict {
@@ -144,6 +147,11 @@ impl<M: Memory> Fabric<M> {
         };
         let mut flags = given | kind_flags(post.kind, post.tag.is_some());
         flags.set(Flags::REMOTE_CQ_DATA, post.data.is_some());
+        let is_counted = endpoint.counter_for(flags).is_some();
+        if post.is_inject && is_counted {
+            // An inject frees its buffer at once, and its counter still waits for the default level.
+            flags |= info.tx_flags & (Flags::TRANSMIT_COMPLETE | Flags::DELIVERY_COMPLETE);
+        }
         let size = post
             .bytes
             .map_or_else(|| total_len(post.local), <[u8]>::len);
@@ -152,7 +160,8 @@ impl<M: Memory> Fabric<M> {
         let facts = (endpoint.facts.and(link.facts))
             .with(Fact::Inject, post.is_inject)
             .with(Fact::Selective, endpoint.is_selective[0])
-            .with(Fact::Counted, endpoint.counter_for(flags).is_some())
+            .with(Fact::Counted, is_counted)
+            .with(Fact::Injectable, size <= info.inject_size)
             .with(
                 Fact::Oversize,
                 flags.contains(Flags::INJECT) && size > info.inject_size,
@@ -196,6 +205,7 @@ impl<M: Memory> Fabric<M> {
             is_staged: false,
             is_pinned: false,
             is_read_late: false,
+            copying: None,
             is_unordered: false,
             delay: 0,
             level: promised_level(post.kind, flags, facts.has(Fact::Dgram)),
@@ -272,6 +282,11 @@ impl<M: Memory> Fabric<M> {
                 edited(edit.data, transfer.data, 1),
             );
             if new != (transfer.flags, transfer.tag, transfer.data) {
+                let level =
+                    |flags| promised_level(transfer.kind, flags, transfer.facts.has(Fact::Dgram));
+                if level(new.0) != level(transfer.flags) {
+                    transfer.level = level(new.0);
+                }
                 (transfer.flags, transfer.tag, transfer.data) = new;
                 effect = Some(Effect::Altered);
             }
@@ -282,6 +297,7 @@ impl<M: Memory> Fabric<M> {
             transfer.paced_by = Some(rule);
         }
         if let Some(protocol) = then.protocol {
+            effect = effect.or((protocol == Protocol::EarlyFetch).then_some(Effect::FetchedEarly));
             transfer.protocol = protocol;
             transfer.paced_by = Some(rule);
         }
@@ -300,7 +316,7 @@ impl<M: Memory> Fabric<M> {
         if let Some(payload) = then.payload {
             decisions.payload = Some(payload);
             effect = Some(if payload == Payload::ReadLate {
-                Effect::Altered
+                Effect::ReadLate
             } else {
                 Effect::Damaged
             });
@@ -463,6 +479,12 @@ impl<M: Memory> Fabric<M> {
             self.record(Effect::Forgotten, rule, &origin, Some(to));
             return self.release(tx);
         }
+        let endpoint = &self.endpoints[origin.ep];
+        if endpoint.transmitting == endpoint.profile.info.tx_size as u64 && decisions.end.is_none()
+        {
+            let rule = endpoint.profile.settings.causes.tx_limit;
+            self.record(Effect::Overfilled, rule, &origin, Some(to));
+        }
         self.endpoints[origin.ep].transmitting += 1;
         self.links[link].unfinished += 1;
         match decisions.end {
@@ -513,7 +535,9 @@ impl<M: Memory> Fabric<M> {
             Protocol::Rendezvous | Protocol::Pull => {
                 transfer.kind == OpKind::Send && !transfer.flags.contains(Flags::INJECT)
             }
-            Protocol::Direct => transfer.kind != OpKind::Send,
+            // What is held back must travel.
+            Protocol::Direct => transfer.kind != OpKind::Send && transfer.delay == 0,
+            Protocol::EarlyFetch => transfer.fetches() && transfer.kind != OpKind::Read,
         };
         if !is_possible {
             transfer.protocol = Protocol::Eager;
@@ -620,6 +644,9 @@ impl<M: Memory> Fabric<M> {
         self.endpoints[transfer.to].incoming += 1;
         self.links[link].unread_bytes += bytes as u64;
         self.send(link, Word::Operation(tx), bytes, delay);
+        if self.transfers[tx].protocol == Protocol::EarlyFetch {
+            return self.fetch_early(tx);
+        }
         match level {
             Level::Posted => self.complete(tx, None),
             Level::Sent => self.hand_to_self(link.reverse(), Word::Sent(tx)),

@@ -29,7 +29,12 @@ impl<M: Memory> Fabric<M> {
         let key = self.find_cq(rank, cq, READ)?;
         self.enter(rank);
         let reader = self.reader_with_rules(key);
-        if reader.map_or(Ok(true), |ep| self.read_makes_progress(key, ep))? {
+        let makes_progress = match reader.map(|ep| self.read_makes_progress(key, ep)) {
+            // That is how a CQ says that it is empty.
+            Some(Err(error)) if error.is_again() => return Ok(0),
+            ruling => ruling.unwrap_or(Ok(true))?,
+        };
+        if makes_progress {
             let mut index = 0;
             while let Some(&ep) = self
                 .driven(self.cqs[key].domain, &self.cqs[key].bound)

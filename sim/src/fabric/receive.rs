@@ -1,7 +1,7 @@
 //! Receives: posting them, matching them with messages, and filling them.
 
 use muslin_models::rules::{
-    Call, Fact, Facts, Level, Loss, Occasion, Payload, Point, Protocol, Release,
+    Call, Fact, Facts, Level, Loss, Occasion, Payload, Point, Protocol, Release, Value,
 };
 use muslin_transport::{Addr, Caps, Code, EndpointId, Error, Flags, OpKind, Result};
 
@@ -95,14 +95,23 @@ impl<M: Memory> Fabric<M> {
             }
             self.apply_to_call(armed, &origin, receive.source)?;
             if let Some(edit) = &armed.then.edit {
-                let flags = edit.apply_to_flags(receive.flags);
-                let tag = edit.tag.map_or(Some(receive.tag), |tag| {
-                    tag.apply(receive.tag, 0, 0, || !receive.tag)
-                });
-                if (flags, tag) != (receive.flags, Some(receive.tag)) {
-                    (receive.flags, receive.tag) = (flags, tag.unwrap_or(0));
+                let edited = |value: Option<Value>, old: u64| {
+                    value.map_or(old, |value| value.apply(old, 0, 0, || !old).unwrap_or(0))
+                };
+                let new = (
+                    edit.apply_to_flags(receive.flags),
+                    edited(edit.tag, receive.tag),
+                    edited(edit.ignore, receive.ignore),
+                    receive.source.filter(|_| edit.source != Some(Value::None)),
+                );
+                if new != (receive.flags, receive.tag, receive.ignore, receive.source) {
+                    (receive.flags, receive.tag, receive.ignore, receive.source) = new;
                     self.record_quirk(Effect::Altered, armed.rule, &origin, None);
                 }
+            }
+            if let Some(cut) = armed.then.cut.filter(|cut| receive.size as u64 > cut.0) {
+                receive.size = cut.0 as usize;
+                self.record_quirk(Effect::Altered, armed.rule, &origin, None);
             }
             if armed.then.drop == Some(Loss::Operation) {
                 self.record(Effect::Forgotten, Some(armed.rule), &origin, None);
@@ -148,20 +157,25 @@ impl<M: Memory> Fabric<M> {
         } = self.receives[rx];
         while let Some((position, tx)) = self.find_message(rx) {
             self.endpoints[ep].unexpected[queue_of(flags)].remove(position);
+            let treatment = self.judge_waiting(tx, rx);
+            if treatment.is_settled {
+                if self.holds_up_stream(tx) {
+                    self.endpoints[ep].posted[queue_of(flags)].push(tag, ignore, rx);
+                    return self.give_up_waiting(tx, treatment);
+                }
+                self.give_up_waiting(tx, treatment);
+                continue;
+            }
             let slice = self.take_room(rx, tx);
             if slice.is_last {
-                return self.deliver_waiting(tx, slice);
+                return self.deliver_waiting(tx, slice, treatment);
             }
             // The buffer must be posted before the stream goes on, or later messages would miss it.
-            if self.links[self.transfers[tx].link]
-                .stall
-                .as_ref()
-                .is_some_and(|stall| stall.head == tx)
-            {
+            if self.holds_up_stream(tx) {
                 self.endpoints[ep].posted[queue_of(flags)].push(tag, ignore, rx);
-                return self.deliver_waiting(tx, slice);
+                return self.deliver_waiting(tx, slice, treatment);
             }
-            self.deliver_waiting(tx, slice);
+            self.deliver_waiting(tx, slice, treatment);
         }
         self.endpoints[ep].posted[queue_of(flags)].push(tag, ignore, rx);
     }
@@ -262,17 +276,29 @@ impl<M: Memory> Fabric<M> {
         slice
     }
 
-    /// Delivers a message that has waited, now that the rules can see how it fits.
-    fn deliver_waiting(&mut self, tx: Tx, slice: Slice) {
-        let asks_for_fit = |fact: &Fact| matches!(fact, Fact::Truncated | Fact::Short);
-        let mut treatment = Treatment::default();
-        if self.transfers[tx].kind == OpKind::Send {
-            treatment = self.apply_arrival_rules(tx, |armed| {
-                let then = &armed.then;
-                armed.when.is.iter().any(asks_for_fit) && then.hold.is_none() && then.drop.is_none()
-            });
+    fn holds_up_stream(&self, tx: Tx) -> bool {
+        let stall = self.links[self.transfers[tx].link].stall.as_ref();
+        stall.is_some_and(|stall| stall.head == tx)
+    }
+
+    /// Runs the rules on a message that has waited, now that they can see how it fits.
+    fn judge_waiting(&mut self, tx: Tx, rx: Rx) -> Treatment {
+        if self.transfers[tx].kind != OpKind::Send {
+            return Treatment::default();
         }
+        self.note_fit(tx, self.receives[rx].size - self.receives[rx].used);
+        let asks_for_fit = |fact: &Fact| matches!(fact, Fact::Truncated | Fact::Short);
+        self.apply_arrival_rules(tx, |armed| {
+            armed.when.is.iter().any(asks_for_fit) && armed.then.hold.is_none()
+        })
+    }
+
+    fn deliver_waiting(&mut self, tx: Tx, slice: Slice, treatment: Treatment) {
         self.deliver(tx, slice, treatment);
+        self.give_up_waiting(tx, treatment);
+    }
+
+    fn give_up_waiting(&mut self, tx: Tx, treatment: Treatment) {
         self.apply_kill(tx, treatment);
         self.stop_waiting(tx);
     }
@@ -294,7 +320,7 @@ impl<M: Memory> Fabric<M> {
         if transfer.kind != OpKind::Send {
             return self.perform(tx, treatment, Some(slice));
         }
-        match treatment.payload {
+        match transfer.copying {
             Some(Payload::None) => slice.copied = 0,
             Some(Payload::Overrun) => slice.copied = transfer.size,
             _ => {}
@@ -419,7 +445,7 @@ impl<M: Memory> Fabric<M> {
                 .filter(|_| is_flagged && !is_over)
             {
                 let origin = receive.origin;
-                self.record(Effect::CompletedEarly, Some(rule), &origin, None);
+                self.record(Effect::ReleasedEarly, Some(rule), &origin, None);
             }
         }
         if self.transfers[tx].kind == OpKind::Send || error.is_some() {
@@ -439,7 +465,9 @@ impl<M: Memory> Fabric<M> {
     fn peek_or_claim(&mut self, rx: Rx) -> Result {
         let Receive { origin, flags, .. } = self.receives[rx];
         let tx = if flags.contains(Flags::PEEK) {
-            self.progress(origin.ep);
+            if self.endpoints[origin.ep].profile.settings.progress_on_peek {
+                self.progress(origin.ep);
+            }
             let Some((position, tx)) = self.find_message(rx) else {
                 self.fail_receive(rx, Code::ENOMSG);
                 return Ok(());
@@ -464,8 +492,14 @@ impl<M: Memory> Fabric<M> {
             claimed.remove(index).1
         };
         if !flags.intersects(Flags::PEEK | Flags::DISCARD) {
-            let slice = self.take_room(rx, tx);
-            self.deliver_waiting(tx, slice);
+            let treatment = self.judge_waiting(tx, rx);
+            if treatment.is_settled {
+                self.fail_receive(rx, Code::ECANCELED);
+                self.give_up_waiting(tx, treatment);
+            } else {
+                let slice = self.take_room(rx, tx);
+                self.deliver_waiting(tx, slice, treatment);
+            }
             return Ok(());
         }
         let size = self.transfers[tx].size;

@@ -1,6 +1,6 @@
 //! Writes, reads and atomics, at their target.
 
-use muslin_models::rules::{Fact, Facts, Level, Protocol};
+use muslin_models::rules::{Fact, Facts, Level, Payload, Protocol};
 use muslin_transport::{Access, AtomicOp, Code, Flags, MrMode, OpKind};
 
 use super::arrival::Treatment;
@@ -12,6 +12,15 @@ use super::wire::Word;
 use super::{Fabric, Memory, Segment};
 
 impl Transfer {
+    /// What the target's counter counts it as.
+    pub(super) fn kind_at_target(&self) -> Flags {
+        if self.fetches() {
+            Flags::REMOTE_READ
+        } else {
+            Flags::REMOTE_WRITE
+        }
+    }
+
     fn access_needed(&self) -> Access {
         match self.kind {
             OpKind::Write | OpKind::Atomic => Access::REMOTE_WRITE,
@@ -101,19 +110,10 @@ impl<M: Memory> Fabric<M> {
             self.record(Effect::Unchecked, treatment.unchecked, &origin, Some(to));
         }
         self.set_stage(tx, Stage::Visible);
-        let only_reads = matches!(
-            kind,
-            OpKind::Read | OpKind::FetchAtomic | OpKind::CompareAtomic
-        );
-        self.count(
-            to,
-            if only_reads {
-                Flags::REMOTE_READ
-            } else {
-                Flags::REMOTE_WRITE
-            },
-            true,
-        );
+        let is_watched = self.is_watched_at_target(tx);
+        if !is_watched {
+            self.count(to, self.transfers[tx].kind_at_target(), true);
+        }
         self.wake(self.rank_of(to));
 
         let transfer = &self.transfers[tx];
@@ -138,6 +138,8 @@ impl<M: Memory> Fabric<M> {
             } else {
                 self.hand_to_self(link, Word::Landed(tx));
             }
+        } else if is_watched {
+            self.report_landing(tx, None);
         }
     }
 
@@ -146,6 +148,9 @@ impl<M: Memory> Fabric<M> {
         let target = self.rank_of(self.transfers[tx].to);
         let transfer = &mut self.transfers[tx];
         let size = transfer.size;
+        if transfer.copying == Some(Payload::None) && !transfer.fetches() {
+            return true;
+        }
         if transfer.kind == OpKind::Write {
             return self.copy_to_target(tx, at, size);
         }
@@ -208,7 +213,23 @@ impl<M: Memory> Fabric<M> {
             self.store_answer(tx);
         }
         self.complete(tx, self.transfers[tx].error);
+        self.apply_kill(tx, treatment);
         self.release(tx);
+    }
+
+    /// The initiator of a fetching atomic reads the old value by itself, while the update travels.
+    pub(super) fn fetch_early(&mut self, tx: Tx) {
+        let (segments, _) = self.aim(tx);
+        let (target, size) = (self.rank_of(self.transfers[tx].to), self.transfers[tx].size);
+        let mut old = Vec::new();
+        let is_read = memory::gather(&mut self.memory, target, &segments, size, &mut old);
+        if is_read {
+            let operands = std::mem::replace(&mut self.transfers[tx].payload, old);
+            self.store_answer(tx);
+            self.transfers[tx].payload = operands;
+        }
+        self.transfers[tx].level = Level::Delivered;
+        self.complete(tx, (!is_read).then_some(Code::EFAULT));
     }
 
     /// The answer to a read or fetch has reached the initiator.
@@ -225,9 +246,13 @@ impl<M: Memory> Fabric<M> {
             self.store_answer(tx);
             self.complete(tx, None);
         }
+        self.apply_kill(tx, treatment);
     }
 
     fn store_answer(&mut self, tx: Tx) {
+        if self.transfers[tx].copying == Some(Payload::None) {
+            return;
+        }
         let answer = std::mem::take(&mut self.transfers[tx].payload);
         let transfer = &self.transfers[tx];
         let (origin, rank) = (transfer.origin, transfer.origin.serial.rank as usize);

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use muslin_models::Model;
-use muslin_models::rules::{Rule, RuleId, RuleSet, Settings, Traffic};
-use muslin_transport::{Error, Hints, Info, Progress, Result};
+use muslin_models::rules::{Point, Rule, RuleId, RuleSet, Settings, Traffic};
+use muslin_transport::{Error, Finding, Hints, Info, Progress, Result};
 
 /// How many different hints and infos are remembered.
 const REMEMBERED: usize = 16;
@@ -67,6 +67,27 @@ impl Rulebook {
         answers.truncate(REMEMBERED);
         answers.insert(0, (hints.clone(), info.clone()));
         Ok(info)
+    }
+
+    /// A finding for each rule without which `fi_getinfo` would decide otherwise on these hints.
+    pub(super) fn findings_on(&self, hints: &Hints) -> Vec<Finding> {
+        let accepts = |model: &Model| model.answers(hints).next().is_some();
+        let acts_on_hints = |rule: &&Rule| {
+            !rule.lax.is_empty() || rule.clauses().any(|it| it.point() == Ok(Point::Getinfo))
+        };
+        let finding = |rule: &Rule| {
+            let message = match (
+                accepts(&self.model),
+                accepts(&self.model.without(&rule.name).ok()?),
+            ) {
+                (true, false) => "fi_getinfo accepted hints that the provider does not meet.",
+                (false, true) => "fi_getinfo refused hints that the provider could meet.",
+                _ => return None,
+            };
+            Some(rule.finding("quirk", message.into()))
+        };
+        let suspects = self.model.rules().iter().filter(acts_on_hints);
+        suspects.filter_map(finding).collect()
     }
 
     pub(super) fn profile(&self, info: &Info) -> Rc<Profile> {

@@ -141,6 +141,9 @@ impl<M: Memory> Fabric<M> {
                 "the endpoint is already enabled",
             ));
         }
+        if !self.call_goes_ahead(ep, Call::Bind, CALL, Facts::default())? {
+            return Ok(());
+        }
         match binding {
             Binding::Av(id) => {
                 let av = self.find_av(rank, id, CALL)?;

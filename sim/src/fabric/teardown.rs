@@ -63,7 +63,11 @@ impl<M: Memory> Fabric<M> {
                 domain
             }
             Object::Cq(id) => self.close_cq(self.find_cq(rank, id, CALL)?)?,
-            Object::Endpoint(id) => self.close_endpoint(self.find_endpoint(rank, id, CALL)?),
+            Object::Endpoint(id) => {
+                let ep = self.find_endpoint(rank, id, CALL)?;
+                self.call_goes_ahead(ep, Call::CloseEndpoint, CALL, Facts::default())?;
+                self.close_endpoint(ep)
+            }
             _ => return Err(Error::call(CALL, Code::ENOSYS)),
         };
         self.domains[parent].open_children -= 1;

@@ -1,0 +1,195 @@
+//! What conditions and effects demand of the kind of operation, so that none is accepted where the
+//! fabric would pass over it.
+
+use muslin_transport::Flags;
+
+use super::Point::{Arrival, Entry, Post};
+use super::check::{Need, word};
+use super::{Call, Fact, Hold, Kill, Loss, Payload, Point, Protocol, Then, Value, When};
+
+const FETCHES: &[Call] = &[Call::FetchAtomic, Call::CompareAtomic];
+const ANSWERED: &[Call] = &[Call::Read, Call::FetchAtomic, Call::CompareAtomic];
+const MESSAGES: &[Call] = &[Call::Send, Call::Recv];
+const CLOSINGS: &[Call] = &[Call::CloseEndpoint, Call::CloseCq, Call::CloseDomain];
+const CARRIERS: &[Call] = &[
+    Call::Send,
+    Call::Write,
+    Call::Atomic,
+    Call::FetchAtomic,
+    Call::CompareAtomic,
+];
+const ONE_SIDED: &[Call] = &[
+    Call::Write,
+    Call::Read,
+    Call::Atomic,
+    Call::FetchAtomic,
+    Call::CompareAtomic,
+];
+const TRANSFERS: &[Call] = &[
+    Call::Send,
+    Call::Write,
+    Call::Read,
+    Call::Atomic,
+    Call::FetchAtomic,
+    Call::CompareAtomic,
+];
+
+/// Says which word of a clause suits none of the operations that it names, or another of its words.
+pub(super) fn out_of_reach(when: &When, then: &Then) -> Option<String> {
+    let is_named =
+        |calls: &[Call]| when.op.is_empty() || when.op.iter().any(|op| calls.contains(op));
+    let facts = (when.is.iter()).filter_map(|fact| Some((word(fact), calls_with(*fact)?)));
+    let mut demands = facts.chain(calls_for(then));
+    if let Some((words, calls)) = demands.find(|(_, calls)| !is_named(calls)) {
+        let calls: Vec<_> = calls.iter().map(word).collect();
+        return Some(format!("`{words}` applies only to {}", calls.join(", ")));
+    }
+    clash(when, then).map(String::from)
+}
+
+fn calls_with(fact: Fact) -> Option<&'static [Call]> {
+    Some(match fact {
+        Fact::Inject | Fact::Injectable | Fact::Oversize | Fact::Unconnected | Fact::Dead => {
+            TRANSFERS
+        }
+        Fact::Rendezvous => MESSAGES,
+        Fact::Direct => ONE_SIDED,
+        Fact::Response => ANSWERED,
+        Fact::InUse => &[Call::CloseCq, Call::CloseDomain],
+        // The target's entry for a message is that of its receive.
+        Fact::Target => &[
+            Call::Recv,
+            Call::Write,
+            Call::Read,
+            Call::Atomic,
+            Call::FetchAtomic,
+            Call::CompareAtomic,
+        ],
+        _ => return None,
+    })
+}
+
+fn calls_for(then: &Then) -> impl Iterator<Item = (String, &'static [Call])> {
+    let payload = then.payload.map(|payload| match payload {
+        Payload::Overrun => &[Call::Send],
+        Payload::None => TRANSFERS,
+        Payload::FirstSegment | Payload::ReadLate | Payload::Garbage => CARRIERS,
+    });
+    let protocol = then.protocol.map(|protocol| match protocol {
+        Protocol::Eager => TRANSFERS,
+        Protocol::Rendezvous | Protocol::Pull => &[Call::Send],
+        Protocol::Direct => ONE_SIDED,
+        Protocol::EarlyFetch => FETCHES,
+    });
+    let is_lost = matches!(then.drop, Some(Loss::Message | Loss::Data));
+    let waits_for_match = then.hold == Some(Hold::UntilMatched);
+    let ignore = then.edit.as_ref().and_then(|edit| edit.ignore);
+    let demands: [(&str, Option<&[Call]>); 9] = [
+        ("payload", payload),
+        ("protocol", protocol),
+        ("drop", is_lost.then_some(TRANSFERS)),
+        (
+            "until-matched",
+            waits_for_match.then_some(&[Call::Send, Call::Write]),
+        ),
+        ("overtake", then.overtake.map(|_| TRANSFERS)),
+        ("complete", then.complete.map(|_| TRANSFERS)),
+        ("exclusive", then.exclusive.map(|_| TRANSFERS)),
+        ("unchecked", then.unchecked.map(|_| TRANSFERS)),
+        ("ignore", ignore.map(|_| &[Call::Recv][..])),
+    ];
+    (demands.into_iter()).filter_map(|(words, calls)| Some((words.to_owned(), calls?)))
+}
+
+fn clash(when: &When, then: &Then) -> Option<&'static str> {
+    let edit = then.edit.clone().unwrap_or_default();
+    let unposted = [
+        edit.context,
+        edit.olen,
+        edit.buf,
+        edit.data,
+        edit.source,
+        edit.ignore,
+    ];
+    let endings = [
+        then.refuse.is_some(),
+        then.fail.is_some(),
+        then.drop.is_some(),
+        then.die.is_some(),
+    ];
+    let counted_kinds = Flags::SEND
+        | Flags::RECV
+        | Flags::READ
+        | Flags::WRITE
+        | Flags::REMOTE_READ
+        | Flags::REMOTE_WRITE;
+    let is_counted_kind =
+        |kind: Flags| kind.bits().is_power_of_two() && counted_kinds.contains(kind);
+    let is_break = matches!(then.kill, Some(Kill::Connection | Kill::Reset));
+    Some(
+        if endings.into_iter().filter(|is_given| *is_given).count() > 1 {
+            "only one of `refuse`, `fail`, `drop` and `die` can end an operation"
+        } else if is_break && (then.refuse.is_some() || then.drop == Some(Loss::Operation)) {
+            "a post that is refused or forgotten never reaches the connection"
+        } else if unposted.contains(&Some(Value::Posted)) {
+            "only `len` and `tag` can be as `posted`"
+        } else if then.signal == Some(false) {
+            "`signal = false` does nothing; `drop = \"entry\"` removes an entry"
+        } else if then.count_as.is_some_and(|kind| !is_counted_kind(kind)) {
+            "`count_as` is one of FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ and FI_REMOTE_WRITE"
+        } else if when.is.contains(&Fact::Response) && then.hold.is_some() {
+            "a `response` cannot be held; hold the entry"
+        } else if then.drop.is_some() && when.op.iter().any(|op| CLOSINGS.contains(op)) {
+            "a close cannot be dropped"
+        } else if when.is_not.contains(&Fact::InUse) {
+            "rules see a CQ or domain close only while it is `in-use`"
+        } else {
+            return None;
+        },
+    )
+}
+
+/// The points that are left to a clause, given the operations that it names.
+pub(super) fn needs(when: &When, then: &Then) -> Vec<Need> {
+    let is_only =
+        |calls: &[Call]| !when.op.is_empty() && when.op.iter().all(|op| calls.contains(op));
+    let is_near = |fact: &Fact| matches!(fact, Fact::Own | Fact::SameHost | Fact::SameProcess);
+    let mut facts = when.is.iter().chain(when.is_not.iter());
+    let edit = then.edit.clone().unwrap_or_default();
+    let mut needs: Vec<(&str, &'static [Point])> = Vec::new();
+    if when.op.contains(&Call::Recv) {
+        // A receive has no message, and no peer, until it is matched.
+        let is_break = matches!(then.kill, Some(Kill::Connection | Kill::Reset));
+        let of_message = [
+            ("hold", then.hold.is_some()),
+            ("extra", then.extra.is_some()),
+            ("kill", is_break),
+            ("data", edit.data.is_some() || when.data_bits.is_some()),
+            ("unexpected", when.unexpected.is_some()),
+            (
+                "the peer",
+                facts.any(|fact| is_near(fact) || *fact == Fact::Stranger),
+            ),
+        ];
+        let given = of_message.into_iter().filter(|(_, is_given)| *is_given);
+        needs.extend(given.map(|(words, _)| (words, &[Entry][..])));
+    } else if !when.op.is_empty() && !is_only(&[Call::Connect]) && facts.any(is_near) {
+        needs.push(("the peer", &[Post, Arrival, Entry]));
+    }
+    let unbinds_receive = is_only(&[Call::Recv]) && edit.source == Some(Value::None);
+    if edit.source.is_some() && !unbinds_receive {
+        needs.push(("source", &[Entry, Point::Read]));
+    }
+    if then.edit.is_some()
+        && (then.refuse.is_some()
+            || then.die.is_some()
+            || then.hold.is_some()
+            || then.kill.is_some())
+    {
+        needs.push(("edit with another effect", &[Post, Entry]));
+    }
+    (needs
+        .into_iter()
+        .map(|(words, points)| (words.to_owned(), points)))
+    .collect()
+}
