@@ -9,6 +9,7 @@ use muslin_transport::{
 };
 
 use super::Fabric;
+use super::endpoints::Endpoint;
 use super::operations::Stage;
 
 const CALL: &str = "fi_close";
@@ -105,6 +106,9 @@ impl Fabric {
                 let _ = self.reject(id, RequestId(request), &[]);
             }
         }
+        if let Object::Endpoint(id) = object {
+            self.quieten(id);
+        }
         let is_parked = self
             .domains
             .find(domain.0)
@@ -133,6 +137,26 @@ impl Fabric {
             _ => {}
         }
         Ok(())
+    }
+
+    /// While rxm closes a verbs connection it handles the messages that have come, and posts their
+    /// buffers to the connection again, which crashes. So it gets to handle them first.
+    fn quieten(&mut self, id: EndpointId) {
+        /// One read handles one message, and this is more than a connection has buffers.
+        const READS: usize = 1024;
+        let is_prone = |endpoint: &&Endpoint| {
+            self.is_guarded && endpoint.is_enabled && endpoint.info.provider == "verbs;ofi_rxm"
+        };
+        let cqs = self
+            .endpoints
+            .find(id.0)
+            .filter(is_prone)
+            .map(|endpoint| endpoint.cqs);
+        if let Some((cq, _)) = cqs.into_iter().flatten().flatten().next() {
+            for _ in 0..READS {
+                let _ = self.cq_read(cq, &mut [], false);
+            }
+        }
     }
 
     fn forget_endpoint(&mut self, id: EndpointId) {

@@ -245,13 +245,9 @@ impl Fabric {
                 "no event queue is bound",
             )?;
         }
-        let would_crash = endpoint.is_guarded_shm && endpoint.cqs.contains(&None);
-        require(
-            !would_crash,
-            CALL,
-            Code::ENOCQ,
-            "shm crashes without a CQ for each direction",
-        )?;
+        let would_crash = endpoint.cqs[1].is_none() && self.needs_receive_cq(&endpoint.info);
+        let reason = "this provider crashes without a receive CQ, even if the endpoint only sends";
+        self.guard(!would_crash, CALL, Code::ENOCQ, reason)?;
         let fid = endpoint.fid;
         // SAFETY: the endpoint is open.
         unsafe {
@@ -269,6 +265,14 @@ impl Fabric {
         options
             .into_iter()
             .try_for_each(|option| self.set_option(id, option))
+    }
+
+    /// shm binds the receive CQ without looking whether there is one, and from 2.0 so does rxm. With
+    /// CQ data, rxm refuses such an endpoint by itself.
+    fn needs_receive_cq(&self, info: &Info) -> bool {
+        let is_new_rxm =
+            info.provider.ends_with(";ofi_rxm") && self.library.version >= Version(2, 0);
+        info.provider == "shm" || is_new_rxm && info.cq_data_size == 0
     }
 
     pub fn atomic_limit(

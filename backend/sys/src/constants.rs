@@ -49,7 +49,7 @@ constants! {
     // Address formats and protocols
     u32 {
         FI_FORMAT_UNSPEC = 0, FI_SOCKADDR = 1, FI_SOCKADDR_IN = 2, FI_SOCKADDR_IN6 = 3,
-        FI_SOCKADDR_IB = 4, FI_ADDR_STR = 9, FI_PROTO_UNSPEC = 0, FI_PROV_SPECIFIC = 1 << 31,
+        FI_SOCKADDR_IB = 4, FI_ADDR_STR = 9, FI_PROTO_UNSPEC = 0,
     }
     // Attributes
     u32 {

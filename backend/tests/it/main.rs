@@ -1,7 +1,7 @@
 //! The backend on real providers.
 //!
 //! `LD_LIBRARY_PATH` chooses the library. `MUSLIN_TEST_PROVIDER=verbs` puts that provider in place
-//! of the software ones in `transfers` and `connections`.
+//! of the software ones in the tests that run on each.
 
 #![cfg(target_os = "linux")]
 

@@ -4,7 +4,7 @@ use muslin_transport::{
     Access, Addr, AtomicOp, Caps, Code, Datatype, Flags, Hints, Op, OpKind, RemoteSpan,
 };
 
-use crate::support::{on, passes, passes_on_each, refused};
+use crate::support::{is_old, on, passes, passes_on_each, refused};
 
 const PEER: Addr = Addr::rank(1);
 
@@ -178,6 +178,11 @@ fn a_narrowed_info_reaches_the_provider() {
         };
         refused(open(&info), Code::ENOCQ);
         (info.cq_data_size, info.inject_size) = (0, 4);
+        if !is_old() {
+            // From 2.0 on it would crash instead.
+            refused(open(&info), Code::ENOCQ);
+            return Ok(());
+        }
         let endpoint = open(&info)?;
         let own = endpoint.av()?.insert(&endpoint.name()?)?;
         refused(endpoint.post(&Op::inject(b"hello", own)), Code::EINVAL);

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use muslin_backend::Libfabric;
 use muslin_models::rules::Rule;
-use muslin_transport::{Addr, Caps, Code, Completion, Flags, Job, Op, Outcome, Report, Result};
+use muslin_transport::{
+    Access, Addr, Caps, Code, Completion, Flags, Job, Op, Outcome, Report, Result,
+};
 
 use crate::support::{ends_with, finding, on, passes, pattern, this_test};
 
@@ -126,14 +128,16 @@ fn each_effect_shows_in_the_entries() {
 #[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn a_hang_names_the_rule_and_its_unread_errors() {
-    let runner = under("when = { op = 'send', caps_lack = 'RMA' }\nthen.fail = 'EOPNOTSUPP'");
+    let runner = on("tcp-rxm").with("write-needs-fi-write").unwrap();
     let report = runner
         .processes(this_test())
         .timeout(Duration::from_secs(1))
         .run(|job| async move {
-            let endpoint = job.open(Caps::MSG).await?;
+            let endpoint = job.open(Caps::MSG | Caps::RMA | Caps::REMOTE_WRITE).await?;
+            let window = endpoint.register(8, Access::REMOTE)?;
+            let remote = job.share(&window).await?[0];
             for _ in 0..5 * job.rank() {
-                endpoint.post(&Op::inject(b"x", Addr::rank(0)))?;
+                endpoint.post(&Op::inject_write(b"x", Addr::rank(0), remote))?;
             }
             endpoint.recv(&endpoint.buffer(8)?).await.map(drop)
         });
@@ -145,7 +149,7 @@ fn a_hang_names_the_rule_and_its_unread_errors() {
     );
     assert_eq!(
         finding(&report, "unread-errors").rule.as_deref(),
-        Some("trial")
+        Some("write-needs-fi-write")
     );
 }
 
@@ -178,4 +182,24 @@ fn a_rule_that_needs_the_simulator_is_refused_by_name() {
             .to_string()
             .contains("unknown rule `absent`")
     );
+}
+
+#[test]
+#[ignore = "needs libfabric: tcp;ofi_rxm"]
+fn every_rule_that_is_accepted_can_be_sent_to_a_child() {
+    let rules = muslin_models::catalogue::all().unwrap();
+    let runner = on("tcp-rxm");
+    let accepted: Vec<_> = rules
+        .iter()
+        .filter(|rule| runner.clone().with(&rule.name).is_ok())
+        .collect();
+    assert!(
+        accepted
+            .iter()
+            .any(|rule| rule.name == "cq-data-entry-is-bare")
+    );
+    for rule in accepted {
+        let sent: Rule = serde_json::from_str(&serde_json::to_string(rule).unwrap()).unwrap();
+        assert!(sent.clauses().eq(rule.clauses()), "{}", rule.name);
+    }
 }

@@ -46,6 +46,7 @@ pub fn passes_on_each<F: Future<Output = Result>>(
     program: impl Fn(Job) -> F + Sync,
 ) {
     for provider in rdm_providers(unable_when_old) {
+        eprintln!("on {provider}");
         let _ = passes(on(&provider), &program);
     }
 }
