@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Spread;
 use crate::units::{Number, Picos};
 
 /// How two endpoints reach each other.
@@ -43,25 +44,55 @@ pub struct Piece {
     pub from: Number,
     /// How long a post keeps its rank busy.
     pub overhead: Picos,
-    /// How long a packet takes to travel.
+    /// How long a packet of the smallest size takes to arrive, on an idle path.
     pub latency: Picos,
-    /// How long a packet keeps a NIC busy, whatever its size.
+    /// What each further 1,024 bytes add to that. By default, `per_kib`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_per_kib: Option<Picos>,
+    /// How long a packet of the smallest size keeps the next one waiting, at each end.
     pub gap: Picos,
-    /// How long each 1,024 bytes keep a NIC busy.
+    /// What each further 1,024 bytes add to that.
     pub per_kib: Picos,
-    /// Extra delays, each as likely as the others.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub spread: Vec<Picos>,
+    /// How much longer than its overhead and latency a packet may take.
+    #[serde(skip_serializing_if = "Spread::is_empty")]
+    pub spread: Spread,
 }
 
 static FREE: Piece = Piece {
     from: Number(0),
     overhead: Picos(0),
     latency: Picos(0),
+    latency_per_kib: None,
     gap: Picos(0),
     per_kib: Picos(0),
-    spread: Vec::new(),
+    spread: Spread::NONE,
 };
+
+impl Piece {
+    /// Picoseconds for a packet of this size to arrive, on an idle path.
+    #[inline]
+    pub fn flight(&self, size: u64) -> u64 {
+        self.grown(
+            self.latency,
+            self.latency_per_kib.unwrap_or(self.per_kib),
+            size,
+        )
+    }
+
+    /// Picoseconds for which a packet of this size keeps the next one waiting.
+    #[inline]
+    pub fn busy(&self, size: u64) -> u64 {
+        self.grown(self.gap, self.per_kib, size)
+    }
+
+    #[inline]
+    fn grown(&self, fixed: Picos, per_kib: Picos, size: u64) -> u64 {
+        let further = size.saturating_sub(self.from.0);
+        fixed
+            .0
+            .saturating_add(further.saturating_mul(per_kib.0) / 1024)
+    }
+}
 
 impl Timing {
     /// The costs of a packet of this size on this path.

@@ -177,6 +177,8 @@ impl<M: Memory> Fabric<M> {
         };
         let trip = Trip {
             path,
+            from_rank: client,
+            to_rank: server,
             from_host,
             to_host,
             bytes: 0,

@@ -157,7 +157,7 @@ impl<M: Memory> Fabric<M> {
 
     /// Adds a process on a host, and returns its rank. Hosts are numbered from 0.
     pub fn add_rank(&mut self, host: usize) -> usize {
-        self.nics.add_host(host);
+        self.nics.add_rank(host);
         self.ranks.push(Rank {
             host,
             clock: self.now,

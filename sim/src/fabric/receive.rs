@@ -346,11 +346,7 @@ impl<M: Memory> Fabric<M> {
     fn pull(&mut self, tx: Tx, slice: Slice) {
         let transfer = &self.transfers[tx];
         let rank = self.rank_of(transfer.to);
-        let cost = super::timing::copy_time(
-            self.rulebook.model().timing(),
-            self.links[transfer.link].path,
-            slice.copied as u64,
-        );
+        let cost = self.copy_time(tx, slice.copied);
         self.charge(rank, cost);
         self.enter(rank);
         self.fill(tx, slice);

@@ -181,21 +181,11 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn perform_directly(&mut self, tx: Tx) {
         self.note_access(tx);
         let Transfer {
-            origin,
-            to,
-            link,
-            size,
-            ..
+            origin, to, size, ..
         } = self.transfers[tx];
         let rank = origin.serial.rank as usize;
-        self.charge(
-            rank,
-            super::timing::copy_time(
-                self.rulebook.model().timing(),
-                self.links[link].path,
-                size as u64,
-            ),
-        );
+        let cost = self.copy_time(tx, size);
+        self.charge(rank, cost);
         self.enter(rank);
         if !self.endpoints[to].is_open {
             self.lose(tx, Effect::PeerClosed, None);

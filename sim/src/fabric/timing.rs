@@ -1,21 +1,32 @@
-//! When a packet arrives. Each host has one NIC, which its packets queue for in both directions.
+//! When a packet arrives.
+//!
+//! It queues at both ends: between hosts for each host's one NIC, and within a host for each rank's
+//! core. So a window is paced by the gap, and many senders share one receiver's bandwidth.
 
 use muslin_models::schema::{Path, Timing};
 
-use super::Time;
+use super::random::Purpose;
+use super::table::{LinkKey, Tx};
+use super::{Fabric, Memory, Time};
 
+/// Until when a NIC or a core is taken, in each direction.
 #[derive(Clone, Copy, Default)]
-struct Nic {
+struct Port {
     sends_until: Time,
     receives_until: Time,
 }
 
 #[derive(Default)]
-pub(super) struct Nics(Vec<Nic>);
+pub(super) struct Nics {
+    hosts: Vec<Port>,
+    ranks: Vec<Port>,
+}
 
 /// A packet's journey.
 pub(super) struct Trip {
     pub path: Path,
+    pub from_rank: usize,
+    pub to_rank: usize,
     pub from_host: usize,
     pub to_host: usize,
     pub bytes: u64,
@@ -23,9 +34,11 @@ pub(super) struct Trip {
 }
 
 impl Nics {
-    pub fn add_host(&mut self, host: usize) {
-        if self.0.len() <= host {
-            self.0.resize(host + 1, Nic::default());
+    /// Makes room for one more rank, on this host.
+    pub fn add_rank(&mut self, host: usize) {
+        self.ranks.push(Port::default());
+        if self.hosts.len() <= host {
+            self.hosts.resize(host + 1, Port::default());
         }
     }
 
@@ -33,33 +46,58 @@ impl Nics {
     #[inline]
     pub fn arrival(&mut self, timing: &Timing, trip: &Trip, random: impl FnOnce() -> u64) -> Time {
         let piece = timing.piece(trip.path, trip.bytes);
-        let extra = match piece.spread.len() {
-            0 => 0,
-            len => piece.spread[(((random() >> 32) * len as u64) >> 32) as usize].0,
+        let (ports, from, to) = match trip.path {
+            Path::Network => (&mut self.hosts, trip.from_host, trip.to_host),
+            Path::Own | Path::Host => (&mut self.ranks, trip.from_rank, trip.to_rank),
         };
-        let busy = piece
-            .gap
-            .0
-            .saturating_add(trip.bytes.saturating_mul(piece.per_kib.0) / 1024);
-        if trip.path != Path::Network {
-            return trip
-                .departure
-                .saturating_add(busy)
-                .saturating_add(piece.latency.0 + extra);
+        // Each end is booked from the departure, so one sender's backlog never idles a receiver.
+        let busy = piece.busy(trip.bytes);
+        let take_turn = |until: &mut Time| {
+            let start = trip.departure.max(*until);
+            *until = start.saturating_add(busy);
+            start
+        };
+        let sent = take_turn(&mut ports[from].sends_until);
+        let start = sent.max(take_turn(&mut ports[to].receives_until));
+        let flight = piece.flight(trip.bytes);
+        let arrival = start.saturating_add(flight);
+        if piece.spread.is_empty() {
+            return arrival;
         }
-        let sender = &mut self.0[trip.from_host];
-        let start = trip.departure.max(sender.sends_until);
-        sender.sends_until = start.saturating_add(busy);
-        let receiver = &mut self.0[trip.to_host];
-        let first_byte = start
-            .saturating_add(piece.latency.0)
-            .max(receiver.receives_until);
-        receiver.receives_until = first_byte.saturating_add(busy);
-        receiver.receives_until.saturating_add(extra)
+        // A packet with no bytes is mostly the provider's own, for which no post was made.
+        let overhead = if trip.bytes == 0 { 0 } else { piece.overhead.0 };
+        arrival.saturating_add(
+            piece
+                .spread
+                .delay(flight.saturating_add(overhead), random()),
+        )
     }
 }
 
-/// How long a rank is busy when it copies to or from a peer's memory by itself.
-pub(super) fn copy_time(timing: &Timing, path: Path, bytes: u64) -> Time {
-    bytes.saturating_mul(timing.piece(path, bytes).per_kib.0) / 1024
+impl<M: Memory> Fabric<M> {
+    /// The journey of a packet that leaves now.
+    #[inline]
+    pub(super) fn trip(&self, key: LinkKey, bytes: usize) -> Trip {
+        let link = &self.links[key];
+        let (from_rank, to_rank) = (self.rank_of(link.from), self.rank_of(link.to));
+        Trip {
+            path: link.path,
+            from_rank,
+            to_rank,
+            from_host: self.ranks[from_rank].host,
+            to_host: self.ranks[to_rank].host,
+            bytes: bytes as u64,
+            departure: self.acting_at,
+        }
+    }
+
+    /// How long a rank is busy when it copies to or from a peer's memory by itself: for as long as
+    /// a packet of those bytes would take.
+    pub(super) fn copy_time(&mut self, tx: Tx, bytes: usize) -> Time {
+        let transfer = &self.transfers[tx];
+        let trip = self.trip(transfer.link, bytes);
+        let random = || self.random.draw(transfer.origin.serial, Purpose::Delay(6));
+        let timing = self.rulebook.model().timing();
+        self.nics.arrival(timing, &trip, random) - trip.departure
+    }
 }

@@ -11,7 +11,6 @@ use super::incidents::Effect;
 use super::ledger::Stage;
 use super::random::{Purpose, Serial};
 use super::table::{CqKey, LinkKey, RequestKey, Tx};
-use super::timing::Trip;
 use super::{Fabric, Memory, Time};
 
 /// What a packet says.
@@ -203,13 +202,7 @@ impl<M: Memory> Fabric<M> {
             serial = transfer.origin.serial;
             is_unordered = transfer.is_unordered && matches!(word, Word::Operation(_));
         }
-        let trip = Trip {
-            path: link.path,
-            from_host: self.ranks[from.rank as usize].host,
-            to_host: self.ranks[to.rank as usize].host,
-            bytes: bytes as u64,
-            departure: self.acting_at,
-        };
+        let trip = self.trip(key, bytes);
         let random = || self.random.draw(serial, Purpose::Delay(word.number()));
         let mut arrival = self
             .nics
