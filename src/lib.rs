@@ -5,6 +5,7 @@
 mod target;
 
 pub use muslin_backend::{Libfabric, OpenError};
+pub use muslin_latency::{Basis, Error as RecordError, Measurement, Record, Recorder, Timed};
 pub use muslin_models::{Model, ModelError};
 pub use muslin_sim::{Fault, FaultError, Sim};
 pub use muslin_transport::*;

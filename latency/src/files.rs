@@ -30,6 +30,18 @@ pub fn check_writable(path: &Path) -> Result {
     draft.map(drop).map_err(|error| cannot_write(path, &error))
 }
 
+/// Refuses an output that would replace one of the inputs.
+pub fn check_distinct(output: &Path, inputs: &[impl AsRef<Path>]) -> Result {
+    let is_input = |output: PathBuf| {
+        let mut inputs = inputs.iter().flat_map(fs::canonicalize);
+        inputs.any(|input| input == output)
+    };
+    if fs::canonicalize(output).is_ok_and(is_input) {
+        return Err(Error::in_file(output, "it is an input, and would be lost"));
+    }
+    Ok(())
+}
+
 /// Replaces the file in one step. A device or a pipe is written in place.
 pub fn write(path: &Path, text: &str) -> Result {
     let replace = || {

@@ -6,6 +6,8 @@
 #[doc(hidden)]
 pub mod bench;
 #[doc(hidden)]
+pub mod calibrate;
+#[doc(hidden)]
 pub mod compare;
 mod error;
 #[doc(hidden)]

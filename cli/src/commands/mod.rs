@@ -1,7 +1,11 @@
 //! One file per subcommand, each with an `Args` and a `fn run(Args) -> Result<Status>`.
 
+mod bench;
+mod calibrate;
+mod compare;
 mod conform;
 mod exec;
+mod export;
 mod models;
 mod negotiate;
 mod repro;
@@ -23,6 +27,14 @@ pub enum Command {
     Tags(tags::Args),
     /// List, print, check, compare and import models
     Models(models::Args),
+    /// Record the latency of an operation
+    Bench(bench::Args),
+    /// Compare two latency records, or targets
+    Compare(compare::Args),
+    /// Fit a model's timing to latency records
+    Calibrate(calibrate::Args),
+    /// Print a latency record, or write it as CSV or as HdrHistogram's log
+    Export(export::Args),
 }
 
 impl Command {
@@ -34,6 +46,10 @@ impl Command {
             Self::Negotiate(args) => negotiate::run(args),
             Self::Tags(args) => tags::run(args),
             Self::Models(args) => models::run(args),
+            Self::Bench(args) => bench::run(args),
+            Self::Compare(args) => compare::run(args),
+            Self::Calibrate(args) => calibrate::run(args),
+            Self::Export(args) => export::run(args),
         }
     }
 }

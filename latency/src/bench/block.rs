@@ -63,7 +63,10 @@ impl Bench<'_> {
     async fn measure(&mut self, block: Block) -> Result<Samples> {
         let (job, plan, has_real_clock) = (self.job, self.plan, self.has_real_clock);
         let preemptions = || has_real_clock.then(machine::preemptions).unwrap_or(0);
-        let mut samples = Samples::new(Histogram::preallocated());
+        let mut samples = Samples::new(match has_real_clock {
+            true => Histogram::preallocated(),
+            false => Histogram::growing(),
+        });
         let total = block.warm_up + block.iterations;
         let payload = &mut self.payload;
         let mut traffic = Traffic::new(job, self.links, payload, plan, block.point, total)?;

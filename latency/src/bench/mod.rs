@@ -10,7 +10,8 @@ mod payload;
 mod plan;
 mod traffic;
 
-use muslin_transport::{Error as JobError, Job, Report, Result as JobResult};
+use muslin_models::Model;
+use muslin_transport::{Caps, Error as JobError, Hints, Job, Order, Report, Result as JobResult};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -44,6 +45,16 @@ pub struct Local {
     pub library: Option<String>,
     /// Told on rank 0, between blocks, how many iterations are done and how many there are.
     pub progress: Option<std::sync::Arc<dyn Fn(u64, u64) + Send + Sync>>,
+}
+
+/// Whether a model's provider reaches other hosts, which shm does not.
+pub fn spans_hosts(model: &Model) -> bool {
+    let mut hints = Hints::new(Caps::empty());
+    (hints.endpoint, hints.order, hints.av_type) = (None, Order::empty(), None);
+    let info = model.get_info(&hints);
+    !info.is_ok_and(|info| {
+        info.caps.contains(Caps::LOCAL_COMM) && !info.caps.contains(Caps::REMOTE_COMM)
+    })
 }
 
 /// One rank's part. The plan must have been [checked](Plan::checked).

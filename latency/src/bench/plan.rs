@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use muslin_models::Model;
 use muslin_transport::text::suggestion;
 use muslin_transport::{Caps, EndpointType, Flags, Hints, Info, Mode};
 use serde::{Deserialize, Serialize};
@@ -98,6 +99,18 @@ choices! {
     }
 }
 
+impl Connection {
+    /// RDM, unless this is the model of a provider that has none.
+    pub fn usual(model: Option<&Model>) -> Self {
+        let lacks_rdm = |model: &Model| model.get_info(&Hints::new(Caps::MSG)).is_err();
+        if model.is_some_and(lacks_rdm) {
+            Self::Msg
+        } else {
+            Self::Rdm
+        }
+    }
+}
+
 impl Operation {
     /// Whether its own completion brings the answer, so that the target does nothing.
     pub(crate) fn is_fetch(self) -> bool {
@@ -167,19 +180,28 @@ impl Plan {
         let Some(op) = op.filter(|_| record.results.iter().all(is_alike)) else {
             refuse!("the record is not of one run of `bench`, so it cannot be repeated");
         };
-        let mut plan = Self {
+        // A short run is repeated as briefly. For a long one, the usual length is enough.
+        let is_even = record.results.iter().all(|one| one.count == first.count);
+        let iters = first.count / u64::from(first.senders);
+        let plan = Self {
+            iters: (is_even && (1..10_000).contains(&iters)).then_some(iters.max(30)),
             sizes: record.results.iter().map(|result| result.size).collect(),
             windows: record.results.iter().map(|result| result.window).collect(),
             senders: first.senders,
             rate: first.rate,
             ..Self::new(op)
         };
+        plan.set_up_as(record)?.checked()
+    }
+
+    /// The same plan with the endpoint, completion level and checking of a record's run.
+    pub(crate) fn set_up_as(mut self, record: &Record) -> Result<Self> {
         if let Some(setup) = &record.setup {
-            plan.endpoint = setup.endpoint.parse()?;
-            plan.completion = setup.completion.parse()?;
-            plan.check = setup.checked;
+            self.endpoint = setup.endpoint.parse()?;
+            self.completion = setup.completion.parse()?;
+            self.check = setup.checked;
         }
-        plan.checked()
+        Ok(self)
     }
 
     /// The same plan with its lists sorted, if it is within the limits.

@@ -124,6 +124,11 @@ impl Measurement {
         Some(self.messages_per_s? * self.size as f64)
     }
 
+    /// The median, or the mean where there is no other figure.
+    pub(crate) fn typical_ns(&self) -> Option<f64> {
+        self.p50_ns.map(|ns| ns as f64).or(self.mean_ns)
+    }
+
     /// All that tells it from its neighbours but the size, such as `tagged, window 16`.
     pub(crate) fn series(&self) -> String {
         format!("{}{}", self.op, self.load())

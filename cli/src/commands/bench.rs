@@ -1,0 +1,203 @@
+//! `muslin bench`: records the latency of one operation.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use muslin::{Libfabric, Record, Target};
+use muslin_latency::bench::{self, Connection, Level, Local, Operation, Plan};
+use muslin_latency::files;
+
+use crate::args::{self, On, Variation};
+use crate::exit::{Result, Status, bail};
+use crate::output::{Format, note};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// send, tagged, inject, write or writedata (half a round trip); read or atomic (a whole one)
+    op: Operation,
+    #[command(flatten)]
+    on: On,
+    /// Message sizes, such as 8,4K, or 8..1M to double from one to the other [default: a sweep]
+    #[arg(long, value_name = "SIZES", value_delimiter = ',', value_parser = size_range)]
+    sizes: Vec<Sizes>,
+    /// Samples for each size [default: 10000 messages up to 8K, and 2000 above]
+    #[arg(long, value_name = "N")]
+    iters: Option<u64>,
+    /// Messages in flight, for bandwidth and message rate; a list measures each
+    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "1")]
+    window: Vec<u32>,
+    /// Ranks that send to rank 0 [default: 1, or all others under mpirun or srun]
+    #[arg(long, value_name = "N")]
+    senders: Option<u32>,
+    /// Start this many iterations a second, and count any delay in starting
+    #[arg(long, value_name = "N")]
+    rate: Option<u64>,
+    /// The type of endpoint: rdm, or msg for a connected one [default: rdm, if the model has one]
+    #[arg(long, value_name = "TYPE")]
+    endpoint: Option<Connection>,
+    /// The completion level to ask for: default, inject, transmit or delivery
+    #[arg(long, value_name = "LEVEL", default_value = "default")]
+    completion: Level,
+    /// Fill and check every payload, inside the timed loop
+    #[arg(long)]
+    check: bool,
+    /// Pin rank 0 to the first of these cores, rank 1 to the second, and so on round the list
+    #[arg(long, value_name = "CORES", value_delimiter = ',')]
+    pin: Vec<usize>,
+    /// Put all simulated ranks on one host
+    #[arg(long)]
+    one_host: bool,
+    #[command(flatten)]
+    meeting: Meeting,
+    /// Write a record, or a table if FILE ends in .csv, or HdrHistogram's log if in .hlog
+    #[arg(long, value_name = "FILE")]
+    out: Vec<PathBuf>,
+    #[command(flatten)]
+    variation: Variation,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+struct Meeting {
+    /// Be the receiver, and wait at this HOST:PORT for the senders
+    #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
+    listen: Option<String>,
+    /// Be a sender to the receiver at this HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    connect: Option<String>,
+    /// How long to wait for a real peer [default: 1m to come, and then 5s without progress]
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    timeout: Option<Duration>,
+}
+
+/// One size, or all those of a range.
+#[derive(Clone)]
+pub struct Sizes(pub Vec<u64>);
+
+pub fn size_range(text: &str) -> Result<Sizes, String> {
+    let (first, last) = text.split_once("..").unwrap_or((text, text));
+    let (first, last) = (args::size(first)? as u64, args::size(last)? as u64);
+    if first > last {
+        return Err("the range ends before it starts".to_owned());
+    }
+    let doubling = std::iter::successors(Some(first), |size| Some(size.checked_mul(2)?.max(1)));
+    Ok(Sizes(doubling.take_while(|&size| size <= last).collect()))
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let Meeting {
+        listen, connect, ..
+    } = &args.meeting;
+    let is_across_hosts = listen.is_some() || connect.is_some();
+    let target = args.variation.apply(args.on.target()?)?;
+    let launched = Libfabric::launcher().filter(|&(_, size)| size > 1 && !is_across_hosts);
+    if is_across_hosts && target.model().is_some() {
+        bail!("--listen and --connect need a real provider; the simulator plays all hosts itself");
+    }
+    let plan = args.plan(&target, launched.filter(|_| target.model().is_none()))?;
+    // Under a launcher all ranks share a terminal and a folder, so only one of them speaks.
+    let is_speaker = launched.is_none_or(|(rank, _)| rank == 0) && !Libfabric::is_child();
+    if is_speaker {
+        args.out
+            .iter()
+            .try_for_each(|path| files::check_writable(path))?;
+    }
+    let target = args.meeting.apply(target, launched.is_some());
+    let local = Local {
+        cores: args.pin,
+        ..Local::default()
+    };
+    let record = measure(target, &plan, local, args.one_host)?;
+    if is_speaker {
+        // Printing comes first, so that a file that cannot be written loses no figures.
+        let printed = args.format.print(&record.summary_json(), &record);
+        args.out.iter().try_for_each(|path| record.save(path))?;
+        printed?;
+        warn(&record);
+    }
+    if let Some(reason) = &record.incomplete {
+        bail!("the run ended early, and only what was measured until then is kept: {reason}");
+    }
+    Ok(Status::Done)
+}
+
+impl Args {
+    fn plan(&self, target: &Target, launched: Option<(usize, usize)>) -> Result<Plan> {
+        let others = launched.map_or(1, |(_, size)| u32::try_from(size - 1).unwrap_or(u32::MAX));
+        let plan = Plan {
+            op: self.op,
+            sizes: self
+                .sizes
+                .iter()
+                .flat_map(|sizes| sizes.0.clone())
+                .collect(),
+            windows: self.window.clone(),
+            senders: self.senders.unwrap_or(others),
+            iters: self.iters,
+            rate: self.rate,
+            endpoint: self.endpoint.unwrap_or(Connection::usual(target.model())),
+            completion: self.completion,
+            check: self.check,
+        };
+        Ok(plan.checked()?)
+    }
+}
+
+impl Meeting {
+    fn apply(&self, mut target: Target, is_launched: bool) -> Target {
+        if let Some(limit) = self.timeout {
+            target = target.timeout(limit);
+        }
+        match (target.libfabric().cloned(), &self.listen, &self.connect) {
+            (Some(real), Some(address), _) => real.listen(address).into(),
+            (Some(real), _, Some(address)) => real.connect(address).into(),
+            (Some(real), ..) if is_launched => real.launched().into(),
+            _ => target.processes(std::env::args_os().skip(1)),
+        }
+    }
+}
+
+/// Runs a plan on a target. A real provider's ranks must have been told how to start.
+pub fn measure(target: Target, plan: &Plan, mut local: Local, one_host: bool) -> Result<Record> {
+    let mut target = target.ranks(plan.ranks());
+    if let Some(real) = target.libfabric().cloned() {
+        local.library = Some(real.version().to_string());
+        target = real.stop_on_interrupt().into();
+    }
+    if let Some(model) = target.model() {
+        let is_together = one_host || !bench::spans_hosts(model);
+        let ranks_per_host = if is_together { plan.ranks() } else { 1 };
+        local.simulated_ranks_per_host = Some(ranks_per_host);
+        target = target.ranks_per_host(ranks_per_host);
+    }
+    // It is drawn only when told of progress, between blocks, and never from a timer.
+    let bar =
+        ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_bar} {percent}%")?);
+    let shown = bar.clone();
+    local.progress = Some(Arc::new(move |done, total| {
+        shown.set_length(total);
+        shown.set_position(done);
+        if done == total {
+            shown.finish_and_clear();
+        }
+    }));
+    let program = |job| bench::run(job, plan.clone(), local.clone());
+    let report = match target.sim() {
+        // The delays that seeds add in search of bugs are no part of a fabric's latency.
+        Some(sim) => sim.plain_timing().run(program),
+        None => target.run(program),
+    };
+    bar.finish_and_clear();
+    Ok(bench::collect(&report)?)
+}
+
+fn warn(record: &Record) {
+    let warnings = record.warnings().into_iter();
+    // The first is then the error that ends the command.
+    for warning in warnings.skip(usize::from(record.incomplete.is_some())) {
+        note(format_args!("warning: {warning}"));
+    }
+}

@@ -1,0 +1,59 @@
+//! `muslin calibrate`: fits a model's timing to records.
+
+use std::path::PathBuf;
+
+use muslin::{Model, Record};
+use muslin_latency::calibrate::{Calibration, HoldOut};
+use muslin_latency::files;
+
+use super::bench::{Sizes, size_range};
+use crate::exit::{Result, Status};
+use crate::output::Format;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Records, or the output of osu_latency, ib_write_lat or fi_pingpong
+    #[arg(required = true, value_name = "RECORD")]
+    records: Vec<PathBuf>,
+    /// The model whose behaviour to keep: a name, or a file
+    #[arg(long, value_name = "MODEL")]
+    base: String,
+    /// Sizes to keep from the fit, and test it on
+    #[arg(long, value_name = "SIZES", value_delimiter = ',', value_parser = size_range)]
+    hold_out: Vec<Sizes>,
+    /// Windows to keep from the fit, and test it on
+    #[arg(long, value_name = "WINDOWS", value_delimiter = ',')]
+    hold_out_windows: Vec<u32>,
+    /// The model to write, for use as sim:FILE
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Write only the timing, as models/data/timing/ has it
+    #[arg(long, hide = true)]
+    timing_only: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let records = (args.records.iter().map(Record::load)).collect::<Result<Vec<_>, _>>()?;
+    let base = Model::load(args.base.strip_prefix("sim:").unwrap_or(&args.base))?;
+    files::check_distinct(&args.out, &args.records)?;
+    files::check_writable(&args.out)?;
+    let hold_out = HoldOut {
+        sizes: args
+            .hold_out
+            .into_iter()
+            .flat_map(|sizes| sizes.0)
+            .collect(),
+        windows: args.hold_out_windows,
+    };
+    let calibration = Calibration::new(&records, &base, &hold_out)?;
+    let text = if args.timing_only {
+        calibration.timing_toml()?
+    } else {
+        calibration.model_toml(&args.out.file_stem().unwrap_or_default().to_string_lossy())?
+    };
+    files::write(&args.out, &text)?;
+    args.format.print(&calibration.json(), &calibration)?;
+    Ok(Status::Done)
+}

@@ -1,0 +1,123 @@
+//! `muslin compare`: two records side by side.
+
+use std::path::PathBuf;
+
+use muslin::Record;
+use muslin_latency::bench::{Connection, Local, Operation, Plan};
+use muslin_latency::compare::{Comparison, Threshold};
+use muslin_latency::files;
+
+use super::bench::{Sizes, measure, size_range};
+use crate::args::Device;
+use crate::exit::{Result, Status, bail};
+use crate::output::{Format, note};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A record; the output of osu_latency, ib_write_lat or fi_pingpong; or a target to measure
+    a: String,
+    /// The same for the other side. Ratios are B over A
+    b: String,
+    /// Write a report with plots, as one page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Exit 1 if a ratio is above this: 1.1 or 10% for the median, or such as p99=1.5
+    #[arg(long, value_name = "[FIGURE=]RATIO", value_delimiter = ',')]
+    threshold: Vec<Threshold>,
+    /// The operation to measure on a target [default: the record's, or tagged]
+    #[arg(long)]
+    op: Option<Operation>,
+    /// The sizes to measure on a target [default: the record's, or a sweep]
+    #[arg(long, value_name = "SIZES", value_delimiter = ',', value_parser = size_range)]
+    sizes: Vec<Sizes>,
+    /// Samples for each size on a target
+    #[arg(long, value_name = "N")]
+    iters: Option<u64>,
+    #[command(flatten)]
+    device: Device,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn is_target(side: &str) -> bool {
+    side.starts_with("sim:") || side.starts_with("ofi:")
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    if let Some(path) = &args.html {
+        files::check_distinct(path, &[&args.a, &args.b])?;
+        files::check_writable(path)?;
+    }
+    let load = |side: &str| (!is_target(side)).then(|| Record::load(side)).transpose();
+    let (a, b) = match (load(&args.a)?, load(&args.b)?) {
+        (Some(a), Some(b)) => (a, b),
+        (None, Some(b)) => (args.measure(&args.a, Some(&b))?, b),
+        (a, None) => {
+            let a = a.map_or_else(|| args.measure(&args.a, None), Ok)?;
+            let b = args.measure(&args.b, Some(&a))?;
+            (a, b)
+        }
+    };
+    let comparison = Comparison::new((&args.a, &a), (&args.b, &b))?;
+    let breaches = comparison.breaches(&args.threshold)?;
+    args.format
+        .print(&comparison.json(&breaches), &comparison)?;
+    if let Some(path) = &args.html {
+        files::write(path, &comparison.html(&breaches))?;
+    }
+    for breach in &breaches {
+        note(format_args!("failed: {breach}"));
+    }
+    Ok(Status::from_check(breaches.is_empty()))
+}
+
+impl Args {
+    /// Measures a target as the other side was measured.
+    fn measure(&self, side: &str, other: Option<&Record>) -> Result<Record> {
+        let target = self.device.target(side)?;
+        let mut plan = other.map_or(Ok(Plan::new(Operation::Tagged)), Plan::repeating)?;
+        if Connection::usual(target.model()) == Connection::Msg {
+            plan.endpoint = Connection::Msg;
+        }
+        if !self.sizes.is_empty() {
+            plan.sizes = self
+                .sizes
+                .iter()
+                .flat_map(|sizes| sizes.0.clone())
+                .collect();
+        }
+        (plan.op, plan.iters) = (self.op.unwrap_or(plan.op), self.iters.or(plan.iters));
+        let plan = plan.checked()?;
+        let target = target.processes(self.bench_arguments(side, &plan));
+        let one_host = other.map_or(self.b.starts_with("ofi:"), |other| {
+            other.is_on_one_host() == Some(true)
+        });
+        let record = measure(target, &plan, Local::default(), one_host)?;
+        if let Some(reason) = &record.incomplete {
+            bail!("the run on {side} ended early: {reason}");
+        }
+        Ok(record)
+    }
+
+    /// The `muslin bench` that a real provider's ranks are started as.
+    fn bench_arguments(&self, side: &str, plan: &Plan) -> Vec<String> {
+        let mut words = vec![
+            "bench".to_owned(),
+            plan.op.to_string(),
+            format!("--on={side}"),
+        ];
+        words.extend(plan.sizes.iter().map(|size| format!("--sizes={size}")));
+        words.extend(
+            plan.windows
+                .iter()
+                .map(|window| format!("--window={window}")),
+        );
+        words.push(format!("--senders={}", plan.senders));
+        words.push(format!("--endpoint={}", plan.endpoint));
+        words.push(format!("--completion={}", plan.completion));
+        words.extend(plan.iters.map(|iters| format!("--iters={iters}")));
+        words.extend(plan.rate.map(|rate| format!("--rate={rate}")));
+        words.extend(plan.check.then(|| "--check".to_owned()));
+        words
+    }
+}

@@ -1,0 +1,88 @@
+//! Chooses, from the records, what one path is fitted to.
+
+use std::collections::BTreeMap;
+
+use muslin_models::schema::Path;
+
+use super::HoldOut;
+use crate::bench::{Operation, Plan};
+use crate::error::{Result, refuse};
+use crate::record::{Measurement, Record};
+
+/// The measurements of one operation on one path, each list sorted by size.
+pub(super) struct Data {
+    pub is_on_one_host: bool,
+    /// How to measure the same in the simulator.
+    pub plan: Plan,
+    /// One message at a time. Never empty.
+    pub single: Vec<Measurement>,
+    /// The widest window, if any.
+    pub windowed: Vec<Measurement>,
+}
+
+impl Data {
+    /// Takes the plainest operation that the records hold.
+    pub fn choose(records: &[&Record], is_on_one_host: bool, hold_out: &HoldOut) -> Result<Self> {
+        let is_usable = |one: &&Measurement| {
+            let has_time = one.typical_ns().is_some_and(|ns| ns > 0.0);
+            has_time && one.senders == 1 && one.rate.is_none() && !hold_out.covers(one)
+        };
+        for &op in Operation::ALL {
+            let name = op.to_string();
+            let is_wanted = |one: &&Measurement| one.op == name && is_usable(one);
+            let has_single = |record: &&&Record| {
+                (record.results.iter().filter(is_wanted)).any(|one| one.window == 1)
+            };
+            let Some(&model_record) = records.iter().find(has_single) else {
+                continue;
+            };
+            let results = || {
+                records
+                    .iter()
+                    .flat_map(|record| &record.results)
+                    .filter(is_wanted)
+            };
+            let widest = results()
+                .map(|one| one.window)
+                .max()
+                .filter(|&window| window > 1);
+            return Ok(Self {
+                is_on_one_host,
+                plan: Plan::new(op).set_up_as(model_record)?,
+                single: by_size(results().filter(|one| one.window == 1)),
+                windowed: by_size(results().filter(|one| Some(one.window) == widest)),
+            });
+        }
+        refuse!(
+            "there is nothing to fit: that needs a `bench` result with one sender, a window of 1 \
+             and no --rate, at a size that is not held out"
+        )
+    }
+
+    pub fn path(&self) -> Path {
+        if self.is_on_one_host {
+            Path::Host
+        } else {
+            Path::Network
+        }
+    }
+
+    pub fn was_fitted_to(&self, result: &Measurement) -> bool {
+        let key = |one: &Measurement| (one.size, one.window, one.senders, one.rate);
+        let mut fitted = self.single.iter().chain(&self.windowed);
+        fitted.any(|one| one.op == result.op && key(one) == key(result))
+    }
+}
+
+/// Of several runs at one size, the one with the middle median, which no disturbed run can move.
+fn by_size<'a>(results: impl Iterator<Item = &'a Measurement>) -> Vec<Measurement> {
+    let mut runs = BTreeMap::<_, Vec<_>>::new();
+    for result in results {
+        runs.entry(result.size).or_default().push(result);
+    }
+    let middle = |mut runs: Vec<&Measurement>| {
+        runs.sort_by_key(|run| run.typical_ns().map(|ns| ns as u64));
+        runs[(runs.len() - 1) / 2].clone()
+    };
+    runs.into_values().map(middle).collect()
+}

@@ -1,0 +1,121 @@
+//! How far a model is from the measurements.
+
+use serde::Serialize;
+
+use crate::compare::{Row, Statistic};
+use crate::units::{size_text, table, time_text};
+
+/// The model against one measurement. An error of 0.05 is a simulated figure 5% above the real one.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Miss {
+    op: String,
+    size: u64,
+    window: u32,
+    senders: u32,
+    pub fitted: bool,
+    #[serde(skip)]
+    series: String,
+    measured_ns: Option<f64>,
+    simulated_ns: Option<f64>,
+    /// Of the mean, where the measurement has no median.
+    p50_error: Option<f64>,
+    p99_error: Option<f64>,
+    bandwidth_error: Option<f64>,
+}
+
+/// The median sizes of some errors.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Medians {
+    p50_error: Option<f64>,
+    p99_error: Option<f64>,
+    bandwidth_error: Option<f64>,
+}
+
+impl Miss {
+    /// Row A is measured, and B simulated.
+    pub fn new(row: Row, fitted: bool) -> Self {
+        let is_windowed = row.a.window > 1;
+        let error = |statistic| Some(row.ratio(statistic)? - 1.0).filter(|_| !is_windowed);
+        let rates = row.a.messages_per_s.zip(row.b.messages_per_s);
+        Self {
+            op: row.a.op.clone(),
+            size: row.a.size,
+            window: row.a.window,
+            senders: row.a.senders,
+            fitted,
+            series: row.a.series(),
+            measured_ns: row.typical().of(row.a),
+            simulated_ns: row.typical().of(row.b),
+            p50_error: error(row.typical()),
+            p99_error: error(Statistic::P99),
+            bandwidth_error: rates.filter(|_| is_windowed).map(|(a, b)| b / a - 1.0),
+        }
+    }
+}
+
+pub(super) fn medians(misses: &[Miss], fitted: bool) -> Option<Medians> {
+    let chosen = || misses.iter().filter(|miss| miss.fitted == fitted);
+    let median = |error: fn(&Miss) -> Option<f64>| {
+        let mut sizes: Vec<_> = chosen().filter_map(error).map(f64::abs).collect();
+        sizes.sort_by(f64::total_cmp);
+        let upper = *sizes.get(sizes.len() / 2)?;
+        Some(f64::midpoint(sizes[(sizes.len() - 1) / 2], upper))
+    };
+    chosen().next().map(|_| Medians {
+        p50_error: median(|miss| miss.p50_error),
+        p99_error: median(|miss| miss.p99_error),
+        bandwidth_error: median(|miss| miss.bandwidth_error),
+    })
+}
+
+/// A sentence for the fitted results, and one for the others.
+pub(super) fn verdicts(misses: &[Miss]) -> Vec<String> {
+    let verdict = |(fitted, which)| {
+        let Medians {
+            p50_error,
+            p99_error,
+            bandwidth_error,
+        } = medians(misses, fitted)?;
+        let named = [
+            ("p50", p50_error),
+            ("p99", p99_error),
+            ("bandwidth", bandwidth_error),
+        ];
+        let text =
+            |(name, error): (&str, Option<f64>)| Some(format!("{name} {:.1}%", error? * 100.0));
+        let figures: Vec<_> = named.into_iter().filter_map(text).collect();
+        Some(format!("Median error on {which}: {}.", figures.join(", ")))
+    };
+    let kinds = [
+        (true, "what was fitted"),
+        (false, "what the fit did not see"),
+    ];
+    kinds.into_iter().filter_map(verdict).collect()
+}
+
+pub(super) fn as_table(misses: &[Miss]) -> String {
+    let header = [
+        "",
+        "size",
+        "fitted",
+        "measured",
+        "simulated",
+        "p50",
+        "p99",
+        "bandwidth",
+    ];
+    let row = |miss: &Miss| {
+        let times = [miss.measured_ns, miss.simulated_ns].map(|ns| ns.map(time_text));
+        let errors = [miss.p50_error, miss.p99_error, miss.bandwidth_error];
+        let errors = errors.map(|error| Some(format!("{:+.1}%", error? * 100.0)));
+        let figures = times
+            .into_iter()
+            .chain(errors)
+            .map(|cell| cell.unwrap_or("-".into()));
+        let fitted = if miss.fitted { "yes" } else { "no" };
+        let names = [miss.series.clone(), size_text(miss.size), fitted.to_owned()];
+        names.into_iter().chain(figures).collect()
+    };
+    let rows = std::iter::once(header.map(String::from).to_vec()).chain(misses.iter().map(row));
+    table(&rows.collect::<Vec<_>>())
+}

@@ -1,0 +1,234 @@
+use std::cell::Cell;
+
+use muslin_latency::bench::{self, Connection, Local, Operation, Plan};
+use muslin_latency::{Basis, Timed};
+use muslin_models::Model;
+use muslin_sim::Sim;
+use muslin_transport::{Code, EndpointId, Error, Layer, Op, OpKind, Result, Transport};
+
+use crate::{assert_near, ideal_with, measure, plain_model, plan, try_measure};
+
+/// Calls a function before the transmit post of this number, counting from 1.
+struct AtPost<F>(u32, Cell<u32>, F);
+
+impl<F: Fn(&Op) -> Result> Layer for AtPost<F> {
+    fn post(&self, inner: &dyn Transport, endpoint: EndpointId, op: &Op) -> Result {
+        if op.kind != OpKind::Recv && self.1.replace(self.1.get() + 1) + 1 == self.0 {
+            self.2(op)?;
+        }
+        inner.post(endpoint, op)
+    }
+}
+
+#[test]
+fn every_operation_runs_under_every_load_with_its_payloads_checked() {
+    let model = Model::named("ideal").unwrap();
+    for &op in Operation::ALL {
+        for &endpoint in Connection::ALL {
+            let plan = Plan {
+                windows: vec![1, 5],
+                senders: 3,
+                check: true,
+                endpoint,
+                ..plan(op, &[8, 56], 7)
+            };
+            let record = measure(&model, &plan);
+            assert_eq!(record.basis, Basis::Simulated);
+            let results = record
+                .results
+                .iter()
+                .map(|one| (one.window, one.size, one.count));
+            assert_eq!(
+                results.collect::<Vec<_>>(),
+                [(1, 8, 21), (1, 56, 21), (5, 8, 21), (5, 56, 21)]
+            );
+        }
+    }
+}
+
+#[test]
+fn a_message_is_timed_one_way_and_a_read_both_ways() {
+    let timed = |op| {
+        let record = measure(&plain_model(), &plan(op, &[4096], 10));
+        (
+            record.results[0].timed,
+            record.results[0].p50_ns.unwrap() as f64,
+        )
+    };
+    for op in [
+        Operation::Tagged,
+        Operation::Send,
+        Operation::Write,
+        Operation::WriteData,
+    ] {
+        assert_eq!(timed(op).0, Timed::HalfRoundTrip);
+        assert_near(timed(op).1, 5096.0, 0.03);
+    }
+    assert_eq!(timed(Operation::Read).0, Timed::RoundTrip);
+    assert_near(timed(Operation::Read).1, 5096.0 + 900.0, 0.03);
+}
+
+#[test]
+fn a_stall_shows_in_every_iteration_that_it_held_up() {
+    // One message in about 400 is 1 ms late. On a schedule of one each 10 us, 100 wait behind it.
+    let model =
+        ideal_with("[[timing.network]]\nlatency = '1us'\nspread = 'p99.75 +0%, p99.7501 +100000%'");
+    let p90 = |rate| {
+        let plan = Plan {
+            rate,
+            ..plan(Operation::Inject, &[8], 2000)
+        };
+        measure(&model, &plan).results[0].p90_ns.unwrap()
+    };
+    assert_eq!(p90(None), 1000);
+    assert!(p90(Some(100_000)) > 300_000);
+}
+
+#[test]
+fn a_schedule_is_kept_and_one_that_cannot_be_is_reported() {
+    let at = |rate| {
+        measure(
+            &plain_model(),
+            &Plan {
+                rate: Some(rate),
+                ..plan(Operation::Send, &[8], 50)
+            },
+        )
+    };
+    assert_eq!(at(1000).results[0].messages_per_s, Some(1000.0));
+    assert!(at(1000).warnings().is_empty());
+    assert!(at(1_000_000).warnings()[0].contains("of the 1000000/s asked"));
+}
+
+#[test]
+fn first_contact_is_kept_apart_and_retries_are_counted() {
+    let model = ideal_with(
+        "[timing]\nconnect = '5ms'\nnetwork = [{ latency = '1us' }]\n\
+         [[mechanism]]\nname = 'lazy'\nsummary = 'Connects late, and queues little.'\n\
+         evidence = 'source'\nlink = 'https://example.org'\nset = { connect = 'refuse', tx_limit = 2 }",
+    );
+    let record = measure(
+        &model,
+        &Plan {
+            windows: vec![1, 8],
+            ..plan(Operation::Tagged, &[8], 20)
+        },
+    );
+    assert!(
+        record.summary_json()["setup"]["first_contact_ns"]
+            .as_u64()
+            .unwrap()
+            > 5_000_000
+    );
+    let [single, windowed] = &record.results[..] else {
+        panic!("{record}")
+    };
+    assert!(
+        single.max_ns.unwrap() < 2000 && single.retries == 0,
+        "{record}"
+    );
+    assert!(
+        windowed.retries >= 20 && windowed.retry_ns >= 20 * 2000,
+        "{record}"
+    );
+}
+
+#[test]
+fn a_damaged_payload_is_caught() {
+    let damage = |op: &Op| op.local()[0].region().write(3, &[0]);
+    for op in [
+        Operation::Tagged,
+        Operation::Write,
+        Operation::WriteData,
+        Operation::Atomic,
+    ] {
+        let plan = Plan {
+            check: true,
+            ..plan(op, &[8], 10)
+        };
+        let flip = move |op: &Op| {
+            if op.atomic.is_some() {
+                op.local()[0].region().write_u64(0, 7)
+            } else {
+                damage(op)
+            }
+        };
+        let why = try_measure(&plain_model(), &plan, |job| {
+            job.layer(AtPost(5, Cell::new(0), flip))
+        })
+        .unwrap_err();
+        assert!(
+            why.contains("byte 3 of 8 arrived as 0x00") || why.contains("an atomic fetched"),
+            "{why}"
+        );
+    }
+}
+
+#[test]
+fn a_run_that_fails_keeps_what_it_measured() {
+    let fail = |_: &Op| Err(Error::call("fi_tsend", Code::EIO));
+    let plan = plan(Operation::Tagged, &[8, 64, 512], 20);
+    let record = try_measure(&plain_model(), &plan, |job| {
+        job.layer(AtPost(50, Cell::new(0), fail))
+    })
+    .unwrap();
+    assert_eq!(
+        record
+            .results
+            .iter()
+            .map(|one| one.size)
+            .collect::<Vec<_>>(),
+        [8, 64]
+    );
+    assert!(record.incomplete.unwrap().contains("FI_EIO"));
+}
+
+#[test]
+fn ranks_that_disagree_say_on_what() {
+    let report = Sim::new(plain_model()).run(|job| {
+        let plan = plan(Operation::Tagged, &[8], 10 + job.rank() as u64);
+        bench::run(job, plan, Local::default())
+    });
+    let why = bench::collect(&report).unwrap_err().to_string();
+    assert!(why.contains("disagree on `iters`"), "{why}");
+}
+
+#[test]
+fn plans_past_the_limits_are_refused() {
+    let base = || plan(Operation::Tagged, &[8], 10);
+    let cases = [
+        (
+            Plan {
+                iters: Some(0),
+                ..base()
+            },
+            "iterations must be from 1",
+        ),
+        (
+            Plan {
+                windows: vec![4, 0],
+                ..base()
+            },
+            "a window must be from 1",
+        ),
+        (
+            Plan {
+                sizes: vec![u64::MAX],
+                ..base()
+            },
+            "over the limit of 4G",
+        ),
+        (plan(Operation::Atomic, &[12], 1), "8-byte integers"),
+        (plan(Operation::Write, &[0], 1), "try `writedata`"),
+    ];
+    for (plan, expected) in cases {
+        let why = plan.checked().unwrap_err().to_string();
+        assert!(why.contains(expected), "{why}");
+    }
+    let too_big = try_measure(
+        &plain_model(),
+        &plan(Operation::Inject, &[1 << 20], 1),
+        |job| job,
+    );
+    assert!(too_big.unwrap_err().contains("in one `inject`, so not 1M"));
+}
