@@ -191,6 +191,11 @@ settings! {
     inbox_limit: Limit = Limit::None,
     /// How many bytes to one peer may wait for it. Beyond them a send completes only once taken up.
     stream_buffer: Limit = Limit::None,
+    /// How many bytes of one operation can leave before the target, and then the initiator, have
+    /// driven progress.
+    send_window: Limit = Limit::None,
+    /// Whether closing an endpoint gives its posted receives `FI_ECANCELED` entries.
+    close_cancels: bool = false,
     /// Whether packets whose order was not promised may pass each other.
     reorder: bool = false,
     /// Whether a buffer is read only when its bytes are delivered or its completion is due.

@@ -6,7 +6,7 @@ use muslin_models::rules::{AfterBreak, Connect, Fact, Facts, RuleId};
 use muslin_models::schema::Path;
 use muslin_transport::{Code, Error, EventKind, Flags};
 
-use super::ledger::{Origin, Stage};
+use super::ledger::{Origin, Stage, Window};
 use super::progress::Stall;
 use super::table::{Ep, LinkKey, Tx};
 use super::wire::Word;
@@ -179,6 +179,14 @@ impl<M: Memory> Fabric<M> {
                 && link.unfinished > link.backlog.len() as u64;
             if link.state != State::Up || is_fenced {
                 return;
+            }
+            match self.transfers[tx].window {
+                Window::Open => {}
+                Window::Asked => return,
+                Window::Closed => {
+                    self.transfers[tx].window = Window::Asked;
+                    return self.send(key, Word::Knock(tx), 0, 0);
+                }
             }
             self.links[key].backlog.pop_front();
             self.launch(tx);

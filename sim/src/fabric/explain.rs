@@ -7,7 +7,7 @@ use muslin_transport::{Awaited, Blame, Finding, Flags};
 
 use super::connection::{Reason, State};
 use super::incidents::Effect;
-use super::ledger::{Receive, Stage, Transfer};
+use super::ledger::{Receive, Stage, Transfer, Window};
 use super::listening::Answer;
 use super::receive::queue_of;
 use super::table::{Ep, Tx};
@@ -360,7 +360,15 @@ impl<M: Memory> Fabric<M> {
                     settings.causes.connect,
                 );
             }
-            (Stage::Posted, _) => ("waits behind a fence for earlier operations".into(), None),
+            (Stage::Posted, _) if transfer.window == Window::Asked => {
+                let state = format!("{subject} is larger than the send window");
+                return self.awaiting_progress(
+                    state,
+                    [transfer.to, link.from],
+                    settings.causes.send_window,
+                );
+            }
+            (Stage::Posted, _) => ("waits for earlier operations to the same peer".into(), None),
             (Stage::Sent | Stage::Arrived, Some(stall)) if stall.head == tx => (
                 format!("has reached rank {target}, whose provider has stopped at it"),
                 Some(stall.rule),

@@ -97,6 +97,14 @@ pub(super) enum Stage {
     Lost,
 }
 
+/// Whether a transfer fits the window, or the target has made room for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Window {
+    Open,
+    Closed,
+    Asked,
+}
+
 /// A send, write, read or atomic. Packets refer to it, so it is also the message.
 pub(super) struct Transfer {
     pub origin: Origin,
@@ -123,6 +131,7 @@ pub(super) struct Transfer {
     /// Whether it may pass, and be passed by, the packets around it.
     pub is_unordered: bool,
     pub delay: u64,
+    pub window: Window,
     pub level: Level,
     pub protocol: Protocol,
     pub stage: Stage,

@@ -10,7 +10,7 @@ use muslin_transport::{Code, EndpointId, Error, Flags, OpKind, Result};
 
 use super::connection::{Reason, State};
 use super::incidents::Effect;
-use super::ledger::{OneSided, Origin, Post, Stage, Transfer};
+use super::ledger::{OneSided, Origin, Post, Stage, Transfer, Window};
 use super::memory::{self, total_len};
 use super::random::Purpose;
 use super::table::{Ep, LinkKey, Tx};
@@ -208,6 +208,7 @@ impl<M: Memory> Fabric<M> {
             copying: None,
             is_unordered: false,
             delay: 0,
+            window: Window::Open,
             level: promised_level(post.kind, flags, facts.has(Fact::Dgram)),
             protocol: Protocol::Eager,
             stage: Stage::Posted,
@@ -492,9 +493,11 @@ impl<M: Memory> Fabric<M> {
             None => {
                 self.settle_protocol(tx, decisions);
                 self.read_buffers(tx, post, decisions.payload);
-                let is_fenced = self.transfers[tx].flags.contains(Flags::FENCE);
+                let transfer = &self.transfers[tx];
+                let must_wait =
+                    transfer.flags.contains(Flags::FENCE) || transfer.window != Window::Open;
                 let link_state = &mut self.links[link];
-                if link_state.state == State::Up && link_state.backlog.is_empty() && !is_fenced {
+                if link_state.state == State::Up && link_state.backlog.is_empty() && !must_wait {
                     self.launch(tx);
                 } else {
                     link_state.backlog.push_back(tx);
@@ -556,6 +559,9 @@ impl<M: Memory> Fabric<M> {
         {
             transfer.level = Level::Received;
             transfer.paced_by = settings.causes.stream_buffer;
+        }
+        if transfer.bytes_on_wire() as u64 > settings.send_window.resolve(usize::MAX) {
+            transfer.window = Window::Closed;
         }
         link.exclusive = decisions.exclusive.map(|rule| (tx, rule));
     }

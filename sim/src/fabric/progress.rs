@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use muslin_models::rules::{Level, RuleId, Scope, Traffic};
 use muslin_transport::OpKind;
 
-use super::ledger::Stage;
+use super::ledger::{Stage, Window};
 use super::objects::Endpoints;
 use super::table::{DomainKey, Ep, LinkKey, Tx};
 use super::wire::{Packet, Word};
@@ -51,6 +51,7 @@ impl<M: Memory> Fabric<M> {
             },
             // A rendezvous moves its data with an RMA read.
             Word::Fetch(_) => Traffic::Rma,
+            Word::Knock(_) | Word::Credit(_) => Traffic::Messages,
             Word::Reset | Word::Ack(_) | Word::Data(_) | Word::Sent(_) | Word::Landed(_) => {
                 Traffic::Messages
             }
@@ -121,6 +122,11 @@ impl<M: Memory> Fabric<M> {
             }
             Word::Welcome => self.establish(answer),
             Word::Reset => {}
+            Word::Knock(tx) => self.send(answer, Word::Credit(tx), 0, 0),
+            Word::Credit(tx) => {
+                self.transfers[tx].window = Window::Open;
+                self.drain_backlog(answer);
+            }
             Word::Operation(tx) => self.on_operation(tx),
             Word::Ack(tx) => self.complete(tx, self.transfers[tx].error),
             Word::Sent(tx) => self.complete(tx, None),

@@ -131,6 +131,9 @@ impl<M: Memory> Fabric<M> {
 
     /// As `fi_endpoint(3)` says, unfinished operations are discarded without an entry.
     fn close_endpoint(&mut self, ep: Ep) -> DomainKey {
+        if self.endpoints[ep].profile.settings.close_cancels {
+            self.cancel_receives(ep);
+        }
         self.endpoints[ep].is_open = false;
         for link in self.endpoints[ep].links.clone() {
             self.break_link(link, None, false);

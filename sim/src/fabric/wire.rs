@@ -22,6 +22,10 @@ pub(super) enum Word {
     Welcome,
     /// The sender's side of the connection is gone.
     Reset,
+    /// The first window of a large operation.
+    Knock(Tx),
+    /// Makes room for the rest.
+    Credit(Tx),
     /// The operation itself, or the header of a rendezvous.
     Operation(Tx),
     /// The operation has reached its level of completion, or has failed.
@@ -44,6 +48,8 @@ impl Word {
         match self {
             Self::Hello | Self::Welcome | Self::Reset => None,
             Self::Operation(tx)
+            | Self::Knock(tx)
+            | Self::Credit(tx)
             | Self::Ack(tx)
             | Self::Fetch(tx)
             | Self::Data(tx)
@@ -61,6 +67,7 @@ impl Word {
             Self::Fetch(_) => 2,
             Self::Data(_) | Self::Response(_) | Self::Sent(_) | Self::Landed(_) => 3,
             Self::Hello | Self::Welcome | Self::Reset => 4,
+            Self::Knock(_) | Self::Credit(_) => 6,
         }
     }
 }
