@@ -100,6 +100,12 @@ pub fn load(preset_or_path: &str) -> Result<Hints, ModelError> {
 /// The hints in a text, which `origin` names in errors.
 pub fn from_toml(text: &str, origin: &str) -> Result<Hints, ModelError> {
     let source = Source::new(text, origin);
+    if source.text.trim().is_empty() {
+        return Err(source.error(
+            0..0,
+            "the file is empty; write hints such as caps = \"FI_TAGGED\"",
+        ));
+    }
     let file: HintsFile = source.parse()?;
     source.check_format(file.format.as_ref())?;
     let mut hints = Hints::default();

@@ -115,6 +115,8 @@ impl<'a> Source<'a> {
 fn reworded(message: &str) -> String {
     let message = message
         .replacen("unknown field", "unknown key", 1)
+        .replacen("expected u32", "expected a whole number, without quotes", 1)
+        .replacen("expected a string", "expected text in quotes", 1)
         .replacen("missing field", "missing key", 1)
         .replacen("unknown variant", "unknown word", 1);
     let suggested = message

@@ -69,14 +69,8 @@ pub fn from_text(text: &str, origin: &str, choice: Choice) -> Result<Imported, M
     for (endpoint, entry) in &chosen {
         body += &offer::table(entry, *endpoint, base.as_ref(), &mut notes)?;
     }
-    let comments = notes.iter().map(|note| paragraph("  ", note));
-    let comments: String = comments
-        .collect::<Vec<_>>()
-        .join("\n")
-        .lines()
-        .map(|line| format!("# {}\n", line.trim()))
-        .collect();
-    let text = comments + &body;
+    let comment = |note: &String| format!("# {}\n", paragraph("", note).replace('\n', "\n# "));
+    let text = notes.iter().map(comment).collect::<String>() + &body;
     let model = Model::from_toml(&text, "the imported model")?;
     Ok(Imported { text, model, notes })
 }
@@ -115,7 +109,7 @@ fn choose<'a>(
     keep(&mut usable, PROVIDER, "provider", provider, origin)?;
     if providers.len() > 1 && choice.provider.is_none() {
         notes.push(format!(
-            "This is {provider}, of {}. Choose another with --provider.",
+            "Took the provider {provider}, out of {}. Choose another with --provider.",
             providers.join(", ")
         ));
     }
@@ -143,7 +137,7 @@ fn choose<'a>(
     let domains = distinct(&usable, DOMAIN);
     if let (2.., Some(domain)) = (domains.len(), entry.text(DOMAIN)) {
         notes.push(format!(
-            "This is the domain {domain}, of {}. Choose another with --domain.",
+            "Took the domain {domain}, out of {}. Choose another with --domain.",
             domains.join(", ")
         ));
     }

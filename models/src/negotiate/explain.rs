@@ -7,6 +7,7 @@ use muslin_transport::{Caps, Code, EndpointType, Error, Hints, Info};
 use serde::Serialize;
 
 use super::{Change, Field};
+use crate::rules::Rule;
 use crate::schema::{INITIATOR_ROLES, MESSAGE_ROLES, MESSAGING, ONE_SIDED, TARGET_ROLES};
 
 /// One field that a candidate refuses.
@@ -120,7 +121,8 @@ impl fmt::Display for Candidate {
             "refuses"
         };
         f.write_str(&paragraph("", &format!("{} {verdict}", self.title())))?;
-        let mut line = |lead: &str, text: &str| write!(f, "\n{}", paragraph(lead, text));
+        let mut line =
+            |lead: &str, text: &str| write!(f, "\n{}", paragraph(lead, &breakable(text)));
         if let Some(info) = &self.granted {
             line("  caps: ", &info.caps.to_string())?;
             line("  mode: ", &info.mode.to_string())?;
@@ -151,6 +153,13 @@ impl fmt::Display for Candidate {
     }
 }
 
+/// Spaces out the sets of flags that are too long for a line, so that they wrap.
+fn breakable(text: &str) -> String {
+    const LONG: usize = 80;
+    let spaced = |word: &str| word.replace('|', if word.len() > LONG { " | " } else { "|" });
+    text.split(' ').map(spaced).collect::<Vec<_>>().join(" ")
+}
+
 /// Every candidate's answer to some hints.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Negotiation {
@@ -169,7 +178,15 @@ impl Negotiation {
 
 impl fmt::Display for Negotiation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let parts: Vec<_> = self.candidates.iter().map(Candidate::to_string).collect();
+        // Programs take the first answer, so the others get a line each.
+        let chosen = self.granted();
+        let part = |candidate: &Candidate| match &candidate.granted {
+            Some(info) if Some(info) != chosen => {
+                paragraph("", &format!("{} accepts too", candidate.title()))
+            }
+            _ => candidate.to_string(),
+        };
+        let parts: Vec<_> = self.candidates.iter().map(part).collect();
         f.write_str(&parts.join("\n"))
     }
 }
@@ -207,7 +224,12 @@ impl From<Refusal> for Error {
 }
 
 /// Where an answer gives less than the hints asked for, or less than they seem to.
-pub(super) fn warnings(hints: &Hints, info: &Info) -> Vec<String> {
+/// `cause` gives the rule, if any, that leaves a field unchecked.
+pub(super) fn warnings<'a>(
+    hints: &Hints,
+    info: &Info,
+    cause: impl Fn(Field) -> Option<&'a Rule>,
+) -> Vec<String> {
     let mut found = Vec::new();
     let granted = as_hints(info);
     for &field in Field::ALL {
@@ -227,8 +249,9 @@ pub(super) fn warnings(hints: &Hints, info: &Info) -> Vec<String> {
             _ => continue,
         };
         let granted = field.value(&granted);
+        let rule = cause(field).map_or(String::new(), |rule| format!(" (rule {})", rule.name));
         found.push(format!(
-            "{field}: {asked} was accepted but not granted; the answer has {granted}"
+            "{field}: {asked} was accepted but not granted; the answer has {granted}{rule}"
         ));
     }
     for (kinds, roles) in [

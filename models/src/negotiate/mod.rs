@@ -61,13 +61,7 @@ impl Model {
         };
         match self.answer(entry, hints) {
             Ok(info) => {
-                candidate.warnings = explain::warnings(hints, &info);
-                for warning in &mut candidate.warnings {
-                    let field = warning.split(':').next().and_then(|word| word.parse().ok());
-                    if let Some(rule) = field.and_then(|field| self.lax_rule(field)) {
-                        *warning += &format!(" (rule {})", rule.name);
-                    }
-                }
+                candidate.warnings = explain::warnings(hints, &info, |field| self.lax_rule(field));
                 candidate.granted = Some(info);
             }
             Err(mismatches) => candidate.mismatches = mismatches,

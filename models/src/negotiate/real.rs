@@ -25,7 +25,7 @@ pub fn by_asking(
     if let Some(info) = &candidate.granted {
         candidate.provider.clone_from(&info.provider);
         candidate.endpoint = Some(info.endpoint);
-        candidate.warnings = warnings(hints, info);
+        candidate.warnings = warnings(hints, info, |_| None);
     } else if let Some(passing) = search::nearest(hints, &|hints| ask(hints).is_ok())
         && let Ok(info) = ask(&passing)
     {

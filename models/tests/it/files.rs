@@ -198,6 +198,14 @@ fn a_mistake_is_pointed_at() {
 }
 
 #[test]
+fn an_empty_file_is_not_hints_that_ask_for_nothing() {
+    assert_holds(
+        hints::from_toml("\n", "h").unwrap_err(),
+        &["h:1:1: the file is empty"],
+    );
+}
+
+#[test]
 fn an_error_cannot_drive_a_terminal() {
     let error = model("\"\\u001b[2J\" = 1 # \x1b[2J")
         .unwrap_err()
