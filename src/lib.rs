@@ -2,11 +2,13 @@
 //!
 //! A program is an `async fn` that takes a [`Job`]. A [`Target`] says where it runs.
 
+mod check;
 mod target;
 
+pub use check::Check;
 pub use muslin_backend::{Libfabric, OpenError};
 pub use muslin_latency::{Basis, Error as RecordError, Measurement, Record, Recorder, Timed};
 pub use muslin_models::{Model, ModelError};
-pub use muslin_sim::{Fault, FaultError, Sim};
+pub use muslin_sim::{Fault, FaultError, Replay, ReplayError, Replayed, Sim, Summary};
 pub use muslin_transport::*;
 pub use target::{Target, TargetError};

@@ -29,17 +29,8 @@ pub struct Target(Kind);
 
 #[derive(Clone, Debug)]
 enum Kind {
-    Simulated(Simulated),
+    Simulated(Sim),
     Real(Libfabric),
-}
-
-/// What a [`Sim`] is made from. The model may change until the run.
-#[derive(Clone, Debug)]
-struct Simulated {
-    model: Model,
-    ranks: usize,
-    ranks_per_host: usize,
-    seed: u64,
 }
 
 /// Why a target cannot be used.
@@ -84,12 +75,13 @@ impl FromStr for Target {
 
 impl From<Model> for Target {
     fn from(model: Model) -> Self {
-        Self(Kind::Simulated(Simulated {
-            model,
-            ranks: 2,
-            ranks_per_host: 1,
-            seed: 0,
-        }))
+        Self(Kind::Simulated(Sim::new(model)))
+    }
+}
+
+impl From<Sim> for Target {
+    fn from(sim: Sim) -> Self {
+        Self(Kind::Simulated(sim))
     }
 }
 
@@ -103,21 +95,27 @@ impl Target {
     /// Sets how many ranks run the program. The default is 2.
     #[must_use]
     pub fn ranks(self, ranks: usize) -> Self {
-        self.if_simulated(|sim| sim.ranks = ranks)
+        self.if_simulated(|sim| sim.ranks(ranks))
             .if_real(|real| real.ranks(ranks))
     }
 
     /// Sets the seed. The default is 0.
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
-        self.if_simulated(|sim| sim.seed = seed)
+        self.if_simulated(|sim| sim.seed(seed))
             .if_real(|real| real.seed(seed))
     }
 
     /// Sets how many ranks share each simulated host. The default is 1.
     #[must_use]
     pub fn ranks_per_host(self, ranks: usize) -> Self {
-        self.if_simulated(|sim| sim.ranks_per_host = ranks)
+        self.if_simulated(|sim| sim.ranks_per_host(ranks))
+    }
+
+    /// Leaves out a simulated seed's delays. See [`Sim::plain_timing`].
+    #[must_use]
+    pub fn plain_timing(self) -> Self {
+        self.if_simulated(Sim::plain_timing)
     }
 
     /// Chooses a real provider's domain, such as `mlx5_0`.
@@ -164,7 +162,15 @@ impl Target {
     /// The model, if the target is simulated.
     pub fn model(&self) -> Option<&Model> {
         match &self.0 {
-            Kind::Simulated(sim) => Some(&sim.model),
+            Kind::Simulated(sim) => Some(sim.model()),
+            Kind::Real(_) => None,
+        }
+    }
+
+    /// The simulator with these settings, if the target is simulated.
+    pub fn sim(&self) -> Option<&Sim> {
+        match &self.0 {
+            Kind::Simulated(sim) => Some(sim),
             Kind::Real(_) => None,
         }
     }
@@ -184,20 +190,16 @@ impl Target {
         F: Future<Output = Result>,
     {
         match &self.0 {
-            Kind::Simulated(sim) => Sim::new(sim.model.clone())
-                .ranks(sim.ranks)
-                .ranks_per_host(sim.ranks_per_host)
-                .seed(sim.seed)
-                .run(program),
+            Kind::Simulated(sim) => sim.run(program),
             Kind::Real(real) => real.run(program),
         }
     }
 
-    fn if_simulated(mut self, change: impl FnOnce(&mut Simulated)) -> Self {
-        if let Kind::Simulated(sim) = &mut self.0 {
-            change(sim);
+    fn if_simulated(self, change: impl FnOnce(Sim) -> Sim) -> Self {
+        match self.0 {
+            Kind::Simulated(sim) => change(sim).into(),
+            real => Self(real),
         }
-        self
     }
 
     fn if_real(self, change: impl FnOnce(Libfabric) -> Libfabric) -> Self {
@@ -213,7 +215,7 @@ impl Target {
         change: fn(&Model, &str) -> Result<Model, ModelError>,
     ) -> Result<Self, TargetError> {
         match &mut self.0 {
-            Kind::Simulated(sim) => sim.model = change(&sim.model, rule)?,
+            Kind::Simulated(sim) => *sim = sim.clone().on(change(sim.model(), rule)?),
             Kind::Real(_) => return Err(TargetError::RuleOnReal(rule.to_owned())),
         }
         Ok(self)
@@ -224,7 +226,7 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.0 {
-            Kind::Simulated(sim) => write!(f, "sim:{}", sim.model.name()),
+            Kind::Simulated(sim) => write!(f, "sim:{}", sim.model().name()),
             Kind::Real(real) => f.write_str(&real.target()),
         }
     }

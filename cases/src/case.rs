@@ -42,6 +42,8 @@ pub struct Case {
     pub ranks: usize,
     /// How many of them share a simulated host.
     pub ranks_per_host: usize,
+    /// The faults that it allows on a model, as `--fault` writes them.
+    pub faults: &'static [&'static str],
     /// The program.
     pub program: Program,
     /// The same program with its bug avoided.

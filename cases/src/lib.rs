@@ -7,6 +7,7 @@ mod bugs;
 mod case;
 mod comparison;
 mod groups;
+mod planted;
 mod recording;
 mod rig;
 mod scenes;
@@ -26,6 +27,12 @@ pub fn all() -> &'static [Case] {
     &ALL
 }
 
+/// The protocols with a planted bug. They show no provider's behaviour, so [`all`] leaves them out.
+pub fn planted() -> &'static [Case] {
+    static PLANTED: LazyLock<Vec<Case>> = LazyLock::new(planted::cases);
+    &PLANTED
+}
+
 /// A name that no case has.
 #[derive(Debug, thiserror::Error)]
 #[error("unknown case `{name}`{suggestion} (`muslin repro` lists the cases)")]
@@ -37,10 +44,11 @@ pub struct UnknownCase {
 /// The case of this name. Hyphens and underscores stand for each other.
 pub fn find(name: &str) -> Result<&'static Case, UnknownCase> {
     let plain = |name: &str| name.replace('_', "-").to_ascii_lowercase();
-    let found = all().iter().find(|case| plain(&case.name) == plain(name));
+    let known = || all().iter().chain(planted());
+    let found = known().find(|case| plain(&case.name) == plain(name));
     found.ok_or_else(|| UnknownCase {
         name: name.to_owned(),
-        suggestion: suggestion(name, all().iter().map(|case| case.name.as_str())),
+        suggestion: suggestion(name, known().map(|case| case.name.as_str())),
     })
 }
 

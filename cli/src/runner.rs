@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muslin::{Report, Target};
-use muslin_cases::{Case, Group};
+use muslin_cases::{Case, Group, Program};
 
 use crate::args::{Device, Variation};
 use crate::exit::{Context, Result};
@@ -16,6 +16,16 @@ pub struct Conditions {
     /// How long a real provider may make no progress before that is a hang [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = crate::args::duration)]
     pub timeout: Option<Duration>,
+}
+
+/// A case's program, or its fixed form.
+pub fn program(case: &Case, fixed: bool) -> Result<&Program> {
+    if !fixed {
+        return Ok(&case.program);
+    }
+    let name = &case.name;
+    (case.fixed.as_ref())
+        .with_context(|| format!("`{name}` only observes a provider, so it has no --fixed form"))
 }
 
 /// One run of one case.
@@ -45,17 +55,7 @@ impl Run<'_> {
 
     pub fn on(&self, target: &Target) -> Result<Report> {
         let case = self.case;
-        let program = if self.fixed {
-            case.fixed.as_ref()
-        } else {
-            Some(&case.program)
-        };
-        let program = program.with_context(|| {
-            format!(
-                "`{}` only observes a provider, so it has no --fixed form",
-                case.name
-            )
-        })?;
+        let program = program(case, self.fixed)?;
         Ok(case.tidy(target.run(|job| program.run(job))))
     }
 

@@ -5,6 +5,9 @@ use std::io;
 use std::time::Duration;
 
 use muslin_models::Model;
+use muslin_sim::Fault;
+use muslin_sim::faults::{Journal, Schedule};
+use muslin_sim::search::Subject;
 use muslin_transport::text::printable;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
@@ -71,6 +74,8 @@ pub struct Launch {
     pub timeout: Option<Duration>,
     /// Whether to discard all that the programs print, and give them no input.
     pub is_muted: bool,
+    /// The faults and delays. Its seed is not used.
+    schedule: Schedule,
 }
 
 impl Launch {
@@ -92,24 +97,39 @@ impl Launch {
             hang_after: Self::HANG_AFTER,
             timeout: None,
             is_muted: false,
+            schedule: Schedule::seeded(0, [].into(), true),
+        }
+    }
+
+    /// Sets the faults that the seed may pick from, and whether it adds delays.
+    pub fn allow(&mut self, faults: &[Fault], has_delays: bool) {
+        self.schedule = Schedule::seeded(0, faults.into(), has_delays);
+    }
+
+    /// What the seed and the faults make of a run.
+    pub fn schedule(&self) -> Schedule {
+        Schedule {
+            seed: self.seed,
+            ..self.schedule.clone()
         }
     }
 
     /// Runs the job.
     pub fn run(&self) -> Result<Report, Error> {
-        self.run_once(None)
+        Ok(self.run_once(None)?.0)
     }
 
     /// Runs the job twice, the second time without its output. If the runs differ, the outcome is
     /// [`Outcome::Wrong`] and a finding shows where.
     pub fn verify(&self) -> Result<Report, Error> {
         let (mut first, mut second) = (Transcript::default(), Transcript::default());
-        let mut report = self.run_once(Some(&mut first))?;
+        let mut report = self.run_once(Some(&mut first))?.0;
         let again = Self {
             is_muted: true,
             ..self.clone()
         }
-        .run_once(Some(&mut second))?;
+        .run_once(Some(&mut second))?
+        .0;
         let ending = |report: &Report| {
             format!(
                 "{} with digest {}",
@@ -134,7 +154,7 @@ impl Launch {
     }
 
     #[cfg_attr(not(launcher), allow(unused_variables))]
-    fn run_once(&self, transcript: Option<&mut Transcript>) -> Result<Report, Error> {
+    fn run_once(&self, transcript: Option<&mut Transcript>) -> Result<(Report, Journal), Error> {
         self.flaw().map_or(Ok(()), |flaw| Err(Error::Usage(flaw)))?;
         #[cfg(launcher)]
         return crate::linux::run(self, transcript);
@@ -167,6 +187,20 @@ impl Launch {
         } else {
             return None;
         })
+    }
+}
+
+impl Subject for Launch {
+    type Error = Error;
+
+    fn run(&self, schedule: &Schedule) -> Result<(Report, Journal), Error> {
+        let (seed, schedule) = (schedule.seed, schedule.clone());
+        Self {
+            seed,
+            schedule,
+            ..self.clone()
+        }
+        .run_once(None)
     }
 }
 

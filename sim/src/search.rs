@@ -82,6 +82,11 @@ impl Search {
         start + (index + of - start % of) % of
     }
 
+    /// Its lowest seed.
+    pub fn first(&self) -> Option<u64> {
+        (self.count() > 0).then(|| self.first_seed() as u64)
+    }
+
     /// How many seeds it has.
     pub fn count(&self) -> u64 {
         let span = u128::from(self.seeds.end).saturating_sub(self.first_seed());

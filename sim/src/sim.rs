@@ -84,6 +84,12 @@ impl Sim {
         Self { model, ..self }
     }
 
+    /// Says so if a fault names a rank that the job lacks.
+    #[doc(hidden)]
+    pub fn check_faults(&self) -> Result<(), crate::FaultError> {
+        (self.faults.iter()).try_for_each(|fault| fault.check_ranks(self.ranks))
+    }
+
     /// What a replay keeps of the job.
     #[doc(hidden)]
     pub fn setting(&self, program: Program) -> Setting {

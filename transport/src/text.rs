@@ -46,6 +46,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
+/// A word as a POSIX shell must be given it.
+pub fn shell_word(word: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,+@".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return Cow::Borrowed(word);
+    }
+    Cow::Owned(format!("'{}'", word.replace('\'', r"'\''")))
+}
+
 /// Wraps `text` for a terminal, with `lead` before the first line and the others aligned under it.
 pub fn paragraph(lead: &str, text: &str) -> String {
     let hanging = " ".repeat(lead.len());

@@ -2,6 +2,7 @@
 
 mod gni_dropped_source;
 mod gni_remote_cq_data;
+mod lost_completion;
 mod manual_progress;
 mod mpi_tag_reserved_bits;
 mod provider_bringup;
@@ -54,6 +55,15 @@ pub(crate) fn cases() -> Vec<Case> {
             "sim:tcp-rxm-1.17",
             manual_progress::run,
         ),
+        Case {
+            faults: &["lost-completion:op=send"],
+            ..bug(
+                "lost-completion",
+                "A credit protocol passes on most seeds, and hangs when a send's completion is lost",
+                "sim:ideal",
+                lost_completion::run,
+            )
+        },
         bug(
             "mpi-tag-reserved-bits",
             "A synchronous send hangs, because its mark is in bits that the provider reserves",
@@ -73,7 +83,7 @@ pub(crate) fn cases() -> Vec<Case> {
 }
 
 /// A case of two ranks, each on its own host.
-fn bug(
+pub(crate) fn bug(
     name: &str,
     summary: &str,
     target: &'static str,
@@ -87,6 +97,7 @@ fn bug(
         target,
         ranks: 2,
         ranks_per_host: 1,
+        faults: &[],
         program: form(false),
         fixed: Some(form(true)),
     }

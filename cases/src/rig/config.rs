@@ -101,6 +101,7 @@ impl Config {
             target: "sim:ideal",
             ranks: self.ranks,
             ranks_per_host: self.ranks,
+            faults: &[],
             program: Program::new(async move |job| Rig::play(job, self, scene).await),
             fixed: None,
         }

@@ -4,12 +4,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use muslin::text::shell_word;
 use muslin_exec::{Error, Launch};
 use muslin_latency::files;
+use muslin_sim::replay::{Program, Setting};
 
 use crate::args::{Variation, duration};
 use crate::exit::{Result, Status, bail};
 use crate::output::note;
+use crate::seeds::Seeds;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,8 +30,10 @@ pub struct Args {
     ranks_per_host: usize,
     #[command(flatten)]
     variation: Variation,
+    #[command(flatten)]
+    seeds: Seeds,
     /// Run twice, and show the first difference
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["seeds", "save"])]
     verify: bool,
     /// Call it a hang after this much wall time in which nothing advances [default: 8s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
@@ -56,7 +61,8 @@ pub fn run(args: Args) -> Result<Status> {
     };
     let mut launch = Launch::new(model.clone(), &args.command);
     launch.seed = args.variation.seed;
-    launch.provider = args.provider;
+    launch.allow(&args.seeds.faults, !args.seeds.plain_timing);
+    launch.provider.clone_from(&args.provider);
     launch.copies = args.copies;
     launch.ranks_per_host = args.ranks_per_host;
     launch.hang_after = args.hang_after.unwrap_or(Launch::HANG_AFTER);
@@ -65,18 +71,55 @@ pub fn run(args: Args) -> Result<Status> {
         .as_deref()
         .map_or(Ok(()), files::check_writable)?;
 
-    let report = match if args.verify {
+    if args.seeds.explores() {
+        launch.is_muted = true;
+        let (schedule, setting) = (launch.schedule(), setting(&launch, &args.command));
+        let found = unless_interrupted(args.seeds.explore(schedule, setting, || launch.clone()))?;
+        tell(&found, &args)?;
+        let has_failed = args.seeds.is_single() && !found.report.is_ok();
+        return Ok(if has_failed {
+            Status::Failed
+        } else {
+            found.status()
+        });
+    }
+    let report = if args.verify {
         launch.verify()
     } else {
         launch.run()
-    } {
-        // As a shell reports a command that the signal killed.
-        Err(Error::Interrupted(signal)) => std::process::exit(128 + signal),
-        result => result?,
     };
-    note(&report);
-    if let Some(path) = &args.report {
-        files::write(path, &(serde_json::to_string_pretty(&report)? + "\n"))?;
-    }
+    let report = unless_interrupted(report.map_err(Into::into))?;
+    tell(&report, &args)?;
     Ok(Status::from_check(report.is_ok()))
+}
+
+fn tell(result: &(impl std::fmt::Display + serde::Serialize), args: &Args) -> Result<()> {
+    note(result);
+    if let Some(path) = &args.report {
+        files::write(path, &(serde_json::to_string_pretty(result)? + "\n"))?;
+    }
+    Ok(())
+}
+
+/// Exits as a shell reports a command that the signal killed.
+pub fn unless_interrupted<T>(result: Result<T>) -> Result<T> {
+    if let Some(Error::Interrupted(signal)) = result.as_ref().err().and_then(|it| it.downcast_ref())
+    {
+        std::process::exit(128 + signal);
+    }
+    result
+}
+
+/// What a replay keeps of the job.
+fn setting(launch: &Launch, command: &[OsString]) -> Setting {
+    let quoted = |word: &OsString| shell_word(&word.to_string_lossy()).into_owned();
+    Setting {
+        program: Program::Exec {
+            provider: launch.provider.clone(),
+            command: command.iter().map(quoted).collect::<Vec<_>>().join(" "),
+        },
+        model: launch.model.clone(),
+        ranks: launch.copies,
+        ranks_per_host: launch.ranks_per_host,
+    }
 }

@@ -8,6 +8,7 @@ mod exec;
 mod export;
 mod models;
 mod negotiate;
+mod replay;
 mod repro;
 mod tags;
 
@@ -21,6 +22,8 @@ pub enum Command {
     Conform(conform::Args),
     /// Run unmodified libfabric programs on a model
     Exec(exec::Args),
+    /// Run a saved failure again
+    Replay(replay::Args),
     /// Say whether a provider would accept some hints, and why not
     Negotiate(negotiate::Args),
     /// Check a 64-bit tag layout
@@ -43,6 +46,7 @@ impl Command {
             Self::Repro(args) => repro::run(args),
             Self::Conform(args) => conform::run(args),
             Self::Exec(args) => exec::run(args),
+            Self::Replay(args) => replay::run(args),
             Self::Negotiate(args) => negotiate::run(args),
             Self::Tags(args) => tags::run(args),
             Self::Models(args) => models::run(args),

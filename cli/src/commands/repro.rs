@@ -2,13 +2,16 @@
 
 use std::num::NonZeroUsize;
 
+use muslin::{Sim, Target};
 use muslin_cases::{Case, Group};
+use muslin_sim::replay::Program;
 use serde_json::json;
 
 use crate::args::Variation;
-use crate::exit::{Result, Status};
+use crate::exit::{Result, Status, bail};
 use crate::output::{Format, columns};
-use crate::runner::{Conditions, Run};
+use crate::runner::{Conditions, Run, program};
+use crate::seeds::Seeds;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +28,8 @@ pub struct Args {
     ranks_per_host: Option<NonZeroUsize>,
     #[command(flatten)]
     variation: Variation,
+    #[command(flatten)]
+    seeds: Seeds,
     #[command(flatten)]
     conditions: Conditions,
     #[command(flatten)]
@@ -47,11 +52,48 @@ pub fn run(args: Args) -> Result<Status> {
     if let Some(ranks) = args.ranks_per_host {
         target = target.ranks_per_host(ranks.get());
     }
-    let report = run.on(&target)?;
     let form = if args.fixed { " --fixed" } else { "" };
+    if let Some(sim) = with_faults(&target, case, &args.seeds)? {
+        if args.seeds.explores() {
+            let (name, fixed) = (case.name.clone(), args.fixed);
+            let (setting, program) = (
+                sim.setting(Program::Case { name, fixed }),
+                program(case, fixed)?,
+            );
+            let subject = || sim.subject(|job| program.run(job));
+            let found = args.seeds.explore(sim.schedule(), setting, subject)?;
+            args.format
+                .print(&found, format_args!("{}{form}: {found}", case.name))?;
+            return Ok(found.status());
+        }
+        target = sim.into();
+    }
+    let report = run.on(&target)?;
     let text = format_args!("{}{form}: {report}", case.name);
     args.format.print(&report, text)?;
     Ok(Status::Done)
+}
+
+/// The simulator, if the target is one, with the case's faults and the user's.
+fn with_faults(target: &Target, case: &Case, seeds: &Seeds) -> Result<Option<Sim>> {
+    let Some(mut sim) = target.sim().cloned() else {
+        if seeds.needs_simulator() {
+            bail!(
+                "--fault, --seeds and --save need a sim: target; a real provider does not repeat"
+            );
+        }
+        return Ok(None);
+    };
+    for fault in case.faults {
+        sim = sim.fault(fault.parse()?);
+    }
+    sim = seeds.faults.iter().cloned().fold(sim, Sim::fault);
+    sim.check_faults()?;
+    Ok(Some(if seeds.plain_timing {
+        sim.plain_timing()
+    } else {
+        sim
+    }))
 }
 
 fn list(format: Format) -> Result<Status> {

@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use muslin_provider::mailbox::Spinner;
+use muslin_sim::faults::Journal;
 use muslin_transport::Report;
 
 use super::caller::{Caller, Client, Damaged, State};
@@ -71,7 +72,7 @@ pub struct Job<'a> {
 pub fn run<'a>(
     launch: &'a Launch,
     transcript: Option<&'a mut Transcript>,
-) -> Result<Report, Error> {
+) -> Result<(Report, Journal), Error> {
     let stewardship = Stewardship::assume().map_err(cannot("become the parent of a job"))?;
     let stage = Stage::new().map_err(cannot("lay out the provider in the temporary directory"))?;
     let mut job = Job {
@@ -108,7 +109,7 @@ impl Job<'_> {
         if let Some(index) = self
             .callers
             .iter()
-            .position(|caller| caller.is_ready(self.census.activity))
+            .position(|caller| caller.is_ready(self.census.activity) && !self.is_withheld(caller))
         {
             return self.serve(index);
         }
@@ -153,6 +154,7 @@ impl Job<'_> {
                 .wait(caller.requests, 2 * SHORTEST_WAIT);
         }
         let is_first = self.clients[caller.client].rank.is_some()
+            && !self.is_withheld(caller)
             && self.callers[..index].iter().all(Caller::is_dormant);
         Ok((self.collect(index)? && is_first).then_some(index))
     }

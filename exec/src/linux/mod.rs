@@ -6,6 +6,7 @@
 mod attach;
 mod caller;
 mod census;
+mod faults;
 mod job;
 mod os;
 mod programs;

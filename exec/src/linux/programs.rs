@@ -31,6 +31,8 @@ pub struct Programs<'a> {
     waiting: VecDeque<&'a [OsString]>,
     environment: Vec<(&'static str, OsString)>,
     pub started: Vec<Started>,
+    /// The processes that a fault has killed. Their status is no failure.
+    pub killed: Vec<Pid>,
 }
 
 /// `ours` in front of what the variable already holds.
@@ -86,6 +88,7 @@ impl<'a> Programs<'a> {
             waiting: launch.programs.iter().map(Vec::as_slice).collect(),
             environment,
             started: Vec::new(),
+            killed: Vec::new(),
         }
     }
 
@@ -156,6 +159,7 @@ impl<'a> Programs<'a> {
         self.started
             .iter()
             .enumerate()
+            .filter(|(_, program)| !self.killed.contains(&program.pid))
             .filter_map(|(number, program)| {
                 Some((
                     number,

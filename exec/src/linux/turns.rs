@@ -194,6 +194,11 @@ impl Job<'_> {
         }
         let mut has_stirred = false;
         while let Some(rank) = self.service.next_woken() {
+            if self.service.is_killed(rank) {
+                self.kill_rank(rank);
+                has_stirred = true;
+                continue;
+            }
             has_stirred |= self.service.refresh_wait_fds(rank);
             for caller in self
                 .callers
@@ -202,6 +207,8 @@ impl Job<'_> {
             {
                 caller.invalidate();
                 caller.streak.look_again();
+                // Its rank may have been paused.
+                has_stirred |= matches!(caller.state, State::Asking(_));
                 if let State::Parked(park) = &mut caller.state
                     && !matches!(park.resume, Resume::Wake)
                 {
@@ -222,6 +229,7 @@ impl Job<'_> {
         let deadline = self
             .callers
             .iter()
+            .filter(|caller| !self.is_withheld(caller))
             .filter_map(|caller| caller.deadline())
             .min();
         let mut has_stirred = false;

@@ -5,6 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use muslin_sim::fabric::Death;
+use muslin_sim::faults::Journal;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use super::caller::State;
@@ -85,7 +86,7 @@ fn occupation(task: &Task) -> String {
 }
 
 impl Job<'_> {
-    pub fn conclude(mut self, end: End) -> Result<Report, Error> {
+    pub fn conclude(mut self, end: End) -> Result<(Report, Journal), Error> {
         self.reap();
         // Ctrl-C reaches the programs too, and their deaths may be seen first.
         if let Some(signal) = super::stewardship::interruption() {
@@ -155,7 +156,8 @@ impl Job<'_> {
                 "no"
             },
         );
-        Ok(report)
+        let journal = self.service.close_journal(&mut report);
+        Ok((report, journal))
     }
 
     fn explain_hang(&self) -> Vec<Finding> {

@@ -88,6 +88,12 @@ impl<M: Memory> Fabric<M> {
         state.is_some_and(|state| state.is_killed)
     }
 
+    /// Whether a rank is paused or killed, for a driver that also runs ranks that were not woken.
+    pub fn is_withheld(&self, rank: usize) -> bool {
+        let state = self.disturbance.as_ref().and_then(|it| it.ranks.get(rank));
+        state.is_some_and(|state| state.is_killed || state.asleep_until > self.now)
+    }
+
     /// Adds to a report the faults that struck, if any were allowed, and returns the journal.
     pub fn close_journal(&mut self, report: &mut Report) -> Journal {
         let Some(disturbance) = &mut self.disturbance else {

@@ -79,7 +79,7 @@ fn of_operation(cause: &Cause) -> String {
 /// How a run failed.
 pub(super) fn ending(report: &Report) -> String {
     match report.findings.first() {
-        Some(finding) => format!("{}. {}", report.outcome, finding.message),
+        Some(finding) => format!("{} ({})", finding.message.trim_end(), report.outcome),
         None => format!("{}.", report.outcome),
     }
 }

@@ -13,6 +13,7 @@ mod waiting;
 
 use muslin_provider::protocol::{Fid, Reply, Request};
 use muslin_sim::fabric::{Death, Fabric, Rulebook, Time};
+use muslin_sim::faults::Journal;
 use muslin_transport::{Addr, Awaited, Code, Error, Finding, Outcome, Report};
 use rustc_hash::FxHashMap;
 
@@ -96,9 +97,11 @@ impl<'a> Service<'a> {
             deliveries: transcript.is_some().then(Vec::new),
             ..Processes::default()
         };
+        let mut fabric = Fabric::new(Rulebook::new(launch.model.clone()), launch.seed, memory);
+        fabric.disturb(&launch.schedule());
         Self {
             launch,
-            fabric: Fabric::new(Rulebook::new(launch.model.clone()), launch.seed, memory),
+            fabric,
             ranks: Vec::new(),
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),
@@ -181,6 +184,18 @@ impl<'a> Service<'a> {
 
     pub fn next_woken(&mut self) -> Option<usize> {
         self.fabric.next_woken()
+    }
+
+    pub fn is_withheld(&self, rank: usize) -> bool {
+        self.fabric.is_withheld(rank)
+    }
+
+    pub fn is_killed(&self, rank: usize) -> bool {
+        self.fabric.is_killed(rank)
+    }
+
+    pub fn close_journal(&mut self, report: &mut Report) -> Journal {
+        self.fabric.close_journal(report)
     }
 
     pub fn death(&self) -> Option<Death> {

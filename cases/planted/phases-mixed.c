@@ -1,0 +1,22 @@
+/* A collector takes one value from each worker in each phase, from any source. Workers compute
+ * between phases, but wait for nobody.
+ * faults: */
+#include "job.h"
+
+enum { SIZE = 3, PHASES = 4, COMPUTING_US = 100 };
+
+int main(int argc, char **argv) {
+    start(argc, argv, SIZE);
+    for (int phase = 0; phase < PHASES; phase++) {
+        if (rank > 0) {
+            inject(phase, 0);
+            usleep(COMPUTING_US);
+            continue;
+        }
+        for (fi_addr_t worker = 1; worker < SIZE; worker++) {
+            int of = receive(fixed ? worker : FI_ADDR_UNSPEC, NULL);
+            ENSURE(of == phase, "a value of phase %d went into phase %d", of, phase);
+        }
+    }
+    return finish();
+}

@@ -1,0 +1,111 @@
+//! `muslin replay`
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use muslin::text::printable;
+use muslin::{Check, Replay, Replayed, Report};
+use muslin_exec::Launch;
+use muslin_sim::replay::Program;
+use serde::Serialize;
+
+use super::exec::unless_interrupted;
+use crate::args::duration;
+use crate::exit::{Context, Result, Status, bail};
+use crate::output::{Format, note};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file that --save or a failing test wrote
+    file: PathBuf,
+    /// For a case: run the form of the program that avoids the bug
+    #[arg(long, conflicts_with = "command")]
+    fixed: bool,
+    /// For a job of exec: call it a hang after this much wall time in which nothing advances
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    hang_after: Option<Duration>,
+    /// For a job of exec: end it after this much wall time, whatever it does
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    format: Format,
+    /// The program, unless a case failed. The file never chooses what is run
+    #[arg(last = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+#[derive(Serialize)]
+struct Object<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    causes: Vec<&'a str>,
+    divergence: &'a Option<String>,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let replay = Replay::from_file(&args.file)?;
+    let (file, setting) = (args.file.display(), replay.setting());
+    let replayed = match (&setting.program, args.command.is_empty()) {
+        (Program::Case { name, fixed }, true) => of_case(&replay, name, *fixed || args.fixed)?,
+        (Program::Case { .. }, false) => {
+            bail!("{file} is of a bundled case, so it takes no program after `--`")
+        }
+        (Program::Exec { command, .. }, true) => bail!(
+            "a replay file starts nothing by itself: name the program after `--`. {file} says \
+             that it was saved from: {}",
+            printable(command).replace('\n', "\\n")
+        ),
+        (Program::Exec { provider, .. }, false) => {
+            let mut launch = Launch::new(setting.model.clone(), &args.command);
+            launch.provider.clone_from(provider);
+            (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);
+            launch.hang_after = args.hang_after.unwrap_or(Launch::HANG_AFTER);
+            launch.timeout = args.timeout;
+            launch.is_muted = args.format.json;
+            unless_interrupted(replay.run_on(&launch).map_err(Into::into))?
+        }
+        (Program::Test { .. }, true) => bail!(
+            "{file} is of a Rust test: name the command that runs it, as in `-- cargo test NAME`"
+        ),
+        (Program::Test { .. }, false) => return of_test(&args),
+        (Program::Library {}, _) => {
+            bail!("{file} is of a Rust program, which replays it with `Replay::run`")
+        }
+    };
+    let object = Object {
+        report: &replayed.report,
+        causes: replay.causes().collect(),
+        divergence: &replayed.divergence,
+    };
+    let text = format_args!("Saved: {replay}\n\nNow: {replayed}");
+    args.format.print(&object, text)?;
+    Ok(Status::from_check(replayed.report.is_ok()))
+}
+
+fn of_case(replay: &Replay, name: &str, fixed: bool) -> Result<Replayed> {
+    let case = muslin_cases::find(name)?;
+    let program = crate::runner::program(case, fixed)?;
+    let mut replayed = replay.run(|job| program.run(job));
+    replayed.report = case.tidy(replayed.report);
+    Ok(replayed)
+}
+
+/// The test prints its own account.
+fn of_test(args: &Args) -> Result<Status> {
+    if args.format.json {
+        bail!("a Rust test prints its own account, so there is no --json for it");
+    }
+    let path = std::path::absolute(&args.file)?;
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]).env(Check::REPLAY, &path);
+    note(format_args!(
+        "running with {}={}",
+        Check::REPLAY,
+        path.display()
+    ));
+    let status = command.status();
+    let status = status.with_context(|| format!("cannot start {:?}", args.command[0]))?;
+    Ok(Status::from_check(status.success()))
+}

@@ -1,0 +1,237 @@
+//! `--fault`, `--seeds`, `--shard` and `--save`, which `repro` and `exec` share.
+
+use std::fmt::{self, Write};
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use muslin::text::shell_word;
+use muslin::{Fault, Replay, Report, Summary};
+use muslin_latency::files;
+use muslin_sim::faults::Schedule;
+use muslin_sim::replay::{Program, Setting};
+use muslin_sim::search::{Search, Subject};
+use serde::Serialize;
+
+use crate::exit::{Result, Status};
+
+/// A run of `exec` starts processes, so shrinking gets fewer of them.
+const MOST_EXEC_RUNS: usize = 400;
+
+#[derive(clap::Args, Default)]
+#[group(skip)]
+pub struct Seeds {
+    /// Allow a fault: KIND, or KIND:KEY=VALUE,… such as lost-message or death:rank=1,at=10us
+    ///
+    /// The kinds are lost-completion, late-completion, doubled-completion, failed-completion,
+    /// dropped-source, failed-operation, lost-message, late-message, eagain, broken-connection,
+    /// partition, pause and death. The keys are rank, peer, op, nth, at, after, before, chance,
+    /// limit, for and code. Without nth, at or chance, each seed decides how often it strikes.
+    #[arg(long = "fault", value_name = "SPEC")]
+    pub faults: Vec<Fault>,
+    /// Leave out the delays that every seed but 0 adds
+    #[arg(long)]
+    pub plain_timing: bool,
+    /// Run every seed from A up to but not including B, and shrink the first failure
+    #[arg(long, value_name = "A..B", value_parser = seeds, conflicts_with = "seed")]
+    seeds: Option<Range<u64>>,
+    /// Run only one Nth of the seeds; count I from 0 or from 1
+    #[arg(long, value_name = "I/N", value_parser = shard, requires = "seeds")]
+    shard: Option<(u64, u64)>,
+    /// How many seeds run at a time [default: one for each core]
+    #[arg(long, value_name = "N", requires = "seeds")]
+    jobs: Option<NonZeroUsize>,
+    /// Keep the first failure, shrunk, for `muslin replay`
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+}
+
+fn seeds(text: &str) -> Result<Range<u64>, String> {
+    let number = |digits: &str| digits.trim().replace('_', "").parse::<u64>().ok();
+    let range = text.split_once("..").and_then(|(start, end)| {
+        let end = match end.strip_prefix('=') {
+            Some(last) => number(last)?.checked_add(1)?,
+            None => number(end)?,
+        };
+        Some(number(start)?..end)
+    });
+    match range {
+        Some(range) if range.is_empty() => Err("it holds no seed: B is not included".into()),
+        Some(range) => Ok(range),
+        None => Err("expected two whole numbers, as in 0..1000".into()),
+    }
+}
+
+/// Slurm arrays and CI matrices count from 0 or from 1, so shard N is shard 0.
+fn shard(text: &str) -> Result<(u64, u64), String> {
+    let number = |digits: &str| digits.trim().parse::<u64>().ok();
+    match text
+        .split_once('/')
+        .and_then(|(index, of)| number(index).zip(number(of)))
+    {
+        Some((index, of)) if of > 0 && index <= of => Ok((index % of, of)),
+        _ => Err("expected I/N with N above 0 and I at most N, as in 3/8".into()),
+    }
+}
+
+/// What a search, or the shrinking of one seed, has to tell.
+#[derive(Serialize)]
+pub struct Found {
+    #[serde(flatten)]
+    summary: Option<Summary>,
+    /// The first failing seed as it runs by itself, or else the first seed.
+    #[serde(flatten)]
+    pub report: Report,
+    causes: Option<Vec<String>>,
+    #[serde(skip)]
+    account: String,
+}
+
+impl Found {
+    pub fn status(&self) -> Status {
+        Status::from_check(self.summary.as_ref().is_none_or(|it| it.failures == 0))
+    }
+}
+
+impl fmt::Display for Found {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let target = &self.report.target;
+        match &self.summary {
+            None => write!(f, "{}", self.report)?,
+            Some(Summary {
+                runs,
+                failures,
+                first_failing_seed: Some(seed),
+                ..
+            }) => write!(
+                f,
+                "{failures} of {runs} seeds fail on {target}; the first is --seed {seed}"
+            )?,
+            Some(Summary { runs, .. }) => write!(f, "{runs} of {runs} seeds pass on {target}")?,
+        }
+        f.write_str(&self.account)
+    }
+}
+
+impl Seeds {
+    /// Whether there is more to do than one run.
+    pub fn explores(&self) -> bool {
+        self.seeds.is_some() || self.save.is_some()
+    }
+
+    pub fn is_single(&self) -> bool {
+        self.seeds.is_none()
+    }
+
+    /// Whether any flag was given that a real provider cannot honour.
+    pub fn needs_simulator(&self) -> bool {
+        self.explores() || !self.faults.is_empty()
+    }
+
+    /// Searches the seeds, if there are any, and shrinks and saves the first failure.
+    pub fn explore<S>(
+        &self,
+        mut schedule: Schedule,
+        setting: Setting,
+        subject: impl Fn() -> S + Sync,
+    ) -> Result<Found>
+    where
+        S: Subject<Error: std::error::Error + Send + Sync + 'static>,
+    {
+        self.save.as_deref().map_or(Ok(()), files::check_writable)?;
+        let mut summary = None;
+        if let Some(seeds) = &self.seeds {
+            let mut search = Search::new(seeds.clone());
+            (search.shard, search.threads) = (self.shard.unwrap_or((0, 1)), self.jobs);
+            let style = ProgressStyle::with_template("{bar:30} {pos}/{len} seeds, {msg} ({eta})")?;
+            let bar = ProgressBar::new(search.count()).with_style(style);
+            let searched = search.run(&schedule, &subject, |so_far| {
+                bar.set_message(format!("{} failing", so_far.failures));
+                bar.set_position(so_far.runs);
+            });
+            bar.finish_and_clear();
+            let found = summary.insert(searched?);
+            schedule.seed = found
+                .first_failing_seed
+                .or(search.first())
+                .unwrap_or(seeds.start);
+        }
+        let subject = subject();
+        let (report, _) = subject.run(&schedule)?;
+        let has_failed = summary
+            .as_ref()
+            .map_or(!report.is_ok(), |it| it.failures > 0);
+        let mut found = Found {
+            summary,
+            report,
+            causes: None,
+            account: String::new(),
+        };
+        if has_failed {
+            let most_runs =
+                matches!(setting.program, Program::Exec { .. }).then_some(MOST_EXEC_RUNS);
+            let shrunk = Replay::of(&subject, setting, &schedule, most_runs)?;
+            self.tell(shrunk, &mut found)?;
+        } else if self.save.is_some() {
+            found.account += "\n\nNothing failed, so nothing was saved.";
+        }
+        Ok(found)
+    }
+
+    fn tell(&self, shrunk: Option<(Replay, Report)>, found: &mut Found) -> Result<()> {
+        let Some((replay, report)) = shrunk else {
+            found.account += "\n\nThe failure did not repeat, so it was neither shrunk nor saved. \
+                Look for threads, a real clock, entropy or state that outlives a run.";
+            return Ok(());
+        };
+        found.causes = Some(replay.causes().map(str::to_owned).collect());
+        write!(found.account, "\n\n{replay}")?;
+        if found.summary.is_some() {
+            write!(found.account, "\n\nWith only those causes: {report}")?;
+        }
+        if let Some(path) = &self.save {
+            files::write(path, &replay.to_toml())?;
+            let path = path.display().to_string();
+            write!(
+                found.account,
+                "\n\nReplay it with: muslin replay {}",
+                shell_word(&path)
+            )?;
+            if let Program::Exec { command, .. } = &replay.setting().program {
+                write!(found.account, " -- {command}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seeds_are_half_open() {
+        assert_eq!(seeds("0..10_000"), Ok(0..10_000));
+        assert_eq!(seeds("3..=4"), Ok(3..5));
+        for bad in [
+            "",
+            "5",
+            "5..5",
+            "9..1",
+            "..4",
+            "-1..4",
+            "0..=18446744073709551615",
+        ] {
+            assert!(seeds(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn shards_count_from_either_end() {
+        assert_eq!((shard("0/4"), shard("4/4")), (Ok((0, 4)), Ok((0, 4))));
+        for bad in ["1", "0/0", "5/4", "a/b"] {
+            assert!(shard(bad).is_err(), "{bad}");
+        }
+    }
+}
