@@ -184,12 +184,9 @@ pub fn measure(target: Target, plan: &Plan, mut local: Local, one_host: bool) ->
             shown.finish_and_clear();
         }
     }));
-    let program = |job| bench::run(job, plan.clone(), local.clone());
-    let report = match target.sim() {
-        // The delays that seeds add in search of bugs are no part of a fabric's latency.
-        Some(sim) => sim.plain_timing().run(program),
-        None => target.run(program),
-    };
+    // The delays that seeds add in search of bugs are no part of a fabric's latency.
+    let target = target.plain_timing();
+    let report = target.run(|job| bench::run(job, plan.clone(), local.clone()));
     bar.finish_and_clear();
     Ok(bench::collect(&report)?)
 }
