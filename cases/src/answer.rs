@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use muslin_transport::Report;
 use serde::Serialize;
 
+use crate::Case;
 use crate::rig::words::STAGE;
-use crate::{Case, Group};
 
 const DIED: &str = "died";
 
@@ -39,7 +39,7 @@ impl Case {
                 .collect(),
         );
         let is_explained = answer.get(DIED).or(answer.get("failed")).is_some();
-        if !is_explained && (self.group == Group::Bugs || !report.is_ok()) {
+        if !is_explained && (!self.group.only_observes() || !report.is_ok()) {
             answer
                 .0
                 .insert("outcome".into(), report.outcome.to_string());

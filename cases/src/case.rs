@@ -50,13 +50,15 @@ pub struct Case {
     pub fixed: Option<Program>,
 }
 
-/// A kind of case. All but [`Group::Bugs`] only observe: they end `ok` whatever they see.
+/// A kind of case. All but the first two only observe: they end `ok` whatever they see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Group {
     /// Ordinary programs that meet a real bug.
     Bugs,
+    /// Ordinary programs that each meet one rule of the catalogue.
+    Catalogue,
     /// The 45 situations on RDM endpoints that a C program recorded first.
     Probe,
     /// Further situations on RDM endpoints.
@@ -69,8 +71,9 @@ pub enum Group {
 
 impl Group {
     /// Every group.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Bugs,
+        Self::Catalogue,
         Self::Probe,
         Self::Rdm,
         Self::Connected,
@@ -81,11 +84,17 @@ impl Group {
     pub fn name(self) -> &'static str {
         match self {
             Self::Bugs => "bugs",
+            Self::Catalogue => "catalogue",
             Self::Probe => "probe",
             Self::Rdm => "rdm",
             Self::Connected => "connected",
             Self::Datagram => "datagram",
         }
+    }
+
+    /// Whether its cases end `ok` whatever they see.
+    pub fn only_observes(self) -> bool {
+        !matches!(self, Self::Bugs | Self::Catalogue)
     }
 
     /// The case that is skipped only where there is no endpoint of this group's type at all.
@@ -101,7 +110,7 @@ impl Group {
     /// The type of endpoint that its cases open.
     pub const fn endpoint(self) -> EndpointType {
         match self {
-            Self::Bugs | Self::Probe | Self::Rdm => EndpointType::Rdm,
+            Self::Bugs | Self::Catalogue | Self::Probe | Self::Rdm => EndpointType::Rdm,
             Self::Connected => EndpointType::Msg,
             Self::Datagram => EndpointType::Dgram,
         }

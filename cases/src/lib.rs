@@ -5,6 +5,7 @@
 mod answer;
 mod bugs;
 mod case;
+mod catalogue;
 mod comparison;
 mod groups;
 mod planted;
@@ -23,7 +24,8 @@ pub use recording::{Recording, RecordingError};
 
 /// Every case, group by group.
 pub fn all() -> &'static [Case] {
-    static ALL: LazyLock<Vec<Case>> = LazyLock::new(|| [bugs::cases(), groups::cases()].concat());
+    static ALL: LazyLock<Vec<Case>> =
+        LazyLock::new(|| [bugs::cases(), catalogue::cases(), groups::cases()].concat());
     &ALL
 }
 
@@ -52,7 +54,8 @@ pub fn find(name: &str) -> Result<&'static Case, UnknownCase> {
     })
 }
 
-/// The cases that `only` names, or all if it is empty, less those that `except` names. A name is
+/// The cases that `only` names, or all but the catalogue's if it is empty,
+/// less those that `except` names. A name is
 /// that of a case or of a group.
 pub fn select(only: &[String], except: &[String]) -> Result<Vec<&'static Case>, UnknownCase> {
     let named = |names: &[String]| {
@@ -66,6 +69,8 @@ pub fn select(only: &[String], except: &[String]) -> Result<Vec<&'static Case>, 
         Ok(move |case: &Case| cases.iter().any(|named| named.name == case.name))
     };
     let (is_wanted, is_excepted) = (named(only)?, named(except)?);
-    let is_selected = |case: &&Case| (only.is_empty() || is_wanted(case)) && !is_excepted(case);
+    let is_selected = |case: &&Case| {
+        (only.is_empty() && case.group != Group::Catalogue || is_wanted(case)) && !is_excepted(case)
+    };
     Ok(all().iter().filter(is_selected).collect())
 }

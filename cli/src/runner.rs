@@ -24,8 +24,10 @@ pub fn program(case: &Case, fixed: bool) -> Result<&Program> {
         return Ok(&case.program);
     }
     let name = &case.name;
-    (case.fixed.as_ref())
-        .with_context(|| format!("`{name}` only observes a provider, so it has no --fixed form"))
+    (case.fixed.as_ref()).with_context(|| match case.rule() {
+        Some(rule) => format!("`{name}` has no --fixed form; try --without {rule}"),
+        None => format!("`{name}` only observes a provider, so it has no --fixed form"),
+    })
 }
 
 /// One run of one case.
@@ -40,8 +42,11 @@ pub struct Run<'a> {
 impl Run<'_> {
     /// The target, with the job that the case needs.
     pub fn target(&self) -> Result<Target> {
-        let is_bug = self.case.group == Group::Bugs;
+        let is_bug = !self.case.group.only_observes();
         let mut target = self.conditions.device.target(self.on)?;
+        if let Some(rule) = self.added_rule() {
+            target = target.with(rule)?;
+        }
         if let Some(limit) = self.conditions.timeout {
             target = target.timeout(limit);
         }
@@ -51,6 +56,15 @@ impl Run<'_> {
             .processes(self.arguments());
         // The observing cases ask what the provider does with calls that Muslin would refuse.
         Ok(if is_bug { target } else { target.sacrificial() })
+    }
+
+    /// The rule that a case of the catalogue brings to its own model, which lacks it.
+    pub fn added_rule(&self) -> Option<&'static str> {
+        let is_own_model = self.case.group == Group::Catalogue && self.on == self.case.target;
+        let rule = self.case.rule().filter(|_| is_own_model)?;
+        let target: Target = self.on.parse().ok()?;
+        let has_it = target.model()?.rules().iter().any(|own| own.name == rule);
+        (!has_it).then_some(rule)
     }
 
     pub fn on(&self, target: &Target) -> Result<Report> {

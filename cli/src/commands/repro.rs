@@ -53,6 +53,12 @@ pub fn run(args: Args) -> Result<Status> {
         target = target.ranks_per_host(ranks.get());
     }
     let form = if args.fixed { " --fixed" } else { "" };
+    // The model's evidence does not cover a rule that the case brings along.
+    let is_on = |rule: &&str| !args.variation.without.iter().any(|off| off == rule);
+    let form = match run.added_rule().filter(is_on) {
+        Some(rule) => format!("{form} --with {rule}"),
+        None => form.to_owned(),
+    };
     if let Some(sim) = with_faults(&target, case, &args.seeds)? {
         if args.seeds.explores() {
             let (name, fixed) = (case.name.clone(), args.fixed);
@@ -109,7 +115,7 @@ fn list(format: Format) -> Result<Status> {
     };
     let section = |group: Group| {
         let row = |case: &Case| {
-            let target = if group == Group::Bugs {
+            let target = if !group.only_observes() {
                 case.target
             } else {
                 ""

@@ -1,0 +1,56 @@
+//! One ordinary program for each quirk of the catalogue. It fails with the quirk's rule, and
+//! passes without it.
+
+mod connected;
+mod flow;
+mod matching;
+mod messages;
+mod one_sided;
+mod table;
+
+use muslin_transport::{Job, Result};
+
+use crate::{Case, Group, Program};
+
+/// The founding cases that show a rule of their own model.
+const FOUNDING: [(&str, &str); 4] = [
+    ("gni-remote-cq-data", "write-needs-fi-write"),
+    ("gni-dropped-source", "cq-data-entry-is-bare"),
+    ("tx-only-endpoint", "enable-needs-rx-cq"),
+    ("same-host-connect", "same-host-connect-garbles-match-bits"),
+];
+
+/// Each case has its rule's name, unless another case of that rule has it.
+const RENAMED: [(&str, &str); 1] = [("dead-peer-is-retried", "lazy-connection")];
+
+pub(crate) use table::cases;
+
+impl Case {
+    /// The rule or mechanism that makes it fail, if it is one of the catalogue's cases.
+    pub fn rule(&self) -> Option<&str> {
+        let mut named = FOUNDING.into_iter().chain(RENAMED);
+        let named = named.find(|(case, _)| *case == self.name);
+        let own = (self.group == Group::Catalogue).then_some(self.name.as_str());
+        named.map(|(_, rule)| rule).or(own)
+    }
+}
+
+/// A case of two ranks, each on its own host.
+fn quirk(
+    name: &str,
+    target: &'static str,
+    run: impl AsyncFn(Job) -> Result + Send + Sync + 'static,
+    summary: &str,
+) -> Case {
+    Case {
+        name: name.to_owned(),
+        summary: summary.to_owned(),
+        group: Group::Catalogue,
+        target,
+        ranks: 2,
+        ranks_per_host: 1,
+        program: Program::new(run),
+        fixed: None,
+        faults: &[],
+    }
+}

@@ -1,0 +1,72 @@
+use muslin_cases::Case;
+use muslin_models::{Model, catalogue};
+use muslin_sim::Sim;
+use muslin_transport::Report;
+
+/// Each case that shows a rule, with that rule.
+pub fn shown() -> impl Iterator<Item = (&'static Case, &'static str)> {
+    (muslin_cases::all().iter()).filter_map(|case| Some((case, case.rule()?)))
+}
+
+fn model_with(case: &Case, rule: &str) -> Model {
+    let name = case.target.strip_prefix("sim:").unwrap();
+    Model::named(name).unwrap().with(rule).unwrap()
+}
+
+fn run(case: &Case, model: Model) -> Report {
+    let sim = Sim::new(model)
+        .ranks(case.ranks)
+        .ranks_per_host(case.ranks_per_host);
+    sim.run(|job| case.program.run(job))
+}
+
+#[test]
+fn each_case_fails_with_its_rule_and_the_report_names_it() {
+    let mut faults = String::new();
+    for (case, rule) in shown() {
+        let report = run(case, model_with(case, rule));
+        let names_rule = report
+            .findings
+            .iter()
+            .any(|it| it.rule.as_deref() == Some(rule));
+        if report.is_ok() || !names_rule {
+            faults += &format!("{}: {report}\n\n", case.name);
+        }
+    }
+    assert!(faults.is_empty(), "{faults}");
+    assert_eq!(shown().count(), 38);
+}
+
+#[test]
+fn each_case_passes_without_its_rule() {
+    let mut faults = String::new();
+    for (case, rule) in shown() {
+        let report = run(case, model_with(case, rule).without(rule).unwrap());
+        if !report.is_ok() {
+            faults += &format!("{}: {report}\n\n", case.name);
+        }
+    }
+    assert!(faults.is_empty(), "{faults}");
+}
+
+#[test]
+fn every_rule_says_how_it_is_known_and_what_to_do() {
+    let mut names = std::collections::BTreeSet::new();
+    for rule in catalogue::all().unwrap() {
+        let is_whole = !rule.summary.is_empty()
+            && rule.advice.is_some()
+            && rule.standing.is_some()
+            && rule.evidence.is_some()
+            && rule.versions.is_some()
+            && rule
+                .link
+                .as_ref()
+                .is_some_and(|link| link.starts_with("https://"));
+        assert!(is_whole, "{rule:#?}");
+        assert!(
+            names.insert(&rule.name),
+            "two rules are called {}",
+            rule.name
+        );
+    }
+}

@@ -1,0 +1,4 @@
+//! The catalogue's cases on the simulator, and its page.
+
+mod catalogue;
+mod page;
