@@ -533,8 +533,9 @@ impl<M: Memory> Fabric<M> {
             Kill::Heap => self.ranks[rank].doom = Some(rule),
             Kill::Cq => {
                 let cq = self.endpoints[ending.owner].cqs[ending.side]?;
-                self.cqs[cq].killed_by = Some(rule);
-                self.record(Effect::BrokeCq, Some(rule), &origin, peer);
+                if self.cqs[cq].killed_by.replace(rule).is_none() {
+                    self.record(Effect::BrokeCq, Some(rule), &origin, peer);
+                }
             }
             kill => return Some((kill, rule)),
         }

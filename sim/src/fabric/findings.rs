@@ -9,6 +9,8 @@ use super::incidents::{Effect, Incident};
 use super::table::{CqKey, IncidentKey};
 use super::{Fabric, Memory, Place};
 
+/// The mask of an edit that changed only the last of [`FIELDS`].
+const ONLY_QUEUE: u16 = 1 << (FIELDS.len() - 1);
 const FI_CQ: &str = "https://ofiwg.github.io/libfabric/v1.17.0/man/fi_cq.3.html";
 
 impl<M: Memory> Fabric<M> {
@@ -218,6 +220,8 @@ pub(super) fn fate(effect: Effect, count: usize) -> String {
         Effect::NoEntry => "ended, and no entry says so".into(),
         Effect::NoTargetEntry => "landed, and the target got no entry".into(),
         Effect::ExtraEntry => "got an entry that the man pages do not call for".into(),
+        Effect::Edited(ONLY_QUEUE) => format!("{was} reported on the wrong CQ"),
+        Effect::Retagged => "had bits of the tag changed".into(),
         Effect::Edited(mask) => {
             let fields: Vec<_> = (0..)
                 .zip(FIELDS)
@@ -240,9 +244,9 @@ pub(super) fn fate(effect: Effect, count: usize) -> String {
         Effect::CutOff => "was cut off by a partition".into(),
         Effect::Killed => "was killed".into(),
         Effect::ReleasedEarly => {
-            "had its buffer released while a message was still arriving".into()
+            "had the buffer released while a message was still arriving".into()
         }
-        Effect::ReadLate => "had its buffer read after the call had returned".into(),
+        Effect::ReadLate => "had the buffer read after the call had returned".into(),
         Effect::FetchedEarly => "read the old value before the target had taken it up".into(),
         Effect::Overfilled => format!("{was} accepted with tx_attr->size operations unfinished"),
         Effect::Altered => format!("{was} not carried out as posted"),

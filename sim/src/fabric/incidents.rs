@@ -45,6 +45,7 @@ pub(super) enum Effect {
     /// It went ahead although the man pages call for an error.
     Unchecked,
     CompletedEarly,
+    Retagged,
     /// A multi-receive buffer was reported released while a message was still filling it.
     ReleasedEarly,
     /// Its buffer is read after the program was told that it may reuse it.
@@ -113,7 +114,15 @@ impl Incidents {
         let is_it = |(lost, key): &&(u64, IncidentKey)| {
             *lost == context && endpoints.contains(&self.counted[*key].0.ep)
         };
-        self.losses.iter().rev().find(is_it).map(|(_, key)| *key)
+        let mut own = self.losses.iter().rev().filter(is_it).map(|(_, key)| *key);
+        let latest = own.next()?;
+        // An error alone does not say why its entry never came; the edit just before it does.
+        let is_bare_error =
+            |it: &Incident| matches!(it.effect, Effect::Failed(_)) && it.rule.is_none();
+        let earlier = own
+            .next()
+            .filter(|_| is_bare_error(&self.counted[latest].0));
+        Some(earlier.unwrap_or(latest))
     }
 }
 

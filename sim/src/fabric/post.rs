@@ -29,6 +29,8 @@ struct Decisions {
     kill: Option<(Kill, RuleId)>,
     extra: Option<(Status, RuleId)>,
     is_unchecked: bool,
+    /// What the rules did to it, which counts only if the post is accepted.
+    quirks: Vec<(Effect, RuleId)>,
 }
 
 /// The ways in which an accepted post never reaches the wire.
@@ -110,6 +112,9 @@ impl<M: Memory> Fabric<M> {
         if let Err(error) = verdict {
             self.release(tx);
             return Err(error);
+        }
+        for &(effect, rule) in &decisions.quirks {
+            self.record(effect, Some(rule), &origin, Some(self.transfers[tx].to));
         }
         if self.disturbance.is_some() {
             self.strike_transfer(tx, &mut decisions);
@@ -288,8 +293,13 @@ impl<M: Memory> Fabric<M> {
                 if level(new.0) != level(transfer.flags) {
                     transfer.level = level(new.0);
                 }
+                let is_retagged = new.1 != transfer.tag;
                 (transfer.flags, transfer.tag, transfer.data) = new;
-                effect = Some(Effect::Altered);
+                effect = Some(if is_retagged {
+                    Effect::Retagged
+                } else {
+                    Effect::Altered
+                });
             }
         }
         if let Some(level) = then.complete {
@@ -341,9 +351,8 @@ impl<M: Memory> Fabric<M> {
         if let Some(end) = then.fail.map(End::Fail).or(loss.or(held).map(End::Lose)) {
             decisions.end = decisions.end.or(Some((end, Some(rule))));
         }
-        if let Some(effect) = effect {
-            let (origin, to) = (transfer.origin, transfer.to);
-            self.record_quirk(effect, rule, &origin, Some(to));
+        if let Some(effect) = effect.filter(|_| !self.rulebook.rule(rule).is_mechanism) {
+            decisions.quirks.push((effect, rule));
         }
     }
 

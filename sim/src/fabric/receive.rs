@@ -105,8 +105,13 @@ impl<M: Memory> Fabric<M> {
                     receive.source.filter(|_| edit.source != Some(Value::None)),
                 );
                 if new != (receive.flags, receive.tag, receive.ignore, receive.source) {
+                    let effect = if new.1 == receive.tag {
+                        Effect::Altered
+                    } else {
+                        Effect::Retagged
+                    };
                     (receive.flags, receive.tag, receive.ignore, receive.source) = new;
-                    self.record_quirk(Effect::Altered, armed.rule, &origin, None);
+                    self.record_quirk(effect, armed.rule, &origin, None);
                 }
             }
             if let Some(cut) = armed.then.cut.filter(|cut| receive.size as u64 > cut.0) {
