@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::process::Command;
 
-use muslin_transport::{Access, Addr, Caps, Flags, Op, Setup};
+use muslin_transport::{Access, Addr, Caps, Error, Flags, Op, Setup};
 
 use crate::support::{on, passes, passes_on_each, pattern, text_of};
 
@@ -83,9 +83,12 @@ fn a_job_may_end_with_operations_in_flight() {
                 endpoint
                     .submit(Op::recv(&endpoint.buffer(BIG)?).tag(2 * tag).context(tag))
                     .await?;
-                endpoint
-                    .submit(Op::send(&region, peer).tag(tag).context(tag))
-                    .await?;
+                let posted = endpoint.post(&Op::send(&region, peer).tag(tag).context(tag));
+                assert!(
+                    posted.as_ref().err().is_none_or(Error::is_again),
+                    "{posted:?}"
+                );
+                endpoint.rx_cq()?.poll()?;
             }
             job.barrier().await?;
             if is_leaked {
