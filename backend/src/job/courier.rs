@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use super::executor::{self, Inbox};
-use super::hub::Place;
 use super::link::{self, Link, MAX_FRAME, ToHub, ToRank};
+use super::member::Place;
 use super::rank::Post;
 use super::watchdog::{self, GRACE};
 use super::{Program, Seat, failure, finding_of, interrupt};
@@ -169,7 +169,7 @@ fn outwait(seat: &Seat, post: &Post, player: &ScopedJoinHandle<()>, report: &Rep
         if beat != seen {
             (since, seen) = (Instant::now(), beat);
         } else if let Some(call) = &seen.call {
-            if since.elapsed() > watchdog::call_limit(seat.settings(), call).max(GRACE) {
+            if since.elapsed() > watchdog::call_limit(seat.settings(), call) {
                 let advice = "Run ranks as processes to survive this";
                 let _ = writeln!(
                     io::stderr(),

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use muslin_transport::{Awaited, Job, Result, Transport};
 
-use super::hub::Place;
 use super::link::ToHub;
+use super::member::Place;
 use super::rank::{Post, Rank};
 use super::{Program, Running, Seat, account};
 use crate::overlay::Overlay;

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use muslin_transport::Report;
 use serde::{Deserialize, Serialize};
 
-use super::hub::{Member, Place};
 use super::launcher::{Launcher, Notice, Posted};
 use super::link::{self, Link};
+use super::member::{Member, Place};
 use super::{Program, Seat, courier, interrupt};
 use crate::Libfabric;
 use crate::settings::{MAX_RANKS, Meeting};

@@ -1,72 +1,18 @@
 //! The one place that knows how the whole job stands.
 
-use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
-use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use indexmap::IndexMap;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
-use super::link::{self, Bytes, Link, MAX_FRAME, ToHub, ToRank};
-use super::processes::Child;
-use super::watchdog::{self, Ailment, Watch};
+use super::link::{self, ToHub, ToRank};
+use super::member::{Member, Place, State, listen_to};
+use super::watchdog::{self, Ailment};
 use super::{finding_of, interrupt};
 use crate::Libfabric;
 
 /// How many observations, findings or unfinished exchanges one rank may have.
 const MAX_ITEMS: usize = 1 << 20;
-
-/// Where a rank runs, as the hub sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
-    Thread,
-    Process,
-    Host,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    Busy,
-    /// It waits for `Proceed`.
-    Ready,
-    /// It said goodbye, and its process has yet to exit.
-    Leaving,
-    Gone,
-}
-
-pub(super) struct Member {
-    link: Arc<Link>,
-    place: Place,
-    child: Option<Child>,
-    state: State,
-    watch: Watch,
-    contributions: VecDeque<Bytes>,
-    observed: IndexMap<String, String>,
-}
-
-impl Member {
-    pub fn new(link: Link, place: Place, child: Option<Child>) -> Self {
-        Self {
-            link: Arc::new(link),
-            place,
-            child,
-            state: State::Busy,
-            watch: Watch::default(),
-            contributions: VecDeque::new(),
-            observed: IndexMap::new(),
-        }
-    }
-}
-
-impl Drop for Member {
-    fn drop(&mut self) {
-        self.link.close();
-    }
-}
-
-type News = (usize, io::Result<ToHub>);
 
 pub(super) struct Hub<'a> {
     runner: &'a Libfabric,
@@ -76,8 +22,8 @@ pub(super) struct Hub<'a> {
     died: Option<&'static str>,
     /// Time that the hub has been awake for, so that being suspended is not a hang.
     now: Duration,
-    /// When the ranks were last told to stop or to go on winding down.
-    ordered: Option<Duration>,
+    /// When the ranks were last told to stop or to go on winding down, and how long they may take.
+    ordered: Option<(Duration, Duration)>,
 }
 
 impl<'a> Hub<'a> {
@@ -183,7 +129,7 @@ impl<'a> Hub<'a> {
                 .all(|member| member.state != State::Busy)
         {
             self.broadcast(&link::frame(&ToRank::Proceed), is_ready);
-            self.ordered = Some(self.now);
+            self.ordered = Some((self.now, self.runner.settings.set_up_patience()));
             for member in self.members.iter_mut().filter(|member| is_ready(member)) {
                 member.state = State::Busy;
             }
@@ -212,7 +158,7 @@ impl<'a> Hub<'a> {
             self.broadcast(&link::frame(&ToRank::Stop { is_hung }), |member| {
                 member.state != State::Gone
             });
-            self.ordered = Some(self.now);
+            self.ordered = Some((self.now, watchdog::GRACE));
         }
     }
 
@@ -380,23 +326,4 @@ impl<'a> Hub<'a> {
         self.broadcast(&verdict, |member| member.place != Place::Process);
         self.report
     }
-}
-
-/// Starts a reader for each link. It ends when the link closes.
-fn listen_to(runner: &Libfabric, members: &[Member]) -> io::Result<Receiver<News>> {
-    let (sender, news) = channel();
-    for (rank, member) in members.iter().enumerate() {
-        let (link, sender) = (member.link.clone(), sender.clone());
-        link.limit_writes(watchdog::silence_limit(&runner.settings, member.place));
-        std::thread::Builder::new().spawn(move || {
-            loop {
-                let message = link.receive(MAX_FRAME, None);
-                let is_last = message.is_err();
-                if sender.send((rank, message)).is_err() || is_last {
-                    break;
-                }
-            }
-        })?;
-    }
-    Ok(news)
 }

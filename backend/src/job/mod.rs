@@ -12,6 +12,7 @@ mod hub;
 mod interrupt;
 mod launcher;
 mod link;
+mod member;
 mod processes;
 mod rank;
 mod watchdog;
@@ -27,8 +28,9 @@ pub(crate) use processes::is_child;
 use crate::fabric::{Device, Library, Provider};
 use crate::settings::{Guards, MAX_RANKS, Settings};
 use crate::{Libfabric, OpenError};
-use hub::{Hub, Member, Place};
+use hub::Hub;
 use link::Link;
+use member::{Member, Place};
 
 /// The library and one of its providers.
 #[derive(Clone)]

@@ -11,8 +11,9 @@ use std::{env, fmt};
 use muslin_transport::{Blame, Outcome, Report};
 use serde::{Deserialize, Serialize};
 
-use super::hub::{Hub, Member, Place};
+use super::hub::Hub;
 use super::link::{Link, ToHub};
+use super::member::{Member, Place};
 use super::{Program, Seat, courier, finding_of};
 use crate::Libfabric;
 use crate::fabric::remove_shm_files;

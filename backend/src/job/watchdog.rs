@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::hub::Place;
+use super::member::Place;
 use crate::fabric::Beat;
 use crate::settings::Settings;
 
@@ -10,7 +10,7 @@ use crate::settings::Settings;
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 
 /// Calls that take seconds on a busy machine or a real device, and that no quirk is known to hang.
-const SET_UP_CALLS: [&str; 7] = [
+const SET_UP_CALLS: &[&str] = &[
     "fi_getinfo",
     "fi_fabric",
     "fi_domain",
@@ -18,13 +18,17 @@ const SET_UP_CALLS: [&str; 7] = [
     "fi_enable",
     "fi_mr_reg",
     "fi_av_open",
+    "fi_cq_open",
+    "fi_eq_open",
+    "fi_cntr_open",
+    "fi_passive_ep",
 ];
 
 pub(super) fn call_limit(settings: &Settings, call: &str) -> Duration {
     if SET_UP_CALLS.contains(&call) {
         settings.set_up_patience()
     } else {
-        settings.patience()
+        settings.patience().max(GRACE)
     }
 }
 
@@ -84,26 +88,26 @@ impl Watch {
         self.beat.is_some()
     }
 
-    /// `ordered` is when it was told to wind down, if it was.
+    /// `order` is when it was last told to wind down, and how long it may then sit still.
     pub fn ailment(
         &self,
         settings: &Settings,
         place: Place,
         now: Duration,
-        ordered: Option<Duration>,
+        order: Option<(Duration, Duration)>,
     ) -> Option<Ailment> {
         if now - self.heard > silence_limit(settings, place) {
             return Some(Ailment::Silent);
         }
         let unmoved = self.heard - self.moved;
-        match (&self.beat.as_ref()?.call, ordered) {
+        match (&self.beat.as_ref()?.call, order) {
             (Some(call), _) if unmoved > call_limit(settings, call) => {
                 Some(Ailment::Stuck(call.clone()))
             }
             (Some(_), _) if !unmoved.is_zero() => None,
-            (_, Some(ordered)) => {
+            (_, Some((ordered, limit))) => {
                 let quiet = self.heard.saturating_sub(ordered);
-                let is_deaf = quiet.min(unmoved) > GRACE || quiet > settings.set_up_patience();
+                let is_deaf = quiet.min(unmoved) > limit || quiet > settings.set_up_patience();
                 is_deaf.then_some(Ailment::Deaf)
             }
             _ => None,

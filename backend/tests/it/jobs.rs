@@ -8,7 +8,7 @@ use muslin_transport::{Addr, Caps, Code, Error, Hints, Op, Outcome, Version};
 
 use crate::support::{ends_with, finding, on, passes, refused, ring};
 
-const BRIEF: Duration = Duration::from_millis(300);
+const BRIEF: Duration = Duration::from_secs(1);
 
 #[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
