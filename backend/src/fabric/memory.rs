@@ -9,7 +9,8 @@ use muslin_transport::{Code, Error, Result};
 
 /// The shm provider copies to any address that an initiator names, whatever the key. So its regions
 /// lie here in every process, far from all that the kernel places, and no other address is sent.
-pub(super) const SHM_ARENA: Range<u64> = 128 << 30..320 << 30;
+/// It starts below 128 GiB because valgrind maps nothing higher.
+pub(super) const SHM_ARENA: Range<u64> = 80 << 30..320 << 30;
 
 /// Zeroed pages between two inaccessible ones.
 pub(super) struct Mapping {
@@ -26,17 +27,19 @@ impl Mapping {
 
     pub fn in_shm_arena(len: usize) -> Result<Self> {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let place = |outer_len| {
-            let offset = NEXT.fetch_add(outer_len, Ordering::Relaxed) as u64;
-            Some((SHM_ARENA.start + offset % (SHM_ARENA.end - SHM_ARENA.start)) as usize)
-        };
-        let mut error = io::Error::from(io::ErrorKind::OutOfMemory);
-        // Once the arena has wrapped round, a place may still be taken.
-        for _ in 0..if len as u64 <= SHM_ARENA.end - SHM_ARENA.start {
-            100_000
-        } else {
-            0
-        } {
+        let (room, mut error) = (
+            SHM_ARENA.end - SHM_ARENA.start,
+            io::ErrorKind::OutOfMemory.into(),
+        );
+        // Once the arena has wrapped round a place may still be taken, so each try skips further.
+        for skip in (0..256)
+            .map(|tries| tries << 22)
+            .filter(|_| len as u64 <= room)
+        {
+            let place = |outer_len| {
+                let offset = NEXT.fetch_add(skip + outer_len, Ordering::Relaxed) + skip;
+                Some((SHM_ARENA.start + offset as u64 % room) as usize)
+            };
             match Self::map(len, place) {
                 Ok(mapping) if mapping.span().end as u64 <= SHM_ARENA.end => return Ok(mapping),
                 Ok(_) => {}

@@ -169,6 +169,8 @@ fn slow_valgrind_finds_no_invalid_access() {
         "memory::a_job",
     ];
     let mut valgrind = Command::new("valgrind");
+    // At their default sizes, rxm's pools take most of the time.
+    valgrind.envs(["MSG_RX", "RX", "TX"].map(|queue| (format!("FI_OFI_RXM_{queue}_SIZE"), "64")));
     // Providers send padding that they never wrote, so undefined values are not looked for.
     valgrind.args([
         "-q",
