@@ -51,13 +51,15 @@ async fn manage(job: &Job, endpoint: &Endpoint, inbox: &Region, fixed: bool) -> 
         assign(task).await?;
         loop {
             if let Some(entry) = within(job, TIMEOUT, &mut answer).await {
-                break entry?;
+                entry?;
+                break;
             }
             // A send to the dead fails, which the timeout has said already.
             while endpoint.tx_cq()?.poll()?.is_some() {}
             assign(task).await?;
             if !fixed {
-                break answer.await?;
+                answer.await?;
+                break;
             }
         }
         ensure!(
