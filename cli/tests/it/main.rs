@@ -1,0 +1,5 @@
+//! The command, as users run it.
+
+mod command;
+mod models;
+mod negotiation;
