@@ -18,7 +18,7 @@ normally works. `--with NAME` adds either to any model, `--without NAME` switche
 ```sh
 muslin repro peek-starves-progress
 muslin repro peek-starves-progress --without peek-starves-progress
-muslin repro peek-starves-progress --on sim:ideal --with peek-starves-progress
+muslin repro peek-starves-progress --on sim:tcp-rxm-2.6 --with peek-starves-progress
 ```
 
 A case runs on its own model, with its rule added where that model lacks it. With `--on` it runs on

@@ -3,6 +3,7 @@
 mod futures;
 mod matching;
 mod reports;
+mod rules;
 mod traffic;
 
 use muslin_models::Model;
