@@ -151,7 +151,7 @@ impl Fabric {
                     "the endpoint is not enabled",
                 )?;
                 let domain = self.domains.get_mut(endpoint.domain.0, CALL)?;
-                domain.is_parking = domain.is_guarded_shm;
+                domain.is_parking |= domain.is_guarded_shm;
                 // An endpoint starts with the fields of a passive one.
                 endpoint.fid.cast()
             }

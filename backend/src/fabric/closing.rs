@@ -24,6 +24,8 @@ pub(super) struct Parked {
     fids: Vec<*mut sys::fid>,
     /// What they may still point into.
     belongings: Vec<Box<dyn Any>>,
+    /// Whether they are never to be closed.
+    is_abandoned: bool,
 }
 
 impl Fabric {
@@ -106,8 +108,10 @@ impl Fabric {
                 let _ = self.reject(id, RequestId(request), &[]);
             }
         }
-        if let Object::Endpoint(id) = object {
-            self.quieten(id);
+        if self.is_guarded
+            && let Object::Endpoint(id) = object
+        {
+            self.spare_rxm(id);
         }
         let is_parked = self
             .domains
@@ -139,20 +143,31 @@ impl Fabric {
         Ok(())
     }
 
-    /// While rxm closes a verbs connection it handles the messages that have come, and posts their
-    /// buffers to the connection again, which crashes. So it gets to handle them first.
-    fn quieten(&mut self, id: EndpointId) {
+    /// rxm handles what is left in a connection while it closes it, and crashes over two things.
+    ///
+    /// It posts the buffer of a message that has come to the dead connection, so it gets to handle
+    /// those first. And it follows the null context of a large send that the peer is still
+    /// fetching, so an endpoint that may have one is left open, with its domain, for good.
+    fn spare_rxm(&mut self, id: EndpointId) {
         /// One read handles one message, and this is more than a connection has buffers.
         const READS: usize = 1024;
-        let is_prone = |endpoint: &&Endpoint| {
-            self.is_guarded && endpoint.is_enabled && endpoint.info.provider == "verbs;ofi_rxm"
+        const EAGER_LIMIT: usize = 16 << 10;
+        let is_rxm = |endpoint: &&Endpoint| {
+            endpoint.is_enabled && endpoint.info.provider.ends_with(";ofi_rxm")
         };
-        let cqs = self
-            .endpoints
-            .find(id.0)
-            .filter(is_prone)
-            .map(|endpoint| endpoint.cqs);
-        if let Some((cq, _)) = cqs.into_iter().flatten().flatten().next() {
+        let Some(endpoint) = self.endpoints.find(id.0).filter(is_rxm) else {
+            return;
+        };
+        let (cq, is_verbs) = (
+            endpoint.cqs[1].or(endpoint.cqs[0]),
+            endpoint.info.provider.starts_with("verbs"),
+        );
+        let is_exposed = self.operations.pending().any(|operation| {
+            operation.endpoint == id && !operation.is_receive && operation.size > EAGER_LIMIT
+        });
+        if is_exposed && let Some(domain) = self.domains.find_mut(endpoint.domain.0) {
+            (domain.is_parking, self.parked.is_abandoned) = (true, true);
+        } else if is_verbs && let Some((cq, _)) = cq {
             for _ in 0..READS {
                 let _ = self.cq_read(cq, &mut [], false);
             }
@@ -265,7 +280,15 @@ impl Fabric {
             }
             let _ = self.close_domain(domain);
         }
-        let Parked { fids, belongings } = std::mem::take(&mut self.parked);
+        let Parked {
+            fids,
+            belongings,
+            is_abandoned,
+        } = std::mem::take(&mut self.parked);
+        if is_abandoned {
+            self.operations.leak();
+            return std::mem::forget(belongings);
+        }
         // SAFETY: these are open, in no table, and in the order in which the program closed them.
         let refusals = fids
             .into_iter()
