@@ -1,5 +1,6 @@
 //! A test that runs over many seeds and models.
 
+use std::cell::Cell;
 use std::fmt::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -101,13 +102,8 @@ impl Check {
     ///
     /// If a run does not end `ok`, or if there is no model or no seed to check.
     #[track_caller]
-    pub fn run<P, F>(&self, program: P)
-    where
-        P: Fn(Job) -> F + Sync,
-        F: Future<Output = Result>,
-    {
-        let name = std::any::type_name::<P>().to_owned();
-        let identity = Program::Test { name };
+    pub fn run<F: Future<Output = Result>>(&self, program: impl Fn(Job) -> F + Sync) {
+        let identity = identity();
         let checked = match replay_for(&identity) {
             Ok(Some(replay)) => run_again(&replay, &program),
             Ok(None) => self.search(&identity, &program),
@@ -152,7 +148,17 @@ impl Check {
     }
 }
 
-/// The replay that the environment names, if it is of this program.
+/// Which check this is: the harness names each test's thread, and a test may make several.
+fn identity() -> Program {
+    thread_local!(static CHECKS: Cell<u32> = const { Cell::new(0) });
+    CHECKS.set(CHECKS.get() + 1);
+    Program::Test {
+        name: thread::current().name().unwrap_or_default().to_owned(),
+        check: CHECKS.get(),
+    }
+}
+
+/// The replay that the environment names, if it is of this check.
 fn replay_for(identity: &Program) -> Result<Option<Replay>, String> {
     let Some(path) = env::var_os(Check::REPLAY).filter(|path| !path.is_empty()) else {
         return Ok(None);

@@ -181,12 +181,6 @@ impl Queue {
 /// thousands of failing runs would bury the one that matters.
 pub(crate) fn quietly<T>(work: impl FnOnce() -> T) -> T {
     thread_local!(static IS_QUIET: Cell<bool> = const { Cell::new(false) });
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_QUIET.set(self.0);
-        }
-    }
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let print = std::panic::take_hook();
@@ -196,8 +190,15 @@ pub(crate) fn quietly<T>(work: impl FnOnce() -> T) -> T {
             }
         }));
     });
-    let _restore = Restore(IS_QUIET.replace(true));
-    work()
+    let was_quiet = IS_QUIET.replace(true);
+    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    IS_QUIET.set(was_quiet);
+    // A panic outside every rank is in no report, so it must be heard after all.
+    result.unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied());
+        panic!("{}", text.unwrap_or("a run panicked outside its ranks"))
+    })
 }
 
 /// A Rust program in the simulator. Its runs share what has been worked out from the model.

@@ -29,8 +29,8 @@ const MOST_RUNS: usize = 5000;
 pub enum Program {
     /// A Rust program that called [`Sim::shrink`].
     Library {},
-    /// A Rust test, by the name of its program's type.
-    Test { name: String },
+    /// A Rust test, and which of its checks, from 1.
+    Test { name: String, check: u32 },
     /// A case of `muslin repro`.
     Case { name: String, fixed: bool },
     /// A job of `muslin exec`. Its command is only ever shown.

@@ -1,9 +1,11 @@
 //! The correct core, the futures above it, and what a run reports.
 
+mod faults;
 mod futures;
 mod matching;
 mod reports;
 mod rules;
+mod search;
 mod traffic;
 
 use muslin_models::Model;
