@@ -134,7 +134,10 @@ fn list(format: Format) -> Result<Status> {
         format!("{group}\n{}", columns(&rows))
     };
     // The bugs come last, where a terminal leaves them in view.
-    let sections: Vec<_> = Group::ALL.into_iter().rev().map(section).collect();
+    let mut sections: Vec<_> = Group::ALL.into_iter().rev().map(section).collect();
+    let row = |case: &Case| [format!("  {}", case.name), case.summary.clone()];
+    let planted: Vec<_> = muslin_cases::planted().iter().map(row).collect();
+    sections.insert(0, format!("planted (find them with --seeds)\n{}", columns(&planted)));
     let described: Vec<_> = cases.iter().map(describe).collect();
     format.print(&json!({ "cases": described }), sections.join("\n\n"))?;
     Ok(Status::Done)

@@ -191,7 +191,9 @@ impl<M: Memory> Fabric<M> {
                 op: None,
                 time: self.acting_at,
             };
-            let delay = disturbance.chooser.delay(&moment, Some((flight, queued)));
+            let held = if word == Word::Operation(tx) { self.transfers[tx].delay } else { 0 };
+            let journey = (flight.saturating_sub(held), queued);
+            let delay = disturbance.chooser.delay(&moment, Some(journey));
             arrival = arrival.saturating_add(delay);
         }
         disturbance.partitions.retain(|it| it.until > self.now);

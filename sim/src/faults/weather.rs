@@ -13,7 +13,7 @@ pub(crate) const LONGEST_DELAY: Time = 1000 * MICROSECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Weather {
-    /// The mean jitter, in eighths of a packet's flight.
+    /// The mean jitter, in multiples of a packet's flight.
     jitter: u64,
     /// Picks a quarter of the directions between ranks, whose jitter is 16 times as much.
     slow_links: Option<u64>,
@@ -27,9 +27,9 @@ impl Weather {
     pub fn new(key: u64) -> Self {
         let pick = |purpose: u64, choices: u64| mix(mix(key, purpose), 0) % choices;
         Self {
-            jitter: if pick(0, 16) == 0 { 0 } else { 8 << pick(1, 5) },
-            slow_links: (pick(2, 4) == 0).then(|| mix(key, 3)),
-            spikes: (pick(4, 4) != 0).then(|| 2 + pick(5, 7) as u32),
+            jitter: if pick(0, 32) == 0 { 0 } else { 2 << pick(1, 5) },
+            slow_links: (pick(2, 8) == 0).then(|| mix(key, 3)),
+            spikes: (pick(4, 2) == 0).then(|| 2 + pick(5, 7) as u32),
             stalls: (pick(6, 2) == 0).then(|| 1 + pick(7, 7) as u32),
         }
     }
@@ -40,10 +40,10 @@ impl Weather {
     pub fn of_packet(&self, random: u64, link: (u32, u32), flight: Time, queued: Time) -> Time {
         let unit = flight.clamp(MICROSECOND / 4, 16 * MICROSECOND);
         let is_slow = |key| mix(key, u64::from(link.0) << 32 | u64::from(link.1)) & 3 == 0;
-        let mean =
-            (unit * self.jitter / 8) << (4 * u32::from(self.slow_links.is_some_and(is_slow)));
-        // Roughly exponential gaps behind the packet ahead: streams then merge in any order about
-        // equally often, where independent delays would leave each stream in clumps.
+        let slowness = if self.slow_links.is_some_and(is_slow) { 16 } else { 1 };
+        // Long, roughly exponential gaps behind the packet ahead: streams then merge in any order
+        // about equally often, where independent delays would leave each stream in one clump.
+        let mean = unit * self.jitter * slowness * if queued > 0 { 6 } else { 1 };
         let gap = u64::from((random as u8).leading_zeros()) << 8 | random >> 8 & 0xff;
         let mut delay = queued.min(8 * mean) + mean * gap / 384;
         if is_hit(random, self.spikes) {
