@@ -40,12 +40,19 @@ fn the_printed_command_replays_the_failure() {
     let binary = std::env::current_exe().unwrap();
     let found = stderr(Command::new(&binary).args(["--exact", TEST]));
     let printed = found.lines().find(|line| line.contains("MUSLIN_REPLAY="));
-    let (variable, arguments) = printed.unwrap().split_once(" cargo test -p muslin -- ").unwrap();
+    let (variable, arguments) = printed
+        .unwrap()
+        .split_once(" cargo test -p muslin -- ")
+        .unwrap();
 
     // This binary stands in for Cargo, which is busy running it.
     let line = format!("{variable} \"$0\" {arguments} \"$1\"");
     let replayed = stderr(Command::new("sh").args(["-c", &line]).arg(&binary));
     assert!(replayed.contains("This is the saved run"), "{replayed}");
-    let digest = |text: &str| text.lines().find(|line| line.contains(", digest ")).map(str::to_owned);
+    let digest = |text: &str| {
+        text.lines()
+            .find(|line| line.contains(", digest "))
+            .map(str::to_owned)
+    };
     assert_eq!(digest(&replayed).unwrap(), digest(&found).unwrap());
 }

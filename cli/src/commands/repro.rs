@@ -137,7 +137,10 @@ fn list(format: Format) -> Result<Status> {
     let mut sections: Vec<_> = Group::ALL.into_iter().rev().map(section).collect();
     let row = |case: &Case| [format!("  {}", case.name), case.summary.clone()];
     let planted: Vec<_> = muslin_cases::planted().iter().map(row).collect();
-    sections.insert(0, format!("planted (find them with --seeds)\n{}", columns(&planted)));
+    sections.insert(
+        0,
+        format!("planted (find them with --seeds)\n{}", columns(&planted)),
+    );
     let described: Vec<_> = cases.iter().map(describe).collect();
     format.print(&json!({ "cases": described }), sections.join("\n\n"))?;
     Ok(Status::Done)

@@ -191,7 +191,11 @@ impl<M: Memory> Fabric<M> {
                 op: None,
                 time: self.acting_at,
             };
-            let held = if word == Word::Operation(tx) { self.transfers[tx].delay } else { 0 };
+            let held = if word == Word::Operation(tx) {
+                self.transfers[tx].delay
+            } else {
+                0
+            };
             let journey = (flight.saturating_sub(held), queued);
             let delay = disturbance.chooser.delay(&moment, Some(journey));
             arrival = arrival.saturating_add(delay);

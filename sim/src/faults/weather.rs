@@ -40,7 +40,11 @@ impl Weather {
     pub fn of_packet(&self, random: u64, link: (u32, u32), flight: Time, queued: Time) -> Time {
         let unit = flight.clamp(MICROSECOND / 4, 16 * MICROSECOND);
         let is_slow = |key| mix(key, u64::from(link.0) << 32 | u64::from(link.1)) & 3 == 0;
-        let slowness = if self.slow_links.is_some_and(is_slow) { 16 } else { 1 };
+        let slowness = if self.slow_links.is_some_and(is_slow) {
+            16
+        } else {
+            1
+        };
         // Long, roughly exponential gaps behind the packet ahead: streams then merge in any order
         // about equally often, where independent delays would leave each stream in one clump.
         let mean = unit * self.jitter * slowness * if queued > 0 { 6 } else { 1 };

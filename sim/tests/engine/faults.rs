@@ -55,11 +55,23 @@ fn faults_strike_the_operation_that_they_name() {
         ("lost-completion:op=recv,nth=2..=3", "1 2 3 4", "1 4"),
         ("late-completion:rank=0,nth=1,for=1ms", "1 2 3 4", "2 3 4 1"),
         ("doubled-completion:rank=1,nth=4", "1 2 3 4 4", "1 2 3 4"),
-        ("failed-completion:op=send,nth=1", "1:FI_EIO 2 3 4", "1 2 3 4"),
-        ("failed-operation:nth=1,code=FI_ETIMEDOUT", "1:FI_ETIMEDOUT 2 3 4", "2 3 4"),
+        (
+            "failed-completion:op=send,nth=1",
+            "1:FI_EIO 2 3 4",
+            "1 2 3 4",
+        ),
+        (
+            "failed-operation:nth=1,code=FI_ETIMEDOUT",
+            "1:FI_ETIMEDOUT 2 3 4",
+            "2 3 4",
+        ),
         ("dropped-source:nth=3", "1 2 3 4", "1 2 3? 4"),
         ("lost-message:at=150us", "1 2 3 4", "1 2 4"),
-        ("lost-message:after=50us,before=250us,chance=100%", "1 2 3 4", "1 4"),
+        (
+            "lost-message:after=50us,before=250us,chance=100%",
+            "1 2 3 4",
+            "1 4",
+        ),
         ("lost-message:chance=100%,limit=3", "1 2 3 4", "4"),
         ("lost-message:peer=1,chance=100%", "1 2 3 4", "1 2 3 4"),
         ("eagain:rank=1,nth=2", "again 1 2 3 4", "1 2 3 4"),
@@ -74,7 +86,10 @@ fn faults_strike_the_operation_that_they_name() {
 #[test]
 fn a_broken_connection_cancels_what_is_on_it() {
     let report = with("broken-connection:nth=2").run(stream);
-    assert!(report.observed("sent").unwrap().contains("2:FI_ECANCELED"), "{report}");
+    assert!(
+        report.observed("sent").unwrap().contains("2:FI_ECANCELED"),
+        "{report}"
+    );
 }
 
 #[test]

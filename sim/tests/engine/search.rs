@@ -104,17 +104,25 @@ fn a_search_equals_its_seeds_run_alone_on_any_threads_and_shards() {
 #[test]
 fn a_seed_s_causes_give_its_run_again() {
     for name in Model::built_in() {
-        let faults = Kind::ALL[1..].iter().map(|kind| kind.name().parse().unwrap());
+        let faults = Kind::ALL[1..]
+            .iter()
+            .map(|kind| kind.name().parse().unwrap());
         let sim = faults.fold(sim(name).ranks(4), Sim::fault);
         let subject = sim.subject(race);
         for seed in 0..12 {
             let mut schedule = sim.clone().seed(seed).schedule();
             schedule.detail = Detail::Causes;
             let Ok((first, journal)) = subject.run(&schedule);
-            assert!(first.findings.iter().all(|it| it.kind != "panic"), "{first}");
+            assert!(
+                first.findings.iter().all(|it| it.kind != "panic"),
+                "{first}"
+            );
             schedule.choice = Choice::Exactly(journal.causes.iter().map(|it| it.0).collect());
             let Ok((second, again)) = subject.run(&schedule);
-            assert_eq!((first.outcome, first.digest), (second.outcome, second.digest));
+            assert_eq!(
+                (first.outcome, first.digest),
+                (second.outcome, second.digest)
+            );
             assert_eq!(journal.causes, again.causes, "{name}, seed {seed}");
         }
     }
@@ -132,7 +140,10 @@ fn a_replay_survives_its_file_and_gives_the_same_run() {
         let read = Replay::from_toml(&replay.to_toml(), "bug.toml").unwrap();
         assert_eq!(read, replay);
         let replayed = read.run(eight);
-        assert_eq!((replayed.report.outcome, replayed.divergence), (Outcome::Hang, None));
+        assert_eq!(
+            (replayed.report.outcome, replayed.divergence),
+            (Outcome::Hang, None)
+        );
     }
     assert!(sim("ideal").seed(3).shrink(eight).is_none());
 }
@@ -153,7 +164,10 @@ fn a_replay_says_where_a_changed_program_diverged() {
     let replay = sim.shrink(eight).unwrap();
     let resized = replay.run(|job| chain(job, &[8, 8, 16, 8, 8, 8, 8, 8]));
     let place = resized.divergence.unwrap();
-    assert!(place.contains("rank 1's operation 3 (fi_send to rank 0, "), "{place}");
+    assert!(
+        place.contains("rank 1's operation 3 (fi_send to rank 0, "),
+        "{place}"
+    );
     assert!(place.contains("search.rs:"), "{place}");
 
     let shortened = replay.run(|job| chain(job, &[8; 3]));
@@ -172,13 +186,24 @@ fn a_race_shrinks_to_one_delay() {
         } else {
             let rank = job.rank() as u64;
             job.sleep(Duration::from_micros(50 * rank)).await;
-            endpoint.submit(Op::inject(&rank.to_ne_bytes(), Addr::rank(0))).await?;
+            endpoint
+                .submit(Op::inject(&rank.to_ne_bytes(), Addr::rank(0)))
+                .await?;
         }
         endpoint.barrier().await
     }
     let sim = sim("ideal").ranks(3);
-    assert_eq!(sim.clone().plain_timing().search(0..200, assumes_order).failures, 0);
-    let seed = sim.search(0..200, assumes_order).first_failing_seed.unwrap();
+    assert_eq!(
+        sim.clone()
+            .plain_timing()
+            .search(0..200, assumes_order)
+            .failures,
+        0
+    );
+    let seed = sim
+        .search(0..200, assumes_order)
+        .first_failing_seed
+        .unwrap();
     let replay = sim.seed(seed).shrink(assumes_order).unwrap();
     assert_eq!(replay.causes().len(), 1, "{replay}");
     assert!(replay.to_string().contains("panicked"), "{replay}");
@@ -190,13 +215,20 @@ fn format_1_opens_and_fails_again() {
     assert_eq!((replay.seed(), replay.causes().len()), (7, 4));
     let report = replay.run(eight).report;
     assert_eq!(report.outcome, Outcome::Hang);
-    assert_eq!(report.observed("faults"), Some("1 lost-completion, 1 partition, 1 pause"));
+    assert_eq!(
+        report.observed("faults"),
+        Some("1 lost-completion, 1 partition, 1 pause")
+    );
 }
 
 #[test]
 fn a_damaged_replay_is_refused_with_its_place() {
     let table = [
-        ("format = 1\nmuslin", "format = 2\nnovel = 1\nmuslin", "needs a newer Muslin"),
+        (
+            "format = 1\nmuslin",
+            "format = 2\nnovel = 1\nmuslin",
+            "needs a newer Muslin",
+        ),
         ("ranks = 2", "ranks = 0", "expected 1 to"),
         ("seed = 7", "sede = 7", "did you mean `seed`"),
         ("\"lost-completion\"", "\"lost\"", "unknown fault"),
@@ -204,12 +236,19 @@ fn a_damaged_replay_is_refused_with_its_place() {
         ("operation = 3", "operation = 0", "count from 1"),
         ("for = \"2ms\"", "", "needs `for`"),
         ("stride = 1", "stride = 0", "trail is damaged"),
-        ("name = \"plain\"", "extends = \"other.toml\"", "stands alone"),
+        (
+            "name = \"plain\"",
+            "extends = \"other.toml\"",
+            "stands alone",
+        ),
     ];
     for (old, new, words) in table {
         let error = Replay::from_toml(&FIXTURE.replacen(old, new, 1), "bug.toml").unwrap_err();
         let error = error.to_string();
-        assert!(error.contains(words) && error.contains("bug.toml:"), "{error}");
+        assert!(
+            error.contains(words) && error.contains("bug.toml:"),
+            "{error}"
+        );
     }
     let lines: Vec<_> = FIXTURE.lines().collect();
     for kept in 0..lines.len() {
