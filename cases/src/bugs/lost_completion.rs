@@ -11,9 +11,7 @@ const WINDOW: usize = 4;
 const MESSAGES: usize = 16;
 
 pub(super) async fn run(job: Job, fixed: bool) -> Result {
-    let mut hints = Hints::new(Caps::MSG);
-    hints.order = Order::SAS;
-    let endpoint = job.open(hints).await?;
+    let endpoint = job.open(Caps::MSG).await?;
     match job.rank() {
         SENDER => send(&endpoint, fixed).await?,
         _ => job.observe("received", receive(&endpoint).await?),

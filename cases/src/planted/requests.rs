@@ -46,9 +46,7 @@ pub(super) fn cases() -> Vec<Case> {
 }
 
 async fn run(job: Job, flaw: Option<Flaw>) -> Result {
-    let mut hints = Hints::new(Caps::MSG);
-    hints.order = Order::SAS;
-    let endpoint = job.open(hints).await?;
+    let endpoint = job.open(Caps::MSG).await?;
     if job.rank() == CLIENT {
         ask(&job, &endpoint, flaw).await?;
         return endpoint.barrier().await;

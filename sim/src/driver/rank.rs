@@ -154,6 +154,9 @@ impl Transport for SimRank {
 
     fn gathered(&self, round: u64) -> Result<Option<Gathered>> {
         let mut world = self.world.borrow_mut();
+        if !world.fabric.may_leave_barrier(self.rank) {
+            return Ok(None);
+        }
         let gathered = world.exchange.collect(round);
         if gathered.is_some() {
             world.fabric.tell(self.rank, round);

@@ -80,8 +80,8 @@ impl<M: Memory> Fabric<M> {
         });
     }
 
-    /// Whether a fault has killed a rank. [`Self::next_woken`] names it once more, for the driver
-    /// to end it, and that is no failure of the run.
+    /// Whether a fault has killed a rank. [`Self::next_woken`] still names it, for the driver to
+    /// end it, and that is no failure of the run.
     #[inline]
     pub fn is_killed(&self, rank: usize) -> bool {
         let state = self.disturbance.as_ref().and_then(|it| it.ranks.get(rank));
@@ -92,6 +92,21 @@ impl<M: Memory> Fabric<M> {
     pub fn is_withheld(&self, rank: usize) -> bool {
         let state = self.disturbance.as_ref().and_then(|it| it.ranks.get(rank));
         state.is_some_and(|state| state.is_killed || state.asleep_until > self.now)
+    }
+
+    /// The last rank to join a barrier has no need to wait, and yet may be late to leave it. If this
+    /// is false, the rank is woken later.
+    pub fn may_leave_barrier(&mut self, rank: usize) -> bool {
+        let Some(disturbance) = &mut self.disturbance else {
+            return true;
+        };
+        if disturbance.rank(rank).barriers < disturbance.barriers {
+            self.may_run(rank);
+        }
+        if self.is_killed(rank) {
+            self.agenda.add(self.now, Due::Alarm(rank as u32));
+        }
+        !self.is_withheld(rank)
     }
 
     /// Adds to a report the faults that struck, if any were allowed, and returns the journal.
@@ -248,7 +263,7 @@ impl<M: Memory> Fabric<M> {
         }
         let (state, chooser) = (&mut disturbance.ranks[rank], &mut disturbance.chooser);
         if state.is_killed {
-            return false;
+            return true;
         }
         let is_due = |cause: &mut Cause| matches!(cause.trigger, Trigger::At(at) if at <= time);
         let mut causes: Vec<_> = state.alarms.extract_if(.., is_due).collect();

@@ -145,3 +145,16 @@ fn mistakes_in_a_fault_are_named() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn any_rank_may_be_late_to_leave_a_barrier() {
+    let leave = async |job: Job| {
+        job.barrier().await?;
+        job.observe(&job.rank().to_string(), job.now().as_micros());
+        Ok(())
+    };
+    for rank in ["0", "1"] {
+        let report = with(&format!("pause:rank={rank},chance=100%,for=7us")).run(leave);
+        assert_eq!(report.observed(rank), Some("7"), "{report}");
+    }
+}

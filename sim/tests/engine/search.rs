@@ -37,9 +37,7 @@ fn lossy() -> Sim {
 
 /// Three senders race three messages each.
 async fn race(job: Job) -> Result {
-    let mut hints = Hints::new(Caps::MSG);
-    hints.order = Order::SAS;
-    let endpoint = job.open(hints).await?;
+    let endpoint = job.open(Caps::MSG).await?;
     let inbox = endpoint.buffer(2)?;
     let (mut order, mut next) = (String::new(), [0; 4]);
     for number in 0..if job.rank() == 0 { 9 } else { 3 } {
