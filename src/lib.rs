@@ -9,6 +9,6 @@ pub use check::Check;
 pub use muslin_backend::{Libfabric, OpenError};
 pub use muslin_latency::{Basis, Error as RecordError, Measurement, Record, Recorder, Timed};
 pub use muslin_models::{Model, ModelError};
-pub use muslin_sim::{Fault, FaultError, Replay, ReplayError, Replayed, Sim, Summary};
+pub use muslin_sim::{Fault, FaultError, Replay, ReplayError, Replayed, Sim, Summary, Trace};
 pub use muslin_transport::*;
 pub use target::{Target, TargetError};

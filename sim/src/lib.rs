@@ -14,8 +14,10 @@ pub mod replay;
 pub mod search;
 mod shrink;
 mod sim;
+mod trace;
 
 pub use faults::{Fault, FaultError};
 pub use replay::{Replay, ReplayError, Replayed};
 pub use search::Summary;
 pub use sim::Sim;
+pub use trace::Trace;

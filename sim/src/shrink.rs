@@ -65,6 +65,7 @@ struct Shrinker<'a, S> {
 impl<S: Subject> Shrinker<'_, S> {
     fn run(&self, causes: Vec<Cause>, detail: Detail) -> Result<(Report, Journal), S::Error> {
         let schedule = Schedule {
+            is_traced: false,
             seed: self.seed,
             choice: Choice::Exactly(causes),
             detail,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use muslin_models::Model;
 use muslin_transport::{Blame, Finding, Job, Outcome, Report, Result};
 
+use crate::Trace;
 use crate::driver::{self, Plan};
 use crate::fabric::Rulebook;
 use crate::faults::{Fault, Journal, Schedule};
@@ -71,6 +72,13 @@ impl Sim {
     pub fn run<F: Future<Output = Result>>(&self, program: impl Fn(Job) -> F) -> Report {
         let rulebook = Rulebook::new(self.model.clone());
         self.run_as(&rulebook, &self.schedule(), program).0
+    }
+
+    /// The same run as [`Self::run`], with a record of every operation.
+    pub fn trace<F: Future<Output = Result>>(&self, program: impl Fn(Job) -> F) -> Trace {
+        let rulebook = Rulebook::new(self.model.clone());
+        let (report, journal) = self.run_as(&rulebook, &self.schedule().traced(), program);
+        journal.trace.unwrap_or_else(|| Trace::empty(&report))
     }
 
     /// The model.

@@ -9,6 +9,7 @@ use muslin_transport::{Code, Error, EventKind, Flags};
 use super::ledger::{Origin, Stage, Window};
 use super::progress::Stall;
 use super::table::{Ep, LinkKey, Tx};
+use super::watch::Sight;
 use super::wire::Word;
 use super::{Fabric, Memory, Time};
 
@@ -72,6 +73,9 @@ pub(super) struct Refusal {
     pub peer: Option<Ep>,
     pub reason: Reason,
     pub rule: Option<RuleId>,
+    /// When the post was first refused, and whether it has been since.
+    pub since: Time,
+    pub is_repeated: bool,
 }
 
 impl<M: Memory> Fabric<M> {
@@ -202,7 +206,12 @@ impl<M: Memory> Fabric<M> {
         reason: Reason,
         rule: Option<RuleId>,
     ) -> Error {
+        self.watch(Sight::Again(origin, reason, rule));
+        let last = self.endpoints[origin.ep].last_refusal.as_ref();
+        let earlier = last.filter(|last| last.origin.serial == origin.serial);
         let refusal = Refusal {
+            since: earlier.map_or(self.acting_at, |earlier| earlier.since),
+            is_repeated: earlier.is_some(),
             origin: *origin,
             peer,
             reason,

@@ -69,6 +69,9 @@ impl Serial {
 impl<M: Memory> Fabric<M> {
     /// Lets a schedule's faults and delays strike. Call it before any rank runs.
     pub fn disturb(&mut self, schedule: &Schedule) {
+        if schedule.is_traced {
+            self.record_trace();
+        }
         self.disturbance = Chooser::new(schedule).map(|chooser| {
             Box::new(Disturbance {
                 chooser,
@@ -111,6 +114,13 @@ impl<M: Memory> Fabric<M> {
 
     /// Adds to a report the faults that struck, if any were allowed, and returns the journal.
     pub fn close_journal(&mut self, report: &mut Report) -> Journal {
+        self.judge(report);
+        let mut journal = self.list_disturbances(report);
+        journal.trace = self.take_trace(report);
+        journal
+    }
+
+    fn list_disturbances(&mut self, report: &mut Report) -> Journal {
         let Some(disturbance) = &mut self.disturbance else {
             return Journal::default();
         };
@@ -123,7 +133,7 @@ impl<M: Memory> Fabric<M> {
         }
         let mut journal = Journal {
             causes: std::mem::take(&mut disturbance.chooser.struck),
-            steps: Vec::new(),
+            ..Journal::default()
         };
         if disturbance.chooser.detail == Detail::Steps {
             journal.steps.resize(self.ranks.len(), Vec::new());

@@ -13,6 +13,7 @@ use super::ledger::{Origin, Slice, Transfer};
 use super::post::kind_flags;
 use super::random::{Purpose, Random, Serial};
 use super::table::{CqKey, Ep, IncidentKey, Rx, Tx};
+use super::watch::Sight;
 use super::wire::Due;
 use super::{Fabric, Memory, Time};
 
@@ -122,6 +123,7 @@ impl<M: Memory> Fabric<M> {
         if !transfer.is_staged && error.is_none() {
             self.read_before_completion(tx);
         }
+        self.watch(Sight::Completed(tx));
         self.endpoints[ep].transmitting -= 1;
         let link = &mut self.links[key];
         link.unfinished -= 1;
@@ -325,6 +327,12 @@ impl<M: Memory> Fabric<M> {
             entry,
             ..
         } = ending;
+        self.watch(Sight::Entry {
+            serial: origin.serial,
+            owner,
+            error: entry.completion.error,
+            is_silent: ending.is_silent,
+        });
         if ending.counted != Counted::None && !self.endpoints[owner].counters.is_empty() {
             self.count(owner, ending.kind, ending.counted != Counted::Error);
             if ending.counted == Counted::Twice {

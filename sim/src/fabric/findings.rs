@@ -136,6 +136,10 @@ impl<M: Memory> Fabric<M> {
     /// A run that went well mentions only outright bugs and false successes. One that did not
     /// mentions every rule that acted, since any may be its cause.
     pub fn findings(&self, went_well: bool, mut told: Vec<Finding>) -> Vec<Finding> {
+        if !went_well {
+            told.extend(self.retry_findings(&told));
+        }
+        told.extend(self.misuse_findings());
         told.extend(self.findings.iter().cloned());
         told.extend(self.cqs.iter().flat_map(|(cq, _)| self.unread_errors(cq)));
         let is_told = |rule: RuleId| {
@@ -183,15 +187,20 @@ impl<M: Memory> Fabric<M> {
                 );
             }
             let is_false = matches!(incident.effect, Effect::FalseSuccess | Effect::Unchecked);
-            let kind = if is_false { "false-success" } else { "quirk" };
-            self.finding(
-                kind,
-                incident.rule,
-                Blame::Unspecified,
-                message,
-                self.rank_of(incident.ep),
-                incident.place,
-            )
+            let is_own_fault = |rule| self.rulebook.rule(rule).blame == Some(Blame::Program);
+            let kind = match incident.effect {
+                _ if is_false => "false-success",
+                Effect::Refused(_) if incident.rule.is_some_and(is_own_fault) => "refused",
+                _ => "quirk",
+            };
+            let (rule, rank) = (incident.rule, self.rank_of(incident.ep));
+            let mut finding = self.finding(kind, rule, Blame::Unspecified, message, rank, incident.place);
+            if rule.is_none() {
+                finding.cause = Some("Without FI_DELIVERY_COMPLETE a completion may come before the target has checked the key and the range.".into());
+                finding.advice = Some("Post with FI_DELIVERY_COMPLETE to get the error.".into());
+                finding.link = Some(FI_CQ.into());
+            }
+            finding
         }));
         if !went_well {
             let asked = self.incidents.hints.borrow();

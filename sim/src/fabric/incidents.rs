@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::ledger::Origin;
 use super::table::{Ep, IncidentKey, Table};
+use super::watch::Sight;
 use super::{Fabric, Memory, Place};
 
 /// How many of the latest operations that were left without an entry are known by their context.
@@ -135,6 +136,7 @@ impl<M: Memory> Fabric<M> {
         origin: &Origin,
         peer: Option<Ep>,
     ) -> IncidentKey {
+        self.watch(Sight::Incident(origin, effect, rule));
         let incident = Incident {
             effect,
             rule,
@@ -176,6 +178,8 @@ impl<M: Memory> Fabric<M> {
     ) {
         if !self.rulebook.rule(rule).is_mechanism {
             self.record(effect, Some(rule), origin, peer);
+        } else {
+            self.watch(Sight::Incident(origin, effect, Some(rule)));
         }
     }
 }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::memory::{self, Segments};
 use super::random::Serial;
 use super::table::{Ep, LinkKey, Rx, Tx};
+use super::watch::Sight;
 use super::{Fabric, Memory, Segment};
 
 /// Payload buffers up to this size are kept for reuse.
@@ -220,6 +221,7 @@ impl<M: Memory> Fabric<M> {
     #[inline]
     pub(super) fn set_stage(&mut self, tx: Tx, stage: Stage) {
         self.transfers[tx].stage = stage;
+        self.watch(Sight::Reached(tx, stage));
     }
 
     /// Keeps a transfer's buffers allocated for as long as it lives.
@@ -234,6 +236,7 @@ impl<M: Memory> Fabric<M> {
     /// Reads a transfer's buffer, if that has not happened yet.
     #[inline]
     pub(super) fn stage_payload(&mut self, tx: Tx) {
+        self.watch(Sight::Reading(tx));
         let transfer = &mut self.transfers[tx];
         if std::mem::replace(&mut transfer.is_staged, true) {
             return;
@@ -263,6 +266,7 @@ impl<M: Memory> Fabric<M> {
     /// Copies the first `len` of a transfer's bytes into buffers of its target.
     #[inline]
     pub(super) fn copy_to_target(&mut self, tx: Tx, into: &[Segment], len: usize) -> bool {
+        self.watch(Sight::Landing(tx, into, len));
         if self.digests_payloads {
             self.stage_payload(tx);
             let payload = std::mem::take(&mut self.transfers[tx].payload);
@@ -314,6 +318,7 @@ impl<M: Memory> Fabric<M> {
 
     #[inline]
     pub(super) fn retire_receive(&mut self, rx: Rx) {
+        self.watch(Sight::Retired(rx));
         let receive = &mut self.receives[rx];
         receive.is_live = false;
         receive

@@ -9,7 +9,9 @@
 mod addresses;
 mod arrival;
 mod atomic;
+mod audit;
 mod connection;
+mod descriptors;
 mod disturb;
 mod entries;
 mod explain;
@@ -21,18 +23,21 @@ mod ledger;
 mod listening;
 mod matching;
 mod memory;
+mod misuse;
 mod objects;
 mod post;
 mod progress;
 mod queues;
 mod random;
 mod receive;
+mod recorder;
 mod rma;
 mod rulebook;
 mod setup;
 mod table;
 mod teardown;
 mod timing;
+mod watch;
 mod wire;
 
 use std::collections::VecDeque;
@@ -97,6 +102,10 @@ pub struct Fabric<M> {
     /// Faults and delays, unless the run has none.
     disturbance: Option<Box<disturb::Disturbance>>,
     incidents: incidents::Incidents,
+    /// Whether there is a recorder, or an endpoint to audit.
+    is_watched: bool,
+    audit: audit::Audit,
+    recorder: Option<Box<recorder::Recorder>>,
     findings: Vec<Finding>,
     death: Option<Death>,
     name_code: Box<dyn Fn(usize, u64) -> Option<String>>,
@@ -149,6 +158,9 @@ impl<M: Memory> Fabric<M> {
             tallies: firing::Tallies::default(),
             disturbance: None,
             incidents: incidents::Incidents::default(),
+            is_watched: false,
+            audit: audit::Audit::default(),
+            recorder: None,
             findings: Vec::new(),
             death: None,
             name_code: Box::new(|_, _| None),

@@ -14,6 +14,7 @@ use super::ledger::{OneSided, Origin, Post, Stage, Transfer, Window};
 use super::memory::{self, total_len};
 use super::random::Purpose;
 use super::table::{Ep, LinkKey, Tx};
+use super::watch::Sight;
 use super::wire::Word;
 use super::{Fabric, Memory};
 
@@ -68,6 +69,7 @@ impl<M: Memory> Fabric<M> {
         if self.disturbance.is_some() {
             self.refuse_by_fault(&origin, post)?;
         }
+        self.vet(&origin, post)?;
         let result = match post.kind {
             OpKind::Recv => self.post_receive(origin, post),
             _ => self.post_transfer(origin, post),
@@ -495,6 +497,7 @@ impl<M: Memory> Fabric<M> {
             let rule = endpoint.profile.settings.causes.tx_limit;
             self.record(Effect::Overfilled, rule, &origin, Some(to));
         }
+        self.watch(Sight::Posted(tx, post));
         self.endpoints[origin.ep].transmitting += 1;
         self.links[link].unfinished += 1;
         match decisions.end {

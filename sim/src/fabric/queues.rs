@@ -6,6 +6,7 @@ use muslin_transport::{Code, Count, CounterId, CqId, EqId, Error, Event, EventKi
 use super::entries::{Entry, Queued, edit_entry};
 use super::incidents::Effect;
 use super::table::{CqKey, Ep};
+use super::watch::Sight;
 use super::{Fabric, Memory, Place, Time};
 
 const READ: &str = "fi_cq_read";
@@ -154,6 +155,7 @@ impl<M: Memory> Fabric<M> {
                 u64::from(self.ranks[rank].operations == serial.number + 1);
             return entry;
         }
+        self.watch(Sight::Read(serial, rank));
         // Contexts and addresses stay out of the digest: in a C program they are pointers.
         let error = it.error.map_or(0, |code| code.0 as u64);
         let fields = [

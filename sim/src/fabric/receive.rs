@@ -13,6 +13,7 @@ use super::matching::Position;
 use super::memory::{Segments, pieces, total_len};
 use super::post::kind_flags;
 use super::table::{Ep, Rx, Tx};
+use super::watch::Sight;
 use super::wire::Word;
 use super::{Fabric, Memory, Segment};
 
@@ -63,6 +64,7 @@ impl<M: Memory> Fabric<M> {
         self.endpoints[origin.ep].receiving += 1;
         let flags = receive.flags;
         let rx = self.receives.insert(receive);
+        self.watch(Sight::PostedReceive(rx, post));
         if let Err(code) = failure {
             self.fail_receive(rx, code);
         } else if flags.contains(Flags::TAGGED) && flags.intersects(Flags::PEEK | Flags::CLAIM) {
@@ -245,6 +247,9 @@ impl<M: Memory> Fabric<M> {
             return self.deliver(tx, slice, treatment);
         }
         self.set_stage(tx, Stage::Unexpected);
+        if self.transfers[tx].level <= Level::Sent {
+            self.read_before_completion(tx);
+        }
         let transfer = &mut self.transfers[tx];
         transfer.facts = transfer.facts.with(Fact::Unexpected, true);
         transfer.holders += 1;
@@ -427,6 +432,7 @@ impl<M: Memory> Fabric<M> {
     /// Reports one message of a receive, and the receive's end if this was it.
     #[inline]
     pub(super) fn end_slice(&mut self, tx: Tx, slice: Slice, error: Option<Code>) {
+        self.watch(Sight::Matched(tx, slice.rx));
         let receive = &mut self.receives[slice.rx];
         receive.filling -= 1;
         let is_over = receive.is_spent && receive.filling == 0;

@@ -8,6 +8,7 @@ use super::incidents::Effect;
 use super::ledger::{Slice, Stage, Transfer};
 use super::memory::{self, Segments};
 use super::table::Tx;
+use super::watch::Sight;
 use super::wire::Word;
 use super::{Fabric, Memory, Segment};
 
@@ -101,6 +102,7 @@ impl<M: Memory> Fabric<M> {
             } else {
                 Code::EACCES
             };
+            self.watch(Sight::Misaimed(tx, code));
             self.refuse_at_target(tx, code, None);
             return slice
                 .into_iter()
@@ -157,6 +159,7 @@ impl<M: Memory> Fabric<M> {
         if transfer.kind == OpKind::Read {
             return memory::gather(&mut self.memory, target, at, size, &mut transfer.payload);
         }
+        self.watch(Sight::Landing(tx, at, size));
         self.stage_payload(tx);
         let transfer = &mut self.transfers[tx];
         let mut old = self.spare_payloads.pop().unwrap_or_default();
@@ -243,6 +246,7 @@ impl<M: Memory> Fabric<M> {
         if self.transfers[tx].copying == Some(Payload::None) {
             return;
         }
+        self.watch(Sight::Answering(tx));
         let answer = std::mem::take(&mut self.transfers[tx].payload);
         let transfer = &self.transfers[tx];
         let (origin, rank) = (transfer.origin, transfer.origin.serial.rank as usize);

@@ -99,6 +99,7 @@ impl<M: Memory> Fabric<M> {
             .transpose()?;
         let domain = self.adopt(rank, domain, "fi_endpoint")?;
         let profile = self.rulebook.profile(info);
+        self.is_watched |= profile.settings.audit;
         let ep = self.endpoints.insert(Endpoint {
             rank: rank as u32,
             is_open: true,

@@ -57,8 +57,9 @@ impl<M: Memory> Fabric<M> {
                 let key = self.find_region(rank, id, CALL)?;
                 let region = &mut self.regions[key];
                 region.is_open = false;
-                let domain = region.domain;
-                self.region_by_key.remove(&(domain, region.key));
+                let (domain, remote_key) = (region.domain, region.key);
+                self.region_by_key.remove(&(domain, remote_key));
+                self.note_closed_key(domain, remote_key);
                 self.regions.recycle(key);
                 domain
             }

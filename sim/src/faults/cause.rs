@@ -103,6 +103,8 @@ pub struct Schedule {
     pub choice: Choice,
     /// What the run writes down.
     pub detail: Detail,
+    /// Whether the journal gets a trace.
+    pub is_traced: bool,
 }
 
 impl Schedule {
@@ -112,7 +114,15 @@ impl Schedule {
             seed,
             choice: Choice::Seeded { faults, has_delays },
             detail: Detail::None,
+            is_traced: false,
         }
+    }
+
+    /// The same run, with a trace.
+    #[must_use]
+    pub fn traced(mut self) -> Self {
+        self.is_traced = true;
+        self
     }
 }
 
@@ -140,6 +150,8 @@ pub struct Journal {
     pub causes: Vec<(Cause, Time)>,
     /// By rank.
     pub steps: Vec<Vec<Step>>,
+    /// Present if the schedule asked for it.
+    pub trace: Option<crate::Trace>,
 }
 
 impl Journal {

@@ -114,6 +114,7 @@ impl Replay {
     #[doc(hidden)]
     pub fn schedule(&self) -> Schedule {
         Schedule {
+            is_traced: false,
             seed: self.seed,
             choice: Choice::Exactly(self.causes.iter().map(|(cause, _)| *cause).collect()),
             detail: Detail::Steps,

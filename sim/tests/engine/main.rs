@@ -6,6 +6,8 @@ mod matching;
 mod reports;
 mod rules;
 mod search;
+mod strict;
+mod traces;
 mod traffic;
 
 use muslin_models::Model;

@@ -53,7 +53,8 @@ pub fn flagged(post: Post, flags: u64, data: u64) -> Post {
     }
 }
 
-pub fn submit(post: Post) -> Result<isize> {
+pub fn submit(mut post: Post) -> Result<isize> {
+    post.callers = crate::stack::callers();
     perform(Request::Post { post })
 }
 

@@ -101,6 +101,8 @@ wire_structs! {
         op: u32,
         compare: Vec<Buffer>,
         result: Vec<Buffer>,
+        /// The return addresses of the call, innermost first.
+        callers: Vec<u64>,
     }
 
     /// An entry of a CQ.

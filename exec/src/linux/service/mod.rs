@@ -5,11 +5,15 @@ mod info;
 mod memory;
 mod names;
 mod objects;
+mod places;
 mod posts;
 mod queues;
 mod record;
 mod refusals;
 mod waiting;
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use muslin_provider::protocol::{Fid, Reply, Request};
 use muslin_sim::fabric::{Death, Fabric, Rulebook, Time};
@@ -80,6 +84,7 @@ pub struct Service<'a> {
     fabric: Fabric<Processes>,
     ranks: Vec<Rank>,
     names: names::Names,
+    places: Rc<RefCell<places::Places>>,
     refusals: refusals::Refusals,
     has_opened_endpoint: bool,
     /// The ranks whose process has gone, and of which the fabric has not been told.
@@ -99,9 +104,13 @@ impl<'a> Service<'a> {
         };
         let mut fabric = Fabric::new(Rulebook::new(launch.model.clone()), launch.seed, memory);
         fabric.disturb(&launch.schedule());
+        let places: Rc<RefCell<places::Places>> = Rc::default();
+        let known = places.clone();
+        fabric.name_code_with(move |_, number| known.borrow().name(number));
         Self {
             launch,
             fabric,
+            places,
             ranks: Vec::new(),
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),

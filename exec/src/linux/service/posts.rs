@@ -1,7 +1,7 @@
 //! Posts, in the fabric's terms.
 
 use muslin_provider::protocol::{Buffer, Fid, Post, Reply, Verb};
-use muslin_sim::fabric::{self, AtomicPost, Place, Segment};
+use muslin_sim::fabric::{self, AtomicPost, Segment};
 use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, OpKind, RegionId, RemoteSpan};
 
 use super::objects::Held;
@@ -185,7 +185,11 @@ impl Service<'_> {
             bytes: None,
             remote: &remote_spans(post, size_of(&local))?,
             atomic,
-            place: Place::Unknown,
+            place: (self.places.borrow_mut()).find(
+                rank,
+                self.fabric.memory.pids[rank],
+                &post.callers,
+            ),
         };
         self.fabric.post(rank, id, &translated)?;
         let is_peek = flags.is_some_and(|flags| flags.contains(Flags::PEEK));

@@ -1,0 +1,248 @@
+//! What the audit has caught, and what is wrong with a retry, as findings.
+
+use muslin_models::rules::Fact;
+use muslin_transport::text::counted;
+use muslin_transport::{Blame, Finding, Outcome, Report};
+
+use super::connection::{Reason, Refusal};
+use super::incidents::Effect;
+use super::ledger::Origin;
+use super::objects::Endpoint;
+use super::{Fabric, Memory, Place};
+
+const MAN_PAGES: &str = "https://github.com/ofiwg/libfabric/blob/v2.6.0/man";
+/// How many different places are reported.
+const MOST_CHARGES: usize = 64;
+const MOST_RETRIES: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Misuse {
+    BufferReused,
+    ContextReused,
+    BadContext,
+    BadDescriptor,
+    LocalRegionClosed,
+    TargetReleased,
+    KeyRevoked,
+}
+
+impl Misuse {
+    /// Its kind, what the man page says, the advice, and the page.
+    fn words(self) -> [&'static str; 4] {
+        match self {
+            Self::BufferReused => [
+                "buffer-reused",
+                "A posted buffer belongs to the provider until its completion, or until the endpoint closes.",
+                "Wait for the completion first, give each operation a buffer of its own, or send with FI_INJECT.",
+                "fi_endpoint.3.md#fi_close",
+            ],
+            Self::ContextReused => [
+                "context-reused",
+                "Under FI_CONTEXT and FI_CONTEXT2 the provider keeps its own state in the context until the operation completes.",
+                "Give each operation a struct fi_context2 of its own, which outlives it.",
+                "fi_getinfo.3.md#mode",
+            ],
+            Self::BadContext => [
+                "bad-context",
+                "Under FI_CONTEXT and FI_CONTEXT2 the provider writes to the context of every operation that has a completion.",
+                "Pass a struct fi_context2, or leave the bit out of hints->mode.",
+                "fi_getinfo.3.md#mode",
+            ],
+            Self::BadDescriptor => [
+                "bad-descriptor",
+                "Under FI_MR_LOCAL each buffer needs the descriptor of a region that covers it and allows its use.",
+                "Register the buffer and pass fi_mr_desc of that region, or leave FI_MR_LOCAL out of the hints.",
+                "fi_mr.3.md#memory-registration-modes",
+            ],
+            Self::LocalRegionClosed => [
+                "released-memory",
+                "The program must see to it that no operation still needs a region that it closes.",
+                "Close the region after the completion, or after the endpoint.",
+                "fi_mr.3.md#fi_close",
+            ],
+            Self::TargetReleased | Self::KeyRevoked => [
+                "released-memory",
+                "The program must see to it that no operation still needs a region that it closes or frees.",
+                "Release the memory only once each peer has seen FI_DELIVERY_COMPLETE for its last access, and has said so.",
+                "fi_mr.3.md#fi_close",
+            ],
+        }
+    }
+}
+
+/// The first misuse of one kind at one place, and how many there were.
+pub(super) struct Charge {
+    misuse: Misuse,
+    origin: Origin,
+    detail: String,
+    /// Where the other operation was posted, if two are involved.
+    other: Place,
+    count: usize,
+}
+
+pub(super) type Misuses = Vec<Charge>;
+
+impl Reason {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Connecting => "the connection to the peer is not up yet",
+            Self::PeerClosed => "the peer has closed its endpoint",
+            Self::TransmitQueueFull => "the transmit queue is full",
+            Self::ReceiveQueueFull => "the receive queue is full",
+            Self::PeerQueueFull => "too many operations to that peer are unfinished",
+            Self::InboxFull => "the peer's queue is full",
+            Self::Exclusive => "an earlier operation has that peer to itself",
+            Self::Rule => "the provider chose to refuse it",
+        }
+    }
+}
+
+impl<M: Memory> Fabric<M> {
+    /// `detail` continues "Rank 0's fi_send".
+    pub(super) fn accuse(&mut self, misuse: Misuse, origin: &Origin, detail: String) {
+        self.accuse_over(misuse, origin, detail, Place::Unknown);
+    }
+
+    pub(super) fn accuse_over(
+        &mut self,
+        misuse: Misuse,
+        origin: &Origin,
+        detail: String,
+        other: Place,
+    ) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.mark_misuse(self.acting_at, origin, misuse.words()[0], &detail);
+        }
+        let charges = &mut self.audit.misuses;
+        let is_same = |it: &Charge| {
+            (it.misuse, it.origin.call, it.origin.place) == (misuse, origin.call, origin.place)
+        };
+        match charges.iter().position(is_same) {
+            Some(index) => charges[index].count += 1,
+            None if charges.len() == MOST_CHARGES => {}
+            None => charges.push(Charge {
+                misuse,
+                origin: *origin,
+                detail,
+                other,
+                count: 1,
+            }),
+        }
+    }
+
+    pub(super) fn misuse_findings(&self) -> Vec<Finding> {
+        // A program that was given an entry too many, or too early, may have acted in good faith.
+        let was_misled = self.incidents.counted.iter().any(|(_, (it, _))| {
+            matches!(
+                it.effect,
+                Effect::ExtraEntry
+                    | Effect::CompletedEarly
+                    | Effect::ReleasedEarly
+                    | Effect::ReadLate
+                    | Effect::Edited(_)
+            )
+        });
+        let finding = |charge: &Charge| {
+            let Charge {
+                misuse,
+                origin,
+                detail,
+                other,
+                count,
+            } = charge;
+            let [kind, cause, advice, page] = misuse.words();
+            let rank = origin.serial.rank as usize;
+            let mut message = format!(
+                "Rank {rank}'s {} {detail}{}.",
+                origin.call,
+                self.posted_at(rank, *other)
+            );
+            if *count > 1 {
+                message += &format!(
+                    " The like happened {} more.",
+                    counted(count - 1, "time", "times")
+                );
+            }
+            let blame = match misuse {
+                Misuse::BadContext | Misuse::BadDescriptor => Blame::Program,
+                _ if was_misled || *misuse == Misuse::KeyRevoked => Blame::Unspecified,
+                _ => Blame::Program,
+            };
+            let mut finding = self.finding(kind, None, blame, message, rank, origin.place);
+            finding.cause = Some(cause.into());
+            finding.advice = Some(advice.into());
+            finding.link = Some(format!("{MAN_PAGES}/{page}"));
+            finding
+        };
+        self.audit.misuses.iter().map(finding).collect()
+    }
+
+    /// The posts whose `FI_EAGAIN` was the last thing that their rank heard, in a run that failed.
+    pub(super) fn retry_findings(&self, told: &[Finding]) -> Vec<Finding> {
+        let finding = |(_, endpoint): (_, &Endpoint)| {
+            let refusal = endpoint.last_refusal.as_deref()?;
+            let rank = endpoint.rank as usize;
+            let is_last = refusal.origin.serial.number == self.ranks[rank].operations;
+            let about_rank = || told.iter().filter(|it| it.rank == Some(rank));
+            let hangs = about_rank().any(|it| it.kind == "hang");
+            // Another rank's failure may have ended the run in the middle of a sound retry.
+            let has_failed = about_rank().next().is_some() || !endpoint.is_open;
+            let is_blind = refusal.is_repeated
+                && !endpoint.facts.has(Fact::AutoProgress)
+                && endpoint
+                    .last_progress
+                    .is_none_or(|time| time < refusal.since);
+            (is_last && has_failed && (is_blind || !hangs))
+                .then(|| self.retry_finding(refusal, is_blind))
+        };
+        self.endpoints
+            .iter()
+            .filter_map(finding)
+            .take(MOST_RETRIES)
+            .collect()
+    }
+
+    fn retry_finding(&self, refusal: &Refusal, is_blind: bool) -> Finding {
+        let Refusal {
+            origin,
+            reason,
+            rule,
+            ..
+        } = *refusal;
+        let rank = origin.serial.rank as usize;
+        let (kind, end) = match (is_blind, refusal.is_repeated) {
+            (true, _) => (
+                "futile-retry",
+                "It was retried with no read of a CQ in between, so the provider could not go on",
+            ),
+            (false, true) => ("futile-retry", "No retry succeeded"),
+            (false, false) => ("not-retried", "It was not posted again"),
+        };
+        let message = format!(
+            "Rank {rank}'s {} got FI_EAGAIN because {}. {end}.",
+            origin.call,
+            reason.text()
+        );
+        let rule = rule.filter(|_| !is_blind);
+        let mut finding = self.finding(kind, rule, Blame::Unspecified, message, rank, origin.place);
+        if is_blind {
+            finding.blame = Blame::Program;
+            finding.cause = Some("Under manual progress a program must read its transmit and receive CQs after FI_EAGAIN.".into());
+        }
+        finding
+            .advice
+            .get_or_insert_with(|| "Retry, and read the CQs between tries.".into());
+        finding
+            .link
+            .get_or_insert_with(|| format!("{MAN_PAGES}/fi_msg.3.md#errors"));
+        finding
+    }
+
+    /// Fails a run that has findings, if its model says so.
+    pub(super) fn judge(&self, report: &mut Report) {
+        let is_demanded = || self.rulebook.model().compiled().settings().findings_fail;
+        if report.is_ok() && !report.findings.is_empty() && is_demanded() {
+            report.outcome = Outcome::Wrong;
+        }
+    }
+}
