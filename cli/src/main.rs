@@ -7,6 +7,7 @@ mod commands;
 mod exit;
 mod output;
 mod runner;
+mod scrutiny;
 mod seeds;
 
 use std::process::ExitCode;

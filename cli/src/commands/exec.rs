@@ -12,6 +12,7 @@ use muslin_sim::replay::{Program, Setting};
 use crate::args::{Variation, duration};
 use crate::exit::{Result, Status, bail};
 use crate::output::note;
+use crate::scrutiny::Scrutiny;
 use crate::seeds::Seeds;
 
 #[derive(clap::Args)]
@@ -32,8 +33,10 @@ pub struct Args {
     variation: Variation,
     #[command(flatten)]
     seeds: Seeds,
+    #[command(flatten)]
+    scrutiny: Scrutiny,
     /// Run twice, and show the first difference
-    #[arg(long, conflicts_with_all = ["seeds", "save"])]
+    #[arg(long, conflicts_with_all = ["seeds", "save", "trace"])]
     verify: bool,
     /// Call it a hang after this much wall time in which nothing advances [default: 8s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
@@ -55,7 +58,9 @@ pub fn run(args: Args) -> Result<Status> {
             "exec runs programs on a model (sim:MODEL); on a real provider, run them as they are"
         );
     }
-    let target = args.variation.apply(args.on.parse()?)?;
+    let target = args
+        .scrutiny
+        .apply(args.variation.apply(args.on.parse()?)?)?;
     let Some(model) = target.model() else {
         bail!("exec needs a model: write sim:MODEL or sim:PATH.toml");
     };
@@ -76,12 +81,21 @@ pub fn run(args: Args) -> Result<Status> {
         let (schedule, setting) = (launch.schedule(), setting(&launch, &args.command));
         let found = unless_interrupted(args.seeds.explore(schedule, setting, || launch.clone()))?;
         tell(&found, &args)?;
+        if args.scrutiny.wants_trace() {
+            launch.seed = found.report.seed;
+            drop(run_traced(&launch, &args)?);
+        }
         let has_failed = args.seeds.is_single() && !found.report.is_ok();
         return Ok(if has_failed {
             Status::Failed
         } else {
             found.status()
         });
+    }
+    if args.scrutiny.wants_trace() {
+        let report = run_traced(&launch, &args)?;
+        tell(&report, &args)?;
+        return Ok(Status::from_check(report.is_ok()));
     }
     let report = if args.verify {
         launch.verify()
@@ -91,6 +105,13 @@ pub fn run(args: Args) -> Result<Status> {
     let report = unless_interrupted(report.map_err(Into::into))?;
     tell(&report, &args)?;
     Ok(Status::from_check(report.is_ok()))
+}
+
+fn run_traced(launch: &Launch, args: &Args) -> Result<muslin::Report> {
+    let run = muslin_sim::search::Subject::run(launch, &launch.schedule().traced());
+    let (report, journal) = unless_interrupted(run.map_err(Into::into))?;
+    args.scrutiny.write(journal.trace, &report)?;
+    Ok(report)
 }
 
 fn tell(result: &(impl std::fmt::Display + serde::Serialize), args: &Args) -> Result<()> {

@@ -11,6 +11,7 @@ use crate::args::Variation;
 use crate::exit::{Result, Status, bail};
 use crate::output::{Format, columns};
 use crate::runner::{Conditions, Run, program};
+use crate::scrutiny::Scrutiny;
 use crate::seeds::Seeds;
 
 #[derive(clap::Args)]
@@ -31,6 +32,8 @@ pub struct Args {
     #[command(flatten)]
     seeds: Seeds,
     #[command(flatten)]
+    scrutiny: Scrutiny,
+    #[command(flatten)]
     conditions: Conditions,
     #[command(flatten)]
     format: Format,
@@ -48,7 +51,7 @@ pub fn run(args: Args) -> Result<Status> {
         conditions: &args.conditions,
         variation: &args.variation,
     };
-    let mut target = run.target()?;
+    let mut target = args.scrutiny.apply(run.target()?)?;
     if let Some(ranks) = args.ranks_per_host {
         target = target.ranks_per_host(ranks.get());
     }
@@ -70,14 +73,28 @@ pub fn run(args: Args) -> Result<Status> {
             let found = args.seeds.explore(sim.schedule(), setting, subject)?;
             args.format
                 .print(&found, format_args!("{}{form}: {found}", case.name))?;
+            write_trace(&args, case, &sim.seed(found.report.seed))?;
             return Ok(found.status());
         }
+        write_trace(&args, case, &sim)?;
         target = sim.into();
     }
     let report = run.on(&target)?;
     let text = format_args!("{}{form}: {report}", case.name);
     args.format.print(&report, text)?;
-    Ok(Status::Done)
+    Ok(Status::from_check(
+        report.is_ok() || !args.scrutiny.fail_on_findings,
+    ))
+}
+
+fn write_trace(args: &Args, case: &'static Case, sim: &Sim) -> Result<()> {
+    if !args.scrutiny.wants_trace() {
+        return Ok(());
+    }
+    let program = program(case, args.fixed)?;
+    let trace = sim.trace(|job| program.run(job));
+    let report = case.tidy(trace.report().clone());
+    args.scrutiny.write(Some(trace), &report)
 }
 
 /// The simulator, if the target is one, with the case's faults and the user's.

@@ -1,0 +1,69 @@
+//! `--trace` and `--fail-on-findings`.
+
+use std::path::PathBuf;
+
+use muslin::{Report, Target, Trace};
+use muslin_latency::files;
+
+use crate::exit::{Result, bail};
+use crate::output::note;
+
+#[derive(clap::Args)]
+pub struct Scrutiny {
+    /// Write the run's timeline: FILE.html for a browser, or FILE.json for Perfetto. With --seeds
+    /// it is that of the first seed that fails
+    #[arg(long, value_name = "FILE", value_parser = trace_file)]
+    trace: Option<TraceFile>,
+    /// Count a run that has any finding as a failure, with exit status 1
+    #[arg(long)]
+    pub fail_on_findings: bool,
+}
+
+#[derive(Clone)]
+struct TraceFile {
+    path: PathBuf,
+    render: fn(&Trace) -> String,
+}
+
+fn trace_file(text: &str) -> Result<TraceFile, String> {
+    let path = PathBuf::from(text);
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let render = match extension.to_str() {
+        Some("html" | "htm") => Trace::to_html,
+        Some("json") => Trace::to_perfetto,
+        _ => return Err("the name must end in .html or .json".into()),
+    };
+    Ok(TraceFile { path, render })
+}
+
+impl Scrutiny {
+    pub fn wants_trace(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    /// Refuses, before the run, what would fail after it.
+    pub fn apply(&self, target: Target) -> Result<Target> {
+        if target.model().is_none() && (self.wants_trace() || self.fail_on_findings) {
+            bail!(
+                "--trace and --fail-on-findings need a sim: target; a real provider keeps no ledger"
+            );
+        }
+        if let Some(file) = &self.trace {
+            files::check_writable(&file.path)?;
+        }
+        // As a rule of the model, it holds in a search and in a replay too.
+        Ok(if self.fail_on_findings {
+            target.with("fail-on-findings")?
+        } else {
+            target
+        })
+    }
+
+    pub fn write(&self, trace: Option<Trace>, report: &Report) -> Result<()> {
+        if let Some((file, trace)) = self.trace.as_ref().zip(trace) {
+            files::write(&file.path, &(file.render)(&trace.reported_as(report)))?;
+            note(format_args!("wrote {}", file.path.display()));
+        }
+        Ok(())
+    }
+}
