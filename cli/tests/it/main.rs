@@ -1,5 +1,7 @@
 //! The command, as users run it.
 
 mod command;
+#[cfg(target_os = "linux")]
+mod exec;
 mod models;
 mod negotiation;

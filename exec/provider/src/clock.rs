@@ -21,21 +21,31 @@ const LONG_SLEEP: u64 = SECOND / 10;
 const CLOCK_REALTIME: c_int = 0;
 const CLOCK_MONOTONIC: c_int = 1;
 
-/// Libraries whose timers belong to the machinery around a program, which runs in real time.
-const REAL_TIME_LIBRARIES: [&str; 7] = [
-    "libevent",
-    "libpmix",
-    "libopen-pal",
-    "libopen-rte",
-    "mca_pmix",
-    "libpsm",
-    "libinfinipath",
+/// Whose code made a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Author {
+    Program,
+    /// MPI's start-up machinery. Its timers run in real time, and its sleeps are waits.
+    Runtime,
+    /// Libraries that come with libfabric, and time the CPU against real sleeps as they load.
+    Calibrator,
+}
+
+const AUTHORS: [(&str, Author); 7] = [
+    ("libevent", Author::Runtime),
+    ("libpmix", Author::Runtime),
+    ("libopen-pal", Author::Runtime),
+    ("libopen-rte", Author::Runtime),
+    ("mca_pmix", Author::Runtime),
+    ("libpsm", Author::Calibrator),
+    ("libinfinipath", Author::Calibrator),
 ];
 
 thread_local! {
     static IS_VIRTUAL: Cell<bool> = const { Cell::new(false) };
-    /// Return addresses, each with whether it lies in a real-time library.
-    static CALLERS: [Cell<(usize, bool)>; 64] = const { [const { Cell::new((0, false)) }; 64] };
+    /// Return addresses whose author is known.
+    static CALLERS: [Cell<(usize, Author)>; 64] =
+        const { [const { Cell::new((0, Author::Program)) }; 64] };
 }
 
 static IS_VIRTUAL_FROM_START: AtomicBool = AtomicBool::new(false);
@@ -84,7 +94,7 @@ fn real_now(clock: c_int) -> u64 {
     time.total()
 }
 
-fn is_real_time_library(caller: usize) -> bool {
+fn author_of(caller: usize) -> Author {
     CALLERS.with(|callers| {
         let slot = &callers[(caller ^ caller >> 6) % callers.len()];
         if slot.get().0 != caller {
@@ -103,12 +113,10 @@ fn is_real_time_library(caller: usize) -> bool {
                 }
             };
             let name = file.rsplit(|byte| *byte == b'/').next().unwrap_or(file);
-            slot.set((
-                caller,
-                REAL_TIME_LIBRARIES
-                    .iter()
-                    .any(|library| name.starts_with(library.as_bytes())),
-            ));
+            let known = AUTHORS
+                .iter()
+                .find(|(library, _)| name.starts_with(library.as_bytes()));
+            slot.set((caller, known.map_or(Author::Program, |(_, author)| *author)));
         }
         slot.get().1
     })
@@ -136,7 +144,7 @@ fn virtual_now(clock: c_int, caller: usize) -> Option<u64> {
         1 | 4 | 6 | 7 => CLOCK_MONOTONIC,
         _ => return None,
     };
-    if !IS_VIRTUAL.get() || is_real_time_library(caller) {
+    if !IS_VIRTUAL.get() || author_of(caller) != Author::Program {
         return None;
     }
     link::with(|link| Ok(origins(link)[origin as usize].saturating_add(link.read_clock()))).ok()
@@ -161,6 +169,7 @@ macro_rules! with_caller {
 }
 
 with_caller!(clock_gettime => read_clock, gettimeofday => read_time_of_day, time => read_seconds);
+with_caller!(nanosleep => sleep_nanoseconds, usleep => sleep_microseconds);
 
 unsafe extern "C" fn read_clock(clock: c_int, time: *mut Timespec, caller: usize) -> c_int {
     // SAFETY: the contract of clock_gettime.
@@ -201,8 +210,8 @@ unsafe extern "C" fn read_seconds(time: *mut i64, _: usize, caller: usize) -> i6
 }
 
 /// Tells the launcher of a sleep, which the caller then takes in real time as well.
-fn before_sleep(nanoseconds: u64) {
-    if IS_VIRTUAL.get() {
+fn before_sleep(nanoseconds: u64, caller: usize) {
+    if IS_VIRTUAL.get() && author_of(caller) != Author::Calibrator {
         let _ = os::keeping_errno(|| {
             link::with(|link| {
                 if nanoseconds < LONG_SLEEP {
@@ -231,10 +240,16 @@ macro_rules! next {
     }};
 }
 
-#[cfg_attr(loadable, unsafe(no_mangle))]
-unsafe extern "C-unwind" fn nanosleep(length: *const Timespec, left: *mut Timespec) -> c_int {
+unsafe extern "C-unwind" fn sleep_nanoseconds(
+    length: *const Timespec,
+    left: *mut Timespec,
+    caller: usize,
+) -> c_int {
     // SAFETY: the contract of nanosleep.
-    before_sleep(unsafe { length.as_ref() }.map_or(0, |length| length.total()));
+    before_sleep(
+        unsafe { length.as_ref() }.map_or(0, |length| length.total()),
+        caller,
+    );
     next!(c"nanosleep", (length: *const Timespec, left: *mut Timespec) -> c_int)
 }
 
@@ -250,7 +265,7 @@ unsafe extern "C-unwind" fn clock_nanosleep(
     let asked = unsafe { length.as_ref() }.map_or(0, |length| length.total());
     let remaining;
     if flags & TIMER_ABSTIME == 0 {
-        before_sleep(asked);
+        before_sleep(asked, 0);
     } else if let Some(now) = virtual_now(clock, 0) {
         // The deadline is in virtual time, which has to reach it however near it is.
         let nanoseconds = asked.saturating_sub(now);
@@ -261,15 +276,14 @@ unsafe extern "C-unwind" fn clock_nanosleep(
     next!(c"clock_nanosleep", (clock: c_int, flags: c_int, length: *const Timespec, left: *mut Timespec) -> c_int)
 }
 
-#[cfg_attr(loadable, unsafe(no_mangle))]
-extern "C-unwind" fn usleep(microseconds: c_uint) -> c_int {
-    before_sleep(u64::from(microseconds) * 1000);
+extern "C-unwind" fn sleep_microseconds(microseconds: c_uint, _: usize, caller: usize) -> c_int {
+    before_sleep(u64::from(microseconds) * 1000, caller);
     next!(c"usleep", (microseconds: c_uint) -> c_int)
 }
 
 #[cfg_attr(loadable, unsafe(no_mangle))]
 extern "C-unwind" fn sleep(seconds: c_uint) -> c_uint {
-    before_sleep(u64::from(seconds) * SECOND);
+    before_sleep(u64::from(seconds) * SECOND, 0);
     next!(c"sleep", (seconds: c_uint) -> c_uint)
 }
 

@@ -30,6 +30,9 @@ const IDLE_READS: u32 = 64;
 /// A short sleep counts as this many clock reads.
 const READS_PER_SLEEP: u32 = 8;
 
+/// What Linux adds to any sleep.
+const TIMER_SLACK_NS: u64 = 50_000;
+
 thread_local! {
     // No destructor, so that it still works in `atexit` handlers.
     static LINK: ManuallyDrop<RefCell<Option<Link>>> = const { ManuallyDrop::new(RefCell::new(None)) };
@@ -268,7 +271,9 @@ impl Link {
 
     /// Notes a short sleep, which the thread is about to take in real time.
     pub fn nap(&mut self, nanoseconds: u64) {
-        self.mailbox().slept.fetch_add(nanoseconds.max(1), Relaxed);
+        self.mailbox()
+            .slept
+            .fetch_add(nanoseconds + TIMER_SLACK_NS, Relaxed);
         self.idle(READS_PER_SLEEP);
     }
 

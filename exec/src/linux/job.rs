@@ -184,11 +184,7 @@ impl Job<'_> {
                 .census
                 .pass()
                 .map_err(cannot("watch the job's threads"))?;
-            if pass.is_still
-                && !pass.is_busy
-                && !self.callers.iter().any(Caller::has_rung)
-                && !self.must_admit()?
-            {
+            if pass.is_still && !pass.is_busy && !self.callers.iter().any(Caller::has_rung) {
                 return Ok(());
             }
             if !pass.is_still {
@@ -209,11 +205,6 @@ impl Job<'_> {
                 wait = LONGEST_WAIT.min(wait + wait / 4);
             }
         }
-    }
-
-    /// An excused thread can connect without the census noticing that it ran.
-    fn must_admit(&mut self) -> Flow<bool> {
-        Ok(self.notes.has_excused && self.admit()?)
     }
 
     fn wait_for_a_request(&self, limit: Duration) {

@@ -29,11 +29,13 @@ pub struct Streak {
     began: Option<Time>,
     /// Short sleeps since it began, or since the thread was last parked.
     slept: Time,
+    has_slept: bool,
     long_parks: u32,
 }
 
 impl Streak {
     pub fn end(&mut self) {
+        self.has_slept = false;
         self.empty.clear();
         (self.failures, self.began, self.slept, self.long_parks) = (0, None, 0, 0);
     }
@@ -43,11 +45,16 @@ impl Streak {
         self.empty.clear();
     }
 
-    /// Counts a short sleep, if it was taken while waiting.
+    /// Notes short sleeps. Their length counts only if they were taken while waiting.
     pub fn add_sleep(&mut self, length: Time) {
+        self.has_slept |= length > 0;
         if self.began.is_some() {
             self.slept = self.slept.saturating_add(length);
         }
+    }
+
+    pub fn slept(&self) -> Time {
+        self.slept
     }
 
     pub fn has_begun(&self) -> bool {
@@ -55,7 +62,7 @@ impl Streak {
     }
 
     pub fn has_slept(&self) -> bool {
-        self.slept > 0
+        self.has_slept
     }
 
     pub fn begin(&mut self, now: Time) {
@@ -93,7 +100,7 @@ impl Streak {
             0
         };
         self.empty.clear();
-        self.failures = 0;
+        (self.failures, self.has_slept) = (0, false);
         if slept > 0 {
             slept.max(shortest)
         } else {

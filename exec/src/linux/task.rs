@@ -5,7 +5,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use super::os::Pid;
+use super::os::{self, Pid};
+
+/// A main thread's sleep that is shorter than this is part of its work. Loading libfabric takes a
+/// thousand such.
+const BRIEFEST_SLEEP_NS: u64 = 200_000;
 
 /// What a thread is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +47,7 @@ pub struct Usage {
 
 pub struct Task {
     pub process: Pid,
+    pub is_main: bool,
     pub doing: Doing,
     /// Whether it has a mailbox.
     pub is_caller: bool,
@@ -54,6 +59,9 @@ pub struct Task {
     pub busy_since: Option<Instant>,
     /// When it was first seen at its present rest.
     pub resting_since: Instant,
+    /// Since when it has done nothing but sleep. A main thread's first sleep does not count.
+    pub dozing_since: Option<Instant>,
+    has_slept: bool,
     at_rest: Option<Usage>,
     stat: File,
     schedstat: File,
@@ -82,7 +90,10 @@ impl Task {
         let path = |name| format!("/proc/{process}/task/{thread}/{name}");
         Ok(Self {
             process,
+            is_main: thread == process,
             doing: Doing::Working,
+            dozing_since: None,
+            has_slept: false,
             is_caller: false,
             is_held: false,
             excuse: None,
@@ -137,28 +148,49 @@ impl Task {
         };
         self.at_rest = usage.filter(|_| self.doing != Doing::Working);
         self.resting_since = Instant::now();
+        match self.doing {
+            Doing::Sleeping if std::mem::replace(&mut self.has_slept, true) || !self.is_main => {
+                self.dozing_since.get_or_insert(self.resting_since);
+            }
+            Doing::Blocked(_) => (self.has_slept, self.dozing_since) = (false, None),
+            _ => {}
+        }
         Ok(true)
     }
 
     /// Fails if the thread hides its system call, as one that is not dumpable does.
     fn wait(&self) -> io::Result<Doing> {
-        let mut buffer = [0; 24];
-        let number = match File::open(&self.syscall).and_then(|file| reread(&file, &mut buffer)) {
-            Ok(text) => numbers(text.split(|byte| *byte == b' ').next().unwrap_or_default()).next(),
+        let mut buffer = [0; 128];
+        let text = match File::open(&self.syscall).and_then(|file| reread(&file, &mut buffer)) {
+            Ok(text) => str::from_utf8(text).unwrap_or_default(),
             Err(error)
-                if error.kind() == io::ErrorKind::PermissionDenied
-                    && self.is_alive()
-                    && self.state() == b'S' =>
+                if error.kind() == io::ErrorKind::PermissionDenied && self.state() == b'S' =>
             {
                 return Err(error);
             }
-            Err(_) => None,
+            Err(_) => "",
         };
-        Ok(match number {
-            None | Some(..0) => Doing::Working,
-            Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => Doing::Sleeping,
-            Some(number) => Doing::Blocked(number),
+        let mut words = text.split(' ');
+        let length = match words.next().and_then(|number| number.parse().ok()) {
+            None | Some(..0) => return Ok(Doing::Working),
+            Some(libc::SYS_nanosleep) => words.next(),
+            Some(libc::SYS_clock_nanosleep) => words.nth(2),
+            Some(number) => return Ok(Doing::Blocked(number)),
+        };
+        let is_brief = self.is_main && length.is_some_and(|pointer| self.is_brief(pointer));
+        Ok(if is_brief {
+            Doing::Working
+        } else {
+            Doing::Sleeping
         })
+    }
+
+    /// Whether the `timespec` at this hexadecimal address is a very short one.
+    fn is_brief(&self, pointer: &str) -> bool {
+        let address = u64::from_str_radix(pointer.trim_start_matches("0x"), 16).unwrap_or(0);
+        let mut fields = [[0; 8]; 2];
+        os::read_memory(self.process, address, fields.as_flattened_mut()).is_ok()
+            && matches!(fields.map(u64::from_ne_bytes), [0, ..BRIEFEST_SLEEP_NS])
     }
 
     /// Returns whether it had been excused as a spinner.

@@ -1,5 +1,7 @@
 //! Serving one caller, parking it if it gets nowhere, and moving virtual time.
 
+use std::time::Duration;
+
 use muslin_provider::protocol::{Patience, Reply, Request};
 use muslin_sim::fabric::Time;
 
@@ -48,7 +50,7 @@ impl Job<'_> {
     pub fn serve(&mut self, index: usize) -> Flow {
         let now = self.clock_of(index);
         let caller = &mut self.callers[index];
-        caller.activity_seen.get_or_insert(self.census.activity);
+
         match std::mem::replace(&mut caller.state, State::Away) {
             State::Away => {}
             State::Asking(Request::Idle) => {
@@ -151,7 +153,7 @@ impl Job<'_> {
         }
     }
 
-    fn reply(&mut self, index: usize, reply: &Reply, repeats: u64) {
+    pub fn reply(&mut self, index: usize, reply: &Reply, repeats: u64) {
         let now = self.clock_of(index);
         let caller = &mut self.callers[index];
         caller.show_time(now);
@@ -167,6 +169,8 @@ impl Job<'_> {
         let now = self.clock_of(index);
         let caller = &mut self.callers[index];
         let is_napping = caller.streak.has_slept();
+        self.watchdog
+            .note_sleep(Duration::from_nanos(caller.streak.slept() / NANOSECOND));
         let deadline = now.saturating_add(caller.streak.pause(now, shortest, share));
         let deadline = caller
             .kept_deadline

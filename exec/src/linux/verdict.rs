@@ -20,8 +20,6 @@ const MOST_LISTED: usize = 8;
 /// What the launcher has seen that limits the run's worth.
 #[derive(Default)]
 pub struct Notes {
-    /// Whether virtual time has ever moved without a thread.
-    pub has_excused: bool,
     reasons: BTreeSet<String>,
     threaded: BTreeSet<usize>,
 }
@@ -148,14 +146,6 @@ impl Job<'_> {
         }
         let mut report = self.service.report(outcome, told);
         report.findings.extend(self.notes.finding());
-        report.observe(
-            "replayable",
-            if self.notes.reasons.is_empty() {
-                "yes"
-            } else {
-                "no"
-            },
-        );
         let journal = self.service.close_journal(&mut report);
         Ok((report, journal))
     }
@@ -203,7 +193,7 @@ impl Job<'_> {
                 .census
                 .tasks
                 .iter()
-                .filter(|(thread, task)| **thread == task.process && !is_rank(task.process));
+                .filter(|(_, task)| task.is_main && !is_rank(task.process));
             sentences.extend(
                 others
                     .map(|(_, task)| format!("`{}` {}.", name_of(task.process), occupation(task))),

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use muslin_provider::protocol::{Reply, Request};
+
 use super::caller::{Resume, State};
 use super::census::name_of;
 use super::job::{End, Flow, Job};
 use super::os::Pid;
 use super::spin::is_spinning;
-use super::task::{Doing, Excuse};
+use super::task::{Doing, Excuse, Task};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long the rest of a job may wait in vain once one of its programs has failed.
@@ -32,6 +34,8 @@ pub struct Watchdog {
     /// For how long the job has been waiting in vain.
     pub stalled: Duration,
     has_progressed: bool,
+    /// What polling loops have asked to sleep since the last tick.
+    slept: Duration,
     /// Each thread's CPU time and polls at the last tick.
     efforts: BTreeMap<Pid, (Duration, u64)>,
     next_spin_test: Instant,
@@ -45,9 +49,14 @@ impl Watchdog {
             last_tick: now,
             stalled: Duration::ZERO,
             has_progressed: false,
+            slept: Duration::ZERO,
             efforts: BTreeMap::new(),
             next_spin_test: now,
         }
+    }
+
+    pub fn note_sleep(&mut self, length: Duration) {
+        self.slept = self.slept.saturating_add(length);
     }
 
     pub fn note_progress(&mut self) {
@@ -70,14 +79,23 @@ impl Job<'_> {
             return Err(End::TimedOut);
         }
         self.release_the_dead();
+        // Nothing else would notice a thread that is excused, or no part of the job.
+        self.admit()?;
+        self.release_nappers(now);
+        let slept = std::mem::take(&mut self.watchdog.slept);
         let is_computing = self.is_computing();
         if std::mem::take(&mut self.watchdog.has_progressed) || is_computing || self.is_pausing(now)
         {
             self.watchdog.stalled = Duration::ZERO;
             return Ok(());
         }
-        // The launcher itself may have been stopped.
-        self.watchdog.stalled += elapsed.min(10 * TICK);
+        // The launcher itself may have been stopped, and a busy machine stretches short sleeps.
+        let most = if slept.is_zero() {
+            10 * TICK
+        } else {
+            slept.saturating_mul(3)
+        };
+        self.watchdog.stalled += elapsed.min(most);
         let has_failed = self.programs.failures().next().is_some();
         let limit = if has_failed {
             AFTER_FAILURE.min(self.launch.hang_after)
@@ -98,6 +116,31 @@ impl Job<'_> {
             task.is_held &= !task.is_held || task.is_alive();
             if task.excuse == Some(Excuse::Spins) && !is_spinning(thread, task) {
                 task.excuse = None;
+            }
+        }
+    }
+
+    /// An MPI job that has fallen back to another transport spins in it, and may be waiting for a
+    /// rank that was parked for sleeping. With no endpoint open, letting that go changes nothing.
+    fn release_nappers(&mut self, now: Instant) {
+        let is_long_busy = |task: &Task| {
+            task.busy_since
+                .is_some_and(|since| now.saturating_duration_since(since) > LONGEST_DOZE)
+        };
+        if self.service.has_opened_endpoint() || !self.census.tasks.values().any(is_long_busy) {
+            return;
+        }
+        for index in 0..self.callers.len() {
+            let caller = &self.callers[index];
+            let is_napping = match &caller.state {
+                State::Asking(Request::Idle) => caller.streak.has_slept(),
+                State::Parked(park) => {
+                    park.is_napping && matches!(park.resume, Resume::Reply(Reply::Done))
+                }
+                _ => false,
+            };
+            if is_napping {
+                self.reply(index, &Reply::Done, 0);
             }
         }
     }
@@ -131,9 +174,9 @@ impl Job<'_> {
             .tasks
             .iter()
             .filter(|(_, task)| !task.is_held)
-            .any(|(&thread, task)| match task.doing {
+            .any(|(_, task)| match task.doing {
                 Doing::Sleeping => {
-                    thread == task.process
+                    task.is_main
                         && now.saturating_duration_since(task.resting_since)
                             > DELIBERATE_SLEEP.min(self.launch.hang_after / 2)
                 }
@@ -179,25 +222,35 @@ impl Job<'_> {
                 self.watchdog.next_spin_test =
                     now + (busy / 2).clamp(FIRST_SUSPICION, 5 * FIRST_SUSPICION);
             }
-            let (excuse, why) = if is_suspect && is_spinning(thread, task) {
-                task.has_spun = true;
-                (Excuse::Spins, "spins without calling libfabric")
-            } else if !is_anyone_waiting || task.doing == Doing::Debugged {
-                continue;
-            } else if task.doing == Doing::Sleeping && !task.is_caller && busy > LONGEST_DOZE {
-                (Excuse::Sleeps, "keeps sleeping without calling libfabric")
-            } else if task.doing == Doing::Working
-                && busy > LONGEST_COMPUTATION.max(self.launch.hang_after)
-            {
-                (
-                    Excuse::Computes,
-                    "ran for very long without calling libfabric",
-                )
-            } else {
-                continue;
-            };
+            // A loop that polls and yields can look the same at every stop.
+            let caller = self.callers.iter().find(|caller| caller.thread == thread);
+            let polls = || caller.map(|caller| caller.mailbox.polls.load(Relaxed));
+            let polls_before = polls();
+            let (excuse, why) =
+                if is_suspect && is_spinning(thread, task) && polls() == polls_before {
+                    task.has_spun = true;
+                    (Excuse::Spins, "spins without calling libfabric")
+                } else if !is_anyone_waiting || task.doing == Doing::Debugged {
+                    continue;
+                } else if task.doing == Doing::Sleeping
+                    && !task.is_caller
+                    && task
+                        .dozing_since
+                        .is_some_and(|since| now.saturating_duration_since(since) > LONGEST_DOZE)
+                {
+                    (Excuse::Sleeps, "keeps sleeping without calling libfabric")
+                } else if task.doing == Doing::Working
+                    && busy > LONGEST_COMPUTATION.max(self.launch.hang_after)
+                {
+                    (
+                        Excuse::Computes,
+                        "ran for very long without calling libfabric",
+                    )
+                } else {
+                    continue;
+                };
             task.excuse = Some(excuse);
-            self.notes.has_excused = true;
+
             self.notes.unreplayable(format!(
                 "a thread of `{}` {why}, so virtual time moved without it",
                 name_of(task.process)

@@ -162,6 +162,10 @@ impl<'a> Service<'a> {
         rank.map_or_else(|| self.fabric.now(), |rank| self.fabric.clock(rank))
     }
 
+    pub fn has_opened_endpoint(&self) -> bool {
+        self.has_opened_endpoint
+    }
+
     pub fn has_events(&self) -> bool {
         self.fabric.next_time().is_some()
     }

@@ -89,7 +89,8 @@ impl Refusals {
         // A layer that the model rules out matters only if nothing else was tried.
         let is_routine =
             |refusal: &&Refusal| refusal.layer.is_some() && refusal.objection.is_some();
-        let has_others = !self.queries.iter().all(|refusal| is_routine(&refusal));
+        let has_others = self.granted_to.contains(&None)
+            || !self.queries.iter().all(|refusal| is_routine(&refusal));
         let shown = self
             .queries
             .iter()

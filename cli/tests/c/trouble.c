@@ -63,6 +63,9 @@ static void scribble(void)
 	while (s.rank == 1 && fgets(line, sizeof line, maps))
 		if (strstr(line, "/dev/shm/") && sscanf(line, "%p-%p", (void **)&start, (void **)&end) == 2)
 			memset(start, 0xa5, end - start);
+	/* Its next call would repair the damage. */
+	if (s.rank == 1)
+		pause();
 	transfer(&word, 8);
 }
 
@@ -122,7 +125,7 @@ static void give_up(void)
 {
 	struct fi_cq_data_entry entry;
 
-	for (int poll = 0; poll < 5000000; poll++)
+	for (int poll = 0; poll < 1000000; poll++)
 		assert(fi_cq_read(s.rx_cq, &entry, 1) == -FI_EAGAIN);
 	for (double end = now() + 30; now() < end;)
 		fi_cq_read(s.rx_cq, &entry, 1);
@@ -132,6 +135,17 @@ static void give_up(void)
 
 	usleep(200000);
 	assert(now() - start > 0.1999 && now() - start < 0.2001);
+}
+
+static void time_out(void)
+{
+	struct fi_cq_data_entry entry;
+
+	if (s.rank == 1)
+		exit(0);
+	CHECK(fi_recv(s.ep, &word, 8, NULL, FI_ADDR_UNSPEC, NULL));
+	fi_cq_sread(s.rx_cq, &entry, 1, NULL, 5000);
+	exit(4);
 }
 
 /* The parent watches its memory and calls nothing. */
@@ -163,6 +177,7 @@ static void compute(void)
 static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(crash), CASE(exit_early), CASE(scribble), CASE(bad_pointer), CASE(forks), CASE(huge),
 	CASE(entropy), CASE(deadlock), CASE(linger), CASE(give_up), CASE(spin), CASE(compute),
+	CASE(time_out),
 };
 
 int main(int argc, char **argv)

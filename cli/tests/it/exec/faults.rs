@@ -1,0 +1,176 @@
+//! Ranks that misbehave, and launchers that are killed.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use super::{PATIENT, exec, program, run};
+use crate::command::{assert_holds, ended, muslin};
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_rank_that_dies_is_named_and_its_peer_is_ended() {
+    let crashed = run("--on sim:ideal --hang-after 3s", "@trouble crash", 1);
+    assert_holds(
+        &crashed.stderr,
+        &["Rank 1 (`trouble`) has ended", "Rank 0 waits for an entry"],
+    );
+    let left = run("--on sim:ideal", "@trouble exit_early", 1);
+    assert_eq!(left.report["outcome"], "error");
+    assert_holds(&left.stderr, &["exited with status 3"]);
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn stray_pointers_end_the_job_and_not_the_launcher() {
+    assert!(run("--on sim:ideal", "@trouble scribble", 1).has("memory-corruption"));
+    assert!(run("--on sim:ideal", "@trouble bad_pointer", 1).has("bad-address"));
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn forks_long_computations_and_waits_that_end_are_no_trouble() {
+    assert!(!run("--on sim:ideal", "@trouble forks", 0).has("not-replayable"));
+    assert!(!run("--on sim:ideal", "@trouble give_up", 0).has("not-replayable"));
+    assert!(!run("--on sim:ideal", "@trouble compute", 0).has("not-replayable"));
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_message_may_be_larger_than_dev_shm() {
+    run("--on sim:ideal", "@trouble huge", 0);
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn blocking_reads_that_cannot_end_are_a_hang_at_once() {
+    let run = run("--on sim:ideal", "@trouble deadlock", 1);
+    assert!(run.has("hang") && !run.has("timeout"));
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_loop_that_watches_memory_gets_its_write() {
+    assert_holds(
+        &run("--on sim:ideal", "@trouble spin", 0).stderr,
+        &["spins without calling libfabric"],
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn two_jobs_at_once_do_not_meet() {
+    let calls = program("calls");
+    // Not isolated, and both listen on the same simulated port.
+    let digest = || {
+        ended(
+            muslin(&format!("exec --on sim:ideal {PATIENT} --")).arg(&calls),
+            0,
+        )
+        .1
+    };
+    let [one, other] = std::thread::scope(|scope| {
+        [scope.spawn(digest), scope.spawn(digest)].map(|job| job.join().unwrap())
+    });
+    assert_eq!(one, other);
+}
+
+/// A launcher whose two ranks wait for ever, behind a shell, and their process ids.
+fn lingering(scratch: &tempfile::TempDir) -> (Child, [String; 2]) {
+    let mut launcher = muslin(&format!("exec --on sim:ideal {PATIENT} -- sh -c"));
+    launcher
+        .args([r#""$0" linger; true"#, &program("trouble")])
+        .env("TMPDIR", scratch.path());
+    let mut launcher = launcher.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(launcher.stdout.take().unwrap()).lines();
+    (launcher, [(); 2].map(|()| lines.next().unwrap().unwrap()))
+}
+
+fn assert_gone(ranks: &[String]) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    for pid in ranks {
+        while std::fs::read_to_string(format!("/proc/{pid}/stat"))
+            .is_ok_and(|stat| !stat.contains(") Z "))
+        {
+            assert!(
+                Instant::now() < deadline,
+                "rank {pid} outlived its launcher"
+            );
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn an_interrupt_ends_the_ranks_and_cleans_up() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (mut launcher, ranks) = lingering(&scratch);
+    ended(
+        Command::new("sh").args(["-c", &format!("kill -INT {}", launcher.id())]),
+        0,
+    );
+    assert_eq!(launcher.wait().unwrap().code(), Some(130));
+    assert_gone(&ranks);
+    assert_eq!(std::fs::read_dir(&scratch).unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn ranks_die_with_a_killed_launcher_and_their_mailboxes_have_no_name() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (mut launcher, ranks) = lingering(&scratch);
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", launcher.id())).unwrap();
+    launcher.kill().unwrap();
+    launcher.wait().unwrap();
+    assert_gone(&ranks);
+    let mailboxes: Vec<_> = maps
+        .lines()
+        .filter(|line| line.contains("/dev/shm/"))
+        .collect();
+    assert!(
+        mailboxes.len() == 2 && mailboxes.iter().all(|line| line.ends_with("(deleted)")),
+        "{maps}"
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_process_outside_the_job_cannot_attach() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (mut launcher, ranks) = lingering(&scratch);
+    let environment = std::fs::read_to_string(format!("/proc/{}/environ", ranks[0])).unwrap();
+    let stage = std::fs::read_dir(&scratch)
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .metadata()
+        .unwrap();
+    let mut outsider = Command::new(program("probe"));
+    outsider.args(["muslin", "first_send"]).envs(
+        environment
+            .split('\0')
+            .filter_map(|setting| setting.split_once('=')),
+    );
+    let output = outsider.output().unwrap();
+    launcher.kill().unwrap();
+    launcher.wait().unwrap();
+    assert_eq!(stage.permissions().mode() & 0o777, 0o700);
+    assert_holds(
+        &String::from_utf8_lossy(&output.stderr),
+        &["not part of its job"],
+    );
+    assert_holds(&String::from_utf8_lossy(&output.stdout), &["skip=ENODATA"]);
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_program_that_gives_up_and_fails_is_told_what_it_waited_for() {
+    let (_, stderr) = ended(&mut exec("--on sim:ideal", "@trouble time_out"), 1);
+    assert_holds(
+        &stderr,
+        &["exited with status 4", "It has 1 receive posted"],
+    );
+}

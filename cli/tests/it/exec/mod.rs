@@ -1,0 +1,105 @@
+//! `muslin exec`, on C programs that are built with the system's compiler.
+
+mod faults;
+mod mpi;
+mod probe;
+mod programs;
+mod usage;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+
+use serde_json::Value;
+
+use crate::command::ended;
+
+/// Long enough that no load on the machine passes for a hang.
+const PATIENT: &str = "--hang-after 5m --timeout 10m";
+
+/// Builds a program from tests/c or examples/c, once, and gives its path.
+pub fn program(name: &str) -> String {
+    static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let examples = root.join("../examples/c");
+    let sources = [&root.join("tests/c"), &examples].map(|folder| folder.join(format!("{name}.c")));
+    let source = sources.iter().find(|source| source.exists()).unwrap();
+    let binary = format!("{}/{name}", env!("CARGO_TARGET_TMPDIR"));
+    let mut built = BUILT.lock().unwrap();
+    if built.insert(name.into()) {
+        let is_mpi = std::fs::read_to_string(source).unwrap().contains("<mpi.h>");
+        let mut compiler = Command::new(if is_mpi { "mpicc" } else { "cc" });
+        compiler
+            .args(["-std=gnu11", "-O1", "-pthread", "-I"])
+            .arg(&examples)
+            .arg(source)
+            .args(["-o", &binary]);
+        ended(compiler.args((!is_mpi).then_some("-lfabric")), 0);
+    }
+    binary
+}
+
+/// A command in namespaces of its own, with loopback alone and a 64 MiB /dev/shm. It fails with
+/// status 99 if the command leaves anything there.
+pub fn isolated(command: &[&str]) -> Command {
+    let script = r#"ip link set lo up && mount -t tmpfs -o size=64m tmpfs /dev/shm || exit 98
+        "$@"; status=$?; [ -z "$(ls -A /dev/shm)" ] || exit 99; exit $status"#;
+    let mut unshare = Command::new("unshare");
+    unshare
+        .args(["-rnm", "sh", "-c", script, "sh"])
+        .args(command);
+    // Debian's libfabric brings a library that leaves a file behind each crash.
+    unshare.env("IPATH_NO_BACKTRACE", "1");
+    unshare
+}
+
+/// `muslin exec OPTIONS -- COMMAND`, isolated. Both are split at spaces, and `@name` is a program.
+pub fn exec(options: &str, command: &str) -> Command {
+    let mut exec = isolated(&[env!("CARGO_BIN_EXE_muslin"), "exec"]);
+    exec.args(options.split_whitespace());
+    if !options.contains("--hang-after") {
+        exec.args(PATIENT.split(' '));
+    }
+    let word = |word: &str| {
+        word.strip_prefix('@')
+            .map_or_else(|| word.to_owned(), program)
+    };
+    exec.arg("--").args(command.split_whitespace().map(word));
+    exec
+}
+
+pub struct Run {
+    pub stdout: String,
+    pub stderr: String,
+    pub report: Value,
+}
+
+impl Run {
+    pub fn has(&self, kind: &str) -> bool {
+        self.report["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|finding| finding["kind"] == kind)
+    }
+}
+
+#[track_caller]
+pub fn run(options: &str, command: &str, status: i32) -> Run {
+    run_with(&[], options, command, status)
+}
+
+#[track_caller]
+pub fn run_with(variables: &[(&str, &str)], options: &str, command: &str, status: i32) -> Run {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("report.json");
+    let mut exec = exec(&format!("{options} --report {}", path.display()), command);
+    let (stdout, stderr) = ended(exec.envs(variables.iter().copied()), status);
+    let report = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    Run {
+        stdout,
+        stderr,
+        report,
+    }
+}

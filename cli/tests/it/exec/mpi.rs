@@ -1,0 +1,82 @@
+//! Open MPI.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{exec, run};
+use crate::command::{assert_holds, ended};
+
+const RACE: &str = "mpirun -np 4 @any_source_race";
+
+#[test]
+#[ignore = "needs libfabric: Open MPI"]
+fn a_seed_decides_a_race() {
+    let [one, other] =
+        [7, 8].map(|seed| run(&format!("--on sim:ideal --seed {seed} --verify"), RACE, 0));
+    assert_ne!(one.stdout, other.stdout);
+    assert_eq!(one.report["observed"]["ranks"], "4");
+    assert_eq!(one.report["findings"], serde_json::json!([]));
+}
+
+#[test]
+#[ignore = "needs libfabric: Open MPI"]
+fn a_new_provider_runs_under_rxd_and_is_told_why_not_under_rxm() {
+    let hello = |layer| format!("mpirun -np 2 --mca mtl_ofi_provider_include lf;{layer} @hello");
+    let refused = run("--on sim:bringup-1.8 --as lf", &hello("ofi_rxm"), 1);
+    assert_holds(
+        &refused.stderr,
+        &[
+            "no simulated endpoint",
+            "by ofi_rxm got FI_ENODATA",
+            "lacks FI_RMA",
+        ],
+    );
+    assert_eq!(
+        run("--on sim:bringup-1.8 --as lf", &hello("ofi_rxd"), 0).stdout,
+        "hello from 2 ranks\n"
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: Open MPI"]
+fn a_job_that_falls_back_to_tcp_does_not_pass() {
+    let run = run(
+        "--on sim:ideal",
+        "mpirun -np 2 --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo @hello",
+        1,
+    );
+    assert_eq!(run.stdout, "hello from 2 ranks\n");
+    assert!(run.has("no-endpoint"));
+}
+
+#[test]
+#[ignore = "needs libfabric: Open MPI"]
+fn slow_sixteen_ranks_complete() {
+    assert_eq!(
+        run("--on sim:tcp-rxm-1.17", "mpirun -np 16 @hello", 0).stdout,
+        "hello from 16 ranks\n"
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: Open MPI"]
+fn slow_a_race_repeats_fifty_times_on_a_busy_machine() {
+    /// Stops the load, also when a run fails.
+    struct Load<'a>(&'a AtomicBool);
+    impl Drop for Load<'_> {
+        fn drop(&mut self) {
+            self.0.store(false, Ordering::Relaxed);
+        }
+    }
+    let is_loading = AtomicBool::new(true);
+    let outputs: BTreeSet<_> = std::thread::scope(|scope| {
+        let _load = Load(&is_loading);
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| while is_loading.load(Ordering::Relaxed) {});
+        }
+        (0..50)
+            .map(|_| ended(&mut exec("--on sim:ideal --seed 7", RACE), 0))
+            .collect()
+    });
+    assert_eq!(outputs.len(), 1, "{outputs:#?}");
+}

@@ -1,0 +1,85 @@
+//! The C probe prints on each model what it printed on the real provider.
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use super::exec;
+
+const MODELS: [&str; 9] = [
+    "tcp-rxm-1.17",
+    "tcp-rxm-2.6",
+    "udp-rxd-1.17",
+    "udp-rxd-2.6",
+    "shm-1.17",
+    "shm-2.6",
+    "net-1.17",
+    "tcp-2.6",
+    "verbs-rxm-1.17",
+];
+/// The probe mostly sleeps.
+const AT_ONCE: usize = 6;
+
+fn recorded(model: &str) -> Vec<String> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join(format!("../cases/recordings/c-probe/{model}.txt"));
+    let text = std::fs::read_to_string(path).unwrap();
+    let is_compared =
+        |line: &&str| line.contains(": ") && !line.starts_with('#') && !line.contains("died=");
+    text.lines().filter(is_compared).map(Into::into).collect()
+}
+
+/// What the probe prints, if that is not the recorded line.
+fn mismatch(model: &str, line: &str) -> Option<String> {
+    let (program, expected) = line
+        .strip_prefix("two_process_")
+        .map_or(("probe", line), |line| ("two_process", line));
+    let case = expected.split(':').next().unwrap();
+    let output = exec(
+        &format!("--on sim:{model}"),
+        &format!("@{program} muslin {case}"),
+    )
+    .output()
+    .unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    (printed.trim_end() != expected)
+        .then(|| format!("{model}, {program}\n  real:  {expected}\n  model: {printed}"))
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn rxd_drops_the_source_and_shm_writes_with_a_bad_key() {
+    for (model, case) in [
+        ("udp-rxd-1.17", "first_send:"),
+        ("shm-1.17", "two_process_bad_rkey:"),
+    ] {
+        let line = recorded(model)
+            .into_iter()
+            .find(|line| line.starts_with(case))
+            .unwrap();
+        assert_eq!(mismatch(model, &line), None);
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn slow_every_measured_model_prints_the_recorded_lines() {
+    let cases = MODELS
+        .iter()
+        .flat_map(|model| recorded(model).into_iter().map(move |line| (model, line)));
+    let cases = Mutex::new(cases.collect::<Vec<_>>());
+    let mismatches = Mutex::new(Vec::new());
+    let next = || cases.lock().unwrap().pop();
+    println!("{} lines", cases.lock().unwrap().len());
+    std::thread::scope(|scope| {
+        for _ in 0..AT_ONCE {
+            scope.spawn(|| {
+                while let Some((model, line)) = next() {
+                    let found = mismatch(model, &line);
+                    mismatches.lock().unwrap().extend(found);
+                }
+            });
+        }
+    });
+    let mismatches = mismatches.into_inner().unwrap();
+    assert!(mismatches.is_empty(), "{}", mismatches.concat());
+}

@@ -1,0 +1,52 @@
+//! What needs no libfabric.
+
+use crate::command::{assert_holds, assert_refused, ended, muslin};
+
+#[test]
+fn bad_usage_is_refused() {
+    for (arguments, words) in [
+        ("--on ofi:tcp -- true", "on a model"),
+        ("--on sim:idael -- true", "did you mean `ideal`"),
+        ("--on sim:ideal -- true :", "a program is missing"),
+        ("--on sim:ideal -n 0 -- true", "from 1 to 1024"),
+        (
+            "--on sim:ideal --ranks-per-host 0 -- true",
+            "at least one rank",
+        ),
+        ("--on sim:ideal --as a;b -- true", "not a provider's name"),
+        (
+            "--on sim:ideal -- ./no-such-program",
+            "cannot start `./no-such-program`",
+        ),
+        (
+            "--on sim:ideal --report no/such/folder.json -- echo ran",
+            "no/such/folder.json",
+        ),
+    ] {
+        assert_refused(&mut muslin(&format!("exec {arguments}")), &[words]);
+    }
+}
+
+#[test]
+fn a_job_that_opens_no_endpoint_fails() {
+    let (stdout, stderr) = ended(
+        &mut muslin("exec --on sim:ideal -n 2 -- printenv MUSLIN_RANK MUSLIN_SIZE"),
+        1,
+    );
+    let mut lines: Vec<_> = stdout.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, ["0", "1", "2", "2"]);
+    assert_holds(
+        &stderr,
+        &["opened no simulated endpoint", "No call of fi_getinfo"],
+    );
+}
+
+#[test]
+fn a_timeout_ends_a_job_that_is_not_hung() {
+    let (_, stderr) = ended(
+        &mut muslin("exec --on sim:ideal --timeout 300ms -- sleep 1000"),
+        1,
+    );
+    assert_holds(&stderr, &["--timeout ran out"]);
+}
