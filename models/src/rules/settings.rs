@@ -222,6 +222,8 @@ settings! {
     cm_data_size: Number = Number(256),
     /// Whether that data arrives padded with zeros to `cm_data_size`.
     cm_data_padded: bool = false,
+    /// Whether a peer's shutdown gives only an event, and a broken connection only cancelled receives.
+    ends_by_halves: bool = false,
     /// Whether an endpoint that shuts down gets `FI_SHUTDOWN` too.
     shutdown_echo: bool = false,
 }

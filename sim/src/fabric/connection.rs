@@ -260,8 +260,14 @@ impl<M: Memory> Fabric<M> {
         link.is_reset = false;
         self.flush(key);
         if is_connected_type && was_up && self.endpoints[ep].is_open {
-            self.cancel_receives(ep);
-            self.notify(ep, EventKind::Shutdown, Vec::new());
+            let is_both = !self.endpoints[ep].profile.settings.ends_by_halves;
+            let is_fault = self.links[key].broken_by.is_some();
+            if is_both || is_fault {
+                self.cancel_receives(ep);
+            }
+            if is_both || !is_fault {
+                self.notify(ep, EventKind::Shutdown, Vec::new());
+            }
         }
         self.wake(self.rank_of(ep));
     }
