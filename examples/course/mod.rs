@@ -1,0 +1,15 @@
+//! What the lessons share: running on the target that the command line names.
+
+use muslin::{Job, Result, Target};
+
+/// Runs a lesson on so many ranks, prints its report, and exits.
+pub fn run<F: Future<Output = Result>>(ranks: usize, lesson: impl Fn(Job) -> F + Sync) -> ! {
+    let name = std::env::args().nth(1).unwrap_or("sim:ideal".into());
+    let target: Target = name.parse().unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        std::process::exit(2)
+    });
+    let report = target.ranks(ranks).run(lesson);
+    println!("{report}");
+    std::process::exit(i32::from(!report.is_ok()))
+}
