@@ -37,6 +37,14 @@ function write(text, colour, x, y, align = "left", style = "11px") {
   pen.fillText(text, x, y);
 }
 
+// Text with a rim, to stand clear of the arrows under it.
+function writeOver(text, colour, x, y, align = "left") {
+  [pen.strokeStyle, pen.lineWidth, pen.lineJoin] = [colours.paper, 6, "round"];
+  [pen.textAlign, pen.font] = [align, "bold 12px system-ui, sans-serif"];
+  pen.strokeText(text, x, y);
+  write(text, colour, x, y, align, "bold 12px");
+}
+
 function lanesInView() {
   return [...lanes.values()].filter((lane) => laneTop(lane) < view.height && laneTop(lane) > RULER - laneHeight());
 }
@@ -63,7 +71,7 @@ function drawRuler() {
       if (x < freeFrom || x > view.width) continue;
       const label = timeText(time, step);
       fill("soft", 0.16, x, RULER - 8, 1, view.height);
-      write(label, "soft", x + 4, RULER / 2 + 1);
+      if (x + 7 * label.length < Math.min(view.width, xOf(view.axis.length * 1.01))) write(label, "soft", x + 4, RULER / 2 + 1);
       freeFrom = x + pen.measureText(label).width + 16;
     }
   }
@@ -85,9 +93,15 @@ function drawEnding() {
   fill("error", 1, x, 0, 1.5, view.height);
   fill("paper", 1, x + 2, 0, view.width - x, RULER - 1);
   write(report.outcome, "error", x + 8, RULER / 2 + 1, "left", "bold 12px");
-  for (const lane of lanesInView()) {
+}
+
+// Beside the hang, what each rank waits for.
+function drawWaits() {
+  const x = xOf(view.axis.length * 1.01);
+  for (const lane of x < view.width ? lanesInView() : []) {
     const finding = report.findings.find((it) => it.rank === lane.rank && it.kind === "hang");
-    if (finding) write("waits", "error", x + 8, Math.max(RULER + 9, tracksTop(lane) - 9));
+    const y = Math.min(tracksTop(lane) + pitchOf(lane) * trackCount(lane) + 14, laneTop(lane) + laneHeight() - 9);
+    if (finding) writeOver(`${finding.message.split(/\.(?: |$)/)[0]} →`, "error", x - 6, y, "right");
   }
 }
 
@@ -189,7 +203,7 @@ function drawMarks() {
       const isNew = before?.name !== mark.name || x - before.x > 300;
       const hasRoom = y - laneTop(lanes.get(mark.rank)) > 22 && !(labelEnds.get(mark.rank) > x);
       if (kind !== "again" && mark.name && isNew && hasRoom) {
-        write(texts[mark.name], kind, x - 5, y - 15, "left", "bold 11px");
+        writeOver(texts[mark.name], kind, x - 5, y - 16);
         labelEnds.set(mark.rank, x + pen.measureText(texts[mark.name]).width + 8);
       }
     }
@@ -229,6 +243,7 @@ function draw() {
   drawArrows();
   drawChosen();
   drawMarks();
+  drawWaits();
   for (const lane of visible) {
     fill(lane.index % 2 ? "band" : "paper", 1, 0, laneTop(lane), GUTTER, laneHeight());
     fill("line", 1, 0, laneTop(lane) + laneHeight(), view.width, 1);

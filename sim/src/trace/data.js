@@ -1,6 +1,9 @@
 // The trace, made ready to draw. Times are in picoseconds.
 
-const trace = JSON.parse(document.getElementById("trace").textContent);
+const json = document.getElementById("trace").textContent;
+const trace = JSON.parse(json);
+// A number would round a large one.
+const seed = json.match(/"seed":(\d+)/)[1];
 const { texts, operations, marks, report } = trace;
 const MOST_TRACKS = 12;
 

@@ -150,7 +150,7 @@ function fillPage() {
   document.title = `${report.outcome} on ${report.target} · Muslin`;
   byName("outcome").textContent = byName("outcome").className = report.outcome;
   byName("target").textContent = report.target;
-  byName("run").textContent = `seed ${report.seed}, ${counted(trace.ranks, "rank")}, simulated time`;
+  byName("run").textContent = `seed ${seed}, ${counted(trace.ranks, "rank")}, simulated time`;
   for (const [family, name] of Object.entries(FAMILIES)) {
     const box = Object.assign(element("input"), { type: "checkbox", value: family, checked: true });
     box.style.accentColor = `var(--${family})`;
