@@ -1,5 +1,6 @@
 //! The command, as users run it.
 
+mod catalogue;
 mod command;
 #[cfg(target_os = "linux")]
 mod exec;
