@@ -7,8 +7,8 @@ use muslin_transport::*;
 const SERVER: usize = 0;
 const PEER: Addr = Addr::UNSPEC;
 
-/// A connected endpoint, with a CQ of this size for each direction, and its event queue.
-async fn connect(job: &Job, cq_size: usize, selective: Flags) -> Result<(Endpoint, Eq)> {
+/// A connected endpoint, with a CQ of this size for each direction.
+async fn connect(job: &Job, cq_size: usize, selective: Flags) -> Result<Endpoint> {
     let mut info = job.get_info(&Hints::new(Caps::MSG).endpoint(EndpointType::Msg))?;
     let domain = job.domain(&info)?;
     let eq = domain.event_queue()?;
@@ -35,44 +35,37 @@ async fn connect(job: &Job, cq_size: usize, selective: Flags) -> Result<(Endpoin
     }
     let event = eq.next().await?.kind;
     ensure!(event == EventKind::Connected, "connecting gave {event:?}");
-    Ok((endpoint, eq))
+    job.barrier().await?;
+    Ok(endpoint)
 }
 
-/// The server takes its posted buffers back when the client has gone.
+/// The server shuts down, and takes its posted buffers back.
 pub(super) async fn drain_after_shutdown(job: Job) -> Result {
-    let (endpoint, eq) = connect(&job, 0, Flags::empty()).await?;
+    let endpoint = connect(&job, 0, Flags::empty()).await?;
     let buffer = endpoint.buffer(64)?;
     if job.rank() == SERVER {
         let receive = endpoint.recv(&buffer);
-        job.barrier().await?;
-        eq.next().await?;
+        endpoint.shutdown()?;
         let code = receive.await.err().and_then(|error| error.code());
         ensure!(
             code == Some(Code::ECANCELED),
             "the receive was not cancelled"
         );
-    } else {
-        job.barrier().await?;
-        endpoint.shutdown()?;
     }
     job.barrier().await
 }
 
 /// As [`drain_after_shutdown`], with raw entries, whose flags say which pool the buffer is from.
 pub(super) async fn sort_errors_by_flags(job: Job) -> Result {
-    let (endpoint, eq) = connect(&job, 0, Flags::empty()).await?;
+    let endpoint = connect(&job, 0, Flags::empty()).await?;
     let buffer = endpoint.buffer(64)?;
     if job.rank() == SERVER {
         endpoint.submit(Op::recv(&buffer).context(1)).await?;
-        job.barrier().await?;
-        eq.next().await?;
+        endpoint.shutdown()?;
         let entry = endpoint.rx_cq()?.next().await?;
         job.observe("flags", entry.flags);
         let is_known = entry.flags.intersects(Flags::SEND | Flags::RECV);
         ensure!(is_known, "neither a send nor a receive failed: {entry}");
-    } else {
-        job.barrier().await?;
-        endpoint.shutdown()?;
     }
     job.barrier().await
 }
@@ -80,7 +73,7 @@ pub(super) async fn sort_errors_by_flags(job: Job) -> Result {
 /// The client asks for a completion only on the last send of a batch.
 pub(super) async fn signal_the_last_send(job: Job) -> Result {
     const LAST: u64 = 4;
-    let (endpoint, _eq) = connect(&job, 0, Flags::SEND).await?;
+    let endpoint = connect(&job, 0, Flags::SEND).await?;
     let message = endpoint.buffer(8)?;
     if job.rank() == SERVER {
         for _ in 1..=LAST {
@@ -108,7 +101,7 @@ pub(super) async fn signal_the_last_send(job: Job) -> Result {
 
 /// The client gathers a header and a body into one small message.
 pub(super) async fn send_header_and_body(job: Job) -> Result {
-    let (endpoint, _eq) = connect(&job, 0, Flags::empty()).await?;
+    let endpoint = connect(&job, 0, Flags::empty()).await?;
     if job.rank() == SERVER {
         let message = endpoint.buffer(16)?;
         endpoint.recv(&message).await?;
@@ -129,7 +122,7 @@ pub(super) async fn send_header_and_body(job: Job) -> Result {
 /// The server posts more receives than its CQ holds, and computes while they complete.
 pub(super) async fn receive_a_burst(job: Job) -> Result {
     const BURST: usize = 32;
-    let (endpoint, _eq) = connect(&job, BURST / 2, Flags::empty()).await?;
+    let endpoint = connect(&job, BURST / 2, Flags::empty()).await?;
     let messages = endpoint.buffer(8 * BURST)?;
     let slots = (0..BURST).map(|slot| messages.span(8 * slot..8 * slot + 8));
     if job.rank() == SERVER {
@@ -149,8 +142,7 @@ pub(super) async fn receive_a_burst(job: Job) -> Result {
 /// The client injects heartbeats, and expects an error entry once the server has gone.
 pub(super) async fn send_heartbeats(job: Job) -> Result {
     const BEATS: usize = 20;
-    let (endpoint, _eq) = connect(&job, 0, Flags::empty()).await?;
-    job.barrier().await?;
+    let endpoint = connect(&job, 0, Flags::empty()).await?;
     if job.rank() == SERVER {
         return endpoint.close();
     }
@@ -169,7 +161,7 @@ pub(super) async fn send_heartbeats(job: Job) -> Result {
 
 /// The client sends a message of no bytes, as a signal.
 pub(super) async fn send_an_empty_message(job: Job) -> Result {
-    let (endpoint, _eq) = connect(&job, 0, Flags::empty()).await?;
+    let endpoint = connect(&job, 0, Flags::empty()).await?;
     let buffer = endpoint.buffer(8)?;
     match job.rank() {
         SERVER => endpoint.recv(&buffer).await?,

@@ -50,7 +50,7 @@ fn verbs() -> Vec<Case> {
             "flushed-requests-get-no-entry",
             "sim:verbs-msg-1.17",
             connected::drain_after_shutdown,
-            "Receives never come back after the peer shuts down",
+            "Receives never come back after a shutdown",
         ),
         quirk(
             "unflagged-send-completes-anyway",
