@@ -3,11 +3,13 @@
 use muslin_transport::{Outcome, Report};
 
 use crate::fabric::Time;
-use crate::faults::{Cause, Choice, Detail, Journal, Kind, LONGEST_DELAY, Schedule};
+use crate::faults::{Cause, Choice, Detail, Journal, Kind, LONGEST_DELAY, Schedule, Step, Trigger};
 use crate::search::{Subject, quietly};
 
-/// Lengthening is tried only on so few causes, since each try is a whole reduction.
-const MOST_TO_LENGTHEN: usize = 24;
+/// Changing a cause is tried only among so few, since each try is a whole reduction.
+const MOST_TO_CHANGE: usize = 24;
+/// How many other operations a cause is tried on.
+const MOST_MOVES: usize = 8;
 
 /// A failure under an exact list of causes.
 pub(crate) struct Shrunk {
@@ -41,7 +43,7 @@ pub(crate) fn shrink<S: Subject>(
     }
     let mut shrinker = Shrinker {
         subject,
-        seed: schedule.seed,
+        original: schedule,
         symptom: symptom(&report),
         runs_left: most_runs,
     };
@@ -57,7 +59,7 @@ pub(crate) fn shrink<S: Subject>(
 
 struct Shrinker<'a, S> {
     subject: &'a S,
-    seed: u64,
+    original: &'a Schedule,
     symptom: (Outcome, Option<String>),
     runs_left: usize,
 }
@@ -66,7 +68,7 @@ impl<S: Subject> Shrinker<'_, S> {
     fn run(&self, causes: Vec<Cause>, detail: Detail) -> Result<(Report, Journal), S::Error> {
         let schedule = Schedule {
             is_traced: false,
-            seed: self.seed,
+            seed: self.original.seed,
             choice: Choice::Exactly(causes),
             detail,
         };
@@ -91,10 +93,15 @@ impl<S: Subject> Shrinker<'_, S> {
         let faults = causes.iter().filter(|cause| cause.kind != Kind::Delay);
         causes = self.attempt(faults.copied().collect())?.unwrap_or(causes);
         causes = self.reduce(causes)?;
-        while let Some(fewer) = self.lengthen_one(&causes)? {
-            causes = fewer;
+        loop {
+            causes = match self.lengthen_one(&causes)? {
+                Some(fewer) => fewer,
+                None => match self.move_one(&causes)? {
+                    Some(fewer) => fewer,
+                    None => return self.round(causes),
+                },
+            };
         }
-        self.round(causes)
     }
 
     /// Delta debugging: leaves out ever smaller stretches, until no single cause can go.
@@ -120,7 +127,7 @@ impl<S: Subject> Shrinker<'_, S> {
     /// Several short delays often only add up to one long one. Looks for a cause that, made
     /// longer, lets others go.
     fn lengthen_one(&mut self, causes: &[Cause]) -> Result<Option<Vec<Cause>>, S::Error> {
-        if !(2..=MOST_TO_LENGTHEN).contains(&causes.len()) {
+        if !(2..=MOST_TO_CHANGE).contains(&causes.len()) {
             return Ok(None);
         }
         let delays = causes.iter().filter(|cause| cause.kind == Kind::Delay);
@@ -145,6 +152,47 @@ impl<S: Subject> Shrinker<'_, S> {
             }
         }
         Ok(None)
+    }
+
+    /// Delays often serve only to give a fault's operation its number, as by making a loop turn more
+    /// often. Looks for a cause that needs none of them on another post from the same place.
+    fn move_one(&mut self, causes: &[Cause]) -> Result<Option<Vec<Cause>>, S::Error> {
+        let has_delay = causes.iter().any(|cause| cause.kind == Kind::Delay);
+        if !has_delay || !(2..=MOST_TO_CHANGE).contains(&causes.len()) || self.runs_left == 0 {
+            return Ok(None);
+        }
+        let (_, journal) = self.run(causes.to_vec(), Detail::Steps)?;
+        for cause in causes {
+            let Trigger::Operation(number, stage) = cause.trigger else {
+                continue;
+            };
+            let is_other_fault = |it: &&Cause| it.kind != Kind::Delay && *it != cause;
+            let others: Vec<_> = causes.iter().filter(is_other_fault).copied().collect();
+            let is_worth_it = others.len() + 1 < causes.len() && self.may_move(cause.kind);
+            let Some(post) = journal.step(cause.rank, number).filter(|_| is_worth_it) else {
+                continue;
+            };
+            let (_, calm) = self.run(others.clone(), Detail::Steps)?;
+            let is_alike =
+                |it: &&Step| (it.call, it.peer, &it.site) == (post.call, post.peer, &post.site);
+            let steps = calm.steps.get(cause.rank as usize).into_iter().flatten();
+            for step in steps.filter(is_alike).take(MOST_MOVES) {
+                let trigger = Trigger::Operation(step.number, stage);
+                let moved = [&others[..], &[Cause { trigger, ..*cause }]].concat();
+                if let Some(fewer) = self.attempt(moved)? {
+                    return self.reduce(fewer).map(Some);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// A fault that the user has placed stays where it is.
+    fn may_move(&self, kind: Kind) -> bool {
+        match &self.original.choice {
+            Choice::Seeded { faults, .. } => !faults.iter().any(|fault| fault.places(kind)),
+            Choice::Exactly(_) => false,
+        }
     }
 
     /// Rounds times up to one digit, where the failure stays.

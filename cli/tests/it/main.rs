@@ -6,3 +6,4 @@ mod command;
 mod exec;
 mod models;
 mod negotiation;
+mod search;

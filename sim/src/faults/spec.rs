@@ -145,6 +145,12 @@ impl Fault {
         self.nth.is_none() && self.at.is_none() && self.chance.is_none()
     }
 
+    /// Whether it ties faults of this kind to a time or a count.
+    pub(crate) fn places(&self, kind: Kind) -> bool {
+        self.kind == kind
+            && (self.nth.is_some() || self.at.or(self.after).or(self.before).is_some())
+    }
+
     /// Whether it strikes a rank at a time, whatever the rank does.
     pub(super) fn is_alarm(&self) -> bool {
         self.at.is_some() && self.kind.strikes_ranks()
