@@ -20,12 +20,12 @@ pub struct Scrutiny {
 }
 
 #[derive(Clone)]
-struct TraceFile {
+pub struct TraceFile {
     path: PathBuf,
     render: fn(&Trace) -> String,
 }
 
-fn trace_file(text: &str) -> Result<TraceFile, String> {
+pub fn trace_file(text: &str) -> Result<TraceFile, String> {
     let path = PathBuf::from(text);
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let render = match extension.to_str() {
@@ -37,6 +37,15 @@ fn trace_file(text: &str) -> Result<TraceFile, String> {
 }
 
 impl Scrutiny {
+    /// For a command that has only `--trace`.
+    pub fn tracing(trace: Option<TraceFile>) -> Result<Self> {
+        (trace.iter()).try_for_each(|file| files::check_writable(&file.path))?;
+        Ok(Self {
+            trace,
+            fail_on_findings: false,
+        })
+    }
+
     pub fn wants_trace(&self) -> bool {
         self.trace.is_some()
     }

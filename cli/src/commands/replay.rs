@@ -6,15 +6,18 @@ use std::process::Command;
 use std::time::Duration;
 
 use muslin::text::printable;
-use muslin::{Check, Replay, Replayed, Report};
+use muslin::{Check, Replay, Report, Sim};
 use muslin_exec::Launch;
 use muslin_sim::replay::Program;
+use muslin_sim::search::Subject;
 use serde::Serialize;
 
 use super::exec::unless_interrupted;
 use crate::args::duration;
 use crate::exit::{Context, Result, Status, bail};
 use crate::output::{Format, note};
+use crate::runner::program;
+use crate::scrutiny::{Scrutiny, TraceFile, trace_file};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,6 +32,9 @@ pub struct Args {
     /// For a job of exec: end it after this much wall time, whatever it does
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
+    /// Write the run's timeline: FILE.html for a browser, or FILE.json for Perfetto
+    #[arg(long, value_name = "FILE", value_parser = trace_file)]
+    trace: Option<TraceFile>,
     #[command(flatten)]
     format: Format,
     /// The program, unless a case failed. The file never chooses what is run
@@ -47,8 +53,16 @@ struct Object<'a> {
 pub fn run(args: Args) -> Result<Status> {
     let replay = Replay::from_file(&args.file)?;
     let (file, setting) = (args.file.display(), replay.setting());
-    let replayed = match (&setting.program, args.command.is_empty()) {
-        (Program::Case { name, fixed }, true) => of_case(&replay, name, *fixed || args.fixed)?,
+    let scrutiny = Scrutiny::tracing(args.trace.clone())?;
+    let mut schedule = replay.schedule();
+    schedule.is_traced = scrutiny.wants_trace();
+    let (report, journal) = match (&setting.program, args.command.is_empty()) {
+        (Program::Case { name, fixed }, true) => {
+            let case = muslin_cases::find(name)?;
+            let (sim, program) = (Sim::set_as(setting), program(case, *fixed || args.fixed)?);
+            let Ok((report, journal)) = sim.subject(|job| program.run(job)).run(&schedule);
+            (case.tidy(report), journal)
+        }
         (Program::Case { .. }, false) => {
             bail!("{file} is of a bundled case, so it takes no program after `--`")
         }
@@ -64,7 +78,7 @@ pub fn run(args: Args) -> Result<Status> {
             launch.hang_after = args.hang_after.unwrap_or(Launch::HANG_AFTER);
             launch.timeout = args.timeout;
             launch.is_muted = args.format.json;
-            unless_interrupted(replay.run_on(&launch).map_err(Into::into))?
+            unless_interrupted(Subject::run(&launch, &schedule).map_err(Into::into))?
         }
         (Program::Test { .. }, true) => bail!(
             "{file} is of a Rust test: name the command that runs it, as in `-- cargo test NAME`"
@@ -74,6 +88,8 @@ pub fn run(args: Args) -> Result<Status> {
             bail!("{file} is of a Rust program, which replays it with `Replay::run`")
         }
     };
+    let replayed = replay.compared_with(report, &journal);
+    scrutiny.write(journal.trace, &replayed.report)?;
     let object = Object {
         report: &replayed.report,
         causes: replay.causes().collect(),
@@ -84,18 +100,10 @@ pub fn run(args: Args) -> Result<Status> {
     Ok(Status::from_check(replayed.report.is_ok()))
 }
 
-fn of_case(replay: &Replay, name: &str, fixed: bool) -> Result<Replayed> {
-    let case = muslin_cases::find(name)?;
-    let program = crate::runner::program(case, fixed)?;
-    let mut replayed = replay.run(|job| program.run(job));
-    replayed.report = case.tidy(replayed.report);
-    Ok(replayed)
-}
-
 /// The test prints its own account.
 fn of_test(args: &Args) -> Result<Status> {
-    if args.format.json {
-        bail!("a Rust test prints its own account, so there is no --json for it");
+    if args.format.json || args.trace.is_some() {
+        bail!("a Rust test prints its own account, so there is no --json or --trace for it");
     }
     let path = std::path::absolute(&args.file)?;
     let mut command = Command::new(&args.command[0]);

@@ -30,7 +30,9 @@ fn a_lost_completion_is_found_saved_and_replayed() {
     assert_eq!(replayed["outcome"], "hang");
     assert_eq!(replayed["causes"].as_array().unwrap().len(), 1);
     assert_eq!(replayed["divergence"], Value::Null);
-    assert_eq!(replayed, run("replay bug.toml", 1));
+    assert_eq!(replayed, run("replay bug.toml --trace bug.json", 1));
+    let trace = std::fs::read_to_string(folder.path().join("bug.json")).unwrap();
+    assert!(trace.contains("fault:lost-completion"));
     assert!(run("replay bug.toml --fixed", 0)["divergence"].is_string());
 }
 

@@ -15,7 +15,7 @@ pub use file::ReplayError;
 use trail::Trail;
 
 use crate::Sim;
-use crate::faults::{Cause, Choice, Detail, Schedule};
+use crate::faults::{Cause, Choice, Detail, Journal, Schedule};
 use crate::search::Subject;
 use crate::shrink::shrink;
 
@@ -106,8 +106,8 @@ impl Replay {
     /// Runs `program` with exactly the saved causes, on the saved model.
     pub fn run<F: Future<Output = Result>>(&self, program: impl Fn(Job) -> F) -> Replayed {
         let sim = Sim::set_as(&self.setting);
-        let Ok(replayed) = self.run_on(&sim.subject(program));
-        replayed
+        let Ok((report, journal)) = sim.subject(program).run(&self.schedule());
+        self.compared_with(report, &journal)
     }
 
     /// The saved causes, and no others.
@@ -121,11 +121,11 @@ impl Replay {
         }
     }
 
+    /// Judges a run of [`Self::schedule`].
     #[doc(hidden)]
-    pub fn run_on<S: Subject>(&self, subject: &S) -> Result<Replayed, S::Error> {
-        let (report, journal) = subject.run(&self.schedule())?;
+    pub fn compared_with(&self, report: Report, journal: &Journal) -> Replayed {
         let is_same = report.digest.as_ref() == Some(&self.digest);
-        let divergence = self.trail.divergence(&journal).or_else(|| {
+        let divergence = self.trail.divergence(journal).or_else(|| {
             if !is_same {
                 Some("The same operations were posted, and what the ranks were told of them differs.".into())
             } else {
@@ -137,7 +137,7 @@ impl Replay {
                 })
             }
         });
-        Ok(Replayed { report, divergence })
+        Replayed { report, divergence }
     }
 
     /// The seed that it was found with.
