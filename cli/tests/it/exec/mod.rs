@@ -4,6 +4,7 @@ mod faults;
 mod mpi;
 mod probe;
 mod programs;
+mod search;
 mod usage;
 
 use std::collections::BTreeSet;
@@ -18,12 +19,17 @@ use crate::command::ended;
 /// Long enough that no load on the machine passes for a hang.
 const PATIENT: &str = "--hang-after 5m --timeout 10m";
 
-/// Builds a program from tests/c or examples/c, once, and gives its path.
+/// Builds a program from tests/c, examples/c or cases/planted, once, and gives its path.
 pub fn program(name: &str) -> String {
     static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let examples = root.join("../examples/c");
-    let sources = [&root.join("tests/c"), &examples].map(|folder| folder.join(format!("{name}.c")));
+    let sources = [
+        &root.join("tests/c"),
+        &examples,
+        &root.join("../cases/planted"),
+    ]
+    .map(|folder| folder.join(format!("{name}.c")));
     let source = sources.iter().find(|source| source.exists()).unwrap();
     let binary = format!("{}/{name}", env!("CARGO_TARGET_TMPDIR"));
     let mut built = BUILT.lock().unwrap();

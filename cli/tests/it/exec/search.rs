@@ -1,0 +1,101 @@
+//! Faults, search and replay, on unmodified programs.
+
+use std::collections::BTreeSet;
+
+use super::{PATIENT, isolated, program, run};
+use crate::command::{assert_holds, ended};
+
+/// The options for a program of cases/planted, whose first comment names its faults.
+fn options(name: &str) -> String {
+    let path = format!("{}/../cases/planted/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let source = std::fs::read_to_string(path).unwrap();
+    let (_, rest) = source.split_once("faults:").unwrap();
+    let faults = rest.split_once("*/").unwrap().0.split_whitespace();
+    faults.fold("--on sim:ideal".into(), |all, fault| {
+        format!("{all} --fault {fault}")
+    })
+}
+
+#[test]
+#[ignore = "needs libfabric: a C compiler"]
+fn a_failure_is_saved_and_replayed_and_a_fix_diverges() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("bug.toml").display().to_string();
+    let options = format!("--on sim:ideal --fault eagain:op=send,nth=2 --seeds 1..3 --save {path}");
+    let found = run(&options, "@backlog-overtaken", 1).report;
+    assert_eq!(found["failures"], 2);
+    assert_eq!(found["causes"].as_array().unwrap().len(), 1);
+
+    let replay = |form, status| {
+        let mut replay = isolated(&[env!("CARGO_BIN_EXE_muslin"), "replay", &path]);
+        replay.args(PATIENT.split(' '));
+        ended(
+            replay.args(["--", &program("backlog-overtaken"), form]),
+            status,
+        )
+        .0
+    };
+    assert_holds(&replay("", 1), &["gets FI_EAGAIN", "This is the saved run"]);
+    assert_holds(&replay("fixed", 0), &["Diverged: "]);
+}
+
+#[test]
+#[ignore = "needs libfabric: a C compiler"]
+fn a_process_pauses_and_dies() {
+    let paused = "--on sim:ideal --verify --fault pause:rank=1,nth=1,for=5ms";
+    let mixed = run(paused, "@phases-mixed", 1);
+    assert_holds(
+        &mixed.stderr,
+        &["went into phase", "1 pause", "verified = yes"],
+    );
+
+    let killed = "--on sim:ideal --fault death:rank=1,nth=2 --hang-after 2s";
+    let report = run(killed, "@resent-after-break", 1).report;
+    assert_eq!(report["outcome"], "hang");
+    assert_eq!(report["observed"]["faults"], "1 death");
+}
+
+#[test]
+#[ignore = "needs libfabric: a C compiler"]
+fn slow_planted_bugs_are_found_and_their_fixes_pass() {
+    for name in [
+        "backlog-overtaken",
+        "phases-mixed",
+        "reply-to-nobody",
+        "resent-after-break",
+    ] {
+        let options = options(name);
+        let found = run(&format!("{options} --seeds 0..50"), &format!("@{name}"), 1).report;
+        assert!(
+            (1..=3).contains(&found["causes"].as_array().unwrap().len()),
+            "{found}"
+        );
+        run(
+            &format!("{options} --seeds 0..200"),
+            &format!("@{name} fixed"),
+            0,
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric: Open MPI"]
+fn slow_a_hundred_seeds_give_eighty_legal_orders() {
+    let order = |seed| {
+        let race = run(
+            &format!("--on sim:strict --seed {seed}"),
+            "mpirun -np 4 @any_source_race",
+            0,
+        );
+        let order = race.stdout.lines().next().unwrap().to_owned();
+        for sender in ["1.", "2.", "3."] {
+            let own = order
+                .split(' ')
+                .filter_map(|word| word.strip_prefix(sender));
+            assert_eq!(own.collect::<String>(), "012", "{order}");
+        }
+        order
+    };
+    let orders: BTreeSet<_> = (0..100).map(order).collect();
+    assert!(orders.len() >= 80, "only {}", orders.len());
+}
