@@ -46,6 +46,8 @@ struct Guess<'a> {
     switches: &'a [u64],
     /// The median time from a post to the packet's arrival.
     latency: Curve<'a>,
+    /// The same as it was measured, with any handshake in it.
+    measured: Vec<Line>,
     /// The time between packets in a stream, if windows were measured.
     gap: Option<Curve<'a>>,
     base_gap_ns: f64,
@@ -85,6 +87,7 @@ impl<'a> Guess<'a> {
             data,
             switches,
             latency: through(&data.single),
+            measured: through(&data.single).lines(),
             gap: (!data.windowed.is_empty()).then(|| through(&data.windowed)),
             base_gap_ns: base_piece(0).gap.0 as f64 / 1e3,
             spreads: data.single.iter().filter_map(spread).collect(),
@@ -176,7 +179,14 @@ impl<'a> Guess<'a> {
             .iter()
             .filter(|(size, _)| near.iter().any(|one| one.size == *size));
         let spreads: Vec<_> = spreads.map(|(_, spread)| *spread).collect();
-        let spread = Excess::mean(&spreads);
+        // The payload's packet is only part of a rendezvous, but carries all of its spread.
+        let middle = from.saturating_mul(2).min(from.midpoint(to));
+        let whole = line_at(&self.measured, middle).at(middle) / latency.at(middle).max(1.0);
+        let spread = Excess(
+            Excess::mean(&spreads)
+                .0
+                .map(|excess| excess * whole.clamp(1.0, 3.0)),
+        );
         let to_quickest = 1.0 / (1.0 + spread.typical());
         let quickest = latency.at(from) * to_quickest;
         let posts = near.iter().filter_map(|one| one.post_ns);

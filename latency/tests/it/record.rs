@@ -26,6 +26,21 @@ fn a_saved_record_comes_back_whole() {
 }
 
 #[test]
+fn a_record_of_version_1_opens_whole() {
+    let text = fixture("version-1.rec");
+    let record: Record = text.parse().unwrap();
+    let one = &record.results[0];
+    assert_eq!((one.count, one.quantile_ns(0.5)), (400, Some(22_207)));
+    let stored: serde_json::Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(serde_json::json!(record)["setup"], stored["setup"]);
+    assert_eq!(
+        serde_json::json!(one)["post_ns"],
+        stored["results"][0]["post_ns"]
+    );
+    assert!(record.warnings()[0].contains("descheduled in 2 of 2 results"));
+}
+
+#[test]
 fn a_failed_save_leaves_the_old_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.hlog");

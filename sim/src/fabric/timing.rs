@@ -64,13 +64,12 @@ impl Nics {
         if piece.spread.is_empty() {
             return arrival;
         }
-        // A packet with no bytes is mostly the provider's own, for which no post was made.
-        let overhead = if trip.bytes == 0 { 0 } else { piece.overhead.0 };
-        arrival.saturating_add(
-            piece
-                .spread
-                .delay(flight.saturating_add(overhead), random()),
-        )
+        let extra = match trip.bytes {
+            // Mostly a header or an acknowledgement: the tail of its operation is the payload's.
+            0 => piece.spread.delay(flight, random()).min(flight),
+            _ => (piece.spread).delay(flight.saturating_add(piece.overhead.0), random()),
+        };
+        arrival.saturating_add(extra)
     }
 }
 
