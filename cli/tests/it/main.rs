@@ -4,6 +4,8 @@ mod catalogue;
 mod command;
 #[cfg(target_os = "linux")]
 mod exec;
+mod latency;
+mod latency_hosts;
 mod models;
 mod negotiation;
 mod search;

@@ -14,9 +14,9 @@ const PERIOD: usize = 251;
 
 impl Payload {
     pub fn new(largest: usize) -> Self {
-        let byte = |index: usize| (index % PERIOD) as u8 + 1;
+        let period: Vec<u8> = (1..=PERIOD as u8).collect();
         Self {
-            pattern: (0..largest + PERIOD).map(byte).collect(),
+            pattern: period.repeat(largest / PERIOD + 2),
             scratch: vec![0; largest],
         }
     }
