@@ -16,7 +16,7 @@ use muslin_transport::{Job, Report, Result};
 /// A setting that means nothing to the kind of target is ignored, so one chain of calls serves both
 /// kinds. [`Sim`] and [`Libfabric`] have the settings that only one of them knows.
 ///
-/// ```no_run
+/// ```
 /// use muslin::{Job, Target};
 ///
 /// let target: Target = "sim:tcp-rxm-1.17".parse()?;
@@ -43,12 +43,12 @@ pub enum TargetError {
     /// The model, or one of its rules, is unknown or broken.
     #[error(transparent)]
     Model(#[from] ModelError),
-    /// libfabric or the provider is missing.
+    /// libfabric or the provider is missing, or a rule cannot be laid over it.
     #[error(transparent)]
     Libfabric(#[from] OpenError),
-    /// This rule cannot be switched on or off on a real provider.
-    #[error("rule `{}` cannot be switched on a real provider; use a sim: target", printable(.0))]
-    RuleOnReal(String),
+    /// A real provider's own behaviour cannot be switched off.
+    #[error("rule `{}` cannot be switched off on a real provider; use a sim: target", printable(.0))]
+    CannotSwitchOff(String),
 }
 
 fn syntax_advice(text: &str) -> String {
@@ -149,14 +149,22 @@ impl Target {
         self.if_real(Libfabric::sacrificial)
     }
 
-    /// Adds a rule from the catalogue to the model.
-    pub fn with(self, rule: &str) -> Result<Self, TargetError> {
-        self.switch(rule, Model::with)
+    /// Adds a rule from the catalogue to the model, or lays it over the real provider.
+    pub fn with(mut self, rule: &str) -> Result<Self, TargetError> {
+        match &mut self.0 {
+            Kind::Simulated(sim) => *sim = sim.clone().on(sim.model().with(rule)?),
+            Kind::Real(real) => *real = real.clone().with(rule)?,
+        }
+        Ok(self)
     }
 
     /// Switches one of the model's rules or mechanisms off.
-    pub fn without(self, rule: &str) -> Result<Self, TargetError> {
-        self.switch(rule, Model::without)
+    pub fn without(mut self, rule: &str) -> Result<Self, TargetError> {
+        match &mut self.0 {
+            Kind::Simulated(sim) => *sim = sim.clone().on(sim.model().without(rule)?),
+            Kind::Real(_) => return Err(TargetError::CannotSwitchOff(rule.to_owned())),
+        }
+        Ok(self)
     }
 
     /// The model, if the target is simulated.
@@ -207,18 +215,6 @@ impl Target {
             Kind::Real(real) => change(real).into(),
             simulated => Self(simulated),
         }
-    }
-
-    fn switch(
-        mut self,
-        rule: &str,
-        change: fn(&Model, &str) -> Result<Model, ModelError>,
-    ) -> Result<Self, TargetError> {
-        match &mut self.0 {
-            Kind::Simulated(sim) => *sim = sim.clone().on(change(sim.model(), rule)?),
-            Kind::Real(_) => return Err(TargetError::RuleOnReal(rule.to_owned())),
-        }
-        Ok(self)
     }
 }
 

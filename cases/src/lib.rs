@@ -43,6 +43,15 @@ pub struct UnknownCase {
     suggestion: String,
 }
 
+impl UnknownCase {
+    /// The same error, where the name of a group would have done too.
+    fn or_group(mut self) -> Self {
+        let cases = all().iter().map(|case| case.name.as_str());
+        self.suggestion = suggestion(&self.name, cases.chain(Group::ALL.map(Group::name)));
+        self
+    }
+}
+
 /// The case of this name. Hyphens and underscores stand for each other.
 pub fn find(name: &str) -> Result<&'static Case, UnknownCase> {
     let plain = |name: &str| name.replace('_', "-").to_ascii_lowercase();
@@ -63,7 +72,7 @@ pub fn select(only: &[String], except: &[String]) -> Result<Vec<&'static Case>, 
         for name in names {
             match Group::ALL.into_iter().find(|group| group.name() == name) {
                 Some(group) => cases.extend(all().iter().filter(|case| case.group == group)),
-                None => cases.push(find(name)?),
+                None => cases.push(find(name).map_err(UnknownCase::or_group)?),
             }
         }
         Ok(move |case: &Case| cases.iter().any(|named| named.name == case.name))
@@ -72,5 +81,7 @@ pub fn select(only: &[String], except: &[String]) -> Result<Vec<&'static Case>, 
     let is_selected = |case: &&Case| {
         (only.is_empty() && case.group != Group::Catalogue || is_wanted(case)) && !is_excepted(case)
     };
-    Ok(all().iter().filter(is_selected).collect())
+    // A case that needs faults says nothing about a provider.
+    let faultless = all().iter().filter(|case| case.faults.is_empty());
+    Ok(faultless.filter(is_selected).collect())
 }

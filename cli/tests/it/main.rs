@@ -2,10 +2,13 @@
 
 mod catalogue;
 mod command;
+mod conform;
+mod drift;
 #[cfg(target_os = "linux")]
 mod exec;
 mod latency;
 mod latency_hosts;
 mod models;
 mod negotiation;
+mod repro;
 mod search;

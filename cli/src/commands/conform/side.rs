@@ -5,16 +5,19 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use indicatif::ProgressBar;
+use muslin::Target;
 use muslin_cases::{Answer, Case, Group, Recording};
 
 use crate::args::Variation;
 use crate::exit::Result;
+use crate::output::note;
 use crate::runner::{Conditions, Run};
 
 pub struct Side {
     text: String,
-    /// The name to print, which shows the provider that was chosen.
     pub name: String,
+    /// Its name, and for a real provider the version of libfabric.
+    description: String,
     conditions: Conditions,
     is_recorded: bool,
     /// The answers so far.
@@ -27,13 +30,19 @@ impl Side {
             .strip_prefix("recorded:")
             .map(Recording::load)
             .transpose()?;
-        let name = match recorded {
-            Some(_) => text.to_owned(),
-            None => conditions.device.target(text)?.to_string(),
+        let target = recorded
+            .is_none()
+            .then(|| conditions.device.target(text))
+            .transpose()?;
+        let name = target.as_ref().map_or(text.to_owned(), Target::to_string);
+        let description = match target.as_ref().and_then(Target::libfabric) {
+            Some(real) => format!("{name}, libfabric {}", real.version()),
+            None => name.clone(),
         };
         Ok(Self {
             text: text.to_owned(),
             name,
+            description,
             conditions: conditions.clone(),
             is_recorded: recorded.is_some(),
             known: Mutex::new(recorded.unwrap_or_default()),
@@ -92,7 +101,19 @@ impl Side {
             conditions: &self.conditions,
             variation: &Variation::default(),
         };
-        let answer = case.answer(&run.on(&run.target()?)?);
+        let report = run.on(&run.target()?)?;
+        let answer = case.answer(&report);
+        if case.group != Group::Bugs && answer.get("outcome").is_some() {
+            note(format_args!("{} could not observe: {report}", case.name));
+        }
+        if case.name == case.group.gate().name && report.target != self.name {
+            note(format_args!(
+                "{} is {} for {}",
+                self.name,
+                report.target,
+                case.group.endpoint()
+            ));
+        }
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         known.answers.insert(case.name.clone(), answer);
         Ok(())
@@ -102,7 +123,7 @@ impl Side {
     pub fn recording(&self) -> Recording {
         let answered = |case: &Case| Some((case.name.clone(), self.answer(case)?));
         Recording {
-            comment: self.name.clone(),
+            comment: self.description.clone(),
             answers: muslin_cases::all().iter().filter_map(answered).collect(),
         }
     }
