@@ -79,14 +79,13 @@ fn a_bug_goes_away_with_its_rule() {
         );
 
         let target: muslin::Target = muslin_cases::find(name).unwrap().target.parse().unwrap();
-        let copy = target
-            .model()
-            .unwrap()
-            .to_toml()
-            .replace("[[mechanism]]", "[[rule]]");
+        let copy = target.model().unwrap().to_toml();
+        let marked = copy
+            .replace("[[rule]]", "\0[[rule]]")
+            .replace("[[mechanism]]", "\0[[mechanism]]");
         let is_other = |table: &&str| !table.contains(&format!("name = \"{rule}\""));
-        let without: Vec<_> = copy.split("[[rule]]").filter(is_other).collect();
-        for (text, is_ok) in [(copy.clone(), false), (without.join("[[rule]]"), true)] {
+        let without: String = marked.split('\0').filter(is_other).collect();
+        for (text, is_ok) in [(copy, false), (without, true)] {
             fs::write(folder.path().join("copy.toml"), text).unwrap();
             let mut command = muslin(&format!("repro {name} --on sim:copy.toml"));
             let (text, _) = ended(command.current_dir(&folder), 0);
@@ -245,10 +244,10 @@ fn a_providers_crash_is_a_result() {
 #[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn a_rule_can_be_laid_over_a_real_provider() {
-    let arguments = "repro first_send --on ofi:tcp-rxm";
-    assert_eq!(json(arguments, 0)["observed"]["src"], "A");
-    let laid_over = json(&format!("{arguments} --with source-is-always-zero"), 0);
-    assert_eq!(laid_over["observed"]["src"], "B");
+    let arguments = "repro send_to_self --on ofi:tcp-rxm";
+    assert_eq!(json(arguments, 0)["observed"]["tag"], "0xc000000100000100");
+    let laid_over = json(&format!("{arguments} --with top-tag-bit-is-reserved"), 0);
+    assert_eq!(laid_over["observed"]["tag"], "0x4000000100000100");
     let mut command = muslin(&format!("{arguments} --without lazy-connection"));
     assert_refused(&mut command, &["`lazy-connection` cannot be switched off"]);
 }
