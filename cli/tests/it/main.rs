@@ -11,4 +11,5 @@ mod latency_hosts;
 mod models;
 mod negotiation;
 mod repro;
+mod scrutiny;
 mod search;

@@ -1,6 +1,7 @@
 //! `muslin exec`, on C programs that are built with the system's compiler.
 
 mod faults;
+mod findings;
 mod mpi;
 mod probe;
 mod programs;
@@ -37,7 +38,7 @@ pub fn program(name: &str) -> String {
         let is_mpi = std::fs::read_to_string(source).unwrap().contains("<mpi.h>");
         let mut compiler = Command::new(if is_mpi { "mpicc" } else { "cc" });
         compiler
-            .args(["-std=gnu11", "-O1", "-pthread", "-I"])
+            .args(["-std=gnu11", "-g", "-O1", "-pthread", "-I"])
             .arg(&examples)
             .arg(source)
             .args(["-o", &binary]);

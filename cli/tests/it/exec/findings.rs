@@ -1,0 +1,63 @@
+//! The audit, places and traces, on C programs.
+
+use super::run;
+
+const SOURCE: &str = include_str!("../../c/misuse.c");
+
+#[test]
+#[ignore = "needs libfabric"]
+fn each_mistake_is_reported_at_its_line() {
+    for (mistake, kind, marker) in [
+        ("no-context", "bad-context", "first"),
+        ("shared-context", "context-reused", "second"),
+        ("changed-context", "context-reused", "second"),
+        ("no-descriptor", "bad-descriptor", "first"),
+        ("wrong-descriptor", "bad-descriptor", "first"),
+        ("changed-buffer", "buffer-reused", "second"),
+        ("freed-buffer", "buffer-reused", "receive"),
+        ("closed-region", "released-memory", "second"),
+    ] {
+        let run = run(
+            "--on sim:strict --fail-on-findings",
+            &format!("@misuse {mistake}"),
+            1,
+        );
+        let is_marked = |line: &str| line.ends_with(&format!("/* {marker} */"));
+        let site = format!(
+            "misuse.c:{}",
+            SOURCE.lines().position(is_marked).unwrap() + 1
+        );
+        let is_it = |it: &serde_json::Value| {
+            it["kind"] == kind
+                && it["blame"] == "program"
+                && it["site"].as_str().unwrap().ends_with(&site)
+        };
+        let findings = run.report["findings"].as_array().unwrap();
+        assert!(findings.iter().any(is_it), "{mistake}: {}", run.stderr);
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn a_trace_has_the_places_and_the_misuse() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.json");
+    let options = format!("--on sim:strict --trace {}", path.display());
+    assert!(run(&options, "@misuse changed-buffer", 0).has("buffer-reused"));
+    let trace = std::fs::read_to_string(path).unwrap();
+    assert!(trace.contains("misuse.c:") && trace.contains(r#""cat":"misuse""#));
+}
+
+#[test]
+#[ignore = "needs libfabric: fi_pingpong and Open MPI"]
+fn correct_programs_have_no_findings_on_strict() {
+    let pingpong = |kind| {
+        let one = format!("fi_pingpong -c -p muslin -e {kind} -S 4096 -I 30");
+        format!("{one} : {one} 127.0.0.1")
+    };
+    let others = ["@misuse none", "mpirun -np 4 @any_source_race"].map(String::from);
+    for command in ["rdm", "msg"].map(pingpong).iter().chain(&others) {
+        let run = run("--on sim:strict --seed 1", command, 0);
+        assert_eq!(run.report["findings"], serde_json::json!([]), "{command}");
+    }
+}
