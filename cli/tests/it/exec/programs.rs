@@ -170,11 +170,9 @@ fn ranks_that_share_a_host_take_the_shorter_path() {
 #[test]
 #[ignore = "needs libfabric"]
 fn slow_our_backend_does_every_operation_on_hardware_models() {
-    for (model, provider) in [
-        ("gni-1.11", "gni"),
-        ("cxi-2.6", "cxi"),
-        ("strict", "muslin"),
-    ] {
+    // As on the real one, writedata has to be switched on.
+    let cxi = "cxi-2.6 --without writedata-is-not-implemented";
+    for (model, provider) in [("gni-1.11", "gni"), (cxi, "cxi"), ("strict", "muslin")] {
         for op in [
             "send",
             "tagged",
