@@ -28,6 +28,7 @@ use muslin_transport::{Job, Report, Result};
 pub struct Target(Kind);
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a program has few targets")]
 enum Kind {
     Simulated(Sim),
     Real(Libfabric),

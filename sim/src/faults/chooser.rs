@@ -101,7 +101,7 @@ impl Chooser {
             );
             let mut chance = fault.chance;
             if fault.is_left_to_seed() {
-                if mix(key, 0) % 3 == 0 {
+                if mix(key, 0).is_multiple_of(3) {
                     continue;
                 }
                 let out_of = 4 << (mix(key, 1) % STRENGTHS);
