@@ -2,14 +2,22 @@
 
 use muslin::{Job, Result, Target};
 
-/// Runs a lesson on so many ranks, prints its report, and exits.
+/// Runs a lesson on so many ranks, prints its report, and exits. A second argument names a page
+/// for its timeline.
 pub fn run<F: Future<Output = Result>>(ranks: usize, lesson: impl Fn(Job) -> F + Sync) -> ! {
     let name = std::env::args().nth(1).unwrap_or("sim:ideal".into());
     let target: Target = name.parse().unwrap_or_else(|error| {
         eprintln!("error: {error}");
         std::process::exit(2)
     });
-    let report = target.ranks(ranks).run(lesson);
+    let target = target.ranks(ranks);
+    if let Some((sim, page)) = target.sim().zip(std::env::args().nth(2))
+        && let Err(error) = std::fs::write(&page, sim.trace(&lesson).to_html())
+    {
+        eprintln!("error: cannot write {page}: {error}");
+        std::process::exit(2)
+    }
+    let report = target.run(lesson);
     println!("{report}");
     std::process::exit(i32::from(!report.is_ok()))
 }
