@@ -4,7 +4,7 @@ use muslin_models::rules::RuleId;
 use muslin_transport::text::counted;
 use muslin_transport::{Blame, Finding, Standing};
 
-use super::entries::FIELDS;
+use super::edits::FIELDS;
 use super::incidents::{Effect, Incident};
 use super::table::{CqKey, IncidentKey};
 use super::{Fabric, Memory, Place};

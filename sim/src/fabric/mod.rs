@@ -3,22 +3,28 @@
 //! Calls go in, ranks to wake come out, and memory is reached through [`Memory`]. A driver runs
 //! the ranks that [`Fabric::next_woken`] names, and calls [`Fabric::step`] when there are none.
 //!
-//! One send passes through `post`, `wire`, `progress`, `arrival`, `receive` and `entries`, in that
-//! order. Its record in the `ledger` says where it is, and the model's rules act in between.
+//! One send passes through `post`, `admission`, `launch`, `wire`, `progress`, `arrival`, `receive`,
+//! `delivery` and `entries`, in that order.
+//! Its record in the `ledger` says where it is, and the model's rules act in between.
 
 mod addresses;
+mod admission;
 mod arrival;
 mod atomic;
 mod audit;
 mod connection;
+mod delivery;
 mod descriptors;
 mod disturb;
+mod edits;
 mod entries;
 mod explain;
 mod external;
+mod fates;
 mod findings;
 mod firing;
 mod incidents;
+mod launch;
 mod ledger;
 mod listening;
 mod matching;

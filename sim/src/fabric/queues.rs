@@ -3,7 +3,8 @@
 use muslin_models::rules::{Armed, Call, Hold, Occasion, Point};
 use muslin_transport::{Code, Count, CounterId, CqId, EqId, Error, Event, EventKind, Result};
 
-use super::entries::{Entry, Queued, edit_entry};
+use super::edits::edit_entry;
+use super::entries::{Entry, Queued};
 use super::incidents::Effect;
 use super::table::{CqKey, Ep};
 use super::watch::Sight;

@@ -1,8 +1,6 @@
 //! Receives: posting them, matching them with messages, and filling them.
 
-use muslin_models::rules::{
-    Call, Fact, Facts, Level, Loss, Occasion, Payload, Point, Protocol, Release, Value,
-};
+use muslin_models::rules::{Call, Fact, Facts, Level, Loss, Occasion, Point, Value};
 use muslin_transport::{Addr, Caps, Code, EndpointId, Error, Flags, OpKind, Result};
 
 use super::arrival::Treatment;
@@ -10,12 +8,11 @@ use super::connection::Reason;
 use super::incidents::Effect;
 use super::ledger::{Origin, Post, Receive, Slice, Stage};
 use super::matching::Position;
-use super::memory::{Segments, pieces, total_len};
+use super::memory::{Segments, total_len};
 use super::post::kind_flags;
 use super::table::{Ep, Rx, Tx};
 use super::watch::Sight;
-use super::wire::Word;
-use super::{Fabric, Memory, Segment};
+use super::{Fabric, Memory};
 
 /// Which of an endpoint's two queues an operation with these flags uses.
 #[inline]
@@ -322,150 +319,6 @@ impl<M: Memory> Fabric<M> {
             self.resume(key);
         }
         self.release(tx);
-    }
-
-    #[inline]
-    fn deliver(&mut self, tx: Tx, mut slice: Slice, treatment: Treatment) {
-        let transfer = &mut self.transfers[tx];
-        if transfer.kind != OpKind::Send {
-            return self.perform(tx, treatment, Some(slice));
-        }
-        match transfer.copying {
-            Some(Payload::None) => slice.copied = 0,
-            Some(Payload::Overrun) => slice.copied = transfer.size,
-            _ => {}
-        }
-        if transfer.protocol == Protocol::Eager {
-            return self.fill(tx, slice);
-        }
-        let answer = transfer.link.reverse();
-        if transfer.is_complete || transfer.epoch != self.links[answer].epoch {
-            return self.end_slice(tx, slice, Some(Code::ECANCELED));
-        }
-        if transfer.protocol == Protocol::Pull {
-            return self.pull(tx, slice);
-        }
-        transfer.slice = Some(slice);
-        transfer.holders += 1;
-        self.links[transfer.link].fetching += 1;
-        self.set_stage(tx, Stage::Matched);
-        self.send(answer, Word::Fetch(tx), 0, 0);
-    }
-
-    /// The target copies from the initiator's memory, and is busy for as long as that takes.
-    fn pull(&mut self, tx: Tx, slice: Slice) {
-        let transfer = &self.transfers[tx];
-        let rank = self.rank_of(transfer.to);
-        let cost = self.copy_time(tx, slice.copied);
-        self.charge(rank, cost);
-        self.enter(rank);
-        self.fill(tx, slice);
-    }
-
-    /// The data of a rendezvous has come.
-    pub(super) fn on_data(&mut self, tx: Tx) {
-        if let Some(slice) = self.stop_fetching(tx) {
-            self.fill(tx, slice);
-            self.release(tx);
-        }
-    }
-
-    /// The data of a rendezvous will never come.
-    pub(super) fn abandon_fetch(&mut self, tx: Tx) {
-        if let Some(slice) = self.stop_fetching(tx) {
-            self.set_stage(tx, Stage::Lost);
-            self.end_slice(tx, slice, Some(Code::ECANCELED));
-            self.release(tx);
-        }
-    }
-
-    fn stop_fetching(&mut self, tx: Tx) -> Option<Slice> {
-        let slice = self.transfers[tx].slice.take()?;
-        self.links[self.transfers[tx].link].fetching -= 1;
-        Some(slice)
-    }
-
-    #[inline]
-    fn fill(&mut self, tx: Tx, slice: Slice) {
-        let receive = &self.receives[slice.rx];
-        let is_copied = match receive.local[..] {
-            [only] => {
-                let address = only.address.wrapping_add(slice.offset as u64);
-                self.copy_to_target(
-                    tx,
-                    &[Segment {
-                        address,
-                        len: slice.copied,
-                        region: None,
-                    }],
-                    slice.copied,
-                )
-            }
-            _ => {
-                let parts = pieces(&receive.local, slice.offset, slice.copied);
-                let into: Segments = parts
-                    .map(|(address, len)| Segment {
-                        address,
-                        len,
-                        region: None,
-                    })
-                    .collect();
-                self.copy_to_target(tx, &into, slice.copied)
-            }
-        };
-        if !is_copied {
-            let origin = self.receives[slice.rx].origin;
-            self.fault(&origin);
-        }
-        self.set_stage(tx, Stage::Visible);
-        self.acknowledge(tx, Level::Delivered);
-        self.end_slice(
-            tx,
-            slice,
-            self.transfers[tx]
-                .facts
-                .has(Fact::Truncated)
-                .then_some(Code::ETRUNC),
-        );
-    }
-
-    /// Reports one message of a receive, and the receive's end if this was it.
-    #[inline]
-    pub(super) fn end_slice(&mut self, tx: Tx, slice: Slice, error: Option<Code>) {
-        self.watch(Sight::Matched(tx, slice.rx));
-        let receive = &mut self.receives[slice.rx];
-        receive.filling -= 1;
-        let is_over = receive.is_spent && receive.filling == 0;
-        let (mut is_flagged, mut has_own_entry) = (false, false);
-        if receive.flags.contains(Flags::MULTI_RECV) {
-            let is_late = self.transfers[tx].facts.has(Fact::Unexpected);
-            let settings = &self.endpoints[receive.origin.ep].profile.settings;
-            match settings.multi_recv_release {
-                Release::LastCompleted => is_flagged = is_over,
-                Release::OwnEntry => has_own_entry = is_over,
-                Release::OwnEntryIfLate if is_late => has_own_entry = is_over,
-                Release::LastAllocated | Release::OwnEntryIfLate => is_flagged = slice.is_last,
-            }
-            if let Some(rule) = settings
-                .causes
-                .multi_recv_release
-                .filter(|_| is_flagged && !is_over)
-            {
-                let origin = receive.origin;
-                self.record(Effect::ReleasedEarly, Some(rule), &origin, None);
-            }
-        }
-        if self.transfers[tx].kind == OpKind::Send || error.is_some() {
-            self.report_message(tx, slice, error, is_flagged);
-        } else {
-            self.report_landing(tx, Some(slice.rx));
-        }
-        if has_own_entry {
-            self.report_release(slice.rx);
-        }
-        if is_over {
-            self.retire_receive(slice.rx);
-        }
     }
 
     /// `FI_PEEK`, `FI_CLAIM` and `FI_DISCARD`, as `fi_tagged(3)` combines them.
