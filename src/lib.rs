@@ -12,3 +12,22 @@ pub use muslin_models::{Model, ModelError};
 pub use muslin_sim::{Fault, FaultError, Replay, ReplayError, Replayed, Sim, Summary, Trace};
 pub use muslin_transport::*;
 pub use target::{Target, TargetError};
+
+/// Runs the Rust examples of the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/measure.md")]
+    struct Measure;
+    #[doc = include_str!("../docs/models.md")]
+    struct Models;
+    #[doc = include_str!("../docs/reproduce.md")]
+    struct Reproduce;
+    #[doc = include_str!("../docs/search.md")]
+    struct Search;
+    #[doc = include_str!("../docs/timeline.md")]
+    struct Timeline;
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
+}

@@ -1,8 +1,8 @@
 //! Joins every sender to the receiver, on either type of endpoint.
 
 use muslin_transport::{
-    Access, Addr, AtomicOp, Cq, Datatype, Domain, Endpoint, Eq, Error, EventKind, Flags, Info, Job,
-    Listener, OpKind, Region, RemoteSpan, Result,
+    Access, Addr, AtomicOp, Caps, Cq, Datatype, Domain, Endpoint, Eq, Error, EventKind, Flags,
+    Info, Job, Listener, OpKind, Region, RemoteSpan, Result,
 };
 
 use super::plan::{Connection, Operation, Plan, Point};
@@ -31,9 +31,21 @@ pub(super) struct Links {
     _listener: Option<Listener>,
 }
 
+/// gni reports remote CQ data only under `FI_RMA_EVENT`, which rxm does not offer.
+fn negotiate(job: &Job, plan: &Plan) -> Result<Info> {
+    if plan.op == Operation::WriteData {
+        let mut hints = plan.hints();
+        hints.caps |= Caps::RMA_EVENT;
+        if let Ok(info) = job.get_info(&hints) {
+            return Ok(info);
+        }
+    }
+    job.get_info(&plan.hints())
+}
+
 impl Links {
     pub async fn open(job: &Job, plan: &Plan) -> Result<Self> {
-        let info = job.get_info(&plan.hints())?;
+        let info = negotiate(job, plan)?;
         let domain = job.domain(&info)?;
         let widest = plan.windows.last().map_or(1, |&window| window as usize);
         let peer_count = if job.rank() == RECEIVER {

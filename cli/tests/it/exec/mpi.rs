@@ -72,7 +72,11 @@ fn slow_a_race_repeats_fifty_times_on_a_busy_machine() {
     let outputs: BTreeSet<_> = std::thread::scope(|scope| {
         let _load = Load(&is_loading);
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| while is_loading.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while is_loading.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         (0..50)
             .map(|_| ended(&mut exec("--on sim:ideal --seed 7", RACE), 0))

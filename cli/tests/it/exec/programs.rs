@@ -30,7 +30,7 @@ fn pingpong_runs_on_each_type_of_endpoint() {
 #[test]
 #[ignore = "needs libfabric: 1.17, and 2.6 in MUSLIN_LIBFABRIC_2"]
 fn one_build_gives_one_run_under_both_libraries() {
-    let folder = std::env::var("MUSLIN_LIBFABRIC_2").unwrap_or("/opt/libfabric-2.6/lib".into());
+    let folder = std::env::var("MUSLIN_LIBFABRIC_2").expect("MUSLIN_LIBFABRIC_2 is not set");
     let newer = [("LD_LIBRARY_PATH", folder.as_str())];
     assert_holds(
         &ended(isolated(&["fi_info", "--version"]).envs(newer), 0).0,
