@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use indicatif::ProgressBar;
-use muslin::Target;
+use muslin::{Caps, EndpointType, Hints, Target};
 use muslin_cases::{Answer, Case, Group, Recording};
 
 use crate::args::Variation;
@@ -20,6 +20,8 @@ pub struct Side {
     description: String,
     conditions: Conditions,
     is_recorded: bool,
+    /// Whether it is the model of a core provider, whose RDM endpoints are a generic layer's.
+    is_core_model: bool,
     /// The answers so far.
     known: Mutex<Recording>,
 }
@@ -45,6 +47,11 @@ impl Side {
             description,
             conditions: conditions.clone(),
             is_recorded: recorded.is_some(),
+            is_core_model: (target.as_ref().and_then(Target::model)).is_some_and(|model| {
+                let rdm = model.get_info(&Hints::new(Caps::MSG));
+                !model.layers().is_empty()
+                    && !rdm.is_ok_and(|info| info.provider == model.provider())
+            }),
             known: Mutex::new(recorded.unwrap_or_default()),
         })
     }
@@ -57,6 +64,9 @@ impl Side {
 
     /// Whether it has the type of endpoint that a group needs.
     pub fn offers(&self, group: Group) -> Result<bool> {
+        if self.is_core_model && group.endpoint() == EndpointType::Rdm {
+            return Ok(false);
+        }
         self.run(group.gate())?;
         Ok(!self
             .answer(group.gate())
@@ -103,7 +113,7 @@ impl Side {
         };
         let report = run.on(&run.target()?)?;
         let answer = case.answer(&report);
-        if case.group != Group::Bugs && answer.get("outcome").is_some() {
+        if case.group.only_observes() && answer.get("outcome").is_some() {
             note(format_args!("{} could not observe: {report}", case.name));
         }
         if case.name == case.group.gate().name && report.target != self.name {
