@@ -1,7 +1,5 @@
 //! The `muslin` command: arguments and printing. The logic is in the libraries.
 
-#![allow(dead_code)]
-
 mod args;
 mod commands;
 mod exit;

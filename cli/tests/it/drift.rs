@@ -141,9 +141,7 @@ fn recordings_are_whole_and_agree_with_the_c_probe() {
             })
         };
         assert!(Group::ALL.into_iter().any(is_recorded), "{name} is empty");
-        // Under emulation, verbs has not answered every case.
-        let is_due = |group| is_recorded(group) && (name, group) != ("verbs-rxm-1.17", Group::Rdm);
-        for case in cases.iter().filter(|case| is_due(case.group)) {
+        for case in cases.iter().filter(|case| is_recorded(case.group)) {
             assert!(
                 answers.contains_key(&case.name),
                 "{name} lacks {}",
