@@ -166,10 +166,12 @@ static void spin(void)
 /* The child computes for a second of CPU time first. */
 static void compute(void)
 {
+	/* Volatile, or the compiler leaves only a spin on clock(). */
+	volatile uint64_t state = 0;
+
 	while (s.rank == 1 && clock() < CLOCKS_PER_SEC)
 		for (int step = 0; step < 1000000; step++)
-			word = word * 6364136223846793005u + 1;
-	word = 0;
+			state = state * 6364136223846793005u + 1;
 	transfer(&word, 8);
 }
 
