@@ -41,6 +41,19 @@ fn stopped(thread: Pid) -> io::Result<usize> {
     }
 }
 
+/// The scheduler tends to take the core away in that call, so every stop of a computation that
+/// makes it can fall there, with the same registers.
+fn is_reading_cpu_time(thread: Pid) -> bool {
+    let call = std::fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
+    let number = call.split(' ').next().and_then(|word| word.parse().ok());
+    let readers = [
+        libc::SYS_clock_gettime,
+        libc::SYS_getrusage,
+        libc::SYS_times,
+    ];
+    number.is_some_and(|number| readers.contains(&number))
+}
+
 /// A hash of the thread's integer and floating-point registers.
 fn snapshot(thread: Pid) -> io::Result<u64> {
     trace(libc::PTRACE_SEIZE, thread, 0, 0)?;
@@ -62,6 +75,9 @@ fn snapshot(thread: Pid) -> io::Result<u64> {
             set as usize,
             (&raw mut iov) as usize,
         ));
+    }
+    if is_reading_cpu_time(thread) {
+        read = Err(io::ErrorKind::Interrupted.into());
     }
     trace(libc::PTRACE_DETACH, thread, 0, signal)?;
     read.map(|()| BuildHasherDefault::<DefaultHasher>::default().hash_one(registers))

@@ -1,6 +1,6 @@
 //! Faults and delays: which are allowed, which a seed picks, and which struck.
 //!
-//! The fabric asks a [`Chooser`] at each moment where something could strike. Every answer is a
+//! The fabric asks a `Chooser` at each moment where something could strike. Every answer is a
 //! [`Cause`] that names its moment, so a run can be repeated with any subset of its causes.
 
 mod cause;
