@@ -63,7 +63,13 @@ pub fn paragraph(lead: &str, text: &str) -> String {
         .subsequent_indent(&hanging)
         .word_splitter(textwrap::WordSplitter::NoHyphenation)
         .break_words(false);
-    textwrap::fill(&printable(text), options)
+    // Text with line breaks has been laid out already.
+    let width = if text.contains('\n') {
+        usize::MAX
+    } else {
+        options.width
+    };
+    textwrap::fill(&printable(text), options.width(width))
 }
 
 #[cfg(test)]
@@ -76,6 +82,15 @@ mod tests {
         assert_eq!(closest("idael", names), Some("ideal"));
         assert_eq!(closest("rxd", names), Some("udp-rxd"));
         assert_eq!(closest("slingshot", names), None);
+    }
+
+    #[test]
+    fn laid_out_text_is_only_indented() {
+        let long = "word ".repeat(30) + "end";
+        assert_eq!(
+            paragraph("> ", &format!("a\n{long}")),
+            format!("> a\n  {long}")
+        );
     }
 
     #[test]
