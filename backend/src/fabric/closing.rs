@@ -146,8 +146,8 @@ impl Fabric {
     /// rxm handles what is left in a connection while it closes it, and crashes over two things.
     ///
     /// It posts the buffer of a message that has come to the dead connection, so it gets to handle
-    /// those first. And it follows the null context of a large send that the peer is still
-    /// fetching, so an endpoint that may have one is left open, with its domain, for good.
+    /// those first. And it follows a null context when a large message is still being fetched,
+    /// at either end, so an endpoint that may have one is left open, with its domain, for good.
     fn spare_rxm(&mut self, id: EndpointId) {
         /// One read handles one message, and this is more than a connection has buffers.
         const READS: usize = 1024;
@@ -162,9 +162,10 @@ impl Fabric {
             endpoint.cqs[1].or(endpoint.cqs[0]),
             endpoint.info.provider.starts_with("verbs"),
         );
-        let is_exposed = self.operations.pending().any(|operation| {
-            operation.endpoint == id && !operation.is_receive && operation.size > EAGER_LIMIT
-        });
+        let is_exposed = self
+            .operations
+            .pending()
+            .any(|operation| operation.endpoint == id && operation.size > EAGER_LIMIT);
         if is_exposed && let Some(domain) = self.domains.find_mut(endpoint.domain.0) {
             (domain.is_parking, self.parked.is_abandoned) = (true, true);
         } else if is_verbs && let Some((cq, _)) = cq {
