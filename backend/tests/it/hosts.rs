@@ -208,11 +208,11 @@ fn ranks_in_two_network_namespaces_use_the_link_between_them() {
         MUSLIN_TEST_ROLE=caller unshare -n sh -ec '
             ip link set lo up; ip link add far type veth peer name near netns $PPID
             ip addr add 10.77.0.2/24 dev far; ip link set far up
-            until ip -br link show far | grep -q LOWER_UP; do sleep 0.02; done
+            until ip link show far | grep -q state.UP; do sleep 0.02; done
             exec "$0" "$@"' "$0" "$@" &
         until ip addr add 10.77.0.1/24 dev near 2>/dev/null; do kill -0 $!; sleep 0.02; done
         ip link set near up
-        until ip -br link show near | grep -q LOWER_UP; do kill -0 $!; sleep 0.02; done
+        until ip link show near | grep -q state.UP; do kill -0 $!; sleep 0.02; done
         "$0" "$@"; wait $!"#;
     let runner = match role().as_deref() {
         Some("listener") => on("tcp-rxm").listen(ADDRESS),
