@@ -7,6 +7,7 @@ mod output;
 mod runner;
 mod scrutiny;
 mod seeds;
+mod values;
 
 use std::process::ExitCode;
 

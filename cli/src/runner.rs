@@ -14,7 +14,7 @@ pub struct Conditions {
     #[command(flatten)]
     pub device: Device,
     /// How long a real provider may make no progress before that is a hang [default: 5s]
-    #[arg(long, value_name = "DURATION", value_parser = crate::args::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::values::duration)]
     pub timeout: Option<Duration>,
 }
 

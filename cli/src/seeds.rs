@@ -15,6 +15,7 @@ use muslin_sim::search::{Search, Subject};
 use serde::Serialize;
 
 use crate::exit::{Result, Status};
+use crate::values::{seeds, shard};
 
 /// A run of `exec` starts processes, so shrinking gets fewer of them.
 const MOST_EXEC_RUNS: usize = 400;
@@ -45,34 +46,6 @@ pub struct Seeds {
     /// Keep the first failure, shrunk, for `muslin replay`
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
-}
-
-fn seeds(text: &str) -> Result<Range<u64>, String> {
-    let number = |digits: &str| digits.trim().replace('_', "").parse::<u64>().ok();
-    let range = text.split_once("..").and_then(|(start, end)| {
-        let end = match end.strip_prefix('=') {
-            Some(last) => number(last)?.checked_add(1)?,
-            None => number(end)?,
-        };
-        Some(number(start)?..end)
-    });
-    match range {
-        Some(range) if range.is_empty() => Err("it holds no seed: B is not included".into()),
-        Some(range) => Ok(range),
-        None => Err("expected two whole numbers, as in 0..1000".into()),
-    }
-}
-
-/// Slurm arrays and CI matrices count from 0 or from 1, so shard N is shard 0.
-fn shard(text: &str) -> Result<(u64, u64), String> {
-    let number = |digits: &str| digits.trim().parse::<u64>().ok();
-    match text
-        .split_once('/')
-        .and_then(|(index, of)| number(index).zip(number(of)))
-    {
-        Some((index, of)) if of > 0 && index <= of => Ok((index % of, of)),
-        _ => Err("expected I/N with N above 0 and I at most N, as in 3/8".into()),
-    }
 }
 
 /// What a search, or the shrinking of one seed, has to tell.
@@ -203,35 +176,5 @@ impl Seeds {
             }
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn seeds_are_half_open() {
-        assert_eq!(seeds("0..10_000"), Ok(0..10_000));
-        assert_eq!(seeds("3..=4"), Ok(3..5));
-        for bad in [
-            "",
-            "5",
-            "5..5",
-            "9..1",
-            "..4",
-            "-1..4",
-            "0..=18446744073709551615",
-        ] {
-            assert!(seeds(bad).is_err(), "{bad}");
-        }
-    }
-
-    #[test]
-    fn shards_count_from_either_end() {
-        assert_eq!((shard("0/4"), shard("4/4")), (Ok((0, 4)), Ok((0, 4))));
-        for bad in ["1", "0/0", "5/4", "a/b"] {
-            assert!(shard(bad).is_err(), "{bad}");
-        }
     }
 }

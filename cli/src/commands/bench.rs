@@ -9,9 +9,10 @@ use muslin::{Libfabric, Record, Target};
 use muslin_latency::bench::{self, Connection, Level, Local, Operation, Plan};
 use muslin_latency::files;
 
-use crate::args::{self, On, Variation};
+use crate::args::{On, Variation};
 use crate::exit::{Result, Status, bail};
 use crate::output::{Format, note};
+use crate::values::{Sizes, duration, size_range};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,22 +70,8 @@ struct Meeting {
     #[arg(long, value_name = "ADDR")]
     connect: Option<String>,
     /// How long to wait for a real peer [default: 1m to come, and then 5s without progress]
-    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
-}
-
-/// One size, or all those of a range.
-#[derive(Clone)]
-pub struct Sizes(pub Vec<u64>);
-
-pub fn size_range(text: &str) -> Result<Sizes, String> {
-    let (first, last) = text.split_once("..").unwrap_or((text, text));
-    let (first, last) = (args::size(first)? as u64, args::size(last)? as u64);
-    if first > last {
-        return Err("the range ends before it starts".to_owned());
-    }
-    let doubling = std::iter::successors(Some(first), |size| Some(size.checked_mul(2)?.max(1)));
-    Ok(Sizes(doubling.take_while(|&size| size <= last).collect()))
 }
 
 pub fn run(args: Args) -> Result<Status> {

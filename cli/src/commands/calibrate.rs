@@ -6,9 +6,9 @@ use muslin::{Model, Record};
 use muslin_latency::calibrate::{Calibration, HoldOut};
 use muslin_latency::files;
 
-use super::bench::{Sizes, size_range};
 use crate::exit::{Result, Status};
 use crate::output::Format;
+use crate::values::{Sizes, size_range};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,10 +7,11 @@ use muslin_latency::bench::{Connection, Local, Operation, Plan};
 use muslin_latency::compare::{Comparison, Threshold};
 use muslin_latency::files;
 
-use super::bench::{Sizes, measure, size_range};
+use super::bench::measure;
 use crate::args::Device;
 use crate::exit::{Result, Status, bail};
 use crate::output::{Format, note};
+use crate::values::{Sizes, size_range};
 
 #[derive(clap::Args)]
 pub struct Args {

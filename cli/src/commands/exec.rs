@@ -9,11 +9,12 @@ use muslin_exec::{Error, Launch};
 use muslin_latency::files;
 use muslin_sim::replay::{Program, Setting};
 
-use crate::args::{Variation, duration};
+use crate::args::Variation;
 use crate::exit::{Result, Status, bail};
 use crate::output::note;
 use crate::scrutiny::Scrutiny;
 use crate::seeds::Seeds;
+use crate::values::duration;
 
 #[derive(clap::Args)]
 pub struct Args {

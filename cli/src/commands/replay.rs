@@ -13,11 +13,11 @@ use muslin_sim::search::Subject;
 use serde::Serialize;
 
 use super::exec::unless_interrupted;
-use crate::args::duration;
 use crate::exit::{Context, Result, Status, bail};
 use crate::output::{Format, note};
 use crate::runner::program;
 use crate::scrutiny::{Scrutiny, TraceFile, trace_file};
+use crate::values::duration;
 
 #[derive(clap::Args)]
 pub struct Args {

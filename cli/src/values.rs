@@ -1,0 +1,126 @@
+//! Sizes, durations and ranges, as flags take them.
+
+use std::ops::Range;
+use std::time::Duration;
+
+/// A `value_parser` for a number of bytes: `64`, `4K`, `1M` or `1G`, in powers of two.
+pub fn size(text: &str) -> Result<usize, String> {
+    let text = text.trim();
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let (number, unit) = text.split_at(digits);
+    let shift = match unit.trim_start().to_ascii_uppercase().as_str() {
+        _ if number.is_empty() => None,
+        "" | "B" => Some(0),
+        "K" | "KB" | "KIB" => Some(10),
+        "M" | "MB" | "MIB" => Some(20),
+        "G" | "GB" | "GIB" => Some(30),
+        _ => None,
+    };
+    let shift = shift.ok_or("expected a whole number of bytes, such as 64, 4K or 1M")?;
+    let bytes = number.parse::<usize>().ok();
+    bytes
+        .and_then(|bytes| bytes.checked_mul(1 << shift))
+        .ok_or_else(|| "the size is too large".to_owned())
+}
+
+/// A `value_parser` for a duration with its unit: `200us`, `1.5s`, `2m`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    // Far above real use, and far below what overflows a deadline.
+    const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
+    match humantime::parse_duration(text.trim()) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err("the limit is 30 days".to_owned()),
+        Err(_) => Err("expected a number with a unit, such as 200us, 50ms, 1.5s or 2m".to_owned()),
+    }
+}
+
+/// One size, or all those of a range.
+#[derive(Clone)]
+pub struct Sizes(pub Vec<u64>);
+
+pub fn size_range(text: &str) -> Result<Sizes, String> {
+    let (first, last) = text.split_once("..").unwrap_or((text, text));
+    let (first, last) = (size(first)? as u64, size(last)? as u64);
+    if first > last {
+        return Err("the range ends before it starts".to_owned());
+    }
+    let doubling = std::iter::successors(Some(first), |size| Some(size.checked_mul(2)?.max(1)));
+    Ok(Sizes(doubling.take_while(|&size| size <= last).collect()))
+}
+
+pub fn seeds(text: &str) -> Result<Range<u64>, String> {
+    let number = |digits: &str| digits.trim().replace('_', "").parse::<u64>().ok();
+    let range = text.split_once("..").and_then(|(start, end)| {
+        let end = match end.strip_prefix('=') {
+            Some(last) => number(last)?.checked_add(1)?,
+            None => number(end)?,
+        };
+        Some(number(start)?..end)
+    });
+    match range {
+        Some(range) if range.is_empty() => Err("it holds no seed: B is not included".into()),
+        Some(range) => Ok(range),
+        None => Err("expected two whole numbers, as in 0..1000".into()),
+    }
+}
+
+/// Slurm arrays and CI matrices count from 0 or from 1, so shard N is shard 0.
+pub fn shard(text: &str) -> Result<(u64, u64), String> {
+    let number = |digits: &str| digits.trim().parse::<u64>().ok();
+    match text
+        .split_once('/')
+        .and_then(|(index, of)| number(index).zip(number(of)))
+    {
+        Some((index, of)) if of > 0 && index <= of => Ok((index % of, of)),
+        _ => Err("expected I/N with N above 0 and I at most N, as in 3/8".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_powers_of_two() {
+        assert_eq!(size("8"), Ok(8));
+        assert_eq!(size("4k"), Ok(4096));
+        assert_eq!(size(" 1 MiB"), Ok(1 << 20));
+        for bad in ["", "K", "-1", "1.5K", "4X", "99999999999999999999", "é"] {
+            assert!(size(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn durations_need_units() {
+        assert_eq!(duration("200us"), Ok(Duration::from_micros(200)));
+        assert_eq!(duration("1.5s"), Ok(Duration::from_millis(1500)));
+        for bad in ["", "5", "-1s", "soon", "100years"] {
+            assert!(duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn seeds_are_half_open() {
+        assert_eq!(seeds("0..10_000"), Ok(0..10_000));
+        assert_eq!(seeds("3..=4"), Ok(3..5));
+        for bad in [
+            "",
+            "5",
+            "5..5",
+            "9..1",
+            "..4",
+            "-1..4",
+            "0..=18446744073709551615",
+        ] {
+            assert!(seeds(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn shards_count_from_either_end() {
+        assert_eq!((shard("0/4"), shard("4/4")), (Ok((0, 4)), Ok((0, 4))));
+        for bad in ["1", "0/0", "5/4", "a/b"] {
+            assert!(shard(bad).is_err(), "{bad}");
+        }
+    }
+}
