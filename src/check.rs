@@ -57,11 +57,11 @@ impl Check {
                 Err(error) => panic!("{error}"),
             }
         }
-        Self::with(sims)
+        Self::new(sims)
     }
 
     /// Seeds 0 to 999 of each of these jobs.
-    pub fn with(sims: impl IntoIterator<Item = Sim>) -> Self {
+    pub fn new(sims: impl IntoIterator<Item = Sim>) -> Self {
         Self {
             sims: sims.into_iter().collect(),
             seeds: 0..1000,

@@ -1,17 +1,65 @@
 //! A deterministic simulator of libfabric providers, and the same API on the real ones.
 //!
-//! A program is an `async fn` that takes a [`Job`]. A [`Target`] says where it runs.
+//! A program is an `async fn` that takes a [`Job`]. A [`Target`] says where it runs, and a
+//! [`Report`] says how it ended.
+//!
+//! ```
+//! use muslin::{Addr, Caps, Job, Target};
+//!
+//! let target: Target = "sim:tcp-rxm".parse()?; // or "ofi:tcp-rxm"
+//! let report = target.run(async |job: Job| {
+//!     let endpoint = job.open(Caps::MSG).await?;
+//!     let buffer = endpoint.buffer(8)?;
+//!     if job.rank() == 0 {
+//!         buffer.write_u64(0, 42)?;
+//!         endpoint.send(&buffer, Addr::rank(1)).await?;
+//!     } else {
+//!         endpoint.recv(&buffer).await?;
+//!         job.observe("received", buffer.read_u64(0)?);
+//!     }
+//!     endpoint.barrier().await
+//! });
+//! assert_eq!(report.observed("received"), Some("42"));
+//! # Ok::<(), muslin::TargetError>(())
+//! ```
+//!
+//! | To | Start from |
+//! |---|---|
+//! | Write a program | [`Job`], [`Endpoint`], [`Op`], [`Region`], [`Cq`] |
+//! | Run it | [`Target`], or [`Sim`] with a [`Model`], or [`Libfabric`] |
+//! | Hunt a bug | [`Check`], [`Fault`], [`Sim::search`], [`Replay`], [`Trace`] |
+//! | Measure it | [`Recorder`], [`Record`] |
+//! | Watch or change its calls | [`transport`] |
+//!
+//! Handles are cheap to clone and are not `Send`: a rank is one thread, as under
+//! `FI_THREAD_DOMAIN`. An object closes when its last handle is dropped.
 
 mod check;
 mod target;
 
 pub use check::Check;
-pub use muslin_backend::{Libfabric, OpenError};
+pub use muslin_backend::{Libfabric, LibfabricError};
 pub use muslin_latency::{Basis, Error as RecordError, Measurement, Record, Recorder, Timed};
 pub use muslin_models::{Model, ModelError};
-pub use muslin_sim::{Fault, FaultError, Replay, ReplayError, Replayed, Sim, Summary, Trace};
-pub use muslin_transport::*;
+pub use muslin_sim::{Fault, FaultError, Replay, ReplayError, Replayed, SearchSummary, Sim, Trace};
+pub use muslin_transport::{
+    Access, Addr, Atomic, AtomicOp, Av, AvType, Blame, Buf, Caps, Code, Completion, Count, Counter,
+    Cq, Datatype, Domain, Endpoint, EndpointOption, EndpointType, Error, Event, EventKind,
+    EventQueue, Evidence, Finding, Flags, Gathered, Hints, Info, Job, Listener, Mode, MrMode,
+    Object, Op, OpKind, Order, Outcome, Pending, Progress, Region, RegionSpec, RemoteSpan, Report,
+    Result, Setup, Span, Standing, Submitted, TagError, TagField, TagLayout, Threading,
+    UnknownName, Version, ensure,
+};
 pub use target::{Target, TargetError};
+
+/// What lies under the handles: the [`Transport`](transport::Transport) trait, a
+/// [`Layer`](transport::Layer) to wrap one in, and the numbers by which they know objects.
+pub mod transport {
+    pub use muslin_transport::{
+        AvId, Awaited, Binding, CounterId, CqId, DomainId, EndpointId, EqId, Layer, ListenerId,
+        RegionId, Registration, RequestId, Site, Transport,
+    };
+}
 
 /// Runs the Rust examples of the manual.
 #[cfg(doctest)]

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use muslin_backend::{Libfabric, OpenError};
+use muslin_backend::{Libfabric, LibfabricError};
 use muslin_models::{Model, ModelError};
 use muslin_sim::Sim;
 use muslin_transport::text::printable;
@@ -46,7 +46,7 @@ pub enum TargetError {
     Model(#[from] ModelError),
     /// libfabric or the provider is missing, or a rule cannot be laid over it.
     #[error(transparent)]
-    Libfabric(#[from] OpenError),
+    Libfabric(#[from] LibfabricError),
     /// A real provider's own behaviour cannot be switched off.
     #[error("rule `{}` cannot be switched off on a real provider; use a sim: target", printable(.0))]
     CannotSwitchOff(String),
@@ -121,20 +121,20 @@ impl Target {
 
     /// Chooses a real provider's domain, such as `mlx5_0`.
     #[must_use]
-    pub fn domain(self, name: &str) -> Self {
+    pub fn domain(self, name: impl Into<String>) -> Self {
         self.if_real(|real| real.domain(name))
     }
 
     /// Chooses a real provider's local address. By default, IP providers use loopback.
     #[must_use]
-    pub fn bind(self, address: &str) -> Self {
+    pub fn bind(self, address: impl Into<String>) -> Self {
         self.if_real(|real| real.bind(address))
     }
 
     /// Sets when a run on a real provider counts as hung. The simulator knows at once.
     #[must_use]
-    pub fn timeout(self, limit: Duration) -> Self {
-        self.if_real(|real| real.timeout(limit))
+    pub fn hang_after(self, limit: Duration) -> Self {
+        self.if_real(|real| real.hang_after(limit))
     }
 
     /// Makes a real provider's ranks processes instead of threads. See [`Libfabric::processes`].

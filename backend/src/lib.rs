@@ -4,6 +4,7 @@
 //! and `job` starts the ranks, connects them out of band and watches them. `overlay` lays a
 //! model's rules over the provider.
 
+mod error;
 #[cfg(target_os = "linux")]
 mod fabric;
 #[cfg(target_os = "linux")]
@@ -11,11 +12,10 @@ mod job;
 #[cfg(not(target_os = "linux"))]
 #[path = "unsupported.rs"]
 mod job;
-mod open_error;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod overlay;
 mod runner;
 mod settings;
 
-pub use open_error::OpenError;
+pub use error::LibfabricError;
 pub use runner::Libfabric;

@@ -1,15 +1,14 @@
 //! The way to run a program on a real provider.
 
 use std::ffi::OsString;
-use std::sync::Arc;
 use std::time::Duration;
 
 use muslin_models::catalogue;
 use muslin_models::rules::Rule;
 use muslin_transport::{Hints, Info, Job, Report, Result, Version};
 
-use crate::settings::{Guards, Launch, Meeting, Observer, Settings};
-use crate::{OpenError, job, overlay};
+use crate::settings::{Guards, Launch, Meeting, Settings};
+use crate::{LibfabricError, job, overlay};
 
 /// A real provider, and how to run a job on it.
 ///
@@ -22,7 +21,7 @@ use crate::{OpenError, job, overlay};
 ///     endpoint.barrier().await
 /// });
 /// assert!(report.is_ok(), "{report}");
-/// # Ok::<(), muslin_backend::OpenError>(())
+/// # Ok::<(), muslin_backend::LibfabricError>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "nothing runs until `run` is called"]
@@ -37,7 +36,7 @@ impl Libfabric {
     ///
     /// A provider with no RDM endpoint of its own gets rxm (or else rxd) on top when the program
     /// asks for one, and the report's target then says so.
-    pub fn new(provider: &str) -> Result<Self, OpenError> {
+    pub fn new(provider: &str) -> Result<Self, LibfabricError> {
         Ok(Self {
             opened: job::Opened::new(provider)?,
             settings: Settings {
@@ -45,7 +44,7 @@ impl Libfabric {
                 seed: 0,
                 domain: None,
                 bind: None,
-                timeout: None,
+                hang_after: None,
                 guards: Guards::On,
                 rules: Vec::new(),
             },
@@ -89,23 +88,23 @@ impl Libfabric {
 
     /// How long the job may go without progress before it counts as hung. The default is 5 seconds.
     /// It also limits the wait for other hosts, which is otherwise a minute.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.settings.timeout = Some(timeout);
+    pub fn hang_after(mut self, limit: Duration) -> Self {
+        self.settings.hang_after = Some(limit);
         self
     }
 
     /// Lays a rule from the catalogue over the provider. Only one that acts on a post or an entry,
     /// and asks nothing that only the provider knows, can be.
-    pub fn with(self, rule: &str) -> Result<Self, OpenError> {
-        let rule = catalogue::rule(rule).map_err(|error| OpenError::Rule {
+    pub fn with(self, rule: &str) -> Result<Self, LibfabricError> {
+        let rule = catalogue::rule(rule).map_err(|error| LibfabricError::Rule {
             message: error.to_string(),
         })?;
         self.with_rule(rule.clone())
     }
 
     #[doc(hidden)]
-    pub fn with_rule(mut self, rule: Rule) -> Result<Self, OpenError> {
-        overlay::check(&rule).map_err(|why| OpenError::Rule {
+    pub fn with_rule(mut self, rule: Rule) -> Result<Self, LibfabricError> {
+        overlay::check(&rule).map_err(|why| LibfabricError::Rule {
             message: format!(
                 "rule `{}` cannot be laid over a real provider: {why}. Use a `sim:` target",
                 rule.name
@@ -143,6 +142,9 @@ impl Libfabric {
 
     /// Switches off the guards as [`Self::unguarded`] does, in child processes that may be lost.
     /// Without [`Self::processes`] the run is refused.
+    ///
+    /// It is for the command's own cases: it lets safe code corrupt a child's memory.
+    #[doc(hidden)]
     pub fn sacrificial(mut self) -> Self {
         self.settings.guards = Guards::OffInChildren;
         self
@@ -159,16 +161,6 @@ impl Libfabric {
         self
     }
 
-    /// Calls `observer` with the rank, name and value of each observation as it is made. Across
-    /// hosts, only rank 0's process calls it.
-    pub fn on_observation(
-        mut self,
-        observer: impl Fn(usize, &str, &str) + Send + Sync + 'static,
-    ) -> Self {
-        self.launch.observer = Some(Observer(Arc::new(observer)));
-        self
-    }
-
     /// Makes Ctrl-C and `SIGTERM` end the run rather than the process. The report then has all that
     /// was observed, the outcome `error` and a finding of kind `interrupted`.
     pub fn stop_on_interrupt(mut self) -> Self {
@@ -177,7 +169,8 @@ impl Libfabric {
     }
 
     /// Plays rank 0 only, and waits at `address`, a host and port, for the others to
-    /// [`connect`](Self::connect). Every side gets the whole report.
+    /// [`connect`](Self::connect). The sides must agree on Muslin's version, the provider, the number
+    /// of ranks, the seed and the rules. Every side gets the whole report.
     pub fn listen(mut self, address: impl Into<String>) -> Self {
         self.launch.meeting = Some(Meeting::Listen(address.into()));
         self
@@ -201,13 +194,6 @@ impl Libfabric {
     /// This process's rank and the job's size, if `mpirun` or `srun` started it.
     pub fn launcher() -> Option<(usize, usize)> {
         job::launcher()
-    }
-
-    /// Text that all hosts must give alike, such as a benchmark's parameters. They also compare
-    /// Muslin's version, the provider, the number of ranks, the seed and the rules.
-    pub fn agree_on(mut self, parameters: impl Into<String>) -> Self {
-        self.launch.parameters = parameters.into();
-        self
     }
 
     /// Whether this process runs rank 0 or the whole job, and so is the one to write results.

@@ -3,8 +3,6 @@
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 use std::ffi::OsString;
-use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use muslin_models::rules::Rule;
@@ -19,7 +17,7 @@ pub(crate) struct Settings {
     pub seed: u64,
     pub domain: Option<String>,
     pub bind: Option<String>,
-    pub timeout: Option<Duration>,
+    pub hang_after: Option<Duration>,
     pub guards: Guards,
     pub rules: Vec<Rule>,
 }
@@ -27,8 +25,8 @@ pub(crate) struct Settings {
 impl Settings {
     /// How long the job may go without progress.
     pub fn patience(&self) -> Duration {
-        let timeout = self.timeout.unwrap_or(Duration::from_secs(5));
-        timeout.min(Duration::from_secs(u32::MAX.into()))
+        let limit = self.hang_after.unwrap_or(Duration::from_secs(5));
+        limit.min(Duration::from_secs(u32::MAX.into()))
     }
 
     /// How long a rank may take to start, or to return from a call that opens something.
@@ -38,7 +36,7 @@ impl Settings {
 
     /// How long one host waits for the others to come.
     pub fn meeting_patience(&self) -> Duration {
-        self.timeout
+        self.hang_after
             .map_or(Duration::from_secs(60), |_| self.patience())
     }
 
@@ -68,18 +66,5 @@ pub(crate) enum Meeting {
 pub(crate) struct Launch {
     pub child_args: Option<Vec<OsString>>,
     pub meeting: Option<Meeting>,
-    pub parameters: String,
     pub stops_on_interrupt: bool,
-    pub observer: Option<Observer>,
-}
-
-type Callback = dyn Fn(usize, &str, &str) + Send + Sync;
-
-#[derive(Clone)]
-pub(crate) struct Observer(pub Arc<Callback>);
-
-impl fmt::Debug for Observer {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Observer")
-    }
 }

@@ -3,14 +3,14 @@
 use muslin_transport::{Hints, Info, Job, Report, Result, Version};
 
 use crate::settings::Settings;
-use crate::{Libfabric, OpenError};
+use crate::{Libfabric, LibfabricError};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Opened {}
 
 impl Opened {
-    pub fn new(_provider: &str) -> Result<Self, OpenError> {
-        Err(OpenError::Unsupported)
+    pub fn new(_provider: &str) -> Result<Self, LibfabricError> {
+        Err(LibfabricError::Unsupported)
     }
 
     pub fn version(&self) -> Version {

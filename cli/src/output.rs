@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
-use muslin::text::printable;
+use muslin_transport::text::printable;
 use serde::Serialize;
 
 use crate::exit::{Context, Result};

@@ -15,7 +15,7 @@ pub struct Conditions {
     pub device: Device,
     /// How long a real provider may make no progress before that is a hang [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = crate::values::duration)]
-    pub timeout: Option<Duration>,
+    pub hang_after: Option<Duration>,
 }
 
 /// A case's program, or its fixed form.
@@ -47,8 +47,8 @@ impl Run<'_> {
         if let Some(rule) = self.added_rule() {
             target = target.with(rule)?;
         }
-        if let Some(limit) = self.conditions.timeout {
-            target = target.timeout(limit);
+        if let Some(limit) = self.conditions.hang_after {
+            target = target.hang_after(limit);
         }
         let target = (self.variation.apply(target)?)
             .ranks(self.case.ranks)

@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use muslin::text::shell_word;
-use muslin::{Fault, Replay, Report, Summary};
+use muslin::{Fault, Replay, Report, SearchSummary};
 use muslin_latency::files;
 use muslin_sim::faults::Schedule;
 use muslin_sim::replay::{Program, Setting};
 use muslin_sim::search::{Search, Subject};
+use muslin_transport::text::shell_word;
 use serde::Serialize;
 
 use crate::exit::{Result, Status};
@@ -52,7 +52,7 @@ pub struct Seeds {
 #[derive(Serialize)]
 pub struct Found {
     #[serde(flatten)]
-    summary: Option<Summary>,
+    summary: Option<SearchSummary>,
     /// The first failing seed as it runs by itself, or else the first seed.
     #[serde(flatten)]
     pub report: Report,
@@ -72,7 +72,7 @@ impl fmt::Display for Found {
         let target = &self.report.target;
         match &self.summary {
             None => write!(f, "{}", self.report)?,
-            Some(Summary {
+            Some(SearchSummary {
                 runs,
                 failures,
                 first_failing_seed: Some(seed),
@@ -81,7 +81,9 @@ impl fmt::Display for Found {
                 f,
                 "{failures} of {runs} seeds fail on {target}; the first is --seed {seed}"
             )?,
-            Some(Summary { runs, .. }) => write!(f, "{runs} of {runs} seeds pass on {target}")?,
+            Some(SearchSummary { runs, .. }) => {
+                write!(f, "{runs} of {runs} seeds pass on {target}")?
+            }
         }
         f.write_str(&self.account)
     }

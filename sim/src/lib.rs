@@ -18,6 +18,6 @@ mod trace;
 
 pub use faults::{Fault, FaultError};
 pub use replay::{Replay, ReplayError, Replayed};
-pub use search::Summary;
+pub use search::SearchSummary;
 pub use sim::Sim;
 pub use trace::Trace;

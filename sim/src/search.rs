@@ -35,7 +35,7 @@ pub trait Subject {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 #[must_use = "some seeds may have failed; see `failures`"]
-pub struct Summary {
+pub struct SearchSummary {
     /// How many seeds ran.
     pub runs: u64,
     /// How many of them did not end `ok`.
@@ -44,7 +44,7 @@ pub struct Summary {
     pub first_failing_seed: Option<u64>,
 }
 
-impl Summary {
+impl SearchSummary {
     fn add(&mut self, other: &Self) {
         self.runs += other.runs;
         self.failures += other.failures;
@@ -99,8 +99,8 @@ impl Search {
         &self,
         schedule: &Schedule,
         subject: impl Fn() -> S + Sync,
-        mut progress: impl FnMut(&Summary),
-    ) -> Result<Summary, S::Error> {
+        mut progress: impl FnMut(&SearchSummary),
+    ) -> Result<SearchSummary, S::Error> {
         let threads = self.threads.or(thread::available_parallelism().ok());
         let threads =
             (threads.map_or(1, NonZeroUsize::get).min(MOST_THREADS) as u64).min(self.count());
@@ -129,7 +129,7 @@ impl Search {
                 work(sender.clone());
             }
             drop(sender);
-            let mut summary = Summary::default();
+            let mut summary = SearchSummary::default();
             for tally in receiver {
                 summary.add(&tally.inspect_err(|_| queue.end.store(0, Relaxed))?);
                 progress(&summary);
@@ -144,8 +144,8 @@ impl Search {
         schedule: &mut Schedule,
         batch: Range<u64>,
         queue: &Queue,
-    ) -> Result<Summary, S::Error> {
-        let mut tally = Summary::default();
+    ) -> Result<SearchSummary, S::Error> {
+        let mut tally = SearchSummary::default();
         for index in batch.take_while(|index| *index < queue.end.load(Relaxed)) {
             schedule.seed = self.first_seed() as u64 + index * self.shard.1;
             tally.runs += 1;
@@ -223,7 +223,7 @@ impl Sim {
         &self,
         seeds: Range<u64>,
         program: impl Fn(Job) -> F + Sync,
-    ) -> Summary {
+    ) -> SearchSummary {
         let subject = || self.subject(&program);
         let Ok(summary) = Search::new(seeds).run(&self.schedule(), subject, |_| ());
         summary

@@ -75,13 +75,14 @@ impl Error {
     }
 }
 
-/// Returns [`Error::Wrong`] from the program unless the condition holds.
+/// Returns [`Error::Wrong`] from the program unless the condition holds. The rest is its message,
+/// as for [`format!`].
 #[macro_export]
 macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
+    ($condition:expr, $($message:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::wrong(format!($($message)+)));
+            return ::std::result::Result::Err($crate::Error::wrong(::std::format!($($message)+)));
         }
-    };
+    }};
 }

@@ -19,8 +19,8 @@ mod vocabulary;
 
 pub use error::{Error, Result};
 pub use handles::{
-    AddressVector, Counter, Cq, Domain, Endpoint, Eq, Gathered, Job, Listener, Pending, Region,
-    Setup, Span, Submitted,
+    Av, Counter, Cq, Domain, Endpoint, EventQueue, Gathered, Job, Listener, Pending, Region, Setup,
+    Span, Submitted,
 };
 pub use layer::Layer;
 pub use report::{Blame, Evidence, Finding, Outcome, Report, Standing};

@@ -9,7 +9,7 @@ use muslin_transport::{Code, EndpointType, Error, Hints, Info, Mode, MrMode, Res
 
 use super::info::RawInfo;
 use super::{Fabric, Library};
-use crate::OpenError;
+use crate::LibfabricError;
 
 /// Providers that libfabric lists only where it finds their hardware.
 const HARDWARE: [&str; 9] = [
@@ -26,7 +26,7 @@ pub(crate) struct Provider {
 }
 
 impl Provider {
-    pub fn find(library: &'static Library, typed: &str) -> Result<Self, OpenError> {
+    pub fn find(library: &'static Library, typed: &str) -> Result<Self, LibfabricError> {
         let name = full_name(typed);
         let offers = offers(library, Some(&name));
         let Some(first) = offers
@@ -71,7 +71,7 @@ fn offers(library: &'static Library, provider: Option<&str>) -> Vec<Info> {
         .collect()
 }
 
-fn not_found(library: &'static Library, typed: &str, name: &str) -> OpenError {
+fn not_found(library: &'static Library, typed: &str, name: &str) -> LibfabricError {
     let names = offers(library, None)
         .into_iter()
         .map(|info| info.provider.replace(";ofi_", "-"));
@@ -84,7 +84,7 @@ fn not_found(library: &'static Library, typed: &str, name: &str) -> OpenError {
         }
         _ => suggestion(typed, available.iter().map(String::as_str)),
     };
-    OpenError::NoProvider {
+    LibfabricError::NoProvider {
         name: typed.to_owned(),
         version: library.version,
         available,

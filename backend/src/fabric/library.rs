@@ -8,7 +8,7 @@ use libloading::os::unix;
 use muslin_sys as sys;
 use muslin_transport::Version;
 
-use crate::OpenError;
+use crate::LibfabricError;
 
 const FILE: &str = "libfabric.so.1";
 
@@ -21,10 +21,10 @@ pub(crate) struct Library {
 }
 
 impl Library {
-    pub fn get() -> Result<&'static Self, OpenError> {
+    pub fn get() -> Result<&'static Self, LibfabricError> {
         static LIBRARY: OnceLock<Result<Library, String>> = OnceLock::new();
         let loaded = LIBRARY.get_or_init(|| keeping_signal_handlers(|| Self::load(FILE)));
-        loaded.as_ref().map_err(|cause| OpenError::NoLibrary {
+        loaded.as_ref().map_err(|cause| LibfabricError::NoLibrary {
             cause: cause.clone(),
         })
     }
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn a_missing_library_says_how_to_install_it() {
         let cause = Library::load("libfabric-absent.so.1").err().unwrap();
-        let message = OpenError::NoLibrary { cause }.to_string();
+        let message = LibfabricError::NoLibrary { cause }.to_string();
         assert!(message.contains("libfabric-absent.so.1"), "{message}");
         assert!(message.contains("apt install libfabric1"), "{message}");
     }

@@ -166,7 +166,7 @@ impl Fabric {
             tag,
         };
         let mut entry = self.completion(id, &raw, Some(Code(err)));
-        entry.overflow = olen;
+        entry.olen = olen;
         // A loop of peeks that find nothing is a hang like any other.
         if err != Code::ENOMSG.0 {
             self.pulse.advance();

@@ -54,7 +54,6 @@ fn terms(runner: &Libfabric) -> Vec<(String, String)> {
         ("the number of ranks", runner.settings.ranks.to_string()),
         ("the seed", runner.settings.seed.to_string()),
         ("the rules", rules.join(" ")),
-        ("the parameters", runner.launch.parameters.clone()),
     ];
     terms.map(|(name, value)| (name.to_owned(), value)).into()
 }
@@ -98,12 +97,6 @@ pub(super) fn run(
     meeting: &Meeting,
     program: Program,
 ) -> Result<Report, String> {
-    if runner.launch.parameters.len() > MAX_HANDSHAKE / 16 {
-        return Err(format!(
-            "the parameters to agree on exceed {} bytes",
-            MAX_HANDSHAKE / 16
-        ));
-    }
     match meeting {
         Meeting::Listen(address) => lead(runner, bind(&resolve(address)?)?, None, program),
         Meeting::Connect(address) => {

@@ -62,9 +62,6 @@ impl<'a> Hub<'a> {
         match message {
             ToHub::Beat(beat) => member.watch.note(beat, self.now),
             ToHub::Observed(name, value) => {
-                if let Some(observer) = &self.runner.launch.observer {
-                    observer.0(rank, &name, &value);
-                }
                 member.observed.insert(name, value);
             }
             ToHub::Contributed(bytes) => {

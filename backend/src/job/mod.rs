@@ -27,7 +27,7 @@ pub(crate) use processes::is_child;
 
 use crate::fabric::{Device, Library, Provider};
 use crate::settings::{Guards, MAX_RANKS, Settings};
-use crate::{Libfabric, OpenError};
+use crate::{Libfabric, LibfabricError};
 use hub::Hub;
 use link::Link;
 use member::{Member, Place};
@@ -40,7 +40,7 @@ pub(crate) struct Opened {
 }
 
 impl Opened {
-    pub fn new(provider: &str) -> Result<Self, OpenError> {
+    pub fn new(provider: &str) -> Result<Self, LibfabricError> {
         let library = Library::get()?;
         let provider = Provider::find(library, provider)?;
         Ok(Self { library, provider })

@@ -225,7 +225,7 @@ impl State {
         now.flags |= entry.flags;
         if is_target {
             (now.size, now.tag, now.data) = (
-                entry.len.saturating_add(entry.overflow) as u64,
+                entry.len.saturating_add(entry.olen) as u64,
                 entry.tag,
                 entry.data,
             );
@@ -317,7 +317,7 @@ impl State {
         entry.error = edit.status.map_or(entry.error, |status| status.0);
         entry.flags = edit.apply_to_flags(entry.flags);
         entry.len = edited(edit.len, entry.len as u64).unwrap_or(0) as usize;
-        entry.overflow = edited(edit.olen, entry.overflow as u64).unwrap_or(0) as usize;
+        entry.olen = edited(edit.olen, entry.olen as u64).unwrap_or(0) as usize;
         entry.data = edited(edit.data, entry.data).unwrap_or(0);
         entry.tag = edited(edit.tag, entry.tag).unwrap_or(0);
         entry.source = edited(edit.source, entry.source.0).map_or(Addr::NOTAVAIL, Addr);

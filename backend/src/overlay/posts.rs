@@ -213,21 +213,8 @@ fn describe(subject: &mut Subject, endpoint: &Endpoint, op: &Op) {
     subject.site = Some(op.site);
 }
 
-/// The flags by which an entry says what kind of operation it is for.
 fn kind_flags(op: &Op) -> Flags {
-    let message = if op.tag.is_some() {
-        Flags::TAGGED
-    } else {
-        Flags::MSG
-    };
-    match op.kind {
-        OpKind::Send => message | Flags::SEND,
-        OpKind::Recv => message | Flags::RECV,
-        OpKind::Write => Flags::RMA | Flags::WRITE,
-        OpKind::Read => Flags::RMA | Flags::READ,
-        OpKind::Atomic => Flags::ATOMIC | Flags::WRITE,
-        _ => Flags::ATOMIC | Flags::READ,
-    }
+    op.kind.completion_flags(op.tag.is_some())
 }
 
 /// The same operation on its first `len` bytes.

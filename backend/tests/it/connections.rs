@@ -1,15 +1,15 @@
 //! Connected endpoints.
 
 use muslin_transport::{
-    Addr, Caps, Code, Domain, Endpoint, EndpointType, Eq, EventKind, Flags, Hints, Info, Job,
-    Listener, Object, Op, Result,
+    Addr, Caps, Code, Domain, Endpoint, EndpointType, EventKind, EventQueue, Flags, Hints, Info,
+    Job, Listener, Object, Op, Result,
 };
 
 use crate::support::{chosen_provider, on, passes, pattern, refused};
 
 struct Side {
     domain: Domain,
-    eq: Eq,
+    eq: EventQueue,
     listener: Listener,
     /// The name of rank 0's listener.
     server: Vec<u8>,

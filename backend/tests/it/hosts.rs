@@ -28,7 +28,7 @@ fn both(listener: Libfabric, caller: Libfabric) -> [Report; 2] {
 #[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn a_listener_outlives_strangers_and_every_side_gets_the_report() {
-    let (address, runner) = (address(1), on("tcp-rxm").ranks(3).agree_on("8,4K"));
+    let (address, runner) = (address(1), on("tcp-rxm").ranks(3));
     thread::scope(|scope| {
         let listener = scope.spawn(|| runner.clone().listen(&address).run(ring));
         eventually("it listens", || TcpStream::connect(&address).is_ok());
@@ -57,14 +57,14 @@ fn a_listener_outlives_strangers_and_every_side_gets_the_report() {
 #[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm and shm"]
 fn sides_that_disagree_both_say_on_what() {
-    let listener = on("tcp-rxm").listen(address(2)).agree_on("8");
+    let listener = on("tcp-rxm").listen(address(2));
     let callers = [
         (
-            on("tcp-rxm").agree_on("64"),
-            "the parameters: the listener has `8`, and a caller `64`",
+            on("tcp-rxm").seed(64),
+            "the seed: the listener has `0`, and a caller `64`",
         ),
-        (on("shm").agree_on("8"), "the provider"),
-        (on("tcp-rxm").agree_on("8").ranks(3), "the number of ranks"),
+        (on("shm"), "the provider"),
+        (on("tcp-rxm").ranks(3), "the number of ranks"),
     ];
     for (caller, words) in callers {
         for report in both(listener.clone(), caller.connect(address(2))) {
@@ -76,7 +76,7 @@ fn sides_that_disagree_both_say_on_what() {
 #[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn a_peer_that_never_comes_is_an_error() {
-    let runner = || on("tcp-rxm").timeout(BRIEF);
+    let runner = || on("tcp-rxm").hang_after(BRIEF);
     ends_with(
         &runner().listen(address(3)).run(ring),
         Outcome::Error,
@@ -139,7 +139,7 @@ fn a_listener_that_sends_garbage_is_an_error() {
 /// The other side is a process that gives itself `signal` once the job runs.
 fn outlive(port: u16, is_listener: bool, signal: i32) -> Report {
     let address = role().unwrap_or(address(port));
-    let runner = on("tcp-rxm").timeout(Duration::from_secs(if signal == libc::SIGSTOP {
+    let runner = on("tcp-rxm").hang_after(Duration::from_secs(if signal == libc::SIGSTOP {
         5
     } else {
         60

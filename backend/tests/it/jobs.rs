@@ -1,6 +1,5 @@
 //! Choosing a provider, and how a job of threads ends.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use muslin_backend::Libfabric;
@@ -68,11 +67,7 @@ fn the_device_is_loopback_or_the_one_named() {
 #[test]
 #[ignore = "needs libfabric: shm"]
 fn observations_come_in_the_order_of_the_ranks() {
-    let seen = Arc::new(Mutex::new(Vec::new()));
-    let log = seen.clone();
-    let observer =
-        move |rank, name: &str, _: &str| log.lock().unwrap().push((rank, name.to_owned()));
-    let report = passes(on("shm").ranks(3).seed(7).on_observation(observer), ring);
+    let report = passes(on("shm").ranks(3).seed(7), ring);
     let observed: Vec<_> = report.observations().collect();
     assert_eq!(
         observed,
@@ -83,13 +78,13 @@ fn observations_come_in_the_order_of_the_ranks() {
             ("rank2", "1")
         ]
     );
-    assert!(report.seed == 7 && seen.lock().unwrap().contains(&(2, "rank2".into())));
+    assert_eq!(report.seed, 7);
 }
 
 #[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn a_hang_says_what_is_awaited_and_pending() {
-    let report = on("tcp-rxm").timeout(BRIEF).run(|job| async move {
+    let report = on("tcp-rxm").hang_after(BRIEF).run(|job| async move {
         let endpoint = job.open(Caps::TAGGED).await?;
         let region = endpoint.buffer(8)?;
         if job.rank() == 1 {
@@ -127,7 +122,7 @@ fn a_hang_says_what_is_awaited_and_pending() {
 #[test]
 #[ignore = "needs libfabric: shm"]
 fn a_loop_that_never_awaits_is_a_hang_too() {
-    let report = on("shm").ranks(1).timeout(BRIEF).run(|job| async move {
+    let report = on("shm").ranks(1).hang_after(BRIEF).run(|job| async move {
         let cq = job.open(Caps::MSG).await?.rx_cq()?;
         while cq.poll()?.is_none() {}
         Ok(())
@@ -139,7 +134,7 @@ fn a_loop_that_never_awaits_is_a_hang_too() {
 #[ignore = "needs libfabric: shm"]
 fn a_job_that_sleeps_or_completes_is_not_hung() {
     let timeout = Duration::from_secs(1);
-    let _ = passes(on("shm").timeout(timeout), |job| async move {
+    let _ = passes(on("shm").hang_after(timeout), |job| async move {
         let endpoint = job.open(Caps::MSG).await?;
         if job.rank() == 0 {
             job.sleep(timeout * 3 / 2).await;

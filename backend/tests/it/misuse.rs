@@ -107,8 +107,8 @@ fn set_up_out_of_order_is_refused() {
         );
         refused(endpoint.enable(), Code::ENOAV);
         refused(endpoint.bind_cq(&other.cq(0)?, Flags::SEND), Code::EDOMAIN);
-        endpoint.bind_av(&domain.address_vector()?)?;
-        refused(endpoint.bind_av(&domain.address_vector()?), Code::EINVAL);
+        endpoint.bind_av(&domain.av()?)?;
+        refused(endpoint.bind_av(&domain.av()?), Code::EINVAL);
         refused(endpoint.accept(b""), Code::ENOSYS);
         refused(domain.cq(usize::MAX), Code::EINVAL);
         let mut forged = info.clone();
@@ -124,7 +124,7 @@ fn shm_survives_what_is_known_to_crash_it() {
     let _ = passes(on("shm"), |job| async move {
         let info = job.get_info(&Hints::new(Caps::MSG | Caps::SEND))?;
         let sender = job.domain(&info)?.endpoint(&info)?;
-        sender.bind_av(&sender.domain().address_vector()?)?;
+        sender.bind_av(&sender.domain().av()?)?;
         sender.bind_cq(&sender.domain().cq(0)?, Flags::SEND)?;
         refused(sender.enable(), Code::ENOCQ);
 
@@ -172,7 +172,7 @@ fn a_narrowed_info_reaches_the_provider() {
         let mut info = job.get_info(&Hints::new(Caps::MSG | Caps::SEND))?;
         let open = |info: &_| {
             let endpoint = job.domain(info)?.endpoint(info)?;
-            endpoint.bind_av(&endpoint.domain().address_vector()?)?;
+            endpoint.bind_av(&endpoint.domain().av()?)?;
             endpoint.bind_cq(&endpoint.domain().cq(0)?, Flags::SEND)?;
             endpoint.enable().map(|()| endpoint)
         };

@@ -131,7 +131,7 @@ fn a_hang_names_the_rule_and_its_unread_errors() {
     let runner = on("tcp-rxm").with("write-needs-fi-write").unwrap();
     let report = runner
         .processes(this_test())
-        .timeout(Duration::from_secs(1))
+        .hang_after(Duration::from_secs(1))
         .run(|job| async move {
             let endpoint = job.open(Caps::MSG | Caps::RMA | Caps::REMOTE_WRITE).await?;
             let window = endpoint.register(8, Access::REMOTE)?;

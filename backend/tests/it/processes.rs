@@ -1,6 +1,6 @@
 //! Ranks as child processes. A child plays the first run that it reaches, so each test has one.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::Child;
 use std::time::Duration;
@@ -91,7 +91,7 @@ fn an_abort_is_told_from_a_crash() {
 fn a_rank_that_ignores_the_end_is_killed() {
     let runner = on("shm")
         .processes(this_test())
-        .timeout(Duration::from_secs(1));
+        .hang_after(Duration::from_secs(1));
     let report = runner.run(|job| doomed(job, || std::thread::sleep(Duration::MAX)));
     ends_with(&report, Outcome::Hang, "spin", "rank 1 was told to stop");
     assert!(!is_running(report.observed("pid").unwrap()));
@@ -102,7 +102,7 @@ fn a_rank_that_ignores_the_end_is_killed() {
 fn a_provider_that_spins_is_stuck() {
     let runner = on("shm")
         .processes(this_test())
-        .timeout(Duration::from_secs(1));
+        .hang_after(Duration::from_secs(1));
     let report = runner.run(|job| async move {
         // shm never stops copying a large message that does not fit.
         let endpoint = job.open(Caps::MSG).await?;
@@ -156,14 +156,15 @@ fn arguments_that_miss_the_run_are_an_error() {
 fn endless_job() -> Option<(Child, String)> {
     if role().is_some() {
         let runner = on("shm").processes(this_test()).stop_on_interrupt();
-        let report = runner
-            .on_observation(|_, _, pid| eprintln!("{pid}"))
-            .run(|job| async move {
-                let _endpoint = job.open(Caps::MSG).await?;
-                job.observe("pid", std::process::id());
-                job.sleep(Duration::from_secs(100)).await;
-                Ok(())
-            });
+        let report = runner.run(|job| async move {
+            let _endpoint = job.open(Caps::MSG).await?;
+            job.observe("pid", std::process::id());
+            job.barrier().await?;
+            let line = format!("{}\n", std::process::id());
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
+            job.sleep(Duration::from_secs(100)).await;
+            Ok(())
+        });
         ends_with(&report, Outcome::Error, "interrupted", "");
         assert!(report.observed("pid").is_some());
         return None;

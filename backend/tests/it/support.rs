@@ -9,7 +9,7 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn on(provider: &str) -> Libfabric {
     let runner = Libfabric::new(provider).unwrap_or_else(|error| panic!("{error}"));
-    runner.timeout(PATIENCE)
+    runner.hang_after(PATIENCE)
 }
 
 pub fn is_old() -> bool {

@@ -306,7 +306,7 @@ fn a_counter_counts_sends_that_leave_no_entry() {
         let info = job.get_info(&Hints::new(Caps::MSG))?;
         let domain = job.domain(&info)?;
         let (endpoint, counter) = (domain.endpoint(&info)?, domain.counter()?);
-        endpoint.bind_av(&domain.address_vector()?)?;
+        endpoint.bind_av(&domain.av()?)?;
         endpoint.bind_selective_cq(&domain.cq(0)?, Flags::SEND)?;
         endpoint.bind_cq(&domain.cq(0)?, Flags::RECV)?;
         endpoint.bind_counter(&counter, Flags::SEND)?;

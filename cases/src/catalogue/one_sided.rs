@@ -73,7 +73,7 @@ pub(super) async fn count_an_injected_write(job: Job) -> Result {
     let mut hints = Hints::new(Caps::RMA);
     hints.tx_flags = Flags::DELIVERY_COMPLETE;
     let domain = job.domain(&job.get_info(&hints)?)?;
-    let (endpoint, av) = (domain.endpoint(domain.info())?, domain.address_vector()?);
+    let (endpoint, av) = (domain.endpoint(domain.info())?, domain.av()?);
     let delivered = domain.counter()?;
     endpoint.bind_av(&av)?;
     endpoint.bind_cq(&domain.cq(0)?, Flags::SEND | Flags::RECV)?;

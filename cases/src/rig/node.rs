@@ -56,8 +56,8 @@ pub(crate) struct Node {
     pub counters: Vec<Counter>,
     pub tx: Queue,
     pub rx: Queue,
-    pub(super) eq: Option<Eq>,
-    av: Option<AddressVector>,
+    pub(super) eq: Option<EventQueue>,
+    av: Option<Av>,
     pub domain: Domain,
     /// Events that have been read and not yet looked at.
     pub(super) events: RefCell<VecDeque<Event>>,
@@ -72,9 +72,7 @@ impl Node {
     pub(super) fn open(job: &Job, info: &Info, config: &Config) -> Result<Self> {
         let is_connected = config.endpoint == EndpointType::Msg;
         let domain = job.domain(info)?;
-        let av = (!is_connected)
-            .then(|| domain.address_vector())
-            .transpose()?;
+        let av = (!is_connected).then(|| domain.av()).transpose()?;
         let eq = is_connected.then(|| domain.event_queue()).transpose()?;
         let tx = Queue::open(&domain, config.cq_size)?;
         let rx = Queue::open(&domain, config.cq_size)?;
@@ -137,7 +135,7 @@ impl Node {
         endpoint.ok_or(Error::call("endpoint", Code::EOPBADSTATE))
     }
 
-    pub fn eq(&self) -> Result<&Eq> {
+    pub fn eq(&self) -> Result<&EventQueue> {
         self.eq.as_ref().ok_or(Error::call("eq", Code::ENOEQ))
     }
 
@@ -146,7 +144,7 @@ impl Node {
         self.events.take()
     }
 
-    pub fn av(&self) -> Result<&AddressVector> {
+    pub fn av(&self) -> Result<&Av> {
         self.av.as_ref().ok_or(Error::call("av", Code::ENOAV))
     }
 

@@ -83,7 +83,7 @@ pub(crate) async fn truncation(rig: &Rig, sent: usize, room: usize, is_late: boo
     rig.say("rx", outcome(rx));
     if let Some(rx) = rx {
         rig.say("len", rx.len);
-        rig.say("olen", rx.overflow);
+        rig.say("olen", rx.olen);
         if rig.is_tagged() {
             rig.say("tag", rx.tag);
         }

@@ -44,7 +44,7 @@ pub(crate) async fn capabilities(rig: &Rig) -> Result {
 pub(crate) async fn enable_with_tx_cq_only(rig: &Rig) -> Result {
     rig.say_whether("granted_recv", rig.info.caps.contains(Caps::RECV));
     let domain = rig.job.domain(&rig.info)?;
-    let (av, cq) = (domain.address_vector()?, domain.cq(0)?);
+    let (av, cq) = (domain.av()?, domain.cq(0)?);
     let endpoint = domain.endpoint(&rig.info)?;
     endpoint.bind_av(&av)?;
     endpoint.bind_cq(&cq, Flags::SEND)?;

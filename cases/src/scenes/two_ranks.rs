@@ -36,7 +36,7 @@ pub(crate) async fn truncation_big(rig: &Rig) -> Result {
         rig.say("rx", outcome(rx));
         if let Some(rx) = rx {
             rig.say("len", rx.len);
-            rig.say("olen", rx.overflow);
+            rig.say("olen", rx.olen);
         }
         rig.say("copied", filled(&rig[B].buf, 0, BIG, 1)?);
     }

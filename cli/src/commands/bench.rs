@@ -70,8 +70,8 @@ struct Meeting {
     #[arg(long, value_name = "ADDR")]
     connect: Option<String>,
     /// How long to wait for a real peer [default: 1m to come, and then 5s without progress]
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    timeout: Option<Duration>,
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    hang_after: Option<Duration>,
 }
 
 pub fn run(args: Args) -> Result<Status> {
@@ -135,8 +135,8 @@ impl Args {
 
 impl Meeting {
     fn apply(&self, mut target: Target, is_launched: bool) -> Target {
-        if let Some(limit) = self.timeout {
-            target = target.timeout(limit);
+        if let Some(limit) = self.hang_after {
+            target = target.hang_after(limit);
         }
         match (target.libfabric().cloned(), &self.listen, &self.connect) {
             (Some(real), Some(address), _) => real.listen(address).into(),

@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let records = (args.records.iter().map(Record::load)).collect::<Result<Vec<_>, _>>()?;
+    let records = (args.records.iter().map(Record::from_file)).collect::<Result<Vec<_>, _>>()?;
     let base = Model::load(args.base.strip_prefix("sim:").unwrap_or(&args.base))?;
     files::check_distinct(&args.out, &args.records)?;
     files::check_writable(&args.out)?;

@@ -49,7 +49,11 @@ pub fn run(args: Args) -> Result<Status> {
         files::check_distinct(path, &[&args.a, &args.b])?;
         files::check_writable(path)?;
     }
-    let load = |side: &str| (!is_target(side)).then(|| Record::load(side)).transpose();
+    let load = |side: &str| {
+        (!is_target(side))
+            .then(|| Record::from_file(side))
+            .transpose()
+    };
     let (a, b) = match (load(&args.a)?, load(&args.b)?) {
         (Some(a), Some(b)) => (a, b),
         (None, Some(b)) => (args.measure(&args.a, Some(&b))?, b),

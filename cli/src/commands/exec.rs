@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use muslin::text::shell_word;
 use muslin_exec::{Error, Launch};
 use muslin_latency::files;
 use muslin_sim::replay::{Program, Setting};
+use muslin_transport::text::shell_word;
 
 use crate::args::Variation;
 use crate::exit::{Result, Status, bail};

@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let record = Record::load(&args.record)?;
+    let record = Record::from_file(&args.record)?;
     if let Some(path) = &args.file {
         files::check_distinct(path, &[&args.record])?;
         record.save(path)?;

@@ -4,9 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use muslin::Evidence;
-use muslin::text::{counted, paragraph};
 use muslin_models::rules::Rule;
 use muslin_models::{Model, catalogue, diff, import};
+use muslin_transport::text::{counted, paragraph};
 use serde_json::{Value, json};
 
 use crate::exit::{Result, Status};

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use muslin::text::printable;
 use muslin::{Check, Replay, Report, Sim};
 use muslin_exec::Launch;
 use muslin_sim::replay::Program;
 use muslin_sim::search::Subject;
+use muslin_transport::text::printable;
 use serde::Serialize;
 
 use super::exec::unless_interrupted;

@@ -1,8 +1,8 @@
 //! `muslin tags`: checks a 64-bit tag layout.
 
-use muslin::text::paragraph;
 use muslin::{TagField, TagLayout};
 use muslin_models::tags::{self, Verdict};
+use muslin_transport::text::paragraph;
 use serde_json::{Map, Value, json};
 
 use super::negotiate::asker;

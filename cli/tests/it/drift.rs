@@ -201,8 +201,8 @@ fn slow_all_real_answers_are_as_recorded() {
 
 fn assert_verbs_has_not_drifted(rdm_options: &str, connected_options: &str) {
     let script = format!(
-        "\"$0\" conform recorded:verbs-rxm-1.17 ofi:verbs-rxm --timeout 60s {rdm_options} &&
-         \"$0\" conform recorded:verbs-msg-1.17 ofi:verbs --timeout 60s {connected_options}"
+        "\"$0\" conform recorded:verbs-rxm-1.17 ofi:verbs-rxm --hang-after 60s {rdm_options} &&
+         \"$0\" conform recorded:verbs-msg-1.17 ofi:verbs --hang-after 60s {connected_options}"
     );
     let mut guest = Command::new(format!("{ROOT}/.ci/verbs-vm"));
     guest.args(["sh", "-c", &script, env!("CARGO_BIN_EXE_muslin")]);

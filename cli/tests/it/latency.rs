@@ -107,7 +107,7 @@ fn every_operation_runs_on_real_providers() {
     ];
     for (target, ops) in targets {
         for op in ops {
-            let load = "--sizes 64 --window 1,3 --senders 2 --iters 3 --check --timeout 60s";
+            let load = "--sizes 64 --window 1,3 --senders 2 --iters 3 --check --hang-after 60s";
             let printed = json_in(
                 folder.path(),
                 &format!("bench {op} --on ofi:{target} {load}"),

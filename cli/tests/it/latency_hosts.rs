@@ -15,7 +15,7 @@ const PRELUDE: &str = r#"
     ip link set lo up
     trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
     address=127.0.0.1:4700
-    bench="$MUSLIN bench tagged --on ofi:tcp-rxm --sizes 8,4K --timeout 30s"
+    bench="$MUSLIN bench tagged --on ofi:tcp-rxm --sizes 8,4K --hang-after 30s"
     listening() { until ss -ltn | grep -qF $address; do sleep 0.05; done; }
     busy() { until awk '/lo:/ { exit $2 < 1e7 }' /proc/net/dev; do sleep 0.05; done; }
     status() { "$@" && echo "status 0" >&2 || echo "status $?" >&2; }
@@ -40,7 +40,7 @@ fn isolated(script: &str) -> (TempDir, String) {
 }
 
 fn counts(folder: &TempDir, name: &str) -> Vec<u64> {
-    let record = Record::load(folder.path().join(name)).unwrap();
+    let record = Record::from_file(folder.path().join(name)).unwrap();
     record.results.iter().map(|one| one.count).collect()
 }
 
@@ -123,7 +123,7 @@ fn under_mpirun_there_is_no_address_to_type() {
 fn slow_bench_runs_on_verbs() {
     let script = r#"
         for what in tagged write 'writedata --endpoint msg' 'read --endpoint msg'; do
-            $0 bench $what --on ofi:verbs --bind $VERBS_VM_ADDR --timeout 90s \
+            $0 bench $what --on ofi:verbs --bind $VERBS_VM_ADDR --hang-after 90s \
                 --sizes 8,64K --window 1,4 --iters 3 --check || exit
         done"#;
     let mut guest = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.ci/verbs-vm"));

@@ -161,7 +161,7 @@ fn bad_names_are_refused_with_a_suggestion() {
             "repro cancel --with write-needs-fi-writ",
             "`write-needs-fi-write`",
         ),
-        ("repro cancel --timeout 5", "with a unit"),
+        ("repro cancel --hang-after 5", "with a unit"),
     ];
     for (arguments, words) in refusals {
         assert_refused(&mut muslin(arguments), &[words]);
@@ -205,7 +205,10 @@ fn an_unknown_provider_is_refused() {
 #[test]
 #[ignore = "needs libfabric: udp;ofi_rxd"]
 fn the_writes_arrive_on_real_rxd() {
-    let report = json("repro gni-remote-cq-data --on ofi:udp-rxd --timeout 30s", 0);
+    let report = json(
+        "repro gni-remote-cq-data --on ofi:udp-rxd --hang-after 30s",
+        0,
+    );
     assert_eq!(report["outcome"], "ok");
     assert_eq!(report["observed"]["arrived"], "600");
     assert!(report["digest"].is_null());
@@ -226,7 +229,7 @@ fn real_providers_show_the_same_bugs() {
         assert_eq!(real["outcome"], simulated["outcome"]);
         assert_eq!(real["observed"], simulated["observed"]);
         let fixed = json(
-            &format!("repro {name} --fixed --on ofi:{provider} --timeout 30s"),
+            &format!("repro {name} --fixed --on ofi:{provider} --hang-after 30s"),
             0,
         );
         assert_eq!(fixed["outcome"], "ok", "{fixed}");

@@ -1,8 +1,8 @@
 //! Joins every sender to the receiver, on either type of endpoint.
 
 use muslin_transport::{
-    Access, Addr, AtomicOp, Caps, Cq, Datatype, Domain, Endpoint, Eq, Error, EventKind, Flags,
-    Info, Job, Listener, OpKind, Region, RemoteSpan, Result,
+    Access, Addr, AtomicOp, Caps, Cq, Datatype, Domain, Endpoint, Error, EventKind, EventQueue,
+    Flags, Info, Job, Listener, OpKind, Region, RemoteSpan, Result,
 };
 
 use super::plan::{Connection, Operation, Plan, Point};
@@ -110,11 +110,11 @@ pub(super) fn stride(size: usize) -> usize {
 /// An endpoint, and the address and rank of the peer that it reaches.
 type End = (Endpoint, Addr, usize);
 
-fn endpoint_on(domain: &Domain, info: &Info, cq: &Cq, eq: Option<&Eq>) -> Result<Endpoint> {
+fn endpoint_on(domain: &Domain, info: &Info, cq: &Cq, eq: Option<&EventQueue>) -> Result<Endpoint> {
     let endpoint = domain.endpoint(info)?;
     match eq {
         Some(eq) => endpoint.bind_eq(eq)?,
-        None => endpoint.bind_av(&domain.address_vector()?)?,
+        None => endpoint.bind_av(&domain.av()?)?,
     }
     endpoint.bind_cq(cq, Flags::SEND | Flags::RECV)?;
     endpoint.enable()?;

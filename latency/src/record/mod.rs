@@ -106,14 +106,14 @@ impl Record {
     }
 
     /// Reads a record, or the saved output of `osu_latency`, `ib_write_lat` or `fi_pingpong`.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let record = files::read_text(path)?.parse();
         record.map_err(|error| Error::in_file(path, error))
     }
 
     /// Writes it whole, or leaves the file as it was. A name that ends in `.csv` gets a table, and
-    /// `.hlog` gets HdrHistogram's log format; [`Self::load`] reads neither of those.
+    /// `.hlog` gets HdrHistogram's log format; [`Self::from_file`] reads neither of those.
     pub fn save(&self, path: impl AsRef<Path>) -> Result {
         let path = path.as_ref();
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();

@@ -16,7 +16,7 @@ fn a_saved_record_comes_back_whole() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.rec");
     record.save(&path).unwrap();
-    let loaded = Record::load(&path).unwrap();
+    let loaded = Record::from_file(&path).unwrap();
     assert_eq!(loaded, record);
     let one = &loaded.results[0];
     assert_eq!((one.count, one.mean_ns), (1000, Some(500.5)));
@@ -60,7 +60,7 @@ fn saving_replaces_the_file_in_one_step_and_follows_links() {
     let reader = fs::File::open(&path).unwrap();
     ramp("tagged", &[(8, 1000)]).save(&link).unwrap();
     assert_eq!(std::io::read_to_string(reader).unwrap(), "old");
-    assert!(link.is_symlink() && Record::load(&path).is_ok());
+    assert!(link.is_symlink() && Record::from_file(&path).is_ok());
 }
 
 #[test]

@@ -231,7 +231,7 @@ fn condition_needs(when: &When) -> Vec<Need> {
             !when.datatype.is_empty() || !when.atomic_op.is_empty(),
             IN_TRANSIT,
         ),
-        ("outcome", !when.outcome.is_empty(), &[Entry]),
+        ("status", !when.status.is_empty(), &[Entry]),
         ("cq_fill", when.cq_fill.is_some(), OPERATIONS),
         ("unexpected", when.unexpected.is_some(), IN_TRANSIT),
         ("outstanding", when.outstanding.is_some(), IN_TRANSIT),
@@ -384,8 +384,8 @@ mod tests {
     fn a_clause_that_cannot_fire_says_why() {
         let why = |clause| point(clause).unwrap_err();
         assert_eq!(
-            why("when.outcome = 'error'\nthen.refuse = 'EIO'"),
-            "`outcome` and `refuse` have meaning at no common point"
+            why("when.status = 'error'\nthen.refuse = 'EIO'"),
+            "`status` and `refuse` have meaning at no common point"
         );
         assert_eq!(
             why("at = 'post'\nthen.drop = 'entry'"),

@@ -132,7 +132,7 @@ impl Armed {
             flags: when.flags,
             flags_lack: when.flags_lack,
             size: when.size,
-            outcome: when.outcome.clone(),
+            status: when.status.clone(),
             caps: when.caps,
             caps_lack: when.caps_lack,
             mr_mode: when.mr_mode,
@@ -172,7 +172,7 @@ impl Armed {
         !self.has_rare_conditions
     }
 
-    /// Whether its `outcome` condition holds for an entry with this error, or with none.
+    /// Whether its `status` condition holds for an entry with this error, or with none.
     #[inline]
     pub fn may_end_so(&self, error: Option<Code>) -> bool {
         let ends_so = |verdict: &Verdict| match verdict {
@@ -180,7 +180,7 @@ impl Armed {
             Verdict::Error => error.is_some(),
             Verdict::Code(code) => error == Some(*code),
         };
-        self.when.outcome.is_empty() || self.when.outcome.iter().any(ends_so)
+        self.when.status.is_empty() || self.when.status.iter().any(ends_so)
     }
 
     /// Whether it watches what a one-sided operation does at its target, where there may be no entry.

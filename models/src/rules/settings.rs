@@ -203,7 +203,7 @@ settings! {
     /// Whether the program's use of buffers, descriptors and contexts is checked.
     audit: bool = false,
     /// Whether a run that would end `ok` with a finding ends `wrong`.
-    findings_fail: bool = false,
+    fail_on_findings: bool = false,
     /// Which CQs `fi_enable` demands.
     cq_check: CqCheck = CqCheck::ByCaps,
     /// The size of a CQ that was opened with 0.
@@ -213,7 +213,7 @@ settings! {
     /// Whether `FI_AV_MAP` addresses are unlike indices.
     opaque_addresses: bool = false,
     /// The default of `FI_OPT_MIN_MULTI_RECV`.
-    multi_recv_min: Number = Number(64),
+    min_multi_recv: Number = Number(64),
     /// How the release of a multi-receive buffer is reported.
     multi_recv_release: Release = Release::LastCompleted,
     /// The most bytes that one atomic may act on.

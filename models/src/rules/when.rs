@@ -258,7 +258,7 @@ pub struct When {
     pub atomic_op: List<AtomicOp>,
     /// It is about to end in any of these ways.
     #[serde(skip_serializing_if = "List::is_empty")]
-    pub outcome: List<Verdict>,
+    pub status: List<Verdict>,
     /// How many entries wait in the CQ.
     pub cq_fill: Option<Range>,
     /// How many unexpected messages from this peer wait.

@@ -37,7 +37,7 @@ pub(super) fn edit_entry(
     let mut number =
         |field, value, old, absent| set(field, value, Some(old), Some(absent)).unwrap_or(absent);
     it.len = number(3, edit.len, it.len as u64, 0) as usize;
-    it.overflow = number(4, edit.olen, it.overflow as u64, 0) as usize;
+    it.olen = number(4, edit.olen, it.olen as u64, 0) as usize;
     entry.buf = number(5, edit.buf, entry.buf, 0);
     it.data = number(6, edit.data, it.data, 0);
     it.tag = number(7, edit.tag, it.tag, 0);

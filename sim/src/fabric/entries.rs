@@ -231,7 +231,7 @@ impl<M: Memory> Fabric<M> {
         (completion.tag, completion.data) = (transfer.tag, transfer.data);
         if error != Some(Code::ECANCELED) {
             completion.len = transfer.size.min(slice.room);
-            completion.overflow = transfer.size - completion.len;
+            completion.olen = transfer.size - completion.len;
         }
         if ending.flags.contains(Flags::MULTI_RECV) {
             completion.flags.set(Flags::MULTI_RECV, releases_buffer);

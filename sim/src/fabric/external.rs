@@ -49,6 +49,6 @@ impl<M: Memory> Fabric<M> {
 
     /// `FI_OPT_MIN_MULTI_RECV`, before a program sets it.
     pub fn default_min_multi_recv(&self, info: &Info) -> usize {
-        self.rulebook.profile(info).settings.multi_recv_min.0 as usize
+        self.rulebook.profile(info).settings.min_multi_recv.0 as usize
     }
 }

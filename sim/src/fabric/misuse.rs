@@ -240,7 +240,7 @@ impl<M: Memory> Fabric<M> {
 
     /// Fails a run that has findings, if its model says so.
     pub(super) fn judge(&self, report: &mut Report) {
-        let is_demanded = || self.rulebook.model().compiled().settings().findings_fail;
+        let is_demanded = || self.rulebook.model().compiled().settings().fail_on_findings;
         if report.is_ok() && !report.findings.is_empty() && is_demanded() {
             report.outcome = Outcome::Wrong;
         }

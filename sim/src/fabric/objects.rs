@@ -99,7 +99,7 @@ pub(super) struct Endpoint {
     pub cqs: [Option<CqKey>; 2],
     pub is_selective: [bool; 2],
     pub counters: Vec<(Flags, CounterKey)>,
-    pub multi_recv_min: usize,
+    pub min_multi_recv: usize,
     /// The request that it was opened to accept.
     pub request: Option<RequestKey>,
 

@@ -163,7 +163,7 @@ impl<M: Memory> Fabric<M> {
             serial.number,
             it.flags.bits(),
             it.len as u64,
-            it.overflow as u64,
+            it.olen as u64,
             it.tag,
             it.data,
             it.source.0,

@@ -269,7 +269,7 @@ impl<M: Memory> Fabric<M> {
         let (offset, room) = (receive.used, receive.size - receive.used);
         receive.used += size.min(room);
         receive.filling += 1;
-        let min = self.endpoints[receive.origin.ep].multi_recv_min.max(1);
+        let min = self.endpoints[receive.origin.ep].min_multi_recv.max(1);
         receive.is_spent =
             !receive.flags.contains(Flags::MULTI_RECV) || receive.size - receive.used < min;
         let slice = Slice {

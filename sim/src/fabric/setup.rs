@@ -110,7 +110,7 @@ impl<M: Memory> Fabric<M> {
             cqs: [None; 2],
             is_selective: [false; 2],
             counters: Vec::new(),
-            multi_recv_min: profile.settings.multi_recv_min.0 as usize,
+            min_multi_recv: profile.settings.min_multi_recv.0 as usize,
             request,
             links: Default::default(),
             inbox: VecDeque::new(),
@@ -220,7 +220,7 @@ impl<M: Memory> Fabric<M> {
             return Ok(());
         }
         match option {
-            EndpointOption::MinMultiRecv(min) => self.endpoints[ep].multi_recv_min = min,
+            EndpointOption::MinMultiRecv(min) => self.endpoints[ep].min_multi_recv = min,
             _ => return Err(Error::call("fi_setopt", Code::ENOPROTOOPT)),
         }
         Ok(())

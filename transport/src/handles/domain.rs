@@ -2,8 +2,8 @@ use std::rc::Rc;
 
 use super::owner::Owner;
 use crate::{
-    Access, Addr, AvId, Counter, Cq, DomainId, Endpoint, Eq, Gathered, Info, Job, Listener, Object,
-    Region, RegionSpec, Result,
+    Access, Addr, AvId, Counter, Cq, DomainId, Endpoint, EventQueue, Gathered, Info, Job, Listener,
+    Object, Region, RegionSpec, Result,
 };
 
 /// A domain, with a fabric of its own. It stays open while anything opened from it does.
@@ -36,10 +36,10 @@ impl Domain {
     }
 
     /// `fi_av_open`
-    pub fn address_vector(&self) -> Result<AddressVector> {
+    pub fn av(&self) -> Result<Av> {
         let job = self.job();
         let id = job.transport().open_av(self.id(), job.size().max(16))?;
-        Ok(AddressVector(Rc::new((
+        Ok(Av(Rc::new((
             Owner::new(job, Object::Av(id)),
             id,
             self.clone(),
@@ -57,8 +57,8 @@ impl Domain {
     }
 
     /// `fi_eq_open`
-    pub fn event_queue(&self) -> Result<Eq> {
-        Eq::open(self)
+    pub fn event_queue(&self) -> Result<EventQueue> {
+        EventQueue::open(self)
     }
 
     /// `fi_endpoint`. Bind and enable it next.
@@ -67,7 +67,7 @@ impl Domain {
     }
 
     /// Opens a passive endpoint and listens. Requests arrive on `eq`.
-    pub fn listen(&self, eq: &Eq) -> Result<Listener> {
+    pub fn listen(&self, eq: &EventQueue) -> Result<Listener> {
         Listener::open(self, eq)
     }
 
@@ -88,11 +88,11 @@ impl Domain {
     }
 }
 
-/// Turns endpoints' names into the addresses that operations take.
+/// An address vector. It turns endpoints' names into the addresses that operations take.
 #[derive(Clone, Debug)]
-pub struct AddressVector(Rc<(Owner, AvId, Domain)>);
+pub struct Av(Rc<(Owner, AvId, Domain)>);
 
-impl AddressVector {
+impl Av {
     /// The transport's number for it.
     pub fn id(&self) -> AvId {
         self.0.1

@@ -8,8 +8,8 @@ use std::task::Poll;
 use super::owner::Owner;
 use super::tickets::Ticket;
 use crate::{
-    Access, Addr, AddressVector, AtomicOp, Awaited, Binding, Code, Counter, Cq, Datatype, Domain,
-    EndpointId, EndpointOption, Eq, Error, Flags, Info, Job, Object, Op, OpKind, Pending, Region,
+    Access, Addr, AtomicOp, Av, Awaited, Binding, Code, Counter, Cq, Datatype, Domain, EndpointId,
+    EndpointOption, Error, EventQueue, Flags, Info, Job, Object, Op, OpKind, Pending, Region,
     RegionSpec, RemoteSpan, Result, Span, Submitted,
 };
 
@@ -43,8 +43,8 @@ struct Inner {
 struct Bound {
     /// The transmit and the receive CQ, and whether each is selective.
     cqs: [Option<(Cq, bool)>; 2],
-    av: Option<AddressVector>,
-    eq: Option<Eq>,
+    av: Option<Av>,
+    eq: Option<EventQueue>,
     counters: Vec<Counter>,
 }
 
@@ -89,7 +89,7 @@ impl Endpoint {
     }
 
     /// Binds an address vector.
-    pub fn bind_av(&self, av: &AddressVector) -> Result {
+    pub fn bind_av(&self, av: &Av) -> Result {
         self.job()
             .transport()
             .bind(self.id(), Binding::Av(av.id()))?;
@@ -135,7 +135,7 @@ impl Endpoint {
     }
 
     /// Binds the event queue that a connected endpoint needs.
-    pub fn bind_eq(&self, eq: &Eq) -> Result {
+    pub fn bind_eq(&self, eq: &EventQueue) -> Result {
         self.job()
             .transport()
             .bind(self.id(), Binding::Eq(eq.id()))?;
@@ -171,7 +171,7 @@ impl Endpoint {
     }
 
     /// Its address vector, or `FI_ENOAV`.
-    pub fn av(&self) -> Result<AddressVector> {
+    pub fn av(&self) -> Result<Av> {
         self.0
             .bound
             .borrow()

@@ -68,11 +68,11 @@ impl Counter {
     }
 }
 
-/// An event queue, which reports on connections.
+/// An event queue, which reports on connections. It is not named `Eq`, which would hide the trait.
 #[derive(Clone, Debug)]
-pub struct Eq(Rc<(Owner, EqId, Domain)>);
+pub struct EventQueue(Rc<(Owner, EqId, Domain)>);
 
-impl Eq {
+impl EventQueue {
     pub(super) fn open(domain: &Domain) -> Result<Self> {
         let id = domain.job().transport().open_eq(domain.id())?;
         Ok(Self(Rc::new((
@@ -112,10 +112,10 @@ impl Eq {
 
 /// A passive endpoint that is listening.
 #[derive(Clone, Debug)]
-pub struct Listener(Rc<(Owner, ListenerId, Eq, Domain)>);
+pub struct Listener(Rc<(Owner, ListenerId, EventQueue, Domain)>);
 
 impl Listener {
-    pub(super) fn open(domain: &Domain, eq: &Eq) -> Result<Self> {
+    pub(super) fn open(domain: &Domain, eq: &EventQueue) -> Result<Self> {
         let id = domain
             .job()
             .transport()

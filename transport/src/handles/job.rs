@@ -190,6 +190,7 @@ impl Gathered {
     }
 
     /// Whether both are handles on one exchange.
+    #[doc(hidden)]
     pub fn is_same(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.0, &other.0)
     }

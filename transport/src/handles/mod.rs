@@ -13,9 +13,9 @@ mod setup;
 mod tickets;
 
 pub use cq::Cq;
-pub use domain::{AddressVector, Domain};
+pub use domain::{Av, Domain};
 pub use endpoint::Endpoint;
-pub use events::{Counter, Eq, Listener};
+pub use events::{Counter, EventQueue, Listener};
 pub use job::{Gathered, Job};
 pub use pending::{Pending, Submitted};
 pub use region::{Region, Span};

@@ -64,7 +64,7 @@ impl Job {
         let info = self.get_info(&setup.hints)?;
         let domain = self.domain(&info)?;
         let endpoint = domain.endpoint(&info)?;
-        endpoint.bind_av(&domain.address_vector()?)?;
+        endpoint.bind_av(&domain.av()?)?;
         for direction in [Flags::SEND, Flags::RECV] {
             let cq = domain.cq(setup.cq_size)?;
             endpoint.bind_cq_as(&cq, direction, setup.selective.contains(direction))?;

@@ -56,10 +56,8 @@ impl FromStr for Code {
     type Err = UnknownName;
 
     fn from_str(text: &str) -> Result<Self, UnknownName> {
-        let (sign, word) = text
-            .trim()
-            .strip_prefix('-')
-            .map_or((1, text), |word| (-1, word));
+        let text = text.trim();
+        let (sign, word) = text.strip_prefix('-').map_or((1, text), |word| (-1, word));
         let code = match word
             .strip_prefix("errno")
             .and_then(|digits| digits.parse::<u16>().ok())

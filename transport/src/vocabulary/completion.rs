@@ -24,8 +24,8 @@ pub struct Completion {
     pub source: Addr,
     /// The code of an error entry.
     pub error: Option<Code>,
-    /// `olen`: bytes that did not fit.
-    pub overflow: usize,
+    /// Bytes that did not fit.
+    pub olen: usize,
 }
 
 impl Completion {
@@ -40,8 +40,8 @@ impl fmt::Display for Completion {
             None => f.write_str("success")?,
         }
         write!(f, " (flags {}, len {}", self.flags, self.len)?;
-        if self.overflow != 0 {
-            write!(f, ", olen {}", self.overflow)?;
+        if self.olen != 0 {
+            write!(f, ", olen {}", self.olen)?;
         }
         if self.flags.contains(Flags::TAGGED | Flags::RECV) {
             write!(f, ", tag {:#x}", self.tag)?;

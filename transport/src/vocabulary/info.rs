@@ -1,8 +1,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Caps, Flags, Mode, MrMode, Order, UnknownName};
 use crate::RequestId;
 
@@ -53,8 +51,7 @@ impl FromStr for Version {
 serde_as_text!(Version);
 
 /// What a program asks of `fi_getinfo`. As in libfabric, 0, no flags and `None` ask for nothing.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Hints {
     /// The API version to request. By default, the newest that the library and Muslin both know.

@@ -105,6 +105,23 @@ pub enum OpKind {
     CompareAtomic,
 }
 
+impl OpKind {
+    /// The flags by which a completion says what kind of operation it is for.
+    #[doc(hidden)]
+    #[inline]
+    pub fn completion_flags(self, is_tagged: bool) -> Flags {
+        let message = if is_tagged { Flags::TAGGED } else { Flags::MSG };
+        match self {
+            Self::Send => message | Flags::SEND,
+            Self::Recv => message | Flags::RECV,
+            Self::Write => Flags::RMA | Flags::WRITE,
+            Self::Read => Flags::RMA | Flags::READ,
+            Self::Atomic => Flags::ATOMIC | Flags::WRITE,
+            Self::FetchAtomic | Self::CompareAtomic => Flags::ATOMIC | Flags::READ,
+        }
+    }
+}
+
 /// One operation, ready to post. Start with a constructor and add what it needs:
 ///
 /// ```

@@ -101,7 +101,7 @@ fn leave_out_unanswerable(side: &Side, cases: &mut Vec<&'static Case>) -> Result
     let before = cases.len();
     cases.retain(|case| side.can_answer(case));
     if cases.len() < before {
-        let count = muslin::text::counted(before - cases.len(), "case", "cases");
+        let count = muslin_transport::text::counted(before - cases.len(), "case", "cases");
         reasons.push(format!("{count} that {} does not hold", side.name));
     }
     Ok(reasons)

@@ -108,7 +108,7 @@ entry_points! {
         let entry = entries.first().ok_or(FI_EIO)?;
         // The struct has grown twice, so write only the fields that this API version has.
         out.cast::<fi_cq_tagged_entry>().write(tagged(entry));
-        ((*out).olen, (*out).err, (*out).prov_errno) = (entry.overflow, entry.error, entry.error);
+        ((*out).olen, (*out).err, (*out).prov_errno) = (entry.olen, entry.error, entry.error);
         if api < fi_version(1, 5) || (*out).err_data_size == 0 {
             (*out).err_data = null_mut();
         }

@@ -117,7 +117,7 @@ wire_structs! {
         /// Absent where the provider leaves the program's variable as it was.
         source: Option<u64>,
         error: i32,
-        overflow: usize,
+        olen: usize,
     }
 
     /// An entry of an EQ.

@@ -22,7 +22,7 @@ fn translate(entry: &fabric::Entry, prefix: usize) -> Entry {
         tag: it.tag,
         source: (!entry.leaves_source).then_some(it.source.0),
         error: it.error.map_or(0, |code| code.0),
-        overflow: it.overflow,
+        olen: it.olen,
     }
 }
 

@@ -13,7 +13,7 @@ const FIXES: &[Trial] = &[
     // e38356fbf, tcp: an unexpected message is counted when it is saved, and again when it is received.
     ("when = { op = 'recv', is = 'unexpected' }\nthen.count = 'twice'", UNEXPECTED, "RECV 2/0"),
     // b842878e7, shm: a cancelled tagged receive is reported as an untagged one.
-    ("when = { flags = 'TAGGED', outcome = 'ECANCELED' }\nthen.edit.flags = 'MSG RECV'", CANCEL, "[ECANCELED MSG|RECV"),
+    ("when = { flags = 'TAGGED', status = 'ECANCELED' }\nthen.edit.flags = 'MSG RECV'", CANCEL, "[ECANCELED MSG|RECV"),
     // 9729ce228, shm: the response to a read of no bytes is never marked as done.
     ("when = { op = 'read', size = 0, is = 'response' }\nthen.drop = 'message'", EMPTY_READ, "sender tx: []"),
     // cb4e2945a, shm: the target gets an entry for RMA without CQ data.
@@ -31,7 +31,7 @@ const FIXES: &[Trial] = &[
     // 14b05e282, sockets: a send's entry has a tag.
     ("when.op = 'send'\nthen.edit.tag = 'posted'", MESSAGE, "SEND tag=0x12"),
     // aea14542d, shm: FI_EAGAIN from direct RMA becomes an error entry on the receive CQ.
-    ("when = { op = 'write', nth = 1 }\nthen.fail = 'EAGAIN'\n[[rule.also]]\nwhen.outcome = 'EAGAIN'\nthen.edit = { queue = 'rx', context = 'none' }", WRITE, "sender rx: [EAGAIN RMA|WRITE no-context]"),
+    ("when = { op = 'write', nth = 1 }\nthen.fail = 'EAGAIN'\n[[rule.also]]\nwhen.status = 'EAGAIN'\nthen.edit = { queue = 'rx', context = 'none' }", WRITE, "sender rx: [EAGAIN RMA|WRITE no-context]"),
     // 36b4a41b5, sockets: a fetching atomic with several buffers is refused.
     ("when = { op = 'fetch-atomic', segments = '>1' }\nthen.refuse = 'EINVAL'", GATHERED_FETCH, "sender refused: EINVAL"),
     // 3a912d077, util: the entry of an unexpected message lacks its kind.
@@ -39,7 +39,7 @@ const FIXES: &[Trial] = &[
     // 3c1136aea, tcp: a header keeps the flags of an earlier one, such as that for CQ data.
     ("at = 'post'\nwhen.op = 'send'\nthen.edit = { flags_add = 'REMOTE_CQ_DATA', data = 'garbage' }", MESSAGE, "RECV|REMOTE_CQ_DATA"),
     // 0d27bb8fb, rxm: the multi-receive minimum is 0 unless FI_MULTI_RECV is a default flag.
-    ("set.multi_recv_min = 0", MULTI_RECV, "[ok MSG|RECV len=8"),
+    ("set.min_multi_recv = 0", MULTI_RECV, "[ok MSG|RECV len=8"),
 ];
 
 #[test]

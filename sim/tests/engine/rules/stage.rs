@@ -66,7 +66,7 @@ impl Node {
             messages | Caps::RMA | Caps::ATOMIC | Caps::RMA_EVENT,
         ))?;
         let domain = job.domain(&info)?;
-        let (endpoint, av) = (domain.endpoint(&info)?, domain.address_vector()?);
+        let (endpoint, av) = (domain.endpoint(&info)?, domain.av()?);
         endpoint.bind_av(&av)?;
         endpoint.bind_cq(&domain.cq(0)?, Flags::SEND)?;
         endpoint.bind_cq(&domain.cq(0)?, Flags::RECV)?;
@@ -146,7 +146,7 @@ fn describe(entry: Completion) -> String {
     let status = entry.error.map_or("ok".into(), |code| code.to_string());
     let fields = [
         (entry.len != 0).then(|| format!(" len={}", entry.len)),
-        (entry.overflow != 0).then(|| format!(" olen={}", entry.overflow)),
+        (entry.olen != 0).then(|| format!(" olen={}", entry.olen)),
         (entry.tag != 0).then(|| format!(" tag={:#x}", entry.tag)),
         (entry.data != 0).then(|| format!(" data={:#x}", entry.data)),
         (entry.source != Addr::NOTAVAIL).then(|| format!(" source={}", entry.source)),

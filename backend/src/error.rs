@@ -4,7 +4,7 @@ use muslin_transport::text::printable;
 /// Why a real provider cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum OpenError {
+pub enum LibfabricError {
     /// libfabric could not be loaded.
     #[error(
         "cannot load libfabric ({}). Install it with `apt install libfabric1`, `dnf install \
@@ -33,6 +33,7 @@ pub enum OpenError {
         /// The providers that it does offer.
         available: Vec<String>,
         /// A likely cause or a near name, with its leading punctuation.
+        #[doc(hidden)]
         hint: String,
     },
     /// A rule is unknown, or cannot be laid over a real provider.
