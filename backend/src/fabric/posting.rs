@@ -25,23 +25,30 @@ impl Fabric {
         if self.is_guarded {
             self.check_post(id, endpoint, op, flags)?;
         }
-        let mut call = Call {
-            pulse: &self.pulse,
-            endpoint: endpoint.fid,
-            op,
-            flags,
-            context: null_mut(),
-        };
         if let Some(bytes) = op.injected() {
+            let call = Call {
+                pulse: &self.pulse,
+                endpoint: endpoint.fid,
+                op,
+                flags,
+                context: null_mut(),
+            };
             // SAFETY: the endpoint is open, and the guards have seen the operation.
             return unsafe { call.inject(bytes) }
                 .ok()
                 .inspect(|()| self.pulse.advance());
         }
+        self.post_buffered(id, op, flags)
+    }
 
+    /// Kept out of line, so that an inject does not pay for its stack frame.
+    #[inline(never)]
+    fn post_buffered(&mut self, id: EndpointId, op: &Op, flags: Flags) -> Result {
+        let (name, is_receive) = (op.call(), op.kind == OpKind::Recv);
+        let endpoint = self.endpoints.get(id.0, name)?;
         let mut buffers = Buffers::default();
         for span in op.spans() {
-            buffers.add(&self.regions, endpoint.domain, span, op.call())?;
+            buffers.add(&self.regions, endpoint.domain, span, name)?;
         }
         let (stage, claim) = (
             first_stage(endpoint, is_receive, flags),
@@ -51,7 +58,13 @@ impl Fabric {
             Some(index) => index,
             None => self.operations.begin(Operation::new(stage, id, op))?,
         };
-        call.context = self.operations.block(index);
+        let call = Call {
+            pulse: &self.pulse,
+            endpoint: endpoint.fid,
+            op,
+            flags,
+            context: self.operations.block(index),
+        };
         let posted = if is_receive && endpoint.stand_in.is_some() && op.tag.is_none() {
             self.postpone(id, (index, buffers, flags))
         } else {
@@ -62,10 +75,7 @@ impl Fabric {
         match (claim.and(op.context), posted) {
             (None, Ok(())) => {}
             (Some(context), Ok(())) => {
-                self.endpoints
-                    .get_mut(id.0, op.call())?
-                    .claims
-                    .remove(&context);
+                self.endpoints.get_mut(id.0, name)?.claims.remove(&context);
                 self.operations.records[index] = Operation::new(stage, id, op);
             }
             (claimed, Err(error)) => {

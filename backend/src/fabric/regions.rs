@@ -1,5 +1,6 @@
 //! Registered memory, and how long it must outlive its handle.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::{self, null_mut};
@@ -35,6 +36,8 @@ pub(super) struct Region {
 pub(super) struct Regions {
     pub table: Table<Region>,
     by_address: BTreeMap<usize, RegionId>,
+    /// The start and id of the region that was last located. The next entry is usually in it too.
+    recent: Cell<Option<(usize, RegionId)>>,
 }
 
 impl Regions {
@@ -42,6 +45,7 @@ impl Regions {
         Self {
             table: Table::new("region"),
             by_address: BTreeMap::new(),
+            recent: Cell::new(None),
         }
     }
 
@@ -58,14 +62,16 @@ impl Regions {
             return Buf::Null;
         }
         let address = pointer.addr();
-        let below = self.by_address.range(..=address).next_back();
-        below
-            .filter(|(_, id)| {
-                self.table
-                    .find(id.0)
-                    .is_some_and(|region| address <= region.memory.span().end)
-            })
-            .map_or(Buf::Foreign, |(start, id)| Buf::In(*id, address - start))
+        let holds_it = |&(start, id): &(usize, RegionId)| {
+            let region = self.table.find(id.0);
+            region.is_some_and(|region| (start..=region.memory.span().end).contains(&address))
+        };
+        let found = self.recent.get().filter(holds_it).or_else(|| {
+            let below = self.by_address.range(..=address).next_back();
+            below.map(|(&start, &id)| (start, id)).filter(holds_it)
+        });
+        self.recent.set(found);
+        found.map_or(Buf::Foreign, |(start, id)| Buf::In(id, address - start))
     }
 
     pub fn remove(&mut self, id: RegionId) -> Option<Region> {

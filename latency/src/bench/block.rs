@@ -68,8 +68,8 @@ impl Bench<'_> {
             false => Histogram::growing(),
         });
         let total = block.warm_up + block.iterations;
-        let payload = &mut self.payload;
-        let mut traffic = Traffic::new(job, self.links, payload, plan, block.point, total)?;
+        let (links, payload, point) = (self.links, &mut self.payload, block.point);
+        let mut traffic = Traffic::new(job, links, payload, plan, point, total, has_real_clock)?;
         self.links.barrier().await?;
         let preemptions_before = preemptions();
         if job.rank() == RECEIVER {
@@ -116,8 +116,12 @@ async fn time_requests(
     };
     let delay_share = if block.point.window == 1 { 1.0 } else { share };
     let nanoseconds = |time: Duration| time.as_nanos() as u64 as f64;
+    let mut record = |(took, delay)| {
+        let ns = nanoseconds(took) * share + nanoseconds(delay) * delay_share;
+        samples.tally.record(ns);
+    };
     let first = pace.job.now();
-    let mut start = first;
+    let (mut start, mut last) = (first, None);
     for index in 0..block.iterations {
         let mut delay = Duration::ZERO;
         if let Some(rate) = plan.rate {
@@ -125,12 +129,14 @@ async fn time_requests(
             start = pace.until(due).await;
             delay = start - due;
         }
-        traffic.request(block.warm_up + index).await?;
+        traffic.transmit(block.warm_up + index).await?;
+        // The last sample is filed while this message is on its way, where that delays nothing.
+        last.map(&mut record);
+        traffic.await_answer(block.warm_up + index).await?;
         let end = pace.job.now();
-        let ns = nanoseconds(end - start) * share + nanoseconds(delay) * delay_share;
-        samples.tally.record(ns);
-        start = end;
+        (last, start) = (Some((end - start, delay)), end);
     }
+    last.map(record);
     let scheduled = (plan.rate).map_or(0, |rate| block.iterations * 1_000_000_000 / rate);
     samples.elapsed = (start - first).max(Duration::from_nanos(scheduled));
     Ok(())

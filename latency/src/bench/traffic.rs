@@ -18,6 +18,10 @@ const TAG: u64 = 1;
 /// Contexts below this are the numbers of receive slots.
 const FIRST_TRANSMIT_CONTEXT: u64 = 1 << 32;
 
+/// On a real clock, this many empty reads come before the first yield. Going round the executor
+/// takes longer than a read, and an answer that arrives meanwhile would be seen late.
+const EAGER_READS: u32 = 256;
+
 /// What goes one way in an iteration, on each link.
 #[derive(Clone, Copy)]
 struct Burst {
@@ -41,7 +45,9 @@ pub(super) struct Traffic<'a> {
     free_slots: Vec<usize>,
     /// Receives still to post in this block, for each peer.
     unposted: Vec<u64>,
-    entries: [Completion; 16],
+    /// No longer than an iteration needs: each read prepares all of them for a source.
+    entries: Vec<Completion>,
+    eager_reads: u32,
     arrivals: u64,
     in_flight: usize,
     pub retries: u64,
@@ -57,6 +63,7 @@ impl<'a> Traffic<'a> {
         plan: &Plan,
         point: Point,
         iterations: u64,
+        has_real_clock: bool,
     ) -> Result<Self> {
         let (window, size) = (point.window as usize, point.size as usize);
         let is_receiver = job.rank() == RECEIVER;
@@ -94,7 +101,8 @@ impl<'a> Traffic<'a> {
             first_remote_slot: job.rank().saturating_sub(1) * slots,
             free_slots: (0..slots * links.peers.len()).rev().collect(),
             unposted: vec![receives; links.peers.len()],
-            entries: Default::default(),
+            entries: vec![Completion::default(); ((window + 1) * links.peers.len()).min(16)],
+            eager_reads: if has_real_clock { EAGER_READS } else { 0 },
             arrivals: 0,
             in_flight: 0,
             retries: 0,
@@ -123,26 +131,24 @@ impl<'a> Traffic<'a> {
         Ok(())
     }
 
-    /// A sender's side of one iteration.
-    pub async fn request(&mut self, iteration: u64) -> Result {
-        self.transmit(iteration).await?;
-        self.await_answer(iteration).await
-    }
-
     pub async fn await_answer(&mut self, iteration: u64) -> Result {
         if self.op.is_fetch() {
-            self.drain().await?;
+            self.poll_until(Self::is_drained).await?;
             return self.check_fetched(iteration);
         }
         self.post_receives()?;
         self.await_burst(iteration).await?;
-        self.drain().await
+        if !self.is_drained() {
+            self.poll_until(Self::is_drained).await?;
+        }
+        Ok(())
     }
 
     /// The receiver's side of a whole block.
     pub async fn serve(&mut self, warm_up: u64, iterations: u64) -> Result {
         if self.op.is_fetch() {
-            return self.await_arrivals(self.links.peers.len() as u64).await;
+            let senders = self.links.peers.len() as u64;
+            return self.poll_until(|this| this.arrivals >= senders).await;
         }
         for iteration in 0..iterations {
             if iteration == warm_up {
@@ -154,7 +160,7 @@ impl<'a> Traffic<'a> {
             }
             self.transmit(iteration).await?;
             self.post_receives()?;
-            self.drain().await?;
+            self.poll_until(Self::is_drained).await?;
         }
         Ok(())
     }
@@ -175,11 +181,11 @@ impl<'a> Traffic<'a> {
 
     pub async fn transmit(&mut self, iteration: u64) -> Result {
         let (links, size) = (self.links, self.outgoing.size);
-        let bytes = self.payload.bytes(iteration, size);
+        let bytes = || self.payload.bytes(iteration, size);
         match self.op {
             Operation::Inject | Operation::Read | Operation::Atomic => {}
-            _ if self.check => links.outbox.write(0, bytes)?,
-            Operation::Write => links.outbox.write(size - 1, &bytes[size - 1..])?,
+            _ if self.check => links.outbox.write(0, bytes())?,
+            Operation::Write => links.outbox.write(size - 1, &bytes()[size - 1..])?,
             _ => {}
         }
         for peer in 0..links.peers.len() {
@@ -329,26 +335,24 @@ impl<'a> Traffic<'a> {
         (self.incoming.count * self.links.peers.len()) as u64
     }
 
-    /// Polls, and yields if there was nothing.
+    fn is_drained(&self) -> bool {
+        self.in_flight == 0
+    }
+
     #[inline]
-    async fn step(&mut self) -> Result {
-        if !self.poll()? {
-            self.post_receives()?;
-            self.job.idle().await;
-        }
-        Ok(())
-    }
-
-    async fn drain(&mut self) -> Result {
-        while self.in_flight > 0 {
-            self.step().await?;
-        }
-        Ok(())
-    }
-
-    async fn await_arrivals(&mut self, count: u64) -> Result {
-        while self.arrivals < count {
-            self.step().await?;
+    async fn poll_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result {
+        let mut eager_reads = self.eager_reads;
+        while !is_done(self) {
+            if self.poll()? {
+                continue;
+            }
+            if !self.free_slots.is_empty() {
+                self.post_receives()?;
+            }
+            match eager_reads.checked_sub(1) {
+                Some(left) => eager_reads = left,
+                None => self.job.idle().await,
+            }
         }
         Ok(())
     }
@@ -356,8 +360,8 @@ impl<'a> Traffic<'a> {
     /// Waits for all that the peers send in this iteration.
     async fn await_burst(&mut self, iteration: u64) -> Result {
         if self.op != Operation::Write {
-            self.await_arrivals((iteration + 1) * self.burst_len())
-                .await?;
+            let count = (iteration + 1) * self.burst_len();
+            self.poll_until(|this| this.arrivals >= count).await?;
         }
         if self.op.is_message() {
             return Ok(());
@@ -373,6 +377,7 @@ impl<'a> Traffic<'a> {
 
     async fn await_write(&mut self, offset: usize, iteration: u64) -> Result {
         let (inbox, size) = (&self.links.inbox, self.incoming.size);
+        let mut eager_reads = self.eager_reads;
         while self.op == Operation::Write {
             // Memory is read after the poll, which may itself have placed the data.
             let has_moved = self.poll()?;
@@ -380,6 +385,8 @@ impl<'a> Traffic<'a> {
             inbox.read(offset + size - 1, &mut last)?;
             if self.payload.bytes(iteration, size).ends_with(&last) {
                 break;
+            } else if eager_reads > 0 {
+                eager_reads -= 1;
             } else if !has_moved {
                 self.job.idle().await;
             }
