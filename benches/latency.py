@@ -31,6 +31,10 @@ MODEL_SWEEPS = {
     "large.rec": "--sizes 32K,64K,128K,256K,512K --iters 300",
     "windows.rec": "--sizes 8,512,4K,8K,16K,32K,128K,256K --window 32 --iters 15",
 }
+DATAGRAM_SWEEPS = {
+    "small.rec": "--sizes 8,64,256,512,1K,1472 --iters 3000",
+    "windows.rec": "--sizes 8,512,1472 --window 32 --iters 100",
+}
 # The provider, endpoint type and model behind each file of timing, by libfabric's version.
 MODELS = {
     "1.17": [
@@ -39,6 +43,7 @@ MODELS = {
         ("udp-rxd", "rdm", "udp-rxd-1.17"),
         ("net", "rdm", "net-1.17"),
         ("tcp", "msg", "tcp-msg-1.17"),
+        ("udp", "dgram", "udp-1.17"),
     ],
     "2.6": [
         ("shm", "rdm", "shm-2.6"),
@@ -149,10 +154,11 @@ def calibrate_models(library: str | None) -> None:
     for provider, endpoint, model in MODELS[version]:
         op = "tagged" if endpoint == "rdm" else "send"
         run = ["bench", op, "--on", f"ofi:{provider}", "--endpoint", endpoint, "--pin", PIN]
-        for name, sweep in MODEL_SWEEPS.items():
+        sweeps = DATAGRAM_SWEEPS if endpoint == "dgram" else MODEL_SWEEPS
+        for name, sweep in sweeps.items():
             muslin(*run, *sweep.split(), "--out", name, library=library)
         out = ROOT / f"models/data/timing/{model}.toml"
-        fit = muslin("calibrate", *MODEL_SWEEPS, "--base", model, "--timing-only", "--out", out)
+        fit = muslin("calibrate", *sweeps, "--base", model, "--timing-only", "--out", out)
         use_own_timing(model)
         print(f"{model}: p50 within {fit['fitted']['p50_error']:.1%}")
 

@@ -35,7 +35,7 @@ pub struct Args {
     /// Start this many iterations a second, and count any delay in starting
     #[arg(long, value_name = "N")]
     rate: Option<u64>,
-    /// The type of endpoint: rdm, or msg for a connected one [default: rdm, if the model has one]
+    /// The type of endpoint: rdm, msg (connected) or dgram [default: rdm, if the model has one]
     #[arg(long, value_name = "TYPE")]
     endpoint: Option<Connection>,
     /// The completion level to ask for: default, inject, transmit or delivery

@@ -81,8 +81,9 @@ impl Args {
     fn measure(&self, side: &str, other: Option<&Record>) -> Result<Record> {
         let target = self.device.target(side)?;
         let mut plan = other.map_or(Ok(Plan::new(Operation::Tagged)), Plan::repeating)?;
-        if Connection::usual(target.model()) == Connection::Msg {
-            plan.endpoint = Connection::Msg;
+        let usual = Connection::usual(target.model());
+        if usual != Connection::Rdm {
+            plan.endpoint = usual;
         }
         if !self.sizes.is_empty() {
             plan.sizes = self

@@ -1,4 +1,4 @@
-//! Joins every sender to the receiver, on either type of endpoint.
+//! Joins every sender to the receiver, on any type of endpoint.
 
 use muslin_transport::{
     Access, Addr, AtomicOp, Caps, Cq, Datatype, Domain, Endpoint, Error, EventKind, EventQueue,
@@ -55,7 +55,9 @@ impl Links {
         };
         let cq = domain.cq((widest * peer_count * 2 + 16).max(1024))?;
         let (ends, listener) = match plan.endpoint {
-            Connection::Rdm => (open_unconnected(job, &domain, &cq).await?, None),
+            Connection::Rdm | Connection::Dgram => {
+                (open_unconnected(job, &domain, &cq).await?, None)
+            }
             Connection::Msg => open_connected(job, &domain, &cq).await?,
         };
         let endpoint = &ends[0].0;

@@ -96,18 +96,21 @@ choices! {
         Rdm = "rdm",
         /// `FI_EP_MSG`
         Msg = "msg",
+        /// `FI_EP_DGRAM`. Nothing is sent again, so a lost datagram ends the run as a hang.
+        Dgram = "dgram",
     }
 }
 
 impl Connection {
-    /// RDM, unless this is the model of a provider that has none.
+    /// RDM, or else the first type that this model has.
     pub fn usual(model: Option<&Model>) -> Self {
-        let lacks_rdm = |model: &Model| model.get_info(&Hints::new(Caps::MSG)).is_err();
-        if model.is_some_and(lacks_rdm) {
-            Self::Msg
-        } else {
-            Self::Rdm
-        }
+        let is_offered = |&endpoint: &Self| {
+            let mut plan = Plan::new(Operation::Send);
+            plan.endpoint = endpoint;
+            model.is_some_and(|model| model.get_info(&plan.hints()).is_ok())
+        };
+        let mut all = Self::ALL.iter().copied();
+        all.find(is_offered).unwrap_or(Self::Rdm)
     }
 }
 
@@ -322,6 +325,7 @@ impl Plan {
         hints.endpoint(match self.endpoint {
             Connection::Rdm => EndpointType::Rdm,
             Connection::Msg => EndpointType::Msg,
+            Connection::Dgram => EndpointType::Dgram,
         })
     }
 }

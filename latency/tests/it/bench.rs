@@ -24,7 +24,9 @@ impl<F: Fn(&Op) -> Result> Layer for AtPost<F> {
 fn every_operation_runs_under_every_load_with_its_payloads_checked() {
     let model = Model::named("ideal").unwrap();
     for &op in Operation::ALL {
-        for &endpoint in Connection::ALL {
+        let has_datagrams = matches!(op, Operation::Send | Operation::Inject);
+        let endpoints = Connection::ALL.iter().copied();
+        for endpoint in endpoints.filter(|&one| has_datagrams || one != Connection::Dgram) {
             let plan = Plan {
                 windows: vec![1, 5],
                 senders: 3,

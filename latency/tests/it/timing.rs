@@ -60,3 +60,16 @@ fn every_measured_model_can_be_benched() {
         assert_eq!(measure(&model, &plan).results.len(), 4, "{name}");
     }
 }
+
+#[test]
+fn datagrams_are_benched_up_to_their_largest_size() {
+    let plan = Plan {
+        endpoint: Connection::Dgram,
+        check: true,
+        ..plan(Operation::Send, &[], 3)
+    };
+    let record = measure(&Model::named("udp-1.17").unwrap(), &plan);
+    let sizes: Vec<_> = record.results.iter().map(|one| one.size).collect();
+    assert_eq!(sizes, [8, 64, 512]);
+    assert_eq!(record.setup.unwrap().provider, "udp");
+}
