@@ -115,6 +115,25 @@ impl Device {
     }
 
     fn ask(&self, hints: &Hints) -> Result<(RawInfo, Info)> {
+        let answer = self.ask_at(hints, self.bind.as_deref())?;
+        let is_unreachable = answer.0.source_ip().is_some_and(|ip| ip.is_loopback())
+            && !self.preferred_ip.is_loopback();
+        if !is_unreachable || self.bind.is_some() || self.domain.is_some() {
+            return Ok(answer);
+        }
+        // libfabric lists no interface until the kernel marks it as running, which can be a second
+        // after it first carries traffic. It still binds to an address that it is given.
+        let (name, ip) = (self.provider_for(hints), self.preferred_ip);
+        self.ask_at(hints, Some(&ip.to_string())).map_err(|_| {
+            let reason = format!(
+                "{name} offers only loopback, and the other hosts reach this one at {ip}; \
+                 check that its interface is running"
+            );
+            Error::refused("fi_getinfo", Code::EADDRNOTAVAIL, reason)
+        })
+    }
+
+    fn ask_at(&self, hints: &Hints, source: Option<&str>) -> Result<(RawInfo, Info)> {
         let (library, device, name) = (self.library, self, self.provider_for(hints));
         if let Some(api) = hints.api.filter(|api| *api > library.version) {
             let reason = format!("API {api} is newer than libfabric {}", library.version);
@@ -122,7 +141,7 @@ impl Device {
         }
         let api = hints.api.unwrap_or(library.api());
         let raw = RawInfo::hints(library, hints, Some(name), device.domain.as_deref())?;
-        let answers = raw.query(api, device.bind.as_deref())?;
+        let answers = raw.query(api, source)?;
         let is_chosen = |info: &Info| {
             // Asking for `tcp` also gives `tcp;ofi_rxm`, and not every provider heeds the domain.
             info.provider == name
@@ -164,7 +183,9 @@ impl Device {
         let domains: BTreeSet<_> = offers.map(|info| info.domain.as_str()).collect();
         if let Some(domain) = domain.as_deref().filter(|domain| !domains.contains(domain)) {
             let known = Vec::from_iter(domains).join(", ");
-            return Some(format!("{name} has no domain `{domain}`; it has {known}"));
+            return Some(format!(
+                "{name} has no domain `{domain}` that is running; it has {known}"
+            ));
         }
         let mut anything = Hints::new(Default::default());
         (anything.endpoint, anything.order, anything.av_type) = Default::default();

@@ -52,11 +52,11 @@ fn two_namespaces_measure_together_and_outlive_a_stranger() {
         unshare -n sleep 120 >/dev/null 2>&1 & far=$!
         until [ "$(readlink /proc/$far/ns/net)" != "$(readlink /proc/self/ns/net)" ]; do sleep 0.05; done
         ip link add near type veth peer name far netns $far
+        # A dormant interface carries traffic, but libfabric does not list it, as when it has just come up.
+        ip link set near mode dormant
         ip address add 192.0.2.1/24 dev near; ip link set near up
         there="nsenter -t $far -n"
         $there sh -c 'ip address add 192.0.2.2/24 dev far; ip link set far up; ip link set lo up'
-        # libfabric passes over an interface until the kernel marks it as running.
-        until ip link show near | grep -q 'state UP' && $there ip link show far | grep -q 'state UP'; do sleep 0.05; done
         address=192.0.2.1:4700
         $bench --iters 20 --listen $address --out near.rec & near=$!
         listening
