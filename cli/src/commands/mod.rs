@@ -3,11 +3,14 @@
 mod bench;
 mod calibrate;
 mod compare;
+mod completions;
 mod conform;
 mod exec;
 mod export;
 mod models;
 mod negotiate;
+#[cfg(test)]
+mod reference;
 mod replay;
 mod repro;
 mod tags;
@@ -38,6 +41,8 @@ pub enum Command {
     Calibrate(calibrate::Args),
     /// Print a latency record, or write it as CSV or as HdrHistogram's log
     Export(export::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -54,6 +59,7 @@ impl Command {
             Self::Compare(args) => compare::run(args),
             Self::Calibrate(args) => calibrate::run(args),
             Self::Export(args) => export::run(args),
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

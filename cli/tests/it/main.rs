@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod command;
+mod completions;
 mod conform;
 mod drift;
 #[cfg(target_os = "linux")]
