@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use muslin::{Addr, Caps, Endpoint, Job, Op, Result, ensure};
 
-const MESSAGES: u64 = 40;
+const MESSAGES: u64 = 12;
 const CREDITS: usize = 4;
 const DATA: u64 = 1;
 const CREDIT: u64 = 2;

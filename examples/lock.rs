@@ -8,7 +8,7 @@ use muslin::{
 
 const HOME: Addr = Addr::rank(0);
 const FREE: u64 = 0;
-const TURNS: u64 = 5;
+const TURNS: u64 = 2;
 
 /// Replaces the word with `new` if it holds `expected`, and says whether it did.
 async fn swap(endpoint: &Endpoint, word: RemoteSpan, expected: u64, new: u64) -> Result<bool> {

@@ -1,10 +1,13 @@
-//! Two ranks pass a counter to and fro: `cargo run --example ping_pong -- ofi:tcp-rxm`
+//! Lesson 1: two ranks pass a counter to and fro, each send meeting a receive.
 
-use muslin::{Addr, Caps, Job, Result, Target, ensure};
+mod course;
 
-const ROUNDS: u64 = 100;
+use muslin::{Addr, Caps, Job, Result, ensure};
+
+const ROUNDS: u64 = 5;
 
 async fn ping_pong(job: Job) -> Result {
+    // Every rank runs this function. Opening an endpoint also tells the ranks each other's addresses.
     let endpoint = job.open(Caps::TAGGED).await?;
     let ball = endpoint.buffer(8)?;
     let peer = Addr::rank(1 - job.rank());
@@ -12,6 +15,7 @@ async fn ping_pong(job: Job) -> Result {
     for hit in 0..2 * ROUNDS {
         if hit % 2 == job.rank() as u64 {
             ball.write_u64(0, hit)?;
+            // The call posts the send, and `await` waits for its completion. 7 is a tag: see lesson 2.
             endpoint.tsend(&ball, peer, 7).await?;
         } else {
             endpoint.trecv(&ball, 7).await?;
@@ -26,10 +30,6 @@ async fn ping_pong(job: Job) -> Result {
     endpoint.barrier().await
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let name = std::env::args().nth(1).unwrap_or("sim:ideal".into());
-    let target = name.parse::<Target>().map_err(|error| error.to_string())?;
-    let report = target.ranks(2).run(ping_pong);
-    println!("{report}");
-    std::process::exit(if report.is_ok() { 0 } else { 1 })
+fn main() {
+    course::run(2, ping_pong)
 }

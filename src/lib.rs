@@ -70,8 +70,8 @@ mod manual {
     struct Measure;
     #[doc = include_str!("../docs/models.md")]
     struct Models;
-    #[doc = include_str!("../docs/reproduce.md")]
-    struct Reproduce;
+    #[doc = include_str!("../docs/prototype.md")]
+    struct Prototype;
     #[doc = include_str!("../docs/search.md")]
     struct Search;
     #[doc = include_str!("../docs/timeline.md")]
