@@ -1,6 +1,7 @@
 //! Closing objects, in an order that providers survive.
 
 use std::any::Any;
+use std::mem::{forget, replace};
 
 use muslin_sys as sys;
 use muslin_transport::{
@@ -11,6 +12,8 @@ use muslin_transport::{
 use super::Fabric;
 use super::endpoints::Endpoint;
 use super::operations::Stage;
+use super::regions::Regions;
+use super::table::Table;
 
 const CALL: &str = "fi_close";
 
@@ -286,16 +289,11 @@ impl Fabric {
             belongings,
             is_abandoned,
         } = std::mem::take(&mut self.parked);
-        if is_abandoned {
-            self.operations.leak();
-            return std::mem::forget(belongings);
-        }
         // SAFETY: these are open, in no table, and in the order in which the program closed them.
-        let refusals = fids
-            .into_iter()
-            .filter(|fid| unsafe { self.close_fid(*fid) }.is_err());
-        if refusals.count() > 0 {
-            std::mem::forget(belongings);
+        let is_refused = |fid: &_| unsafe { self.close_fid(*fid) }.is_err();
+        if is_abandoned || fids.into_iter().filter(is_refused).count() > 0 {
+            self.operations.leak();
+            forget(belongings);
         }
     }
 }
@@ -305,14 +303,10 @@ impl Drop for Fabric {
         self.close_all();
         if self.domains.any(|_| true) {
             // The provider would not let go, and may have a thread that still uses our memory.
-            std::mem::forget(std::mem::replace(
-                &mut self.domains,
-                super::Table::new("domain"),
-            ));
-            std::mem::forget(std::mem::replace(
-                &mut self.regions,
-                super::regions::Regions::new(),
-            ));
+            forget(replace(&mut self.domains, Table::new("domain")));
+            forget(replace(&mut self.endpoints, Table::new("endpoint")));
+            forget(replace(&mut self.listeners, Table::new("listener")));
+            forget(replace(&mut self.regions, Regions::new()));
             self.operations.leak();
         }
     }

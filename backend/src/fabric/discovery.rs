@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use muslin_models::negotiate::by_asking;
 use muslin_transport::text::suggestion;
-use muslin_transport::{Code, EndpointType, Error, Hints, Info, Mode, MrMode, Result};
+use muslin_transport::{Code, EndpointType, Error, Flags, Hints, Info, Mode, MrMode, Result};
 
 use super::info::RawInfo;
 use super::{Fabric, Library};
@@ -206,7 +206,10 @@ impl Fabric {
         if let Some(answer) = self.answers.iter().find(|answer| answer.hints == *hints) {
             return Ok(answer.granted.clone());
         }
+        self.check_default_flags(hints.tx_flags | hints.rx_flags, "fi_getinfo")?;
         let mut asked = hints.clone();
+        // A duty that has no name here is one that the backend does not fulfil.
+        asked.mode &= Mode::all();
         // The library goes by this version when it fills in our structures.
         asked.api = hints.api.map(|api| {
             if api > self.library.version {
@@ -246,18 +249,17 @@ impl Fabric {
                     "this rank's fi_getinfo gave no such info",
                 )
             })?;
-        let unknown_flags =
-            (wanted.tx_flags - granted.tx_flags) | (wanted.rx_flags - granted.rx_flags);
-        let is_known = muslin_transport::Flags::all().contains(unknown_flags);
-        self.guard(
-            is_known,
-            call,
-            Code::EBADFLAGS,
-            "a default flag is unknown to Muslin",
-        )?;
+        let added = (wanted.tx_flags - granted.tx_flags) | (wanted.rx_flags - granted.rx_flags);
+        self.check_default_flags(added, call)?;
         let mut raw = raw.copy()?;
         raw.narrow(granted, wanted);
         Ok((raw, granted.clone()))
+    }
+
+    /// Under a flag such as `FI_TRIGGER`, a provider would follow pointers in every context block.
+    fn check_default_flags(&self, flags: Flags, call: &'static str) -> Result {
+        let reason = "a default flag is unknown to Muslin";
+        self.guard(Flags::all().contains(flags), call, Code::EBADFLAGS, reason)
     }
 }
 

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use muslin_sys as sys;
 use muslin_transport::{
     AtomicOp, AvId, Binding, Code, CqId, Datatype, DomainId, EndpointId, EndpointOption,
-    EndpointType, Error, Flags, Info, Object, OpKind, Result, Version,
+    EndpointType, Error, Flags, Info, MrMode, Object, OpKind, Result, Version,
 };
 use rustc_hash::FxHashMap;
 
@@ -23,6 +23,9 @@ pub(super) struct Endpoint {
     pub rx_iov_limit: usize,
     pub is_enabled: bool,
     pub is_guarded_shm: bool,
+    /// Whether the provider may copy to any address that RMA names. shm decides that by the info of
+    /// the domain, whatever that of the endpoint says.
+    pub trusts_addresses: bool,
     pub role: Role,
     pub av: Option<AvId>,
     /// The transmit and the receive CQ, and whether each is selective.
@@ -54,6 +57,7 @@ impl Fabric {
         let domain = self.domain_for(id, &granted, CALL)?;
         let (parent, is_guarded_shm, mut endpoint) =
             (domain.fid, domain.is_guarded_shm, null_mut());
+        let trusts_addresses = is_guarded_shm && domain.mr_mode.contains(MrMode::VIRT_ADDR);
         // A provider may free the request even if it fails.
         let request = wanted
             .request
@@ -88,6 +92,7 @@ impl Fabric {
             rx_iov_limit: raw.rx_iov_limit(),
             is_enabled: false,
             is_guarded_shm,
+            trusts_addresses,
             av: None,
             cqs: [None; 2],
             bound: Vec::new(),
@@ -115,33 +120,7 @@ impl Fabric {
 
     pub fn bind(&mut self, id: EndpointId, binding: Binding) -> Result {
         const CALL: &str = "fi_ep_bind";
-        let (object, flags) = match binding {
-            Binding::Av(av) => (Object::Av(av), 0),
-            Binding::Eq(eq) => (Object::Eq(eq), 0),
-            Binding::Counter(counter, flags) => {
-                (Object::Counter(counter), (flags & Flags::all()).bits())
-            }
-            Binding::Cq {
-                cq,
-                directions,
-                selective,
-            } => {
-                let is_direction = (Flags::SEND | Flags::RECV).contains(directions);
-                require(
-                    is_direction,
-                    CALL,
-                    Code::EBADFLAGS,
-                    "a CQ is bound for FI_SEND, FI_RECV or both",
-                )?;
-                let selective = if selective {
-                    sys::FI_SELECTIVE_COMPLETION
-                } else {
-                    0
-                };
-                (Object::Cq(cq), directions.bits() | selective)
-            }
-            _ => return Err(Error::call(CALL, Code::ENOSYS)),
-        };
+        let (object, flags) = target_of(binding, CALL)?;
         let (target, domain) = self.locate(object, CALL)?;
         let endpoint = self.endpoints.get(id.0, CALL)?;
         self.guard(
@@ -318,6 +297,29 @@ impl Fabric {
         };
         returned.ok().map(|()| count)
     }
+}
+
+/// What a binding attaches, and the flags with which `fi_ep_bind` is to do it.
+fn target_of(binding: Binding, call: &'static str) -> Result<(Object, u64)> {
+    Ok(match binding {
+        Binding::Av(av) => (Object::Av(av), 0),
+        Binding::Eq(eq) => (Object::Eq(eq), 0),
+        Binding::Counter(counter, flags) => {
+            (Object::Counter(counter), (flags & Flags::all()).bits())
+        }
+        Binding::Cq {
+            cq,
+            directions,
+            selective,
+        } => {
+            let is_direction = (Flags::SEND | Flags::RECV).contains(directions);
+            let reason = "a CQ is bound for FI_SEND, FI_RECV or both";
+            require(is_direction, call, Code::EBADFLAGS, reason)?;
+            let selective = u64::from(selective) * sys::FI_SELECTIVE_COMPLETION;
+            (Object::Cq(cq), directions.bits() | selective)
+        }
+        _ => return Err(Error::call(call, Code::ENOSYS)),
+    })
 }
 
 impl Endpoint {

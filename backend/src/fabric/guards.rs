@@ -1,7 +1,7 @@
 //! The checks before a post. Each refuses something that a provider may answer with a crash.
 
 use muslin_transport::{
-    Addr, Caps, Code, EndpointId, Error, Flags, Mode, MrMode, Op, OpKind, Result, Span,
+    Addr, Caps, Code, EndpointId, Error, Flags, Mode, Op, OpKind, Result, Span,
 };
 
 use super::Fabric;
@@ -184,16 +184,10 @@ fn check_remote(endpoint: &Endpoint, op: &Op) -> Result {
             format!("it has more remote spans than the rma_iov_limit of {limit}"),
         );
     }
-    let is_unchecked = endpoint.is_guarded_shm
-        && endpoint
-            .info
-            .mr_mode
-            .spelled_out()
-            .contains(MrMode::VIRT_ADDR);
     let is_stray = |span: muslin_transport::RemoteSpan| {
         span.addr < SHM_ARENA.start || span.addr.saturating_add(span.len as u64) > SHM_ARENA.end
     };
-    if is_unchecked && op.remote().any(is_stray) {
+    if endpoint.trusts_addresses && op.remote().any(is_stray) {
         return refuse(
             op,
             Code::EINVAL,

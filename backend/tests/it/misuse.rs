@@ -1,7 +1,10 @@
 //! Misuse that would crash a provider is an error.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use muslin_transport::{
-    Access, Addr, AtomicOp, Caps, Code, Datatype, Flags, Hints, Op, OpKind, RemoteSpan,
+    Access, Addr, AtomicOp, Caps, Code, Datatype, Flags, Hints, MrMode, Op, OpKind, Order,
+    RemoteSpan,
 };
 
 use crate::support::{is_old, on, passes, passes_on_each, refused};
@@ -114,6 +117,9 @@ fn set_up_out_of_order_is_refused() {
         let mut forged = info.clone();
         forged.entry = 9;
         refused(domain.endpoint(&forged), Code::EINVAL);
+        let mut triggered = Hints::new(Caps::MSG);
+        triggered.tx_flags = Flags::from_bits_retain(1 << 20);
+        refused(job.get_info(&triggered), Code::EBADFLAGS);
         Ok(())
     });
 }
@@ -161,6 +167,36 @@ fn shm_survives_what_is_known_to_crash_it() {
             endpoint.send(&region, PEER).await?;
         }
         job.barrier().await
+    });
+}
+
+#[test]
+#[ignore = "needs libfabric: shm"]
+fn shm_trusts_addresses_by_its_domain_whatever_the_endpoint_was_opened_from() {
+    let _ = passes(on("shm").ranks(1), |job| async move {
+        let mut hints = Hints::new(Caps::RMA);
+        hints.order = Order::empty();
+        let domain = job.domain(&job.get_info(&hints)?)?;
+        hints.mr_mode = MrMode::empty();
+        let endpoint = domain.endpoint(&job.get_info(&hints)?)?;
+        assert!(domain.info().mr_mode.contains(MrMode::VIRT_ADDR));
+        assert!(!endpoint.info().mr_mode.contains(MrMode::VIRT_ADDR));
+        endpoint.bind_av(&domain.av()?)?;
+        endpoint.bind_cq(&domain.cq(0)?, Flags::SEND | Flags::RECV)?;
+        endpoint.enable()?;
+        let own = endpoint.av()?.insert(&endpoint.name()?)?;
+
+        let (region, victim) = (endpoint.buffer(8)?, Box::new(AtomicU64::new(0)));
+        region.write_u64(0, 42)?;
+        let stray = RemoteSpan {
+            addr: victim.as_ptr().expose_provenance() as u64,
+            len: 8,
+            key: 0,
+        };
+        let written = endpoint.write(&region, own, stray).await;
+        assert_eq!(victim.load(Ordering::SeqCst), 0);
+        refused(written, Code::EINVAL);
+        Ok(())
     });
 }
 
