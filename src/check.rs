@@ -51,8 +51,7 @@ impl Check {
     pub fn on(models: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let mut sims = Vec::new();
         for name in models {
-            let name = name.as_ref();
-            match Model::load(name.strip_prefix("sim:").unwrap_or(name)) {
+            match Model::load(name.as_ref()) {
                 Ok(model) => sims.push(Sim::new(model)),
                 Err(error) => panic!("{error}"),
             }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use muslin_transport::text::suggestion;
-use muslin_transport::{Evidence, Version};
+use muslin_transport::{EndpointType, Evidence, Version};
 use serde::Serialize;
 
 use crate::load::Loader;
@@ -80,8 +80,10 @@ struct Built {
 }
 
 impl Model {
-    /// A built-in model, or the one in a file if the text ends in `.toml` or holds a slash.
+    /// A built-in model, or the one in a file if the text ends in `.toml` or holds a slash. It may
+    /// start with `sim:`, as a target does.
     pub fn load(name_or_path: &str) -> Result<Self, ModelError> {
+        let name_or_path = name_or_path.strip_prefix("sim:").unwrap_or(name_or_path);
         let is_built_in = data::find(data::MODELS, name_or_path).is_some();
         if source::is_path(name_or_path) || !is_built_in && Path::new(name_or_path).is_file() {
             Self::from_file(name_or_path)
@@ -226,6 +228,12 @@ impl Model {
     /// The offers that it declares, then those that its layers make. `Info::entry` is an index.
     pub fn offers(&self) -> &[Offer] {
         &self.0.offers
+    }
+
+    /// Whether the provider has this type of endpoint with no layer on top.
+    pub fn has_own(&self, endpoint: EndpointType) -> bool {
+        let mut own = self.definition().offers.iter();
+        own.any(|offer| offer.endpoint == endpoint)
     }
 
     /// The utility providers that may sit on it.

@@ -1,7 +1,7 @@
 use muslin_cases::Case;
 use muslin_models::{Model, catalogue};
 use muslin_sim::Sim;
-use muslin_transport::Report;
+use muslin_transport::{Caps, Job, Report};
 
 /// Each case that shows a rule, with that rule.
 pub fn shown() -> impl Iterator<Item = (&'static Case, &'static str)> {
@@ -68,5 +68,19 @@ fn every_rule_says_how_it_is_known_and_what_to_do() {
             "two rules are called {}",
             rule.name
         );
+    }
+}
+
+#[test]
+fn a_core_providers_model_does_not_pass_for_the_layer_on_top() {
+    for (core, pair) in [
+        ("tcp-msg", "tcp-rxm"),
+        ("verbs-msg", "verbs-rxm"),
+        ("udp", "udp-rxd"),
+    ] {
+        let sim = Sim::new(Model::named(core).unwrap());
+        let report = sim.run(async |job: Job| job.open(Caps::MSG).await.map(drop));
+        let names_pair = report.to_string().contains(&format!("sim:{pair}"));
+        assert!(!report.is_ok() && names_pair, "{report}");
     }
 }

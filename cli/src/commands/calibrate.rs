@@ -36,7 +36,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let records = (args.records.iter().map(Record::from_file)).collect::<Result<Vec<_>, _>>()?;
-    let base = Model::load(args.base.strip_prefix("sim:").unwrap_or(&args.base))?;
+    let base = Model::load(&args.base)?;
     files::check_distinct(&args.out, &args.records)?;
     files::check_writable(&args.out)?;
     let hold_out = HoldOut {

@@ -62,9 +62,9 @@ pub fn run(args: Args) -> Result<Status> {
     let format = Format { json: args.json };
     match args.action {
         None => list(format),
-        Some(Action::Show { name }) => show(format, &load(&name)?),
+        Some(Action::Show { name }) => show(format, &Model::load(&name)?),
         Some(Action::Check { file }) => check(format, &file),
-        Some(Action::Diff { a, b }) => compare(format, &load(&a)?, &load(&b)?),
+        Some(Action::Diff { a, b }) => compare(format, &Model::load(&a)?, &Model::load(&b)?),
         Some(Action::Import {
             file,
             provider,
@@ -77,10 +77,6 @@ pub fn run(args: Args) -> Result<Status> {
         Some(Action::Rules { name: Some(name) }) => explain_rule(format, catalogue::rule(&name)?),
     }?;
     Ok(Status::Done)
-}
-
-fn load(name: &str) -> Result<Model> {
-    Ok(Model::load(name.strip_prefix("sim:").unwrap_or(name))?)
 }
 
 fn described(model: &Model) -> Value {
@@ -156,7 +152,7 @@ fn show(format: Format, model: &Model) -> Result<()> {
 }
 
 fn check(format: Format, file: &str) -> Result<()> {
-    let model = load(file)?;
+    let model = Model::load(file)?;
     let text = format!(
         "{file} is a valid model: {}, with {}",
         model.name(),

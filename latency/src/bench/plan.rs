@@ -102,12 +102,16 @@ choices! {
 }
 
 impl Connection {
-    /// RDM, or else the first type that this model has.
+    /// RDM, or else the first type that this model has with no layer on top.
     pub fn usual(model: Option<&Model>) -> Self {
         let is_offered = |&endpoint: &Self| {
             let mut plan = Plan::new(Operation::Send);
             plan.endpoint = endpoint;
-            model.is_some_and(|model| model.get_info(&plan.hints()).is_ok())
+            let is_own = |model: &Model| {
+                let granted = model.get_info(&plan.hints());
+                granted.is_ok_and(|info| model.has_own(info.endpoint))
+            };
+            model.is_some_and(is_own)
         };
         let mut all = Self::ALL.iter().copied();
         all.find(is_offered).unwrap_or(Self::Rdm)

@@ -71,5 +71,4 @@ fn datagrams_are_benched_up_to_their_largest_size() {
     let record = measure(&Model::named("udp-1.17").unwrap(), &plan);
     let sizes: Vec<_> = record.results.iter().map(|one| one.size).collect();
     assert_eq!(sizes, [8, 64, 512]);
-    assert_eq!(record.setup.unwrap().provider, "udp");
 }

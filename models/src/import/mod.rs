@@ -203,10 +203,7 @@ fn nearest_built_in(
     let mut models = Model::built_in()
         .map(Model::named)
         .collect::<Result<Vec<_>, _>>()?;
-    models.retain(|model| {
-        let mut offers = model.definition().offers.iter();
-        short(model.provider()) == short(provider) && offers.any(|offer| offer.endpoint == endpoint)
-    });
+    models.retain(|model| short(model.provider()) == short(provider) && model.has_own(endpoint));
     Ok(models
         .into_iter()
         .min_by_key(|model| ordinal(model.version()).abs_diff(ordinal(version))))

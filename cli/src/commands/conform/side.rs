@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use indicatif::ProgressBar;
-use muslin::{Caps, EndpointType, Hints, Target};
+use muslin::{EndpointType, Target};
 use muslin_cases::{Answer, Case, Group, Recording};
 
 use crate::args::Variation;
@@ -48,9 +48,7 @@ impl Side {
             conditions: conditions.clone(),
             is_recorded: recorded.is_some(),
             is_core_model: (target.as_ref().and_then(Target::model)).is_some_and(|model| {
-                let rdm = model.get_info(&Hints::new(Caps::MSG));
-                !model.layers().is_empty()
-                    && !rdm.is_ok_and(|info| info.provider == model.provider())
+                !model.layers().is_empty() && !model.has_own(EndpointType::Rdm)
             }),
             known: Mutex::new(recorded.unwrap_or_default()),
         })
