@@ -2,16 +2,15 @@
 
 mod side;
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use muslin_cases::{Case, Comparison, Group, Row};
+use muslin_latency::files;
 use serde_json::json;
-use tempfile::NamedTempFile;
 
 use self::side::Side;
-use crate::exit::{Context, Result, Status, bail};
+use crate::exit::{Result, Status, bail};
 use crate::output::Format;
 use crate::runner::Conditions;
 
@@ -47,8 +46,7 @@ pub fn run(args: Args) -> Result<Status> {
     let left = Side::new(&args.left, &args.conditions)?;
     let right = Side::new(&args.right, &args.conditions)?;
     if let Some(path) = &args.record {
-        // Find out now, and not after the run, that the file cannot be written.
-        draft_of(path)?;
+        files::check_writable(path)?;
     }
     let mut left_out = Vec::new();
     for side in [&left, &right] {
@@ -73,11 +71,7 @@ pub fn run(args: Args) -> Result<Status> {
         left_out,
     };
     if let Some(path) = &args.record {
-        let mut draft = draft_of(path)?;
-        let written = draft.write_all(right.recording().to_string().as_bytes());
-        written
-            .and_then(|()| Ok(draft.persist(path)?))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        files::write(path, &right.recording().to_string())?;
     }
     args.format.print(&to_json(&comparison), &comparison)?;
     Ok(Status::from_check(
@@ -105,21 +99,6 @@ fn leave_out_unanswerable(side: &Side, cases: &mut Vec<&'static Case>) -> Result
         reasons.push(format!("{count} that {} does not hold", side.name));
     }
     Ok(reasons)
-}
-
-/// A file beside `path`, to be renamed once it is whole.
-fn draft_of(path: &Path) -> Result<NamedTempFile> {
-    if path.exists() && !path.is_file() {
-        bail!("cannot write {}: it is not a regular file", path.display());
-    }
-    let folder = path
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty());
-    tempfile::Builder::new()
-        .make_in(folder.unwrap_or(Path::new(".")), |draft| {
-            std::fs::File::create_new(draft)
-        })
-        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn to_json(comparison: &Comparison) -> serde_json::Value {
