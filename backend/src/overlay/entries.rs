@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use muslin_models::rules::{self, Call, Edit, Fact, Hold, Loss, Point, RuleId, Value};
+use muslin_models::rules::{self, Armed, Call, Edit, Fact, Hold, Loss, Point, RuleId, Value};
 use muslin_transport::{
     Addr, Buf, Code, Completion, CqId, EndpointId, Error, Flags, Result, Transport,
 };
@@ -269,16 +269,7 @@ impl State {
                 continue;
             }
             if let Some(edit) = &armed.then.edit {
-                let before = (written.entry, written.leaves_source, cq);
-                self.edit(edit, &mut written, subject.occasion.size);
-                cq = edit
-                    .queue
-                    .and_then(|queue| self.cq_of(subject.endpoint, queue == rules::Queue::Rx))
-                    .unwrap_or(cq);
-                written.author = edit.status.map(|_| armed.rule).or(written.author);
-                if before != (written.entry, written.leaves_source, cq) {
-                    self.note(armed, "reported wrongly", &subject);
-                }
+                self.misreport(armed, edit, &subject, &mut written, &mut cq);
             }
             if let Some(Hold::For(time)) = armed.then.hold {
                 let times = armed
@@ -304,6 +295,25 @@ impl State {
         for (error, rule) in extras {
             (written.entry.error, written.author) = (error, Some(rule));
             queue.push(written);
+        }
+    }
+
+    /// Edits an entry and chooses its queue, and notes it if either changed.
+    fn misreport(
+        &mut self,
+        armed: &Armed,
+        edit: &Edit,
+        subject: &Subject,
+        written: &mut Written,
+        cq: &mut CqId,
+    ) {
+        let before = (written.entry, written.leaves_source, *cq);
+        self.edit(edit, written, subject.occasion.size);
+        let moved = |queue| self.cq_of(subject.endpoint, queue == rules::Queue::Rx);
+        *cq = edit.queue.and_then(moved).unwrap_or(*cq);
+        written.author = edit.status.map(|_| armed.rule).or(written.author);
+        if before != (written.entry, written.leaves_source, *cq) {
+            self.note(armed, "reported wrongly", subject);
         }
     }
 

@@ -9,6 +9,7 @@ mod completion;
 mod flags;
 mod info;
 mod op;
+mod remote;
 
 pub use atomic::{Atomic, AtomicOp, Datatype};
 pub use code::Code;
@@ -16,4 +17,5 @@ pub use completion::{Buf, Completion, Count, Event, EventKind};
 pub use flags::{Access, Caps, Flags, Mode, MrMode, Order};
 pub use info::{AvType, EndpointType, Hints, Info, Progress, Threading, Version};
 pub use names::UnknownName;
-pub use op::{Addr, Op, OpKind, RemoteSpan};
+pub use op::{Op, OpKind};
+pub use remote::{Addr, RemoteSpan};
