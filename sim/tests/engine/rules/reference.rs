@@ -20,22 +20,43 @@ fn choices(line: &str) -> Vec<String> {
     words
 }
 
-#[test]
-fn the_page_names_every_key_and_choice() {
-    let tables =
-        ["", "when.", "then.", "then.edit.", "set."].map(|table| format!("{table}unknown = 1"));
+/// Each key of a rule as `TABLE.KEY`, and each choice as `KEY = CHOICE`, with the bare word.
+fn words() -> Vec<(String, String)> {
+    let tables = ["", "when.", "then.", "then.edit.", "set."]
+        .map(|table| (table.to_owned(), format!("{table}unknown = 1")));
     let keys = "at when.op when.is then.drop then.die then.kill then.count then.payload then.complete \
         then.protocol then.edit.queue set.connect set.after_break set.unaided set.progress_scope \
         set.cq_check set.multi_recv_release";
-    let values = keys.split(' ').map(|key| format!("{key} = 'unknown'"));
-    let words = tables
-        .into_iter()
-        .chain(values)
-        .flat_map(|line| choices(&line));
-    let missing: Vec<_> = words
-        .filter(|word| !PAGE.contains(&format!("`{word}`")))
-        .collect();
+    let values = (keys.split(' ')).map(|key| (format!("{key} = "), format!("{key} = 'unknown'")));
+    let mut words = Vec::new();
+    for (place, line) in tables.into_iter().chain(values) {
+        words.extend(
+            choices(&line)
+                .into_iter()
+                .map(|word| (format!("{place}{word}"), word)),
+        );
+    }
+    words
+}
+
+#[test]
+fn the_page_names_every_key_and_choice() {
+    let mut missing = words();
+    missing.retain(|(_, word)| !PAGE.contains(&format!("`{word}`")));
     assert!(missing.is_empty(), "docs/rules.md lacks {missing:?}");
+}
+
+#[test]
+fn every_word_of_format_1_is_still_read() {
+    let stored = include_str!("../../fixtures/rule-words-format-1.txt");
+    let known = words();
+    let mut lost: Vec<_> = stored
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .collect();
+    assert!(lost.len() > 200);
+    lost.retain(|line| known.iter().all(|(word, _)| word != line));
+    assert!(lost.is_empty(), "stored models may use {lost:?}");
 }
 
 #[test]
