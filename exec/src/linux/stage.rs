@@ -4,7 +4,9 @@ use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
@@ -19,6 +21,35 @@ pub struct Stage {
     library: File,
     handle: File,
     directory: TempDir,
+    // Last, so that it is dismissed only once the directory has gone.
+    _sweeper: Option<Sweeper>,
+}
+
+/// A shell that removes the directory if the launcher is killed. It learns of that from the end of
+/// its input, and tries again in case a dying program was still writing there.
+struct Sweeper(Child);
+
+impl Sweeper {
+    fn start(directory: &Path) -> io::Result<Self> {
+        let script = r#"read -r _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
+        Command::new("/bin/sh")
+            .args(["-c", script, "muslin-sweeper"])
+            .arg(directory)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            // Out of the way of a signal to the launcher's whole group.
+            .process_group(0)
+            .spawn()
+            .map(Self)
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }
 
 impl Stage {
@@ -27,6 +58,7 @@ impl Stage {
             .prefix("muslin-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir()?;
+        let sweeper = Sweeper::start(directory.path()).ok();
         let handle = File::open(&directory)?;
         let library = os::sealed_file(LIBRARY)?;
         // libfabric loads whatever ends in "fi.so".
@@ -41,6 +73,7 @@ impl Stage {
             library,
             handle,
             directory,
+            _sweeper: sweeper,
         })
     }
 
