@@ -4,7 +4,7 @@
 //! linked to libfabric or MPI sees it from the start. All other threads keep real time.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,23 +15,28 @@ use crate::os::{self, Timespec};
 use crate::protocol::Request;
 
 const SECOND: u64 = 1_000_000_000;
-/// A sleep this long passes in virtual time too. A shorter one is like computation, so a program
-/// whose sleeps are random still replays.
+/// A sleep this long passes in virtual time too. Outside a polling loop a shorter one is like
+/// computation, so a program whose sleeps are random still replays.
 const LONG_SLEEP: u64 = SECOND / 10;
 const CLOCK_REALTIME: c_int = 0;
-const CLOCK_MONOTONIC: c_int = 1;
+pub const CLOCK_MONOTONIC: c_int = 1;
 
 /// Whose code made a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Author {
     Program,
+    /// The MPI library. It reads the program's clocks, and sleeps only to wait for its runtime.
+    Mpi,
+    Libfabric,
     /// MPI's start-up machinery. Its timers run in real time, and its sleeps are waits.
     Runtime,
     /// Libraries that come with libfabric, and time the CPU against real sleeps as they load.
     Calibrator,
 }
 
-const AUTHORS: [(&str, Author); 7] = [
+const AUTHORS: [(&str, Author); 9] = [
+    ("libmpi.", Author::Mpi),
+    ("libfabric.", Author::Libfabric),
     ("libevent", Author::Runtime),
     ("libpmix", Author::Runtime),
     ("libopen-pal", Author::Runtime),
@@ -87,7 +92,7 @@ unsafe fn real_clock(clock: c_int, time: *mut Timespec) -> c_int {
     }
 }
 
-fn real_now(clock: c_int) -> u64 {
+pub fn real_now(clock: c_int) -> u64 {
     let mut time = Timespec::default();
     // SAFETY: `time` is writable.
     unsafe { real_clock(clock, &mut time) };
@@ -144,7 +149,7 @@ fn virtual_now(clock: c_int, caller: usize) -> Option<u64> {
         1 | 4 | 6 | 7 => CLOCK_MONOTONIC,
         _ => return None,
     };
-    if !IS_VIRTUAL.get() || author_of(caller) != Author::Program {
+    if !IS_VIRTUAL.get() || matches!(author_of(caller), Author::Runtime | Author::Calibrator) {
         return None;
     }
     link::with(|link| Ok(origins(link)[origin as usize].saturating_add(link.read_clock()))).ok()
@@ -169,7 +174,7 @@ macro_rules! with_caller {
 }
 
 with_caller!(clock_gettime => read_clock, gettimeofday => read_time_of_day, time => read_seconds);
-with_caller!(nanosleep => sleep_nanoseconds, usleep => sleep_microseconds);
+with_caller!(nanosleep => sleep_nanoseconds, usleep => sleep_microseconds, fopen => open_file);
 
 unsafe extern "C" fn read_clock(clock: c_int, time: *mut Timespec, caller: usize) -> c_int {
     // SAFETY: the contract of clock_gettime.
@@ -215,7 +220,7 @@ fn before_sleep(nanoseconds: u64, caller: usize) {
         let _ = os::keeping_errno(|| {
             link::with(|link| {
                 if nanoseconds < LONG_SLEEP {
-                    link.nap(nanoseconds);
+                    link.nap(nanoseconds, author_of(caller) == Author::Program);
                     return Ok(());
                 }
                 link.call(&Request::Sleep { nanoseconds }).map(drop)
@@ -285,6 +290,23 @@ extern "C-unwind" fn sleep_microseconds(microseconds: c_uint, _: usize, caller: 
 extern "C-unwind" fn sleep(seconds: c_uint) -> c_uint {
     before_sleep(u64::from(seconds) * SECOND, 0);
     next!(c"sleep", (seconds: c_uint) -> c_uint)
+}
+
+/// libfabric's verbs provider reads all of the kernel's symbols as it loads, to look for GPU
+/// support. That is most of the CPU time of a short run, and the provider is hidden anyway.
+unsafe extern "C-unwind" fn open_file(
+    path: *const c_char,
+    mode: *const c_char,
+    caller: usize,
+) -> *mut c_void {
+    // SAFETY: the contract of fopen.
+    let is_symbols = !path.is_null() && unsafe { CStr::from_ptr(path) } == c"/proc/kallsyms";
+    let path = if is_symbols && author_of(caller) == Author::Libfabric {
+        c"/dev/null".as_ptr()
+    } else {
+        path
+    };
+    next!(c"fopen", (path: *const c_char, mode: *const c_char) -> *mut c_void)
 }
 
 /// Turns Nagle's algorithm off. A segment that waits for a kernel timer would look like quiescence.

@@ -55,6 +55,18 @@ pub struct Link {
     epoch: u64,
     remembered: Vec<Remembered>,
     idle_reads: u32,
+    pace: Pace,
+    /// The mailbox's count when the launcher last heard of a nap.
+    stirs: u64,
+}
+
+/// How far a thread has got, since its last fruitful call, towards a loop that polls and sleeps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    Working,
+    Polled,
+    Napped,
+    Looping,
 }
 
 pub fn socket_path() -> Option<&'static Path> {
@@ -171,6 +183,8 @@ impl Link {
             epoch: 0,
             remembered: Vec::new(),
             idle_reads: 0,
+            pace: Pace::Working,
+            stirs: 0,
         }
         .armed())
     }
@@ -207,7 +221,14 @@ impl Link {
         }
         self.exchange();
         self.idle_reads = 0;
-        mailbox.read(&mut self.scratch).ok_or(FI_EIO)
+        let reply = mailbox.read(&mut self.scratch).ok_or(FI_EIO)?;
+        let is_fruitless = matches!(reply, Reply::Failed { .. })
+            || matches!(request, Request::Idle | Request::Nap { .. })
+            || mailbox.repeats.load(Relaxed) > 0;
+        if !is_fruitless {
+            self.pace = Pace::Working;
+        }
+        Ok(reply)
     }
 
     fn exchange(&mut self) {
@@ -233,6 +254,10 @@ impl Link {
 
     fn poll(&mut self, fid: Fid, request: &Request) -> Result<Reply> {
         self.mailbox().polls.fetch_add(1, Relaxed);
+        self.pace = match self.pace {
+            Pace::Working | Pace::Polled => Pace::Polled,
+            Pace::Napped | Pace::Looping => Pace::Looping,
+        };
         self.forget_if_stale();
         let place = self.remembered.iter().position(|known| known.fid == fid);
         if let Some(place) = place {
@@ -270,10 +295,20 @@ impl Link {
     }
 
     /// Notes a short sleep, which the thread is about to take in real time.
-    pub fn nap(&mut self, nanoseconds: u64) {
-        self.mailbox()
-            .slept
-            .fetch_add(nanoseconds + TIMER_SLACK_NS, Relaxed);
+    ///
+    /// A loop of the program's own may count its rounds, so while the fabric is busy for it each
+    /// lasts its whole sleep. Otherwise sleeps add up, and pass when the thread is next parked.
+    pub fn nap(&mut self, nanoseconds: u64, is_programs_own: bool) {
+        let nanoseconds = nanoseconds + TIMER_SLACK_NS;
+        let is_looping = self.pace == Pace::Looping;
+        if self.pace != Pace::Working {
+            self.pace = Pace::Napped;
+        }
+        let stirs = self.mailbox().stirs.load(Relaxed);
+        if is_looping && is_programs_own && std::mem::replace(&mut self.stirs, stirs) != stirs {
+            return drop(self.call(&Request::Nap { nanoseconds }));
+        }
+        self.mailbox().slept.fetch_add(nanoseconds, Relaxed);
         self.idle(READS_PER_SLEEP);
     }
 

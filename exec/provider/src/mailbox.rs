@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use crate::clock::{CLOCK_MONOTONIC, real_now};
 use crate::os::{self, Timespec};
 use crate::protocol::Wire;
 
@@ -19,7 +20,7 @@ pub struct Mailbox {
     pub asked: Bell,
     /// Counts replies.
     pub answered: Bell,
-    /// The request whose reply will take long, so that spinning for it is pointless.
+    /// The request whose reply is likely to take long, so that spinning for it is pointless.
     pub held: AtomicU32,
     /// The rank's virtual time, in nanoseconds.
     pub now: AtomicU64,
@@ -29,6 +30,8 @@ pub struct Mailbox {
     pub epoch: AtomicU64,
     /// How many more times the thread may give the last reply by itself, within this epoch.
     pub repeats: AtomicU64,
+    /// Counts the times that the fabric has done anything for the rank.
+    pub stirs: AtomicU64,
     /// Counts the thread's polls and clock reads, which tell waiting from computing.
     pub polls: AtomicU64,
     /// Nanoseconds of short sleeps since the last reply.
@@ -112,17 +115,20 @@ impl Bell {
     }
 }
 
-/// Spins before a sleep, for as long as that pays. It stops paying as soon as the other side has no
-/// core of its own, so each miss doubles the number of waits that go straight to sleep.
+/// Stays awake before a sleep, for as long as that pays. It yields as it spins, since the other side
+/// may need this very core, and a yield costs a fraction of a sleep and a wake-up.
 #[derive(Default)]
 pub struct Spinner {
-    misses: u32,
-    skips: u32,
+    /// How many waits are to go straight to sleep.
+    skips: u64,
 }
 
 impl Spinner {
-    const SPINS: u32 = 1000;
-    const MAX_MISSES: u32 = 8;
+    const PATIENCE_NS: u64 = 150_000;
+    /// On a busy machine a yield can give the core away for milliseconds. Time that was lost is made
+    /// up for by sleeping through one wait for each so much of it.
+    const LOSS_PER_SKIP_NS: u64 = 2000;
+    const MOST_SKIPS: u64 = 4096;
 
     /// Returns when `is_over` holds or patience runs out.
     pub fn spin(&mut self, is_over: impl Fn() -> bool) {
@@ -130,17 +136,14 @@ impl Spinner {
             self.skips -= 1;
             return;
         }
-        if is_over() {
-            return;
-        }
-        for _ in 0..Self::SPINS {
-            std::hint::spin_loop();
-            if is_over() {
-                self.misses = 0;
+        let start = real_now(CLOCK_MONOTONIC);
+        while !is_over() {
+            std::thread::yield_now();
+            let spent = real_now(CLOCK_MONOTONIC).saturating_sub(start);
+            if spent > Self::PATIENCE_NS {
+                self.skips = Self::MOST_SKIPS.min(spent / Self::LOSS_PER_SKIP_NS);
                 return;
             }
         }
-        self.skips = (1 << self.misses) - 1;
-        self.misses = Self::MAX_MISSES.min(self.misses + 1);
     }
 }

@@ -134,6 +134,12 @@ impl Caller {
         self.mailbox.epoch.store(self.epoch, Relaxed);
     }
 
+    /// The fabric has done something for its rank.
+    pub fn stir(&mut self) {
+        self.invalidate();
+        self.mailbox.stirs.fetch_add(1, Relaxed);
+    }
+
     pub fn hold(&self) {
         self.mailbox.held.store(self.requests, Relaxed);
     }
@@ -160,6 +166,12 @@ impl Caller {
     /// Whether only the launcher can make it ready.
     pub fn is_dormant(&self) -> bool {
         matches!(&self.state, State::Parked(park) if !park.is_woken && !park.is_napping)
+    }
+
+    /// The end of a new park, unless one that was cut short has yet to end.
+    pub fn deadline_or(&mut self, now: Time, new: Time) -> Time {
+        let kept = self.kept_deadline.take();
+        kept.filter(|kept| *kept > now).unwrap_or(new)
     }
 
     pub fn deadline(&self) -> Option<Time> {

@@ -31,11 +31,13 @@ pub struct Streak {
     slept: Time,
     has_slept: bool,
     long_parks: u32,
+    /// Long sleeps that followed a fruitless poll.
+    sleeps: u32,
 }
 
 impl Streak {
     pub fn end(&mut self) {
-        self.has_slept = false;
+        (self.has_slept, self.sleeps) = (false, 0);
         self.empty.clear();
         (self.failures, self.began, self.slept, self.long_parks) = (0, None, 0, 0);
     }
@@ -51,6 +53,30 @@ impl Streak {
         if self.began.is_some() {
             self.slept = self.slept.saturating_add(length);
         }
+    }
+
+    /// A short sleep parks the thread, in the place of all that was building up to that.
+    pub fn nap(&mut self, now: Time) {
+        self.begin(now);
+        self.empty.clear();
+        (self.failures, self.slept, self.has_slept) = (0, 0, false);
+    }
+
+    /// Notes a long sleep.
+    pub fn sleep(&mut self) {
+        let has_tried = !self.empty.is_empty() || self.failures > 0;
+        self.sleeps = if has_tried {
+            self.sleeps.saturating_add(1)
+        } else {
+            0
+        };
+        self.empty.clear();
+        self.failures = 0;
+    }
+
+    /// How many long sleeps in a row have followed a call that got nowhere.
+    pub fn sleeps(&self) -> u32 {
+        self.sleeps
     }
 
     pub fn slept(&self) -> Time {

@@ -40,6 +40,11 @@ fn patience_of(request: &Request) -> Patience {
     }
 }
 
+fn after(now: Time, nanoseconds: u64) -> Time {
+    now.saturating_add(nanoseconds.saturating_mul(NANOSECOND))
+        .min(END_OF_TIME)
+}
+
 impl Job<'_> {
     fn clock_of(&self, index: usize) -> Time {
         self.service
@@ -57,17 +62,24 @@ impl Job<'_> {
                 caller.streak.begin(now);
                 self.pause(index, Resume::Reply(Reply::Done), CLOCK_WATCHING);
             }
+            State::Asking(Request::Nap { nanoseconds }) => {
+                caller.streak.nap(now);
+                let deadline = caller.deadline_or(now, after(now, nanoseconds));
+                self.watchdog.note_sleep(Duration::from_nanos(nanoseconds));
+                self.park(index, Resume::Wake, Some(deadline), true);
+            }
             State::Asking(Request::Sleep { nanoseconds }) => {
-                let deadline = now
-                    .saturating_add(nanoseconds.saturating_mul(NANOSECOND))
-                    .min(END_OF_TIME);
-                self.park(index, Resume::Wake, Some(deadline), false);
+                caller.streak.sleep();
+                caller.invalidate();
+                self.park(index, Resume::Wake, Some(after(now, nanoseconds)), false);
             }
             State::Asking(request) => return self.attempt(index, request, Attempt::First),
             State::Parked(park) => {
                 caller.activity_seen = Some(self.census.activity);
                 caller.kept_deadline = park.deadline.filter(|_| !park.is_woken);
-                caller.invalidate();
+                if !matches!(park.resume, Resume::Wake) {
+                    caller.invalidate();
+                }
                 match park.resume {
                     Resume::Poll(request) => {
                         return self.attempt(index, request, Attempt::AfterPause);
@@ -114,7 +126,7 @@ impl Job<'_> {
             let caller = &mut self.callers[index];
             caller.streak.end();
             caller.kept_deadline = None;
-            caller.invalidate();
+            caller.stir();
         }
         self.spread_news()?;
         let has_no_timeout = matches!(patience, Patience::Poll | Patience::For { milliseconds: 0 });
@@ -172,17 +184,17 @@ impl Job<'_> {
         self.watchdog
             .note_sleep(Duration::from_nanos(caller.streak.slept() / NANOSECOND));
         let deadline = now.saturating_add(caller.streak.pause(now, shortest, share));
-        let deadline = caller
-            .kept_deadline
-            .take()
-            .filter(|kept| *kept > now)
-            .unwrap_or(deadline);
+        let deadline = caller.deadline_or(now, deadline);
         self.park(index, resume, Some(deadline), is_napping);
     }
 
     fn park(&mut self, index: usize, resume: Resume, deadline: Option<Time>, is_napping: bool) {
+        // Of two callers, each is next but one. More would take the cores from those that work.
+        let is_crowded = self.callers.len() > 2;
         let caller = &mut self.callers[index];
-        caller.hold();
+        if is_crowded {
+            caller.hold();
+        }
         caller.state = State::Parked(Park {
             resume,
             deadline,
@@ -209,7 +221,7 @@ impl Job<'_> {
                 .iter_mut()
                 .filter(|caller| self.clients[caller.client].rank == Some(rank))
             {
-                caller.invalidate();
+                caller.stir();
                 caller.streak.look_again();
                 // Its rank may have been paused.
                 has_stirred |= matches!(caller.state, State::Asking(_));

@@ -84,9 +84,13 @@ impl Job<'_> {
         self.release_nappers(now);
         let slept = std::mem::take(&mut self.watchdog.slept);
         let is_computing = self.is_computing();
-        if std::mem::take(&mut self.watchdog.has_progressed) || is_computing || self.is_pausing(now)
-        {
+        let pause = self.deliberate_pause(now);
+        if std::mem::take(&mut self.watchdog.has_progressed) || is_computing || pause == Some(0) {
             self.watchdog.stalled = Duration::ZERO;
+            return Ok(());
+        }
+        // Only the second sleep between polls shows that they are a loop.
+        if pause == Some(1) {
             return Ok(());
         }
         // The launcher itself may have been stopped, and a busy machine stretches short sleeps.
@@ -133,9 +137,11 @@ impl Job<'_> {
         for index in 0..self.callers.len() {
             let caller = &self.callers[index];
             let is_napping = match &caller.state {
+                State::Asking(Request::Nap { .. }) => true,
                 State::Asking(Request::Idle) => caller.streak.has_slept(),
                 State::Parked(park) => {
-                    park.is_napping && matches!(park.resume, Resume::Reply(Reply::Done))
+                    park.is_napping
+                        && matches!(park.resume, Resume::Reply(Reply::Done) | Resume::Wake)
                 }
                 _ => false,
             };
@@ -168,13 +174,19 @@ impl Job<'_> {
         is_computing
     }
 
-    /// Whether a main thread is in one long sleep, or any thread is in a debugger.
-    fn is_pausing(&self, now: Instant) -> bool {
+    /// Whether a main thread is in one long sleep, or any thread is in a debugger; and if so, how
+    /// many times in a row it has polled in vain and then slept.
+    fn deliberate_pause(&self, now: Instant) -> Option<u32> {
+        let rounds = |(&thread, task): (&Pid, &Task)| {
+            let caller = self.callers.iter().find(|caller| caller.thread == thread);
+            let sleeper = caller.filter(|_| task.doing == Doing::Sleeping);
+            sleeper.map_or(0, |caller| caller.streak.sleeps())
+        };
         self.census
             .tasks
             .iter()
             .filter(|(_, task)| !task.is_held)
-            .any(|(_, task)| match task.doing {
+            .filter(|(_, task)| match task.doing {
                 Doing::Sleeping => {
                     task.is_main
                         && now.saturating_duration_since(task.resting_since)
@@ -182,6 +194,8 @@ impl Job<'_> {
                 }
                 doing => doing == Doing::Debugged,
             })
+            .map(rounds)
+            .min()
     }
 
     /// Ends the job at once if every thread is in a blocking call of libfabric with no timeout, or

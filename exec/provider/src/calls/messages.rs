@@ -63,6 +63,7 @@ pub fn one(buf: *const c_void, len: usize, desc: Opaque) -> Vec<Buffer> {
         address: buf as u64,
         len,
         desc: id(desc),
+        ..Buffer::default()
     }]
 }
 
@@ -73,6 +74,7 @@ pub unsafe fn scaled(
     count: usize,
     unit: usize,
 ) -> Result<Vec<Buffer>> {
+    let (vector_at, descs_at) = (iov as u64, descs as u64);
     // SAFETY: the caller's arrays have `count` items, and the descriptors may be missing.
     let (iov, descs) = unsafe {
         (
@@ -84,6 +86,8 @@ pub unsafe fn scaled(
         address: item.iov_base as u64,
         len: item.iov_len.saturating_mul(unit),
         desc: descs.get(index).map_or(0, |desc| id(*desc)),
+        vector: vector_at,
+        descs: descs_at,
     };
     Ok(iov.iter().enumerate().map(buffer).collect())
 }

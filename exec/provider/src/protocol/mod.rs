@@ -74,9 +74,17 @@ wire_structs! {
         hints: Option<Description>,
     }
 
-    /// Local bytes. `desc` is what the program passed, and may be anything.
+    /// Local bytes.
     #[derive(Copy)]
-    Buffer { address: u64, len: usize, desc: Fid }
+    Buffer {
+        address: u64,
+        len: usize,
+        /// What the program passed, which may be anything.
+        desc: Fid,
+        /// Where the program keeps the vector and the descriptors that list it, or 0.
+        vector: u64,
+        descs: u64,
+    }
 
     /// A peer's bytes.
     #[derive(Copy)]
@@ -193,6 +201,8 @@ wire_enums! {
         TryWait { fid: Fid },
         /// The thread keeps reading the clock or taking short sleeps.
         Idle,
+        /// A short sleep between fruitless polls.
+        Nap { nanoseconds: u64 },
         Sleep { nanoseconds: u64 },
         Unsupported { call: String },
     }

@@ -384,7 +384,7 @@ impl<'a> Service<'a> {
             } => self.eq_write(rank, fid, kind, data)?,
             Request::WaitFd { fid, fd } => self.adopt_wait_fd(rank, fid, fd)?,
             Request::Unsupported { ref call } => return self.unsupported(call),
-            Request::Idle | Request::Sleep { .. } => Reply::Done,
+            Request::Idle | Request::Nap { .. } | Request::Sleep { .. } => Reply::Done,
         };
         Ok((reply, Yield::Something))
     }
