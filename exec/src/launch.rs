@@ -5,9 +5,9 @@ use std::io;
 use std::time::Duration;
 
 use muslin_models::Model;
-use muslin_sim::Fault;
-use muslin_sim::faults::{Journal, Schedule};
+use muslin_sim::faults::{Choice, Journal, Schedule};
 use muslin_sim::search::Subject;
+use muslin_sim::{Fault, FaultError};
 use muslin_transport::text::printable;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
@@ -111,6 +111,14 @@ impl Launch {
         Schedule {
             seed: self.seed,
             ..self.schedule.clone()
+        }
+    }
+
+    /// Says so if a fault names a rank that a job of this size lacks.
+    pub(crate) fn check_faults(&self, ranks: usize) -> Result<(), FaultError> {
+        match &self.schedule.choice {
+            Choice::Seeded { faults, .. } => faults.iter().try_for_each(|it| it.check_ranks(ranks)),
+            Choice::Exactly(_) => Ok(()),
         }
     }
 

@@ -145,6 +145,15 @@ impl Job<'_> {
             outcome = Outcome::Error;
         }
         let mut report = self.service.report(outcome, told);
+        // Only now is the number of ranks known, and a job that failed may have been cut short.
+        if let Err(mistake) = self.launch.check_faults(self.service.rank_count()) {
+            if outcome == Outcome::Ok {
+                return Err(Error::Usage(mistake.to_string()));
+            }
+            let message = format!("The {mistake}.");
+            let finding = Finding::new("fault-unused", Blame::Unspecified, message);
+            report.findings.push(finding);
+        }
         report.findings.extend(self.notes.finding());
         let journal = self.service.close_journal(&mut report);
         Ok((report, journal))

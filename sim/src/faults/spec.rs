@@ -129,7 +129,8 @@ impl Fault {
     }
 
     /// Says so if it names only ranks that a job of this size lacks.
-    pub(crate) fn check_ranks(&self, ranks: usize) -> Result<(), FaultError> {
+    #[doc(hidden)]
+    pub fn check_ranks(&self, ranks: usize) -> Result<(), FaultError> {
         let mut named = [self.rank, self.peer].into_iter().flatten();
         match named.find(|range| range.min >= ranks as u64) {
             Some(range) => Err(FaultError(format!(

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use muslin_sim::fabric::Memory;
 
+use super::vectors::Vectors;
 use crate::linux::os::{self, Pid};
 
 /// Bytes that the fabric put into a rank.
@@ -19,6 +20,7 @@ pub struct Processes {
     pub pids: Vec<Option<Pid>>,
     /// Present if a transcript is kept.
     pub deliveries: Option<Vec<Delivery>>,
+    pub vectors: Vectors,
 }
 
 /// A process that has ended is nobody's bad pointer: it reads as zeros, and takes any write.
@@ -32,6 +34,7 @@ impl Memory for Processes {
             into.fill(0);
             return true;
         };
+        self.vectors.touch(pid, rank, address);
         !is_fault(os::read_memory(pid, address, into))
     }
 
@@ -44,7 +47,10 @@ impl Memory for Processes {
                 hash,
             });
         }
-        self.pids[rank].is_none_or(|pid| !is_fault(os::write_memory(pid, address, from)))
+        self.pids[rank].is_none_or(|pid| {
+            self.vectors.touch(pid, rank, address);
+            !is_fault(os::write_memory(pid, address, from))
+        })
     }
 
     /// Grows only as the bytes prove to be there, since the length may be a program's garbage.

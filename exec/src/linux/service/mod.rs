@@ -1,6 +1,9 @@
 //! Answers the ranks' requests from the fabric. It knows nothing of threads or of wall time.
 
+mod charges;
 mod connections;
+#[cfg(test)]
+mod fuzz;
 mod info;
 mod memory;
 mod names;
@@ -10,6 +13,8 @@ mod posts;
 mod queues;
 mod record;
 mod refusals;
+mod regions;
+mod vectors;
 mod waiting;
 
 use std::cell::RefCell;
@@ -86,6 +91,10 @@ pub struct Service<'a> {
     names: names::Names,
     places: Rc<RefCell<places::Places>>,
     refusals: refusals::Refusals,
+    /// Whether the model has the program's duties checked.
+    is_audited: bool,
+    regions: regions::Regions,
+    charges: charges::Charges,
     has_opened_endpoint: bool,
     /// The ranks whose process has gone, and of which the fabric has not been told.
     detached: Vec<usize>,
@@ -114,6 +123,9 @@ impl<'a> Service<'a> {
             ranks: Vec::new(),
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),
+            is_audited: launch.model.compiled().settings().audit,
+            regions: regions::Regions::default(),
+            charges: charges::Charges::default(),
             has_opened_endpoint: false,
             detached: Vec::new(),
             advanced_at: 0,
@@ -160,6 +172,10 @@ impl<'a> Service<'a> {
     /// A rank's clock, or else the fabric's.
     pub fn clock(&self, rank: Option<usize>) -> Time {
         rank.map_or_else(|| self.fabric.now(), |rank| self.fabric.clock(rank))
+    }
+
+    pub fn rank_count(&self) -> usize {
+        self.ranks.len()
     }
 
     pub fn has_opened_endpoint(&self) -> bool {
@@ -231,7 +247,8 @@ impl<'a> Service<'a> {
     }
 
     /// `told` are the launcher's own findings.
-    pub fn report(&self, outcome: Outcome, told: Vec<Finding>) -> Report {
+    pub fn report(&self, outcome: Outcome, mut told: Vec<Finding>) -> Report {
+        told.extend(self.charge_findings());
         let mut report = Report::new(&self.launch.target, self.launch.seed, outcome);
         report.evidence = Some(self.launch.model.evidence());
         report.digest = Some(format!("{:016x}", self.fabric.digest()));
@@ -357,6 +374,7 @@ impl<'a> Service<'a> {
             }
             Request::Cancel { fid, context } => {
                 let endpoint = self.endpoint(rank, fid)?.id;
+                self.fabric.memory.vectors.take(rank, context);
                 self.fabric
                     .cancel(rank, endpoint, context)
                     .map(|()| Reply::Done)?

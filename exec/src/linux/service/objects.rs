@@ -47,6 +47,7 @@ pub struct Endpoint {
     pub address: Address,
     /// Where `fi_connect` goes if it is given no address.
     pub destination: Option<Address>,
+    pub av: Option<AvId>,
     pub min_multi_recv: Option<usize>,
 }
 
@@ -186,6 +187,7 @@ impl Service<'_> {
                 access,
                 key,
             } => {
+                self.check_allocated((rank, parent), address, len)?;
                 let region = self.fabric.register(
                     rank,
                     domain?,
@@ -193,6 +195,7 @@ impl Service<'_> {
                     Access::from_bits_truncate(access),
                     Some(key),
                 )?;
+                self.note_region((rank, parent), fid, region.key);
                 reply = Reply::Registered {
                     key: region.key,
                     base: region.base,
@@ -217,15 +220,16 @@ impl Service<'_> {
     fn open_endpoint(
         &mut self,
         rank: usize,
-        domain: Fid,
+        parent: Fid,
         description: &Description,
     ) -> Result<Endpoint> {
         let &mut Domain {
             id: domain, api, ..
-        } = self.domain(rank, domain)?;
+        } = self.domain(rank, parent)?;
         let info = self.info_in(description, api)?;
         let id = self.fabric.open_endpoint(rank, domain, &info)?;
         let name = self.fabric.name(rank, Object::Endpoint(id))?;
+        self.note_endpoint((rank, parent), &name);
         // A connected endpoint is often opened from the info of its listener.
         let wanted = description
             .source
@@ -240,6 +244,7 @@ impl Service<'_> {
             info,
             address,
             destination: description.destination,
+            av: None,
             min_multi_recv: None,
         })
     }
@@ -268,7 +273,10 @@ impl Service<'_> {
         address
             .into_iter()
             .for_each(|address| self.names.release(address));
-        self.ranks[rank].objects.remove(&fid);
+        if let Some(Held::Endpoint(_)) = self.ranks[rank].objects.remove(&fid) {
+            self.fabric.memory.vectors.forget_rank(rank);
+        }
+        self.regions.forget(rank, fid);
         self.ranks[rank].wait_fds.retain(|wait| wait.fid != fid);
         Ok(Reply::Done)
     }
@@ -282,8 +290,10 @@ impl Service<'_> {
                 listener.eq = Some(eq);
                 return Ok(Reply::Done);
             }
-            // A region is live from the start, and a domain has no events unless it asks for them.
-            (Held::Region(_), Object::Endpoint(_)) => return Ok(Reply::Done),
+            (Held::Region(_), Object::Endpoint(_)) => {
+                return self.bind_region(rank, fid, other).map(|()| Reply::Done);
+            }
+            // A domain has no events unless it asks for them.
             (Held::Domain(_), Object::Eq(_)) if flags == 0 => return Ok(Reply::Done),
             (Held::Region(_), _) => return self.unsupported("fi_mr_bind to a counter"),
             (Held::Domain(_), _) => return self.unsupported("fi_domain_bind with FI_REG_MR"),
@@ -301,6 +311,9 @@ impl Service<'_> {
             _ => return Err(Code::EINVAL.into()),
         };
         self.fabric.bind(rank, endpoint, binding)?;
+        if let Object::Av(av) = other {
+            self.endpoint(rank, fid)?.av = Some(av);
+        }
         if let (Ok(cq), true) = (self.cq(rank, to), kinds.contains(Flags::RECV)) {
             cq.prefix = prefix;
         }
@@ -309,7 +322,9 @@ impl Service<'_> {
 
     pub(super) fn enable(&mut self, rank: usize, fid: Fid) -> Result {
         if let Held::Region(region) = self.held(rank, fid)? {
-            return Ok(Reply::Value { value: region.key });
+            let value = region.key;
+            self.enable_region(rank, fid)?;
+            return Ok(Reply::Value { value });
         }
         let endpoint = self.endpoint(rank, fid)?.id;
         self.fabric.enable(rank, endpoint)?;

@@ -6,6 +6,7 @@
 use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -60,12 +61,17 @@ impl Places {
     }
 }
 
+/// The addresses of one line of `/proc/PID/maps`.
+pub fn range_of(line: &str) -> Option<Range<u64>> {
+    let (start, end) = line.split(' ').next()?.split_once('-')?;
+    let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
+    Some(start?..end?)
+}
+
 fn frame_at(maps: &str, address: u64) -> Option<Frame> {
-    let mappings = maps.lines().filter_map(|line| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
-        Some((start?..end?, &line[line.find('/')?..]))
-    });
+    let mappings = maps
+        .lines()
+        .filter_map(|line| Some((range_of(line)?, &line[line.find('/')?..])));
     let (_, path) = mappings
         .clone()
         .find(|(range, _)| range.contains(&address))?;

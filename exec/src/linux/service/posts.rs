@@ -2,13 +2,17 @@
 
 use muslin_provider::protocol::{Buffer, Fid, Post, Reply, Verb};
 use muslin_sim::fabric::{self, AtomicPost, Segment};
-use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, OpKind, RegionId, RemoteSpan};
+use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, Mode, OpKind, RegionId, RemoteSpan};
 
+use super::charges::{Call, Duty};
 use super::objects::Held;
 use super::{Result, Service, Yield};
 
 /// Stands for a descriptor that is no open region's.
 const BOGUS_REGION: RegionId = RegionId(u64::MAX);
+
+/// More than this is a stray length, and the time to move it would overflow the clock.
+const LONGEST_TRANSFER: usize = 1 << 40;
 
 fn kind_of(verb: Verb) -> OpKind {
     match verb {
@@ -131,9 +135,33 @@ impl Service<'_> {
         buffers.iter().map(segment).collect()
     }
 
+    fn call_of(&self, rank: usize, post: &Post) -> Call {
+        let pid = self.fabric.memory.pids[rank];
+        Call {
+            rank,
+            name: call_name(post),
+            place: self.places.borrow_mut().find(rank, pid, &post.callers),
+        }
+    }
+
+    /// `unready` says what is wrong with a region that the accepted post names.
+    fn audit_post(&mut self, call: Call, post: &Post, mode: Mode, unready: Option<String>) {
+        if let Some(detail) = unready {
+            self.charges.add(Duty::Endpoint, call, detail);
+        }
+        let is_copied = (post.flags).is_some_and(|flags| flags & Flags::INJECT.bits() != 0);
+        if self.is_audited
+            && mode.contains(Mode::ASYNC_IOV)
+            && !is_copied
+            && let Some(pid) = self.fabric.memory.pids[call.rank]
+        {
+            self.fabric.memory.vectors.lend(pid, call, post);
+        }
+    }
+
     pub(super) fn post(&mut self, rank: usize, post: &Post) -> Result<(Reply, Yield)> {
         let endpoint = self.endpoint(rank, post.endpoint)?;
-        let (id, prefix) = (endpoint.id, endpoint.prefix());
+        let (id, prefix, mode) = (endpoint.id, endpoint.prefix(), endpoint.info.mode);
         let [mut local, compare, result] =
             [&post.local, &post.compare, &post.result].map(|buffers| self.segments(rank, buffers));
         if let (Verb::Send | Verb::Recv, Some(first)) = (post.verb, local.first_mut()) {
@@ -141,6 +169,9 @@ impl Service<'_> {
             first.address = first.address.wrapping_add(prefix as u64);
         }
         let size_of = |segments: &[Segment]| total(segments.iter().map(|segment| segment.len));
+        if post.verb != Verb::Recv && size_of(&local).max(size_of(&result)) > LONGEST_TRANSFER {
+            return Err(Code::EMSGSIZE.into());
+        }
         let mut atomic = None;
         if matches!(
             post.verb,
@@ -171,8 +202,11 @@ impl Service<'_> {
         {
             return self.unsupported("posts with FI_TRIGGER");
         }
+        let call = self.call_of(rank, post);
+        let mut remote = remote_spans(post, size_of(&local))?;
+        let unready = self.spoil_unready_keys(rank, post.endpoint, Addr(post.peer), &mut remote);
         let translated = fabric::Post {
-            call: call_name(post),
+            call: call.name,
             kind: kind_of(post.verb),
             peer: Addr(post.peer),
             tag: post.tag,
@@ -183,15 +217,13 @@ impl Service<'_> {
             is_inject: post.inject,
             local: &local,
             bytes: None,
-            remote: &remote_spans(post, size_of(&local))?,
+            remote: &remote,
             atomic,
-            place: (self.places.borrow_mut()).find(
-                rank,
-                self.fabric.memory.pids[rank],
-                &post.callers,
-            ),
+            place: call.place,
         };
+        self.fabric.memory.vectors.make_way(rank, post);
         self.fabric.post(rank, id, &translated)?;
+        self.audit_post(call, post, mode, unready);
         let is_peek = flags.is_some_and(|flags| flags.contains(Flags::PEEK));
         Ok((
             Reply::Done,

@@ -4,6 +4,7 @@ use muslin_provider::protocol::{Entry, Fid, MAX_ENTRIES, Patience, Reply};
 use muslin_sim::fabric;
 use muslin_transport::{Code, Flags};
 
+use super::charges::Duty;
 use super::{Result, Service, Yield, failed};
 
 fn translate(entry: &fabric::Entry, prefix: usize) -> Entry {
@@ -27,6 +28,16 @@ fn translate(entry: &fabric::Entry, prefix: usize) -> Entry {
 }
 
 impl Service<'_> {
+    fn return_vectors(&mut self, rank: usize, context: u64) {
+        if let Some(loan) = self.fabric.memory.vectors.take(rank, context)
+            && loan.has_changed
+        {
+            let detail =
+                "had not moved its data when its vector or its array of descriptors changed";
+            self.charges.add(Duty::AsyncIov, loan.call, detail.into());
+        }
+    }
+
     pub(super) fn cq_read(
         &mut self,
         rank: usize,
@@ -43,6 +54,9 @@ impl Service<'_> {
         if !entries.is_empty() {
             self.fabric.charge(rank, self.fabric.poll_cost());
             self.stall = None;
+            entries
+                .iter()
+                .for_each(|entry| self.return_vectors(rank, entry.context));
             return Ok((Reply::Entries { entries }, Yield::Something));
         }
         // A read of no entries only drives progress, and says whether there are any.
@@ -64,6 +78,7 @@ impl Service<'_> {
     pub(super) fn cq_read_error(&mut self, rank: usize, fid: Fid) -> Result<(Reply, Yield)> {
         let id = self.cq(rank, fid)?.id;
         let entry = self.fabric.cq_read_error(rank, id)?.ok_or(Code::EAGAIN)?;
+        self.return_vectors(rank, entry.completion.context.unwrap_or(0));
         let is_missed_peek = entry.completion.error == Some(Code::ENOMSG);
         Ok((
             Reply::Entries {

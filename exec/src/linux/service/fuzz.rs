@@ -1,0 +1,505 @@
+//! Scribbled mailboxes, and scribbled requests with a sound checksum, never panic the launcher.
+
+use std::process::{Child, Command, Stdio};
+
+use muslin_models::Model;
+use muslin_provider::mailbox::Mailbox;
+use muslin_provider::protocol::{
+    Address, Buffer, Description, Opening, Patience, Post, Query, Remote, Reply, Request, Verb,
+    Wire,
+};
+use muslin_sys::*;
+use muslin_transport::Outcome;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+
+use super::Service;
+use super::places::range_of;
+use crate::Launch;
+use crate::linux::os::Pid;
+use crate::linux::segment::Segment;
+use crate::transcript::Transcript;
+
+const MODELS: [&str; 6] = [
+    "ideal",
+    "strict",
+    "tcp-rxm-1.17",
+    "udp-rxd-2.6",
+    "shm-1.17",
+    "tcp-msg-1.17",
+];
+const FABRIC: u64 = 1;
+const DOMAIN: u64 = 2;
+const AV: u64 = 3;
+const CQ: u64 = 4;
+const COUNTER: u64 = 5;
+const EQ: u64 = 6;
+const ENDPOINT: u64 = 7;
+const REGION: u64 = 8;
+const LISTENER: u64 = 9;
+const REGION_BYTES: usize = 4096;
+
+/// A process that lends the ranks its memory, and never runs again.
+struct Lender {
+    process: Child,
+    address: u64,
+}
+
+impl Lender {
+    fn new() -> Self {
+        let mut command = Command::new("sleep");
+        command.arg("3600").stdin(Stdio::null());
+        let process = command.stdout(Stdio::null()).spawn().unwrap();
+        let pid = process.id() as Pid;
+        // SAFETY: the process is our child, and no status is asked for.
+        unsafe {
+            libc::kill(pid, libc::SIGSTOP);
+            libc::waitpid(pid, std::ptr::null_mut(), libc::WUNTRACED);
+        }
+        let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        let stack = maps.lines().find(|line| line.ends_with("[stack]"));
+        let address = stack.and_then(range_of).unwrap().start;
+        Self { process, address }
+    }
+}
+
+impl Drop for Lender {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// Which word of which request becomes what.
+type Scribble = (usize, Index, u64);
+
+/// Plays both ranks of a sound program, and garbles some of its requests on their way.
+struct Player<'a> {
+    service: Service<'a>,
+    memory: u64,
+    /// The length of a buffer.
+    len: usize,
+    scribbles: &'a [Scribble],
+    asked: usize,
+    successes: usize,
+}
+
+impl Player<'_> {
+    fn ask(&mut self, rank: usize, request: Request) -> Reply {
+        let mut words = Vec::new();
+        request.put(&mut words);
+        for (which, word, value) in self.scribbles {
+            if *which == self.asked {
+                *word.get_mut(&mut words) = *value;
+            }
+        }
+        self.asked += 1;
+        // The launcher serves nobody once the model's provider has died.
+        let request = Request::take(&mut &words[..]).filter(|_| self.service.death().is_none());
+        let Some(request) = request else {
+            return Reply::Done;
+        };
+        let reply = self.service.answer(rank, &request, true).reply;
+        if let Reply::Entries { entries } = &reply {
+            self.successes += entries.iter().filter(|entry| entry.error == 0).count();
+        }
+        reply
+    }
+
+    fn open(&mut self, rank: usize, fid: u64, parent: u64, what: Opening) -> Reply {
+        self.ask(rank, Request::Open { fid, parent, what })
+    }
+
+    fn bind(&mut self, rank: usize, fid: u64, to: u64, flags: u64) {
+        self.ask(rank, Request::Bind { fid, to, flags });
+    }
+
+    fn name(&mut self, rank: usize, fid: u64) -> Address {
+        match self.ask(rank, Request::GetName { fid }) {
+            Reply::Address { address } => address,
+            _ => Address::default(),
+        }
+    }
+
+    /// Opens all but the endpoint. Gives the info, and the region as peers see it.
+    fn open_domain(&mut self, rank: usize, kind: u32) -> (Box<Description>, Remote) {
+        let api = fi_version(1, 11);
+        let mut hints = Description {
+            caps: FI_MSG
+                | FI_RMA
+                | if kind == FI_EP_RDM {
+                    FI_TAGGED | FI_ATOMIC
+                } else {
+                    0
+                },
+            mode: FI_ASYNC_IOV,
+            ..Description::default()
+        };
+        hints.ep.type_ = kind;
+        hints.domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+        let query = Box::new(Query {
+            api,
+            hints: Some(hints),
+            ..Query::default()
+        });
+        let info = match self.ask(rank, Request::GetInfo { query }) {
+            Reply::Infos { mut infos } => Box::new(infos.remove(0)),
+            _ => Box::default(),
+        };
+        self.open(rank, FABRIC, 0, Opening::Fabric { api });
+        self.open(rank, DOMAIN, FABRIC, Opening::Domain { info: info.clone() });
+        self.open(rank, AV, DOMAIN, Opening::Av { kind: FI_AV_TABLE });
+        self.open(rank, CQ, DOMAIN, Opening::Cq { size: 64 });
+        self.open(rank, COUNTER, DOMAIN, Opening::Counter);
+        self.open(rank, EQ, FABRIC, Opening::Eq);
+        let region = Opening::Region {
+            address: self.memory,
+            len: REGION_BYTES,
+            access: FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE,
+            key: 1,
+        };
+        let (address, key) = match self.open(rank, REGION, DOMAIN, region) {
+            Reply::Registered { key, base } => (base, key),
+            _ => (0, 0),
+        };
+        let len = REGION_BYTES;
+        (info, Remote { address, len, key })
+    }
+
+    fn open_endpoint(&mut self, rank: usize, info: Box<Description>, addresses: u64) {
+        self.open(rank, ENDPOINT, DOMAIN, Opening::Endpoint { info });
+        self.bind(rank, ENDPOINT, addresses, 0);
+        self.bind(rank, ENDPOINT, CQ, FI_SEND | FI_RECV);
+        self.bind(rank, ENDPOINT, COUNTER, FI_WRITE);
+        let (fid, value) = (ENDPOINT, 16);
+        self.ask(rank, Request::Enable { fid });
+        self.ask(rank, Request::SetMinMultiRecv { fid, value });
+        self.bind(rank, REGION, ENDPOINT, 0);
+        self.ask(rank, Request::Enable { fid: REGION });
+    }
+
+    fn pass_time(&mut self) {
+        for _ in 0..1000 {
+            if self.service.death().is_some() || !self.service.step(None) {
+                break;
+            }
+            while self.service.next_woken().is_some() {}
+        }
+    }
+
+    fn next_event(&mut self, rank: usize) -> Reply {
+        self.pass_time();
+        let (fid, room, peek, patience) = (EQ, 256, false, Patience::Poll);
+        self.ask(
+            rank,
+            Request::EqRead {
+                fid,
+                room,
+                peek,
+                patience,
+            },
+        )
+    }
+
+    fn connect(&mut self, [server, client]: [Box<Description>; 2]) {
+        self.open(0, LISTENER, FABRIC, Opening::Listener { info: server });
+        self.bind(0, LISTENER, EQ, 0);
+        self.ask(0, Request::Listen { fid: LISTENER });
+        let (fid, address) = (ENDPOINT, Some(self.name(0, LISTENER)));
+        self.open_endpoint(1, client, EQ);
+        self.ask(
+            1,
+            Request::Connect {
+                fid,
+                address,
+                data: vec![1, 2],
+            },
+        );
+        self.next_event(1);
+        let info = match self.next_event(0) {
+            Reply::Event { event } => event.info,
+            _ => None,
+        };
+        self.open_endpoint(0, info.unwrap_or_default(), EQ);
+        self.ask(0, Request::Accept { fid, data: vec![3] });
+        self.next_event(1);
+        self.next_event(0);
+    }
+
+    fn introduce(&mut self, infos: [Box<Description>; 2]) {
+        for (rank, info) in infos.into_iter().enumerate() {
+            self.open_endpoint(rank, info, AV);
+        }
+        for rank in 0..2 {
+            let address = self.name(1 - rank, ENDPOINT);
+            self.ask(rank, Request::AvInsert { fid: AV, address });
+        }
+    }
+
+    fn post(&mut self, rank: usize, verb: Verb, flags: u64, target: Remote) {
+        let (memory, is_message) = (self.memory, matches!(verb, Verb::Send | Verb::Recv));
+        let buffers = |count, len| {
+            let buffer = |index: u64| Buffer {
+                address: memory + 512 * (index + 1),
+                len,
+                desc: REGION,
+                vector: memory,
+                descs: memory,
+            };
+            (0..count).map(buffer).collect()
+        };
+        let len = self.len;
+        let is_multi = flags & FI_MULTI_RECV != 0;
+        let post = Post {
+            endpoint: ENDPOINT,
+            verb,
+            tag: (flags & FI_TAGGED != 0).then_some(7),
+            data: (flags & FI_REMOTE_CQ_DATA != 0).then_some(9),
+            flags: Some(flags | FI_COMPLETION),
+            context: memory + 64 * (self.asked as u64 % 32),
+            local: match verb {
+                Verb::Recv if is_multi => buffers(1, 256),
+                Verb::Send | Verb::Recv | Verb::Write => buffers(2, len),
+                _ => buffers(1, len),
+            },
+            remote: Vec::from_iter((!is_message).then_some(target)),
+            // FI_UINT64, with FI_CSWAP or FI_SUM.
+            datatype: 7,
+            op: if verb == Verb::CompareAtomic { 12 } else { 2 },
+            compare: buffers(u64::from(verb == Verb::CompareAtomic), 8),
+            result: buffers(
+                u64::from(matches!(verb, Verb::FetchAtomic | Verb::CompareAtomic)),
+                8,
+            ),
+            callers: vec![memory, 0],
+            ..Post::default()
+        };
+        self.ask(rank, Request::Post { post });
+    }
+
+    fn poll(&mut self) {
+        for rank in [1, 0] {
+            self.pass_time();
+            let (fid, count, patience) = (CQ, 8, Patience::Poll);
+            if let Reply::Failed { .. } = self.ask(
+                rank,
+                Request::CqRead {
+                    fid,
+                    count,
+                    patience,
+                },
+            ) {
+                self.ask(rank, Request::CqReadError { fid });
+            }
+        }
+    }
+
+    fn transfer(&mut self, target: Remote) {
+        for (rank, verb, flags) in [
+            (1, Verb::Recv, 0),
+            (0, Verb::Send, 0),
+            (0, Verb::Send, FI_INJECT),
+            (0, Verb::Send, FI_TAGGED),
+            (1, Verb::Recv, FI_TAGGED | FI_PEEK),
+            (1, Verb::Recv, FI_TAGGED),
+            (1, Verb::Recv, FI_MULTI_RECV),
+            (0, Verb::Send, FI_REMOTE_CQ_DATA),
+            (0, Verb::Write, FI_REMOTE_CQ_DATA),
+            (0, Verb::Read, 0),
+            (0, Verb::Atomic, 0),
+            (0, Verb::FetchAtomic, 0),
+            (0, Verb::CompareAtomic, FI_DELIVERY_COMPLETE),
+        ] {
+            self.post(rank, verb, flags, target);
+            self.poll();
+        }
+    }
+
+    /// The other calls, and then an end with a write in flight.
+    fn finish(&mut self, target: Remote) {
+        let (fid, patience, address) = (ENDPOINT, Patience::Poll, Address { ip: 1, port: 9 });
+        for request in [
+            Request::Cancel {
+                fid,
+                context: self.memory,
+            },
+            Request::AtomicLimit {
+                fid,
+                verb: Verb::Atomic,
+                datatype: 7,
+                op: 2,
+            },
+            Request::GetOption {
+                fid,
+                option: FI_OPT_MIN_MULTI_RECV,
+            },
+            Request::GetPeer { fid },
+            Request::SetName { fid, address },
+            Request::CounterChange {
+                fid: COUNTER,
+                errors: false,
+                add: true,
+                value: 1,
+            },
+            Request::CounterWait {
+                fid: COUNTER,
+                threshold: 99,
+                patience,
+            },
+            Request::CqSignal { fid: CQ },
+            Request::TryWait { fid: CQ },
+            Request::EqWrite {
+                fid: EQ,
+                kind: 1,
+                data: vec![1],
+            },
+            Request::EqReadError {
+                fid: EQ,
+                peek: false,
+            },
+            Request::Reject {
+                fid: LISTENER,
+                request: 0,
+                data: Vec::new(),
+            },
+            Request::AvInsert {
+                fid: AV,
+                address: Address::default(),
+            },
+            Request::AvLookup { fid: AV, addr: 0 },
+            Request::AvRemove { fid: AV, addr: 1 },
+            Request::Resolve {
+                node: Some("a:1".into()),
+                service: None,
+            },
+        ] {
+            self.ask(0, request);
+        }
+        self.post(0, Verb::Write, 0, target);
+        self.ask(1, Request::Shutdown { fid });
+        for fid in (FABRIC..=REGION).rev() {
+            self.ask(1, Request::Close { fid });
+        }
+        self.pass_time();
+        self.service.explain_hang(0..2);
+        self.service.detach(0);
+        self.service.end_detached_ranks();
+        self.pass_time();
+        let mut report = self.service.report(Outcome::Hang, Vec::new());
+        self.service.close_journal(&mut report);
+    }
+}
+
+/// Returns how many requests were made, and how many operations succeeded.
+fn play(launch: &Launch, lender: &Lender, len: usize, scribbles: &[Scribble]) -> (usize, usize) {
+    let mut transcript = Transcript::default();
+    let mut player = Player {
+        service: Service::new(launch, Some(&mut transcript)),
+        memory: lender.address,
+        len,
+        scribbles,
+        asked: 0,
+        successes: 0,
+    };
+    let is_connected = launch.model.name().contains("msg");
+    let [(first, _), (second, target)] = [0, 1].map(|rank| {
+        player.service.add_rank(lender.process.id() as Pid, 0);
+        player.open_domain(rank, if is_connected { FI_EP_MSG } else { FI_EP_RDM })
+    });
+    if is_connected {
+        player.connect([first, second]);
+    } else {
+        player.introduce([first, second]);
+    }
+    player.transfer(target);
+    player.finish(target);
+    (player.asked, player.successes)
+}
+
+fn awkward_word() -> impl Strategy<Value = u64> {
+    let edges = vec![u64::MAX, u64::MAX - 7, i64::MAX as u64, u32::MAX.into()];
+    let bit = (0..64).prop_map(|bit| 1u64 << bit);
+    prop_oneof![0..16u64, select(edges), bit, any::<u64>()]
+}
+
+fn config(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        max_shrink_iters: 300,
+        ..ProptestConfig::default()
+    }
+}
+
+fn fuzz_requests(cases: u32) {
+    let lender = Lender::new();
+    for model in MODELS {
+        let launch = Launch::new(Model::named(model).unwrap(), &[]);
+        let (length, successes) = play(&launch, &lender, 8, &[]);
+        assert!(
+            successes >= 6,
+            "only {successes} operations succeed on {model}"
+        );
+        // A scribble during the set-up mostly leaves nothing to work with, so few fall there.
+        let which = prop_oneof![1 => 0..length, 9 => length * 2 / 5..length];
+        let scribble = (which, any::<Index>(), awkward_word());
+        proptest!(config(cases), |(scribbles in prop::collection::vec(scribble, 1..24))| {
+            play(&launch, &lender, 8, &scribbles);
+        });
+    }
+}
+
+#[test]
+fn scribbled_requests_get_answers() {
+    fuzz_requests(50);
+}
+
+#[test]
+fn a_stray_length_overflows_nothing() {
+    let lender = Lender::new();
+    for model in MODELS {
+        let launch = Launch::new(Model::named(model).unwrap(), &[]);
+        for len in [usize::MAX, 1 << 62] {
+            assert_eq!(play(&launch, &lender, len, &[]).1, 0, "{len} on {model}");
+        }
+    }
+}
+
+#[test]
+fn slow_many_scribbled_requests_get_answers() {
+    fuzz_requests(1000);
+}
+
+#[test]
+fn a_scribbled_mailbox_reads_as_damaged_or_as_written() {
+    use std::os::unix::fs::FileExt;
+
+    let (mailbox, file) = Segment::new().unwrap();
+    let request = Request::Unsupported {
+        call: "fi_alias".into(),
+    };
+    let place = prop_oneof![0..64usize, 0..size_of::<Mailbox>() / 8];
+    proptest!(config(2000), |(scribbles in prop::collection::vec((place, awkward_word()), 1..4))| {
+        prop_assert!(mailbox.write(&request, &mut Vec::new()));
+        for (place, word) in scribbles {
+            file.write_all_at(&word.to_ne_bytes(), 8 * place as u64).unwrap();
+        }
+        if let Some(read) = mailbox.read::<Request>(&mut Vec::new()) {
+            prop_assert_eq!(format!("{read:?}"), format!("{request:?}"));
+        }
+    });
+}
+
+#[test]
+fn any_words_decode_or_are_refused() {
+    let word = prop_oneof![4 => 0..3u64, 1 => awkward_word()];
+    proptest!(config(2000), |(tag in 0..40u64, mut words in prop::collection::vec(word, 0..120))| {
+        words.insert(0, tag);
+        let mut again = Vec::new();
+        Request::take(&mut &words[..]).inspect(|request| request.put(&mut again));
+        prop_assert!(again.len() <= words.len());
+        Reply::take(&mut &words[..]);
+    });
+}
