@@ -175,11 +175,106 @@ static void compute(void)
 	transfer(&word, 8);
 }
 
+/* A wait that never ends, with long sleeps between its polls. */
+static void doze(void)
+{
+	struct fi_cq_data_entry entry;
+
+	if (s.rank == 1)
+		exit(0);
+	while (fi_cq_read(s.rx_cq, &entry, 1) == -FI_EAGAIN)
+		sleep(2);
+}
+
+/* A loop that counts its rounds gets the time that it sleeps, however much goes on meanwhile. Its
+ * clock may be nine sleeps behind. */
+static void count_rounds(void)
+{
+	struct fi_cq_data_entry entry;
+
+	for (int sent = 0; s.rank == 1 && sent < 100; sent++)
+		transfer(&word, 8);
+	double start = now();
+
+	for (int round = 0; s.rank == 0 && round < 50; round++) {
+		fi_cq_read(s.rx_cq, &entry, 1);
+		usleep(1000);
+	}
+	assert(s.rank == 1 || (now() - start > 0.040 && now() - start < 0.055));
+}
+
+enum { FLIGHT_BYTES = 1 << 16, FLIGHTS = 8 };
+
+/* Leaves receives and sends unfinished on both ranks, in the buffer that it returns. */
+static char *take_off(void)
+{
+	char *buffer = calloc(2 * FLIGHTS, FLIGHT_BYTES), *next = buffer, token = 0;
+
+	transfer(&word, 8);
+	for (int flight = 0; flight < FLIGHTS; flight++, next += 2 * FLIGHT_BYTES) {
+		CHECK(fi_recv(s.ep, next, FLIGHT_BYTES, NULL, FI_ADDR_UNSPEC, NULL));
+		CHECK(fi_send(s.ep, next + FLIGHT_BYTES, FLIGHT_BYTES, NULL, s.peer, NULL));
+	}
+	swap(&s, &token, &token, 1);
+	return buffer;
+}
+
+static void outlast_peer(void)
+{
+	struct fi_cq_data_entry entry;
+	int status;
+
+	while (fi_cq_sread(s.rx_cq, &entry, 1, NULL, 10) > 0)
+		;
+	assert(wait(&status) > 0 && status == 0);
+	exit(0);
+}
+
+/* valgrind cannot see the launcher's writes, so the child looks for them itself. */
+static void close_in_flight(void)
+{
+	char *buffer = take_off();
+
+	if (s.rank == 0)
+		outlast_peer();
+	CHECK(fi_close(&s.ep->fid));
+	memset(buffer, 7, 2 * FLIGHTS * FLIGHT_BYTES);
+	usleep(100000);
+	assert(buffer[0] == 7 && !memcmp(buffer, buffer + 1, 2 * FLIGHTS * FLIGHT_BYTES - 1));
+	free(buffer);
+	struct fid *rest[] = { &s.tx_cq->fid, &s.rx_cq->fid, &s.av->fid, &s.domain->fid, &s.fabric->fid };
+
+	for (size_t index = 0; index < sizeof rest / sizeof *rest; index++)
+		CHECK(fi_close(rest[index]));
+	fi_freeinfo(s.info);
+	exit(0);
+}
+
+static void exit_in_flight(void)
+{
+	take_off();
+	if (s.rank == 0)
+		outlast_peer();
+	exit(0);
+}
+
+/* Shows that valgrind watches the provider's own accesses. */
+static void read_into_freed(void)
+{
+	void *volatile entry = malloc(sizeof(struct fi_cq_data_entry));
+
+	free(entry);
+	CHECK(fi_recv(s.ep, &word, 8, NULL, FI_ADDR_UNSPEC, NULL));
+	CHECK(fi_inject(s.ep, &word, 8, s.peer));
+	CHECK(fi_cq_sread(s.rx_cq, entry, 1, NULL, -1));
+}
+
 #define CASE(name) { #name, name }
 static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(crash), CASE(exit_early), CASE(scribble), CASE(bad_pointer), CASE(forks), CASE(huge),
 	CASE(entropy), CASE(deadlock), CASE(linger), CASE(give_up), CASE(spin), CASE(compute),
-	CASE(time_out),
+	CASE(time_out), CASE(doze), CASE(count_rounds), CASE(close_in_flight), CASE(exit_in_flight),
+	CASE(read_into_freed),
 };
 
 int main(int argc, char **argv)

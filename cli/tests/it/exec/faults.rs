@@ -1,7 +1,10 @@
 //! Ranks that misbehave, and launchers that are killed.
 
+use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -34,6 +37,45 @@ fn forks_long_computations_and_waits_that_end_are_no_trouble() {
     assert!(!run("--on sim:ideal", "@trouble forks", 0).has("not-replayable"));
     assert!(!run("--on sim:ideal", "@trouble give_up", 0).has("not-replayable"));
     assert!(!run("--on sim:ideal", "@trouble compute", 0).has("not-replayable"));
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_loop_that_polls_and_sleeps_gets_its_time_and_can_hang() {
+    run("--on sim:ideal", "@trouble count_rounds", 0);
+    let run = run(
+        "--on sim:ideal --hang-after 3s --timeout 2m",
+        "@trouble doze",
+        1,
+    );
+    assert!(!run.has("timeout"));
+    assert_holds(&run.stderr, &["Rank 0 waits for an entry"]);
+}
+
+#[test]
+#[ignore = "needs libfabric, and valgrind"]
+fn slow_valgrind_finds_no_invalid_access_by_the_provider() {
+    // What the launcher has written from outside, valgrind takes for undefined.
+    let valgrind = "valgrind -q --error-exitcode=9 --undef-value-errors=no";
+    for (model, program) in [
+        ("ideal", "@calls"),
+        ("ideal", "@trouble close_in_flight"),
+        ("shm-2.6", "@trouble close_in_flight"),
+        ("ideal", "@trouble exit_in_flight"),
+    ] {
+        let run = run(
+            &format!("--on sim:{model}"),
+            &format!("{valgrind} {program}"),
+            0,
+        );
+        assert!(!run.stderr.contains("Invalid"), "{}", run.stderr);
+    }
+    let caught = run(
+        "--on sim:ideal",
+        &format!("{valgrind} @trouble read_into_freed"),
+        1,
+    );
+    assert_holds(&caught.stderr, &["Invalid write"]);
 }
 
 #[test]
@@ -87,18 +129,19 @@ fn lingering(scratch: &tempfile::TempDir) -> (Child, [String; 2]) {
     (launcher, [(); 2].map(|()| lines.next().unwrap().unwrap()))
 }
 
-fn assert_gone(ranks: &[String]) {
+fn assert_soon(complaint: &str, holds: impl Fn() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(30);
+    while !holds() {
+        assert!(Instant::now() < deadline, "{complaint}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn assert_gone(ranks: &[String]) {
     for pid in ranks {
-        while std::fs::read_to_string(format!("/proc/{pid}/stat"))
-            .is_ok_and(|stat| !stat.contains(") Z "))
-        {
-            assert!(
-                Instant::now() < deadline,
-                "rank {pid} outlived its launcher"
-            );
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        let stat = || fs::read_to_string(format!("/proc/{pid}/stat")).ok();
+        let is_gone = || stat().is_none_or(|stat| stat.contains(") Z "));
+        assert_soon("a rank outlived its launcher", is_gone);
     }
 }
 
@@ -113,18 +156,20 @@ fn an_interrupt_ends_the_ranks_and_cleans_up() {
     );
     assert_eq!(launcher.wait().unwrap().code(), Some(130));
     assert_gone(&ranks);
-    assert_eq!(std::fs::read_dir(&scratch).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
 }
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
-fn ranks_die_with_a_killed_launcher_and_their_mailboxes_have_no_name() {
+fn a_killed_launcher_leaves_no_rank_no_mailbox_and_no_file() {
     let scratch = tempfile::tempdir().unwrap();
     let (mut launcher, ranks) = lingering(&scratch);
-    let maps = std::fs::read_to_string(format!("/proc/{}/maps", launcher.id())).unwrap();
+    let maps = fs::read_to_string(format!("/proc/{}/maps", launcher.id())).unwrap();
     launcher.kill().unwrap();
     launcher.wait().unwrap();
     assert_gone(&ranks);
+    let is_swept = || fs::read_dir(&scratch).unwrap().count() == 0;
+    assert_soon("the launcher's directory stays", is_swept);
     let mailboxes: Vec<_> = maps
         .lines()
         .filter(|line| line.contains("/dev/shm/"))
@@ -140,8 +185,8 @@ fn ranks_die_with_a_killed_launcher_and_their_mailboxes_have_no_name() {
 fn a_process_outside_the_job_cannot_attach() {
     let scratch = tempfile::tempdir().unwrap();
     let (mut launcher, ranks) = lingering(&scratch);
-    let environment = std::fs::read_to_string(format!("/proc/{}/environ", ranks[0])).unwrap();
-    let stage = std::fs::read_dir(&scratch)
+    let environment = fs::read_to_string(format!("/proc/{}/environ", ranks[0])).unwrap();
+    let stage = fs::read_dir(&scratch)
         .unwrap()
         .next()
         .unwrap()
@@ -163,6 +208,58 @@ fn a_process_outside_the_job_cannot_attach() {
         &["not part of its job"],
     );
     assert_holds(&String::from_utf8_lossy(&output.stdout), &["skip=ENODATA"]);
+}
+
+#[test]
+#[ignore = "needs libfabric, and root to become another user"]
+fn another_user_cannot_attach() {
+    const NOBODY: u32 = 65534;
+    let [scratch, public] = [(); 2].map(|()| tempfile::tempdir_in("/tmp").unwrap());
+    let (mut launcher, ranks) = lingering(&scratch);
+    let environment = fs::read_to_string(format!("/proc/{}/environ", ranks[0])).unwrap();
+    let mut settings = environment.split('\0');
+    let socket = settings.find_map(|setting| setting.strip_prefix("MUSLIN_SOCKET="));
+    let socket = Path::new(socket.unwrap());
+    let stage = socket.parent().unwrap().canonicalize().unwrap();
+    // The other user has a program and a provider of their own, and is told where to knock.
+    let [probe, provider] = ["probe", "libmuslin-fi.so"].map(|name| public.path().join(name));
+    ended(Command::new("cp").arg(program("probe")).arg(&probe), 0);
+    fs::copy(stage.join("libmuslin-fi.so"), &provider).unwrap();
+    let open_up = |path: &Path, mode| {
+        fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+    };
+    for path in [scratch.path(), public.path(), &probe, &provider] {
+        open_up(path, 0o755);
+    }
+    let knock = |socket: &Path| {
+        let mut outsider = Command::new(&probe);
+        outsider
+            .args(["muslin", "first_send"])
+            .uid(NOBODY)
+            .gid(NOBODY);
+        outsider
+            .env("MUSLIN_SOCKET", socket)
+            .envs([("FI_PROVIDER", "muslin"), ("MUSLIN_PROVIDER", "muslin")]);
+        outsider.env("FI_PROVIDER_PATH", public.path()).output()
+    };
+    let [through_proc, by_name] = [socket, &stage.join("socket")].map(knock);
+    // Even with the permissions out of the way, the launcher turns them down.
+    open_up(&stage, 0o755);
+    open_up(&stage.join("socket"), 0o777);
+    let at_the_door = knock(&stage.join("socket"));
+    let has_survived = launcher.try_wait().unwrap().is_none();
+    launcher.kill().unwrap();
+    launcher.wait().unwrap();
+    assert!(has_survived);
+    for (output, reason) in [
+        (through_proc, "Permission denied"),
+        (by_name, "Permission denied"),
+        (at_the_door, "not part of its job"),
+    ] {
+        let output = output.unwrap();
+        assert_holds(&String::from_utf8_lossy(&output.stderr), &[reason]);
+        assert_holds(&String::from_utf8_lossy(&output.stdout), &["skip=ENODATA"]);
+    }
 }
 
 #[test]

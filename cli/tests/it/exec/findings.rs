@@ -1,6 +1,7 @@
 //! The audit, places and traces, on C programs.
 
 use super::run;
+use crate::command::assert_holds;
 
 const SOURCE: &str = include_str!("../../c/misuse.c");
 
@@ -35,6 +36,38 @@ fn each_mistake_is_reported_at_its_line() {
         let findings = run.report["findings"].as_array().unwrap();
         assert!(findings.iter().any(is_it), "{mistake}: {}", run.stderr);
     }
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn the_modes_of_vectors_and_regions_are_enforced() {
+    for (mistake, kind, words) in [
+        ("changed-vector", "vector-reused", "modes.c:"),
+        ("unallocated", "bad-region", "had no memory at byte"),
+        ("unbound", "bad-region", "came before fi_mr_bind"),
+        ("disabled", "bad-region", "rank 1 had not enabled"),
+        ("other-endpoint", "bad-region", "bound to another endpoint"),
+    ] {
+        let command = format!("@modes {mistake}");
+        let run = run("--on sim:strict --fail-on-findings", &command, 1);
+        assert_holds(&run.stderr, &[&format!("{kind} (blame: program)"), words]);
+    }
+    run(
+        "--on sim:strict --fail-on-findings --seeds 0..8",
+        "@modes",
+        0,
+    );
+}
+
+/// The man page allows FI_EAGAIN from any post, and does not oblige a program to retry.
+#[test]
+#[ignore = "needs libfabric: fi_pingpong"]
+fn a_program_that_gives_up_at_eagain_is_told_and_not_blamed() {
+    let one = "fi_pingpong -p muslin -e dgram -S 64";
+    let options = "--on sim:ideal --fault eagain:rank=1,op=recv,nth=2";
+    let run = run(options, &format!("{one} : {one} 127.0.0.1"), 1);
+    assert!(run.has("not-retried"), "{}", run.stderr);
+    assert!(!run.stderr.contains("blame: program"), "{}", run.stderr);
 }
 
 #[test]

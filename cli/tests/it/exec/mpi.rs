@@ -78,9 +78,10 @@ fn slow_a_race_repeats_fifty_times_on_a_busy_machine() {
                 }
             });
         }
-        (0..50)
-            .map(|_| ended(&mut exec("--on sim:ideal --seed 7", RACE), 0))
-            .collect()
+        let race = |_| ended(&mut exec("--on sim:ideal --seed 7", RACE), 0);
+        let shares = [(); 5].map(|()| scope.spawn(move || [(); 10].map(race)));
+        let shares = shares.into_iter();
+        shares.flat_map(|share| share.join().unwrap()).collect()
     });
     assert_eq!(outputs.len(), 1, "{outputs:#?}");
 }

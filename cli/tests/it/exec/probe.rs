@@ -1,28 +1,21 @@
 //! The C probe prints on each model what it printed on the real provider.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+
+use muslin_cases::Recording;
 
 use super::exec;
 
-const MODELS: [&str; 9] = [
-    "tcp-rxm-1.17",
-    "tcp-rxm-2.6",
-    "udp-rxd-1.17",
-    "udp-rxd-2.6",
-    "shm-1.17",
-    "shm-2.6",
-    "net-1.17",
-    "tcp-2.6",
-    "verbs-rxm-1.17",
-];
 /// The probe mostly sleeps.
-const AT_ONCE: usize = 6;
+const AT_ONCE: usize = 8;
+
+fn recording_of(model: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../cases/recordings/c-probe/{model}.txt"))
+}
 
 fn recorded(model: &str) -> Vec<String> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join(format!("../cases/recordings/c-probe/{model}.txt"));
-    let text = std::fs::read_to_string(path).unwrap();
+    let text = std::fs::read_to_string(recording_of(model)).unwrap();
     let is_compared =
         |line: &&str| line.contains(": ") && !line.starts_with('#') && !line.contains("died=");
     text.lines().filter(is_compared).map(Into::into).collect()
@@ -34,9 +27,10 @@ fn mismatch(model: &str, line: &str) -> Option<String> {
         .strip_prefix("two_process_")
         .map_or(("probe", line), |line| ("two_process", line));
     let case = expected.split(':').next().unwrap();
+    // The probe's own alarm goes by wall time, which a busy machine stretches.
     let output = exec(
         &format!("--on sim:{model}"),
-        &format!("@{program} muslin {case}"),
+        &format!("env --block-signal=ALRM @{program} muslin {case}"),
     )
     .output()
     .unwrap();
@@ -62,14 +56,15 @@ fn rxd_drops_the_source_and_shm_writes_with_a_bad_key() {
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
-fn slow_every_measured_model_prints_95_percent_of_the_recorded_lines() {
-    let cases = MODELS
-        .iter()
-        .flat_map(|model| recorded(model).into_iter().map(move |line| (model, line)));
-    let cases = Mutex::new(cases.collect::<Vec<_>>());
+fn slow_every_measured_model_prints_every_recorded_line() {
+    let cases: Vec<_> = Recording::names()
+        .filter(|model| recording_of(model).exists())
+        .flat_map(|model| recorded(model).into_iter().map(move |line| (model, line)))
+        .collect();
+    assert!(cases.len() >= 430, "only {} lines", cases.len());
+    let cases = Mutex::new(cases);
     let mismatches = Mutex::new(Vec::new());
     let next = || cases.lock().unwrap().pop();
-    println!("{} lines", cases.lock().unwrap().len());
     std::thread::scope(|scope| {
         for _ in 0..AT_ONCE {
             scope.spawn(|| {
@@ -81,14 +76,5 @@ fn slow_every_measured_model_prints_95_percent_of_the_recorded_lines() {
         }
     });
     let mismatches = mismatches.into_inner().unwrap();
-    println!("{}", mismatches.concat());
-    for model in MODELS {
-        let missed = mismatches
-            .iter()
-            .filter(|text| text.starts_with(&format!("{model},")));
-        assert!(
-            missed.count() * 20 <= recorded(model).len(),
-            "{model} is below 95%"
-        );
-    }
+    assert!(mismatches.is_empty(), "{}", mismatches.concat());
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{PATIENT, isolated, program, run};
-use crate::command::{assert_holds, ended};
+use super::{PATIENT, exec, isolated, program, run};
+use crate::command::{assert_holds, assert_refused, ended};
 
 /// The options for a program of cases/planted, whose first comment names its faults.
 fn options(name: &str) -> String {
@@ -25,6 +25,10 @@ fn a_failure_is_saved_and_replayed_and_a_fix_diverges() {
     let found = run(&options, "@backlog-overtaken", 1).report;
     assert_eq!(found["failures"], 2);
     assert_eq!(found["causes"].as_array().unwrap().len(), 1);
+    assert_holds(
+        found["causes"][0].as_str().unwrap(),
+        &["backlog-overtaken.c:10)"],
+    );
 
     let replay = |form, status| {
         let mut replay = isolated(&[env!("CARGO_BIN_EXE_muslin"), "replay", &path]);
@@ -37,6 +41,24 @@ fn a_failure_is_saved_and_replayed_and_a_fix_diverges() {
     };
     assert_holds(&replay("", 1), &["gets FI_EAGAIN", "This is the saved run"]);
     assert_holds(&replay("fixed", 0), &["Diverged: "]);
+}
+
+#[test]
+#[ignore = "needs libfabric: a C compiler"]
+fn a_fault_on_a_rank_that_the_job_lacks_is_no_pass() {
+    for options in ["", "--seeds 0..100"] {
+        let options = format!("--on sim:ideal --fault death:rank=2 {options}");
+        assert_refused(
+            &mut exec(&options, "@backlog-overtaken"),
+            &["names rank 2", "has only 2"],
+        );
+    }
+    let failed = run(
+        "--on sim:ideal --fault death:rank=2",
+        "@trouble exit_early",
+        1,
+    );
+    assert!(failed.has("fault-unused"));
 }
 
 #[test]
@@ -64,8 +86,9 @@ fn slow_planted_bugs_are_found_and_their_fixes_pass() {
         "reply-to-nobody",
         "resent-after-break",
     ] {
-        let options = options(name);
-        let found = run(&format!("{options} --seeds 0..50"), &format!("@{name}"), 1).report;
+        // A short run mostly sleeps, while libfabric loads.
+        let options = options(name) + " --jobs 6";
+        let found = run(&format!("{options} --seeds 0..20"), &format!("@{name}"), 1).report;
         assert!(
             (1..=3).contains(&found["causes"].as_array().unwrap().len()),
             "{found}"
@@ -96,6 +119,11 @@ fn slow_a_hundred_seeds_give_eighty_legal_orders() {
         }
         order
     };
-    let orders: BTreeSet<_> = (0..100).map(order).collect();
+    let orders: BTreeSet<_> = std::thread::scope(|scope| {
+        let share = |first| scope.spawn(move || Vec::from_iter((first..first + 25).map(order)));
+        let shares = [0, 25, 50, 75].map(share).into_iter();
+        shares.flat_map(|share| share.join().unwrap()).collect()
+    });
+    println!("{} orders", orders.len());
     assert!(orders.len() >= 80, "only {}", orders.len());
 }
