@@ -1,5 +1,7 @@
 //! What the lessons share: running on the target that the command line names.
 
+use std::io::Write;
+
 use muslin::{Job, Result, Target};
 
 /// Runs a lesson on so many ranks, prints its report, and exits. A second argument names a page
@@ -18,6 +20,7 @@ pub fn run<F: Future<Output = Result>>(ranks: usize, lesson: impl Fn(Job) -> F +
         std::process::exit(2)
     }
     let report = target.run(lesson);
-    println!("{report}");
+    // Unlike `println!`, this does not panic on a closed pipe.
+    let _ = writeln!(std::io::stdout(), "{report}");
     std::process::exit(i32::from(!report.is_ok()))
 }
