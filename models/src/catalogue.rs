@@ -96,11 +96,9 @@ pub(crate) fn declared(
 
 /// Says why a rule cannot be used.
 pub(crate) fn check(rule: &Rule) -> Result<(), String> {
-    if rule.name.is_empty()
-        || rule
-            .name
-            .contains(|c: char| c.is_whitespace() || c.is_control())
-    {
+    // `--with` and `--without` split their values at commas.
+    let is_break = |c: char| c.is_whitespace() || c.is_control() || c == ',';
+    if rule.name.is_empty() || rule.name.contains(is_break) {
         return Err(format!(
             "a rule's name must be one word, not `{}`",
             rule.name

@@ -318,3 +318,12 @@ fn a_diff_holds_only_what_differs() {
         ]
     );
 }
+
+#[test]
+fn a_rule_has_a_name_that_the_command_can_be_given() {
+    for name in ["", "two words", "a,b"] {
+        let text = format!("extends = 'ideal'\n[[rule]]\nname = '{name}'\nlax = 'order'");
+        let error = Model::from_toml(&text, "mine.toml").unwrap_err();
+        assert!(error.to_string().contains("must be one word"), "{error}");
+    }
+}
