@@ -12,13 +12,25 @@ pub(super) struct Payload {
 /// A prime, so that data displaced by a power of two does not match.
 const PERIOD: usize = 251;
 
+fn with_room(len: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let short = |_| Error::Job(format!("there is no memory for a payload of {len} bytes"));
+    bytes.try_reserve_exact(len).map_err(short)?;
+    Ok(bytes)
+}
+
 impl Payload {
-    pub fn new(largest: usize) -> Self {
+    /// `is_read_back` says whether regions will be cleared or checked.
+    pub fn new(largest: usize, is_read_back: bool) -> Result<Self> {
+        let mut pattern = with_room(largest + 2 * PERIOD)?;
         let period: Vec<u8> = (1..=PERIOD as u8).collect();
-        Self {
-            pattern: period.repeat(largest / PERIOD + 2),
-            scratch: vec![0; largest],
+        while pattern.len() < largest + PERIOD {
+            pattern.extend_from_slice(&period);
         }
+        let scratch_len = if is_read_back { largest } else { 0 };
+        let mut scratch = with_room(scratch_len)?;
+        scratch.resize(scratch_len, 0);
+        Ok(Self { pattern, scratch })
     }
 
     /// No byte is 0, and each differs from that of the iteration before.
@@ -62,5 +74,16 @@ impl Payload {
             );
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_beyond_memory_is_an_error() {
+        let error = Payload::new(usize::MAX / 4, true).err().unwrap();
+        assert!(error.to_string().contains("no memory"), "{error}");
     }
 }
