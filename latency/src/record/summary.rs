@@ -25,13 +25,15 @@ impl Record {
         if self.basis == Basis::Measured && self.setup.is_some() && !disturbed.is_empty() {
             let preemptions: f64 = disturbed.iter().map(|one| one.preemptions as f64).sum();
             let shares = disturbed.iter().map(|result| result.stalled_share());
+            let stalls = match shares.fold(0.0, f64::max) * 100.0 {
+                ..1.0 => String::new(),
+                percent => format!("; stalls took up to {percent:.0}% of the time"),
+            };
             warnings.push(format!(
-                "ranks seem to have been descheduled in {} of {} ({preemptions} preemptions; \
-                 stalls took up to {:.0}% of the time), which inflates means and tails; give each \
-                 rank an idle core with --pin",
+                "ranks seem to have been descheduled in {} of {} ({preemptions} preemptions\
+                 {stalls}), which inflates means and tails; give each rank an idle core with --pin",
                 disturbed.len(),
                 counted(self.results.len(), "result", "results"),
-                shares.fold(0.0, f64::max) * 100.0,
             ));
         }
         for result in &self.results {
