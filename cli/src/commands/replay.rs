@@ -95,7 +95,7 @@ pub fn run(args: Args) -> Result<Status> {
         causes: replay.causes().collect(),
         divergence: &replayed.divergence,
     };
-    let text = format_args!("Saved: {replay}\n\nNow: {replayed}");
+    let text = format!("Saved: {replay}\n\nNow: {replayed}");
     args.format.print(&object, text)?;
     Ok(Status::from_check(replayed.report.is_ok()))
 }

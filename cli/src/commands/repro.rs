@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<Status> {
         target = sim.into();
     }
     let report = run.on(&target)?;
-    let text = format_args!("{}{form}: {report}", case.name);
+    let text = format!("{}{form}: {report}", case.name);
     args.format.print(&report, text)?;
     Ok(Status::from_check(
         report.is_ok() || !args.scrutiny.fail_on_findings,
