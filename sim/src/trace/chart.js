@@ -201,10 +201,14 @@ function drawMarks() {
       write(SYMBOLS[kind], kind, x, y, "center", "12px");
       targets.push([x, y, x, y, mark]);
       const isNew = before?.name !== mark.name || x - before.x > 300;
-      const hasRoom = y - laneTop(lanes.get(mark.rank)) > 22 && !(labelEnds.get(mark.rank) > x);
+      const hasRoom = y - laneTop(lanes.get(mark.rank)) > 22;
       if (kind !== "again" && mark.name && isNew && hasRoom) {
-        writeOver(texts[mark.name], kind, x - 5, y - 16);
-        labelEnds.set(mark.rank, x + pen.measureText(texts[mark.name]).width + 8);
+        pen.font = "bold 12px system-ui, sans-serif";
+        const width = pen.measureText(texts[mark.name]).width;
+        const left = Math.min(x - 5, view.width - width - 4);
+        if (labelEnds.get(mark.rank) > left + 5) continue;
+        writeOver(texts[mark.name], kind, left, y - 16);
+        labelEnds.set(mark.rank, left + width + 13);
       }
     }
   }
