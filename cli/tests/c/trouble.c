@@ -186,8 +186,8 @@ static void doze(void)
 		sleep(2);
 }
 
-/* A loop that counts its rounds gets the time that it sleeps, however much goes on meanwhile. Its
- * clock may be nine sleeps behind. */
+/* A loop that counts its rounds gets the time that it sleeps, however much goes on meanwhile. A few
+ * sleeps are cut short at the start, and the last few have yet to pass. */
 static void count_rounds(void)
 {
 	struct fi_cq_data_entry entry;
@@ -196,11 +196,11 @@ static void count_rounds(void)
 		transfer(&word, 8);
 	double start = now();
 
-	for (int round = 0; s.rank == 0 && round < 50; round++) {
+	for (int round = 0; s.rank == 0 && round < 200; round++) {
 		fi_cq_read(s.rx_cq, &entry, 1);
 		usleep(1000);
 	}
-	assert(s.rank == 1 || (now() - start > 0.040 && now() - start < 0.055));
+	assert(s.rank == 1 || (now() - start > 0.170 && now() - start < 0.215));
 }
 
 enum { FLIGHT_BYTES = 1 << 16, FLIGHTS = 8 };

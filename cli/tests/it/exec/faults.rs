@@ -60,7 +60,7 @@ fn slow_valgrind_finds_no_invalid_access_by_the_provider() {
     for (model, program) in [
         ("ideal", "@calls"),
         ("ideal", "@trouble close_in_flight"),
-        ("shm-2.6", "@trouble close_in_flight"),
+        ("ideal --with late-reads", "@trouble close_in_flight"),
         ("ideal", "@trouble exit_in_flight"),
     ] {
         let run = run(

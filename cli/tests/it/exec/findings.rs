@@ -59,6 +59,18 @@ fn the_modes_of_vectors_and_regions_are_enforced() {
     );
 }
 
+#[test]
+#[ignore = "needs libfabric: fi_pingpong"]
+fn pingpong_gives_two_datagram_receives_one_context() {
+    let one = "fi_pingpong -p muslin -e dgram -S 64";
+    let options = "--on sim:strict --without eagain-at-any-time";
+    let run = run(options, &format!("{one} : {one} 127.0.0.1"), 0);
+    assert_holds(
+        &run.stderr,
+        &["fi_recv has the context of an unfinished fi_recv"],
+    );
+}
+
 /// The man page allows FI_EAGAIN from any post, and does not oblige a program to retry.
 #[test]
 #[ignore = "needs libfabric: fi_pingpong"]
