@@ -8,17 +8,17 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
 use std::str::FromStr;
 
 use indexmap::IndexMap;
+use muslin_models::saved;
 use muslin_transport::text::suggestion;
 
 use crate::Answer;
 
 const HEADER: &str = "muslin-answers";
 const VERSION: u32 = 1;
-const MAX_BYTES: u64 = 4 << 20;
+const MAX_MIB: usize = 4;
 
 macro_rules! bundle {
     ($($name:literal),*) => {
@@ -67,21 +67,16 @@ impl Recording {
         if let Some((_, text)) = BUNDLED.iter().find(|(known, _)| *known == name) {
             return text.parse();
         }
-        let mut bytes = Vec::new();
-        File::open(name)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| {
-                let hint = suggestion(name, Self::names());
-                RecordingError(format!(
-                    "no bundled recording is named `{name}`, and as a file: {error}{hint}"
-                ))
-            })?;
-        let parsed = match String::from_utf8(bytes) {
-            Ok(text) if text.len() as u64 <= MAX_BYTES => text.parse(),
-            Ok(_) => Err(RecordingError(
-                "it is larger than the limit of 4 MiB".into(),
-            )),
-            Err(_) => Err(RecordingError("it is not UTF-8 text".into())),
+        let file = File::open(name).map_err(|error| {
+            let hint = suggestion(name, Self::names());
+            RecordingError(format!(
+                "no bundled recording is named `{name}`, and as a file: {error}{hint}"
+            ))
+        })?;
+        let parsed = match saved::read(file, MAX_MIB) {
+            Ok((text, true)) => text.parse(),
+            Ok((_, false)) => Err(RecordingError("it is not UTF-8 text".into())),
+            Err(why) => Err(RecordingError(why)),
         };
         parsed.map_err(|error| RecordingError(format!("{name}: {error}")))
     }
@@ -123,9 +118,9 @@ impl FromStr for Recording {
     type Err = RecordingError;
 
     fn from_str(text: &str) -> Result<Self, RecordingError> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = saved::lines(text);
         let mut lines = (1..)
-            .zip(text.split(['\n', '\r']).map(str::trim))
+            .zip(text.lines().map(str::trim))
             .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         let at = |number| move |cause| RecordingError(format!("line {number}: {cause}"));
         let (number, header) = lines.next().unwrap_or((1, ""));

@@ -1,24 +1,21 @@
 //! Bounded reads, and writes that are whole or do not happen.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use muslin_models::saved;
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_MIB: usize = 64;
 
+/// A job's log may hold anything around its table, so bytes that are not text are let through.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::in_file(path, error))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Error::in_file(path, "it is over the limit of 64 MiB"));
-    }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    let file = File::open(path).map_err(|error| Error::in_file(path, error))?;
+    let (text, _) = saved::read(file, MAX_MIB).map_err(|why| Error::in_file(path, why))?;
+    Ok(text)
 }
 
 /// Says now whether [`write`] could succeed, so that a long run is not wasted.
@@ -52,15 +49,19 @@ pub fn write(path: &Path, text: &str) -> Result {
         Ok(())
     };
     let written = if is_stream(path) {
-        fs::write(path, text)
+        let stream = File::options().append(true).open(path);
+        stream.and_then(|mut stream| stream.write_all(text.as_bytes()))
     } else {
         replace()
     };
     written.map_err(|error| cannot_write(path, &error))
 }
 
+/// `/dev/stdout` may lead to a file, which holds what was printed and must not be replaced.
 fn is_stream(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+    let descriptors = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+    descriptors.iter().any(|name| path.starts_with(name))
+        || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
 /// A new file beside the destination, which is `path` with links followed.
@@ -73,6 +74,9 @@ fn draft_for(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
     let create = |draft: &Path| File::create_new(draft);
     let draft = tempfile::Builder::new().make_in(folder, create)?;
     if let Ok(existing) = fs::metadata(&destination) {
+        if existing.permissions().readonly() {
+            return Err(io::Error::other("it is read-only"));
+        }
         draft.as_file().set_permissions(existing.permissions())?;
     }
     Ok((draft, destination))

@@ -4,6 +4,9 @@ use crate::error::{Error, Result, refuse};
 use crate::record::{Basis, MAX_RESULTS, Measurement, Record, Timed};
 use crate::units::size_text;
 
+/// A longer line is none of these tools'.
+const LONGEST_LINE: usize = 1024;
+
 /// What a column holds.
 #[derive(Clone, Copy, PartialEq)]
 enum Column {
@@ -31,8 +34,8 @@ pub(crate) fn read(text: &str) -> Result<Record> {
     let mut table: Option<Table> = None;
     let mut title = String::new();
     let mut results: Vec<Measurement> = Vec::new();
-    let lines = text.lines().flat_map(|line| line.trim_end().split('\r'));
-    for (number, line) in (1..).zip(lines.map(str::trim)) {
+    let (lines, mut tables_label) = ((1..).zip(text.lines().map(labelled)), "");
+    for (number, (label, line)) in lines.filter(|(_, (_, line))| line.len() <= LONGEST_LINE) {
         let at_line = |error| Error::new(format_args!("line {number}: {error}"));
         let lower = line.to_ascii_lowercase();
         if lower.contains(" test") && (lower.contains("latency") || lower.contains("osu")) {
@@ -42,8 +45,11 @@ pub(crate) fn read(text: &str) -> Result<Record> {
             if table.as_ref().is_some_and(|known| known.tool != found.tool) {
                 refuse!("line {number}: a second tool's output starts; give each its own file");
             }
-            table = Some(found);
-        } else if let Some(table) = table.as_ref().filter(|_| is_row(line)) {
+            (table, tables_label) = (Some(found), label);
+        } else if let Some(table) = table
+            .as_ref()
+            .filter(|_| label == tables_label && is_row(line))
+        {
             let result = table.row(line).map_err(at_line)?;
             let is_same = |old: &Measurement| (&old.op, old.size) == (&result.op, result.size);
             if results.iter().any(is_same) {
@@ -57,12 +63,33 @@ pub(crate) fn read(text: &str) -> Result<Record> {
         }
     }
     match table {
+        None if text.contains("\"muslin-record\"") => {
+            refuse!("a record starts with `{{`; remove what stands before it")
+        }
+        None if text.contains('\0') => {
+            refuse!("this looks like UTF-16 or a binary file; save it as UTF-8")
+        }
         None => refuse!(
             "this is neither a record nor the output of osu_latency, ib_write_lat or fi_pingpong"
         ),
         Some(table) if results.is_empty() => refuse!("the {} table has no rows", table.tool),
         Some(table) => Ok(Record::new(table.tool, Basis::Imported, results)),
     }
+}
+
+/// The rank that `srun --label`, `mpirun --tag-output` or `mpiexec -l` put first, and the rest.
+fn labelled(line: &str) -> (&str, &str) {
+    let line = line.trim();
+    let is_rank = |label: &str| !label.is_empty() && label.bytes().all(|c| c.is_ascii_digit());
+    let by_srun = line.split_once(": ").filter(|(label, _)| is_rank(label));
+    let by_mpirun = || line.strip_prefix('[')?.split_once("]<stdout>:");
+    let by_mpiexec = || {
+        line.strip_prefix('[')?
+            .split_once("] ")
+            .filter(|(label, _)| is_rank(label))
+    };
+    let labelled = by_srun.or_else(by_mpirun).or_else(by_mpiexec);
+    labelled.map_or(("", line), |(label, rest)| (label, rest.trim_start()))
 }
 
 fn is_row(line: &str) -> bool {

@@ -7,6 +7,7 @@ use muslin_transport::text::suggestion;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::model::MAX_NAME;
 use crate::rules::Rule;
 use crate::source::Source;
 use crate::{ModelError, data, negotiate};
@@ -14,7 +15,8 @@ use crate::{ModelError, data, negotiate};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CatalogueFile {
-    format: Option<Spanned<u32>>,
+    #[serde(rename = "format")]
+    _format: Option<u32>,
     #[serde(default)]
     rule: Vec<Spanned<Rule>>,
     #[serde(default)]
@@ -61,7 +63,6 @@ fn parsed(index: usize) -> Result<&'static [Rule], ModelError> {
         let origin = format!("rules/{}.toml", data::RULES[index].name);
         let source = Source::new(data::RULES[index].text, &origin);
         let file: CatalogueFile = source.parse()?;
-        source.check_format(file.format.as_ref())?;
         declared(&source, file.rule, file.mechanism)
     });
     rules.as_deref().map_err(Clone::clone)
@@ -102,6 +103,11 @@ pub(crate) fn check(rule: &Rule) -> Result<(), String> {
         return Err(format!(
             "a rule's name must be one word, not `{}`",
             rule.name
+        ));
+    }
+    if rule.name.len() > MAX_NAME {
+        return Err(format!(
+            "a rule's name is longer than the limit of {MAX_NAME} bytes"
         ));
     }
     rule.check()?;

@@ -7,7 +7,6 @@ use muslin_transport::{
 };
 use serde::Deserialize;
 use serde::de::{Error, Visitor};
-use toml::Spanned;
 
 use crate::negotiate::to_usize;
 use crate::source::{self, Source};
@@ -17,7 +16,8 @@ use crate::{ModelError, data};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct HintsFile {
-    format: Option<Spanned<u32>>,
+    #[serde(rename = "format")]
+    _format: Option<u32>,
     #[serde(alias = "api_version", alias = "version")]
     api: Option<Version>,
     #[serde(alias = "ep_type", alias = "type")]
@@ -107,7 +107,6 @@ pub fn from_toml(text: &str, origin: &str) -> Result<Hints, ModelError> {
         ));
     }
     let file: HintsFile = source.parse()?;
-    source.check_format(file.format.as_ref())?;
     let mut hints = Hints::default();
     (hints.api, hints.endpoint) = (file.api, file.endpoint);
     (hints.caps, hints.tx_caps, hints.rx_caps) = (file.caps, file.tx_caps, file.rx_caps);

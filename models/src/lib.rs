@@ -19,6 +19,8 @@ pub mod negotiate;
 #[doc(hidden)]
 pub mod rules;
 #[doc(hidden)]
+pub mod saved;
+#[doc(hidden)]
 pub mod schema;
 #[doc(hidden)]
 pub mod source;

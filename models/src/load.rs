@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use muslin_transport::{EndpointType, Evidence, Version};
 use serde::de::value::MapAccessDeserializer;
@@ -9,7 +10,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use crate::model::Definition;
+use crate::model::{Definition, MAX_NAME, MAX_RULES, too_many_rules};
 use crate::rules::{List, Rule};
 use crate::schema::{Offer, OfferPatch, Timing, Utility, with_roles};
 use crate::source::{self, Source};
@@ -23,7 +24,8 @@ const DEFAULT_LIBFABRIC: Version = Version(2, 6);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ModelFile {
-    format: Option<Spanned<u32>>,
+    #[serde(rename = "format")]
+    _format: Option<u32>,
     name: Option<Spanned<String>>,
     summary: Option<String>,
     provider: Option<Spanned<String>>,
@@ -81,14 +83,21 @@ impl<'de> Deserialize<'de> for TimingChoice {
 pub struct Loader {
     /// The files that are being read: what each is called, and what it is.
     chain: Vec<(String, PathBuf)>,
+    /// How much text they hold.
+    bytes: usize,
 }
 
 impl Loader {
-    pub fn built_in(&mut self, name: &str) -> Result<Definition, ModelError> {
+    pub fn built_in(name: &str) -> Result<Definition, ModelError> {
+        type Parsed = OnceLock<Result<Definition, ModelError>>;
+        static PARSED: [Parsed; data::MODELS.len()] =
+            [const { OnceLock::new() }; data::MODELS.len()];
         let file = data::find(data::MODELS, name)
             .ok_or_else(|| ModelError::new(data::unknown(data::MODELS, "model", name)))?;
+        let index = data::MODELS.iter().take_while(|it| it.name != file.name);
         let origin = format!("{}.toml", file.name);
-        self.resolve(&Source::new(file.text, &origin), file.name.into())
+        let parse = || Self::default().resolve(&Source::new(file.text, &origin), file.name.into());
+        PARSED[index.count()].get_or_init(parse).clone()
     }
 
     pub fn file(&mut self, path: &Path) -> Result<Definition, ModelError> {
@@ -100,8 +109,19 @@ impl Loader {
     }
 
     fn resolve(&mut self, source: &Source, identity: PathBuf) -> Result<Definition, ModelError> {
+        self.bytes += source.text.len();
+        if self.bytes > source::MAX_MIB << 20 {
+            return Err(ModelError::new(format!(
+                "with {}, the model's files are larger than the limit of {} MiB",
+                source.origin,
+                source::MAX_MIB
+            )));
+        }
+        if source.text.trim().is_empty() {
+            let message = "the file is empty; start a model with `extends = \"ideal\"`";
+            return Err(source.error(0..0, message));
+        }
         let mut file: ModelFile = source.parse()?;
-        source.check_format(file.format.as_ref())?;
         self.chain.push((source.origin.to_owned(), identity));
         let mut model = match &file.extends {
             Some(base) => self.base(source, base)?,
@@ -130,7 +150,7 @@ impl Loader {
             )));
         }
         if !source::is_path(base.get_ref()) {
-            return self.built_in(base.get_ref()).map_err(placed);
+            return Self::built_in(base.get_ref()).map_err(placed);
         }
         let folder = Path::new(source.origin).parent().unwrap_or(Path::new(""));
         let path = folder.join(base.get_ref());
@@ -197,6 +217,10 @@ fn describe(
                 format!("`{key}` must be one line of plain text"),
             ))
         }
+        Some(text) if text.get_ref().len() > MAX_NAME => Err(source.error(
+            text.span(),
+            format!("`{key}` is longer than the limit of {MAX_NAME} bytes"),
+        )),
         text => Ok(text.map(Spanned::into_inner)),
     };
     model.name = label("name", file.name.take())?.unwrap_or_else(|| {
@@ -266,6 +290,9 @@ fn set_offers(
 }
 
 fn set_rules(model: &mut Definition, source: &Source, file: ModelFile) -> Result<(), ModelError> {
+    if let Some(excess) = file.rules.get(MAX_RULES) {
+        return Err(source.error(excess.span(), too_many_rules()));
+    }
     for name in &file.rules {
         let rule = catalogue::rule(name.get_ref()).map_err(|error| error.to_string());
         rule.and_then(|rule| model.put(rule.clone()))

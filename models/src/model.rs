@@ -14,6 +14,8 @@ use crate::schema::{Offer, Timing, Utility};
 use crate::{ModelError, catalogue, data, negotiate, source};
 
 pub(crate) const MAX_RULES: usize = 4096;
+/// In bytes. A name is repeated wherever its rule strikes.
+pub(crate) const MAX_NAME: usize = 256;
 
 pub(crate) fn too_many_rules() -> String {
     format!("a model may have at most {MAX_RULES} rules and mechanisms")
@@ -94,7 +96,7 @@ impl Model {
 
     /// A built-in model. A name without a version stands for the newest.
     pub fn named(name: &str) -> Result<Self, ModelError> {
-        Loader::default().built_in(name).map(Self::build)
+        Loader::built_in(name).map(Self::build)
     }
 
     /// The model in a file.

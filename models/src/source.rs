@@ -7,15 +7,18 @@ use std::path::Path;
 
 use muslin_transport::text::closest;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
+use toml::de::DeTable;
 
-use crate::ModelError;
+use crate::{ModelError, saved};
 
 /// The newest version of the model, rule and hint formats.
 pub const FORMAT: u32 = 1;
-/// The most that any file may hold.
-const MAX_BYTES: u64 = 16 << 20;
+/// The most that a file may hold, in MiB.
+pub(crate) const MAX_MIB: usize = 16;
+/// The parser's memory grows with the tokens, however short they are, so they are counted first.
+const MAX_TOKENS: usize = 1_000_000;
 
 /// Whether a user's word stands for a file rather than for something built in.
 pub fn is_path(word: &str) -> bool {
@@ -30,33 +33,16 @@ pub fn read(path: &Path) -> Result<String, ModelError> {
     read_from(file, &origin)
 }
 
-/// Text in UTF-8, or in UTF-16 with a byte-order mark, as Windows shells write it.
+/// The text of a stream.
 pub fn read_from(input: impl Read, origin: &str) -> Result<String, ModelError> {
-    let mut bytes = Vec::new();
-    input
-        .take(MAX_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| ModelError::new(format!("cannot read {origin}: {error}")))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        let limit = MAX_BYTES >> 20;
-        return Err(ModelError::new(format!(
-            "{origin} is larger than the limit of {limit} MiB"
-        )));
-    }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes[2..].as_chunks();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
-        text.ok_or_else(|| ModelError::new(format!("{origin} is damaged UTF-16; save it as UTF-8")))
-    };
-    match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let text = String::from_utf8_lossy(error.as_bytes());
-            let offset = error.utf8_error().valid_up_to();
-            ModelError::at(origin, &text, offset, "this is not UTF-8; save it as UTF-8")
-        }),
+    match saved::read(input, MAX_MIB) {
+        Ok((text, true)) => Ok(text),
+        Ok((text, false)) => {
+            let source = Source::new(&text, origin);
+            let offset = source.text.find('\u{fffd}').unwrap_or(0);
+            Err(source.error(offset..offset, "this is not UTF-8; save it as UTF-8"))
+        }
+        Err(why) => Err(ModelError::new(format!("cannot read {origin}: {why}"))),
     }
 }
 
@@ -68,13 +54,7 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn new(text: &'a str, origin: &'a str) -> Self {
-        let text = text.trim_start_matches('\u{feff}');
-        let text = if text.contains('\r') {
-            let lines = text.replace("\r\r\n", "\n").replace("\r\n", "\n");
-            lines.replace('\r', "\n").into()
-        } else {
-            text.into()
-        };
+        let text = saved::lines(text);
         Self { origin, text }
     }
 
@@ -82,29 +62,75 @@ impl<'a> Source<'a> {
         ModelError::at(self.origin, &self.text, span.start, message)
     }
 
-    /// Reads it as TOML. A newer format is refused as such, not for the keys that it has added.
+    /// Reads it as TOML, in the format of models, rules and hints.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ModelError> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: Option<Spanned<u32>>,
-        }
-        toml::from_str(&self.text).or_else(|error| {
-            if let Ok(Header { format }) = toml::from_str(&self.text) {
-                self.check_format(format.as_ref())?;
-            }
+        self.parse_as(|format| self.check_format(format.as_ref(), FORMAT))
+    }
+
+    /// `check` sees its `format` first, so a newer one is not refused for the keys that it adds.
+    pub fn parse_as<T: DeserializeOwned>(
+        &self,
+        check: impl Fn(Option<Spanned<u32>>) -> Result<(), ModelError>,
+    ) -> Result<T, ModelError> {
+        self.check_size()?;
+        let refusal = |error: toml::de::Error| {
             let span = error.span().unwrap_or_default();
-            Err(self.error(span, reworded(error.message().trim_end())))
-        })
+            let message = reworded(error.message().trim_end());
+            self.error(span.clone(), message + self.pasted_mark(span.start))
+        };
+        let table = DeTable::parse(&self.text).map_err(refusal)?;
+        if let Some(format) = table.get_ref().get("format")
+            && let Ok(number) = u32::deserialize(format.clone().into_deserializer())
+        {
+            check(Some(Spanned::new(format.span(), number)))?;
+        } else if !table.get_ref().contains_key("format") {
+            check(None)?;
+        }
+        T::deserialize(table.into_deserializer()).map_err(refusal)
+    }
+
+    fn check_size(&self) -> Result<(), ModelError> {
+        match toml_parser::Source::new(&self.text).lex().nth(MAX_TOKENS) {
+            Some(token) => Err(self.error(
+                token.span().start()..token.span().end(),
+                format!("this is past the limit of {MAX_TOKENS} words, marks and spaces"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Names what a web page or a word processor put in a line, which its reader cannot see.
+    fn pasted_mark(&self, offset: usize) -> &'static str {
+        let mut before = self.text.as_bytes()[..offset.min(self.text.len())].iter();
+        let start = before.rposition(|&byte| byte == b'\n');
+        let line = self.text[start.map_or(0, |at| at + 1)..].lines().next();
+        let mark = |c: char| match c {
+            '“' | '”' | '‘' | '’' => {
+                Some(" (this line has curly quotes; TOML needs straight ones)")
+            }
+            '\0' => Some(" (this looks like UTF-16 or a binary file; save it as UTF-8)"),
+            '\x1b' => Some(" (this line has a terminal's colour codes)"),
+            _ if c == '\u{200b}' || c.is_whitespace() && !c.is_ascii() => {
+                Some(" (this line has a no-break or invisible space; type a plain one)")
+            }
+            _ => None,
+        };
+        line.and_then(|line| line.chars().find_map(mark))
+            .unwrap_or_default()
     }
 
     /// Refuses a format that this release does not know. A file that names none is of format 1.
-    pub fn check_format(&self, format: Option<&Spanned<u32>>) -> Result<(), ModelError> {
+    pub fn check_format(
+        &self,
+        format: Option<&Spanned<u32>>,
+        newest: u32,
+    ) -> Result<(), ModelError> {
         let Some(format) = format else { return Ok(()) };
         let message = match *format.get_ref() {
             0 => "formats count from 1".to_owned(),
-            1..=FORMAT => return Ok(()),
+            known if known <= newest => return Ok(()),
             newer => {
-                format!("format {newer} needs a newer Muslin; this one reads up to format {FORMAT}")
+                format!("format {newer} needs a newer Muslin; this one reads up to format {newest}")
             }
         };
         Err(self.error(format.span(), message))

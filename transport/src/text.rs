@@ -4,6 +4,11 @@ use std::borrow::Cow;
 
 /// The candidate that `name` is most likely a misspelling of.
 pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // The distance takes time and memory in the product of the lengths.
+    const LONGEST: usize = 80;
+    if name.len() > LONGEST {
+        return None;
+    }
     let name = name.to_ascii_lowercase();
     let likeness = |candidate: &str| {
         let candidate = candidate.to_ascii_lowercase();
@@ -29,18 +34,22 @@ pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
-/// Escapes control characters other than newlines, so that a user's text cannot drive a terminal.
+/// Escapes control characters other than newlines, and those that reorder what follows them, so
+/// that a user's text cannot drive a terminal. JSON still means the same afterwards.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_harmful = |c: char| c.is_control() && c != '\n';
+    let is_harmful = |c: char| {
+        c.is_control() && c != '\n'
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     if !text.contains(is_harmful) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::new();
     for c in text.chars() {
-        if is_harmful(c) {
-            escaped.extend(c.escape_default());
-        } else {
-            escaped.push(c);
+        match c {
+            _ if !is_harmful(c) => escaped.push(c),
+            ..' ' => escaped.extend(c.escape_default()),
+            _ => escaped += &format!("\\u{:04x}", u32::from(c)),
         }
     }
     Cow::Owned(escaped)

@@ -11,8 +11,10 @@ use super::watchdog::{self, Ailment};
 use super::{finding_of, interrupt};
 use crate::Libfabric;
 
-/// How many observations, findings or unfinished exchanges one rank may have.
+/// How many observations or unfinished exchanges one rank may have.
 const MAX_ITEMS: usize = 1 << 20;
+/// How many findings a report keeps. Each is compared with all before it.
+const MAX_FINDINGS: usize = 8192;
 
 pub(super) struct Hub<'a> {
     runner: &'a Libfabric,
@@ -70,19 +72,13 @@ impl<'a> Hub<'a> {
             }
             ToHub::Layered(provider) => self.report.target = format!("ofi:{provider}"),
             ToHub::Failed(outcome, finding) => self.fail(outcome, *finding),
-            ToHub::Found(finding) => self.report.findings.push(*finding),
+            ToHub::Found(finding) => self.keep(*finding),
             ToHub::Ready => member.state = State::Ready,
             ToHub::Goodbye if member.place == Place::Process => member.state = State::Leaving,
             ToHub::Goodbye => member.state = State::Gone,
         }
         let member = &self.members[rank];
-        if member
-            .observed
-            .len()
-            .max(member.contributions.len())
-            .max(self.report.findings.len())
-            > MAX_ITEMS
-        {
+        if member.observed.len().max(member.contributions.len()) > MAX_ITEMS {
             let what = format!("has more than {MAX_ITEMS} observations or unfinished exchanges");
             self.abandon(
                 rank,
@@ -147,15 +143,20 @@ impl<'a> Hub<'a> {
                 outcome
             };
         }
-        if !self.report.findings.contains(&finding) {
-            self.report.findings.push(finding);
-        }
+        self.keep(finding);
         if is_first {
             let is_hung = outcome == Outcome::Hang;
             self.broadcast(&link::frame(&ToRank::Stop { is_hung }), |member| {
                 member.state != State::Gone
             });
             self.ordered = Some((self.now, watchdog::GRACE));
+        }
+    }
+
+    fn keep(&mut self, finding: Finding) {
+        let findings = &mut self.report.findings;
+        if findings.len() < MAX_FINDINGS && !findings.contains(&finding) {
+            findings.push(finding);
         }
     }
 

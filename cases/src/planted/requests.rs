@@ -11,6 +11,7 @@ const CLIENT: usize = 0;
 const SERVER: usize = 1;
 const REQUESTS: u64 = 8;
 const TIMEOUT: Duration = Duration::from_millis(10);
+const MOST_RESENDS: u32 = 1000;
 /// The server ends after so long without a request.
 const QUIET: Duration = Duration::from_secs(2);
 
@@ -68,13 +69,15 @@ async fn tell(endpoint: &Endpoint, rank: usize, number: u64) -> Result {
 
 async fn ask(job: &Job, endpoint: &Endpoint, flaw: Option<Flaw>) -> Result {
     let inbox = endpoint.buffer(8)?;
-    let mut reply = endpoint.recv(&inbox);
+    let (mut reply, mut resends) = (endpoint.recv(&inbox), 0);
     for number in 1..=REQUESTS {
         tell(endpoint, SERVER, number).await?;
         loop {
             match within(job, TIMEOUT, &mut reply).await {
                 Some(entry) => entry?,
                 None => {
+                    resends += 1;
+                    ensure!(resends < MOST_RESENDS, "the server does not answer");
                     tell(endpoint, SERVER, number).await?;
                     if flaw != Some(Flaw::ForgetsTimer) {
                         continue;

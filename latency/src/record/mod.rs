@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use muslin_models::saved;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refuse};
@@ -21,6 +23,9 @@ pub(crate) use tally::Tally;
 const FORMAT: &str = "muslin-record";
 const VERSION: u64 = 1;
 pub(crate) const MAX_RESULTS: usize = 4096;
+const MAX_RANKS: usize = 4096;
+/// In bytes. Tables repeat a name on every row.
+const MAX_NAME: usize = 4096;
 
 /// Where a record's times come from. One record never mixes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,22 +160,37 @@ impl Record {
             format: Option<String>,
             version: Option<u64>,
         }
+        /// A short histogram may unpack into a large one, so they are counted first.
+        #[derive(Deserialize)]
+        struct Lists {
+            results: Vec<IgnoredAny>,
+            setup: Option<Ranks>,
+        }
+        #[derive(Deserialize)]
+        struct Ranks {
+            ranks: Vec<IgnoredAny>,
+        }
         let broken = |error| Error::new(format_args!("the record is broken: {error}"));
         let header: Header = serde_json::from_str(text).map_err(broken)?;
         match (header.format.as_deref(), header.version) {
-            (Some(FORMAT), Some(1..=VERSION)) => serde_json::from_str(text).map_err(broken),
+            (Some(FORMAT), Some(1..=VERSION)) => {}
             (Some(FORMAT), Some(version @ 1..)) => refuse!(
                 "the record has version {version}, and this Muslin reads up to {VERSION}; upgrade it"
             ),
             _ => refuse!("this JSON is not a record; `muslin bench --out FILE` writes one"),
         }
+        let lists: Lists = serde_json::from_str(text).map_err(broken)?;
+        check_count(lists.results.len(), MAX_RESULTS, "results")?;
+        let ranks = lists.setup.map_or(0, |setup| setup.ranks.len());
+        check_count(ranks, MAX_RANKS, "ranks")?;
+        serde_json::from_str(text).map_err(broken)
     }
 
     pub(crate) fn check(&self) -> Result {
-        if self.results.len() > MAX_RESULTS {
-            refuse!("it has more than the limit of {MAX_RESULTS} results");
-        }
+        check_count(self.results.len(), MAX_RESULTS, "results")?;
+        check_count(self.target.len(), MAX_NAME, "bytes in its target")?;
         for (index, result) in self.results.iter().enumerate() {
+            check_count(result.op.len(), MAX_NAME, "bytes in an operation's name")?;
             let samples = result.histogram.as_ref().map(|samples| samples.0.len());
             let flaw = if result.window == 0 || result.senders == 0 || result.rate == Some(0) {
                 "its window, senders and rate must be above 0"
@@ -187,14 +207,22 @@ impl Record {
     }
 }
 
+fn check_count(count: usize, limit: usize, what: &str) -> Result {
+    if count > limit {
+        refuse!("it has more than the limit of {limit} {what}");
+    }
+    Ok(())
+}
+
 impl std::str::FromStr for Record {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let record = if text.trim_start().starts_with('{') {
-            Self::from_json(text)?
-        } else {
-            import::read(text)?
+        let text = saved::output(text);
+        let record = match text.trim_start().chars().next() {
+            None => refuse!("it is empty"),
+            Some('{') => Self::from_json(&text)?,
+            Some(_) => import::read(&text)?,
         };
         record.check()?;
         Ok(record)

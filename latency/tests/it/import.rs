@@ -76,7 +76,8 @@ fn what_would_be_misread_is_refused_with_its_line() {
             "only osu_latency",
         ),
         (osu.clone() + &fixture("fi_pingpong.txt"), "a second tool"),
-        (String::new(), "neither a record nor"),
+        (String::new(), "it is empty"),
+        ("hello".to_owned(), "neither a record nor"),
     ];
     for (text, expected) in cases {
         for text in [text.replace('\n', "\r\n"), text] {

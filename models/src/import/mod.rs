@@ -10,7 +10,7 @@ use muslin_transport::text::{paragraph, suggestion};
 use muslin_transport::{EndpointType, Version};
 
 use crate::source::{self, FORMAT, Source};
-use crate::{Model, ModelError};
+use crate::{Model, ModelError, saved};
 use entries::{Entry, Key};
 
 const PROVIDER: Key = ("fi_fabric_attr", "prov_name");
@@ -49,7 +49,8 @@ pub fn from_reader(input: impl Read, origin: &str, choice: Choice) -> Result<Imp
 
 /// Imports a text, which `origin` names in errors.
 pub fn from_text(text: &str, origin: &str, choice: Choice) -> Result<Imported, ModelError> {
-    let source = Source::new(text, origin);
+    let text = saved::output(text);
+    let source = Source::new(&text, origin);
     let entries = entries::parse(&source)?;
     let mut notes = Vec::new();
     let chosen = choose(&entries, origin, choice, &mut notes)?;

@@ -1,5 +1,6 @@
 //! Finds the point where a clause acts, or says why it can never fire.
 
+use muslin_transport::Code;
 use serde::Serialize;
 
 use super::Point::{Arrival, Entry, Getinfo, Open, Post, Read};
@@ -8,6 +9,8 @@ use super::{Call, Clause, Edit, Fact, Hold, Kill, Loss, Payload, Point, Rule, Th
 
 /// Some words of a clause, and the points where they have meaning.
 pub(super) type Need = (String, &'static [Point]);
+
+const MAX_CLAUSES: usize = 64;
 
 const ANYWHERE: &[Point] = &Point::ALL;
 const OPERATIONS: &[Point] = &[Post, Arrival, Entry, Read];
@@ -19,11 +22,24 @@ impl Rule {
     /// Says why the rule, or one of its clauses, can never fire.
     pub fn check(&self) -> Result<(), String> {
         let never = |why: String| format!("rule `{}` can never fire: {why}", self.name);
+        if self.also.len() >= MAX_CLAUSES {
+            let name = &self.name;
+            return Err(format!(
+                "rule `{name}` is past the limit of {MAX_CLAUSES} clauses"
+            ));
+        }
         if self.then.is_none() && (self.when.is_some() || self.at.is_some()) {
             return Err(never("it has conditions but no `then`".into()));
         }
         if self.clauses().next().is_none() && self.lax.is_empty() {
             return Err(never("it has no `then`, `set` or `lax`".into()));
+        }
+        if self.clauses().any(|clause| clause.floods()) {
+            return Err(format!(
+                "rule `{}` would add an entry at each retry, for ever; give it a `chance` below 1, \
+                 a last `nth`, an `every` above 1, a `before` or `is = \"queue-full\"`",
+                self.name
+            ));
         }
         self.clauses()
             .try_for_each(|clause| clause.point().map(drop).map_err(never))
@@ -31,6 +47,17 @@ impl Rule {
 }
 
 impl Clause {
+    /// Whether a program that retries would never be let through, and never be seen to hang.
+    fn floods(&self) -> bool {
+        let when = &self.when;
+        let relents = when.chance.is_some_and(|it| it.times < it.out_of)
+            || when.nth.is_some_and(|nth| nth.max < u64::MAX)
+            || when.every.is_some_and(|every| every.0 > 1)
+            || when.before.is_some()
+            || when.is.contains(&Fact::QueueFull);
+        self.then.refuse == Some(Code::EAGAIN) && self.then.extra.is_some() && !relents
+    }
+
     /// The point where it acts, or why there is none.
     pub fn point(&self) -> Result<Point, String> {
         if let Some(why) = contradiction(&self.when)

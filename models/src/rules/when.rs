@@ -324,7 +324,13 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, words: A) -> Result<Vec<T>, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(words))
+                const MAX_WORDS: usize = 256;
+                let words = Vec::deserialize(SeqAccessDeserializer::new(words))?;
+                if words.len() > MAX_WORDS {
+                    let message = format!("this list is past the limit of {MAX_WORDS} words");
+                    return Err(serde::de::Error::custom(message));
+                }
+                Ok(words)
             }
         }
 

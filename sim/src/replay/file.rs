@@ -22,11 +22,6 @@ const HEADING: &str = "# A failure that Muslin found. Run it again with `muslin 
 #[error(transparent)]
 pub struct ReplayError(ModelError);
 
-#[derive(Deserialize)]
-struct Header {
-    format: Option<Spanned<u32>>,
-}
-
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -175,22 +170,10 @@ impl Replay {
 }
 
 fn parse(source: &Source) -> Result<Replay, ModelError> {
-    let newer = |format| {
-        format!("format {format} needs a newer Muslin; this one reads up to format {FORMAT}")
-    };
-    match toml::from_str(&source.text) {
-        Ok(Header { format: None }) => {
-            return Err(source.error(0..0, "this is not a replay file: it has no `format`"));
-        }
-        Ok(Header { format: Some(it) }) if *it.get_ref() > FORMAT => {
-            return Err(source.error(it.span(), newer(it.get_ref())));
-        }
-        Ok(Header { format: Some(it) }) if *it.get_ref() == 0 => {
-            return Err(source.error(it.span(), "formats count from 1"));
-        }
-        _ => {}
-    }
-    let file: File = source.parse()?;
+    let file: File = source.parse_as(|format| match format {
+        None => Err(source.error(0..0, "this is not a replay file: it has no `format`")),
+        Some(format) => source.check_format(Some(&format), FORMAT),
+    })?;
     let count = |count: &Spanned<usize>| match *count.get_ref() {
         count @ 1..=MOST_RANKS => Ok(count),
         _ => Err(source.error(count.span(), format!("expected 1 to {MOST_RANKS}"))),
