@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 pub use anyhow::{Context, Result, bail};
 
-use crate::output::note;
+use crate::output::{has_failed, note};
 
 /// How a command that ran to its end turned out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,7 @@ impl Status {
 /// Every error is bad usage, bad input or a missing library: one message, and status 2.
 pub fn code(result: Result<Status>) -> ExitCode {
     match result {
+        Ok(_) if has_failed() => ExitCode::from(2),
         Ok(Status::Done) => ExitCode::SUCCESS,
         Ok(Status::Failed) => ExitCode::from(1),
         Err(error) => {

@@ -24,5 +24,16 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    exit::code(Cli::parse().command.run())
+    match Cli::try_parse() {
+        Ok(cli) => exit::code(cli.command.run()),
+        // On a terminal clap would repeat a bad argument with its escape codes live.
+        Err(error) if error.use_stderr() => {
+            output::note(error.to_string().trim_end());
+            ExitCode::from(2)
+        }
+        Err(help) => {
+            output::printed(help.print());
+            exit::code(Ok(exit::Status::Done))
+        }
+    }
 }

@@ -2,11 +2,16 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use muslin_latency::files;
 use muslin_transport::text::printable;
 use serde::Serialize;
 
 use crate::exit::{Context, Result};
+
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
 /// The `--json` flag.
 #[derive(clap::Args, Clone, Copy)]
@@ -20,20 +25,19 @@ impl Format {
     /// Prints `object` under `--json`, and otherwise `text`.
     pub fn print(self, object: &impl Serialize, text: impl Display) -> Result<()> {
         if self.json {
-            print_json(object)
+            print(serde_json::to_string_pretty(object)?);
         } else {
-            print(text)
+            print(text);
         }
+        Ok(())
     }
 }
 
 /// Prints a result and ends its line. Control characters are escaped.
-pub fn print(text: impl Display) -> Result<()> {
-    write_line(printable(&text.to_string()).trim_end_matches('\n'))
-}
-
-pub fn print_json(object: &impl Serialize) -> Result<()> {
-    write_line(&serde_json::to_string_pretty(object)?)
+pub fn print(text: impl Display) {
+    let (text, mut stdout) = (text.to_string(), io::stdout().lock());
+    let result = writeln!(stdout, "{}", printable(&text).trim_end_matches('\n'));
+    printed(result.and_then(|()| stdout.flush()));
 }
 
 /// Prints progress or a diagnostic.
@@ -43,12 +47,30 @@ pub fn note(text: impl Display) {
 }
 
 /// A reader that has gone is no error: the command still writes its files and gives its status.
-fn write_line(line: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match writeln!(stdout, "{line}").and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to stdout"),
+pub fn printed(result: io::Result<()>) {
+    match result {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+        result => _ = written(result.context("cannot write to stdout")),
     }
+}
+
+/// Writes a file whole or not at all, and says which.
+pub fn save(path: &Path, text: &str) -> bool {
+    written(files::write(path, text))
+}
+
+/// Reports a write that failed. The command goes on, so that its other outputs keep the result,
+/// and ends with status 2.
+pub fn written(result: Result<(), impl Display>) -> bool {
+    if let Err(error) = &result {
+        HAS_FAILED.store(true, Ordering::Relaxed);
+        note(format_args!("error: {error:#}"));
+    }
+    result.is_ok()
+}
+
+pub fn has_failed() -> bool {
+    HAS_FAILED.load(Ordering::Relaxed)
 }
 
 /// Lines up rows of cells in columns.

@@ -6,7 +6,7 @@ use muslin::{Report, Target, Trace};
 use muslin_latency::files;
 
 use crate::exit::{Result, bail};
-use crate::output::note;
+use crate::output::{note, save};
 
 #[derive(clap::Args)]
 pub struct Scrutiny {
@@ -68,11 +68,11 @@ impl Scrutiny {
         })
     }
 
-    pub fn write(&self, trace: Option<Trace>, report: &Report) -> Result<()> {
-        if let Some((file, trace)) = self.trace.as_ref().zip(trace) {
-            files::write(&file.path, &(file.render)(&trace.reported_as(report)))?;
+    pub fn write(&self, trace: Option<Trace>, report: &Report) {
+        if let Some((file, trace)) = self.trace.as_ref().zip(trace)
+            && save(&file.path, &(file.render)(&trace.reported_as(report)))
+        {
             note(format_args!("wrote {}", file.path.display()));
         }
-        Ok(())
     }
 }

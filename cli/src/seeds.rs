@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use muslin::{Fault, Replay, Report, SearchSummary};
@@ -15,10 +16,13 @@ use muslin_transport::text::shell_word;
 use serde::Serialize;
 
 use crate::exit::{Result, Status};
+use crate::output::{note, save};
 use crate::values::{seeds, shard};
 
 /// A run of `exec` starts processes, so shrinking gets fewer of them.
 const MOST_EXEC_RUNS: usize = 400;
+/// A search that is interrupted after this long has already named a failing seed.
+const TELL_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args, Default)]
 #[group(skip)]
@@ -121,7 +125,15 @@ impl Seeds {
             (search.shard, search.threads) = (self.shard.unwrap_or((0, 1)), self.jobs);
             let style = ProgressStyle::with_template("{bar:30} {pos}/{len} seeds, {msg} ({eta})")?;
             let bar = ProgressBar::new(search.count()).with_style(style);
+            let mut has_told = false;
             let searched = search.run(&schedule, &subject, |so_far| {
+                if let Some(seed) = so_far.first_failing_seed
+                    && !has_told
+                    && bar.elapsed() > TELL_AFTER
+                {
+                    has_told = true;
+                    bar.suspend(|| note(format_args!("--seed {seed} fails; the search goes on")));
+                }
                 bar.set_message(format!("{} failing", so_far.failures));
                 bar.set_position(so_far.runs);
             });
@@ -165,12 +177,14 @@ impl Seeds {
         if found.summary.is_some() {
             write!(found.account, "\n\nWith only those causes: {report}")?;
         }
-        if let Some(path) = &self.save {
-            files::write(path, &replay.to_toml())?;
+        if let Some(path) = &self.save
+            && save(path, &replay.to_toml())
+        {
             let path = path.display().to_string();
+            let folder = if path.starts_with('-') { "./" } else { "" };
             write!(
                 found.account,
-                "\n\nReplay it with: muslin replay {}",
+                "\n\nReplay it with: muslin replay {folder}{}",
                 shell_word(&path)
             )?;
             if let Program::Exec { command, .. } = &replay.setting().program {

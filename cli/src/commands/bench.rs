@@ -11,7 +11,7 @@ use muslin_latency::files;
 
 use crate::args::{On, Variation};
 use crate::exit::{Result, Status, bail};
-use crate::output::{Format, note};
+use crate::output::{Format, note, written};
 use crate::values::{Sizes, duration, size_range};
 
 #[derive(clap::Args)]
@@ -99,10 +99,10 @@ pub fn run(args: Args) -> Result<Status> {
     };
     let record = measure(target, &plan, local, args.one_host)?;
     if is_speaker {
-        // Printing comes first, so that a file that cannot be written loses no figures.
-        let printed = args.format.print(&record.summary_json(), &record);
-        args.out.iter().try_for_each(|path| record.save(path))?;
-        printed?;
+        args.format.print(&record.summary_json(), &record)?;
+        for path in &args.out {
+            written(record.save(path));
+        }
         warn(&record);
     }
     if let Some(reason) = &record.incomplete {

@@ -7,7 +7,7 @@ use muslin_latency::calibrate::{Calibration, HoldOut};
 use muslin_latency::files;
 
 use crate::exit::{Result, Status};
-use crate::output::Format;
+use crate::output::{Format, save};
 use crate::values::{Sizes, size_range};
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<Status> {
     } else {
         calibration.model_toml(&args.out.file_stem().unwrap_or_default().to_string_lossy())?
     };
-    files::write(&args.out, &text)?;
+    save(&args.out, &text);
     args.format.print(&calibration.json(), &calibration)?;
     Ok(Status::Done)
 }

@@ -10,7 +10,7 @@ use muslin_latency::files;
 use super::bench::measure;
 use crate::args::Device;
 use crate::exit::{Result, Status, bail};
-use crate::output::{Format, note};
+use crate::output::{Format, note, save};
 use crate::values::{Sizes, size_range};
 
 #[derive(clap::Args)]
@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Result<Status> {
     args.format
         .print(&comparison.json(&breaches), &comparison)?;
     if let Some(path) = &args.html {
-        files::write(path, &comparison.html(&breaches))?;
+        save(path, &comparison.html(&breaches));
     }
     for breach in &breaches {
         note(format_args!("failed: {breach}"));

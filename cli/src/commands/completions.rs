@@ -21,6 +21,6 @@ pub fn run(args: Args) -> Result<Status> {
         "muslin",
         &mut script,
     );
-    print(String::from_utf8_lossy(&script))?;
+    print(String::from_utf8_lossy(&script));
     Ok(Status::Done)
 }

@@ -11,7 +11,7 @@ use muslin_transport::text::shell_word;
 
 use crate::args::Variation;
 use crate::exit::{Result, Status, bail};
-use crate::output::note;
+use crate::output::{note, save};
 use crate::scrutiny::Scrutiny;
 use crate::seeds::Seeds;
 use crate::values::duration;
@@ -111,14 +111,14 @@ pub fn run(args: Args) -> Result<Status> {
 fn run_traced(launch: &Launch, args: &Args) -> Result<muslin::Report> {
     let run = muslin_sim::search::Subject::run(launch, &launch.schedule().traced());
     let (report, journal) = unless_interrupted(run.map_err(Into::into))?;
-    args.scrutiny.write(journal.trace, &report)?;
+    args.scrutiny.write(journal.trace, &report);
     Ok(report)
 }
 
 fn tell(result: &(impl std::fmt::Display + serde::Serialize), args: &Args) -> Result<()> {
     note(result);
     if let Some(path) = &args.report {
-        files::write(path, &(serde_json::to_string_pretty(result)? + "\n"))?;
+        save(path, &(serde_json::to_string_pretty(result)? + "\n"));
     }
     Ok(())
 }

@@ -59,6 +59,10 @@ pub fn run(args: Args) -> Result<Status> {
     let (report, journal) = match (&setting.program, args.command.is_empty()) {
         (Program::Case { name, fixed }, true) => {
             let case = muslin_cases::find(name)?;
+            if setting.ranks != case.ranks {
+                let (saved, needed) = (setting.ranks, case.ranks);
+                bail!("{file} has `ranks = {saved}`, and the case `{name}` has {needed}");
+            }
             let (sim, program) = (Sim::set_as(setting), program(case, *fixed || args.fixed)?);
             let Ok((report, journal)) = sim.subject(|job| program.run(job)).run(&schedule);
             (case.tidy(report), journal)
@@ -89,7 +93,7 @@ pub fn run(args: Args) -> Result<Status> {
         }
     };
     let replayed = replay.compared_with(report, &journal);
-    scrutiny.write(journal.trace, &replayed.report)?;
+    scrutiny.write(journal.trace, &replayed.report);
     let object = Object {
         report: &replayed.report,
         causes: replay.causes().collect(),

@@ -94,7 +94,8 @@ fn write_trace(args: &Args, case: &'static Case, sim: &Sim) -> Result<()> {
     let program = program(case, args.fixed)?;
     let trace = sim.trace(|job| program.run(job));
     let report = case.tidy(trace.report().clone());
-    args.scrutiny.write(Some(trace), &report)
+    args.scrutiny.write(Some(trace), &report);
+    Ok(())
 }
 
 /// The simulator, if the target is one, with the case's faults and the user's.

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use self::side::Side;
 use crate::exit::{Result, Status, bail};
-use crate::output::Format;
+use crate::output::{Format, save};
 use crate::runner::Conditions;
 
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> Result<Status> {
         left_out,
     };
     if let Some(path) = &args.record {
-        files::write(path, &right.recording().to_string())?;
+        save(path, &right.recording().to_string());
     }
     args.format.print(&to_json(&comparison), &comparison)?;
     Ok(Status::from_check(
