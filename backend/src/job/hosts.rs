@@ -356,3 +356,12 @@ fn call(addresses: &[SocketAddr], deadline: Deadline) -> Result<TcpStream, Strin
     }
     Err(cause)
 }
+
+#[cfg(fuzzing)]
+pub(super) fn hear_impostor(runner: &Libfabric, link: impl Fn() -> Link) {
+    let deadline = Instant::now() + HELLO_LIMIT;
+    if let Ok(Hello { terms: theirs, .. }) = receive(&link(), deadline) {
+        disagreement(&terms(runner), &theirs);
+    }
+    drop(receive::<Reply>(&link(), deadline));
+}

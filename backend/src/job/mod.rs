@@ -9,6 +9,8 @@ mod courier;
 mod executor;
 mod hosts;
 mod hub;
+#[cfg(fuzzing)]
+mod impostor;
 mod interrupt;
 mod launcher;
 mod link;

@@ -7,6 +7,7 @@ mod conform;
 mod drift;
 #[cfg(target_os = "linux")]
 mod exec;
+mod hostile;
 mod latency;
 mod latency_hosts;
 mod models;
