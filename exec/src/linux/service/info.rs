@@ -91,6 +91,29 @@ fn addresses(query: &Query) -> (Option<Address>, Option<Address>) {
     }
 }
 
+fn ep_attr(info: &Info) -> fi_ep_attr {
+    let ordered_size = |orders: u64| {
+        if info.order.bits() & orders == 0 {
+            0
+        } else {
+            info.max_msg_size as usize
+        }
+    };
+    fi_ep_attr {
+        type_: info.endpoint as u32,
+        protocol_version: 1,
+        max_msg_size: info.max_msg_size as usize,
+        msg_prefix_size: info.prefix_size,
+        max_order_raw_size: ordered_size(FI_ORDER_RAW | FI_ORDER_RMA_RAW | FI_ORDER_ATOMIC_RAW),
+        max_order_war_size: ordered_size(FI_ORDER_WAR | FI_ORDER_RMA_WAR | FI_ORDER_ATOMIC_WAR),
+        max_order_waw_size: ordered_size(FI_ORDER_WAW | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_WAW),
+        mem_tag_format: info.tag_format,
+        tx_ctx_cnt: 1,
+        rx_ctx_cnt: 1,
+        ..fi_ep_attr::ZERO
+    }
+}
+
 impl Service<'_> {
     fn api(&self, requested: u32) -> Version {
         // On the modelled system the program would have been built against its headers.
@@ -194,13 +217,6 @@ impl Service<'_> {
     /// `asked` supplies what the model has no view on.
     pub(super) fn describe(&self, info: &Info, asked: &Description) -> Description {
         let (caps, mode, msg_order) = (info.caps.bits(), info.mode.bits(), info.order.bits());
-        let ordered_size = |orders: u64| {
-            if msg_order & orders == 0 {
-                0
-            } else {
-                info.max_msg_size as usize
-            }
-        };
         Description {
             caps,
             mode,
@@ -230,25 +246,7 @@ impl Service<'_> {
                 iov_limit: info.iov_limit,
                 ..fi_rx_attr::ZERO
             },
-            ep: fi_ep_attr {
-                type_: info.endpoint as u32,
-                protocol_version: 1,
-                max_msg_size: info.max_msg_size as usize,
-                msg_prefix_size: info.prefix_size,
-                max_order_raw_size: ordered_size(
-                    FI_ORDER_RAW | FI_ORDER_RMA_RAW | FI_ORDER_ATOMIC_RAW,
-                ),
-                max_order_war_size: ordered_size(
-                    FI_ORDER_WAR | FI_ORDER_RMA_WAR | FI_ORDER_ATOMIC_WAR,
-                ),
-                max_order_waw_size: ordered_size(
-                    FI_ORDER_WAW | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_WAW,
-                ),
-                mem_tag_format: info.tag_format,
-                tx_ctx_cnt: 1,
-                rx_ctx_cnt: 1,
-                ..fi_ep_attr::ZERO
-            },
+            ep: ep_attr(info),
             domain: self.domain_attr(info, &asked.domain),
             domain_name: asked
                 .domain_name

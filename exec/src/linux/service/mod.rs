@@ -2,6 +2,7 @@
 
 mod charges;
 mod connections;
+mod dispatch;
 #[cfg(test)]
 mod fuzz;
 mod info;
@@ -23,7 +24,7 @@ use std::rc::Rc;
 use muslin_provider::protocol::{Fid, Reply, Request};
 use muslin_sim::fabric::{Death, Fabric, Rulebook, Time};
 use muslin_sim::faults::Journal;
-use muslin_transport::{Addr, Awaited, Code, Error, Finding, Outcome, Report};
+use muslin_transport::{Awaited, Code, Error, Finding, Outcome, Report};
 use rustc_hash::FxHashMap;
 
 use super::os::Pid;
@@ -294,116 +295,5 @@ impl<'a> Service<'a> {
             yielded,
             has_advanced,
         }
-    }
-
-    fn dispatch(
-        &mut self,
-        rank: usize,
-        request: &Request,
-        is_last_chance: bool,
-    ) -> Result<(Reply, Yield)> {
-        let reply = match *request {
-            Request::CqRead {
-                fid,
-                count,
-                patience,
-            } => return self.cq_read(rank, fid, count, patience),
-            Request::CqReadError { fid } => return self.cq_read_error(rank, fid),
-            Request::CounterRead { fid } => return self.counter_read(rank, fid),
-            Request::CounterWait { fid, threshold, .. } => {
-                return self.counter_wait(rank, fid, threshold);
-            }
-            Request::EqRead {
-                fid, room, peek, ..
-            } => return self.eq_read(rank, fid, room, peek),
-            Request::Post { ref post } => return self.post(rank, post),
-            Request::AvInsert { fid, address } => {
-                return self.av_insert(rank, fid, address, is_last_chance);
-            }
-            Request::TryWait { fid } => {
-                return self.try_wait(rank, fid).map(|reply| (reply, Yield::Futile));
-            }
-
-            Request::GetInfo { ref query } => self.get_info(rank, query).unwrap_or_else(failed),
-            Request::Open {
-                fid,
-                parent,
-                ref what,
-            } => self.open(rank, fid, parent, what)?,
-            Request::Close { fid } => self.close(rank, fid)?,
-            Request::Bind { fid, to, flags } => self.bind(rank, fid, to, flags)?,
-            Request::Enable { fid } => self.enable(rank, fid)?,
-            Request::GetOption { fid, option } => self.get_option(rank, fid, option)?,
-            Request::SetMinMultiRecv { fid, value } => self.set_min_multi_recv(rank, fid, value)?,
-            Request::GetName { fid } => Reply::Address {
-                address: self.held(rank, fid)?.address().ok_or(Code::EINVAL)?,
-            },
-            Request::SetName { fid, address } => self.set_name(rank, fid, address)?,
-            Request::GetPeer { fid } => self.peer_of(rank, fid)?,
-            Request::Listen { fid } => self.listen(rank, fid)?,
-            Request::Connect {
-                fid,
-                address,
-                ref data,
-            } => self.connect(rank, fid, address, data)?,
-            Request::Accept { fid, ref data } => self.accept(rank, fid, data)?,
-            Request::Reject {
-                fid,
-                request,
-                ref data,
-            } => self.reject(rank, fid, request, data)?,
-            Request::Shutdown { fid } => self.shutdown(rank, fid)?,
-            Request::Resolve {
-                ref node,
-                ref service,
-            } => Reply::Address {
-                address: names::resolve(node.as_deref(), service.as_deref()),
-            },
-            Request::AvRemove { fid, addr } => {
-                let av = self.av(rank, fid)?.id;
-                self.fabric
-                    .av_remove(rank, av, Addr(addr))
-                    .map(|()| Reply::Done)?
-            }
-            Request::AvLookup { fid, addr } => {
-                let av = self.av(rank, fid)?.id;
-                let name = self.fabric.av_lookup(rank, av, Addr(addr))?;
-                Reply::Address {
-                    address: self.names.address_of(&name).ok_or(Code::EINVAL)?,
-                }
-            }
-            Request::Cancel { fid, context } => {
-                let endpoint = self.endpoint(rank, fid)?.id;
-                self.fabric.memory.vectors.take(rank, context);
-                self.fabric
-                    .cancel(rank, endpoint, context)
-                    .map(|()| Reply::Done)?
-            }
-            Request::AtomicLimit {
-                fid,
-                verb,
-                datatype,
-                op,
-            } => self
-                .atomic_limit(rank, fid, verb, datatype, op)
-                .unwrap_or_else(|Failure(code)| failed(code)),
-            Request::CqSignal { fid } => self.cq_signal(rank, fid)?,
-            Request::CounterChange {
-                fid,
-                errors,
-                add,
-                value,
-            } => self.counter_change(rank, fid, errors, add, value)?,
-            Request::EqReadError { fid, peek } => self.eq_read_error(rank, fid, peek)?,
-            Request::EqWrite {
-                fid,
-                kind,
-                ref data,
-            } => self.eq_write(rank, fid, kind, data)?,
-            Request::WaitFd { fid, fd } => self.adopt_wait_fd(rank, fid, fd)?,
-            Request::Unsupported { ref call } => return self.unsupported(call),
-            Request::Idle | Request::Nap { .. } | Request::Sleep { .. } => Reply::Done,
-        };
-        Ok((reply, Yield::Something))
     }
 }

@@ -159,27 +159,8 @@ impl Service<'_> {
             Opening::Endpoint { ref info } => {
                 Held::Endpoint(Box::new(self.open_endpoint(rank, parent, info)?))
             }
-            Opening::Listener {
-                info: ref description,
-            } => {
-                let api = self.api_of(rank, parent)?;
-                let info = self.info_in(description, api)?;
-                let address = self.take_port(
-                    rank,
-                    description.source.unwrap_or_default().port,
-                    Vec::new(),
-                )?;
-                let description = Description {
-                    api,
-                    ..Description::clone(description)
-                };
-                Held::Listener(Box::new(Listener {
-                    id: None,
-                    eq: None,
-                    info,
-                    description,
-                    address,
-                }))
+            Opening::Listener { ref info } => {
+                Held::Listener(Box::new(self.open_listener(rank, parent, info)?))
             }
             Opening::Region {
                 address,
@@ -205,6 +186,22 @@ impl Service<'_> {
         };
         self.ranks[rank].objects.insert(fid, held);
         Ok(reply)
+    }
+
+    fn open_listener(&mut self, rank: usize, fabric: Fid, asked: &Description) -> Result<Listener> {
+        let api = self.api_of(rank, fabric)?;
+        let info = self.info_in(asked, api)?;
+        let address = self.take_port(rank, asked.source.unwrap_or_default().port, Vec::new())?;
+        Ok(Listener {
+            id: None,
+            eq: None,
+            info,
+            description: Description {
+                api,
+                ..asked.clone()
+            },
+            address,
+        })
     }
 
     fn take_port(&mut self, rank: usize, port: u16, name: Vec<u8>) -> Result<Address> {
