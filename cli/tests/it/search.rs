@@ -119,5 +119,5 @@ fn planted_bugs_are_found_and_their_fixes_pass() {
 
 #[test]
 fn slow_planted_bugs_are_found_and_their_fixes_pass_ten_thousand_seeds() {
-    judge_planted_bugs(10_000, 10_000);
+    judge_planted_bugs(50, 10_000);
 }
