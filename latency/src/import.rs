@@ -1,5 +1,7 @@
 //! Reads the tables that other latency benchmarks print.
 
+use std::collections::BTreeSet;
+
 use crate::error::{Error, Result, refuse};
 use crate::record::{Basis, MAX_RESULTS, Measurement, Record, Timed};
 use crate::units::size_text;
@@ -33,7 +35,7 @@ struct Table {
 pub(crate) fn read(text: &str) -> Result<Record> {
     let mut table: Option<Table> = None;
     let mut title = String::new();
-    let mut results: Vec<Measurement> = Vec::new();
+    let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
     let (lines, mut tables_label) = ((1..).zip(text.lines().map(labelled)), "");
     for (number, (label, line)) in lines.filter(|(_, (_, line))| line.len() <= LONGEST_LINE) {
         let at_line = |error| Error::new(format_args!("line {number}: {error}"));
@@ -51,8 +53,7 @@ pub(crate) fn read(text: &str) -> Result<Record> {
             .filter(|_| label == tables_label && is_row(line))
         {
             let result = table.row(line).map_err(at_line)?;
-            let is_same = |old: &Measurement| (&old.op, old.size) == (&result.op, result.size);
-            if results.iter().any(is_same) {
+            if !seen.insert((table.op, result.size)) {
                 let size = size_text(result.size);
                 refuse!("line {number}: size {size} comes twice; keep one run's output per file");
             }

@@ -1,6 +1,6 @@
 //! The built-in rules and mechanisms, which models and `--with` cite by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use muslin_transport::text::suggestion;
@@ -82,10 +82,10 @@ pub(crate) fn declared(
     if let Some(excess) = tables.get(crate::model::MAX_RULES) {
         return Err(source.error(excess.span(), crate::model::too_many_rules()));
     }
-    let mut rules = Vec::<Rule>::new();
+    let (mut rules, mut names) = (Vec::new(), BTreeSet::new());
     for table in tables {
         let (span, rule) = (table.span(), table.into_inner());
-        if rules.iter().any(|earlier| earlier.name == rule.name) {
+        if !names.insert(rule.name.clone()) {
             let message = format!("this file already has a rule `{}`", rule.name);
             return Err(source.error(span, message));
         }

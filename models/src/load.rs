@@ -293,18 +293,20 @@ fn set_rules(model: &mut Definition, source: &Source, file: ModelFile) -> Result
     if let Some(excess) = file.rules.get(MAX_RULES) {
         return Err(source.error(excess.span(), too_many_rules()));
     }
+    let mut cited = Vec::<Rule>::new();
     for name in &file.rules {
-        let rule = catalogue::rule(name.get_ref()).map_err(|error| error.to_string());
-        rule.and_then(|rule| model.put(rule.clone()))
-            .map_err(|why| source.error(name.span(), why))?;
+        let rule = catalogue::rule(name.get_ref());
+        let rule = rule.map_err(|error| source.error(name.span(), error.to_string()))?;
+        if cited.iter().all(|earlier| earlier.name != rule.name) {
+            cited.push(rule.clone());
+        }
     }
+    model.put(cited).map_err(|why| source.error(0..0, why))?;
     for name in &file.without {
         model
             .remove(name.get_ref())
             .map_err(|why| source.error(name.span(), why))?;
     }
-    for rule in catalogue::declared(source, file.rule, file.mechanism)? {
-        model.put(rule).map_err(|why| source.error(0..0, why))?;
-    }
-    Ok(())
+    let declared = catalogue::declared(source, file.rule, file.mechanism)?;
+    model.put(declared).map_err(|why| source.error(0..0, why))
 }

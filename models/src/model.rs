@@ -1,5 +1,6 @@
 //! One provider at one version, ready to run.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -41,12 +42,16 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    /// Adds a rule at the end, or in the place of the one of its name.
-    pub fn put(&mut self, rule: Rule) -> Result<(), String> {
-        match self.rules.iter().position(|old| old.name == rule.name) {
-            Some(index) => self.rules[index] = rule,
-            None if self.rules.len() == MAX_RULES => return Err(too_many_rules()),
-            None => self.rules.push(rule),
+    /// Adds each rule at the end, or in the place of the one of its name. Their names differ.
+    pub fn put(&mut self, rules: impl IntoIterator<Item = Rule>) -> Result<(), String> {
+        let names = self.rules.iter().map(|rule| rule.name.clone());
+        let places: BTreeMap<_, usize> = names.zip(0..).collect();
+        for rule in rules {
+            match places.get(&rule.name) {
+                Some(&index) => self.rules[index] = rule,
+                None if self.rules.len() == MAX_RULES => return Err(too_many_rules()),
+                None => self.rules.push(rule),
+            }
         }
         Ok(())
     }
@@ -178,7 +183,7 @@ impl Model {
     pub fn with_rule(&self, rule: Rule) -> Result<Self, ModelError> {
         self.changed(|definition| {
             catalogue::check(&rule)?;
-            definition.put(rule)
+            definition.put([rule])
         })
     }
 

@@ -5,6 +5,7 @@ mod html;
 mod plot;
 mod threshold;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde_json::{Value, json};
@@ -103,11 +104,15 @@ impl<'a> Comparison<'a> {
     pub fn new(a: (&'a str, &'a Record), b: (&'a str, &'a Record)) -> Result<Self> {
         let ops = |record: &Record| crate::grouped(&record.results, |one| one.op.clone()).len();
         let ignores_op = ops(a.1) == 1 && ops(b.1) == 1;
-        let key = |one: &Measurement| (one.size, one.window, one.senders, one.rate);
-        let pair = |a: &'a Measurement| {
-            let is_match = |b: &&Measurement| key(a) == key(b) && (ignores_op || a.op == b.op);
-            (b.1.results.iter().find(is_match)).map(|b| Row { a, b })
+        let key = |one: &'a Measurement| {
+            let op = (!ignores_op).then_some(&one.op);
+            (op, one.size, one.window, one.senders, one.rate)
         };
+        let mut of_b = BTreeMap::new();
+        for one in &b.1.results {
+            of_b.entry(key(one)).or_insert(one);
+        }
+        let pair = |a: &'a Measurement| of_b.get(&key(a)).map(|&b| Row { a, b });
         let mut rows: Vec<_> = a.1.results.iter().filter_map(pair).collect();
         if rows.is_empty() {
             refuse!(
