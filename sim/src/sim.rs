@@ -122,20 +122,26 @@ impl Sim {
         Schedule::seeded(self.seed, self.faults.clone(), self.has_delays)
     }
 
+    fn flaw(&self) -> Option<String> {
+        if !(1..=MOST_RANKS).contains(&self.ranks) || self.ranks_per_host == 0 {
+            let why = format!("A job has 1 to {MOST_RANKS} ranks, and at least one on each host.");
+            return Some(why);
+        }
+        self.check_faults().err().map(|error| format!("{error}."))
+    }
+
     pub(crate) fn run_as<F: Future<Output = Result>>(
         &self,
         rulebook: &Rc<Rulebook>,
         schedule: &Schedule,
         program: impl Fn(Job) -> F,
     ) -> (Report, Journal) {
-        if !(1..=MOST_RANKS).contains(&self.ranks) || self.ranks_per_host == 0 {
+        if let Some(message) = self.flaw() {
             let mut report = Report::new(
                 format!("sim:{}", self.model.name()),
                 schedule.seed,
                 Outcome::Error,
             );
-            let message =
-                format!("A job has 1 to {MOST_RANKS} ranks, and at least one on each host.");
             report.evidence = Some(self.model.evidence());
             report
                 .findings
@@ -149,7 +155,7 @@ impl Sim {
                 ranks_per_host: self.ranks_per_host,
                 schedule,
             },
-            program,
+            &|job| Box::pin(program(job)),
         )
     }
 }

@@ -1,8 +1,10 @@
 //! Rules, compiled to masks, and tested against what is happening.
 
+use std::sync::Arc;
+
 use muslin_transport::{AtomicOp, Caps, Code, Datatype, EndpointType, Flags, Info, Progress};
 
-use super::{Call, Fact, Point, Rule, Settings, Then, Verdict, When};
+use super::{Call, Edit, Fact, Field, Point, Rule, Settings, Then, Value, Verdict, When};
 use crate::units::Range;
 
 /// A rule's place in its model's list.
@@ -11,7 +13,7 @@ pub struct RuleId(pub u16);
 
 /// A set of facts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Facts(u64);
+pub struct Facts(pub(super) u64);
 
 impl Facts {
     /// The facts that an endpoint has from the moment that it is opened.
@@ -32,6 +34,7 @@ impl Facts {
     }
 
     /// The same set, without `fact`.
+    #[inline]
     #[must_use]
     pub fn without(self, fact: Fact) -> Self {
         Self(self.0 & !(1 << fact as u32))
@@ -41,6 +44,12 @@ impl Facts {
     #[inline]
     pub fn has(self, fact: Fact) -> bool {
         self.0 & 1 << fact as u32 != 0
+    }
+
+    /// Whether any of `facts` is in it.
+    #[inline(always)]
+    pub fn has_any(self, facts: &[Fact]) -> bool {
+        self.0 & Self::listed(facts).0 != 0
     }
 
     /// Those of a message's facts that are also facts of the receive that it matches.
@@ -67,7 +76,7 @@ impl Facts {
     }
 
     #[inline]
-    fn listed(facts: &[Fact]) -> Self {
+    pub(super) fn listed(facts: &[Fact]) -> Self {
         facts
             .iter()
             .fold(Self::default(), |set, fact| set.with(*fact, true))
@@ -101,28 +110,34 @@ pub struct Occasion {
 /// One clause, ready to test.
 #[derive(Clone, Debug)]
 pub struct Armed {
-    fact_mask: u64,
+    pub(super) fact_mask: u64,
     fact_bits: u64,
-    flag_mask: u64,
+    pub(super) flag_mask: u64,
     flag_bits: u64,
-    size: Range,
+    pub(super) size: Range,
+    allows_success: bool,
     has_rare_conditions: bool,
     /// Whether it has `nth`, `every` or `chance`, which [`Self::is_due`] tests.
     pub is_occasional: bool,
     /// Whether it acts on entries that the man pages leave unwritten.
     pub sees_silent: bool,
+    /// Whether its rule is a mechanism.
+    pub is_mechanism: bool,
+    /// The fields that its edit sets.
+    pub fields: Arc<[(Field, Value)]>,
+    is_filler: bool,
     /// Its rule.
     pub rule: RuleId,
     /// Its number among all the model's clauses.
     pub number: u32,
     /// Its conditions.
-    pub when: Box<When>,
+    pub when: Arc<When>,
     /// Its effects.
-    pub then: Box<Then>,
+    pub then: Arc<Then>,
 }
 
 impl Armed {
-    fn new(rule: RuleId, number: u32, when: When, then: Then) -> Self {
+    fn new((rule, is_mechanism): (RuleId, bool), number: u32, when: When, then: Then) -> Self {
         let (needed, barred) = (Facts::listed(&when.is), Facts::listed(&when.is_not));
         let flags = when.flags.unwrap_or_default();
         let common = When {
@@ -139,7 +154,18 @@ impl Armed {
             mr_mode_lack: when.mr_mode_lack,
             ..When::default()
         };
+        let rest = Then {
+            edit: None,
+            ..then.clone()
+        };
         Self {
+            allows_success: when.status.is_empty() || when.status.contains(&Verdict::Success),
+            is_mechanism,
+            fields: then.edit.iter().flat_map(Edit::fields).collect(),
+            is_filler: is_mechanism
+                && common == when
+                && rest == Then::default()
+                && then.edit.as_ref().is_some_and(Edit::only_sets_fields),
             fact_mask: needed.0 | barred.0,
             fact_bits: needed.0,
             flag_mask: (flags | when.flags_lack.unwrap_or_default()).bits(),
@@ -153,8 +179,8 @@ impl Armed {
                 || then.count_as.is_some(),
             rule,
             number,
-            when: Box::new(when),
-            then: Box::new(then),
+            when: Arc::new(when),
+            then: Arc::new(then),
         }
     }
 
@@ -166,6 +192,12 @@ impl Armed {
             && (!self.has_rare_conditions || self.rare_conditions_hold(occasion))
     }
 
+    /// Whether it is plain, and only sets fields of an entry as a mechanism, which leaves no trace.
+    #[inline]
+    pub fn is_filler(&self) -> bool {
+        self.is_filler
+    }
+
     /// Whether [`Self::may_match`] and [`Self::may_end_so`] alone decide that it fires.
     #[inline]
     pub fn is_plain(&self) -> bool {
@@ -175,11 +207,10 @@ impl Armed {
     /// Whether its `status` condition holds for an entry with this error, or with none.
     #[inline]
     pub fn may_end_so(&self, error: Option<Code>) -> bool {
-        let ends_so = |verdict: &Verdict| match verdict {
-            Verdict::Success => error.is_none(),
-            Verdict::Error => error.is_some(),
-            Verdict::Code(code) => error == Some(*code),
+        let Some(error) = error else {
+            return self.allows_success;
         };
+        let ends_so = |verdict: &Verdict| [Verdict::Error, Verdict::Code(error)].contains(verdict);
         self.when.status.is_empty() || self.when.status.iter().any(ends_so)
     }
 
@@ -192,9 +223,13 @@ impl Armed {
     /// A quick test that spares the caller most of an [`Occasion`].
     #[inline]
     pub fn may_match(&self, facts: Facts, flags: Flags, size: u64) -> bool {
+        self.fits(facts, flags) && self.size.contains(size)
+    }
+
+    #[inline]
+    pub(super) fn fits(&self, facts: Facts, flags: Flags) -> bool {
         facts.0 & self.fact_mask == self.fact_bits
             && flags.bits() & self.flag_mask == self.flag_bits
-            && self.size.contains(size)
     }
 
     /// Whether it fires at its `count`th match (from 1), given a uniformly random number.
@@ -272,12 +307,13 @@ impl RuleSet {
             lists: Box::default(),
             asks_for_strangers: false,
         };
-        let clauses = (0..=u16::MAX)
-            .zip(rules)
-            .flat_map(|(id, rule)| rule.clauses().map(move |c| (id, c)));
-        for (number, (id, clause)) in (0..).zip(clauses) {
+        let clauses = (0..=u16::MAX).zip(rules).flat_map(|(id, rule)| {
+            rule.clauses()
+                .map(move |it| ((RuleId(id), rule.is_mechanism), it))
+        });
+        for (number, (rule, clause)) in (0..).zip(clauses) {
             let Ok(point) = clause.point() else { continue };
-            let armed = Armed::new(RuleId(id), number, clause.when, clause.then);
+            let armed = Armed::new(rule, number, clause.when, clause.then);
             set.asks_for_strangers |= Facts(armed.fact_mask).has(Fact::Stranger);
             for (call, list) in set.lists[point as usize].iter_mut().enumerate() {
                 if armed.when.op.is_empty() || armed.when.op.iter().any(|op| *op as usize == call) {
@@ -311,6 +347,12 @@ impl RuleSet {
     #[inline]
     pub fn asks_for_strangers(&self) -> bool {
         self.asks_for_strangers
+    }
+
+    /// Whether any clause tests how many operations are outstanding.
+    pub fn asks_for_outstanding(&self) -> bool {
+        let mut clauses = self.lists.iter().flatten().flatten();
+        clauses.any(|armed| armed.when.outstanding.is_some())
     }
 
     /// The settings that a narrowed set gives its endpoints.

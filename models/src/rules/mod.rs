@@ -4,6 +4,7 @@ mod check;
 mod evaluate;
 mod fit;
 mod settings;
+mod sieve;
 mod then;
 mod when;
 
@@ -14,8 +15,10 @@ pub use evaluate::{Armed, Facts, Occasion, RuleId, RuleSet};
 pub use settings::{
     AfterBreak, Causes, Connect, CqCheck, Limit, Release, Scope, Settings, SettingsPatch, Traffic,
 };
+pub use sieve::Sieve;
 pub use then::{
-    Counted, Death, Edit, Hold, Kill, Level, Loss, Payload, Protocol, Queue, Status, Then, Value,
+    Counted, Death, Edit, Field, Hold, Kill, Level, Loss, Payload, Protocol, Queue, Status, Then,
+    Value,
 };
 pub use when::{Call, Fact, List, Point, Verdict, When};
 

@@ -361,7 +361,39 @@ pub struct Edit {
     pub queue: Option<Queue>,
 }
 
+/// A field of an entry that holds a number. Each has a bit of its own, for sets of fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the field of that name in `Edit`")]
+pub enum Field {
+    Context = 1,
+    Len = 3,
+    Olen,
+    Buf,
+    Data,
+    Tag,
+    Source,
+}
+
 impl Edit {
+    /// The values that it gives to fields.
+    pub(super) fn fields(&self) -> impl Iterator<Item = (Field, Value)> {
+        let all = [
+            (Field::Context, self.context),
+            (Field::Len, self.len),
+            (Field::Olen, self.olen),
+            (Field::Buf, self.buf),
+            (Field::Data, self.data),
+            (Field::Tag, self.tag),
+            (Field::Source, self.source),
+        ];
+        (all.into_iter()).filter_map(|(field, value)| Some((field, value?)))
+    }
+
+    pub(super) fn only_sets_fields(&self) -> bool {
+        let flags = self.flags.or(self.flags_add).or(self.flags_remove);
+        self.status.is_none() && flags.is_none() && self.queue.is_none()
+    }
+
     /// `flags`, as this edit leaves them.
     #[inline]
     pub fn apply_to_flags(&self, flags: Flags) -> Flags {

@@ -43,7 +43,7 @@ impl Spread {
     }
 
     /// The delay that a uniform `random` picks for a packet that takes `time` at the quickest.
-    #[inline]
+    #[inline(always)]
     pub fn delay(&self, time: u64, random: u64) -> u64 {
         // Fixed-point, so that delays between two whole percents are reached too.
         const ONE: u64 = 1 << 10;

@@ -95,15 +95,19 @@ impl Piece {
 }
 
 impl Timing {
-    /// The costs of a packet of this size on this path.
-    #[inline]
-    pub fn piece(&self, path: Path, size: u64) -> &Piece {
-        let pieces = match path {
+    /// The pieces of this path. There is at least one.
+    pub fn pieces(&self, path: Path) -> &[Piece] {
+        match path {
             Path::Own if !self.own.is_empty() => &self.own,
             Path::Own | Path::Host if !self.host.is_empty() => &self.host,
-            _ => &self.network,
-        };
-        pieces
+            _ if !self.network.is_empty() => &self.network,
+            _ => std::slice::from_ref(&FREE),
+        }
+    }
+
+    /// The costs of a packet of this size on this path.
+    pub fn piece(&self, path: Path, size: u64) -> &Piece {
+        self.pieces(path)
             .iter()
             .take_while(|piece| piece.from.0 <= size)
             .last()

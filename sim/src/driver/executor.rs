@@ -14,7 +14,7 @@ use muslin_transport::{Awaited, Blame, Error, Finding, Job, Outcome, Report, Res
 use super::heap::Heap;
 use super::rank::{SPIN_CALLS, SimRank, Spin};
 use super::world::{RankState, Turn, World};
-use crate::fabric::{Death, Fabric, Place, Rulebook, Time};
+use crate::fabric::{Death, Fabric, Place, Rulebook, Time, prefetch};
 use crate::faults::{Journal, Schedule};
 
 const MICROSECOND: Time = 1_000_000;
@@ -43,10 +43,13 @@ impl Wake for Nudge {
     }
 }
 
-struct Executor<F> {
+/// A rank's program.
+pub(crate) type Task<'a> = Pin<Box<dyn Future<Output = Result> + 'a>>;
+
+struct Executor<'a> {
     world: Rc<RefCell<World>>,
     /// `None` once a rank has ended.
-    tasks: Vec<Option<Pin<Box<F>>>>,
+    tasks: Vec<Option<Task<'a>>>,
     unfinished: usize,
     nudge: Arc<Nudge>,
     waker: Waker,
@@ -56,12 +59,10 @@ struct Executor<F> {
     failure: Option<(Outcome, Finding)>,
 }
 
-pub(crate) fn run<F: Future<Output = Result>>(
-    plan: &Plan,
-    program: impl Fn(Job) -> F,
-) -> (Report, Journal) {
+pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report, Journal) {
     let mut fabric = Fabric::new(plan.rulebook.clone(), plan.schedule.seed, Heap::default());
     fabric.disturb(plan.schedule);
+    fabric.keep_receipts();
     for rank in 0..plan.ranks {
         fabric.add_rank(rank / plan.ranks_per_host);
         fabric.wake(rank);
@@ -80,10 +81,8 @@ pub(crate) fn run<F: Future<Output = Result>>(
         is_over: false,
     }));
     let start = |rank| {
-        Some(Box::pin(program(Job::new(Rc::new(SimRank {
-            world: world.clone(),
-            rank,
-        })))))
+        let world = world.clone();
+        Some(program(Job::new(Rc::new(SimRank { world, rank }))))
     };
     let tasks = (0..plan.ranks).map(start).collect();
     let mut executor = Executor {
@@ -106,7 +105,7 @@ pub(crate) fn run<F: Future<Output = Result>>(
     (report, journal)
 }
 
-impl<F: Future<Output = Result>> Executor<F> {
+impl Executor<'_> {
     fn drive(&mut self) {
         let most_futile = FUTILE_TURNS + 100 * self.tasks.len();
         while self.unfinished > 0 && self.failure.is_none() && self.futile_turns < most_futile {
@@ -119,6 +118,7 @@ impl<F: Future<Output = Result>> Executor<F> {
                     break rank;
                 }
                 if !world.fabric.step()
+                    && !world.fabric.post_all_receipts()
                     && (self.futile_turns >= LAST_TURNS
                         || !rouse_pollers(&mut world, self.futile_turns))
                 {
@@ -137,6 +137,9 @@ impl<F: Future<Output = Result>> Executor<F> {
         };
         let wakers = {
             let mut world = self.world.borrow_mut();
+            if world.fabric.is_crowded() {
+                prefetch(&**task);
+            }
             if world.fabric.is_killed(rank) {
                 drop(world);
                 return self.end(rank, None);
@@ -146,10 +149,13 @@ impl<F: Future<Output = Result>> Executor<F> {
                 advances_seen: self.advances_seen,
                 ..Turn::default()
             };
-            world.ranks[rank].waits.clear();
-            std::mem::take(&mut world.ranks[rank].wakers)
+            let state = &mut world.ranks[rank];
+            state.waits.clear();
+            (!state.wakers.is_empty()).then(|| std::mem::take(&mut state.wakers))
         };
-        wakers.into_iter().for_each(Waker::wake);
+        if let Some(wakers) = wakers {
+            wakers.into_iter().for_each(Waker::wake);
+        }
         self.nudge.0.store(false, Ordering::Relaxed);
         let polled = catch_unwind(AssertUnwindSafe(|| {
             task.as_mut().poll(&mut Context::from_waker(&self.waker))

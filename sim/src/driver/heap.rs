@@ -6,6 +6,7 @@ use crate::fabric::Memory;
 const SPACING_BITS: u32 = 36;
 /// The most that one allocation may hold.
 pub(super) const LARGEST: usize = 1 << 31;
+const LARGE: usize = 1 << 20;
 
 #[derive(Default)]
 struct Allocation {
@@ -32,8 +33,12 @@ fn split(address: u64) -> (usize, usize) {
 }
 
 impl Heap {
-    /// Zeroed memory with one holder, and its address.
-    pub fn allocate(&mut self, rank: usize, len: usize) -> u64 {
+    /// Zeroed memory with one holder, and its address, unless the machine has no room for it.
+    pub fn allocate(&mut self, rank: usize, len: usize) -> Option<u64> {
+        // Only `vec!` gets untouched zero pages, and it aborts where this fails.
+        if len >= LARGE {
+            Vec::<u8>::new().try_reserve_exact(len).ok()?;
+        }
         let index = self.free.pop().unwrap_or_else(|| {
             self.allocations.push(Allocation::default());
             self.allocations.len() - 1
@@ -44,7 +49,7 @@ impl Heap {
             region: 0,
             holders: 1,
         };
-        (index as u64 + 1) << SPACING_BITS
+        Some((index as u64 + 1) << SPACING_BITS)
     }
 
     pub fn label(&mut self, address: u64, region: u64) {
@@ -125,7 +130,7 @@ impl Memory for Heap {
         self.allocations[split(address).0].holders += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn unpin(&mut self, address: u64) {
         let index = split(address).0;
         let allocation = &mut self.allocations[index];

@@ -2,6 +2,7 @@
 
 mod executor;
 mod heap;
+mod posts;
 mod rank;
 mod world;
 

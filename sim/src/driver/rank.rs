@@ -8,14 +8,13 @@ use std::time::Duration;
 use muslin_transport::{
     Addr, AtomicOp, AvId, Awaited, Binding, Buf, Code, Completion, Count, CounterId, CqId,
     Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints, Info,
-    ListenerId, Object, Op, OpKind, RegionId, RegionSpec, Registration, RemoteSpan, RequestId,
-    Result, Site, Span, Transport,
+    ListenerId, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId, Result, Site,
+    Transport,
 };
-use smallvec::SmallVec;
 
 use super::heap::{self, Heap};
 use super::world::World;
-use crate::fabric::{AtomicPost, Entry, Fabric, Memory, Place, Post, Segment, Time};
+use crate::fabric::{Entry, Fabric, Memory, Time};
 
 /// So many calls in a row that change nothing, with no `await` between them, are a spin.
 pub(super) const SPIN_CALLS: u32 = 1_000_000;
@@ -35,6 +34,19 @@ fn picos(time: Duration) -> Time {
         .saturating_mul(1000)
 }
 
+impl World {
+    #[cold]
+    fn unwind_if_spinning(&mut self) {
+        let advances = self.fabric.advances();
+        self.turn.fruitless_calls = 0;
+        if std::mem::replace(&mut self.turn.advances_seen, advances) == advances
+            && !std::thread::panicking()
+        {
+            std::panic::resume_unwind(Box::new(Spin));
+        }
+    }
+}
+
 impl SimRank {
     #[inline]
     fn fabric(&self) -> RefMut<'_, Fabric<Heap>> {
@@ -42,25 +54,18 @@ impl SimRank {
     }
 
     /// The world, for a call that a program might repeat in a loop.
-    #[inline]
+    #[inline(always)]
     fn polled(&self) -> RefMut<'_, World> {
         let mut world = self.world.borrow_mut();
         world.turn.fruitless_calls += 1;
         if world.turn.fruitless_calls >= SPIN_CALLS {
-            let advances = world.fabric.advances();
-            world.turn.fruitless_calls = 0;
-            if std::mem::replace(&mut world.turn.advances_seen, advances) == advances
-                && !std::thread::panicking()
-            {
-                drop(world);
-                std::panic::resume_unwind(Box::new(Spin));
-            }
+            world.unwind_if_spinning();
         }
         world
     }
 
     /// The fabric, for a read of a queue: it sees all that has happened by the rank's own clock.
-    #[inline]
+    #[inline(always)]
     fn caught_up(&self) -> RefMut<'_, Fabric<Heap>> {
         let mut world = self.polled();
         if world.fabric.catch_up(self.rank) {
@@ -69,16 +74,17 @@ impl SimRank {
         RefMut::map(world, |world| &mut world.fabric)
     }
 
+    #[inline(always)]
     fn with_bytes(
         &self,
+        world: &mut World,
         call: &'static str,
         region: RegionId,
         (offset, len): (usize, usize),
         copy: impl FnOnce(&mut [u8]),
     ) -> Result {
-        let mut world = self.world.borrow_mut();
         let base = world.fabric.region_address(self.rank, region, call)?;
-        let outside = || {
+        let outside = move || {
             Error::refused(
                 call,
                 Code::EINVAL,
@@ -92,26 +98,6 @@ impl SimRank {
             .map(copy)
             .ok_or_else(outside)
     }
-}
-
-#[inline]
-fn segments<'a>(
-    fabric: &Fabric<Heap>,
-    rank: usize,
-    call: &'static str,
-    spans: impl IntoIterator<Item = &'a Span>,
-) -> Result<SmallVec<[Segment; 1]>> {
-    let mut segments = SmallVec::new();
-    for span in spans {
-        let region = span.region().id();
-        let address = fabric.region_address(rank, region, call)? + span.offset() as u64;
-        segments.push(Segment {
-            address,
-            len: span.len(),
-            region: Some(region),
-        });
-    }
-    Ok(segments)
 }
 
 #[inline]
@@ -146,6 +132,7 @@ impl Transport for SimRank {
         let (round, size) = (world.ranks[self.rank].rounds_joined, world.ranks.len());
         world.ranks[self.rank].rounds_joined += 1;
         if world.exchange.contribute(round, (self.rank, size), bytes) {
+            world.roster = None;
             world.fabric.synchronize();
             world.turn.wants_another |= !world.ranks[self.rank].waits.is_empty();
         }
@@ -290,7 +277,10 @@ impl Transport for SimRank {
             ));
         };
         let mut fabric = self.fabric();
-        let address = fabric.memory.allocate(self.rank, len);
+        let Some(address) = fabric.memory.allocate(self.rank, len) else {
+            let why = format!("this machine has no room for {len} more bytes");
+            return Err(Error::refused("fi_mr_reg", Code::ENOMEM, why));
+        };
         let registration = fabric.register(
             self.rank,
             domain,
@@ -306,63 +296,27 @@ impl Transport for SimRank {
     }
 
     fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result {
-        drop(self.polled());
-        self.with_bytes("Region::read", region, (offset, into.len()), |bytes| {
-            into.copy_from_slice(bytes)
-        })
+        self.with_bytes(
+            &mut self.polled(),
+            "Region::read",
+            region,
+            (offset, into.len()),
+            |bytes| into.copy_from_slice(bytes),
+        )
     }
 
     fn copy_in(&self, region: RegionId, offset: usize, from: &[u8]) -> Result {
-        self.with_bytes("Region::write", region, (offset, from.len()), |bytes| {
-            bytes.copy_from_slice(from)
-        })
+        self.with_bytes(
+            &mut self.world.borrow_mut(),
+            "Region::write",
+            region,
+            (offset, from.len()),
+            |bytes| bytes.copy_from_slice(from),
+        )
     }
 
     fn post(&self, endpoint: EndpointId, op: &Op) -> Result {
-        op.check()?;
-        let fabric = &mut self.polled().fabric;
-        let call = op.call();
-        let local = segments(fabric, self.rank, call, op.local())?;
-        let mut post = Post {
-            call,
-            kind: op.kind,
-            peer: op.peer,
-            tag: op.tag,
-            ignore: op.ignore,
-            data: op.data,
-            flags: op.flags,
-            context: op.context,
-            is_inject: op.injected().is_some(),
-            local: &local,
-            bytes: op.injected(),
-            remote: &[],
-            atomic: None,
-            place: Place::Source(op.site),
-        };
-        if matches!(op.kind, OpKind::Send | OpKind::Recv) {
-            return fabric.post(self.rank, endpoint, &post);
-        }
-        let remote: SmallVec<[RemoteSpan; 2]> = op.remote().collect();
-        let compare = segments(
-            fabric,
-            self.rank,
-            call,
-            op.atomic.iter().flat_map(|it| &it.compare),
-        )?;
-        let result = segments(
-            fabric,
-            self.rank,
-            call,
-            op.atomic.iter().flat_map(|it| &it.result),
-        )?;
-        post.remote = &remote;
-        post.atomic = op.atomic.as_ref().map(|it| AtomicPost {
-            op: it.op,
-            datatype: it.datatype,
-            compare: &compare,
-            result: &result,
-        });
-        fabric.post(self.rank, endpoint, &post)
+        super::posts::post(&mut self.polled().fabric, self.rank, endpoint, op)
     }
 
     fn cancel(&self, endpoint: EndpointId, context: u64) -> Result {
@@ -382,25 +336,18 @@ impl Transport for SimRank {
 
     fn cq_read(&self, cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize> {
         let fabric = &mut *self.caught_up();
-        let mut addresses = SmallVec::<[u64; 4]>::new();
-        let count = fabric.cq_read(self.rank, cq, entries.len(), |entry: &Entry| {
-            let slot = &mut entries[addresses.len()];
-            let source = if sources && !entry.leaves_source {
-                entry.completion.source
-            } else {
-                slot.source
-            };
+        let (most, mut slots) = (entries.len(), entries.iter_mut());
+        let count = fabric.cq_read_with(self.rank, cq, most, |entry, heap| {
+            let Some(slot) = slots.next() else { return };
+            let untouched = slot.source;
             *slot = entry.completion;
-            slot.source = source;
-            addresses.push(entry.buf);
+            if !sources || entry.leaves_source {
+                slot.source = untouched;
+            }
+            if entry.buf != 0 {
+                slot.buf = locate(heap, self.rank, entry.buf);
+            }
         })?;
-        for (entry, address) in entries
-            .iter_mut()
-            .zip(addresses)
-            .filter(|(_, address)| *address != 0)
-        {
-            entry.buf = locate(&fabric.memory, self.rank, address);
-        }
         if count > 0 {
             let cost = fabric.poll_cost();
             fabric.charge(self.rank, cost);

@@ -15,7 +15,7 @@ pub(super) struct World {
     pub seed: u64,
     pub ranks: Vec<RankState>,
     pub exchange: Exchange,
-    /// The last names that were inserted all at once, resolved.
+    /// The last names that were inserted all at once, resolved. They are kept until the next barrier.
     pub roster: Option<(Gathered, Rc<Roster>)>,
     /// By rank and name, in the order given.
     pub observed: Vec<(usize, String, String)>,
@@ -29,7 +29,7 @@ pub(super) struct World {
 #[derive(Default)]
 pub(super) struct RankState {
     /// What its futures waited for when it last ran.
-    pub waits: SmallVec<[(Awaited, Site); 1]>,
+    pub waits: SmallVec<[(Awaited, Site); 2]>,
     /// The wakers of combinators that poll only the futures that were woken.
     pub wakers: Vec<Waker>,
     pub rounds_joined: u64,

@@ -1,9 +1,10 @@
 //! Names and address vectors.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use muslin_transport::{Addr, AvId, AvType, Code, DomainId, Error, Object, Result};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::table::{DomainKey, Ep};
 use super::{Fabric, Memory};
@@ -36,7 +37,7 @@ pub(super) struct Av {
     is_opaque: bool,
     /// Shared with other ranks until this one inserts more.
     roster: Rc<Roster>,
-    removed: FxHashSet<u32>,
+    removed: BTreeSet<u32>,
 }
 
 impl Av {
@@ -133,7 +134,7 @@ impl<M: Memory> Fabric<M> {
             is_opaque: profile.settings.opaque_addresses
                 && kind.or(profile.info.av_type) == Some(AvType::Map),
             roster: Rc::default(),
-            removed: FxHashSet::default(),
+            removed: BTreeSet::new(),
         };
         Ok(AvId(self.avs.insert(av).0.into()))
     }
@@ -151,8 +152,7 @@ impl<M: Memory> Fabric<M> {
             return Ok(addr);
         }
         let roster = Rc::make_mut(&mut av.roster);
-        if let Some(&index) = av.removed.iter().min() {
-            av.removed.remove(&index);
+        if let Some(index) = av.removed.pop_first() {
             let former = std::mem::replace(&mut roster.endpoints[index as usize], ep);
             if roster.indices.get(&former) == Some(&index) {
                 roster.indices.remove(&former);
@@ -199,6 +199,9 @@ impl<M: Memory> Fabric<M> {
         let index = av.endpoint(addr).and(av.index(addr));
         av.removed
             .insert(index.ok_or_else(|| unknown_address("fi_av_remove", addr))?);
+        for ep in &self.domains[av.domain].endpoints {
+            self.endpoints[*ep].last_route = None;
+        }
         Ok(())
     }
 

@@ -3,27 +3,62 @@
 use super::connection::{Reason, State};
 use super::incidents::Effect;
 use super::ledger::{Post, Transfer};
-use super::post::{Decisions, End, promised_level};
-use super::random::Purpose;
+use super::post::{Decisions, End, Quirks, promised_level};
+use super::random::{Purpose, Random};
 use super::table::Tx;
 use super::{Fabric, Memory};
 use muslin_models::rules::{
-    AfterBreak, Armed, Connect, Fact, Hold, Kill, Loss, Payload, Point, Protocol,
+    AfterBreak, Armed, Connect, Edit, Fact, Hold, Kill, Loss, Payload, Point, Protocol, RuleId,
+    Value,
 };
 use muslin_transport::{Code, Error, Result};
 
+impl Transfer {
+    /// Applies an edit at the post, and says what that amounts to.
+    fn edit(&mut self, edit: &Edit, random: Random) -> Option<Effect> {
+        let edited = |value: Option<Value>, old, field| {
+            let garbage = || random.draw(self.origin.serial, Purpose::Garbage(field));
+            value.map_or(old, |it| {
+                it.apply(old, self.size as u64, 0, garbage).unwrap_or(0)
+            })
+        };
+        let flags = edit.apply_to_flags(self.flags);
+        let new = (
+            flags,
+            edited(edit.tag, self.tag, 0),
+            edited(edit.data, self.data, 1),
+        );
+        if new == (self.flags, self.tag, self.data) {
+            return None;
+        }
+        let level = |flags| promised_level(self.kind, flags, self.facts.has(Fact::Dgram));
+        if level(flags) != level(self.flags) {
+            self.level = level(flags);
+        }
+        let effect = if new.1 == self.tag {
+            Effect::Altered
+        } else {
+            Effect::Retagged
+        };
+        (self.flags, self.tag, self.data) = new;
+        Some(effect)
+    }
+}
+
 impl<M: Memory> Fabric<M> {
-    #[inline]
-    pub(super) fn apply_post_rules(&mut self, tx: Tx, decisions: &mut Decisions) -> Result {
+    pub(super) fn apply_post_rules(
+        &mut self,
+        tx: Tx,
+        decisions: &mut Decisions,
+        quirks: &mut Quirks,
+    ) -> Result {
         let transfer = &self.transfers[tx];
         let profile = self.endpoints[transfer.origin.ep].profile.clone();
         if profile.rules.asks_for_strangers() {
             self.note_stranger(tx);
         }
-        for armed in profile
-            .rules
-            .at(Point::Post, self.transfers[tx].kind.into())
-        {
+        let it = &self.transfers[tx];
+        for armed in (profile.at_post(it.kind)).sift(it.facts, it.flags, it.size as u64) {
             let transfer = &self.transfers[tx];
             if !armed.may_match(transfer.facts, transfer.flags, transfer.size as u64) {
                 continue;
@@ -32,7 +67,12 @@ impl<M: Memory> Fabric<M> {
             if armed.is_plain()
                 || self.fires(armed, &self.occasion_of(tx), &origin, Some(to), Point::Post)
             {
-                self.apply_at_post(tx, armed, decisions);
+                let effect = self.apply_at_post(tx, armed, decisions);
+                quirks.extend(
+                    effect
+                        .filter(|_| !armed.is_mechanism)
+                        .map(|it| (it, armed.rule)),
+                );
                 self.apply_to_call(armed, &origin, Some(to))?;
                 if armed.then.is_final() {
                     break;
@@ -52,42 +92,15 @@ impl<M: Memory> Fabric<M> {
             .with(Fact::Stranger, is_stranger);
     }
 
-    fn apply_at_post(&mut self, tx: Tx, armed: &Armed, decisions: &mut Decisions) {
+    fn apply_at_post(
+        &mut self,
+        tx: Tx,
+        armed: &Armed,
+        decisions: &mut Decisions,
+    ) -> Option<Effect> {
         let (then, rule) = (&*armed.then, armed.rule);
         let transfer = &mut self.transfers[tx];
-        let mut effect = None;
-        if let Some(edit) = &then.edit {
-            let garbage = |field| {
-                self.random
-                    .draw(transfer.origin.serial, Purpose::Garbage(field))
-            };
-            let edited = |value: Option<muslin_models::rules::Value>, old, field| {
-                value.map_or(old, |value| {
-                    value
-                        .apply(old, transfer.size as u64, 0, || garbage(field))
-                        .unwrap_or(0)
-                })
-            };
-            let new = (
-                edit.apply_to_flags(transfer.flags),
-                edited(edit.tag, transfer.tag, 0),
-                edited(edit.data, transfer.data, 1),
-            );
-            if new != (transfer.flags, transfer.tag, transfer.data) {
-                let level =
-                    |flags| promised_level(transfer.kind, flags, transfer.facts.has(Fact::Dgram));
-                if level(new.0) != level(transfer.flags) {
-                    transfer.level = level(new.0);
-                }
-                let is_retagged = new.1 != transfer.tag;
-                (transfer.flags, transfer.tag, transfer.data) = new;
-                effect = Some(if is_retagged {
-                    Effect::Retagged
-                } else {
-                    Effect::Altered
-                });
-            }
-        }
+        let mut effect = (then.edit.as_ref()).and_then(|edit| transfer.edit(edit, self.random));
         if let Some(level) = then.complete {
             effect = effect.or((level < transfer.level).then_some(Effect::CompletedEarly));
             transfer.level = level;
@@ -137,18 +150,41 @@ impl<M: Memory> Fabric<M> {
         if let Some(end) = then.fail.map(End::Fail).or(loss.or(held).map(End::Lose)) {
             decisions.end = decisions.end.or(Some((end, Some(rule))));
         }
-        if let Some(effect) = effect.filter(|_| !self.rulebook.rule(rule).is_mechanism) {
-            decisions.quirks.push((effect, rule));
-        }
+        effect
     }
 
     /// The checks and limits of the correct core, for a post that no rule has ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&mut self, tx: Tx, post: &Post, decisions: &mut Decisions) -> Result {
         if decisions.end.is_some() {
             return Ok(());
         }
-        if !decisions.is_unchecked {
+        let transfer = &self.transfers[tx];
+        let (link, profile) = (
+            &self.links[transfer.link],
+            &*self.endpoints[transfer.origin.ep].profile,
+        );
+        let is_plain = post.local.len() <= 1 && post.remote.len() <= 1 && post.atomic.is_none();
+        let is_clear = is_plain
+            && !(transfer.facts).has_any(&[Fact::Oversize, Fact::QueueFull, Fact::Dead])
+            && transfer.size as u64 <= profile.info.max_msg_size
+            && link.is_clear(profile)
+            && self.endpoints[link.to].incoming < profile.inbox_limit;
+        if !is_clear {
+            decisions.end = self.examine(tx, post, decisions.is_unchecked)?;
+        }
+        Ok(())
+    }
+
+    /// Finds which check or limit stands in the way of a post, if any does, and how that ends it.
+    #[inline(never)]
+    fn examine(
+        &mut self,
+        tx: Tx,
+        post: &Post,
+        is_unchecked: bool,
+    ) -> Result<Option<(End, Option<RuleId>)>> {
+        if !is_unchecked {
             self.check_sizes(tx, post)?;
         }
         let Transfer {
@@ -158,11 +194,11 @@ impl<M: Memory> Fabric<M> {
             facts,
             ..
         } = self.transfers[tx];
-        self.reach_out(key);
-        let (link, settings) = (
-            &self.links[key],
-            &self.endpoints[origin.ep].profile.settings,
-        );
+        if self.links[key].state == State::Idle {
+            self.reach_out(key);
+        }
+        let (link, profile) = (&self.links[key], &self.endpoints[origin.ep].profile);
+        let settings = &profile.settings;
         let is_refused_unconnected = link.state != State::Up && settings.connect == Connect::Refuse;
         let (reason, rule) = if link.state == State::Broken || link.is_reset {
             let code = if link.is_reset {
@@ -170,8 +206,7 @@ impl<M: Memory> Fabric<M> {
             } else {
                 Code::ECANCELED
             };
-            decisions.end = Some((End::Fail(code), link.broken_by));
-            return Ok(());
+            return Ok(Some((End::Fail(code), link.broken_by)));
         } else if is_refused_unconnected {
             (
                 if facts.has(Fact::Dead) {
@@ -183,13 +218,13 @@ impl<M: Memory> Fabric<M> {
             )
         } else if facts.has(Fact::QueueFull) {
             (Reason::TransmitQueueFull, settings.causes.tx_limit)
-        } else if link.unfinished >= settings.peer_limit.resolve(usize::MAX) {
+        } else if link.unfinished >= profile.peer_limit {
             (Reason::PeerQueueFull, settings.causes.peer_limit)
         } else if let Some((_, rule)) = link.exclusive {
             (Reason::Exclusive, Some(rule))
-        } else if self.endpoints[to].incoming >= settings.inbox_limit.resolve(usize::MAX) {
+        } else if self.endpoints[to].incoming >= profile.inbox_limit {
             let rule = settings.causes.inbox_limit;
-            let blocked = &mut self.endpoints[to].blocked_senders;
+            let blocked = self.endpoints[to].blocked_senders.get_or_insert_default();
             if !blocked.contains(&origin.serial.rank) {
                 blocked.push(origin.serial.rank);
             }
@@ -197,16 +232,15 @@ impl<M: Memory> Fabric<M> {
         } else {
             let is_told = settings.after_break != AfterBreak::Unnoticed
                 && settings.connect != Connect::Refuse;
-            if facts.has(Fact::Dead) && is_told && !facts.has(Fact::Dgram) && !facts.has(Fact::Msg)
-            {
-                decisions.end = Some((End::Fail(Code::ECONNREFUSED), None));
-            }
-            return Ok(());
+            let is_refused = facts.has(Fact::Dead)
+                && is_told
+                && !facts.has(Fact::Dgram)
+                && !facts.has(Fact::Msg);
+            return Ok(is_refused.then_some((End::Fail(Code::ECONNREFUSED), None)));
         };
         Err(self.again(&origin, Some(to), reason, rule))
     }
 
-    #[inline]
     fn check_sizes(&self, tx: Tx, post: &Post) -> Result {
         let transfer = &self.transfers[tx];
         let profile = &self.endpoints[transfer.origin.ep].profile;

@@ -9,6 +9,14 @@ use super::table::Tx;
 use super::wire::Due;
 use super::{Fabric, Memory};
 
+/// The facts of a message that are known only once its target has been looked at.
+pub(super) const KNOWN_AT_TARGET: [Fact; 4] = [
+    Fact::Stranger,
+    Fact::Unexpected,
+    Fact::Truncated,
+    Fact::Short,
+];
+
 /// How the rules want an operation treated at its target.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Treatment {
@@ -21,18 +29,30 @@ pub(super) struct Treatment {
 }
 
 impl<M: Memory> Fabric<M> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_operation(&mut self, tx: Tx) {
         self.leave_stream(tx);
-        let transfer = &self.transfers[tx];
-        if transfer.is_complete && !transfer.is_staged && !transfer.is_read_late {
+        let it = &self.transfers[tx];
+        if it.is_complete && !it.is_staged && !it.is_read_late {
             // Its initiator has given up the buffer.
-            return self.lose(tx, Effect::ConnectionLost, transfer.cause);
+            return self.lose(tx, Effect::ConnectionLost, it.cause);
         }
-        let rules = &self.endpoints[transfer.origin.ep].profile.rules;
-        if rules.at(Point::Arrival, transfer.kind.into()).is_empty() {
-            return self.accept_operation(tx, Treatment::default());
+        let sieve = self.endpoints[it.origin.ep].profile.on_arrival(it.kind);
+        if it.kind == OpKind::Send
+            && !sieve.asks_for(&KNOWN_AT_TARGET)
+            && sieve.sift(it.facts, it.flags, it.size as u64).is_empty()
+        {
+            self.match_message(tx, Treatment::default());
+        } else if sieve.all().is_empty() {
+            self.accept_operation(tx, Treatment::default());
+        } else {
+            self.judge_operation(tx);
         }
+    }
+
+    #[inline(never)]
+    fn judge_operation(&mut self, tx: Tx) {
+        let rules = &self.endpoints[self.transfers[tx].origin.ep].profile.rules;
         if rules.asks_for_strangers() {
             self.note_stranger(tx);
         }
@@ -63,7 +83,6 @@ impl<M: Memory> Fabric<M> {
                     .contains(Mode::RX_CQ_DATA))
     }
 
-    #[inline]
     pub(super) fn accept_operation(&mut self, tx: Tx, treatment: Treatment) {
         if self.needs_receive(tx) {
             self.match_message(tx, treatment);
@@ -81,10 +100,8 @@ impl<M: Memory> Fabric<M> {
     ) -> Treatment {
         let mut treatment = Treatment::default();
         let profile = self.endpoints[self.transfers[tx].origin.ep].profile.clone();
-        for armed in profile
-            .rules
-            .at(Point::Arrival, self.transfers[tx].kind.into())
-        {
+        let it = &self.transfers[tx];
+        for armed in (profile.on_arrival(it.kind)).sift(it.facts, it.flags, it.size as u64) {
             let transfer = &self.transfers[tx];
             if !armed.may_match(transfer.facts, transfer.flags, transfer.size as u64)
                 || !is_relevant(armed)

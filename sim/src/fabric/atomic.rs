@@ -10,7 +10,6 @@ use rustc_apfloat::Float;
 use rustc_apfloat::ieee::{Double, Single};
 
 use super::ledger::AtomicPost;
-use super::post::kind_flags;
 use super::rulebook::Profile;
 use super::{Fabric, Memory};
 
@@ -107,7 +106,7 @@ impl<M: Memory> Fabric<M> {
 fn limit(profile: &Profile, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize> {
     let occasion = Occasion {
         facts: muslin_models::rules::Facts::of(&profile.info),
-        flags: kind_flags(kind, false),
+        flags: kind.completion_flags(false),
         size: datatype.size() as u64,
         atomic: Some((op, datatype)),
         ..Occasion::default()

@@ -1,14 +1,15 @@
 //! What lies between two endpoints: first contact, back-pressure, and breaking.
 
-use std::collections::VecDeque;
-
 use muslin_models::rules::{AfterBreak, Connect, Fact, Facts, RuleId};
 use muslin_models::schema::Path;
 use muslin_transport::{Code, Error, EventKind, Flags};
 
+use super::fifo::Fifo;
 use super::ledger::{Origin, Stage, Window};
 use super::progress::Stall;
+use super::rulebook::Profile;
 use super::table::{Ep, LinkKey, Tx};
+use super::timing::Route;
 use super::watch::Sight;
 use super::wire::Word;
 use super::{Fabric, Memory, Time};
@@ -23,35 +24,49 @@ pub(super) enum State {
 }
 
 /// One direction between two endpoints, made on first use.
+#[repr(C, align(64))]
 pub(super) struct Link {
     pub from: Ep,
     pub to: Ep,
-    pub path: Path,
-    /// How near the two are.
-    pub facts: Facts,
-    pub state: State,
     /// Grows with each break, so that packets from before it are known.
     pub epoch: u32,
-    pub broken_by: Option<RuleId>,
+    pub state: State,
     /// Whether the peer has reset the connection, and `from` has yet to notice.
     pub is_reset: bool,
-    /// When the last ordered, and the last unordered, packet arrives.
-    pub last_arrival: [Time; 2],
-    /// When the last read, write and send arrive, and the last operation before a fence.
-    pub last_by_class: Option<Box<[Time; 4]>>,
+    /// Whether operations whose order was not promised may pass each other.
+    pub may_reorder: bool,
+    pub route: Route,
+    /// The transfer that has the link to itself.
+    pub exclusive: Option<(Tx, RuleId)>,
+    /// The last of its live transfers, each of which names the one before.
+    pub newest: Option<Tx>,
+    /// How near the two are, and whether `to` has closed.
+    pub facts: Facts,
     /// Transfers that have not completed.
     pub unfinished: u64,
     /// Bytes that `to` has not taken up.
     pub unread_bytes: u64,
-    /// Messages that wait at `to` for a receive.
-    pub unexpected: u64,
-    /// Messages that have a receive at `to`, and whose data is being fetched.
-    pub fetching: u32,
-    /// The transfer that has the link to itself.
-    pub exclusive: Option<(Tx, RuleId)>,
+    /// When the last ordered, and the last unordered, packet arrives.
+    pub last_arrival: [Time; 2],
     /// Transfers that wait for a connection, or behind a fence.
-    pub backlog: VecDeque<Tx>,
+    pub backlog: Fifo<Tx>,
     pub stall: Option<Box<Stall>>,
+    /// When the last read, write and send arrive, and the last operation before a fence.
+    pub last_by_class: Option<Box<[Time; 4]>>,
+    /// Messages that wait at `to` for a receive.
+    pub unexpected: u32,
+    pub broken_by: Option<RuleId>,
+}
+
+impl Link {
+    /// Whether it is up, and has room for one more transfer.
+    #[inline(always)]
+    pub fn is_clear(&self, sender: &Profile) -> bool {
+        self.state == State::Up
+            && !self.is_reset
+            && self.exclusive.is_none()
+            && self.unfinished < sender.peer_limit
+    }
 }
 
 /// Why a post got `FI_EAGAIN`.
@@ -106,11 +121,14 @@ impl<M: Memory> Fabric<M> {
             (false, false) => Path::Network,
         };
         [(from, to), (to, from)].map(|(from, to)| {
+            let route = self.route_between(path, self.rank_of(from), self.rank_of(to));
             let link = self.links.insert(Link {
                 from,
                 to,
-                path,
-                facts,
+                route,
+                may_reorder: self.endpoints[from].profile.settings.reorder,
+                facts: facts.with(Fact::Dead, !self.endpoints[to].is_open),
+                newest: None,
                 state: State::Idle,
                 epoch: 0,
                 broken_by: None,
@@ -120,9 +138,8 @@ impl<M: Memory> Fabric<M> {
                 unfinished: 0,
                 unread_bytes: 0,
                 unexpected: 0,
-                fetching: 0,
                 exclusive: None,
-                backlog: VecDeque::new(),
+                backlog: Fifo::default(),
                 stall: None,
             });
             let links = &mut self.endpoints[from].links;
@@ -144,13 +161,10 @@ impl<M: Memory> Fabric<M> {
             )
     }
 
-    /// Starts to connect, if that is needed and has not begun.
-    #[inline]
+    /// Starts to connect an idle link, if that is needed.
+    #[cold]
     pub(super) fn reach_out(&mut self, key: LinkKey) {
         let link = &mut self.links[key];
-        if link.state != State::Idle {
-            return;
-        }
         if self.endpoints[link.from].profile.settings.connect == Connect::None {
             link.state = State::Up;
         } else if self.endpoints[link.to].is_open {
@@ -207,6 +221,7 @@ impl<M: Memory> Fabric<M> {
         rule: Option<RuleId>,
     ) -> Error {
         self.watch(Sight::Again(origin, reason, rule));
+        self.post_receipts(origin.ep);
         let last = self.endpoints[origin.ep].last_refusal.as_ref();
         let earlier = last.filter(|last| last.origin.serial == origin.serial);
         let refusal = Refusal {
@@ -274,17 +289,13 @@ impl<M: Memory> Fabric<M> {
 
     /// Cancels all that the `from` side has unfinished on this connection, oldest first.
     fn flush(&mut self, key: LinkKey) {
-        self.links[key].backlog.clear();
+        self.links[key].backlog = Fifo::default();
         self.drop_stall(key.reverse());
-        if self.links[key].unfinished == 0 && self.links[key.reverse()].fetching == 0 {
-            return;
-        }
-        let mut doomed: Vec<_> = self
-            .live_transfers()
-            .filter(|(_, it)| {
-                (it.link == key && !it.is_complete)
-                    || (it.link == key.reverse() && it.slice.is_some())
-            })
+        let unfinished = self.transfers_on(key).filter(|(_, it)| !it.is_complete);
+        let fetching = self
+            .transfers_on(key.reverse())
+            .filter(|(_, it)| it.slice.is_some());
+        let mut doomed: Vec<_> = (unfinished.chain(fetching))
             .map(|(tx, it)| (it.origin.serial.number, tx))
             .collect();
         doomed.sort_unstable();

@@ -12,7 +12,7 @@ use muslin_models::rules::{Fact, Level, Payload, Protocol, Release};
 use muslin_transport::{Code, Flags, OpKind};
 
 impl<M: Memory> Fabric<M> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(&mut self, tx: Tx, mut slice: Slice, treatment: Treatment) {
         let transfer = &mut self.transfers[tx];
         if transfer.kind != OpKind::Send {
@@ -24,18 +24,24 @@ impl<M: Memory> Fabric<M> {
             _ => {}
         }
         if transfer.protocol == Protocol::Eager {
-            return self.fill(tx, slice);
+            self.fill(tx, &slice);
+        } else {
+            self.fetch(tx, slice);
         }
+    }
+
+    /// Goes for the data of a message that has sent only its header.
+    fn fetch(&mut self, tx: Tx, slice: Slice) {
+        let transfer = &mut self.transfers[tx];
         let answer = transfer.link.reverse();
         if transfer.is_complete || transfer.epoch != self.links[answer].epoch {
-            return self.end_slice(tx, slice, Some(Code::ECANCELED));
+            return self.end_slice(tx, &slice, Some(Code::ECANCELED));
         }
         if transfer.protocol == Protocol::Pull {
             return self.pull(tx, slice);
         }
         transfer.slice = Some(slice);
         transfer.holders += 1;
-        self.links[transfer.link].fetching += 1;
         self.set_stage(tx, Stage::Matched);
         self.send(answer, Word::Fetch(tx), 0, 0);
     }
@@ -47,34 +53,27 @@ impl<M: Memory> Fabric<M> {
         let cost = self.copy_time(tx, slice.copied);
         self.charge(rank, cost);
         self.enter(rank);
-        self.fill(tx, slice);
+        self.fill(tx, &slice);
     }
 
     /// The data of a rendezvous has come.
     pub(super) fn on_data(&mut self, tx: Tx) {
-        if let Some(slice) = self.stop_fetching(tx) {
-            self.fill(tx, slice);
+        if let Some(slice) = self.transfers[tx].slice.take() {
+            self.fill(tx, &slice);
             self.release(tx);
         }
     }
 
     /// The data of a rendezvous will never come.
     pub(super) fn abandon_fetch(&mut self, tx: Tx) {
-        if let Some(slice) = self.stop_fetching(tx) {
+        if let Some(slice) = self.transfers[tx].slice.take() {
             self.set_stage(tx, Stage::Lost);
-            self.end_slice(tx, slice, Some(Code::ECANCELED));
+            self.end_slice(tx, &slice, Some(Code::ECANCELED));
             self.release(tx);
         }
     }
 
-    fn stop_fetching(&mut self, tx: Tx) -> Option<Slice> {
-        let slice = self.transfers[tx].slice.take()?;
-        self.links[self.transfers[tx].link].fetching -= 1;
-        Some(slice)
-    }
-
-    #[inline]
-    fn fill(&mut self, tx: Tx, slice: Slice) {
+    fn fill(&mut self, tx: Tx, slice: &Slice) {
         let receive = &self.receives[slice.rx];
         let is_copied = match receive.local[..] {
             [only] => {
@@ -89,17 +88,7 @@ impl<M: Memory> Fabric<M> {
                     slice.copied,
                 )
             }
-            _ => {
-                let parts = pieces(&receive.local, slice.offset, slice.copied);
-                let into: Segments = parts
-                    .map(|(address, len)| Segment {
-                        address,
-                        len,
-                        region: None,
-                    })
-                    .collect();
-                self.copy_to_target(tx, &into, slice.copied)
-            }
+            _ => self.scatter_into(tx, slice),
         };
         if !is_copied {
             let origin = self.receives[slice.rx].origin;
@@ -117,9 +106,23 @@ impl<M: Memory> Fabric<M> {
         );
     }
 
+    #[inline(never)]
+    fn scatter_into(&mut self, tx: Tx, slice: &Slice) -> bool {
+        let parts = pieces(&self.receives[slice.rx].local, slice.offset, slice.copied);
+        let region = None;
+        let into: Segments = parts
+            .map(|(address, len)| Segment {
+                address,
+                len,
+                region,
+            })
+            .collect();
+        self.copy_to_target(tx, &into, slice.copied)
+    }
+
     /// Reports one message of a receive, and the receive's end if this was it.
-    #[inline]
-    pub(super) fn end_slice(&mut self, tx: Tx, slice: Slice, error: Option<Code>) {
+    #[inline(always)]
+    pub(super) fn end_slice(&mut self, tx: Tx, slice: &Slice, error: Option<Code>) {
         self.watch(Sight::Matched(tx, slice.rx));
         let receive = &mut self.receives[slice.rx];
         receive.filling -= 1;

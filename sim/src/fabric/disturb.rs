@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use muslin_models::rules::Fact;
-use muslin_transport::{Flags, OpKind, Order, Report};
+use muslin_transport::{OpKind, Order, Report};
 use rustc_hash::FxHashMap;
 
 use super::incidents::Effect;
@@ -20,7 +20,7 @@ use crate::faults::{
 
 /// How many operations a journal describes.
 const MOST_STEPS: usize = 1 << 21;
-const ON_RANKS: [Kind; 4] = [Kind::Delay, Kind::Pause, Kind::Partition, Kind::Death];
+const ON_RANKS: [Kind; 3] = [Kind::Pause, Kind::Partition, Kind::Death];
 
 pub(super) struct Disturbance {
     pub chooser: Chooser,
@@ -81,6 +81,10 @@ impl<M: Memory> Fabric<M> {
                 steps: Vec::new(),
             })
         });
+        let may_strike =
+            self.may_refuse_by_fault() || self.may_strike_transfers() || self.may_strike_entries();
+        self.is_express =
+            !(may_strike || self.is_watched || self.notes_steps() || self.digests_payloads);
     }
 
     /// Whether a fault has killed a rank. [`Self::next_woken`] still names it, for the driver to
@@ -147,15 +151,16 @@ impl<M: Memory> Fabric<M> {
         journal
     }
 
-    /// Writes down a post that was accepted. Peeks are polls, whose number means nothing.
-    pub(super) fn note_step(&mut self, origin: &Origin, post: &Post) {
+    #[inline]
+    pub(super) fn notes_steps(&self) -> bool {
         let is_wanted =
             |it: &Disturbance| it.chooser.detail == Detail::Steps && it.steps.len() < MOST_STEPS;
-        if !self.disturbance.as_deref().is_some_and(is_wanted)
-            || post.flags.is_some_and(|flags| flags.contains(Flags::PEEK))
-        {
-            return;
-        }
+        self.disturbance.as_deref().is_some_and(is_wanted)
+    }
+
+    /// Writes down a post that was accepted, other than a peek: the number of those means nothing.
+    #[cold]
+    pub(super) fn note_step(&mut self, origin: &Origin, post: &Post) {
         let rank = origin.serial.rank as usize;
         let endpoint = &self.endpoints[origin.ep];
         let peer = match endpoint.facts.has(Fact::Msg) {
@@ -225,6 +230,9 @@ impl<M: Memory> Fabric<M> {
             let delay = disturbance.chooser.delay(&moment, Some(journey));
             arrival = arrival.saturating_add(delay);
         }
+        if disturbance.partitions.is_empty() {
+            return arrival;
+        }
         disturbance.partitions.retain(|it| it.until > self.now);
         for partition in &disturbance.partitions {
             let cuts = |a, b| partition.rank == a && partition.peer.is_none_or(|peer| peer == b);
@@ -255,14 +263,18 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// A rank is about to run: strikes it with what is due. False if it must stay asleep.
+    #[inline]
     pub(super) fn may_run(&mut self, rank: usize) -> bool {
+        let may_strike =
+            |it: &Disturbance| it.chooser.may_stall() || it.chooser.may_strike(&ON_RANKS);
+        !self.disturbance.as_deref().is_some_and(may_strike) || self.strike_waking(rank)
+    }
+
+    fn strike_waking(&mut self, rank: usize) -> bool {
         let (operations, time) = (self.ranks[rank].operations, self.clock(rank));
         let Some(disturbance) = &mut self.disturbance else {
             return true;
         };
-        if !disturbance.chooser.may_strike(&ON_RANKS) {
-            return true;
-        }
         if !std::mem::replace(&mut disturbance.rank(rank).has_run, true) {
             disturbance.ranks[rank].alarms = disturbance.chooser.alarms_of(rank as u32);
             for cause in &disturbance.ranks[rank].alarms {
@@ -275,9 +287,12 @@ impl<M: Memory> Fabric<M> {
         if state.is_killed {
             return true;
         }
-        let is_due = |cause: &mut Cause| matches!(cause.trigger, Trigger::At(at) if at <= time);
-        let mut causes: Vec<_> = state.alarms.extract_if(.., is_due).collect();
-        causes.iter().for_each(|cause| chooser.note(*cause, time));
+        let mut causes = Vec::new();
+        if !state.alarms.is_empty() {
+            let is_due = |cause: &mut Cause| matches!(cause.trigger, Trigger::At(at) if at <= time);
+            causes.extend(state.alarms.extract_if(.., is_due));
+            causes.iter().for_each(|cause| chooser.note(*cause, time));
+        }
         let waits = (state.operations..operations).map(|n| Trigger::Operation(n + 1, Stage::Wait));
         let barriers = (state.barriers..disturbance.barriers).map(|n| Trigger::Barrier(n + 1));
         let mut delay = 0;
@@ -291,8 +306,8 @@ impl<M: Memory> Fabric<M> {
                 time,
             };
             delay = delay.max(chooser.delay(&moment, None));
-            for kind in &ON_RANKS[1..] {
-                causes.extend(chooser.fault(*kind, &moment));
+            if chooser.may_strike(&ON_RANKS) {
+                causes.extend(ON_RANKS.iter().filter_map(|it| chooser.fault(*it, &moment)));
             }
         }
         state.operations = state.operations.max(operations);

@@ -1,91 +1,143 @@
 //! What the rules make of an entry.
 
-use super::entries::{Ending, Entry};
+use super::ending::Ending;
+use super::entries::Entry;
 use super::incidents::Effect;
 use super::random::{Purpose, Random, Serial};
 use super::{Fabric, Memory};
 use muslin_models::rules::{
-    Armed, Call, Counted, Edit, Fact, Hold, Kill, Loss, Occasion, Point, Queue, RuleId, Value,
+    Armed, Counted, Edit, Fact, Field, Hold, Kill, Loss, Occasion, Point, Queue, RuleId, Value,
 };
-use muslin_transport::{Addr, Flags};
+use muslin_transport::{Addr, Flags, OpKind};
 
 /// The fields that an edit can change, in the order of the bits of [`Effect::Edited`].
 pub(super) const FIELDS: [&str; 10] = [
     "status", "context", "flags", "len", "olen", "buf", "data", "tag", "source", "CQ",
 ];
 
-/// Applies an edit, and returns which of [`FIELDS`] it changed.
-#[inline]
-pub(super) fn edit_entry(
-    edit: &Edit,
-    entry: &mut Entry,
-    (size, address): (u64, u64),
-    (random, serial): (Random, Serial),
-) -> u16 {
+/// What an edit may refer to.
+#[derive(Clone, Copy)]
+pub(super) struct Truth {
+    pub size: usize,
+    pub address: u64,
+    /// The length of the buffer, and the tag, that the program posted.
+    pub posted: (u64, u64),
+    pub serial: Serial,
+}
+
+/// Sets the fields that a clause names, and returns which of [`FIELDS`] changed.
+#[inline(always)]
+pub(super) fn set_fields(armed: &Armed, entry: &mut Entry, truth: &Truth, random: Random) -> u16 {
     let mut changed = 0;
-    let mut set = |field: u32, value: Option<Value>, old: Option<u64>, absent: Option<u64>| {
-        let Some(value) = value else { return old };
-        let garbage = || random.draw(serial, Purpose::Garbage(field)) >> 1;
-        let new = value
-            .apply(old.unwrap_or(0), size, address, garbage)
-            .or(absent);
-        changed |= u16::from(new != old) << field;
-        new
-    };
-    let it = &mut entry.completion;
-    it.context = set(1, edit.context, it.context, None);
-    let mut number =
-        |field, value, old, absent| set(field, value, Some(old), Some(absent)).unwrap_or(absent);
-    it.len = number(3, edit.len, it.len as u64, 0) as usize;
-    it.olen = number(4, edit.olen, it.olen as u64, 0) as usize;
-    entry.buf = number(5, edit.buf, entry.buf, 0);
-    it.data = number(6, edit.data, it.data, 0);
-    it.tag = number(7, edit.tag, it.tag, 0);
-    it.source = Addr(number(8, edit.source, it.source.0, Addr::NOTAVAIL.0));
-    if edit.source == Some(Value::Untouched) {
-        entry.leaves_source = true;
-        changed |= 1 << 8;
+    for &(field, value) in armed.fields.iter() {
+        let garbage = || random.draw(truth.serial, Purpose::Garbage(field as u32)) >> 1;
+        let new = |old| value.apply(old, truth.size as u64, truth.address, garbage);
+        let number = |old, posted| match value {
+            Value::Posted => posted,
+            _ => new(old).unwrap_or(0),
+        };
+        let it = &mut entry.completion;
+        let has_changed = match field {
+            Field::Context => set(&mut it.context, |old| new(old.unwrap_or(0))),
+            Field::Len => set(&mut it.len, |old| {
+                number(old as u64, truth.posted.0) as usize
+            }),
+            Field::Olen => set(&mut it.olen, |old| new(old as u64).unwrap_or(0) as usize),
+            Field::Buf => set(&mut entry.buf, |old| new(old).unwrap_or(0)),
+            Field::Data => set(&mut it.data, |old| new(old).unwrap_or(0)),
+            Field::Tag => set(&mut it.tag, |old| number(old, truth.posted.1)),
+            Field::Source => {
+                entry.leaves_source |= value == Value::Untouched;
+                set(&mut it.source, |old| {
+                    new(old.0).map_or(Addr::NOTAVAIL, Addr)
+                }) || value == Value::Untouched
+            }
+        };
+        changed |= u16::from(has_changed) << field as u32;
     }
-    let (flags, error) = (
-        edit.apply_to_flags(it.flags),
-        edit.status.map_or(it.error, |status| status.0),
-    );
-    changed |= u16::from(flags != it.flags) << 2 | u16::from(error != it.error);
-    (it.flags, it.error) = (flags, error);
     changed
+}
+
+/// True if that changed it.
+#[inline(always)]
+fn set<T: Copy + PartialEq>(field: &mut T, new: impl FnOnce(T) -> T) -> bool {
+    let old = std::mem::replace(field, new(*field));
+    *field != old
+}
+
+/// Applies a clause's edit, and returns which of [`FIELDS`] it changed.
+pub(super) fn edit_entry(armed: &Armed, entry: &mut Entry, truth: &Truth, random: Random) -> u16 {
+    let Some(edit) = &armed.then.edit else {
+        return 0;
+    };
+    let changed = set_fields(armed, entry, truth, random);
+    let it = &mut entry.completion;
+    let status = |old| edit.status.map_or(old, |status| status.0);
+    changed
+        | u16::from(set(&mut it.flags, |old| edit.apply_to_flags(old))) << 2
+        | u16::from(set(&mut it.error, status))
+}
+
+impl Ending {
+    #[inline(always)]
+    fn is_seen_by(&self, armed: &Armed, is_unseen_landing: bool) -> bool {
+        armed.may_end_so(self.entry.completion.error)
+            && armed.may_match(self.facts, self.flags, self.truth.size as u64)
+            && (!self.is_silent || armed.sees_silent)
+            && (!is_unseen_landing || armed.watches_target())
+    }
 }
 
 impl<M: Memory> Fabric<M> {
     /// Returns how a rule wants the connection broken afterwards.
-    #[inline]
+    #[inline(always)]
     pub(super) fn apply_entry_rules(&mut self, ending: &mut Ending) -> Option<(Kill, RuleId)> {
-        let rules = &self.endpoints[ending.origin.ep].profile.rules;
-        if rules.at(Point::Entry, ending.call).is_empty() {
-            return None;
+        let sieve = self.endpoints[ending.ep].profile.at_entry(ending.op);
+        ending.facts = ending.facts.with(Fact::Silent, ending.is_silent);
+        if sieve.asks_for(&[Fact::CqFull]) {
+            let cq = self.endpoints[ending.owner].cqs[ending.side].map(|cq| &self.cqs[cq]);
+            let is_full = cq.is_some_and(|cq| cq.entries.len() >= cq.size);
+            ending.facts = ending.facts.with(Fact::CqFull, is_full);
         }
-        let cq = self.endpoints[ending.owner].cqs[ending.side].map(|cq| &self.cqs[cq]);
-        let is_full = cq.is_some_and(|cq| cq.entries.len() >= cq.size);
-        ending.facts = ending
-            .facts
-            .with(Fact::Silent, ending.is_silent)
-            .with(Fact::CqFull, is_full);
-        let profile = self.endpoints[ending.origin.ep].profile.clone();
-        let is_unseen_landing =
-            ending.is_silent && ending.call != Call::Recv && ending.facts.has(Fact::Target);
+        let clauses = match ending.entry.completion.error {
+            None => sieve.sift(ending.facts, ending.flags, ending.truth.size as u64),
+            Some(_) => sieve.all(),
+        };
+        let is_unseen_landing = ending.is_silent && ending.is_landing();
+        // A mechanism that only fills in fields leaves no trace, and most entries meet no other.
+        for (index, armed) in clauses.iter().enumerate() {
+            if !ending.is_seen_by(armed, is_unseen_landing) {
+                continue;
+            }
+            if !armed.is_filler() || self.is_watched {
+                let first = sieve.all().len() - clauses.len() + index;
+                return self.apply_entry_rules_from(first, ending, is_unseen_landing);
+            }
+            set_fields(armed, &mut ending.entry, &ending.truth, self.random);
+        }
+        None
+    }
+
+    fn apply_entry_rules_from(
+        &mut self,
+        first: usize,
+        ending: &mut Ending,
+        is_unseen_landing: bool,
+    ) -> Option<(Kill, RuleId)> {
+        let (profile, origin) = (
+            self.endpoints[ending.ep].profile.clone(),
+            self.origin_of(ending),
+        );
         let mut kill = None;
-        for armed in profile.rules.at(Point::Entry, ending.call) {
-            if !armed.may_match(ending.facts, ending.flags, ending.size as u64)
-                || (ending.is_silent && !armed.sees_silent)
-                || (is_unseen_landing && !armed.watches_target())
-                || !armed.may_end_so(ending.entry.completion.error)
-            {
+        for armed in &profile.at_entry(ending.op).all()[first..] {
+            if !ending.is_seen_by(armed, is_unseen_landing) {
                 continue;
             }
             if armed.is_plain()
                 || self.fires(
                     armed,
                     &self.occasion_of_ending(ending),
-                    &ending.origin,
+                    &origin,
                     ending.peer,
                     Point::Entry,
                 )
@@ -107,63 +159,64 @@ impl<M: Memory> Fabric<M> {
         Occasion {
             facts: ending.facts,
             flags: ending.flags,
-            size: ending.size as u64,
+            size: ending.truth.size as u64,
             error: ending.entry.completion.error,
             cq_fill: self.occasion_at(ending.owner, None, ending.side).cq_fill,
             segments: message.segments,
-            tag: ending.message.map_or(ending.posted.1, |_| message.tag),
+            tag: ending
+                .message
+                .map_or(ending.truth.posted.1, |_| message.tag),
             data: message.data,
             atomic: message.atomic,
             unexpected: message.unexpected,
             ..self.occasion_at(
-                ending.origin.ep,
+                ending.ep,
                 ending.peer,
-                usize::from(ending.call == Call::Recv),
+                usize::from(ending.op == OpKind::Recv),
             )
         }
     }
 
-    fn apply_at_entry(&mut self, ending: &mut Ending, armed: &Armed) -> Option<(Kill, RuleId)> {
-        let (then, rule, origin, peer) = (&*armed.then, armed.rule, ending.origin, ending.peer);
-        if let Some(edit) = &then.edit {
-            let truth = (ending.size as u64, ending.address);
-            let resolved = |value, posted| match value {
-                Some(Value::Posted) => Some(Value::Constant(posted)),
-                other => other,
-            };
-            let edit = &Edit {
-                len: resolved(edit.len, ending.posted.0),
-                tag: resolved(edit.tag, ending.posted.1),
-                ..edit.clone()
-            };
-            let mut changed =
-                edit_entry(edit, &mut ending.entry, truth, (self.random, origin.serial));
-            if edit.queue == Some(Queue::Both) {
-                ending.is_on_both = true;
-                changed |= 1 << 9;
-            } else if let Some(side) = edit.queue.map(|queue| usize::from(queue == Queue::Rx)) {
-                changed |= u16::from(std::mem::replace(&mut ending.side, side) != side) << 9;
-            }
-            if changed & 1 != 0 {
-                let is_success = ending.entry.completion.error.is_none();
-                let is_unwanted =
-                    ending.facts.has(Fact::Selective) && !ending.flags.contains(Flags::COMPLETION);
-                ending.is_silent = is_success && (is_unwanted || ending.facts.has(Fact::Inject));
-                ending.cause = Some(rule);
-                if ending.counted != Counted::None {
-                    ending.counted = if is_success {
-                        Counted::Success
-                    } else {
-                        Counted::Error
-                    };
-                }
-            }
-            if changed != 0 {
-                self.record_quirk(Effect::Edited(changed), rule, &origin, peer);
+    fn edit_ending(&mut self, ending: &mut Ending, armed: &Armed, edit: &Edit) {
+        let (rule, origin, peer) = (armed.rule, self.origin_of(ending), ending.peer);
+        let mut changed = edit_entry(armed, &mut ending.entry, &ending.truth, self.random);
+        if edit.queue == Some(Queue::Both) {
+            ending.is_on_both = true;
+            changed |= 1 << 9;
+        } else if let Some(side) = edit.queue.map(|queue| usize::from(queue == Queue::Rx)) {
+            changed |= u16::from(std::mem::replace(&mut ending.side, side) != side) << 9;
+        }
+        if changed & 1 != 0 {
+            let is_success = ending.entry.completion.error.is_none();
+            let is_unwanted =
+                ending.facts.has(Fact::Selective) && !ending.flags.contains(Flags::COMPLETION);
+            ending.is_silent = is_success && (is_unwanted || ending.facts.has(Fact::Inject));
+            ending.cause = Some(rule);
+            if ending.counted != Counted::None {
+                ending.counted = if is_success {
+                    Counted::Success
+                } else {
+                    Counted::Error
+                };
             }
         }
+        if changed != 0 {
+            self.record_quirk(Effect::Edited(changed), rule, &origin, peer);
+        }
+    }
+
+    fn apply_at_entry(&mut self, ending: &mut Ending, armed: &Armed) -> Option<(Kill, RuleId)> {
+        let (then, rule, origin, peer) = (
+            &*armed.then,
+            armed.rule,
+            self.origin_of(ending),
+            ending.peer,
+        );
+        if let Some(edit) = &then.edit {
+            self.edit_ending(ending, armed, edit);
+        }
         // A target's counter is left to the clauses that name the target.
-        let is_landing = ending.call != Call::Recv && ending.facts.has(Fact::Target);
+        let is_landing = ending.is_landing();
         let may_count = !is_landing || armed.watches_target();
         if let Some(counted) = then.count.filter(|it| may_count && *it != ending.counted) {
             ending.counted = counted;
@@ -189,7 +242,7 @@ impl<M: Memory> Fabric<M> {
         if let Some(Hold::For(time)) = then.hold {
             let times = then
                 .hold_per
-                .map_or(1, |bytes| ending.size as u64 / bytes.0);
+                .map_or(1, |bytes| ending.truth.size as u64 / bytes.0);
             ending.delay = ending.delay.saturating_add(time.0.saturating_mul(times));
             self.record_quirk(Effect::Delayed, rule, &origin, peer);
         }
@@ -199,7 +252,7 @@ impl<M: Memory> Fabric<M> {
                 ending.counted = Counted::None;
             }
             let effect = if ending.owner == origin.ep
-                && ending.side == usize::from(ending.call == Call::Recv)
+                && ending.side == usize::from(ending.op == OpKind::Recv)
             {
                 Effect::NoEntry
             } else {

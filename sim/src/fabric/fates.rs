@@ -191,7 +191,13 @@ impl<M: Memory> Fabric<M> {
                 let unfinished = self
                     .live_transfers()
                     .filter(|(_, it)| it.origin.ep == ep && !it.is_complete);
-                let (tx, oldest) = unfinished.min_by_key(|(_, it)| it.origin.serial.number)?;
+                let Some((tx, oldest)) = unfinished.min_by_key(|(_, it)| it.origin.serial.number)
+                else {
+                    let state = format!(
+                        "{subject} until earlier operations complete. They have been delivered"
+                    );
+                    return Some(self.awaiting_progress(state, [ep; 2], refusal.rule));
+                };
                 let mut clue = self.explain_transfer(tx, self.name_transfer(oldest));
                 clue.text = format!("{subject} until earlier operations complete. {}", clue.text);
                 clue.rule = clue.rule.or(refusal.rule);

@@ -72,7 +72,7 @@ impl<M: Memory> Fabric<M> {
             tag: transfer.tag,
             data: transfer.data,
             atomic: transfer.atomic(),
-            unexpected: self.links[transfer.link].unexpected,
+            unexpected: self.links[transfer.link].unexpected.into(),
             ..self.occasion_at(transfer.origin.ep, Some(transfer.to), 0)
         }
     }

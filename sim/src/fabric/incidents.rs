@@ -7,8 +7,8 @@ use muslin_models::rules::RuleId;
 use muslin_transport::{Code, Hints};
 use rustc_hash::FxHashMap;
 
-use super::ledger::Origin;
-use super::table::{Ep, IncidentKey, Table};
+use super::ledger::{Origin, Transfer};
+use super::table::{Ep, IncidentKey, Table, Tx};
 use super::watch::Sight;
 use super::{Fabric, Memory, Place};
 
@@ -165,6 +165,12 @@ impl<M: Memory> Fabric<M> {
             losses.push_back((context, key));
         }
         key
+    }
+
+    #[cold]
+    pub(super) fn record_on(&mut self, tx: Tx, effect: Effect, rule: Option<RuleId>) {
+        let Transfer { origin, to, .. } = self.transfers[tx];
+        self.record(effect, rule, &origin, Some(to));
     }
 
     /// Records what a rule did, unless it is a mechanism: those act on every other operation.

@@ -2,73 +2,72 @@
 
 use super::connection::State;
 use super::incidents::Effect;
-use super::ledger::{Post, Stage, Transfer, Window};
+use super::ledger::{AtomicPost, Post, Stage, Window};
 use super::memory::{self};
 use super::post::{Decisions, End};
 use super::random::Purpose;
 use super::table::Tx;
 use super::watch::Sight;
-use super::wire::Word;
+use super::wire::{Due, Word};
 use super::{Fabric, Memory};
 use muslin_models::rules::{Fact, Kill, Level, Payload, Protocol, RuleId};
 use muslin_transport::{Flags, OpKind};
 
 /// Above this size a buffer is read as late as its completion allows, which saves a copy.
-const LARGEST_EARLY_READ: usize = 16 << 10;
+pub(super) const LARGEST_EARLY_READ: usize = 16 << 10;
 
 impl<M: Memory> Fabric<M> {
     /// From here on the post has succeeded.
-    #[inline]
+    #[inline(always)]
     pub(super) fn commit(&mut self, tx: Tx, post: &Post, decisions: &Decisions) {
-        let Transfer {
-            origin,
-            to,
-            link,
-            size,
-            ..
-        } = self.transfers[tx];
-        let overhead = self
-            .rulebook
-            .model()
-            .timing()
-            .piece(self.links[link].path, size as u64)
-            .overhead;
-        self.charge(origin.serial.rank as usize, overhead.0);
-        self.enter(origin.serial.rank as usize);
+        let transfer = &self.transfers[tx];
+        let (ep, key, rank) = (
+            transfer.origin.ep,
+            transfer.link,
+            transfer.origin.serial.rank,
+        );
+        let link = &mut self.links[key];
+        let overhead = self.network.overhead(link.route, transfer.size);
+        let clock = &mut self.ranks[rank as usize].clock;
+        *clock = self.now.max(*clock).saturating_add(overhead);
+        self.acting_at = *clock;
         if let Some((End::Lose(Effect::Forgotten), rule)) = decisions.end {
-            self.record(Effect::Forgotten, rule, &origin, Some(to));
+            self.record_on(tx, Effect::Forgotten, rule);
             return self.release(tx);
         }
-        let endpoint = &self.endpoints[origin.ep];
-        if endpoint.transmitting == endpoint.profile.info.tx_size as u64 && decisions.end.is_none()
-        {
+        link.unfinished += 1;
+        let endpoint = &mut self.endpoints[ep];
+        let is_overfilled = endpoint.transmitting == endpoint.profile.info.tx_size as u64;
+        endpoint.transmitting += 1;
+        if is_overfilled && decisions.end.is_none() {
             let rule = endpoint.profile.settings.causes.tx_limit;
-            self.record(Effect::Overfilled, rule, &origin, Some(to));
+            self.record_on(tx, Effect::Overfilled, rule);
         }
         self.watch(Sight::Posted(tx, post));
-        self.endpoints[origin.ep].transmitting += 1;
-        self.links[link].unfinished += 1;
         match decisions.end {
             Some((end, rule)) => self.end_at_post(tx, end, rule),
             None => {
-                self.settle_protocol(tx, decisions);
+                let may_leave = self.settle_protocol(tx, decisions);
                 self.read_buffers(tx, post, decisions.payload);
-                let transfer = &self.transfers[tx];
-                let must_wait =
-                    transfer.flags.contains(Flags::FENCE) || transfer.window != Window::Open;
-                let link_state = &mut self.links[link];
-                if link_state.state == State::Up && link_state.backlog.is_empty() && !must_wait {
+                if may_leave {
                     self.launch(tx);
                 } else {
-                    link_state.backlog.push_back(tx);
-                    self.drain_backlog(link);
+                    self.hold_back(tx);
                 }
             }
         }
         if let Some((kill, rule)) = decisions.kill {
-            self.record(Effect::BrokeConnection, Some(rule), &origin, Some(to));
-            self.break_link(link, Some(rule), kill == Kill::Reset);
+            self.record_on(tx, Effect::BrokeConnection, Some(rule));
+            self.break_link(key, Some(rule), kill == Kill::Reset);
         }
+    }
+
+    #[cold]
+    fn hold_back(&mut self, tx: Tx) {
+        let link = self.transfers[tx].link;
+        self.post_receipts(self.links[link].from);
+        self.links[link].backlog.push_back(tx);
+        self.drain_backlog(link);
     }
 
     #[cold]
@@ -89,9 +88,9 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
-    /// Makes the protocol, the level and the kind of operation agree.
-    #[inline]
-    fn settle_protocol(&mut self, tx: Tx, decisions: &Decisions) {
+    /// Makes the protocol, the level and the kind of operation agree. True if it may leave at once.
+    #[inline(always)]
+    fn settle_protocol(&mut self, tx: Tx, decisions: &Decisions) -> bool {
         let transfer = &mut self.transfers[tx];
         let is_possible = match transfer.protocol {
             Protocol::Eager => true,
@@ -111,26 +110,52 @@ impl<M: Memory> Fabric<M> {
         let is_direct = transfer.protocol == Protocol::Direct;
         transfer.facts = transfer.facts.with(Fact::Direct, is_direct);
         let link = &mut self.links[transfer.link];
-        let settings = &self.endpoints[transfer.origin.ep].profile.settings;
+        let profile = &*self.endpoints[transfer.origin.ep].profile;
         let waiting = link
             .unread_bytes
             .saturating_add(transfer.bytes_on_wire() as u64);
-        if transfer.level < Level::Received && waiting > settings.stream_buffer.resolve(usize::MAX)
-        {
+        if transfer.level < Level::Received && waiting > profile.stream_buffer {
             transfer.level = Level::Received;
-            transfer.paced_by = settings.causes.stream_buffer;
+            transfer.paced_by = profile.settings.causes.stream_buffer;
         }
-        if transfer.bytes_on_wire() as u64 > settings.send_window.resolve(usize::MAX) {
+        if transfer.bytes_on_wire() as u64 > profile.send_window {
             transfer.window = Window::Closed;
         }
+        let sender = &self.endpoints[transfer.origin.ep];
+        transfer.is_unseen =
+            sender.hides_success(transfer.kind, transfer.facts, transfer.flags, transfer.size);
         link.exclusive = decisions.exclusive.map(|rule| (tx, rule));
+        let must_wait = transfer.flags.contains(Flags::FENCE) || transfer.window != Window::Open;
+        link.state == State::Up && link.backlog.is_empty() && !must_wait
     }
 
     /// Reads the buffers now, or pins them to be read later.
-    #[inline]
+    #[inline(always)]
     fn read_buffers(&mut self, tx: Tx, post: &Post, treatment: Option<Payload>) {
+        match post.bytes {
+            Some(bytes) => {
+                let transfer = &mut self.transfers[tx];
+                transfer.is_staged = true;
+                self.spares.make_room(&mut transfer.payload, transfer.size);
+                transfer.payload.extend_from_slice(&bytes[..transfer.size]);
+            }
+            None => self.read_if_due(tx, post, treatment),
+        }
+        if let Some(treatment) = treatment {
+            self.damage(tx, post, treatment);
+        }
+        if let Some(atomic) = &post.atomic {
+            self.read_comparands(tx, atomic);
+        }
+        let transfer = &self.transfers[tx];
+        if !transfer.is_staged || transfer.fetches() {
+            self.pin(tx);
+        }
+    }
+
+    fn read_if_due(&mut self, tx: Tx, post: &Post, treatment: Option<Payload>) {
         let transfer = &mut self.transfers[tx];
-        transfer.is_read_late = treatment == Some(Payload::ReadLate) && post.bytes.is_none();
+        transfer.is_read_late = treatment == Some(Payload::ReadLate);
         let is_early = transfer.level <= Level::Sent
             || post.atomic.is_some()
             || (transfer.size <= LARGEST_EARLY_READ && !transfer.facts.has(Fact::Rendezvous));
@@ -138,10 +163,7 @@ impl<M: Memory> Fabric<M> {
         let is_due = transfer.flags.contains(Flags::INJECT)
             || treatment.is_some()
             || (is_early && !settings.late_reads);
-        if let Some(bytes) = post.bytes {
-            transfer.payload.extend_from_slice(&bytes[..transfer.size]);
-            transfer.is_staged = true;
-        } else if transfer.kind == OpKind::Read
+        if transfer.kind == OpKind::Read
             || post
                 .atomic
                 .is_some_and(|it| it.op == muslin_transport::AtomicOp::Read)
@@ -153,10 +175,14 @@ impl<M: Memory> Fabric<M> {
         {
             self.stage_payload(tx);
         }
+    }
+
+    #[cold]
+    fn damage(&mut self, tx: Tx, post: &Post, treatment: Payload) {
         let transfer = &mut self.transfers[tx];
         let origin = transfer.origin;
         match treatment {
-            Some(Payload::FirstSegment) => {
+            Payload::FirstSegment => {
                 let kept = post.local.first().map_or(usize::MAX, |first| first.len);
                 transfer
                     .payload
@@ -164,7 +190,7 @@ impl<M: Memory> Fabric<M> {
                     .skip(kept)
                     .for_each(|byte| *byte = 0);
             }
-            Some(Payload::Garbage) => {
+            Payload::Garbage => {
                 for (word, chunk) in (16..).zip(transfer.payload.chunks_mut(8)) {
                     let garbage = self
                         .random
@@ -175,25 +201,19 @@ impl<M: Memory> Fabric<M> {
             }
             _ => {}
         }
-        let needs_pin = !transfer.is_staged || transfer.fetches();
-        if let Some((atomic, more)) = post.atomic.zip(transfer.one_sided.as_mut())
-            && !memory::gather(
-                &mut self.memory,
-                origin.serial.rank as usize,
-                atomic.compare,
-                transfer.size,
-                &mut more.compare,
-            )
-        {
+    }
+
+    fn read_comparands(&mut self, tx: Tx, atomic: &AtomicPost) {
+        let transfer = &mut self.transfers[tx];
+        let (origin, size) = (transfer.origin, transfer.size);
+        let into = &mut transfer.one_sided.get_or_insert_default().compare;
+        let rank = origin.serial.rank as usize;
+        if !memory::gather(&mut self.memory, rank, atomic.compare, size, into) {
             self.fault(&origin);
-        }
-        if needs_pin {
-            self.pin(tx);
         }
     }
 
     /// Puts a transfer on the wire.
-    #[inline]
     pub(super) fn launch(&mut self, tx: Tx) {
         self.set_stage(tx, Stage::Sent);
         let transfer = &mut self.transfers[tx];
@@ -209,8 +229,10 @@ impl<M: Memory> Fabric<M> {
         transfer.is_acknowledged = level <= Level::Sent;
         self.endpoints[transfer.to].incoming += 1;
         self.links[link].unread_bytes += bytes as u64;
-        self.send(link, Word::Operation(tx), bytes, delay);
-        if self.transfers[tx].protocol == Protocol::EarlyFetch {
+        let fetches_early = transfer.protocol == Protocol::EarlyFetch;
+        let (arrival, packet) = self.dispatch(link, Word::Operation(tx), bytes, delay);
+        self.agenda.add(arrival, Due::Packet(packet));
+        if fetches_early {
             return self.fetch_early(tx);
         }
         match level {

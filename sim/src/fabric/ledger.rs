@@ -4,14 +4,11 @@ use muslin_models::rules::{Facts, Level, Payload, Protocol, RuleId};
 use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, OpKind, RemoteSpan, Site};
 use smallvec::SmallVec;
 
-use super::memory::{self, Segments};
+use super::memory::Segments;
 use super::random::Serial;
 use super::table::{Ep, LinkKey, Rx, Tx};
 use super::watch::Sight;
 use super::{Fabric, Memory, Segment};
-
-/// Payload buffers up to this size are kept for reuse.
-const LARGEST_SPARE: usize = 2 << 20;
 
 /// Where a program made a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -139,6 +136,8 @@ pub(super) struct Transfer {
     /// The error that the target found.
     pub error: Option<Code>,
     pub is_acknowledged: bool,
+    /// Whether its success makes no entry, and meets no counter or rule.
+    pub is_unseen: bool,
     /// Whether the initiator has its completion, or will never get one.
     pub is_complete: bool,
     /// The room that it was given, while its data is being fetched.
@@ -149,9 +148,12 @@ pub(super) struct Transfer {
     pub paced_by: Option<RuleId>,
     /// How many packets and queues refer to it, and its initiator until it is complete.
     pub holders: u32,
+    /// Its neighbours among the live transfers of its link.
+    pub older: Option<Tx>,
+    pub newer: Option<Tx>,
 }
 
-/// The part of a transfer that messages lack.
+/// The part of a transfer that messages lack. A slot keeps it, emptied, for its next transfer.
 #[derive(Default)]
 pub(super) struct OneSided {
     pub remote: SmallVec<[RemoteSpan; 1]>,
@@ -191,7 +193,87 @@ pub(super) struct Receive {
     pub is_live: bool,
 }
 
+impl Origin {
+    const NOBODY: Self = Self {
+        ep: Ep(0),
+        serial: Serial { rank: 0, number: 0 },
+        call: "",
+        place: Place::Unknown,
+        context: None,
+    };
+}
+
+impl Receive {
+    /// One that is not live.
+    #[inline(always)]
+    pub fn blank() -> Self {
+        Self {
+            origin: Origin::NOBODY,
+            flags: Flags::empty(),
+            facts: Facts::default(),
+            tag: 0,
+            ignore: 0,
+            source: None,
+            local: Segments::new(),
+            size: 0,
+            used: 0,
+            filling: 0,
+            is_spent: false,
+            is_live: false,
+        }
+    }
+}
+
 impl Transfer {
+    /// One that nothing has happened to, and that nothing holds.
+    #[inline(always)]
+    pub fn blank() -> Self {
+        Self {
+            origin: Origin::NOBODY,
+            kind: OpKind::Send,
+            to: Ep(0),
+            link: LinkKey(0),
+            epoch: 0,
+            flags: Flags::empty(),
+            facts: Facts::default(),
+            tag: 0,
+            data: 0,
+            size: 0,
+            local: Segments::new(),
+            one_sided: None,
+            payload: Vec::new(),
+            is_staged: false,
+            is_pinned: false,
+            is_read_late: false,
+            copying: None,
+            is_unordered: false,
+            delay: 0,
+            window: Window::Open,
+            level: Level::Arrived,
+            protocol: Protocol::Eager,
+            stage: Stage::Posted,
+            error: None,
+            is_acknowledged: false,
+            is_unseen: false,
+            is_complete: false,
+            slice: None,
+            cause: None,
+            paced_by: None,
+            holders: 0,
+            older: None,
+            newer: None,
+        }
+    }
+
+    /// Fills a dead transfer's slot with `new`, but for its buffers, which stay for reuse.
+    #[inline(always)]
+    pub fn begin(&mut self, mut new: Self) {
+        std::mem::swap(&mut new.payload, &mut self.payload);
+        std::mem::swap(&mut new.one_sided, &mut self.one_sided);
+        // Nothing that is replaced owns memory, and dropping it would cost a copy of the whole.
+        std::mem::forget(std::mem::replace(self, new));
+    }
+
     pub fn remote(&self) -> &[RemoteSpan] {
         self.one_sided.as_ref().map_or(&[], |more| &more.remote)
     }
@@ -210,7 +292,7 @@ impl Transfer {
         )
     }
 
-    fn buffers(&self) -> impl Iterator<Item = &Segment> {
+    pub fn buffers(&self) -> impl Iterator<Item = &Segment> {
         self.local
             .iter()
             .chain(self.one_sided.iter().flat_map(|more| &more.result))
@@ -218,105 +300,53 @@ impl Transfer {
 }
 
 impl<M: Memory> Fabric<M> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_stage(&mut self, tx: Tx, stage: Stage) {
         self.transfers[tx].stage = stage;
         self.watch(Sight::Reached(tx, stage));
     }
 
-    /// Keeps a transfer's buffers allocated for as long as it lives.
-    pub(super) fn pin(&mut self, tx: Tx) {
-        let transfer = &mut self.transfers[tx];
-        transfer.is_pinned = true;
-        transfer
-            .buffers()
-            .for_each(|segment| self.memory.pin(segment.address));
-    }
-
-    /// Reads a transfer's buffer, if that has not happened yet.
-    #[inline]
-    pub(super) fn stage_payload(&mut self, tx: Tx) {
-        self.watch(Sight::Reading(tx));
-        let transfer = &mut self.transfers[tx];
-        if std::mem::replace(&mut transfer.is_staged, true) {
-            return;
-        }
-        let rank = transfer.origin.serial.rank as usize;
-        if !memory::gather(
-            &mut self.memory,
-            rank,
-            &transfer.local,
-            transfer.size,
-            &mut transfer.payload,
-        ) {
-            let origin = transfer.origin;
-            self.fault(&origin);
-        }
-    }
-
-    /// A completion gives the buffer back, so bytes that are still needed are read now.
-    pub(super) fn read_before_completion(&mut self, tx: Tx) {
-        let transfer = &self.transfers[tx];
-        let is_needed = !matches!(transfer.stage, Stage::Visible | Stage::Lost);
-        if is_needed && !transfer.is_read_late && self.endpoints[transfer.origin.ep].is_open {
-            self.stage_payload(tx);
-        }
-    }
-
-    /// Copies the first `len` of a transfer's bytes into buffers of its target.
-    #[inline]
-    pub(super) fn copy_to_target(&mut self, tx: Tx, into: &[Segment], len: usize) -> bool {
-        self.watch(Sight::Landing(tx, into, len));
-        if self.digests_payloads {
-            self.stage_payload(tx);
-            let payload = std::mem::take(&mut self.transfers[tx].payload);
-            self.tell_bytes(self.rank_of(self.transfers[tx].to), &payload);
-            self.transfers[tx].payload = payload;
-        }
-        let transfer = &self.transfers[tx];
-        let (initiator, target) = (
-            transfer.origin.serial.rank as usize,
-            self.rank_of(transfer.to),
-        );
-        if transfer.is_staged {
-            memory::scatter(
-                &mut self.memory,
-                target,
-                into,
-                &transfer.payload[..len.min(transfer.payload.len())],
-            )
-        } else {
-            memory::transfer(
-                &mut self.memory,
-                (initiator, &transfer.local),
-                (target, into),
-                len,
-            )
-        }
-    }
-
     /// Drops one hold on a transfer, and with the last one the transfer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&mut self, tx: Tx) {
         let transfer = &mut self.transfers[tx];
         transfer.holders -= 1;
-        if transfer.holders > 0 {
-            return;
+        if transfer.holders == 0 {
+            self.retire_transfer(tx);
         }
+    }
+
+    fn retire_transfer(&mut self, tx: Tx) {
+        let transfer = &mut self.transfers[tx];
         if transfer.is_pinned {
             transfer
                 .buffers()
                 .for_each(|segment| self.memory.unpin(segment.address));
         }
-        let mut payload = std::mem::take(&mut transfer.payload);
-        if (1..=LARGEST_SPARE).contains(&payload.capacity()) {
-            payload.clear();
-            self.spare_payloads.push(payload);
+        if let Some(more) = &mut transfer.one_sided {
+            more.remote.clear();
+            more.compare.clear();
+            more.result.clear();
+            more.atomic = None;
+        }
+        if transfer.local.spilled() {
+            transfer.local = Segments::new();
+        }
+        self.spares.reclaim(&mut transfer.payload);
+        let Transfer {
+            link, older, newer, ..
+        } = *transfer;
+        if let Some(older) = older {
+            self.transfers[older].newer = newer;
+        }
+        match newer {
+            Some(newer) => self.transfers[newer].older = older,
+            None => self.links[link].newest = older,
         }
         self.transfers.recycle(tx);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn retire_receive(&mut self, rx: Rx) {
         self.watch(Sight::Retired(rx));
         let receive = &mut self.receives[rx];
@@ -327,6 +357,12 @@ impl<M: Memory> Fabric<M> {
             .for_each(|segment| self.memory.unpin(segment.address));
         self.endpoints[receive.origin.ep].receiving -= 1;
         self.receives.recycle(rx);
+    }
+
+    /// A link's live transfers, from the newest.
+    pub(super) fn transfers_on(&self, link: LinkKey) -> impl Iterator<Item = (Tx, &Transfer)> {
+        let keys = std::iter::successors(self.links[link].newest, |tx| self.transfers[*tx].older);
+        keys.map(|tx| (tx, &self.transfers[tx]))
     }
 
     pub(super) fn live_transfers(&self) -> impl Iterator<Item = (Tx, &Transfer)> {

@@ -13,7 +13,6 @@ use super::addresses::{LISTENER_PREFIX, number_in};
 use super::connection::State;
 use super::rulebook::Profile;
 use super::table::{Ep, EqKey, ListenerKey, RequestKey};
-use super::timing::Trip;
 use super::wire::{Due, Word};
 use super::{Fabric, Memory};
 
@@ -175,23 +174,13 @@ impl<M: Memory> Fabric<M> {
         } else {
             Path::Network
         };
-        let trip = Trip {
-            path,
-            from_rank: client,
-            to_rank: server,
-            from_host,
-            to_host,
-            bytes: 0,
-            departure: self.acting_at,
-        };
+        let route = self.route_between(path, client, server);
         let serial = super::random::Serial {
             rank: client as u32,
             number: key.0.into(),
         };
         let random = || self.random.draw(serial, super::random::Purpose::Delay(5));
-        let arrival = self
-            .nics
-            .arrival(self.rulebook.model().timing(), &trip, random);
+        let arrival = self.network.arrival(route, 0, self.acting_at, random);
         self.agenda
             .add(arrival.saturating_add(delay), Due::Request(key));
     }

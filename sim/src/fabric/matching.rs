@@ -1,6 +1,7 @@
 //! An ordered queue of tagged things, for posted receives and for unexpected messages.
 //!
-//! A short queue is scanned. A long one gets an index by tag, beside a list of its wildcards.
+//! A lone item is kept in place, and a short queue is scanned. A long one gets an index by tag,
+//! beside a list of its wildcards.
 
 use std::collections::VecDeque;
 
@@ -22,7 +23,7 @@ struct Slot<T> {
 /// The first and last position of each tag's chain. Wildcards share the chain of `None`.
 type Chains = FxHashMap<Option<u64>, (u64, u64)>;
 
-pub(super) struct TagQueue<T> {
+struct Line<T> {
     slots: VecDeque<Slot<T>>,
     /// The position of the front slot.
     base: u64,
@@ -34,7 +35,78 @@ pub(super) struct TagQueue<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position(u64);
 
+const LONE: Position = Position(u64::MAX);
+
+pub(super) struct TagQueue<T> {
+    /// An item that found the queue empty, which is therefore the oldest.
+    lone: Option<T>,
+    tag: u64,
+    ignore: u64,
+    others: Option<Box<Line<T>>>,
+}
+
 impl<T> Default for TagQueue<T> {
+    fn default() -> Self {
+        Self {
+            lone: None,
+            tag: 0,
+            ignore: 0,
+            others: None,
+        }
+    }
+}
+
+impl<T: Copy> TagQueue<T> {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.lone.is_none() && self.others.as_ref().is_none_or(|others| others.live == 0)
+    }
+
+    #[inline(always)]
+    pub fn lone(&self) -> Option<T> {
+        self.lone
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Position, T)> {
+        let lone = self.lone.map(|item| (LONE, item));
+        (lone.into_iter()).chain(self.others.iter().flat_map(|others| others.iter()))
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, tag: u64, ignore: u64, item: T) {
+        if self.is_empty() {
+            (self.lone, self.tag, self.ignore) = (Some(item), tag, ignore);
+        } else {
+            self.others.get_or_insert_default().push(tag, ignore, item);
+        }
+    }
+
+    /// The oldest item whose tag agrees with this one, outside the bits that either ignores.
+    #[inline(always)]
+    pub fn find(
+        &mut self,
+        tag: u64,
+        ignore: u64,
+        accepts: impl Fn(T) -> bool,
+    ) -> Option<(Position, T)> {
+        match self.lone {
+            Some(item) if (self.tag ^ tag) & !(self.ignore | ignore) == 0 && accepts(item) => {
+                Some((LONE, item))
+            }
+            _ => self.others.as_mut()?.find(tag, ignore, accepts),
+        }
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, position: Position) {
+        match &mut self.others {
+            Some(others) if position != LONE => others.remove(position),
+            _ => self.lone = None,
+        }
+    }
+}
+
+impl<T> Default for Line<T> {
     fn default() -> Self {
         Self {
             slots: VecDeque::new(),
@@ -45,15 +117,15 @@ impl<T> Default for TagQueue<T> {
     }
 }
 
-impl<T: Copy> TagQueue<T> {
-    pub fn iter(&self) -> impl Iterator<Item = (Position, T)> {
+impl<T: Copy> Line<T> {
+    fn iter(&self) -> impl Iterator<Item = (Position, T)> {
         (self.base..)
             .zip(&self.slots)
             .filter_map(|(at, slot)| Some((Position(at), slot.item?)))
     }
 
-    #[inline]
-    pub fn push(&mut self, tag: u64, ignore: u64, item: T) {
+    #[inline(never)]
+    fn push(&mut self, tag: u64, ignore: u64, item: T) {
         self.slots.push_back(Slot {
             tag,
             ignore,
@@ -66,9 +138,8 @@ impl<T: Copy> TagQueue<T> {
         }
     }
 
-    /// The oldest item whose tag agrees with this one, outside the bits that either ignores.
-    #[inline]
-    pub fn find(
+    #[inline(never)]
+    fn find(
         &mut self,
         tag: u64,
         ignore: u64,
@@ -101,8 +172,8 @@ impl<T: Copy> TagQueue<T> {
             .min_by_key(|(at, _)| *at)
     }
 
-    #[inline]
-    pub fn remove(&mut self, Position(at): Position) {
+    #[inline(never)]
+    fn remove(&mut self, Position(at): Position) {
         if self.chains.is_some() {
             self.unchain(at);
         }

@@ -50,8 +50,20 @@ pub struct Segment {
 
 pub(super) type Segments = smallvec::SmallVec<[Segment; 1]>;
 
-#[inline]
+#[inline(always)]
+pub(super) fn copy_of(segments: &[Segment]) -> Segments {
+    match segments {
+        [] => Segments::new(),
+        [only] => Segments::from_buf([*only]),
+        _ => Segments::from_vec(segments.to_vec()),
+    }
+}
+
+#[inline(always)]
 pub(super) fn total_len(segments: &[Segment]) -> usize {
+    if let [only] = segments {
+        return only.len;
+    }
     segments
         .iter()
         .fold(0, |sum, segment| segment.len.saturating_add(sum))
@@ -84,7 +96,7 @@ pub(super) fn gather(
     pieces(from, 0, len).all(|(address, len)| memory.append(rank, address, len, into))
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn scatter(
     memory: &mut impl Memory,
     rank: usize,

@@ -5,10 +5,12 @@
 //!
 //! One send passes through `post`, `admission`, `launch`, `wire`, `progress`, `arrival`, `receive`,
 //! `delivery` and `entries`, in that order.
+//! A plain one takes the same steps in `express`.
 //! Its record in the `ledger` says where it is, and the model's rules act in between.
 
 mod addresses;
 mod admission;
+mod agenda;
 mod arrival;
 mod atomic;
 mod audit;
@@ -17,10 +19,13 @@ mod delivery;
 mod descriptors;
 mod disturb;
 mod edits;
+mod ending;
 mod entries;
 mod explain;
+mod express;
 mod external;
 mod fates;
+mod fifo;
 mod findings;
 mod firing;
 mod incidents;
@@ -31,22 +36,26 @@ mod matching;
 mod memory;
 mod misuse;
 mod objects;
+mod payloads;
+mod peeking;
 mod post;
+mod prefetch;
 mod progress;
 mod queues;
 mod random;
+mod receipts;
 mod receive;
 mod recorder;
 mod rma;
 mod rulebook;
 mod setup;
+mod spares;
 mod table;
 mod teardown;
 mod timing;
 mod watch;
 mod wire;
 
-use std::collections::VecDeque;
 use std::rc::Rc;
 
 use muslin_models::rules::RuleId;
@@ -58,12 +67,13 @@ pub use entries::Entry;
 pub use ledger::{AtomicPost, Place, Post};
 pub use memory::{Memory, Segment};
 pub use muslin_models::rules::Death;
+pub(crate) use prefetch::prefetch;
 pub(crate) use random::mix;
 pub use rulebook::Rulebook;
 
 use table::{
-    AvKey, CounterKey, CqKey, DomainKey, Ep, EqKey, LinkKey, ListenerKey, RegionKey, RequestKey,
-    Rx, Table, Tx,
+    AvKey, CounterKey, CqKey, DomainKey, Ep, EqKey, LateKey, LinkKey, ListenerKey, RegionKey,
+    RequestKey, Rx, Table, Tx,
 };
 
 /// Virtual time, in picoseconds.
@@ -82,10 +92,11 @@ pub struct Fabric<M> {
     now: Time,
     /// The time of the call or event that is being handled.
     acting_at: Time,
-    agenda: wire::Agenda,
-    nics: timing::Nics,
+    agenda: agenda::Agenda<wire::Due>,
+    network: timing::Network,
+    poll_cost: Time,
     ranks: Vec<Rank>,
-    woken: VecDeque<u32>,
+    woken: fifo::Fifo<u32>,
     advances: u64,
 
     domains: Table<DomainKey, objects::Domain>,
@@ -103,13 +114,18 @@ pub struct Fabric<M> {
 
     transfers: Table<Tx, ledger::Transfer>,
     receives: Table<Rx, ledger::Receive>,
-    spare_payloads: Vec<Vec<u8>>,
+    /// Entries that are held back for a time.
+    late_entries: Table<LateKey, (CqKey, entries::Queued)>,
+    spares: spares::Spares,
     tallies: firing::Tallies,
     /// Faults and delays, unless the run has none.
     disturbance: Option<Box<disturb::Disturbance>>,
     incidents: incidents::Incidents,
     /// Whether there is a recorder, or an endpoint to audit.
     is_watched: bool,
+    /// Whether plain messages may take the `express` path: nothing watches them or may strike them.
+    is_express: bool,
+    keeps_receipts: bool,
     audit: audit::Audit,
     recorder: Option<Box<recorder::Recorder>>,
     findings: Vec<Finding>,
@@ -118,7 +134,7 @@ pub struct Fabric<M> {
 }
 
 struct Rank {
-    host: usize,
+    host: u32,
     clock: Time,
     alarm: Option<Time>,
     operations: u64,
@@ -137,14 +153,15 @@ impl<M: Memory> Fabric<M> {
         Self {
             memory,
             digests_payloads: false,
+            network: timing::Network::new(rulebook.model().timing()),
+            poll_cost: rulebook.model().timing().poll.0,
             rulebook,
             random: random::Random::new(seed),
             now: 0,
             acting_at: 0,
-            agenda: wire::Agenda::default(),
-            nics: timing::Nics::default(),
+            agenda: agenda::Agenda::default(),
             ranks: Vec::new(),
-            woken: VecDeque::new(),
+            woken: fifo::Fifo::default(),
             advances: 0,
             domains: Table::default(),
             avs: Table::default(),
@@ -160,11 +177,14 @@ impl<M: Memory> Fabric<M> {
             link_by_ends: FxHashMap::default(),
             transfers: Table::default(),
             receives: Table::default(),
-            spare_payloads: Vec::new(),
+            late_entries: Table::default(),
+            spares: spares::Spares::default(),
             tallies: firing::Tallies::default(),
             disturbance: None,
             incidents: incidents::Incidents::default(),
             is_watched: false,
+            is_express: false,
+            keeps_receipts: false,
             audit: audit::Audit::default(),
             recorder: None,
             findings: Vec::new(),
@@ -175,9 +195,8 @@ impl<M: Memory> Fabric<M> {
 
     /// Adds a process on a host, and returns its rank. Hosts are numbered from 0.
     pub fn add_rank(&mut self, host: usize) -> usize {
-        self.nics.add_rank(host);
         self.ranks.push(Rank {
-            host,
+            host: host as u32,
             clock: self.now,
             alarm: None,
             operations: 0,
@@ -214,7 +233,7 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Marks a rank as one that may have something to do.
-    #[inline]
+    #[inline(always)]
     pub fn wake(&mut self, rank: usize) {
         let state = &mut self.ranks[rank];
         state.is_stirred = true;
@@ -244,7 +263,7 @@ impl<M: Memory> Fabric<M> {
         loop {
             let rank = self.woken.pop_front()? as usize;
             self.ranks[rank].is_woken = false;
-            if self.disturbance.is_none() || self.may_run(rank) {
+            if self.may_run(rank) {
                 return Some(rank);
             }
         }
@@ -277,7 +296,7 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Adds to the digest something that a rank was told, with the time on its clock.
-    #[inline]
+    #[inline(always)]
     pub fn tell(&mut self, rank: usize, value: u64) {
         let told = value.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32) ^ self.clock(rank);
         let digest = &mut self.ranks[rank].digest;

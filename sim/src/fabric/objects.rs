@@ -3,16 +3,18 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use muslin_models::rules::{Facts, RuleId};
+use muslin_models::rules::{Fact, Facts, RuleId};
 use muslin_transport::{
-    Access, AvId, Code, Count, CounterId, CqId, DomainId, EndpointId, EqId, Error, Event, Flags,
-    ListenerId, RegionId, Result,
+    Access, Addr, AvId, Code, Count, CounterId, CqId, DomainId, EndpointId, EqId, Error, Event,
+    Flags, ListenerId, RegionId, Result,
 };
 use smallvec::SmallVec;
 
 use super::connection::Refusal;
 use super::entries::Queued;
+use super::fifo::Fifo;
 use super::matching::TagQueue;
+use super::receipts::Receipt;
 use super::rulebook::Profile;
 use super::table::{
     AvKey, CounterKey, CqKey, DomainKey, Ep, EqKey, LinkKey, ListenerKey, RegionKey, RequestKey,
@@ -28,20 +30,27 @@ pub(super) struct Domain {
     pub is_open: bool,
     pub profile: Rc<Profile>,
     pub endpoints: Endpoints,
+    pub cqs: SmallVec<[CqKey; 2]>,
     pub open_children: u32,
     pub keys_issued: u64,
 }
 
+/// What every read touches comes first, here and in [`Endpoint`], to share cache lines.
+#[repr(C)]
 pub(super) struct Cq {
     pub rank: u32,
     pub is_open: bool,
-    pub domain: DomainKey,
-    pub size: usize,
-    pub entries: VecDeque<Queued>,
+    pub killed_by: Option<RuleId>,
     /// How many error entries have been moved to the front of `entries`.
     pub errors_ahead: u32,
+    /// The endpoint that a read drives, if there is just one and it has no rules for reads.
+    pub sole: Option<Ep>,
+    /// The endpoint whose rules act on reads, if it has any such.
+    pub reader: Option<Ep>,
+    pub entries: Fifo<Queued>,
+    pub domain: DomainKey,
+    pub size: usize,
     pub bound: Endpoints,
-    pub killed_by: Option<RuleId>,
 }
 
 pub(super) struct Counter {
@@ -86,49 +95,64 @@ pub(super) const COUNTED: [Flags; 6] = [
     Flags::REMOTE_WRITE,
 ];
 
+#[repr(C)]
 pub(super) struct Endpoint {
     pub rank: u32,
     pub is_open: bool,
-    pub domain: DomainKey,
+    pub is_selective: [bool; 2],
     pub profile: Rc<Profile>,
     /// Its type, its bindings and whether it is enabled.
     pub facts: Facts,
-    pub av: Option<AvKey>,
-    pub eq: Option<EqKey>,
-    /// The transmit and the receive CQ.
-    pub cqs: [Option<CqKey>; 2],
-    pub is_selective: [bool; 2],
-    pub counters: Vec<(Flags, CounterKey)>,
-    pub min_multi_recv: usize,
-    /// The request that it was opened to accept.
-    pub request: Option<RequestKey>,
-
-    /// Its directions towards each peer. A connected endpoint has one.
-    pub links: SmallVec<[LinkKey; 2]>,
-    /// Packets that have arrived and wait for progress.
-    pub inbox: VecDeque<Packet>,
-    pub last_progress: Option<Time>,
+    /// The kinds of operation that it has a counter for.
+    pub counted: Flags,
+    pub last_refusal: Option<Box<Refusal>>,
     /// Operations on their way to it that it has not taken up.
     pub incoming: u64,
-    /// Ranks that found no room among those.
-    pub blocked_senders: Vec<u32>,
     pub transmitting: u64,
     pub receiving: u64,
-    pub last_refusal: Option<Box<Refusal>>,
+    /// Packets that have arrived and wait for progress.
+    pub inbox: Fifo<Packet>,
+    pub receipts: Fifo<Receipt>,
+    /// Ranks that found no room among the incoming operations.
+    #[allow(clippy::box_collection, reason = "it keeps the busy fields close")]
+    pub blocked_senders: Option<Box<Vec<u32>>>,
+    pub last_progress: Option<Time>,
+    /// The transmit and the receive CQ.
+    pub cqs: [Option<CqKey>; 2],
+    /// The last address that it posted to, and where that leads.
+    pub last_route: Option<(Addr, LinkKey)>,
+    pub av: Option<AvKey>,
     /// Untagged, then tagged.
     pub posted: [TagQueue<Rx>; 2],
     pub unexpected: [TagQueue<Tx>; 2],
+
+    pub domain: DomainKey,
+    pub eq: Option<EqKey>,
+    /// The request that it was opened to accept.
+    pub request: Option<RequestKey>,
+    pub counters: Vec<(Flags, CounterKey)>,
+    pub min_multi_recv: usize,
+    /// Its directions towards each peer. A connected endpoint has one.
+    pub links: SmallVec<[LinkKey; 2]>,
     /// Messages that a peek has claimed, with its context.
     pub claimed: Vec<(Option<u64>, Tx)>,
 }
 
 impl Endpoint {
-    #[inline]
     pub fn counter_for(&self, kind: Flags) -> Option<CounterKey> {
         self.counters
             .iter()
             .find(|(kinds, _)| kinds.intersects(kind))
             .map(|(_, counter)| *counter)
+    }
+
+    /// Whether this rank may post on it, and has no refusal to forget when it does.
+    #[inline(always)]
+    pub fn is_ready_for(&self, rank: usize) -> bool {
+        self.rank as usize == rank
+            && self.is_open
+            && self.facts.has(Fact::Enabled)
+            && self.last_refusal.is_none()
     }
 }
 

@@ -2,18 +2,20 @@
 
 mod faults;
 
-use muslin_models::rules::{Connect, Fact, Kill, Level, Payload, Protocol, RuleId, Status};
-use muslin_transport::{Code, EndpointId, Error, Flags, OpKind, Result};
+use muslin_models::rules::{Connect, Fact, Facts, Kill, Level, Payload, Protocol, RuleId, Status};
+use muslin_transport::{Addr, Code, EndpointId, Error, Flags, OpKind, Result};
+use smallvec::SmallVec;
 
 use super::connection::State;
 use super::incidents::Effect;
-use super::ledger::{OneSided, Origin, Post, Stage, Transfer, Window};
-use super::memory::total_len;
+use super::ledger::{Origin, Post, Transfer};
+use super::memory::{copy_of, total_len};
+use super::objects::Endpoint;
 use super::table::{Ep, LinkKey, Tx};
 use super::{Fabric, Memory};
 
 /// What the rules have decided for a post, beyond what they wrote into its transfer.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Decisions {
     pub end: Option<(End, Option<RuleId>)>,
     pub payload: Option<Payload>,
@@ -21,9 +23,10 @@ pub(super) struct Decisions {
     pub kill: Option<(Kill, RuleId)>,
     pub extra: Option<(Status, RuleId)>,
     pub is_unchecked: bool,
-    /// What the rules did to it, which counts only if the post is accepted.
-    pub quirks: Vec<(Effect, RuleId)>,
 }
+
+/// What the rules did to a post, which counts only if it is accepted.
+pub(super) type Quirks = SmallVec<[(Effect, RuleId); 4]>;
 
 /// The ways in which an accepted post never reaches the wire.
 #[derive(Clone, Copy)]
@@ -33,6 +36,16 @@ pub(super) enum End {
 }
 
 impl Transfer {
+    #[inline(never)]
+    fn aim_as(&mut self, post: &Post) {
+        let more = self.one_sided.get_or_insert_default();
+        more.remote.extend_from_slice(post.remote);
+        if let Some(atomic) = post.atomic {
+            more.atomic = Some((atomic.op, atomic.datatype));
+            more.result.extend_from_slice(atomic.result);
+        }
+    }
+
     #[inline]
     pub(super) fn bytes_on_wire(&self) -> usize {
         if self.protocol == Protocol::Eager && self.kind != OpKind::Read {
@@ -43,57 +56,105 @@ impl Transfer {
     }
 }
 
+impl Endpoint {
+    /// The flags of a transfer, and the facts that do not depend on its peer.
+    #[inline(always)]
+    pub(super) fn describe(
+        &self,
+        kind: OpKind,
+        given: Option<Flags>,
+        (is_tagged, has_data, is_inject): (bool, bool, bool),
+        size: usize,
+    ) -> (Flags, Facts) {
+        let info = &self.profile.info;
+        let given = match is_inject {
+            true => Flags::INJECT,
+            false => given.unwrap_or(info.tx_flags),
+        };
+        let mut flags = given | kind.completion_flags(is_tagged);
+        flags.set(Flags::REMOTE_CQ_DATA, has_data);
+        let is_counted = self.counted.intersects(flags);
+        if is_inject && is_counted {
+            // An inject frees its buffer at once, and its counter still waits for the default level.
+            flags |= info.tx_flags & (Flags::TRANSMIT_COMPLETE | Flags::DELIVERY_COMPLETE);
+        }
+        let is_injectable = size <= info.inject_size;
+        let facts = (self.facts.with(Fact::Inject, is_inject))
+            .with(Fact::Selective, self.is_selective[0])
+            .with(Fact::Counted, is_counted)
+            .with(Fact::Injectable, is_injectable)
+            .with(
+                Fact::Oversize,
+                flags.contains(Flags::INJECT) && !is_injectable,
+            )
+            .with(Fact::QueueFull, self.transmitting >= self.profile.tx_limit);
+        (flags, facts)
+    }
+}
+
 impl<M: Memory> Fabric<M> {
     /// Any call that starts a transfer.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, rank: usize, endpoint: EndpointId, post: &Post) -> Result {
         let ep = self.find_endpoint(rank, endpoint, post.call)?;
         if !self.endpoints[ep].facts.has(Fact::Enabled) {
-            return Err(Error::refused(
-                post.call,
-                Code::EOPBADSTATE,
-                "the endpoint is not enabled",
-            ));
+            let why = "the endpoint is not enabled";
+            return Err(Error::refused(post.call, Code::EOPBADSTATE, why));
         }
-        self.enter(rank);
         let origin = self.calling(ep, post.call, post.place, post.context);
-        if self.disturbance.is_some() {
+        self.enter(rank);
+        if self.may_refuse_by_fault() {
             self.refuse_by_fault(&origin, post)?;
         }
         self.vet(&origin, post)?;
         let result = match post.kind {
-            OpKind::Recv => self.post_receive(origin, post),
-            _ => self.post_transfer(origin, post),
+            OpKind::Recv => self.post_receive(&origin, post),
+            _ => self.post_transfer(&origin, post),
         };
-        match &result {
-            Ok(()) => {
-                self.ranks[rank].operations += 1;
-                if self.disturbance.is_some() {
-                    self.note_step(&origin, post);
-                }
-                if !post.flags.is_some_and(|flags| flags.contains(Flags::PEEK)) {
-                    self.advance(rank);
-                }
-                self.endpoints[ep].last_refusal.take_if(|last| {
-                    last.origin.call == post.call && last.origin.place == post.place
-                });
-            }
-            Err(error)
-                if error.is_again() && self.endpoints[ep].profile.settings.progress_on_again =>
-            {
+        if let Err(error) = result {
+            if error.is_again() && self.endpoints[ep].profile.settings.progress_on_again {
                 self.progress(ep);
             }
-            Err(_) => {}
+            return Err(error);
         }
-        result
+        self.ranks[rank].operations += 1;
+        if !post.flags.is_some_and(|flags| flags.contains(Flags::PEEK)) {
+            self.advance(rank);
+            if self.notes_steps() {
+                self.note_step(&origin, post);
+            }
+        }
+        (self.endpoints[ep].last_refusal)
+            .take_if(|last| last.origin.call == post.call && last.origin.place == post.place);
+        Ok(())
     }
 
-    #[inline]
-    fn post_transfer(&mut self, origin: Origin, post: &Post) -> Result {
-        let link = self.route(origin.ep, post)?;
+    fn post_transfer(&mut self, origin: &Origin, post: &Post) -> Result {
+        let link = self.route(origin.ep, post.peer, post.call)?;
+        let (endpoint, route) = (&self.endpoints[origin.ep], &self.links[link]);
+        if endpoint.transmitting >= endpoint.profile.tx_room || !route.is_clear(&endpoint.profile) {
+            self.post_receipts(origin.ep);
+        }
         let tx = self.draft(origin, link, post);
+        let (it, profile) = (&self.transfers[tx], &self.endpoints[origin.ep].profile);
+        let sieve = profile.at_post(it.kind);
+        if !sieve.sift(it.facts, it.flags, it.size as u64).is_empty()
+            || profile.rules.asks_for_strangers()
+            || self.may_strike_transfers()
+        {
+            return self.post_under_rules(tx, post);
+        }
         let mut decisions = Decisions::default();
-        let ruling = self.apply_post_rules(tx, &mut decisions);
+        (self.admit(tx, post, &mut decisions)).inspect_err(|_| self.release(tx))?;
+        self.commit(tx, post, &decisions);
+        Ok(())
+    }
+
+    /// The same last steps, with the rules and the faults before and between them.
+    #[inline(never)]
+    fn post_under_rules(&mut self, tx: Tx, post: &Post) -> Result {
+        let (mut decisions, mut quirks) = (Decisions::default(), Quirks::new());
+        let ruling = self.apply_post_rules(tx, &mut decisions, &mut quirks);
         let is_refused_by_rule = ruling.is_err();
         let verdict = ruling.and_then(|()| self.admit(tx, post, &mut decisions));
         if let Some((status, rule)) = decisions
@@ -102,92 +163,55 @@ impl<M: Memory> Fabric<M> {
         {
             self.write_extra(tx, status, rule);
         }
-        if let Err(error) = verdict {
-            self.release(tx);
-            return Err(error);
+        verdict.inspect_err(|_| self.release(tx))?;
+        for &(effect, rule) in &quirks {
+            self.record_on(tx, effect, Some(rule));
         }
-        for &(effect, rule) in &decisions.quirks {
-            self.record(effect, Some(rule), &origin, Some(self.transfers[tx].to));
-        }
-        if self.disturbance.is_some() {
+        if self.may_strike_transfers() {
             self.strike_transfer(tx, &mut decisions);
         }
         self.commit(tx, post, &decisions);
         Ok(())
     }
 
-    #[inline]
-    fn route(&mut self, ep: Ep, post: &Post) -> Result<LinkKey> {
-        let endpoint = &self.endpoints[ep];
-        if endpoint.facts.has(Fact::Msg) {
-            let unconnected = || {
-                Error::refused(
-                    post.call,
-                    Code::ENOTCONN,
-                    "the endpoint is not connected yet",
-                )
-            };
-            return endpoint.links.first().copied().ok_or_else(unconnected);
+    /// The link by which an endpoint reaches a peer.
+    #[inline(always)]
+    pub(super) fn route(&mut self, ep: Ep, peer: Addr, call: &'static str) -> Result<LinkKey> {
+        match self.endpoints[ep].last_route {
+            Some((last, link)) if last == peer => Ok(link),
+            _ => self.find_route(ep, peer, call),
         }
-        let peer = self.peer_at(ep, post.peer, post.call)?;
-        Ok(self.link(ep, peer))
+    }
+
+    #[inline(never)]
+    fn find_route(&mut self, ep: Ep, peer: Addr, call: &'static str) -> Result<LinkKey> {
+        let endpoint = &self.endpoints[ep];
+        let link = if endpoint.facts.has(Fact::Msg) {
+            let why = "the endpoint is not connected yet";
+            let unconnected = || Error::refused(call, Code::ENOTCONN, why);
+            endpoint.links.first().copied().ok_or_else(unconnected)?
+        } else {
+            self.link(ep, self.peer_at(ep, peer, call)?)
+        };
+        self.endpoints[ep].last_route = Some((peer, link));
+        Ok(link)
     }
 
     /// Enters a post in the ledger, as the man pages would have it.
-    #[inline]
-    fn draft(&mut self, origin: Origin, key: LinkKey, post: &Post) -> Tx {
-        let (endpoint, link) = (&self.endpoints[origin.ep], &self.links[key]);
-        let info = &endpoint.profile.info;
-        let given = if post.is_inject {
-            Flags::INJECT
-        } else {
-            post.flags.unwrap_or(info.tx_flags)
-        };
-        let mut flags = given | kind_flags(post.kind, post.tag.is_some());
-        flags.set(Flags::REMOTE_CQ_DATA, post.data.is_some());
-        let is_counted = endpoint.counter_for(flags).is_some();
-        if post.is_inject && is_counted {
-            // An inject frees its buffer at once, and its counter still waits for the default level.
-            flags |= info.tx_flags & (Flags::TRANSMIT_COMPLETE | Flags::DELIVERY_COMPLETE);
-        }
-        let size = post
-            .bytes
-            .map_or_else(|| total_len(post.local), <[u8]>::len);
+    #[inline(always)]
+    fn draft(&mut self, origin: &Origin, key: LinkKey, post: &Post) -> Tx {
+        let (tx, slot) = self.transfers.vacancy(Transfer::blank);
+        let local = copy_of(post.local);
+        let (endpoint, link) = (&self.endpoints[origin.ep], &mut self.links[key]);
+        let size = (post.bytes).map_or_else(|| total_len(post.local), <[u8]>::len);
+        let shape = (post.tag.is_some(), post.data.is_some(), post.is_inject);
+        let (flags, facts) = endpoint.describe(post.kind, post.flags, shape, size);
         let is_up = link.state == State::Up
             || (link.state == State::Idle && endpoint.profile.settings.connect == Connect::None);
-        let facts = (endpoint.facts.and(link.facts))
-            .with(Fact::Inject, post.is_inject)
-            .with(Fact::Selective, endpoint.is_selective[0])
-            .with(Fact::Counted, is_counted)
-            .with(Fact::Injectable, size <= info.inject_size)
-            .with(
-                Fact::Oversize,
-                flags.contains(Flags::INJECT) && size > info.inject_size,
-            )
-            .with(
-                Fact::QueueFull,
-                endpoint.transmitting >= endpoint.profile.tx_limit,
-            )
-            .with(Fact::Unconnected, !is_up)
-            .with(Fact::Dead, !self.endpoints[link.to].is_open);
-        let data_bits = if (1..8).contains(&info.cq_data_size) {
-            8 * info.cq_data_size
-        } else {
-            64
-        };
-        let one_sided = (post.kind != OpKind::Send).then(|| {
-            Box::new(OneSided {
-                remote: post.remote.into(),
-                atomic: post.atomic.map(|atomic| (atomic.op, atomic.datatype)),
-                result: post
-                    .atomic
-                    .map(|atomic| atomic.result.into())
-                    .unwrap_or_default(),
-                compare: Vec::new(),
-            })
-        });
-        self.transfers.insert(Transfer {
-            origin,
+        let facts = facts.and(link.facts).with(Fact::Unconnected, !is_up);
+        let older = link.newest.replace(tx);
+        slot.begin(Transfer {
+            origin: *origin,
             kind: post.kind,
             to: link.to,
             link: key,
@@ -195,43 +219,21 @@ impl<M: Memory> Fabric<M> {
             flags,
             facts,
             tag: post.tag.unwrap_or(0),
-            data: post.data.unwrap_or(0) & u64::MAX >> (64 - data_bits),
+            data: post.data.unwrap_or(0) & endpoint.profile.data_mask,
             size,
-            local: smallvec::SmallVec::from_slice(post.local),
-            one_sided,
-            payload: self.spare_payloads.pop().unwrap_or_default(),
-            is_staged: false,
-            is_pinned: false,
-            is_read_late: false,
-            copying: None,
-            is_unordered: false,
-            delay: 0,
-            window: Window::Open,
+            local,
             level: promised_level(post.kind, flags, facts.has(Fact::Dgram)),
-            protocol: Protocol::Eager,
-            stage: Stage::Posted,
-            error: None,
-            is_acknowledged: false,
-            is_complete: false,
-            slice: None,
-            cause: None,
-            paced_by: None,
             holders: 1,
-        })
-    }
-}
-
-/// The flags by which a completion says what kind of operation it is for.
-#[inline]
-pub(super) fn kind_flags(kind: OpKind, is_tagged: bool) -> Flags {
-    let message = if is_tagged { Flags::TAGGED } else { Flags::MSG };
-    match kind {
-        OpKind::Send => message | Flags::SEND,
-        OpKind::Recv => message | Flags::RECV,
-        OpKind::Write => Flags::RMA | Flags::WRITE,
-        OpKind::Read => Flags::RMA | Flags::READ,
-        OpKind::Atomic => Flags::ATOMIC | Flags::WRITE,
-        _ => Flags::ATOMIC | Flags::READ,
+            older,
+            ..Transfer::blank()
+        });
+        if post.kind != OpKind::Send {
+            slot.aim_as(post);
+        }
+        if let Some(older) = older {
+            self.transfers[older].newer = Some(tx);
+        }
+        tx
     }
 }
 

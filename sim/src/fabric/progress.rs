@@ -24,9 +24,12 @@ pub(super) struct Stall {
 
 impl<M: Memory> Fabric<M> {
     /// A packet reaches its target's host.
-    #[inline]
+    #[inline(always)]
     pub(super) fn arrive(&mut self, packet: Packet) {
-        let ep = self.links[packet.link].to;
+        if self.is_crowded() {
+            self.prefetch_for(packet);
+        }
+        let ep = packet.to;
         if !self.endpoints[ep].is_open {
             return self.discard(packet);
         }
@@ -40,7 +43,7 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Gives a packet to an endpoint's provider.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hand_over(&mut self, ep: Ep, packet: Packet) {
         let traffic = match packet.word {
             Word::Hello | Word::Welcome => Traffic::Connections,
@@ -51,7 +54,7 @@ impl<M: Memory> Fabric<M> {
             },
             // A rendezvous moves its data with an RMA read.
             Word::Fetch(_) => Traffic::Rma,
-            Word::Knock(_) | Word::Credit(_) => Traffic::Messages,
+            Word::Knock(_) | Word::Credit(_) | Word::Receipt => Traffic::Messages,
             Word::Reset | Word::Ack(_) | Word::Data(_) | Word::Sent(_) | Word::Landed(_) => {
                 Traffic::Messages
             }
@@ -59,11 +62,19 @@ impl<M: Memory> Fabric<M> {
         let endpoint = &mut self.endpoints[ep];
         let rank = endpoint.rank as usize;
         if endpoint.profile.is_unaided(traffic) {
-            self.take_up(packet);
+            self.take_up_unaided(ep, packet);
         } else {
             endpoint.inbox.push_back(packet);
         }
         self.wake(rank);
+    }
+
+    #[inline(never)]
+    fn take_up_unaided(&mut self, ep: Ep, packet: Packet) {
+        if !self.endpoints[ep].receipts.is_empty() {
+            self.collect_receipts(ep);
+        }
+        self.take_up(packet);
     }
 
     /// Hands over a packet that never travels: the provider's note to itself.
@@ -75,9 +86,10 @@ impl<M: Memory> Fabric<M> {
         let packet = Packet {
             word,
             link: incoming,
+            to: self.links[incoming].to,
             epoch: self.links[incoming.reverse()].epoch,
         };
-        self.hand_over(self.links[incoming].to, packet);
+        self.hand_over(packet.to, packet);
     }
 
     /// The endpoints that a read of a queue with these bindings drives.
@@ -92,18 +104,48 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Takes up all that waits for an endpoint.
-    #[inline]
+    #[inline(always)]
     pub(super) fn progress(&mut self, ep: Ep) {
-        self.endpoints[ep].last_progress = Some(self.acting_at);
-        while let Some(packet) = self.endpoints[ep].inbox.pop_front() {
-            self.take_up(packet);
-            self.advance(self.rank_of(ep));
+        let endpoint = &mut self.endpoints[ep];
+        endpoint.last_progress = Some(self.acting_at);
+        let has_packets = !endpoint.inbox.is_empty();
+        if !endpoint.receipts.is_empty() {
+            self.collect_receipts(ep);
+        }
+        if has_packets {
+            self.empty_inbox(ep);
         }
     }
 
-    #[inline]
+    pub(super) fn progress_all(&mut self, endpoints: Endpoints) {
+        endpoints.into_iter().for_each(|ep| self.progress(ep));
+    }
+
+    fn empty_inbox(&mut self, ep: Ep) {
+        loop {
+            let endpoint = &mut self.endpoints[ep];
+            let Some(packet) = endpoint.inbox.pop_front() else {
+                return;
+            };
+            let rank = endpoint.rank as usize;
+            self.take_up(packet);
+            self.advance(rank);
+        }
+    }
+
+    #[inline(always)]
     fn take_up(&mut self, packet: Packet) {
+        if !matches!(packet.word, Word::Operation(tx) if self.deliver_express(packet, tx)) {
+            self.heed(packet);
+        }
+    }
+
+    #[inline(never)]
+    fn heed(&mut self, packet: Packet) {
         let answer = packet.link.reverse();
+        if packet.word == Word::Receipt {
+            return self.on_receipt(answer);
+        }
         if let Some(stall) = &mut self.links[packet.link].stall
             && matches!(packet.word, Word::Operation(_) | Word::Reset)
         {
@@ -121,7 +163,7 @@ impl<M: Memory> Fabric<M> {
                 self.establish(answer);
             }
             Word::Welcome => self.establish(answer),
-            Word::Reset => {}
+            Word::Reset | Word::Receipt => {}
             Word::Knock(tx) => self.send(answer, Word::Credit(tx), 0, 0),
             Word::Credit(tx) => {
                 self.transfers[tx].window = Window::Open;
@@ -142,16 +184,25 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// An operation no longer takes up room on its way to the target.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave_stream(&mut self, tx: Tx) {
         let transfer = &self.transfers[tx];
         self.links[transfer.link].unread_bytes -= transfer.bytes_on_wire() as u64;
         let target = &mut self.endpoints[transfer.to];
         target.incoming -= 1;
-        if !target.blocked_senders.is_empty() {
-            for rank in std::mem::take(&mut target.blocked_senders) {
-                self.wake(rank as usize);
-            }
+        if target.blocked_senders.is_some() {
+            self.unblock_senders(transfer.to);
+        }
+    }
+
+    #[cold]
+    fn unblock_senders(&mut self, target: Ep) {
+        for rank in *self.endpoints[target]
+            .blocked_senders
+            .take()
+            .unwrap_or_default()
+        {
+            self.wake(rank as usize);
         }
     }
 
@@ -182,7 +233,7 @@ impl<M: Memory> Fabric<M> {
         if self.endpoints[ep].profile.is_unaided(Traffic::Messages) {
             let mut packets = stall.packets;
             while let Some(packet) = packets.pop_front() {
-                self.take_up(packet);
+                self.heed(packet);
                 if let Some(next) = &mut self.links[key].stall {
                     next.packets = packets;
                     break;
@@ -194,7 +245,7 @@ impl<M: Memory> Fabric<M> {
                 .packets
                 .into_iter()
                 .rev()
-                .for_each(|packet| inbox.push_front(packet));
+                .for_each(|packet| inbox.insert(0, packet));
         }
         self.wake(self.rank_of(ep));
     }

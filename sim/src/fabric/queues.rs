@@ -1,12 +1,12 @@
 //! Reading completion queues, counters and event queues. Each read drives progress.
 
-use muslin_models::rules::{Armed, Call, Hold, Occasion, Point};
+use muslin_models::rules::{Armed, Call, Hold, Occasion, Point, RuleId, Scope};
 use muslin_transport::{Code, Count, CounterId, CqId, EqId, Error, Event, EventKind, Result};
 
-use super::edits::edit_entry;
+use super::edits::{Truth, edit_entry};
 use super::entries::{Entry, Queued};
 use super::incidents::Effect;
-use super::table::{CqKey, Ep};
+use super::table::{CqKey, DomainKey, Ep};
 use super::watch::Sight;
 use super::{Fabric, Memory, Place, Time};
 
@@ -16,7 +16,7 @@ impl<M: Memory> Fabric<M> {
     /// What the model says that a fruitful read costs. Charging it is up to the driver.
     #[inline]
     pub fn poll_cost(&self) -> Time {
-        self.rulebook.model().timing().poll.0
+        self.poll_cost
     }
 
     /// `fi_cq_readfrom`: gives `take` up to `most` entries and returns how many, or `FI_EAVAIL`.
@@ -28,30 +28,28 @@ impl<M: Memory> Fabric<M> {
         most: usize,
         mut take: impl FnMut(&Entry),
     ) -> Result<usize> {
+        self.cq_read_with(rank, cq, most, |entry, _| take(entry))
+    }
+
+    /// The same, for a driver that looks at its memory to make sense of an entry.
+    #[inline(always)]
+    pub(crate) fn cq_read_with(
+        &mut self,
+        rank: usize,
+        cq: CqId,
+        most: usize,
+        mut take: impl FnMut(&Entry, &M),
+    ) -> Result<usize> {
         let key = self.find_cq(rank, cq, READ)?;
+        let (sole, reader) = (self.cqs[key].sole, self.cqs[key].reader);
         self.enter(rank);
-        let reader = self.reader_with_rules(key);
-        let makes_progress = match reader.map(|ep| self.read_makes_progress(key, ep)) {
-            // That is how a CQ says that it is empty.
-            Some(Err(error)) if error.is_again() => return Ok(0),
-            ruling => ruling.unwrap_or(Ok(true))?,
-        };
-        if makes_progress {
-            let mut index = 0;
-            while let Some(&ep) = self
-                .driven(self.cqs[key].domain, &self.cqs[key].bound)
-                .get(index)
-            {
-                self.progress(ep);
-                index += 1;
-            }
+        match sole {
+            Some(ep) => self.progress(ep),
+            None if self.drive_under_rules(key)? => {}
+            None => return Ok(0),
         }
         if let Some(rule) = self.cqs[key].killed_by {
-            return Err(Error::refused(
-                READ,
-                Code::EOVERRUN,
-                format!("rule {}", self.rulebook.rule(rule).name),
-            ));
+            return Err(self.overrun(rule));
         }
         let mut count = 0;
         while let Some(next) = self.cqs[key].entries.front() {
@@ -61,10 +59,35 @@ impl<M: Memory> Fabric<M> {
             if next.entry.completion.error.is_some() || count == most {
                 break;
             }
-            take(&self.pop_entry(key, reader));
+            self.pop_entry(key, reader, &mut take);
             count += 1;
+            if count == most {
+                break;
+            }
         }
         Ok(count)
+    }
+
+    /// Drives progress as the rules allow. False if they make the CQ look empty.
+    #[inline(never)]
+    fn drive_under_rules(&mut self, key: CqKey) -> Result<bool> {
+        let reader = self.cqs[key].reader;
+        match reader.map_or(Ok(true), |ep| self.read_makes_progress(key, ep)) {
+            Ok(true) => {
+                let cq = &self.cqs[key];
+                self.progress_all(self.driven(cq.domain, &cq.bound).clone());
+            }
+            Ok(false) => {}
+            Err(error) if error.is_again() => return Ok(false),
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    #[cold]
+    fn overrun(&self, rule: RuleId) -> Error {
+        let why = format!("rule {}", self.rulebook.rule(rule).name);
+        Error::refused(READ, Code::EOVERRUN, why)
     }
 
     /// `fi_cq_readerr`
@@ -75,7 +98,11 @@ impl<M: Memory> Fabric<M> {
             .entries
             .front()
             .is_some_and(|next| next.entry.completion.error.is_some());
-        Ok(is_error.then(|| self.pop_entry(key, self.reader_with_rules(key))))
+        let mut error = None;
+        if is_error {
+            self.pop_entry(key, self.cqs[key].reader, |entry, _| error = Some(*entry));
+        }
+        Ok(error)
     }
 
     /// Whether a read of this CQ now could find or do anything.
@@ -83,21 +110,36 @@ impl<M: Memory> Fabric<M> {
     pub fn cq_is_ready(&self, cq: CqId) -> bool {
         self.cqs.find(cq.0).is_some_and(|(_, cq)| {
             let has_work = |ep: &Ep| !self.endpoints[*ep].inbox.is_empty();
-            !cq.entries.is_empty() || self.driven(cq.domain, &cq.bound).iter().any(has_work)
+            let waits = || {
+                cq.sole.map_or_else(
+                    || self.driven(cq.domain, &cq.bound).iter().any(has_work),
+                    |ep| has_work(&ep),
+                )
+            };
+            !cq.entries.is_empty() || waits()
         })
     }
 
-    /// The endpoint whose rules act on reads of a CQ, if it has any such.
-    #[inline]
-    fn reader_with_rules(&self, cq: CqKey) -> Option<Ep> {
+    /// Works out again what a read of a CQ acts on, after its bindings have changed.
+    pub(super) fn rewire(&mut self, key: CqKey) {
         let has_rules = |ep: &Ep| {
-            !self.endpoints[*ep]
-                .profile
-                .rules
-                .at(Point::Read, Call::CqRead)
-                .is_empty()
+            let rules = &self.endpoints[*ep].profile.rules;
+            !rules.at(Point::Read, Call::CqRead).is_empty()
         };
-        self.cqs[cq].bound.first().copied().filter(has_rules)
+        let cq = &self.cqs[key];
+        let reader = cq.bound.first().copied().filter(has_rules);
+        let sole = match self.driven(cq.domain, &cq.bound)[..] {
+            [only] if reader.is_none() => Some(only),
+            _ => None,
+        };
+        (self.cqs[key].reader, self.cqs[key].sole) = (reader, sole);
+    }
+
+    /// The same, after a domain's endpoints have changed.
+    pub(super) fn rewire_domain(&mut self, domain: DomainKey) {
+        if self.domains[domain].profile.settings.progress_scope == Scope::Domain {
+            (self.domains[domain].cqs.clone().into_iter()).for_each(|cq| self.rewire(cq));
+        }
     }
 
     fn occasion_of_read(&self, cq: CqKey, ep: Ep, next: Option<&Queued>) -> Occasion {
@@ -137,28 +179,24 @@ impl<M: Memory> Fabric<M> {
         Ok(true)
     }
 
-    /// Takes the front entry of a CQ that has one.
-    #[inline]
-    fn pop_entry(&mut self, key: CqKey, reader: Option<Ep>) -> Entry {
+    /// Gives `take` the front entry of a CQ that has one.
+    #[inline(always)]
+    fn pop_entry(&mut self, key: CqKey, reader: Option<Ep>, take: impl FnOnce(&Entry, &M)) {
         if let Some(ep) = reader {
             self.edit_front_entry(key, ep);
         }
         let cq = &mut self.cqs[key];
         let rank = cq.rank as usize;
-        cq.errors_ahead = cq.errors_ahead.saturating_sub(1);
-        let Some(Queued { entry, serial, .. }) = cq.entries.pop_front() else {
-            return Entry::default();
+        let Some(&Queued {
+            ref entry, serial, ..
+        }) = cq.entries.front()
+        else {
+            return;
         };
+        take(entry, &self.memory);
         let it = &entry.completion;
-        if it.error == Some(Code::ENOMSG) {
-            // A missed peek is an empty poll, and takes no operation's number.
-            self.ranks[rank].operations -=
-                u64::from(self.ranks[rank].operations == serial.number + 1);
-            return entry;
-        }
-        self.watch(Sight::Read(serial, rank));
+        let is_missed_peek = it.error == Some(Code::ENOMSG);
         // Contexts and addresses stay out of the digest: in a C program they are pointers.
-        let error = it.error.map_or(0, |code| code.0 as u64);
         let fields = [
             serial.number,
             it.flags.bits(),
@@ -167,24 +205,29 @@ impl<M: Memory> Fabric<M> {
             it.tag,
             it.data,
             it.source.0,
-            error,
+            it.error.map_or(0, |code| code.0 as u64),
         ];
-        self.tell(
-            rank,
-            fields.into_iter().fold(0, |hash: u64, field| {
-                hash.rotate_left(23).wrapping_mul(5) ^ field
-            }),
-        );
+        let fold = |hash: u64, field| hash.rotate_left(23).wrapping_mul(5) ^ field;
+        let told = fields.into_iter().fold(0, fold);
+        cq.errors_ahead = cq.errors_ahead.saturating_sub(1);
+        cq.entries.drop_front();
+        if is_missed_peek {
+            // That is an empty poll, and takes no operation's number.
+            let operations = &mut self.ranks[rank].operations;
+            *operations -= u64::from(*operations == serial.number + 1);
+            return;
+        }
+        self.tell(rank, told);
         self.advance(rank);
-        entry
+        self.watch(Sight::Read(serial, rank));
     }
 
+    #[inline(never)]
     fn edit_front_entry(&mut self, cq: CqKey, ep: Ep) {
         let profile = self.endpoints[ep].profile.clone();
         for armed in profile.rules.at(Point::Read, Call::CqRead) {
-            let (Some(edit), Some(mut next)) =
-                (&armed.then.edit, self.cqs[cq].entries.front().copied())
-            else {
+            let front = self.cqs[cq].entries.front().copied();
+            let Some(mut next) = front.filter(|_| armed.then.edit.is_some()) else {
                 continue;
             };
             let origin = super::ledger::Origin {
@@ -198,9 +241,18 @@ impl<M: Memory> Fabric<M> {
                 None,
                 Point::Read,
             ) {
-                let truth = (next.entry.completion.len as u64, next.entry.buf);
-                let changed = edit_entry(edit, &mut next.entry, truth, (self.random, next.serial));
-                self.cqs[cq].entries[0] = next;
+                let truth = Truth {
+                    size: next.entry.completion.len,
+                    address: next.entry.buf,
+                    posted: (next.entry.completion.len as u64, next.entry.completion.tag),
+                    serial: next.serial,
+                };
+                let changed = edit_entry(armed, &mut next.entry, &truth, self.random);
+                self.cqs[cq]
+                    .entries
+                    .front_mut()
+                    .into_iter()
+                    .for_each(|it| *it = next);
                 if changed != 0 {
                     self.record_quirk(Effect::Edited(changed), armed.rule, &origin, None);
                 }
@@ -213,10 +265,7 @@ impl<M: Memory> Fabric<M> {
         let key = self.find_counter(rank, counter, "fi_cntr_read")?;
         self.enter(rank);
         let counter = &self.counters[key];
-        self.driven(counter.domain, &counter.bound)
-            .clone()
-            .into_iter()
-            .for_each(|ep| self.progress(ep));
+        self.progress_all(self.driven(counter.domain, &counter.bound).clone());
         let counter = &mut self.counters[key];
         let count = counter.count;
         if std::mem::replace(&mut counter.seen, count) != count {
@@ -243,11 +292,7 @@ impl<M: Memory> Fabric<M> {
     pub fn eq_peek(&mut self, rank: usize, eq: EqId) -> Result<Option<&Event>> {
         let key = self.find_eq(rank, eq, "fi_eq_read")?;
         self.enter(rank);
-        self.eqs[key]
-            .bound
-            .clone()
-            .into_iter()
-            .for_each(|ep| self.progress(ep));
+        self.progress_all(self.eqs[key].bound.clone());
         Ok(self.eqs[key].events.front())
     }
 

@@ -1,8 +1,5 @@
 //! Keyed randomness. No decision shares a stream with another, so removing one leaves the rest.
 
-use rand::{RngCore, SeedableRng};
-use rand_xoshiro::SplitMix64;
-
 /// What a random number is for.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Purpose {
@@ -14,10 +11,14 @@ pub(super) enum Purpose {
     Garbage(u32),
 }
 
-/// Folds a value into a hash. The digest uses it too.
-#[inline]
+/// Folds a value into a hash, with one step of SplitMix64. The digest uses it too. It is written out
+/// because `rand_xoshiro` seeds through a call that costs five times the step.
+#[inline(always)]
 pub(crate) fn mix(hash: u64, value: u64) -> u64 {
-    SplitMix64::seed_from_u64(hash ^ value).next_u64()
+    let state = (hash ^ value).wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let state = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let state = (state ^ state >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    state ^ state >> 31
 }
 
 /// An operation, as decisions name it: its rank and that rank's count of operations.
@@ -35,7 +36,7 @@ impl Random {
         Self(mix(0, seed))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn draw(self, serial: Serial, purpose: Purpose) -> u64 {
         let purpose = match purpose {
             Purpose::Delay(kind) => u64::from(kind) << 2,
@@ -55,7 +56,7 @@ mod tests {
 
     /// The first output of SplitMix64 from 0, as published with the algorithm.
     #[test]
-    fn an_upgrade_cannot_change_what_a_seed_means() {
+    fn mixing_is_splitmix64() {
         assert_eq!(mix(0, 0), 0xe220_a839_7b1d_cdaf);
     }
 }

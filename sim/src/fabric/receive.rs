@@ -1,15 +1,15 @@
 //! Receives: posting them, matching them with messages, and filling them.
 
-use muslin_models::rules::{Call, Fact, Facts, Level, Loss, Occasion, Point, Value};
-use muslin_transport::{Addr, Caps, Code, EndpointId, Error, Flags, OpKind, Result};
+use muslin_models::rules::{Armed, Fact, Facts, Level, Loss, Occasion, Point, Value};
+use muslin_transport::{Addr, Caps, Code, Error, Flags, OpKind, Result};
 
 use super::arrival::Treatment;
 use super::connection::Reason;
 use super::incidents::Effect;
 use super::ledger::{Origin, Post, Receive, Slice, Stage};
 use super::matching::Position;
-use super::memory::{Segments, total_len};
-use super::post::kind_flags;
+use super::memory::{copy_of, total_len};
+use super::objects::Endpoint;
 use super::table::{Ep, Rx, Tx};
 use super::watch::Sight;
 use super::{Fabric, Memory};
@@ -20,64 +20,82 @@ pub(super) fn queue_of(flags: Flags) -> usize {
     usize::from(flags.contains(Flags::TAGGED))
 }
 
+impl Endpoint {
+    /// The flags and facts of a receive.
+    #[inline(always)]
+    pub(super) fn describe_receive(&self, given: Option<Flags>, is_tagged: bool) -> (Flags, Facts) {
+        let given = given.unwrap_or(self.profile.info.rx_flags);
+        let facts = (self.facts.with(Fact::Selective, self.is_selective[1]))
+            .with(Fact::Counted, self.counted.contains(Flags::RECV))
+            .with(Fact::QueueFull, self.receiving >= self.profile.rx_limit);
+        (given | OpKind::Recv.completion_flags(is_tagged), facts)
+    }
+}
+
 impl<M: Memory> Fabric<M> {
-    #[inline]
-    pub(super) fn post_receive(&mut self, origin: Origin, post: &Post) -> Result {
+    pub(super) fn post_receive(&mut self, origin: &Origin, post: &Post) -> Result {
         let endpoint = &self.endpoints[origin.ep];
-        let info = &endpoint.profile.info;
+        let profile = &*endpoint.profile;
         let is_directed = post.peer != Addr::UNSPEC
-            && info.caps.contains(Caps::DIRECTED_RECV)
+            && profile.info.caps.contains(Caps::DIRECTED_RECV)
             && endpoint.av.is_some();
-        let mut receive = Receive {
-            origin,
-            flags: post.flags.unwrap_or(info.rx_flags)
-                | kind_flags(OpKind::Recv, post.tag.is_some()),
-            facts: (endpoint.facts)
-                .with(Fact::Selective, endpoint.is_selective[1])
-                .with(Fact::Counted, endpoint.counter_for(Flags::RECV).is_some())
-                .with(
-                    Fact::QueueFull,
-                    endpoint.receiving >= endpoint.profile.rx_limit,
-                ),
+        let source = match is_directed {
+            true => Some(self.peer_at(origin.ep, post.peer, post.call)?),
+            false => None,
+        };
+        let (rx, slot) = self.receives.vacancy(Receive::blank);
+        let (local, size) = (copy_of(post.local), total_len(post.local));
+        let (flags, facts) = endpoint.describe_receive(post.flags, post.tag.is_some());
+        *slot = Receive {
+            origin: *origin,
+            flags,
+            facts,
             tag: post.tag.unwrap_or(0),
             ignore: if post.tag.is_some() { post.ignore } else { 0 },
-            source: is_directed
-                .then(|| self.peer_at(origin.ep, post.peer, post.call))
-                .transpose()?,
-            local: Segments::from_slice(post.local),
-            size: total_len(post.local),
-            used: 0,
-            filling: 0,
-            is_spent: false,
-            is_live: true,
+            source,
+            local,
+            size,
+            ..Receive::blank()
         };
-        let Some(failure) = self.admit_receive(&mut receive)? else {
-            return Ok(());
-        };
-        receive
-            .local
-            .iter()
-            .for_each(|segment| self.memory.pin(segment.address));
+        let clauses = (profile.at_post(OpKind::Recv)).sift(facts, flags, size as u64);
+        let mut failure = None;
+        if !clauses.is_empty() || facts.has(Fact::QueueFull) || post.local.len() > 1 {
+            let mut receive = std::mem::replace(slot, Receive::blank());
+            match self.admit_receive(&mut receive) {
+                Ok(Some(verdict)) => (failure, self.receives[rx]) = (verdict.err(), receive),
+                ended => {
+                    self.receives.recycle(rx);
+                    return ended.map(drop);
+                }
+            }
+        }
+        (post.local.iter()).for_each(|segment| self.memory.pin(segment.address));
         self.endpoints[origin.ep].receiving += 1;
+        let receive = &mut self.receives[rx];
+        receive.is_live = true;
         let flags = receive.flags;
-        let rx = self.receives.insert(receive);
         self.watch(Sight::PostedReceive(rx, post));
-        if let Err(code) = failure {
+        if let Some(code) = failure {
             self.fail_receive(rx, code);
         } else if flags.contains(Flags::TAGGED) && flags.intersects(Flags::PEEK | Flags::CLAIM) {
             return self.peek_or_claim(rx);
         } else {
-            self.match_receive(rx);
+            let (endpoint, receive) = (&mut self.endpoints[origin.ep], &self.receives[rx]);
+            if endpoint.unexpected[queue_of(flags)].is_empty() {
+                endpoint.posted[queue_of(flags)].push(receive.tag, receive.ignore, rx);
+            } else {
+                self.match_receive(rx);
+            }
         }
         Ok(())
     }
 
     /// The rules and the limits. `None` if the receive is forgotten, and else whether it fails.
-    #[inline]
+    #[inline(never)]
     fn admit_receive(&mut self, receive: &mut Receive) -> Result<Option<Result<(), Code>>> {
         let origin = receive.origin;
         let profile = self.endpoints[origin.ep].profile.clone();
-        for armed in profile.rules.at(Point::Post, Call::Recv) {
+        for armed in profile.at_post(OpKind::Recv).all() {
             if !armed.may_match(receive.facts, receive.flags, receive.size as u64) {
                 continue;
             }
@@ -93,30 +111,7 @@ impl<M: Memory> Fabric<M> {
                 continue;
             }
             self.apply_to_call(armed, &origin, receive.source)?;
-            if let Some(edit) = &armed.then.edit {
-                let edited = |value: Option<Value>, old: u64| {
-                    value.map_or(old, |value| value.apply(old, 0, 0, || !old).unwrap_or(0))
-                };
-                let new = (
-                    edit.apply_to_flags(receive.flags),
-                    edited(edit.tag, receive.tag),
-                    edited(edit.ignore, receive.ignore),
-                    receive.source.filter(|_| edit.source != Some(Value::None)),
-                );
-                if new != (receive.flags, receive.tag, receive.ignore, receive.source) {
-                    let effect = if new.1 == receive.tag {
-                        Effect::Altered
-                    } else {
-                        Effect::Retagged
-                    };
-                    (receive.flags, receive.tag, receive.ignore, receive.source) = new;
-                    self.record_quirk(effect, armed.rule, &origin, None);
-                }
-            }
-            if let Some(cut) = armed.then.cut.filter(|cut| receive.size as u64 > cut.0) {
-                receive.size = cut.0 as usize;
-                self.record_quirk(Effect::Altered, armed.rule, &origin, None);
-            }
+            self.alter_receive(receive, armed);
             if armed.then.drop == Some(Loss::Operation) {
                 self.record(Effect::Forgotten, Some(armed.rule), &origin, None);
                 return Ok(None);
@@ -149,8 +144,36 @@ impl<M: Memory> Fabric<M> {
         Ok(Some(Ok(())))
     }
 
+    fn alter_receive(&mut self, receive: &mut Receive, armed: &Armed) {
+        let origin = receive.origin;
+        if let Some(edit) = &armed.then.edit {
+            let edited = |value: Option<Value>, old: u64| {
+                value.map_or(old, |value| value.apply(old, 0, 0, || !old).unwrap_or(0))
+            };
+            let new = (
+                edit.apply_to_flags(receive.flags),
+                edited(edit.tag, receive.tag),
+                edited(edit.ignore, receive.ignore),
+                receive.source.filter(|_| edit.source != Some(Value::None)),
+            );
+            if new != (receive.flags, receive.tag, receive.ignore, receive.source) {
+                let effect = if new.1 == receive.tag {
+                    Effect::Altered
+                } else {
+                    Effect::Retagged
+                };
+                (receive.flags, receive.tag, receive.ignore, receive.source) = new;
+                self.record_quirk(effect, armed.rule, &origin, None);
+            }
+        }
+        if let Some(cut) = armed.then.cut.filter(|cut| receive.size as u64 > cut.0) {
+            receive.size = cut.0 as usize;
+            self.record_quirk(Effect::Altered, armed.rule, &origin, None);
+        }
+    }
+
     /// Gives a new receive the unexpected messages that it matches, and posts what is left of it.
-    #[inline]
+    #[inline(never)]
     fn match_receive(&mut self, rx: Rx) {
         let Receive {
             origin: Origin { ep, .. },
@@ -185,7 +208,7 @@ impl<M: Memory> Fabric<M> {
     }
 
     #[inline]
-    fn find_message(&mut self, rx: Rx) -> Option<(Position, Tx)> {
+    pub(super) fn find_message(&mut self, rx: Rx) -> Option<(Position, Tx)> {
         let receive = &self.receives[rx];
         let is_wanted = |tx: Tx| {
             receive
@@ -199,7 +222,7 @@ impl<M: Memory> Fabric<M> {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_receive(&mut self, tx: Tx) -> Option<(Position, Rx)> {
         let transfer = &self.transfers[tx];
         let wants = |rx: Rx| {
@@ -221,7 +244,7 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_fit(&mut self, tx: Tx, room: usize) {
         let transfer = &mut self.transfers[tx];
         if transfer.kind == OpKind::Send {
@@ -233,7 +256,6 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Gives an arriving message its receive, or keeps it until one is posted.
-    #[inline]
     pub(super) fn match_message(&mut self, tx: Tx, treatment: Treatment) {
         let (to, queue) = (self.transfers[tx].to, queue_of(self.transfers[tx].flags));
         if let Some((position, rx)) = self.find_receive(tx) {
@@ -241,8 +263,15 @@ impl<M: Memory> Fabric<M> {
             if slice.is_last {
                 self.endpoints[to].posted[queue].remove(position);
             }
-            return self.deliver(tx, slice, treatment);
+            self.deliver(tx, slice, treatment);
+        } else {
+            self.keep_unexpected(tx, treatment);
         }
+    }
+
+    #[inline(never)]
+    fn keep_unexpected(&mut self, tx: Tx, treatment: Treatment) {
+        let (to, queue) = (self.transfers[tx].to, queue_of(self.transfers[tx].flags));
         self.set_stage(tx, Stage::Unexpected);
         if self.transfers[tx].level <= Level::Sent {
             self.read_before_completion(tx);
@@ -258,8 +287,8 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
-    #[inline]
-    fn take_room(&mut self, rx: Rx, tx: Tx) -> Slice {
+    #[inline(always)]
+    pub(super) fn take_room(&mut self, rx: Rx, tx: Tx) -> Slice {
         let size = if self.transfers[tx].kind == OpKind::Send {
             self.transfers[tx].size
         } else {
@@ -269,9 +298,9 @@ impl<M: Memory> Fabric<M> {
         let (offset, room) = (receive.used, receive.size - receive.used);
         receive.used += size.min(room);
         receive.filling += 1;
-        let min = self.endpoints[receive.origin.ep].min_multi_recv.max(1);
+        let min = || self.endpoints[receive.origin.ep].min_multi_recv.max(1);
         receive.is_spent =
-            !receive.flags.contains(Flags::MULTI_RECV) || receive.size - receive.used < min;
+            !receive.flags.contains(Flags::MULTI_RECV) || receive.size - receive.used < min();
         let slice = Slice {
             rx,
             offset,
@@ -289,7 +318,7 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Runs the rules on a message that has waited, now that they can see how it fits.
-    fn judge_waiting(&mut self, tx: Tx, rx: Rx) -> Treatment {
+    pub(super) fn judge_waiting(&mut self, tx: Tx, rx: Rx) -> Treatment {
         if self.transfers[tx].kind != OpKind::Send {
             return Treatment::default();
         }
@@ -300,18 +329,18 @@ impl<M: Memory> Fabric<M> {
         })
     }
 
-    fn deliver_waiting(&mut self, tx: Tx, slice: Slice, treatment: Treatment) {
+    pub(super) fn deliver_waiting(&mut self, tx: Tx, slice: Slice, treatment: Treatment) {
         self.deliver(tx, slice, treatment);
         self.give_up_waiting(tx, treatment);
     }
 
-    fn give_up_waiting(&mut self, tx: Tx, treatment: Treatment) {
+    pub(super) fn give_up_waiting(&mut self, tx: Tx, treatment: Treatment) {
         self.apply_kill(tx, treatment);
         self.stop_waiting(tx);
     }
 
     /// An unexpected message has been consumed.
-    fn stop_waiting(&mut self, tx: Tx) {
+    pub(super) fn stop_waiting(&mut self, tx: Tx) {
         let key = self.transfers[tx].link;
         let link = &mut self.links[key];
         link.unexpected -= 1;
@@ -319,90 +348,6 @@ impl<M: Memory> Fabric<M> {
             self.resume(key);
         }
         self.release(tx);
-    }
-
-    /// `FI_PEEK`, `FI_CLAIM` and `FI_DISCARD`, as `fi_tagged(3)` combines them.
-    fn peek_or_claim(&mut self, rx: Rx) -> Result {
-        let Receive { origin, flags, .. } = self.receives[rx];
-        let tx = if flags.contains(Flags::PEEK) {
-            if self.endpoints[origin.ep].profile.settings.progress_on_peek {
-                self.progress(origin.ep);
-            }
-            let Some((position, tx)) = self.find_message(rx) else {
-                self.fail_receive(rx, Code::ENOMSG);
-                return Ok(());
-            };
-            if flags.intersects(Flags::CLAIM | Flags::DISCARD) {
-                self.endpoints[origin.ep].unexpected[1].remove(position);
-            }
-            tx
-        } else {
-            let claimed = &mut self.endpoints[origin.ep].claimed;
-            let Some(index) = claimed
-                .iter()
-                .position(|(context, _)| *context == origin.context)
-            else {
-                self.retire_receive(rx);
-                return Err(Error::refused(
-                    origin.call,
-                    Code::EINVAL,
-                    "no peek has claimed a message with this context",
-                ));
-            };
-            claimed.remove(index).1
-        };
-        if !flags.intersects(Flags::PEEK | Flags::DISCARD) {
-            let treatment = self.judge_waiting(tx, rx);
-            if treatment.is_settled {
-                self.fail_receive(rx, Code::ECANCELED);
-                self.give_up_waiting(tx, treatment);
-            } else {
-                let slice = self.take_room(rx, tx);
-                self.deliver_waiting(tx, slice, treatment);
-            }
-            return Ok(());
-        }
-        let size = self.transfers[tx].size;
-        self.report_message(
-            tx,
-            Slice {
-                rx,
-                offset: 0,
-                room: size,
-                is_last: true,
-                copied: 0,
-            },
-            None,
-            false,
-        );
-        self.retire_receive(rx);
-        if flags.contains(Flags::DISCARD) {
-            self.set_stage(tx, Stage::Visible);
-            self.acknowledge(tx, Level::Delivered);
-            self.stop_waiting(tx);
-        } else if flags.contains(Flags::CLAIM) {
-            self.endpoints[origin.ep].claimed.push((origin.context, tx));
-        }
-        Ok(())
-    }
-
-    /// `fi_cancel`. Only a posted receive can be cancelled; any other context is ignored.
-    pub fn cancel(&mut self, rank: usize, endpoint: EndpointId, context: u64) -> Result {
-        let ep = self.find_endpoint(rank, endpoint, "fi_cancel")?;
-        if !self.call_goes_ahead(ep, Call::Cancel, "fi_cancel", Facts::default())? {
-            return Ok(());
-        }
-        for queue in &mut self.endpoints[ep].posted {
-            let found = queue
-                .iter()
-                .find(|(_, rx)| self.receives[*rx].origin.context == Some(context));
-            if let Some((position, rx)) = found {
-                queue.remove(position);
-                self.fail_receive(rx, Code::ECANCELED);
-                break;
-            }
-        }
-        Ok(())
     }
 
     pub(super) fn cancel_receives(&mut self, ep: Ep) {
@@ -414,7 +359,8 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Ends, with an error, a receive that is in no queue.
-    fn fail_receive(&mut self, rx: Rx, code: Code) {
+    #[cold]
+    pub(super) fn fail_receive(&mut self, rx: Rx, code: Code) {
         self.report_receive_error(rx, code);
         self.receives[rx].is_spent = true;
         if self.receives[rx].filling == 0 {

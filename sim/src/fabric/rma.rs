@@ -106,7 +106,7 @@ impl<M: Memory> Fabric<M> {
             self.refuse_at_target(tx, code, None);
             return slice
                 .into_iter()
-                .for_each(|slice| self.end_slice(tx, slice, Some(code)));
+                .for_each(|slice| self.end_slice(tx, &slice, Some(code)));
         }
         if facts.has(Fact::BadAccess) {
             self.record(Effect::Unchecked, treatment.unchecked, &origin, Some(to));
@@ -128,7 +128,7 @@ impl<M: Memory> Fabric<M> {
             self.acknowledge(tx, Level::Delivered);
         }
         if let Some(slice) = slice {
-            self.end_slice(tx, slice, None);
+            self.end_slice(tx, &slice, None);
         } else if flags.contains(Flags::REMOTE_CQ_DATA) && kind != OpKind::Read {
             // Behind the messages that came before it, if those still wait for progress.
             if self.endpoints[to].inbox.is_empty()
@@ -157,12 +157,13 @@ impl<M: Memory> Fabric<M> {
             return self.copy_to_target(tx, at, size);
         }
         if transfer.kind == OpKind::Read {
+            self.spares.make_room(&mut transfer.payload, transfer.size);
             return memory::gather(&mut self.memory, target, at, size, &mut transfer.payload);
         }
         self.watch(Sight::Landing(tx, at, size));
         self.stage_payload(tx);
         let transfer = &mut self.transfers[tx];
-        let mut old = self.spare_payloads.pop().unwrap_or_default();
+        let mut old = std::mem::take(&mut self.spares.scratch);
         let Some(((op, datatype), more)) = transfer.atomic().zip(transfer.one_sided.as_ref())
         else {
             return false;
@@ -176,7 +177,7 @@ impl<M: Memory> Fabric<M> {
         let is_written = new == old || memory::scatter(&mut self.memory, target, at, &new);
         transfer.payload = old;
         new.clear();
-        self.spare_payloads.push(new);
+        self.spares.scratch = new;
         is_written
     }
 

@@ -4,8 +4,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use muslin_models::Model;
-use muslin_models::rules::{Point, Rule, RuleId, RuleSet, Settings, Traffic};
-use muslin_transport::{Error, Finding, Hints, Info, Progress, Result};
+use muslin_models::rules::{Fact, Point, Rule, RuleId, RuleSet, Settings, Sieve, Traffic};
+use muslin_transport::{Error, Finding, Hints, Info, OpKind, Progress, Result};
+
+use super::launch::LARGEST_EARLY_READ;
 
 /// How many different hints and infos are remembered.
 const REMEMBERED: usize = 16;
@@ -24,10 +26,91 @@ pub(super) struct Profile {
     pub settings: Settings,
     pub tx_limit: u64,
     pub rx_limit: u64,
+    pub peer_limit: u64,
+    pub inbox_limit: u64,
+    pub stream_buffer: u64,
+    pub send_window: u64,
+    /// The bits of remote CQ data that arrive.
+    pub data_mask: u64,
+    /// Below so many unfinished operations, neither the true nor the advertised limit is near.
+    pub tx_room: u64,
+    /// Whether its sends can be plain ones, and up to what size.
+    pub allows_express: bool,
+    pub largest_express: u64,
+    /// Whether no rule asks how many of its operations are unfinished, or whether a CQ is full.
+    pub allows_receipts: bool,
     unaided: u8,
+    /// By kind of operation: at the post, on arrival, and at the entry.
+    sieves: [[Sieve; 3]; OPERATIONS.len()],
 }
 
+/// In the order of [`OpKind`].
+const OPERATIONS: [OpKind; 7] = [
+    OpKind::Send,
+    OpKind::Recv,
+    OpKind::Write,
+    OpKind::Read,
+    OpKind::Atomic,
+    OpKind::FetchAtomic,
+    OpKind::CompareAtomic,
+];
+
 impl Profile {
+    fn new(info: &Info, rules: RuleSet) -> Self {
+        let settings = rules.settings();
+        let automatic = (settings.automatic.iter()).filter(|_| info.progress == Progress::Auto);
+        let unaided = settings.unaided.iter().chain(automatic);
+        let points = [Point::Post, Point::Arrival, Point::Entry];
+        let sieves = OPERATIONS.map(|kind| points.map(|at| Sieve::new(rules.at(at, kind.into()))));
+        let minds_full_cq = |[.., at_entry]: &[Sieve; 3]| {
+            let sees_silent = at_entry.all().iter().any(|armed| armed.sees_silent);
+            sees_silent && at_entry.asks_for(&[Fact::CqFull])
+        };
+        let tx_limit = settings.tx_limit.resolve(info.tx_size);
+        let inbox_limit = settings.inbox_limit.resolve(usize::MAX);
+        let send_window = settings.send_window.resolve(usize::MAX);
+        Self {
+            tx_room: tx_limit.min(info.tx_size as u64),
+            allows_express: !settings.late_reads
+                && !rules.asks_for_strangers()
+                && inbox_limit >= usize::MAX as u64,
+            largest_express: (LARGEST_EARLY_READ as u64)
+                .min(info.max_msg_size)
+                .min(send_window),
+            allows_receipts: !rules.asks_for_outstanding() && !sieves.iter().any(minds_full_cq),
+            unaided: unaided.fold(0, |bits, kind| bits | 1 << *kind as u8),
+            tx_limit,
+            rx_limit: settings.rx_limit.resolve(info.rx_size),
+            peer_limit: settings.peer_limit.resolve(usize::MAX),
+            inbox_limit,
+            stream_buffer: settings.stream_buffer.resolve(usize::MAX),
+            send_window,
+            data_mask: match info.cq_data_size {
+                bytes @ 1..8 => (1 << (8 * bytes)) - 1,
+                _ => u64::MAX,
+            },
+            sieves,
+            info: info.clone(),
+            rules,
+            settings,
+        }
+    }
+
+    #[inline]
+    pub fn at_post(&self, kind: OpKind) -> &Sieve {
+        &self.sieves[kind as usize][0]
+    }
+
+    #[inline]
+    pub fn on_arrival(&self, kind: OpKind) -> &Sieve {
+        &self.sieves[kind as usize][1]
+    }
+
+    #[inline]
+    pub fn at_entry(&self, kind: OpKind) -> &Sieve {
+        &self.sieves[kind as usize][2]
+    }
+
     /// Whether this traffic advances while the program makes no call.
     #[inline]
     pub fn is_unaided(&self, traffic: Traffic) -> bool {
@@ -101,23 +184,7 @@ impl Rulebook {
             return profile.clone();
         }
         let rules = self.model.compiled().narrowed_to(info);
-        let settings = rules.settings();
-        let automatic = settings
-            .automatic
-            .iter()
-            .filter(|_| info.progress == Progress::Auto);
-        let profile = Rc::new(Profile {
-            unaided: settings
-                .unaided
-                .iter()
-                .chain(automatic)
-                .fold(0, |bits, kind| bits | 1 << *kind as u8),
-            tx_limit: settings.tx_limit.resolve(info.tx_size),
-            rx_limit: settings.rx_limit.resolve(info.rx_size),
-            info: info.clone(),
-            rules,
-            settings,
-        });
+        let profile = Rc::new(Profile::new(info, rules));
         profiles.truncate(REMEMBERED);
         profiles.insert(0, profile.clone());
         profile

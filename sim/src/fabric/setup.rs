@@ -22,6 +22,7 @@ impl<M: Memory> Fabric<M> {
             is_open: true,
             profile: self.rulebook.profile(info),
             endpoints: Endpoints::new(),
+            cqs: Default::default(),
             open_children: 0,
             keys_issued: 0,
         };
@@ -50,12 +51,17 @@ impl<M: Memory> Fabric<M> {
             is_open: true,
             domain,
             size: if size == 0 { default_size } else { size },
-            entries: VecDeque::new(),
+            entries: Default::default(),
             errors_ahead: 0,
             bound: Endpoints::new(),
+            reader: None,
+            sole: None,
             killed_by: None,
         };
-        Ok(CqId(self.cqs.insert(cq).0.into()))
+        let cq = self.cqs.insert(cq);
+        self.domains[domain].cqs.push(cq);
+        self.rewire(cq);
+        Ok(CqId(cq.0.into()))
     }
 
     /// `fi_cntr_open`
@@ -100,6 +106,7 @@ impl<M: Memory> Fabric<M> {
         let domain = self.adopt(rank, domain, "fi_endpoint")?;
         let profile = self.rulebook.profile(info);
         self.is_watched |= profile.settings.audit;
+        self.is_express &= !self.is_watched;
         let ep = self.endpoints.insert(Endpoint {
             rank: rank as u32,
             is_open: true,
@@ -113,10 +120,13 @@ impl<M: Memory> Fabric<M> {
             min_multi_recv: profile.settings.min_multi_recv.0 as usize,
             request,
             links: Default::default(),
-            inbox: VecDeque::new(),
+            last_route: None,
+            inbox: Default::default(),
+            receipts: Default::default(),
+            counted: Flags::empty(),
             last_progress: None,
             incoming: 0,
-            blocked_senders: Vec::new(),
+            blocked_senders: None,
             transmitting: 0,
             receiving: 0,
             last_refusal: None,
@@ -126,6 +136,7 @@ impl<M: Memory> Fabric<M> {
             profile,
         });
         self.domains[domain].endpoints.push(ep);
+        self.rewire_domain(domain);
         Ok(EndpointId(ep.0.into()))
     }
 
@@ -168,7 +179,9 @@ impl<M: Memory> Fabric<M> {
                         "an endpoint takes one counter per kind of operation, of its own domain",
                     );
                 }
-                self.endpoints[ep].counters.push((kinds, counter));
+                let endpoint = &mut self.endpoints[ep];
+                endpoint.counters.push((kinds, counter));
+                endpoint.counted |= kinds;
                 add_once(&mut self.counters[counter].bound, ep);
             }
             Binding::Eq(id) => {
@@ -205,6 +218,7 @@ impl<M: Memory> Fabric<M> {
             .with(Fact::TxCq, wanted[0])
             .with(Fact::RxCq, wanted[1]);
         add_once(&mut self.cqs[cq].bound, ep);
+        self.rewire(cq);
         Ok(())
     }
 

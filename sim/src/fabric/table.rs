@@ -39,6 +39,10 @@ keys! {
     /// A posted receive.
     Rx,
     IncidentKey,
+    /// An entry that is held back.
+    LateKey,
+    /// A part of the agenda.
+    ChunkKey,
 }
 
 impl LinkKey {
@@ -75,6 +79,19 @@ impl<K: Key, T> Table<K, T> {
         K::at(self.items.len() - 1)
     }
 
+    /// A slot to fill in place. It holds a dead item, whose buffers can be used again.
+    #[inline(always)]
+    pub fn vacancy(&mut self, blank: fn() -> T) -> (K, &mut T) {
+        let index = self.free.pop().unwrap_or_else(|| self.grow(blank)) as usize;
+        (K::at(index), &mut self.items[index])
+    }
+
+    #[cold]
+    fn grow(&mut self, blank: fn() -> T) -> u32 {
+        self.items.push(blank());
+        self.items.len() as u32 - 1
+    }
+
     /// Lets a slot be used again. Its item stays in place until then, and must say that it is dead.
     #[inline]
     pub fn recycle(&mut self, key: K) {
@@ -86,6 +103,12 @@ impl<K: Key, T> Table<K, T> {
     pub fn find(&self, number: u64) -> Option<(K, &T)> {
         let index = usize::try_from(number).ok()?;
         Some((K::at(index), self.items.get(index)?))
+    }
+
+    #[inline(always)]
+    pub fn find_mut(&mut self, number: u64) -> Option<(K, &mut T)> {
+        let index = usize::try_from(number).ok()?;
+        Some((K::at(index), self.items.get_mut(index)?))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (K, &T)> {

@@ -126,6 +126,7 @@ impl<M: Memory> Fabric<M> {
         let unread = self.unread_errors(cq);
         self.findings.extend(unread);
         self.cqs[cq].is_open = false;
+        (self.domains[self.cqs[cq].domain].cqs).retain(|other| *other != cq);
         self.cqs[cq].entries = Default::default();
         Ok(self.cqs[cq].domain)
     }
@@ -136,7 +137,13 @@ impl<M: Memory> Fabric<M> {
             self.cancel_receives(ep);
         }
         self.endpoints[ep].is_open = false;
-        for link in self.endpoints[ep].links.clone() {
+        self.endpoints[ep].receipts = Default::default();
+        let links = self.endpoints[ep].links.clone();
+        for link in &links {
+            let facts = &mut self.links[link.reverse()].facts;
+            *facts = facts.with(Fact::Dead, true);
+        }
+        for link in links {
             self.break_link(link, None, false);
         }
         while let Some(packet) = self.endpoints[ep].inbox.pop_front() {
@@ -166,7 +173,10 @@ impl<M: Memory> Fabric<M> {
             .iter()
             .for_each(|eq| self.eqs[*eq].bound.retain(others));
         endpoint.av.iter().for_each(|av| self.avs[*av].bound -= 1);
-        self.domains[endpoint.domain].endpoints.retain(others);
-        endpoint.domain
+        let (domain, cqs) = (endpoint.domain, endpoint.cqs);
+        self.domains[domain].endpoints.retain(others);
+        cqs.into_iter().flatten().for_each(|cq| self.rewire(cq));
+        self.rewire_domain(domain);
+        domain
     }
 }

@@ -1,16 +1,12 @@
-//! Packets, and the agenda of things that are due.
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+//! Packets, and the other things that fall due.
 
 use muslin_models::rules::Level;
 use muslin_transport::{Flags, OpKind, Order};
 
-use super::entries::Queued;
 use super::incidents::Effect;
 use super::ledger::Stage;
 use super::random::{Purpose, Serial};
-use super::table::{CqKey, LinkKey, RequestKey, Tx};
+use super::table::{Ep, LateKey, LinkKey, RequestKey, Tx};
 use super::{Fabric, Memory, Time};
 
 /// What a packet says.
@@ -30,6 +26,8 @@ pub(super) enum Word {
     Operation(Tx),
     /// The operation has reached its level of completion, or has failed.
     Ack(Tx),
+    /// The same, for an operation that has already ended. See `receipts`.
+    Receipt,
     /// Asks for the data of a rendezvous.
     Fetch(Tx),
     /// The data of a rendezvous.
@@ -46,7 +44,7 @@ impl Word {
     #[inline]
     pub fn transfer(self) -> Option<Tx> {
         match self {
-            Self::Hello | Self::Welcome | Self::Reset => None,
+            Self::Hello | Self::Welcome | Self::Reset | Self::Receipt => None,
             Self::Operation(tx)
             | Self::Knock(tx)
             | Self::Credit(tx)
@@ -60,10 +58,11 @@ impl Word {
     }
 
     /// Gives each packet of a transfer a delay of its own.
+    #[inline]
     fn number(self) -> u8 {
         match self {
             Self::Operation(_) => 0,
-            Self::Ack(_) => 1,
+            Self::Ack(_) | Self::Receipt => 1,
             Self::Fetch(_) => 2,
             Self::Data(_) | Self::Response(_) | Self::Sent(_) | Self::Landed(_) => 3,
             Self::Hello | Self::Welcome | Self::Reset => 4,
@@ -76,84 +75,33 @@ impl Word {
 pub(super) struct Packet {
     pub word: Word,
     pub link: LinkKey,
+    /// The end of that link.
+    pub to: Ep,
     /// The incarnation of the connection that it was sent on.
     pub epoch: u32,
 }
 
+#[derive(Clone, Copy)]
 pub(super) enum Due {
     Packet(Packet),
     Alarm(u32),
     /// A stream that was held for a time goes on.
     Resume(LinkKey),
-    Entry(Box<(CqKey, Queued)>),
+    Entry(LateKey),
     /// A connection request, or its answer, arrives.
     Request(RequestKey),
 }
 
-struct Appointment {
-    time: Time,
-    /// Breaks ties in the order of making.
-    order: u64,
-    due: Due,
-}
-
-impl Appointment {
-    #[inline]
-    fn key(&self) -> u128 {
-        u128::from(self.time) << 64 | u128::from(self.order)
-    }
-}
-
-impl PartialEq for Appointment {
-    fn eq(&self, other: &Self) -> bool {
-        self.key() == other.key()
-    }
-}
-
-impl Eq for Appointment {}
-
-impl PartialOrd for Appointment {
-    #[inline]
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Appointment {
-    #[inline]
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.key().cmp(&other.key())
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Agenda {
-    heap: BinaryHeap<Reverse<Appointment>>,
-    made: u64,
-}
-
-impl Agenda {
-    #[inline]
-    pub fn add(&mut self, time: Time, due: Due) {
-        self.made += 1;
-        self.heap.push(Reverse(Appointment {
-            time,
-            order: self.made,
-            due,
-        }));
-    }
-}
-
 impl<M: Memory> Fabric<M> {
     /// When the next thing is due, if anything is.
+    #[inline]
     pub fn next_time(&self) -> Option<Time> {
-        self.agenda.heap.peek().map(|next| next.0.time)
+        self.agenda.next_time()
     }
 
     /// Jumps to the next thing that is due, and does it. False if there is none.
-    #[inline]
     pub fn step(&mut self) -> bool {
-        let Some(Reverse(Appointment { time, due, .. })) = self.agenda.heap.pop() else {
+        let Some((time, due)) = self.agenda.pop() else {
             return false;
         };
         self.now = self.now.max(time);
@@ -167,10 +115,17 @@ impl<M: Memory> Fabric<M> {
                 self.wake(rank as usize);
             }
             Due::Resume(link) => self.resume(link),
-            Due::Entry(late) => self.enqueue(late.0, late.1),
+            Due::Entry(late) => self.write_late(late),
             Due::Request(request) => self.on_request(request),
         }
         true
+    }
+
+    #[cold]
+    fn write_late(&mut self, late: LateKey) {
+        let (cq, queued) = self.late_entries[late];
+        self.late_entries.recycle(late);
+        self.enqueue(cq, queued);
     }
 
     /// Does what fell due while a running rank was busy, unless another rank has to run first.
@@ -194,52 +149,75 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Sends a packet, `delay` later than it would otherwise arrive.
-    #[inline]
+    #[inline(never)]
     pub(super) fn send(&mut self, key: LinkKey, word: Word, bytes: usize, delay: Time) {
-        let link = &self.links[key];
-        let (from, to) = (&self.endpoints[link.from], &self.endpoints[link.to]);
-        let mut serial = Serial {
-            rank: from.rank,
-            number: to.rank.into(),
-        };
-        let mut is_unordered = false;
-        if let Some(tx) = word.transfer() {
-            let transfer = &mut self.transfers[tx];
-            transfer.holders += 1;
-            serial = transfer.origin.serial;
-            is_unordered = transfer.is_unordered && matches!(word, Word::Operation(_));
-        }
-        let trip = self.trip(key, bytes);
-        let random = || self.random.draw(serial, Purpose::Delay(word.number()));
-        let mut arrival = self
-            .nics
-            .arrival(self.rulebook.model().timing(), &trip, random)
-            .saturating_add(delay);
-        let reorders = from.profile.settings.reorder && !is_unordered;
-        if self.disturbance.is_some() {
-            arrival = self.disturb_packet(key, word, arrival);
-        }
-        if word == Word::Reset {
-            arrival = arrival.max(self.links[key].last_arrival.into_iter().max().unwrap_or(0));
-        } else if let (Word::Operation(tx), true) = (word, reorders) {
-            arrival = self.keep_promised_order(tx, arrival);
-        } else {
-            // A packet that others may pass still holds back the end of its connection.
-            let last = &mut self.links[key].last_arrival[usize::from(is_unordered)];
-            *last = arrival.max(*last);
-            if !is_unordered {
-                arrival = *last;
-            }
-        }
-        let packet = Packet {
-            word,
-            link: key,
-            epoch: self.links[key].epoch,
-        };
+        let (arrival, packet) = self.dispatch(key, word, bytes, delay);
         self.agenda.add(arrival, Due::Packet(packet));
     }
 
+    /// Makes a packet, and says when it arrives.
+    #[inline(always)]
+    pub(super) fn dispatch(
+        &mut self,
+        key: LinkKey,
+        word: Word,
+        bytes: usize,
+        delay: Time,
+    ) -> (Time, Packet) {
+        let link = &self.links[key];
+        let (route, to, epoch, may_reorder) = (link.route, link.to, link.epoch, link.may_reorder);
+        let (serial, is_unordered) = match word.transfer() {
+            Some(tx) => {
+                let transfer = &mut self.transfers[tx];
+                transfer.holders += 1;
+                let is_operation = matches!(word, Word::Operation(_));
+                (
+                    transfer.origin.serial,
+                    is_operation && transfer.is_unordered,
+                )
+            }
+            None => {
+                let [rank, peer] = [link.from, link.to].map(|ep| self.endpoints[ep].rank);
+                let number = peer.into();
+                (Serial { rank, number }, false)
+            }
+        };
+        let random = || self.random.draw(serial, Purpose::Delay(word.number()));
+        let mut arrival =
+            (self.network.arrival(route, bytes, self.acting_at, random)).saturating_add(delay);
+        if self.disturbance.is_some() {
+            arrival = self.disturb_packet(key, word, arrival);
+        }
+        match word {
+            Word::Reset => {
+                arrival = (self.links[key].last_arrival.into_iter()).fold(arrival, Time::max)
+            }
+            Word::Operation(tx) if may_reorder && !is_unordered => {
+                arrival = self.keep_promised_order(tx, arrival);
+            }
+            _ => {
+                // A packet that others may pass still holds back the end of its connection.
+                let last = &mut self.links[key].last_arrival[usize::from(is_unordered)];
+                *last = arrival.max(*last);
+                if !is_unordered {
+                    arrival = *last;
+                }
+            }
+        }
+        let link = key;
+        (
+            arrival,
+            Packet {
+                word,
+                link,
+                to,
+                epoch,
+            },
+        )
+    }
+
     /// Delays an operation just enough to follow the earlier ones that it was promised to follow.
+    #[inline(never)]
     fn keep_promised_order(&mut self, tx: Tx, mut arrival: Time) -> Time {
         const READ: usize = 0;
         const WRITE: usize = 1;
@@ -287,7 +265,6 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Tells the initiator that its operation has come as far as `reached`, if that completes it.
-    #[inline]
     pub(super) fn acknowledge(&mut self, tx: Tx, reached: Level) {
         let transfer = &mut self.transfers[tx];
         if transfer.is_acknowledged || reached < transfer.level {
@@ -299,12 +276,13 @@ impl<M: Memory> Fabric<M> {
         if is_needed && !transfer.is_read_late {
             self.stage_payload(tx);
         }
-        if self.links[link].epoch == epoch {
+        if self.links[link].epoch == epoch && !self.leave_receipt(tx) {
             self.send(link, Word::Ack(tx), 0, 0);
         }
     }
 
     /// Throws away a packet whose endpoint has closed, or whose connection has broken.
+    #[cold]
     pub(super) fn discard(&mut self, packet: Packet) {
         let Some(tx) = packet.word.transfer() else {
             return;
@@ -332,7 +310,6 @@ impl<M: Memory> Fabric<M> {
     ) {
         self.set_stage(tx, Stage::Lost);
         self.transfers[tx].cause = cause;
-        let (origin, to) = (self.transfers[tx].origin, self.transfers[tx].to);
-        self.record(effect, cause, &origin, Some(to));
+        self.record_on(tx, effect, cause);
     }
 }

@@ -131,12 +131,23 @@ impl Chooser {
         self.kinds & kinds.iter().fold(0, |bits, kind| bits | kind.bit()) != 0
     }
 
+    /// Whether a rank that wakes may be delayed.
+    #[inline]
+    pub fn may_stall(&self) -> bool {
+        (self.weather.as_ref()).map_or(self.may_strike(&[Kind::Delay]), Weather::has_stalls)
+    }
+
     /// Whether a fault of this kind strikes now. Ask once for each moment.
     #[inline]
     pub fn fault(&mut self, kind: Kind, moment: &Moment) -> Option<Cause> {
         if !self.may_strike(&[kind]) {
             return None;
         }
+        self.pick_fault(kind, moment)
+    }
+
+    #[inline(never)]
+    fn pick_fault(&mut self, kind: Kind, moment: &Moment) -> Option<Cause> {
         let listed = self.fixed.get(&(kind, moment.rank, moment.trigger));
         let cause = listed.copied().or_else(|| self.draw_fault(kind, moment))?;
         self.note(cause, moment.time);
@@ -172,7 +183,7 @@ impl Chooser {
     }
 
     /// The legal delay of a packet, given what [`Weather::of_packet`] needs, or else of a rank.
-    #[inline]
+    #[inline(always)]
     pub fn delay(&mut self, moment: &Moment, journey: Option<(Time, Time)>) -> Time {
         let Some(weather) = &self.weather else {
             return self.fault(Kind::Delay, moment).map_or(0, |it| it.duration);
@@ -210,6 +221,7 @@ impl Chooser {
         written.chain(listed.copied()).collect()
     }
 
+    #[cold]
     pub fn note(&mut self, cause: Cause, time: Time) {
         self.counts[cause.kind as usize] += 1;
         if self.detail != Detail::None {
@@ -218,7 +230,7 @@ impl Chooser {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn draw(key: u64, moment: &Moment) -> u64 {
     let (number, part) = match moment.trigger {
         Trigger::Operation(number, stage) => (number, 1 + stage as u64),

@@ -56,6 +56,11 @@ impl Weather {
         delay.min(LONGEST_DELAY) / 1000 * 1000
     }
 
+    #[inline]
+    pub fn has_stalls(&self) -> bool {
+        self.stalls.is_some()
+    }
+
     /// How long a rank stays asleep after it is woken.
     #[inline]
     pub fn of_rank(&self, random: u64) -> Time {

@@ -4,7 +4,6 @@ use std::panic::Location;
 use std::rc::Rc;
 
 use super::owner::Owner;
-use super::tickets::Stage;
 use crate::{Awaited, Caps, Code, Completion, CqId, Domain, Error, Object, Result};
 
 /// A completion queue.
@@ -50,9 +49,12 @@ impl Cq {
             if let Some(entry) = self.0.kept.borrow_mut().pop_front() {
                 return Ok(Some(entry));
             }
-            match self.read_one()? {
-                Some(entry) if self.give_to_future(&entry) => {}
-                entry => return Ok(entry),
+            let mut entry = Completion::default();
+            if !self.read_one(&mut entry)? {
+                return Ok(None);
+            }
+            if !self.give_to_future(&entry) {
+                return Ok(Some(entry));
             }
         }
     }
@@ -142,39 +144,53 @@ impl Cq {
     }
 
     /// Takes one entry from the provider, for its future or for later. False if there was none.
-    #[inline]
     pub(super) fn take_one(&self) -> Result<bool> {
-        let Some(entry) = self.read_one()? else {
-            return Ok(false);
-        };
-        if !self.give_to_future(&entry) {
-            self.0.kept.borrow_mut().push_back(entry);
-            if self.0.is_awaited.take() {
-                self.0.owner.job.transport().wake();
-            }
+        let mut entry = Completion::default();
+        let has_read = self.read_one(&mut entry)?;
+        if has_read {
+            self.pass_on(&entry);
         }
-        Ok(true)
+        Ok(has_read)
     }
 
-    #[inline]
-    fn read_one(&self) -> Result<Option<Completion>> {
-        let transport = self.0.owner.job.transport();
-        let mut entry = [Completion::default()];
-        match transport.cq_read(self.id(), &mut entry, self.0.has_sources) {
-            Ok(count) => Ok((count > 0).then_some(entry[0])),
-            Err(error) if error.code() == Some(Code::EAVAIL) => transport.cq_read_error(self.id()),
-            Err(error) => Err(error),
+    /// Gives an entry to its future, or keeps it for raw reads.
+    pub(super) fn pass_on(&self, entry: &Completion) {
+        if self.give_to_future(entry) {
+            return;
+        }
+        self.0.kept.borrow_mut().push_back(*entry);
+        if self.0.is_awaited.take() {
+            self.0.owner.job.transport().wake();
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn read_one(&self, entry: &mut Completion) -> Result<bool> {
+        let entries = std::slice::from_mut(entry);
+        match (self.0.owner.job.transport()).cq_read(self.id(), entries, self.0.has_sources) {
+            Ok(count) => Ok(count > 0),
+            Err(error) => self.read_after(error, entry),
+        }
+    }
+
+    /// Reads the error entry that a failed read announced, if it did.
+    #[cold]
+    fn read_after(&self, error: Error, entry: &mut Completion) -> Result<bool> {
+        if error.code() != Some(Code::EAVAIL) {
+            return Err(error);
+        }
+        let read = self.0.owner.job.transport().cq_read_error(self.id())?;
+        Ok(read.map(|read| *entry = read).is_some())
+    }
+
+    #[inline(always)]
     fn give_to_future(&self, entry: &Completion) -> bool {
         let job = &self.0.owner.job;
         let mut tickets = job.0.tickets.borrow_mut();
         let Some(slot) = tickets.awaiting(self.id(), entry) else {
             return false;
         };
-        slot.stage = Stage::Completed(*entry);
+        slot.complete(entry);
         if slot.is_waiting {
             job.transport().wake();
         }

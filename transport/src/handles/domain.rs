@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::owner::Owner;
@@ -6,9 +7,18 @@ use crate::{
     Object, Region, RegionSpec, Result,
 };
 
+/// A copy of an info. The ranks of a simulated job are on one thread, and mostly open the same.
+pub(super) fn shared(info: &Info) -> Rc<Info> {
+    thread_local!(static LAST: Cell<Option<Rc<Info>>> = const { Cell::new(None) });
+    let last = LAST.take().filter(|last| **last == *info);
+    let copy = last.unwrap_or_else(|| Rc::new(info.clone()));
+    LAST.set(Some(copy.clone()));
+    copy
+}
+
 /// A domain, with a fabric of its own. It stays open while anything opened from it does.
 #[derive(Clone, Debug)]
-pub struct Domain(Rc<(Owner, DomainId, Info)>);
+pub struct Domain(Rc<(Owner, DomainId, Rc<Info>)>);
 
 impl Domain {
     pub(super) fn open(job: &Job, info: &Info) -> Result<Self> {
@@ -16,7 +26,7 @@ impl Domain {
         Ok(Self(Rc::new((
             Owner::new(job, Object::Domain(id)),
             id,
-            info.clone(),
+            shared(info),
         ))))
     }
 

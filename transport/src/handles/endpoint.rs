@@ -13,8 +13,6 @@ use crate::{
     RegionSpec, RemoteSpan, Result, Span, Submitted,
 };
 
-pub(super) const RESERVED_CONTEXT: &str = "contexts from 2^63 up belong to futures";
-
 /// An endpoint of any type. [`Job::open`] gives one that is ready to use.
 ///
 /// There are three ways to post an [`Op`]:
@@ -34,7 +32,7 @@ pub struct Endpoint(Rc<Inner>);
 struct Inner {
     owner: Owner,
     id: EndpointId,
-    info: Info,
+    info: Rc<Info>,
     bound: RefCell<Bound>,
     domain: Domain,
 }
@@ -61,7 +59,7 @@ impl Endpoint {
         Ok(Self(Rc::new(Inner {
             owner: Owner::new(domain.job(), Object::Endpoint(id)),
             id,
-            info: info.clone(),
+            info: super::domain::shared(info),
             bound: RefCell::default(),
             domain: domain.clone(),
         })))
@@ -190,16 +188,11 @@ impl Endpoint {
     /// The default flags of a direction, if its CQ is selective.
     #[inline]
     pub(super) fn selective_defaults(&self, is_receive: bool) -> Option<Flags> {
-        let defaults = if is_receive {
-            self.0.info.rx_flags
-        } else {
-            self.0.info.tx_flags
-        };
-        matches!(
-            self.0.bound.borrow().cqs[usize::from(is_receive)],
-            Some((_, true))
-        )
-        .then_some(defaults)
+        match self.0.bound.borrow().cqs[usize::from(is_receive)] {
+            Some((_, true)) if is_receive => Some(self.0.info.rx_flags),
+            Some((_, true)) => Some(self.0.info.tx_flags),
+            _ => None,
+        }
     }
 
     /// Allocates and registers `len` zeroed bytes, bound to this endpoint if the provider wants that.
@@ -242,46 +235,57 @@ impl Endpoint {
 /// Transfers.
 impl Endpoint {
     /// Posts once. `FI_EAGAIN` is an ordinary answer, and the entry is the caller's to read.
+    #[inline]
     pub fn post(&self, op: &Op) -> Result {
-        if op.context.is_some_and(Ticket::is_reserved) {
-            return Err(Error::refused(op.call(), Code::EINVAL, RESERVED_CONTEXT));
-        }
+        Ticket::check_context(op)?;
         self.job().transport().post(self.id(), op)
     }
 
     /// Posts, and retries until the post is accepted. The entry is the caller's to read.
+    #[inline(always)]
     pub fn submit(&self, op: Op) -> Submitted {
-        Submitted::start(self, op)
+        Submitted::start(self, &op)
     }
 
     /// Posts with a context of its own, and with `FI_COMPLETION` if the CQ is selective.
-    #[inline]
-    pub fn start(&self, op: Op) -> Pending {
-        Pending::start(self, op)
+    #[inline(always)]
+    pub fn start(&self, mut op: Op) -> Pending {
+        Pending::start(self, &mut op)
     }
 
     /// `fi_send`
     #[track_caller]
+    #[inline]
     pub fn send(&self, from: impl Into<Span>, to: Addr) -> Pending {
         self.start(Op::send(from, to))
     }
 
     /// `fi_recv`, from any peer.
     #[track_caller]
+    #[inline]
     pub fn recv(&self, into: impl Into<Span>) -> Pending {
         self.start(Op::recv(into))
     }
 
     /// `fi_tsend`
     #[track_caller]
+    #[inline]
     pub fn tsend(&self, from: impl Into<Span>, to: Addr, tag: u64) -> Pending {
-        self.start(Op::send(from, to).tag(tag))
+        self.start_tagged(&mut Op::send(from, to), tag)
     }
 
     /// `fi_trecv`, from any peer.
     #[track_caller]
+    #[inline]
     pub fn trecv(&self, into: impl Into<Span>, tag: u64) -> Pending {
-        self.start(Op::recv(into).tag(tag))
+        self.start_tagged(&mut Op::recv(into), tag)
+    }
+
+    /// In place, since each move of an operation is a copy that shows in a profile.
+    #[inline(always)]
+    fn start_tagged(&self, op: &mut Op, tag: u64) -> Pending {
+        op.tag = Some(tag);
+        Pending::start(self, op)
     }
 
     /// `fi_write`

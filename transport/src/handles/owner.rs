@@ -6,23 +6,22 @@ use crate::{Job, Object, Result};
 /// Closes an object once: when asked to, or else when dropped.
 pub(super) struct Owner {
     pub job: Job,
-    object: Object,
-    is_closed: Cell<bool>,
+    /// `None` once closed.
+    object: Cell<Option<Object>>,
 }
 
 impl Owner {
     pub fn new(job: &Job, object: Object) -> Self {
         Self {
             job: job.clone(),
-            object,
-            is_closed: Cell::new(false),
+            object: Cell::new(Some(object)),
         }
     }
 
     pub fn close(&self) -> Result {
-        if !self.is_closed.get() {
-            self.job.transport().close(self.object)?;
-            self.is_closed.set(true);
+        if let Some(object) = self.object.get() {
+            self.job.transport().close(object)?;
+            self.object.set(None);
         }
         Ok(())
     }
@@ -37,6 +36,9 @@ impl Drop for Owner {
 
 impl fmt::Debug for Owner {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.object.fmt(f)
+        match self.object.get() {
+            Some(object) => object.fmt(f),
+            None => f.write_str("closed"),
+        }
     }
 }

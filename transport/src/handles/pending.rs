@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::tickets::{Stage, Ticket};
+use super::tickets::{Slot, Stage, Ticket};
 use crate::{Awaited, Code, Completion, Cq, Endpoint, Error, Flags, Op, OpKind, Result, Site};
 
 /// An operation that has been started. Awaiting it gives its completion.
@@ -17,7 +17,10 @@ pub struct Pending(Watch);
 /// An operation on its way to the provider. Awaiting it retries until the post is accepted.
 #[derive(Debug)]
 #[must_use = "after FI_EAGAIN the operation is posted only while something is awaited"]
-pub struct Submitted(Watch);
+pub struct Submitted(
+    /// `None` if the post was accepted at once.
+    Option<Watch>,
+);
 
 #[derive(Debug)]
 struct Watch {
@@ -28,99 +31,95 @@ struct Watch {
 }
 
 impl Watch {
-    #[inline]
+    #[inline(always)]
     fn new(endpoint: &Endpoint, op: &Op) -> Self {
         let cq = endpoint.cq_for(op.kind == OpKind::Recv);
-        let ticket = endpoint
-            .job()
-            .0
-            .tickets
-            .borrow_mut()
-            .issue(cq.as_ref().map(Cq::id));
+        let tickets = &endpoint.job().0.tickets;
         Self {
+            ticket: tickets.borrow_mut().issue(cq.as_ref().map(Cq::id)),
             endpoint: endpoint.clone(),
             cq,
-            ticket,
             site: op.site,
         }
     }
 
+    #[cold]
     fn refuse(&self, op: &Op, code: Code, reason: &str) {
-        if let Some(slot) = self.endpoint.job().0.tickets.borrow_mut().slot(self.ticket) {
-            slot.stage = Stage::Refused(Error::refused(op.call(), code, reason));
-        }
+        let error = Error::refused(op.call(), code, reason);
+        (self.endpoint.job()).advance(self.ticket, Stage::refused(error));
     }
 
     /// Retries posts and reads the CQ, until `outcome` has an answer or there is nothing to read.
-    #[inline]
+    #[inline(never)]
     fn poll<T>(
         &self,
         cx: &Context,
-        outcome: impl Fn(&Stage) -> Option<Result<T>>,
+        outcome: impl Fn(&Slot) -> Option<Result<T>>,
     ) -> Poll<Result<T>> {
         let job = self.endpoint.job();
         let mut is_drained = false;
         loop {
             job.retry_posts();
-            {
-                let mut tickets = job.0.tickets.borrow_mut();
-                let slot = tickets
-                    .slot(self.ticket)
-                    .expect("a ticket lives as long as its future");
-                slot.is_waiting = false;
-                if let Stage::Refused(error) = &slot.stage {
-                    return Poll::Ready(Err(error.clone()));
-                }
-                if let Some(result) = outcome(&slot.stage) {
-                    return Poll::Ready(result);
-                }
-                if is_drained {
-                    slot.is_waiting = true;
-                    let awaited = match (&slot.stage, &self.cq) {
-                        (Stage::Posted, Some(cq)) => Awaited::Completion(cq.id(), self.ticket.0),
-                        _ => Awaited::Acceptance(self.endpoint.id()),
-                    };
-                    job.transport().wait(awaited, self.site, cx.waker());
-                    return Poll::Pending;
-                }
+            let mut tickets = job.0.tickets.borrow_mut();
+            let slot = tickets.own(self.ticket);
+            slot.is_waiting = false;
+            if let Stage::Refused(error) = &slot.stage {
+                return Poll::Ready(Err(error.as_ref().clone()));
             }
+            if let Some(result) = outcome(slot) {
+                return Poll::Ready(result);
+            }
+            if is_drained {
+                slot.is_waiting = true;
+                let awaited = match (&slot.stage, &self.cq) {
+                    (Stage::Posted, Some(cq)) => Awaited::Completion(cq.id(), self.ticket.0),
+                    _ => Awaited::Acceptance(self.endpoint.id()),
+                };
+                job.transport().wait(awaited, self.site, cx.waker());
+                return Poll::Pending;
+            }
+            drop(tickets);
             is_drained = !self.cq.as_ref().map_or(Ok(false), Cq::take_one)?;
         }
     }
 }
 
+#[inline]
+fn outcome_of(entry: &Completion) -> Result<Completion> {
+    match entry.error {
+        None => Ok(*entry),
+        Some(_) => Err(Error::Entry(Box::new(*entry))),
+    }
+}
+
 impl Drop for Watch {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.endpoint
-            .job()
-            .0
-            .tickets
-            .borrow_mut()
-            .retire(self.ticket);
+        let tickets = &self.endpoint.job().0.tickets;
+        tickets.borrow_mut().retire(self.ticket);
     }
 }
 
 impl Pending {
-    #[inline]
-    pub(super) fn start(endpoint: &Endpoint, mut op: Op) -> Self {
-        let watch = Watch::new(endpoint, &op);
+    #[inline(always)]
+    pub(super) fn start(endpoint: &Endpoint, op: &mut Op) -> Self {
+        let watch = Watch::new(endpoint, op);
         if op.injected().is_some() {
             watch.refuse(
-                &op,
+                op,
                 Code::EINVAL,
                 "an inject has no completion to await; submit it",
             );
         } else if watch.cq.is_none() {
-            watch.refuse(&op, Code::ENOCQ, "no CQ is bound in this direction");
+            watch.refuse(op, Code::ENOCQ, "no CQ is bound in this direction");
         } else {
             if let Some(defaults) = endpoint.selective_defaults(op.kind == OpKind::Recv) {
                 op.flags = Some(op.flags.unwrap_or(defaults) | Flags::COMPLETION);
             }
             op.context = Some(watch.ticket.0);
-            endpoint
-                .job()
-                .post_or_queue(endpoint.id(), op, watch.ticket);
+            if let Err(error) = endpoint.job().post_in_turn(endpoint.id(), op) {
+                (endpoint.job()).set_back(endpoint.id(), op, watch.ticket, error);
+            }
         }
         Self(watch)
     }
@@ -143,34 +142,66 @@ impl Future for Pending {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        self.0.poll(cx, |stage| match stage {
-            Stage::Completed(entry) if entry.error.is_none() => Some(Ok(*entry)),
-            Stage::Completed(entry) => Some(Err(Error::Entry(Box::new(*entry)))),
-            _ => None,
-        })
+        let watch = &self.0;
+        let job = watch.endpoint.job();
+        // With nothing to retry, the next entry is mostly this one's, and can skip its slot.
+        if let Some(cq) = watch.cq.as_ref().filter(|_| job.0.backlog.is_empty()) {
+            let mut tickets = job.0.tickets.borrow_mut();
+            let slot = tickets.own(watch.ticket);
+            if matches!(slot.stage, Stage::Posted) {
+                let mut entry = Completion::default();
+                slot.is_waiting = false;
+                if !cq.read_one(&mut entry)? {
+                    slot.is_waiting = true;
+                    let awaited = Awaited::Completion(cq.id(), watch.ticket.0);
+                    job.transport().wait(awaited, watch.site, cx.waker());
+                    return Poll::Pending;
+                }
+                if entry.context == Some(watch.ticket.0) {
+                    slot.cq = None;
+                    return Poll::Ready(outcome_of(&entry));
+                }
+                drop(tickets);
+                cq.pass_on(&entry);
+            }
+        }
+        watch.poll(cx, |slot| slot.entry().map(outcome_of))
     }
 }
 
 impl Submitted {
-    pub(super) fn start(endpoint: &Endpoint, op: Op) -> Self {
-        let watch = Watch::new(endpoint, &op);
-        if op.context.is_some_and(Ticket::is_reserved) {
-            watch.refuse(&op, Code::EINVAL, super::endpoint::RESERVED_CONTEXT);
-        } else {
-            endpoint
-                .job()
-                .post_or_queue(endpoint.id(), op, watch.ticket);
+    #[inline(always)]
+    pub(super) fn start(endpoint: &Endpoint, op: &Op) -> Self {
+        let job = endpoint.job();
+        let posted = match Ticket::check_context(op) {
+            Ok(()) => job.post_in_turn(endpoint.id(), op),
+            refused => refused,
+        };
+        match posted {
+            Ok(()) if job.0.backlog.is_empty() => Self(None),
+            _ => Self::watch(endpoint, op, posted),
         }
-        Self(watch)
+    }
+
+    #[cold]
+    fn watch(endpoint: &Endpoint, op: &Op, posted: Result) -> Self {
+        let watch = Watch::new(endpoint, op);
+        if let Err(error) = posted {
+            (endpoint.job()).set_back(endpoint.id(), op, watch.ticket, error);
+        }
+        Self(Some(watch))
     }
 }
 
 impl Future for Submitted {
     type Output = Result;
 
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Result> {
-        self.0.poll(cx, |stage| {
-            (!matches!(stage, Stage::Queued)).then_some(Ok(()))
-        })
+        let is_accepted = |slot: &Slot| (!matches!(slot.stage, Stage::Queued)).then_some(Ok(()));
+        match &self.0 {
+            None => Poll::Ready(Ok(())),
+            Some(watch) => watch.poll(cx, is_accepted),
+        }
     }
 }

@@ -6,6 +6,7 @@ mod names;
 mod atomic;
 mod code;
 mod completion;
+mod few;
 mod flags;
 mod info;
 mod op;

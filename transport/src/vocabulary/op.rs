@@ -1,8 +1,7 @@
 use std::borrow::Cow;
 use std::panic::Location;
 
-use smallvec::{SmallVec, smallvec};
-
+use super::few::Few;
 use super::{Addr, Atomic, AtomicOp, Code, Datatype, Flags, RemoteSpan};
 use crate::{Error, Result, Site, Span};
 
@@ -74,8 +73,8 @@ pub struct Op<'a> {
     pub atomic: Option<Atomic>,
     /// Where the program made it.
     pub site: Site,
-    local: SmallVec<[Span; 1]>,
-    remote: SmallVec<[RemoteSpan; 1]>,
+    local: Few<Span>,
+    remote: Few<RemoteSpan>,
     injected: Option<Cow<'a, [u8]>>,
 }
 
@@ -94,8 +93,8 @@ impl<'a> Op<'a> {
             context: None,
             atomic: None,
             site: Location::caller(),
-            local: SmallVec::new(),
-            remote: SmallVec::new(),
+            local: Few::None,
+            remote: Few::None,
             injected: None,
         }
     }
@@ -105,7 +104,7 @@ impl<'a> Op<'a> {
     #[inline]
     pub fn send(from: impl Into<Span>, to: Addr) -> Self {
         Self {
-            local: SmallVec::from_buf([from.into()]),
+            local: Few::One(from.into()),
             ..Self::new(OpKind::Send, to)
         }
     }
@@ -125,7 +124,7 @@ impl<'a> Op<'a> {
     #[inline]
     pub fn recv(into: impl Into<Span>) -> Self {
         Self {
-            local: SmallVec::from_buf([into.into()]),
+            local: Few::One(into.into()),
             ..Self::new(OpKind::Recv, Addr::UNSPEC)
         }
     }
@@ -141,7 +140,7 @@ impl<'a> Op<'a> {
     pub fn inject_write(bytes: &'a [u8], to: Addr, target: RemoteSpan) -> Self {
         Self {
             kind: OpKind::Write,
-            remote: smallvec![target],
+            remote: Few::One(target),
             ..Self::inject(bytes, to)
         }
     }
@@ -215,30 +214,35 @@ impl<'a> Op<'a> {
     }
 
     /// Makes a tagged receive ignore these bits.
+    #[inline]
     pub fn ignore(mut self, mask: u64) -> Self {
         self.ignore = mask;
         self
     }
 
     /// Makes a receive accept only this peer, if the endpoint has `FI_DIRECTED_RECV`.
+    #[inline]
     pub fn from(mut self, peer: Addr) -> Self {
         self.peer = peer;
         self
     }
 
     /// Adds remote CQ data, and with it `FI_REMOTE_CQ_DATA`.
+    #[inline]
     pub fn data(mut self, data: u64) -> Self {
         self.data = Some(data);
         self
     }
 
     /// Uses the `fi_*msg` form, with these flags in place of the endpoint's defaults.
+    #[inline]
     pub fn flags(mut self, flags: Flags) -> Self {
         self.flags = Some(flags);
         self
     }
 
     /// Sets what the completion will carry.
+    #[inline]
     pub fn context(mut self, context: u64) -> Self {
         self.context = Some(context);
         self
@@ -286,6 +290,7 @@ impl<'a> Op<'a> {
     }
 
     /// libfabric's name for the call, in its simplest form.
+    #[inline(always)]
     pub fn call(&self) -> &'static str {
         match (self.kind, self.tag.is_some(), self.injected.is_some()) {
             (OpKind::Send, false, false) => "fi_send",
@@ -307,12 +312,29 @@ impl<'a> Op<'a> {
     /// calls this first.
     #[inline]
     pub fn check(&self) -> Result {
+        if self.is_plain_message() {
+            return Ok(());
+        }
         self.flaw().map_or(Ok(()), |flaw| {
             Err(Error::refused(self.call(), Code::EINVAL, flaw))
         })
     }
 
-    #[inline]
+    /// Whether it is a flawless send or receive of one buffer or none.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_plain_message(&self) -> bool {
+        let has_one_source = match (&self.local, &self.injected) {
+            (Few::One(span), None) => span.is_in_bounds(),
+            (Few::None, None) => true,
+            (Few::None, Some(_)) => self.kind == OpKind::Send && self.flags.is_none(),
+            _ => false,
+        };
+        has_one_source
+            && matches!(self.kind, OpKind::Send | OpKind::Recv)
+            && matches!((&self.remote, &self.atomic), (Few::None, None))
+    }
+
     fn flaw(&self) -> Option<&'static str> {
         if !self.local.iter().all(Span::is_in_bounds) {
             return Some("a span lies outside its region");

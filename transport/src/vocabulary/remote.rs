@@ -17,12 +17,14 @@ impl Addr {
     pub const NOTAVAIL: Self = Self(u64::MAX);
 
     /// The address of a rank, in a table that holds all ranks in order.
+    #[inline]
     pub const fn rank(rank: usize) -> Self {
         Self(rank as u64)
     }
 }
 
 impl Default for Addr {
+    #[inline]
     fn default() -> Self {
         Self::NOTAVAIL
     }

@@ -19,12 +19,15 @@ const ON_ENTRIES: [Kind; 5] = [
 const SOURCE: u16 = 1 << 8;
 
 impl<M: Memory> Fabric<M> {
+    #[inline]
+    pub(in crate::fabric) fn may_strike_entries(&self) -> bool {
+        (self.disturbance.as_ref()).is_some_and(|it| it.chooser.may_strike(&ON_ENTRIES))
+    }
+
     /// Strikes the entry for a transfer that succeeded. A target's entry is named by its message,
     /// since which receive takes that depends on timing.
     pub(super) fn strike_entry(&mut self, ending: &mut Ending) {
-        let disturbance = self.disturbance.as_ref();
-        let may_strike = disturbance.is_some_and(|it| it.chooser.may_strike(&ON_ENTRIES));
-        let Some(tx) = ending.message.filter(|_| may_strike) else {
+        let Some(tx) = ending.message else {
             return;
         };
         if ending.entry.completion.error.is_some() || ending.flags.contains(Flags::PEEK) {
@@ -69,7 +72,7 @@ impl<M: Memory> Fabric<M> {
                 }
                 Kind::LostCompletion => {
                     ending.is_silent = true;
-                    match ending.owner == ending.origin.ep {
+                    match ending.owner == ending.ep {
                         true => Effect::NoEntry,
                         false => Effect::NoTargetEntry,
                     }
@@ -87,7 +90,12 @@ impl<M: Memory> Fabric<M> {
                     Effect::ExtraEntry
                 }
             };
-            self.record(effect, Some(kind.rule()), &ending.origin, ending.peer);
+            self.record(
+                effect,
+                Some(kind.rule()),
+                &self.origin_of(ending),
+                ending.peer,
+            );
         }
     }
 }

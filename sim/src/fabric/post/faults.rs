@@ -30,15 +30,21 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
+    #[inline]
+    pub(in crate::fabric) fn may_refuse_by_fault(&self) -> bool {
+        (self.disturbance.as_ref()).is_some_and(|it| it.chooser.may_strike(&[Kind::Eagain]))
+    }
+
+    #[inline]
+    pub(in crate::fabric) fn may_strike_transfers(&self) -> bool {
+        (self.disturbance.as_ref()).is_some_and(|it| it.chooser.may_strike(&ON_TRANSFERS))
+    }
+
     /// Refuses the first attempt at an operation, if a fault says so.
     pub(super) fn refuse_by_fault(&mut self, origin: &Origin, post: &Post) -> Result {
-        let disturbance = self.disturbance.as_ref();
-        if !disturbance.is_some_and(|it| it.chooser.may_strike(&[Kind::Eagain])) {
-            return Ok(());
-        }
         let peer = match post.kind {
             OpKind::Recv => None,
-            _ => Some(self.route(origin.ep, post)?),
+            _ => Some(self.route(origin.ep, post.peer, post.call)?),
         };
         let peer = peer.map(|link| self.links[link].to);
         let peer_rank = peer.map(|ep| self.endpoints[ep].rank);
@@ -60,10 +66,6 @@ impl<M: Memory> Fabric<M> {
 
     /// Strikes a transfer that has been accepted.
     pub(super) fn strike_transfer(&mut self, tx: Tx, decisions: &mut Decisions) {
-        let disturbance = self.disturbance.as_ref();
-        if !disturbance.is_some_and(|it| it.chooser.may_strike(&ON_TRANSFERS)) {
-            return;
-        }
         let transfer = &self.transfers[tx];
         let (origin, to) = (transfer.origin, transfer.to);
         let moment = self.moment_of_post(&origin, transfer.kind, Some(self.endpoints[to].rank));

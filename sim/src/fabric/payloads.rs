@@ -1,0 +1,90 @@
+//! A transfer's bytes: when they are read from its buffer, and how they reach its target.
+
+use super::ledger::Stage;
+use super::memory;
+use super::table::Tx;
+use super::watch::Sight;
+use super::{Fabric, Memory, Segment};
+
+impl<M: Memory> Fabric<M> {
+    /// Keeps a transfer's buffers allocated for as long as it lives.
+    pub(super) fn pin(&mut self, tx: Tx) {
+        let transfer = &mut self.transfers[tx];
+        transfer.is_pinned = true;
+        transfer
+            .buffers()
+            .for_each(|segment| self.memory.pin(segment.address));
+    }
+
+    /// Reads a transfer's buffer, if that has not happened yet.
+    #[inline(always)]
+    pub(super) fn stage_payload(&mut self, tx: Tx) {
+        self.watch(Sight::Reading(tx));
+        if !self.transfers[tx].is_staged {
+            self.read_payload(tx);
+        }
+    }
+
+    fn read_payload(&mut self, tx: Tx) {
+        let transfer = &mut self.transfers[tx];
+        transfer.is_staged = true;
+        self.spares.make_room(&mut transfer.payload, transfer.size);
+        let rank = transfer.origin.serial.rank as usize;
+        if !memory::gather(
+            &mut self.memory,
+            rank,
+            &transfer.local,
+            transfer.size,
+            &mut transfer.payload,
+        ) {
+            let origin = transfer.origin;
+            self.fault(&origin);
+        }
+    }
+
+    /// A completion gives the buffer back, so bytes that are still needed are read now.
+    pub(super) fn read_before_completion(&mut self, tx: Tx) {
+        let transfer = &self.transfers[tx];
+        let is_needed = !matches!(transfer.stage, Stage::Visible | Stage::Lost);
+        if is_needed && !transfer.is_read_late && self.endpoints[transfer.origin.ep].is_open {
+            self.stage_payload(tx);
+        }
+    }
+
+    /// Copies the first `len` of a transfer's bytes into buffers of its target.
+    #[inline(always)]
+    pub(super) fn copy_to_target(&mut self, tx: Tx, into: &[Segment], len: usize) -> bool {
+        self.watch(Sight::Landing(tx, into, len));
+        if self.digests_payloads {
+            self.digest_payload(tx);
+        }
+        let transfer = &self.transfers[tx];
+        let (initiator, target) = (
+            transfer.origin.serial.rank as usize,
+            self.rank_of(transfer.to),
+        );
+        if transfer.is_staged {
+            memory::scatter(
+                &mut self.memory,
+                target,
+                into,
+                &transfer.payload[..len.min(transfer.payload.len())],
+            )
+        } else {
+            memory::transfer(
+                &mut self.memory,
+                (initiator, &transfer.local),
+                (target, into),
+                len,
+            )
+        }
+    }
+
+    #[inline(never)]
+    fn digest_payload(&mut self, tx: Tx) {
+        self.stage_payload(tx);
+        let payload = std::mem::take(&mut self.transfers[tx].payload);
+        self.tell_bytes(self.rank_of(self.transfers[tx].to), &payload);
+        self.transfers[tx].payload = payload;
+    }
+}
