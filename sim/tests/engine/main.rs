@@ -1,10 +1,12 @@
 //! The correct core, the futures above it, and what a run reports.
 
 mod faults;
+mod floods;
 mod futures;
 mod matching;
 mod reports;
 mod rules;
+mod scale;
 mod search;
 mod strict;
 mod traces;
