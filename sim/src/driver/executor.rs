@@ -125,6 +125,12 @@ impl Executor<'_> {
                     return;
                 }
             };
+            if world.fabric.is_crowded()
+                && let Some(next) = world.fabric.next_target()
+            {
+                prefetch(&world.ranks[next]);
+                self.tasks[next].iter().for_each(|task| prefetch(&**task));
+            }
             drop(world);
             self.take_turn(rank);
         }
@@ -137,9 +143,6 @@ impl Executor<'_> {
         };
         let wakers = {
             let mut world = self.world.borrow_mut();
-            if world.fabric.is_crowded() {
-                prefetch(&**task);
-            }
             if world.fabric.is_killed(rank) {
                 drop(world);
                 return self.end(rank, None);
@@ -149,9 +152,8 @@ impl Executor<'_> {
                 advances_seen: self.advances_seen,
                 ..Turn::default()
             };
-            let state = &mut world.ranks[rank];
-            state.waits.clear();
-            (!state.wakers.is_empty()).then(|| std::mem::take(&mut state.wakers))
+            world.ranks[rank].waits.clear();
+            world.ranks[rank].wakers.take()
         };
         if let Some(wakers) = wakers {
             wakers.into_iter().for_each(Waker::wake);

@@ -1,6 +1,6 @@
 //! The ranks' registered memory. Its addresses are made up, so they repeat from run to run.
 
-use crate::fabric::Memory;
+use crate::fabric::{Memory, prefetch};
 
 /// Each allocation has this much address space to itself.
 const SPACING_BITS: u32 = 36;
@@ -123,6 +123,13 @@ impl Memory for Heap {
                 .copy_within(start..start + len, offset),
         }
         true
+    }
+
+    #[inline]
+    fn expect(&self, address: u64) {
+        self.allocations
+            .get(split(address).0)
+            .inspect(|it| prefetch(*it));
     }
 
     #[inline]

@@ -166,7 +166,7 @@ impl Transport for SimRank {
         let state = &mut world.ranks[self.rank];
         state.waits.push((awaited, site));
         if !waker.will_wake(&world.waker) {
-            state.wakers.push(waker.clone());
+            state.wakers.get_or_insert_default().push(waker.clone());
         }
         world.turn.wants_another |= match awaited {
             Awaited::Completion(cq, _) | Awaited::Entry(cq) => world.fabric.cq_is_ready(cq),

@@ -31,7 +31,8 @@ pub(super) struct RankState {
     /// What its futures waited for when it last ran.
     pub waits: SmallVec<[(Awaited, Site); 2]>,
     /// The wakers of combinators that poll only the futures that were woken.
-    pub wakers: Vec<Waker>,
+    #[allow(clippy::box_collection, reason = "few ranks have any")]
+    pub wakers: Option<Box<Vec<Waker>>>,
     pub rounds_joined: u64,
     /// When it began to poll and watch the clock with nothing happening.
     pub idle_since: Option<Time>,

@@ -122,9 +122,10 @@ impl<T: Copy> Agenda<T> {
         self.first.as_ref().map(|first| first.time)
     }
 
+    /// The next two items.
     #[inline]
-    pub fn peek(&self) -> Option<T> {
-        self.first.map(|first| first.due)
+    pub fn peek(&self) -> [Option<T>; 2] {
+        [self.first.as_ref(), self.soon.peek()].map(|next| next.map(|it| it.due))
     }
 
     /// Whether it holds many items.

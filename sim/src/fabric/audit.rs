@@ -67,7 +67,7 @@ impl<M: Memory> Fabric<M> {
             Sight::Answering(tx) => {
                 let transfer = &self.transfers[tx];
                 let (origin, size) = (transfer.origin, transfer.size);
-                let into = match &transfer.one_sided {
+                let into = match &transfer.more {
                     Some(more) if transfer.kind != OpKind::Read => more.result.clone(),
                     _ => transfer.local.clone(),
                 };

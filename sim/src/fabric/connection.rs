@@ -294,7 +294,7 @@ impl<M: Memory> Fabric<M> {
         let unfinished = self.transfers_on(key).filter(|(_, it)| !it.is_complete);
         let fetching = self
             .transfers_on(key.reverse())
-            .filter(|(_, it)| it.slice.is_some());
+            .filter(|(_, it)| it.is_being_fetched());
         let mut doomed: Vec<_> = (unfinished.chain(fetching))
             .map(|(tx, it)| (it.origin.serial.number, tx))
             .collect();

@@ -40,7 +40,7 @@ impl<M: Memory> Fabric<M> {
         if transfer.protocol == Protocol::Pull {
             return self.pull(tx, slice);
         }
-        transfer.slice = Some(slice);
+        transfer.more.get_or_insert_default().slice = Some(slice);
         transfer.holders += 1;
         self.set_stage(tx, Stage::Matched);
         self.send(answer, Word::Fetch(tx), 0, 0);
@@ -58,7 +58,7 @@ impl<M: Memory> Fabric<M> {
 
     /// The data of a rendezvous has come.
     pub(super) fn on_data(&mut self, tx: Tx) {
-        if let Some(slice) = self.transfers[tx].slice.take() {
+        if let Some(slice) = self.transfers[tx].take_slice() {
             self.fill(tx, &slice);
             self.release(tx);
         }
@@ -66,7 +66,7 @@ impl<M: Memory> Fabric<M> {
 
     /// The data of a rendezvous will never come.
     pub(super) fn abandon_fetch(&mut self, tx: Tx) {
-        if let Some(slice) = self.transfers[tx].slice.take() {
+        if let Some(slice) = self.transfers[tx].take_slice() {
             self.set_stage(tx, Stage::Lost);
             self.end_slice(tx, &slice, Some(Code::ECANCELED));
             self.release(tx);

@@ -28,6 +28,17 @@ pub(super) struct Truth {
 /// Sets the fields that a clause names, and returns which of [`FIELDS`] changed.
 #[inline(always)]
 pub(super) fn set_fields(armed: &Armed, entry: &mut Entry, truth: &Truth, random: Random) -> u16 {
+    // Most providers do this, and nothing else, to every receive's entry.
+    if let [(Field::Buf, Value::Address)] = *armed.fields {
+        return u16::from(set(&mut entry.buf, |_| truth.address)) << Field::Buf as u32;
+    }
+    let (edited, changed) = with_fields(armed, *entry, *truth, random);
+    *entry = edited;
+    changed
+}
+
+#[inline(never)]
+fn with_fields(armed: &Armed, mut entry: Entry, truth: Truth, random: Random) -> (Entry, u16) {
     let mut changed = 0;
     for &(field, value) in armed.fields.iter() {
         let garbage = || random.draw(truth.serial, Purpose::Garbage(field as u32)) >> 1;
@@ -55,7 +66,7 @@ pub(super) fn set_fields(armed: &Armed, entry: &mut Entry, truth: &Truth, random
         };
         changed |= u16::from(has_changed) << field as u32;
     }
-    changed
+    (entry, changed)
 }
 
 /// True if that changed it.

@@ -6,7 +6,7 @@
 //!
 //! A traced run takes only the general path. Tests hold the two to the same digests.
 
-use muslin_models::rules::{Fact, Level, Protocol};
+use muslin_models::rules::{Fact, Facts, Level, Protocol};
 use muslin_transport::{Addr, Caps, Completion, EndpointId, Flags, Op, OpKind};
 
 use super::arrival::KNOWN_AT_TARGET;
@@ -15,6 +15,7 @@ use super::ending::is_unwanted;
 use super::entries::{Entry, Queued};
 use super::ledger::{Origin, Receive, Stage, Transfer};
 use super::memory::Segments;
+use super::objects::Endpoint;
 use super::post::promised_level;
 use super::random::Serial;
 use super::receive::queue_of;
@@ -25,6 +26,79 @@ use super::{Fabric, Memory, Place, Rank, Segment};
 /// The flags that call for more than this path does.
 const SPECIAL: Flags = (Flags::FENCE.union(Flags::MULTI_RECV))
     .union(Flags::PEEK.union(Flags::CLAIM).union(Flags::DISCARD));
+
+/// All that a send's plan depends on, beyond its endpoint's profile.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Shape {
+    facts: Facts,
+    flags: Option<Flags>,
+    size: usize,
+    /// Whether it is tagged, has CQ data, is an inject, and goes to a selective CQ.
+    traits: [bool; 4],
+}
+
+/// What the man pages and the rules make of a plain send.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    flags: Flags,
+    facts: Facts,
+    level: Level,
+    is_unseen: bool,
+}
+
+impl Endpoint {
+    /// `None` if the send is not a plain one. It has room in the queue, and no counter.
+    #[inline(always)]
+    fn plan_send(&self, nearness: Facts, op: &Op, size: usize) -> Option<Plan> {
+        let (is_tagged, has_data) = (op.tag.is_some(), op.data.is_some());
+        let shape = Shape {
+            facts: self.facts.and(nearness),
+            flags: op.flags,
+            size,
+            traits: [
+                is_tagged,
+                has_data,
+                op.injected().is_some(),
+                self.is_selective[0],
+            ],
+        };
+        match self.profile.last_send.get() {
+            Some((last, plan)) if last == shape => plan,
+            _ => self.plan_anew(shape),
+        }
+    }
+
+    #[inline(never)]
+    fn plan_anew(&self, shape: Shape) -> Option<Plan> {
+        let (profile, size, [is_tagged, has_data, is_inject, _]) =
+            (&self.profile, shape.size, shape.traits);
+        let (flags, facts) = self.describe(
+            OpKind::Send,
+            shape.flags,
+            (is_tagged, has_data, is_inject),
+            size,
+        );
+        let facts = facts.and(shape.facts);
+        let level = promised_level(OpKind::Send, flags, facts.has(Fact::Dgram));
+        let clauses = profile
+            .at_post(OpKind::Send)
+            .sift(facts, flags, size as u64);
+        let is_plain = profile.allows_express
+            && !flags.intersects(SPECIAL)
+            && !facts.has_any(&[Fact::Oversize, Fact::Dead])
+            && level > Level::Sent
+            && size as u64 <= profile.largest_express
+            && clauses.is_empty();
+        let plan = is_plain.then(|| Plan {
+            flags,
+            facts,
+            level,
+            is_unseen: self.hides_success(OpKind::Send, facts, flags, size),
+        });
+        profile.last_send.set(Some((shape, plan)));
+        plan
+    }
+}
 
 impl Rank {
     /// Counts an accepted post, and returns its origin.
@@ -63,26 +137,23 @@ impl<M: Memory> Fabric<M> {
         let endpoint = &mut self.endpoints[ep];
         let (link, profile) = (&mut self.links[key], &*endpoint.profile);
         let size = buffer.map_or(op.injected().map_or(0, <[u8]>::len), |it| it.len);
-        let shape = (op.tag.is_some(), op.data.is_some(), op.injected().is_some());
-        let (flags, facts) = endpoint.describe(OpKind::Send, op.flags, shape, size);
-        let facts = facts.and(link.facts);
-        let level = promised_level(OpKind::Send, flags, facts.has(Fact::Dgram));
-        let is_plain = profile.allows_express
-            && !flags.intersects(SPECIAL)
-            && !facts.has_any(&[Fact::Oversize, Fact::Dead, Fact::Counted])
-            && level > Level::Sent
-            && size as u64 <= profile.largest_express
-            && endpoint.transmitting < profile.tx_room
+        let has_room = endpoint.transmitting < profile.tx_room
+            && endpoint.counted.is_empty()
             && link.is_clear(profile)
             && link.backlog.is_empty()
-            && link.unread_bytes + size as u64 <= profile.stream_buffer
-            && (profile
-                .at_post(OpKind::Send)
-                .sift(facts, flags, size as u64))
-            .is_empty();
-        if !is_plain {
+            && link.unread_bytes + size as u64 <= profile.stream_buffer;
+        if !has_room {
             return false;
         }
+        let Some(Plan {
+            flags,
+            facts,
+            level,
+            is_unseen,
+        }) = endpoint.plan_send(link.facts, op, size)
+        else {
+            return false;
+        };
 
         let state = &mut self.ranks[rank];
         let overhead = self.network.overhead(link.route, size);
@@ -92,7 +163,6 @@ impl<M: Memory> Fabric<M> {
         endpoint.transmitting += 1;
         link.unfinished += 1;
         link.unread_bytes += size as u64;
-        let is_unseen = endpoint.hides_success(OpKind::Send, facts, flags, size);
         let (tx, slot) = self.transfers.vacancy(Transfer::blank);
         let (to, older) = (link.to, link.newest.replace(tx));
         slot.begin(Transfer {

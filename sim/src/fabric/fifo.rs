@@ -44,8 +44,13 @@ impl<T: Copy> Fifo<T> {
     pub fn push_back(&mut self, item: T) {
         match self.front {
             None => self.front = Some(item),
-            Some(_) => self.rest().push_back(item),
+            Some(_) => self.push_behind(item),
         }
+    }
+
+    #[inline(never)]
+    fn push_behind(&mut self, item: T) {
+        self.rest().push_back(item);
     }
 
     pub fn insert(&mut self, index: usize, item: T) {
@@ -71,8 +76,7 @@ impl<T: Copy> Fifo<T> {
         Some(front)
     }
 
-    #[inline(never)]
     fn rest(&mut self) -> &mut VecDeque<T> {
-        self.rest.get_or_insert_default()
+        (self.rest).get_or_insert_with(|| Box::new(VecDeque::with_capacity(1)))
     }
 }

@@ -206,7 +206,7 @@ impl<M: Memory> Fabric<M> {
     fn read_comparands(&mut self, tx: Tx, atomic: &AtomicPost) {
         let transfer = &mut self.transfers[tx];
         let (origin, size) = (transfer.origin, transfer.size);
-        let into = &mut transfer.one_sided.get_or_insert_default().compare;
+        let into = &mut transfer.more.get_or_insert_default().compare;
         let rank = origin.serial.rank as usize;
         if !memory::gather(&mut self.memory, rank, atomic.compare, size, into) {
             self.fault(&origin);

@@ -117,7 +117,7 @@ pub(super) struct Transfer {
     pub data: u64,
     pub size: usize,
     pub local: Segments,
-    pub one_sided: Option<Box<OneSided>>,
+    pub more: Option<Box<More>>,
     /// Its bytes, once they have been read from the buffer; then the answer to a read or fetch.
     pub payload: Vec<u8>,
     pub is_staged: bool,
@@ -140,8 +140,6 @@ pub(super) struct Transfer {
     pub is_unseen: bool,
     /// Whether the initiator has its completion, or will never get one.
     pub is_complete: bool,
-    /// The room that it was given, while its data is being fetched.
-    pub slice: Option<Slice>,
     /// The rule that failed, lost or held it.
     pub cause: Option<RuleId>,
     /// The rule that chose its protocol or its level of completion.
@@ -153,13 +151,15 @@ pub(super) struct Transfer {
     pub newer: Option<Tx>,
 }
 
-/// The part of a transfer that messages lack. A slot keeps it, emptied, for its next transfer.
+/// The part of a transfer that eager messages lack. A slot keeps it, emptied, for its next transfer.
 #[derive(Default)]
-pub(super) struct OneSided {
+pub(super) struct More {
     pub remote: SmallVec<[RemoteSpan; 1]>,
     pub atomic: Option<(AtomicOp, Datatype)>,
     pub compare: Vec<u8>,
     pub result: Segments,
+    /// The room that a rendezvous was given, while its data is being fetched.
+    pub slice: Option<Slice>,
 }
 
 /// The part of a receive's buffer that one message gets.
@@ -240,7 +240,7 @@ impl Transfer {
             data: 0,
             size: 0,
             local: Segments::new(),
-            one_sided: None,
+            more: None,
             payload: Vec::new(),
             is_staged: false,
             is_pinned: false,
@@ -256,7 +256,6 @@ impl Transfer {
             is_acknowledged: false,
             is_unseen: false,
             is_complete: false,
-            slice: None,
             cause: None,
             paced_by: None,
             holders: 0,
@@ -269,18 +268,26 @@ impl Transfer {
     #[inline(always)]
     pub fn begin(&mut self, mut new: Self) {
         std::mem::swap(&mut new.payload, &mut self.payload);
-        std::mem::swap(&mut new.one_sided, &mut self.one_sided);
+        std::mem::swap(&mut new.more, &mut self.more);
         // Nothing that is replaced owns memory, and dropping it would cost a copy of the whole.
         std::mem::forget(std::mem::replace(self, new));
     }
 
+    pub fn is_being_fetched(&self) -> bool {
+        self.more.as_ref().is_some_and(|more| more.slice.is_some())
+    }
+
+    pub fn take_slice(&mut self) -> Option<Slice> {
+        self.more.as_mut()?.slice.take()
+    }
+
     pub fn remote(&self) -> &[RemoteSpan] {
-        self.one_sided.as_ref().map_or(&[], |more| &more.remote)
+        self.more.as_ref().map_or(&[], |more| &more.remote)
     }
 
     #[inline]
     pub fn atomic(&self) -> Option<(AtomicOp, Datatype)> {
-        self.one_sided.as_ref().and_then(|more| more.atomic)
+        self.more.as_ref().and_then(|more| more.atomic)
     }
 
     /// Whether the target answers it with data.
@@ -295,7 +302,7 @@ impl Transfer {
     pub fn buffers(&self) -> impl Iterator<Item = &Segment> {
         self.local
             .iter()
-            .chain(self.one_sided.iter().flat_map(|more| &more.result))
+            .chain(self.more.iter().flat_map(|more| &more.result))
     }
 }
 
@@ -323,7 +330,7 @@ impl<M: Memory> Fabric<M> {
                 .buffers()
                 .for_each(|segment| self.memory.unpin(segment.address));
         }
-        if let Some(more) = &mut transfer.one_sided {
+        if let Some(more) = &mut transfer.more {
             more.remote.clear();
             more.compare.clear();
             more.result.clear();

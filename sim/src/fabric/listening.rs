@@ -179,7 +179,7 @@ impl<M: Memory> Fabric<M> {
             rank: client as u32,
             number: key.0.into(),
         };
-        let random = || self.random.draw(serial, super::random::Purpose::Delay(5));
+        let random = self.random.draw(serial, super::random::Purpose::Delay(5));
         let arrival = self.network.arrival(route, 0, self.acting_at, random);
         self.agenda
             .add(arrival.saturating_add(delay), Due::Request(key));

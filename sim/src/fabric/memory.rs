@@ -30,6 +30,9 @@ pub trait Memory {
         })
     }
 
+    /// The memory at this address will soon be touched. It is only a hint.
+    fn expect(&self, _address: u64) {}
+
     /// An operation may touch the memory at this address until it is unpinned.
     fn pin(&mut self, _address: u64) {}
 

@@ -30,7 +30,6 @@ pub(super) struct Domain {
     pub is_open: bool,
     pub profile: Rc<Profile>,
     pub endpoints: Endpoints,
-    pub cqs: SmallVec<[CqKey; 2]>,
     pub open_children: u32,
     pub keys_issued: u64,
 }
@@ -43,7 +42,7 @@ pub(super) struct Cq {
     pub killed_by: Option<RuleId>,
     /// How many error entries have been moved to the front of `entries`.
     pub errors_ahead: u32,
-    /// The endpoint that a read drives, if there is just one and it has no rules for reads.
+    /// The endpoint that a read drives, if that is its one binding and has no rules for reads.
     pub sole: Option<Ep>,
     /// The endpoint whose rules act on reads, if it has any such.
     pub reader: Option<Ep>,

@@ -38,7 +38,7 @@ pub(super) enum End {
 impl Transfer {
     #[inline(never)]
     fn aim_as(&mut self, post: &Post) {
-        let more = self.one_sided.get_or_insert_default();
+        let more = self.more.get_or_insert_default();
         more.remote.extend_from_slice(post.remote);
         if let Some(atomic) = post.atomic {
             more.atomic = Some((atomic.op, atomic.datatype));

@@ -6,7 +6,7 @@ use muslin_transport::{Code, Count, CounterId, CqId, EqId, Error, Event, EventKi
 use super::edits::{Truth, edit_entry};
 use super::entries::{Entry, Queued};
 use super::incidents::Effect;
-use super::table::{CqKey, DomainKey, Ep};
+use super::table::{CqKey, Ep};
 use super::watch::Sight;
 use super::{Fabric, Memory, Place, Time};
 
@@ -128,18 +128,12 @@ impl<M: Memory> Fabric<M> {
         };
         let cq = &self.cqs[key];
         let reader = cq.bound.first().copied().filter(has_rules);
-        let sole = match self.driven(cq.domain, &cq.bound)[..] {
-            [only] if reader.is_none() => Some(only),
+        let scope = self.domains[cq.domain].profile.settings.progress_scope;
+        let sole = match cq.bound[..] {
+            [only] if reader.is_none() && scope == Scope::Bound => Some(only),
             _ => None,
         };
         (self.cqs[key].reader, self.cqs[key].sole) = (reader, sole);
-    }
-
-    /// The same, after a domain's endpoints have changed.
-    pub(super) fn rewire_domain(&mut self, domain: DomainKey) {
-        if self.domains[domain].profile.settings.progress_scope == Scope::Domain {
-            (self.domains[domain].cqs.clone().into_iter()).for_each(|cq| self.rewire(cq));
-        }
     }
 
     fn occasion_of_read(&self, cq: CqKey, ep: Ep, next: Option<&Queued>) -> Occasion {

@@ -23,6 +23,7 @@ pub(crate) fn mix(hash: u64, value: u64) -> u64 {
 
 /// An operation, as decisions name it: its rank and that rank's count of operations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(Rust, packed(4))]
 pub(super) struct Serial {
     pub rank: u32,
     pub number: u64,

@@ -164,8 +164,7 @@ impl<M: Memory> Fabric<M> {
         self.stage_payload(tx);
         let transfer = &mut self.transfers[tx];
         let mut old = std::mem::take(&mut self.spares.scratch);
-        let Some(((op, datatype), more)) = transfer.atomic().zip(transfer.one_sided.as_ref())
-        else {
+        let Some(((op, datatype), more)) = transfer.atomic().zip(transfer.more.as_ref()) else {
             return false;
         };
         if !memory::gather(&mut self.memory, target, at, size, &mut old) {
@@ -251,7 +250,7 @@ impl<M: Memory> Fabric<M> {
         let answer = std::mem::take(&mut self.transfers[tx].payload);
         let transfer = &self.transfers[tx];
         let (origin, rank) = (transfer.origin, transfer.origin.serial.rank as usize);
-        let into = match &transfer.one_sided {
+        let into = match &transfer.more {
             Some(more) if transfer.kind != OpKind::Read => &more.result,
             _ => &transfer.local,
         };

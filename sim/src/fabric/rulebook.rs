@@ -1,12 +1,13 @@
 //! A model, made ready for the endpoints that programs open on it. Runs on one thread share it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use muslin_models::Model;
 use muslin_models::rules::{Fact, Point, Rule, RuleId, RuleSet, Settings, Sieve, Traffic};
 use muslin_transport::{Error, Finding, Hints, Info, OpKind, Progress, Result};
 
+use super::express::{Plan, Shape};
 use super::launch::LARGEST_EARLY_READ;
 
 /// How many different hints and infos are remembered.
@@ -39,6 +40,8 @@ pub(super) struct Profile {
     pub largest_express: u64,
     /// Whether no rule asks how many of its operations are unfinished, or whether a CQ is full.
     pub allows_receipts: bool,
+    /// The last send that tried that path. The next is mostly like it.
+    pub last_send: Cell<Option<(Shape, Option<Plan>)>>,
     unaided: u8,
     /// By kind of operation: at the post, on arrival, and at the entry.
     sieves: [[Sieve; 3]; OPERATIONS.len()],
@@ -70,6 +73,7 @@ impl Profile {
         let inbox_limit = settings.inbox_limit.resolve(usize::MAX);
         let send_window = settings.send_window.resolve(usize::MAX);
         Self {
+            last_send: Cell::new(None),
             tx_room: tx_limit.min(info.tx_size as u64),
             allows_express: !settings.late_reads
                 && !rules.asks_for_strangers()

@@ -22,7 +22,6 @@ impl<M: Memory> Fabric<M> {
             is_open: true,
             profile: self.rulebook.profile(info),
             endpoints: Endpoints::new(),
-            cqs: Default::default(),
             open_children: 0,
             keys_issued: 0,
         };
@@ -58,10 +57,7 @@ impl<M: Memory> Fabric<M> {
             sole: None,
             killed_by: None,
         };
-        let cq = self.cqs.insert(cq);
-        self.domains[domain].cqs.push(cq);
-        self.rewire(cq);
-        Ok(CqId(cq.0.into()))
+        Ok(CqId(self.cqs.insert(cq).0.into()))
     }
 
     /// `fi_cntr_open`
@@ -136,7 +132,6 @@ impl<M: Memory> Fabric<M> {
             profile,
         });
         self.domains[domain].endpoints.push(ep);
-        self.rewire_domain(domain);
         Ok(EndpointId(ep.0.into()))
     }
 

@@ -126,7 +126,6 @@ impl<M: Memory> Fabric<M> {
         let unread = self.unread_errors(cq);
         self.findings.extend(unread);
         self.cqs[cq].is_open = false;
-        (self.domains[self.cqs[cq].domain].cqs).retain(|other| *other != cq);
         self.cqs[cq].entries = Default::default();
         Ok(self.cqs[cq].domain)
     }
@@ -176,7 +175,6 @@ impl<M: Memory> Fabric<M> {
         let (domain, cqs) = (endpoint.domain, endpoint.cqs);
         self.domains[domain].endpoints.retain(others);
         cqs.into_iter().flatten().for_each(|cq| self.rewire(cq));
-        self.rewire_domain(domain);
         domain
     }
 }

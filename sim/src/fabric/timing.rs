@@ -7,7 +7,7 @@ use muslin_models::schema::{Path, Piece, Timing};
 
 use super::random::Purpose;
 use super::table::Tx;
-use super::{Fabric, Memory, Time};
+use super::{Fabric, Memory, Time, prefetch};
 
 /// Until when a NIC or a core is taken, in each direction.
 #[derive(Clone, Copy, Default)]
@@ -107,6 +107,14 @@ impl Network {
         Route { path, from, to }
     }
 
+    /// A packet will soon take this route.
+    #[inline]
+    pub fn expect(&self, route: Route) {
+        [route.from, route.to]
+            .iter()
+            .for_each(|port| prefetch(&self.ports[*port as usize]));
+    }
+
     /// How long a post of this size keeps its rank busy.
     #[inline(always)]
     pub fn overhead(&mut self, route: Route, bytes: usize) -> Time {
@@ -122,13 +130,7 @@ impl Network {
 
     /// When a packet's last byte arrives. `random` picks its extra delay.
     #[inline(always)]
-    pub fn arrival(
-        &mut self,
-        route: Route,
-        bytes: usize,
-        departure: Time,
-        random: impl FnOnce() -> u64,
-    ) -> Time {
+    pub fn arrival(&mut self, route: Route, bytes: usize, departure: Time, random: u64) -> Time {
         let tariff = &mut self.tariffs[route.path as usize];
         let price = tariff.price(bytes as u64);
         // Each end is booked from the departure, so one sender's backlog never idles a receiver.
@@ -144,7 +146,6 @@ impl Network {
         if spread.is_empty() {
             return arrival;
         }
-        let random = random();
         let extra = match bytes {
             // Mostly a header or an acknowledgement: the tail of its operation is the payload's.
             0 => spread.delay(price.flight, random).min(price.flight),
@@ -165,7 +166,7 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn copy_time(&mut self, tx: Tx, bytes: usize) -> Time {
         let transfer = &self.transfers[tx];
         let route = self.links[transfer.link].route;
-        let random = || self.random.draw(transfer.origin.serial, Purpose::Delay(6));
+        let random = self.random.draw(transfer.origin.serial, Purpose::Delay(6));
         self.network.arrival(route, bytes, self.acting_at, random) - self.acting_at
     }
 }

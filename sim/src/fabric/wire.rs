@@ -182,7 +182,7 @@ impl<M: Memory> Fabric<M> {
                 (Serial { rank, number }, false)
             }
         };
-        let random = || self.random.draw(serial, Purpose::Delay(word.number()));
+        let random = self.random.draw(serial, Purpose::Delay(word.number()));
         let mut arrival =
             (self.network.arrival(route, bytes, self.acting_at, random)).saturating_add(delay);
         if self.disturbance.is_some() {

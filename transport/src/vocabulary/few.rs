@@ -2,7 +2,9 @@
 
 use std::ops::Deref;
 
+/// A tag of its own is quicker to test than one hidden in the vector.
 #[derive(Clone, Debug)]
+#[repr(u8)]
 pub(super) enum Few<T> {
     None,
     One(T),

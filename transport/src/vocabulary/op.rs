@@ -324,11 +324,12 @@ impl<'a> Op<'a> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn is_plain_message(&self) -> bool {
-        let has_one_source = match (&self.local, &self.injected) {
-            (Few::One(span), None) => span.is_in_bounds(),
-            (Few::None, None) => true,
-            (Few::None, Some(_)) => self.kind == OpKind::Send && self.flags.is_none(),
-            _ => false,
+        let has_one_source = match &self.local {
+            Few::One(span) => self.injected.is_none() && span.is_in_bounds(),
+            Few::None => {
+                self.injected.is_none() || (self.kind == OpKind::Send && self.flags.is_none())
+            }
+            Few::Many(_) => false,
         };
         has_one_source
             && matches!(self.kind, OpKind::Send | OpKind::Recv)
