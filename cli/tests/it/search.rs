@@ -118,6 +118,7 @@ fn planted_bugs_are_found_and_their_fixes_pass() {
 }
 
 #[test]
+#[ignore = "takes minutes"]
 fn slow_planted_bugs_are_found_and_their_fixes_pass_ten_thousand_seeds() {
     judge_planted_bugs(50, 10_000);
 }

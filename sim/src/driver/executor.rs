@@ -63,6 +63,7 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
     let mut fabric = Fabric::new(plan.rulebook.clone(), plan.schedule.seed, Heap::default());
     fabric.disturb(plan.schedule);
     fabric.keep_receipts();
+    fabric.expect_ranks(plan.ranks);
     for rank in 0..plan.ranks {
         fabric.add_rank(rank / plan.ranks_per_host);
         fabric.wake(rank);

@@ -147,6 +147,14 @@ struct Rank {
     doom: Option<RuleId>,
 }
 
+impl Rank {
+    #[inline(always)]
+    fn tell(&mut self, value: u64, now: Time) {
+        let told = value.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32) ^ self.clock.max(now);
+        self.digest = random::mix(self.digest, told);
+    }
+}
+
 impl<M: Memory> Fabric<M> {
     /// A fabric with no ranks.
     pub fn new(rulebook: Rc<Rulebook>, seed: u64, memory: M) -> Self {
@@ -209,6 +217,19 @@ impl<M: Memory> Fabric<M> {
         self.ranks.len() - 1
     }
 
+    /// Makes room for what so many ranks mostly open. Tables that grow leave holes in the heap.
+    pub(crate) fn expect_ranks(&mut self, count: usize) {
+        self.ranks.reserve_exact(count);
+        self.domains.reserve(count);
+        self.avs.reserve(count);
+        self.cqs.reserve(2 * count);
+        self.endpoints.reserve(count);
+        self.regions.reserve(count);
+        self.links.reserve(2 * count);
+        self.transfers.reserve(2 * count);
+        self.receives.reserve(count);
+    }
+
     /// Says how to turn a rank's [`Place::Code`] into a file and line.
     pub fn name_code_with(&mut self, name: impl Fn(usize, u64) -> Option<String> + 'static) {
         self.name_code = Box::new(name);
@@ -229,7 +250,8 @@ impl<M: Memory> Fabric<M> {
     /// Keeps a rank busy for some time.
     #[inline]
     pub fn charge(&mut self, rank: usize, cost: Time) {
-        self.ranks[rank].clock = self.clock(rank).saturating_add(cost);
+        let clock = &mut self.ranks[rank].clock;
+        *clock = self.now.max(*clock).saturating_add(cost);
     }
 
     /// Marks a rank as one that may have something to do.
@@ -298,9 +320,7 @@ impl<M: Memory> Fabric<M> {
     /// Adds to the digest something that a rank was told, with the time on its clock.
     #[inline(always)]
     pub fn tell(&mut self, rank: usize, value: u64) {
-        let told = value.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32) ^ self.clock(rank);
-        let digest = &mut self.ranks[rank].digest;
-        *digest = random::mix(*digest, told);
+        self.ranks[rank].tell(value, self.now);
     }
 
     /// Adds to the digest bytes that a rank was given.

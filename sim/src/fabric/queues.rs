@@ -6,6 +6,7 @@ use muslin_transport::{Code, Count, CounterId, CqId, EqId, Error, Event, EventKi
 use super::edits::{Truth, edit_entry};
 use super::entries::{Entry, Queued};
 use super::incidents::Effect;
+use super::objects::Cq;
 use super::table::{CqKey, Ep};
 use super::watch::Sight;
 use super::{Fabric, Memory, Place, Time};
@@ -41,15 +42,18 @@ impl<M: Memory> Fabric<M> {
         mut take: impl FnMut(&Entry, &M),
     ) -> Result<usize> {
         let key = self.find_cq(rank, cq, READ)?;
-        let (sole, reader) = (self.cqs[key].sole, self.cqs[key].reader);
+        let Cq { sole, reader, .. } = self.cqs[key];
         self.enter(rank);
         match sole {
             Some(ep) => self.progress(ep),
             None if self.drive_under_rules(key)? => {}
             None => return Ok(0),
         }
-        if let Some(rule) = self.cqs[key].killed_by {
+        let cq = &self.cqs[key];
+        if let Some(rule) = cq.killed_by {
             return Err(self.overrun(rule));
+        } else if cq.entries.is_empty() {
+            return Ok(0);
         }
         let mut count = 0;
         while let Some(next) = self.cqs[key].entries.front() {
@@ -211,8 +215,10 @@ impl<M: Memory> Fabric<M> {
             *operations -= u64::from(*operations == serial.number + 1);
             return;
         }
-        self.tell(rank, told);
-        self.advance(rank);
+        let reader = &mut self.ranks[rank];
+        reader.tell(told, self.now);
+        reader.is_stirred = true;
+        self.advances += 1;
         self.watch(Sight::Read(serial, rank));
     }
 

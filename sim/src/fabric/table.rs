@@ -79,6 +79,10 @@ impl<K: Key, T> Table<K, T> {
         K::at(self.items.len() - 1)
     }
 
+    pub fn reserve(&mut self, count: usize) {
+        self.items.reserve_exact(count);
+    }
+
     /// A slot to fill in place. It holds a dead item, whose buffers can be used again.
     #[inline(always)]
     pub fn vacancy(&mut self, blank: fn() -> T) -> (K, &mut T) {

@@ -130,8 +130,15 @@ impl<M: Memory> Fabric<M> {
 
     /// Does what fell due while a running rank was busy, unless another rank has to run first.
     /// True if anything was done.
-    #[inline]
+    #[inline(always)]
     pub fn catch_up(&mut self, rank: usize) -> bool {
+        self.next_time()
+            .is_some_and(|time| time <= self.clock(rank))
+            && self.step_to_clock(rank)
+    }
+
+    #[inline(never)]
+    fn step_to_clock(&mut self, rank: usize) -> bool {
         let clock = self.clock(rank);
         let mut has_stepped = false;
         while self.woken.is_empty() && self.next_time().is_some_and(|time| time <= clock) {

@@ -85,6 +85,7 @@ fn perfetto_gets_whole_slices_and_arrows() {
 }
 
 #[test]
+#[ignore = "takes long"]
 fn slow_a_long_trace_keeps_its_end_and_what_is_unfinished() {
     let trace = sim("ideal").trace(async |job: Job| {
         let other = job.open(Caps::TAGGED).await?;

@@ -93,7 +93,7 @@ fn outcome_of(entry: &Completion) -> Result<Completion> {
 }
 
 impl Drop for Watch {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         let tickets = &self.endpoint.job().0.tickets;
         tickets.borrow_mut().retire(self.ticket);

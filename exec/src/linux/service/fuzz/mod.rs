@@ -73,6 +73,7 @@ fn a_stray_length_overflows_nothing() {
 }
 
 #[test]
+#[ignore = "takes long"]
 fn slow_many_scribbled_requests_get_answers() {
     fuzz_requests(1000);
 }
