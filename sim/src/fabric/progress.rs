@@ -71,7 +71,8 @@ impl<M: Memory> Fabric<M> {
 
     #[inline(never)]
     fn take_up_unaided(&mut self, ep: Ep, packet: Packet) {
-        if !self.endpoints[ep].receipts.is_empty() {
+        // A NIC that serves RMA by itself does not empty the send queue too.
+        if self.endpoints[ep].profile.is_unaided(Traffic::Messages) {
             self.collect_receipts(ep);
         }
         self.take_up(packet);

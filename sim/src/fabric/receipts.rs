@@ -23,7 +23,7 @@ impl<M: Memory> Fabric<M> {
         self.keeps_receipts = true;
     }
 
-    /// Ends a transfer with a receipt in place of an acknowledgement, if nobody could tell.
+    /// Ends a transfer with a receipt in place of an acknowledgement, if its success makes no entry.
     #[inline(always)]
     pub(super) fn leave_receipt(&mut self, tx: Tx) -> bool {
         let it = &mut self.transfers[tx];

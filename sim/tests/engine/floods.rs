@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muslin_transport::{Addr, Caps, Code, Flags, Hints, Job, Op, Progress, Result, ensure};
+use muslin_transport::{Access, Addr, Caps, Code, Flags, Hints, Job, Op, Progress, Result, ensure};
 use proptest::prelude::*;
 
 use crate::{seeded_runner, sim};
@@ -119,4 +119,35 @@ fn a_delivered_inject_holds_its_place_until_there_is_progress() {
         let report = sim("ideal").run(|job| fill_twice(job, progress));
         assert_eq!(report.observed("held"), Some(held), "{report}");
     }
+}
+
+/// Rank 0 injects ten messages, reads no CQ, and then counts the room that it has left.
+async fn room_after(job: Job, is_written_to: bool) -> Result {
+    let endpoint = job.open(Caps::MSG | Caps::RMA).await?;
+    let region = endpoint.register(8, Access::LOCAL | Access::REMOTE)?;
+    let target = job.share(&region).await?[0];
+    let op = Op::inject(&[0], Addr::rank(1));
+    if job.rank() == 0 {
+        endpoint.submit(op.clone()).await?;
+        (0..9).try_for_each(|_| endpoint.post(&op))?;
+        job.sleep(Duration::from_millis(20)).await;
+        let accepted = std::iter::repeat_with(|| endpoint.post(&op)).take_while(Result::is_ok);
+        job.observe("room", accepted.count());
+    } else {
+        endpoint.recv(&region).await?;
+        job.sleep(Duration::from_millis(5)).await;
+        if is_written_to {
+            endpoint.write(&region, Addr::rank(0), target).await?;
+        }
+    }
+    endpoint.barrier().await
+}
+
+#[test]
+fn incoming_rma_frees_no_place_in_the_send_queue() {
+    let [alone, written_to] = [false, true].map(|is_written_to| {
+        let report = sim("verbs-rxm-1.17").run(|job| room_after(job, is_written_to));
+        report.observed("room").map(str::to_owned).unwrap()
+    });
+    assert_eq!(written_to, alone);
 }

@@ -146,22 +146,24 @@ impl Future for Pending {
         let job = watch.endpoint.job();
         // With nothing to retry, the next entry is mostly this one's, and can skip its slot.
         if let Some(cq) = watch.cq.as_ref().filter(|_| job.0.backlog.is_empty()) {
-            let mut tickets = job.0.tickets.borrow_mut();
-            let slot = tickets.own(watch.ticket);
-            if matches!(slot.stage, Stage::Posted) {
-                let mut entry = Completion::default();
+            // No borrow is held across the read, since a layer may start or drop futures in it.
+            let tickets = &job.0.tickets;
+            let is_posted = |slot: &mut Slot| {
                 slot.is_waiting = false;
+                matches!(slot.stage, Stage::Posted)
+            };
+            if is_posted(tickets.borrow_mut().own(watch.ticket)) {
+                let mut entry = Completion::default();
                 if !cq.read_one(&mut entry)? {
-                    slot.is_waiting = true;
+                    tickets.borrow_mut().own(watch.ticket).is_waiting = true;
                     let awaited = Awaited::Completion(cq.id(), watch.ticket.0);
                     job.transport().wait(awaited, watch.site, cx.waker());
                     return Poll::Pending;
                 }
                 if entry.context == Some(watch.ticket.0) {
-                    slot.cq = None;
+                    tickets.borrow_mut().own(watch.ticket).cq = None;
                     return Poll::Ready(outcome_of(&entry));
                 }
-                drop(tickets);
                 cq.pass_on(&entry);
             }
         }
