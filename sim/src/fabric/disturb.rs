@@ -83,8 +83,7 @@ impl<M: Memory> Fabric<M> {
         });
         let may_strike =
             self.may_refuse_by_fault() || self.may_strike_transfers() || self.may_strike_entries();
-        self.is_express =
-            !(may_strike || self.is_watched || self.notes_steps() || self.digests_payloads);
+        self.is_express = !(may_strike || self.is_watched || self.notes_steps());
     }
 
     /// Whether a fault has killed a rank. [`Self::next_woken`] still names it, for the driver to

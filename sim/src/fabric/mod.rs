@@ -83,9 +83,6 @@ pub type Time = u64;
 pub struct Fabric<M> {
     /// The ranks' memory.
     pub memory: M,
-    /// Whether the bytes that ranks receive enter the digest. Within one process they follow from
-    /// what the digest already holds.
-    pub digests_payloads: bool,
     rulebook: Rc<Rulebook>,
     random: random::Random,
     /// The time of the last event. A busy rank's own clock may be ahead of it.
@@ -160,7 +157,6 @@ impl<M: Memory> Fabric<M> {
     pub fn new(rulebook: Rc<Rulebook>, seed: u64, memory: M) -> Self {
         Self {
             memory,
-            digests_payloads: false,
             network: timing::Network::new(rulebook.model().timing()),
             poll_cost: rulebook.model().timing().poll.0,
             rulebook,
@@ -321,19 +317,6 @@ impl<M: Memory> Fabric<M> {
     #[inline(always)]
     pub fn tell(&mut self, rank: usize, value: u64) {
         self.ranks[rank].tell(value, self.now);
-    }
-
-    /// Adds to the digest bytes that a rank was given.
-    pub fn tell_bytes(&mut self, rank: usize, bytes: &[u8]) {
-        let hash = bytes.chunks(8).fold(bytes.len() as u64, |hash, chunk| {
-            random::mix(
-                hash,
-                chunk
-                    .iter()
-                    .fold(0, |word, byte| word << 8 | u64::from(*byte)),
-            )
-        });
-        self.tell(rank, hash);
     }
 
     /// A hash of everything that the ranks were told, and when.

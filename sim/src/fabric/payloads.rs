@@ -55,9 +55,6 @@ impl<M: Memory> Fabric<M> {
     #[inline(always)]
     pub(super) fn copy_to_target(&mut self, tx: Tx, into: &[Segment], len: usize) -> bool {
         self.watch(Sight::Landing(tx, into, len));
-        if self.digests_payloads {
-            self.digest_payload(tx);
-        }
         let transfer = &self.transfers[tx];
         let (initiator, target) = (
             transfer.origin.serial.rank as usize,
@@ -78,13 +75,5 @@ impl<M: Memory> Fabric<M> {
                 len,
             )
         }
-    }
-
-    #[inline(never)]
-    fn digest_payload(&mut self, tx: Tx) {
-        self.stage_payload(tx);
-        let payload = std::mem::take(&mut self.transfers[tx].payload);
-        self.tell_bytes(self.rank_of(self.transfers[tx].to), &payload);
-        self.transfers[tx].payload = payload;
     }
 }

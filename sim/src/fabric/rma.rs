@@ -257,9 +257,6 @@ impl<M: Memory> Fabric<M> {
         if !memory::scatter(&mut self.memory, rank, into, &answer) {
             self.fault(&origin);
         }
-        if self.digests_payloads {
-            self.tell_bytes(rank, &answer);
-        }
         self.transfers[tx].payload = answer;
     }
 }
