@@ -1,11 +1,16 @@
 //! What the futures promise on top of posts and reads.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use muslin_transport::{Addr, Caps, Code, Flags, Job, Op, Outcome, Result, Setup};
+use muslin_transport::{
+    Addr, Caps, Code, Completion, CqId, Flags, Job, Layer, Op, Outcome, Pending, Result, Setup,
+    Transport,
+};
 
 use crate::sim;
 
@@ -155,5 +160,37 @@ fn misuse_gets_an_error_that_says_why() {
         buffer.close()?;
         assert!(why(Op::recv(&buffer)).ends_with("no such region open"));
         job.barrier().await
+    });
+}
+
+/// Drops the future that it holds at the next read of a CQ.
+struct Dropper(Rc<RefCell<Option<Pending>>>);
+
+impl Layer for Dropper {
+    fn cq_read(
+        &self,
+        inner: &dyn Transport,
+        cq: CqId,
+        entries: &mut [Completion],
+        sources: bool,
+    ) -> Result<usize> {
+        self.0.take();
+        inner.cq_read(cq, entries, sources)
+    }
+}
+
+#[test]
+fn a_layer_may_drop_one_future_while_another_reads() {
+    passes("ideal", async |job| {
+        let held = Rc::new(RefCell::new(None));
+        let job = job.layer(Dropper(held.clone()));
+        let endpoint = job.open(Caps::TAGGED).await?;
+        let buffer = endpoint.buffer(8)?;
+        let inbox = endpoint.trecv(&buffer, 1);
+        (endpoint.submit(Op::inject(b"x", other(&job)).tag(1))).await?;
+        held.replace(Some(endpoint.trecv(&buffer, 2)));
+        inbox.await?;
+        assert!(held.borrow().is_none());
+        endpoint.barrier().await
     });
 }
