@@ -91,11 +91,11 @@ pub(super) fn edit_entry(armed: &Armed, entry: &mut Entry, truth: &Truth, random
 
 impl Ending {
     #[inline(always)]
-    fn is_seen_by(&self, armed: &Armed, is_unseen_landing: bool) -> bool {
+    fn is_seen_by(&self, armed: &Armed, is_silent_landing: bool) -> bool {
         armed.may_end_so(self.entry.completion.error)
             && armed.may_match(self.facts, self.flags, self.truth.size as u64)
             && (!self.is_silent || armed.sees_silent)
-            && (!is_unseen_landing || armed.watches_target())
+            && (!is_silent_landing || armed.watches_target())
     }
 }
 
@@ -114,15 +114,15 @@ impl<M: Memory> Fabric<M> {
             None => sieve.sift(ending.facts, ending.flags, ending.truth.size as u64),
             Some(_) => sieve.all(),
         };
-        let is_unseen_landing = ending.is_silent && ending.is_landing();
+        let is_silent_landing = ending.is_silent && ending.is_landing();
         // A mechanism that only fills in fields leaves no trace, and most entries meet no other.
         for (index, armed) in clauses.iter().enumerate() {
-            if !ending.is_seen_by(armed, is_unseen_landing) {
+            if !ending.is_seen_by(armed, is_silent_landing) {
                 continue;
             }
             if !armed.is_filler() || self.is_watched {
                 let first = sieve.all().len() - clauses.len() + index;
-                return self.apply_entry_rules_from(first, ending, is_unseen_landing);
+                return self.apply_entry_rules_from(first, ending, is_silent_landing);
             }
             set_fields(armed, &mut ending.entry, &ending.truth, self.random);
         }
@@ -133,7 +133,7 @@ impl<M: Memory> Fabric<M> {
         &mut self,
         first: usize,
         ending: &mut Ending,
-        is_unseen_landing: bool,
+        is_silent_landing: bool,
     ) -> Option<(Kill, RuleId)> {
         let (profile, origin) = (
             self.endpoints[ending.ep].profile.clone(),
@@ -141,7 +141,7 @@ impl<M: Memory> Fabric<M> {
         );
         let mut kill = None;
         for armed in &profile.at_entry(ending.op).all()[first..] {
-            if !ending.is_seen_by(armed, is_unseen_landing) {
+            if !ending.is_seen_by(armed, is_silent_landing) {
                 continue;
             }
             if armed.is_plain()

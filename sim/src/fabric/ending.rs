@@ -53,7 +53,7 @@ pub(super) fn is_unwanted(facts: Facts, flags: Flags) -> bool {
 impl Endpoint {
     /// Whether no entry, counter or rule will have anything to do with a transfer's success.
     #[inline(always)]
-    pub(super) fn hides_success(
+    pub(super) fn is_success_unseen(
         &self,
         kind: OpKind,
         facts: Facts,

@@ -9,7 +9,7 @@ use super::ending::Ending;
 use super::incidents::Effect;
 use super::ledger::Slice;
 use super::random::Serial;
-use super::table::{CqKey, Ep, IncidentKey, Rx, Tx};
+use super::table::{CqKey, Ep, IncidentKey, LinkKey, Rx, Tx};
 use super::watch::Sight;
 use super::wire::Due;
 use super::{Fabric, Memory};
@@ -41,24 +41,30 @@ impl<M: Memory> Fabric<M> {
         if std::mem::replace(&mut transfer.is_complete, true) {
             return;
         }
-        let (ep, key) = (transfer.origin.ep, transfer.link);
+        let key = transfer.link;
         if !transfer.is_staged && error.is_none() {
             self.read_before_completion(tx);
         }
-        self.endpoints[ep].transmitting -= 1;
-        let link = &mut self.links[key];
-        link.unfinished -= 1;
-        link.exclusive.take_if(|(holder, _)| *holder == tx);
+        self.free_place(key);
+        (self.links[key].exclusive).take_if(|(holder, _)| *holder == tx);
         self.conclude(tx, error);
         if !self.links[key].backlog.is_empty() {
             self.drain_backlog(key);
         }
     }
 
+    /// A transfer on this link no longer counts against its sender's limits.
+    #[inline(always)]
+    pub(super) fn free_place(&mut self, key: LinkKey) {
+        let link = &mut self.links[key];
+        link.unfinished -= 1;
+        self.endpoints[link.from].transmitting -= 1;
+    }
+
     /// Tells the initiator of a complete transfer, if there is anything to tell, and lets go of it.
     #[inline(always)]
     pub(super) fn conclude(&mut self, tx: Tx, error: Option<Code>) {
-        if !(self.is_express && error.is_none() && self.transfers[tx].is_unseen) {
+        if !(self.is_express && error.is_none() && self.transfers[tx].is_success_unseen) {
             self.report_completion(tx, error);
         }
         self.release(tx);

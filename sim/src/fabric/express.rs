@@ -43,7 +43,7 @@ pub(super) struct Plan {
     flags: Flags,
     facts: Facts,
     level: Level,
-    is_unseen: bool,
+    is_success_unseen: bool,
 }
 
 impl Endpoint {
@@ -93,7 +93,7 @@ impl Endpoint {
             flags,
             facts,
             level,
-            is_unseen: self.hides_success(OpKind::Send, facts, flags, size),
+            is_success_unseen: self.is_success_unseen(OpKind::Send, facts, flags, size),
         });
         profile.last_send.set(Some((shape, plan)));
         plan
@@ -149,7 +149,7 @@ impl<M: Memory> Fabric<M> {
             flags,
             facts,
             level,
-            is_unseen,
+            is_success_unseen,
         }) = endpoint.plan_send(link.facts, op, size)
         else {
             return false;
@@ -178,7 +178,7 @@ impl<M: Memory> Fabric<M> {
             level,
             stage: Stage::Sent,
             is_staged: true,
-            is_unseen,
+            is_success_unseen,
             holders: 1,
             older,
             ..Transfer::blank()

@@ -122,8 +122,8 @@ impl<M: Memory> Fabric<M> {
             transfer.window = Window::Closed;
         }
         let sender = &self.endpoints[transfer.origin.ep];
-        transfer.is_unseen =
-            sender.hides_success(transfer.kind, transfer.facts, transfer.flags, transfer.size);
+        transfer.is_success_unseen =
+            sender.is_success_unseen(transfer.kind, transfer.facts, transfer.flags, transfer.size);
         link.exclusive = decisions.exclusive.map(|rule| (tx, rule));
         let must_wait = transfer.flags.contains(Flags::FENCE) || transfer.window != Window::Open;
         link.state == State::Up && link.backlog.is_empty() && !must_wait

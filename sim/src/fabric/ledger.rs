@@ -137,7 +137,7 @@ pub(super) struct Transfer {
     pub error: Option<Code>,
     pub is_acknowledged: bool,
     /// Whether its success makes no entry, and meets no counter or rule.
-    pub is_unseen: bool,
+    pub is_success_unseen: bool,
     /// Whether the initiator has its completion, or will never get one.
     pub is_complete: bool,
     /// The rule that failed, lost or held it.
@@ -254,7 +254,7 @@ impl Transfer {
             stage: Stage::Posted,
             error: None,
             is_acknowledged: false,
-            is_unseen: false,
+            is_success_unseen: false,
             is_complete: false,
             cause: None,
             paced_by: None,

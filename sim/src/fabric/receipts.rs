@@ -28,43 +28,41 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn leave_receipt(&mut self, tx: Tx) -> bool {
         let it = &mut self.transfers[tx];
         let (link, sender) = (&self.links[it.link], &mut self.endpoints[it.origin.ep]);
-        let is_unnoticed = self.keeps_receipts
-            && it.is_unseen
+        let is_left = self.keeps_receipts
+            && it.is_success_unseen
             && it.error.is_none()
             && !it.is_complete
             && link.backlog.is_empty()
             && link.exclusive.is_none()
             && sender.last_refusal.is_none();
-        if is_unnoticed {
+        if is_left {
             it.is_complete = true;
             let flight = self.network.bare_flight(link.route);
-            sender.receipts.push_back(Receipt {
+            let receipt = Receipt {
                 arrival: self.acting_at.saturating_add(flight),
                 link: it.link,
-            });
+            };
+            // One from a near peer overtakes one from afar.
+            sender.receipts.insert_by(receipt, |it| it.arrival);
             self.conclude(tx, None);
         }
-        is_unnoticed
+        is_left
     }
 
     /// Takes up the receipts that have reached an endpoint.
     #[inline(always)]
     pub(super) fn collect_receipts(&mut self, ep: Ep) {
-        let endpoint = &mut self.endpoints[ep];
-        while let Some(&Receipt { arrival, link }) = endpoint.receipts.front()
+        while let Some(&Receipt { arrival, link }) = self.endpoints[ep].receipts.front()
             && arrival <= self.acting_at
         {
-            endpoint.receipts.drop_front();
-            endpoint.transmitting -= 1;
-            self.links[link].unfinished -= 1;
+            self.endpoints[ep].receipts.drop_front();
+            self.free_place(link);
         }
     }
 
     /// A receipt has come as a packet.
     pub(super) fn on_receipt(&mut self, key: LinkKey) {
-        let link = &mut self.links[key];
-        link.unfinished -= 1;
-        self.endpoints[link.from].transmitting -= 1;
+        self.free_place(key);
         self.drain_backlog(key);
     }
 

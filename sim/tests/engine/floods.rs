@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use muslin_models::Model;
+use muslin_sim::Sim;
 use muslin_transport::{Access, Addr, Caps, Code, Flags, Hints, Job, Op, Progress, Result, ensure};
 use proptest::prelude::*;
 
@@ -150,4 +152,28 @@ fn incoming_rma_frees_no_place_in_the_send_queue() {
         report.observed("room").map(str::to_owned).unwrap()
     });
     assert_eq!(written_to, alone);
+}
+
+#[test]
+fn a_near_peer_frees_its_place_while_a_far_one_has_yet_to() {
+    let text = "format = 1\nname = 'far'\nextends = 'ideal'\n[timing]\nbasis = 'A test.'\n\
+        [[timing.host]]\nfrom = 0\nlatency = '1us'\n[[timing.network]]\nfrom = 0\nlatency = '10ms'";
+    let sim = Sim::new(Model::from_toml(text, "far.toml").unwrap());
+    let report = sim.ranks(3).ranks_per_host(2).run(async |job| {
+        let mut hints = Hints::new(Caps::MSG);
+        hints.progress = Some(Progress::Manual);
+        let endpoint = job.open(hints).await?;
+        if job.rank() == 0 {
+            let inject = |rank| endpoint.post(&Op::inject(&[0], Addr::rank(rank)));
+            inject(2)?;
+            job.sleep(Duration::from_millis(12)).await;
+            inject(1)?;
+            job.sleep(Duration::from_millis(1)).await;
+            endpoint.tx_cq()?.progress()?;
+            let accepted = std::iter::repeat_with(|| inject(1)).take_while(Result::is_ok);
+            job.observe("held", endpoint.info().tx_size - accepted.count());
+        }
+        endpoint.barrier().await
+    });
+    assert_eq!(report.observed("held"), Some("1"), "{report}");
 }
