@@ -165,6 +165,8 @@ fn a_near_peer_frees_its_place_while_a_far_one_has_yet_to() {
         let endpoint = job.open(hints).await?;
         if job.rank() == 0 {
             let inject = |rank| endpoint.post(&Op::inject(&[0], Addr::rank(rank)));
+            // A link's first post turns all receipts into packets, so that comes first.
+            inject(1)?;
             inject(2)?;
             job.sleep(Duration::from_millis(12)).await;
             inject(1)?;
