@@ -125,16 +125,14 @@ impl Launcher {
 
     /// The one address at which rank 0 listens.
     pub fn own_ip(&self, bind: Option<&str>) -> Result<IpAddr, String> {
-        let lookup = |host: &str| {
-            (host, 0)
-                .to_socket_addrs()
-                .into_iter()
-                .flatten()
-                .map(|address| address.ip())
-                .collect::<Vec<_>>()
+        let lookup = |host: &str| -> Vec<_> {
+            let addresses = (host, 0).to_socket_addrs().into_iter().flatten();
+            addresses.map(|address| address.ip()).collect()
         };
-        if let Some(ip) = bind.and_then(|host| lookup(host).first().copied()) {
-            return Ok(ip);
+        // An address in libfabric's own form, such as `fi_addr_efa://…`, is for the provider alone.
+        if let Some(host) = bind.filter(|bind| !bind.contains("://")) {
+            let unknown = || format!("cannot bind `{host}`: it is no IP address or known host");
+            return lookup(host).first().copied().ok_or_else(unknown);
         }
         if self.is_on_one_host {
             return Ok(Ipv4Addr::LOCALHOST.into());
@@ -235,6 +233,21 @@ mod tests {
         assert_eq!(launcher(&format!("{step} {open_mpi}")), Some((3, 4, true)));
         let mpich = "PMI_RANK=2 PMI_SIZE=4 MPI_LOCALNRANKS=2";
         assert_eq!(launcher(&format!("{step} {mpich}")), Some((2, 4, false)));
+    }
+
+    #[test]
+    fn rank_0_listens_at_the_address_to_bind_or_nowhere() {
+        let launcher = Launcher {
+            rank: 0,
+            size: 2,
+            is_on_one_host: true,
+            job: 0,
+        };
+        let ip = |bind| launcher.own_ip(Some(bind)).map(|ip| ip.to_string());
+        assert_eq!(ip("127.0.0.2").unwrap(), "127.0.0.2");
+        assert_eq!(ip("fi_addr_efa://x").unwrap(), "127.0.0.1");
+        // No resolver is asked about a name with a NUL in it.
+        assert!(ip("no\0host").unwrap_err().starts_with("cannot bind `no"));
     }
 
     #[test]

@@ -134,6 +134,10 @@ fn start(runner: &Libfabric, program: Program) -> Result<Report, String> {
             settings.ranks
         ));
     }
+    if settings.bind.is_some() && runner.opened.name() == "shm" {
+        // It would name every endpoint after the address, and crash when they meet.
+        return Err("shm has no address to bind".into());
+    }
     let has_children = launch.child_args.is_some() && launch.meeting.is_none();
     if settings.guards == Guards::OffInChildren && !has_children {
         return Err(

@@ -198,6 +198,8 @@ fn a_job_that_cannot_start_says_why() {
         "launch",
         "from 1 to 1024 ranks",
     );
+    let bound = on("shm").bind("127.0.0.1").run(ring);
+    ends_with(&bound, Outcome::Error, "launch", "no address to bind");
     ends_with(
         &on("shm").sacrificial().run(ring),
         Outcome::Error,
