@@ -143,13 +143,6 @@ impl Target {
         self.if_real(|real| real.processes(arguments))
     }
 
-    /// See [`Libfabric::sacrificial`].
-    #[doc(hidden)]
-    #[must_use]
-    pub fn sacrificial(self) -> Self {
-        self.if_real(Libfabric::sacrificial)
-    }
-
     /// Adds a rule from the catalogue to the model, or lays it over the real provider.
     pub fn with(mut self, rule: &str) -> Result<Self, TargetError> {
         match &mut self.0 {

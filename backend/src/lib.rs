@@ -4,6 +4,8 @@
 //! and `job` starts the ranks, connects them out of band and watches them. `overlay` lays a
 //! model's rules over the provider.
 
+#[doc(hidden)]
+pub mod command;
 mod error;
 #[cfg(target_os = "linux")]
 mod fabric;

@@ -140,16 +140,6 @@ impl Libfabric {
         job::is_child()
     }
 
-    /// Switches off the guards as [`Self::unguarded`] does, in child processes that may be lost.
-    /// Without [`Self::processes`] the run is refused.
-    ///
-    /// It is for the command's own cases: it lets safe code corrupt a child's memory.
-    #[doc(hidden)]
-    pub fn sacrificial(mut self) -> Self {
-        self.settings.guards = Guards::OffInChildren;
-        self
-    }
-
     /// Passes misuse on to the provider: unknown addresses, oversize injects, closing what is in
     /// use. Ids and local spans are still checked.
     ///

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use muslin::{Report, Target};
+use muslin_backend::command::sacrificial;
 use muslin_cases::{Case, Group, Program};
 
 use crate::args::{Device, Variation};
@@ -55,7 +56,8 @@ impl Run<'_> {
             .ranks_per_host(self.case.ranks_per_host)
             .processes(self.arguments());
         // The observing cases ask what the provider does with calls that Muslin would refuse.
-        Ok(if is_bug { target } else { target.sacrificial() })
+        let observed = target.libfabric().filter(|_| !is_bug).cloned();
+        Ok(observed.map_or(target, |real| sacrificial(real).into()))
     }
 
     /// The rule that a case of the catalogue brings to its own model, which lacks it.

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Child;
 use std::time::Duration;
 
+use muslin_backend::command::sacrificial;
 use muslin_transport::{Addr, Blame, Caps, Job, Op, Outcome, Result};
 
 use crate::support::{
@@ -129,14 +130,11 @@ fn a_provider_that_spins_is_stuck() {
 #[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn without_guards_an_unknown_address_crashes_the_child() {
-    let report = on("tcp-rxm")
-        .processes(this_test())
-        .sacrificial()
-        .run(|job| async move {
-            job.open(Caps::MSG)
-                .await?
-                .post(&Op::inject(b"x", Addr(1 << 40)))
-        });
+    let report = sacrificial(on("tcp-rxm").processes(this_test())).run(|job| async move {
+        job.open(Caps::MSG)
+            .await?
+            .post(&Op::inject(b"x", Addr(1 << 40)))
+    });
     ends_with(&report, Outcome::Error, "crash", "SIGSEGV");
 }
 
