@@ -16,7 +16,7 @@ const MAX_LISTED: usize = 8;
 /// `ending` is a panic, or `None` if the program was stopped, or what it returned.
 pub(super) fn of_ending(rank: &Rank, ending: std::thread::Result<Option<Result>>) -> Option<ToHub> {
     let if_hung = |finding| {
-        rank.post
+        rank.shared
             .is_hung
             .load(Relaxed)
             .then(|| ToHub::Found(Box::new(finding)))

@@ -12,7 +12,7 @@ use muslin_transport::{Blame, Finding, Outcome, Report};
 use super::executor::{self, Inbox};
 use super::link::{self, Link, MAX_FRAME, ToHub, ToRank};
 use super::member::Place;
-use super::rank::Post;
+use super::rank::Shared;
 use super::watchdog::{self, GRACE};
 use super::{Program, Seat, failure, finding_of, interrupt};
 use crate::fabric::remove_shm_files;
@@ -25,7 +25,7 @@ pub(super) fn attend(seat: &Seat, link: Link, program: Program) -> Report {
     if seat.place == Place::Host {
         link.limit_writes(watchdog::silence_limit(seat.settings(), seat.place));
     }
-    let post = Arc::new(Post {
+    let shared = Arc::new(Shared {
         link,
         pulse: Arc::default(),
         is_stopped: false.into(),
@@ -34,7 +34,7 @@ pub(super) fn attend(seat: &Seat, link: Link, program: Program) -> Report {
     });
     let ((to_rounds, rounds), (to_proceed, proceed)) = (channel(), channel());
     let play = || {
-        executor::play(seat, &post, Inbox { rounds, proceed }, program);
+        executor::play(seat, &shared, Inbox { rounds, proceed }, program);
         if seat.place == Place::Process {
             let _ = io::stdout().flush();
             remove_shm_files(std::process::id());
@@ -55,7 +55,7 @@ pub(super) fn attend(seat: &Seat, link: Link, program: Program) -> Report {
         };
         let courier = Courier {
             seat,
-            post: &post,
+            shared: &shared,
             player: player.thread(),
             to_rounds,
             to_proceed,
@@ -65,17 +65,17 @@ pub(super) fn attend(seat: &Seat, link: Link, program: Program) -> Report {
             // The parent has gone.
             leave(1);
         }
-        post.is_cut_off.store(true, Relaxed);
-        post.is_stopped.store(true, Release);
+        shared.is_cut_off.store(true, Relaxed);
+        shared.is_stopped.store(true, Release);
         player.thread().unpark();
-        outwait(seat, &post, &player, &report);
+        outwait(seat, &shared, &player, &report);
         report
     })
 }
 
 struct Courier<'a> {
     seat: &'a Seat<'a>,
-    post: &'a Post,
+    shared: &'a Shared,
     player: &'a Thread,
     to_rounds: Sender<Vec<Vec<u8>>>,
     to_proceed: Sender<()>,
@@ -101,7 +101,7 @@ impl Courier<'_> {
     }
 
     fn relay(&self, observed: &mut Vec<(String, String)>) -> io::Result<Report> {
-        let (settings, link) = (self.seat.settings(), &self.post.link);
+        let (settings, link) = (self.seat.settings(), &self.shared.link);
         // A hub on this host may be suspended for as long as it likes: if it dies, the link closes.
         let silence_limit = (self.seat.place == Place::Host)
             .then(|| watchdog::silence_limit(settings, Place::Host));
@@ -110,10 +110,10 @@ impl Courier<'_> {
         loop {
             if Instant::now() >= next_beat {
                 // The verdict may still be there to read, even if the hub no longer listens.
-                let _ = link.send(&ToHub::Beat(self.post.pulse.beat()));
+                let _ = link.send(&ToHub::Beat(self.shared.pulse.beat()));
                 next_beat = Instant::now() + settings.beat();
                 if stopped_at.is_some_and(|time| time.elapsed() > GRACE / 4) {
-                    self.post.is_cut_off.store(true, Relaxed);
+                    self.shared.is_cut_off.store(true, Relaxed);
                 }
                 if self.seat.place == Place::Host
                     && !was_interrupted
@@ -146,8 +146,8 @@ impl Courier<'_> {
                 }
                 ToRank::Stop { is_hung } => {
                     stopped_at = Some(last_heard);
-                    self.post.is_hung.store(is_hung, Relaxed);
-                    self.post.is_stopped.store(true, Release);
+                    self.shared.is_hung.store(is_hung, Relaxed);
+                    self.shared.is_stopped.store(true, Release);
                     self.player.unpark();
                 }
                 ToRank::Proceed => _ = self.to_proceed.send(()),
@@ -159,13 +159,13 @@ impl Courier<'_> {
 }
 
 /// Waits for a rank's thread after the job has ended. It borrows the program, so it cannot be left.
-fn outwait(seat: &Seat, post: &Post, player: &ScopedJoinHandle<()>, report: &Report) {
-    let (mut since, mut seen, mut has_warned) = (Instant::now(), post.pulse.beat(), false);
+fn outwait(seat: &Seat, shared: &Shared, player: &ScopedJoinHandle<()>, report: &Report) {
+    let (mut since, mut seen, mut has_warned) = (Instant::now(), shared.pulse.beat(), false);
     let mut nap = Duration::from_micros(50);
     while !player.is_finished() {
         thread::sleep(nap);
         nap = (2 * nap).min(Duration::from_millis(20));
-        let beat = post.pulse.beat();
+        let beat = shared.pulse.beat();
         if beat != seen {
             (since, seen) = (Instant::now(), beat);
         } else if let Some(call) = &seen.call {

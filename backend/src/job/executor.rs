@@ -13,7 +13,7 @@ use muslin_transport::{Awaited, Job, Result, Transport};
 
 use super::link::ToHub;
 use super::member::Place;
-use super::rank::{Post, Rank};
+use super::rank::{Rank, Shared};
 use super::{Program, Running, Seat, account};
 use crate::overlay::Overlay;
 
@@ -40,14 +40,14 @@ impl Wake for Unpark {
     }
 }
 
-pub(super) fn play(seat: &Seat, post: &Arc<Post>, inbox: Inbox, program: Program) {
-    let tell = |message| _ = post.link.send(&message);
+pub(super) fn play(seat: &Seat, shared: &Arc<Shared>, inbox: Inbox, program: Program) {
+    let tell = |message| _ = shared.link.send(&message);
     let wait_for_all = || {
         tell(ToHub::Ready);
         let _ = inbox.proceed.recv();
     };
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    let rank = match Rank::new(seat, post.clone(), inbox.rounds, waker) {
+    let rank = match Rank::new(seat, shared.clone(), inbox.rounds, waker) {
         Ok(rank) => Rc::new(rank),
         Err(error) => {
             tell(account::of_error(seat.rank, &error));
@@ -74,7 +74,7 @@ pub(super) fn play(seat: &Seat, post: &Arc<Post>, inbox: Inbox, program: Program
     // Reading queues and closing endpoints would set a rank that still runs going again.
     wait_for_all();
     let mut findings = overlay.findings(seat.rank);
-    if post.is_hung.load(Relaxed) {
+    if shared.is_hung.load(Relaxed) {
         findings.extend(account::of_unread_errors(&rank));
     }
     findings
@@ -91,7 +91,7 @@ pub(super) fn play(seat: &Seat, post: &Arc<Post>, inbox: Inbox, program: Program
 
 /// Polls the program until it returns or the job is stopped.
 fn drive(rank: &Rank, program: &mut Running) -> Option<Result> {
-    let (post, mut context) = (&*rank.post, Context::from_waker(&rank.waker));
+    let (shared, mut context) = (&*rank.shared, Context::from_waker(&rank.waker));
     let (mut progress, mut fruitless, mut is_last_poll) = (0, 0u32, false);
     loop {
         rank.waits.borrow_mut().clear();
@@ -102,7 +102,7 @@ fn drive(rank: &Rank, program: &mut Running) -> Option<Result> {
             return None;
         }
         if !rest(rank) {
-            let earlier = std::mem::replace(&mut progress, post.pulse.progress());
+            let earlier = std::mem::replace(&mut progress, shared.pulse.progress());
             fruitless = if progress == earlier {
                 fruitless.wrapping_add(1)
             } else {
@@ -112,8 +112,8 @@ fn drive(rank: &Rank, program: &mut Running) -> Option<Result> {
                 thread::yield_now();
             }
         }
-        if post.is_stopped.load(Acquire) {
-            if post.is_hung.load(Relaxed) {
+        if shared.is_stopped.load(Acquire) {
+            if shared.is_hung.load(Relaxed) {
                 return None;
             }
             // It may have been about to fail or observe in the same way as the rank that did.
@@ -133,7 +133,7 @@ fn rest(rank: &Rank) -> bool {
             _ => needs_polling = true,
         }
     }
-    let pulse = &rank.post.pulse;
+    let pulse = &rank.shared.pulse;
     if alarm.is_some() {
         pulse.note_timer();
     }
@@ -142,7 +142,7 @@ fn rest(rank: &Rank) -> bool {
     }
     pulse.set_sleeping(alarm.is_some());
     match alarm {
-        _ if rank.post.is_stopped.load(Relaxed) => {}
+        _ if rank.shared.is_stopped.load(Relaxed) => {}
         Some(time) => thread::park_timeout(time.saturating_sub(rank.now())),
         None => thread::park(),
     }

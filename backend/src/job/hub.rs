@@ -216,74 +216,58 @@ impl<'a> Hub<'a> {
     }
 
     fn check(&mut self) {
-        let settings = &self.runner.settings;
         self.broadcast(&link::frame(&ToRank::Beat), |member| {
             member.place == Place::Host
         });
         if self.report.is_ok() && interrupt::has_come(self.runner) {
             self.fail(Outcome::Error, interrupt::finding());
         }
-        for rank in 0..self.members.len() {
-            let Member {
-                state,
-                place,
-                watch,
-                ..
-            } = &self.members[rank];
-            let ordered = self.ordered.filter(|_| *state != State::Ready);
-            match watch
-                .ailment(settings, *place, self.now, ordered)
-                .filter(|_| *state != State::Gone)
-            {
-                None => {}
-                Some(Ailment::Stuck(call)) => {
-                    let what = format!("never returned from {call}");
-                    self.bury(
-                        rank,
-                        "hang",
-                        finding_of(rank, "stuck", Blame::Provider, what),
-                    );
-                }
-                Some(Ailment::Deaf) => {
-                    let what = "was told to stop, and is busy in code that never awaits";
-                    self.abandon(
-                        rank,
-                        Outcome::Hang,
-                        finding_of(rank, "spin", Blame::Program, what),
-                    );
-                }
-                Some(Ailment::Silent) => {
-                    let what = format!(
-                        "gave no sign of life for {:?}",
-                        watchdog::silence_limit(settings, *place)
-                    );
-                    self.abandon(
-                        rank,
-                        Outcome::Error,
-                        finding_of(rank, "lost", Blame::Unspecified, what),
-                    );
-                }
+        (0..self.members.len()).for_each(|rank| self.check_rank(rank));
+        if self.ordered.is_none() && self.stillness() > self.runner.settings.patience() {
+            self.fail(Outcome::Hang, self.timeout());
+        }
+    }
+
+    fn check_rank(&mut self, rank: usize) {
+        let (settings, member) = (&self.runner.settings, &self.members[rank]);
+        if member.state == State::Gone {
+            return;
+        }
+        let ordered = self.ordered.filter(|_| member.state != State::Ready);
+        match (member.watch).ailment(settings, member.place, self.now, ordered) {
+            None => {}
+            Some(Ailment::Stuck(call)) => {
+                let what = format!("never returned from {call}");
+                let finding = finding_of(rank, "stuck", Blame::Provider, what);
+                self.bury(rank, "hang", finding);
+            }
+            Some(Ailment::Deaf) => {
+                let what = "was told to stop, and is busy in code that never awaits";
+                let finding = finding_of(rank, "spin", Blame::Program, what);
+                self.abandon(rank, Outcome::Hang, finding);
+            }
+            Some(Ailment::Silent) => {
+                let limit = watchdog::silence_limit(settings, member.place);
+                let what = format!("gave no sign of life for {limit:?}");
+                let finding = finding_of(rank, "lost", Blame::Unspecified, what);
+                self.abandon(rank, Outcome::Error, finding);
             }
         }
-        if self.ordered.is_none() && self.stillness() > settings.patience() {
-            let ranks = self.members.iter().enumerate();
-            let returned: Vec<_> = ranks
-                .filter(|(_, member)| member.state == State::Ready)
-                .collect();
-            let mut message = format!("no rank made progress for {:?}", settings.patience());
-            if let [(first, _), others @ ..] = &returned[..] {
-                let others = if others.is_empty() {
-                    "has".into()
-                } else {
-                    format!("and {} more have", others.len())
-                };
-                message += &format!("; rank {first} {others} returned");
+    }
+
+    fn timeout(&self) -> Finding {
+        let patience = self.runner.settings.patience();
+        let has_returned = |rank: &usize| self.members[*rank].state == State::Ready;
+        let returned: Vec<_> = (0..self.members.len()).filter(has_returned).collect();
+        let returned = match &returned[..] {
+            [] => String::new(),
+            [only] => format!("; rank {only} has returned"),
+            [first, others @ ..] => {
+                format!("; rank {first} and {} more have returned", others.len())
             }
-            self.fail(
-                Outcome::Hang,
-                Finding::new("timeout", Blame::Unspecified, message),
-            );
-        }
+        };
+        let message = format!("no rank made progress for {patience:?}{returned}");
+        Finding::new("timeout", Blame::Unspecified, message)
     }
 
     /// For how long every rank is known to have made no progress.

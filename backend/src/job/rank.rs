@@ -21,7 +21,7 @@ use crate::fabric::{Fabric, Pulse};
 use crate::settings::Guards;
 
 /// What a rank shares with its courier.
-pub(super) struct Post {
+pub(super) struct Shared {
     pub link: Link,
     pub pulse: Arc<Pulse>,
     /// The executor is to stop.
@@ -37,7 +37,7 @@ pub(super) struct Rank {
     seed: u64,
     provider: String,
     started: Instant,
-    pub post: Arc<Post>,
+    pub shared: Arc<Shared>,
     pub fabric: RefCell<Fabric>,
     /// What the futures awaited in the last poll.
     pub waits: RefCell<Vec<(Awaited, Site)>>,
@@ -52,20 +52,20 @@ pub(super) struct Rank {
 impl Rank {
     pub fn new(
         seat: &Seat,
-        post: Arc<Post>,
+        shared: Arc<Shared>,
         rounds: Receiver<Vec<Vec<u8>>>,
         waker: Waker,
     ) -> Result<Self> {
         let (opened, settings) = (&seat.runner.opened, seat.settings());
         let device = opened.device(settings, seat.ip);
-        let fabric = Fabric::new(device, settings.guards == Guards::On, post.pulse.clone())?;
+        let fabric = Fabric::new(device, settings.guards == Guards::On, shared.pulse.clone())?;
         Ok(Self {
             rank: seat.rank,
             size: settings.ranks,
             seed: settings.seed,
             provider: opened.name().to_owned(),
             started: Instant::now(),
-            post,
+            shared,
             fabric: RefCell::new(fabric),
             waits: RefCell::default(),
             waker,
@@ -77,12 +77,12 @@ impl Rank {
 
     /// If the hub has gone, the courier will notice and stop the rank.
     pub fn tell(&self, message: &ToHub) {
-        let _ = self.post.link.send(message);
+        let _ = self.shared.link.send(message);
     }
 
     #[inline]
     fn ensure_running(&self) -> Result {
-        if self.post.is_cut_off.load(Ordering::Relaxed) {
+        if self.shared.is_cut_off.load(Ordering::Relaxed) {
             return Err(stopped());
         }
         Ok(())
@@ -103,7 +103,7 @@ macro_rules! forward {
     (step { $(fn $step:ident($($arg:ident: $type:ty),*) -> $returns:ty;)* }
      poll { $(fn $poll:ident($($poll_arg:ident: $poll_type:ty),*) -> $poll_returns:ty;)* }) => {
         $(fn $step(&self, $($arg: $type),*) -> $returns {
-            self.fabric.borrow_mut().$step($($arg),*).inspect(|_| self.post.pulse.advance())
+            self.fabric.borrow_mut().$step($($arg),*).inspect(|_| self.shared.pulse.advance())
         })*
         $(fn $poll(&self, $($poll_arg: $poll_type),*) -> $poll_returns {
             self.ensure_running()?;
@@ -136,7 +136,7 @@ impl Transport for Rank {
         let (round, returned) = self.counts.get();
         self.counts.set((round + 1, returned));
         self.tell(&ToHub::Contributed(Bytes(bytes.to_vec())));
-        self.post.pulse.advance();
+        self.shared.pulse.advance();
         Ok(round)
     }
 
@@ -146,7 +146,7 @@ impl Transport for Rank {
             let (joined, returned) = self.counts.get();
             gathered.insert(returned, parts.into_iter().collect());
             self.counts.set((joined, returned + 1));
-            self.post.pulse.advance();
+            self.shared.pulse.advance();
         }
         Ok(gathered.remove(&round))
     }
@@ -189,7 +189,7 @@ impl Transport for Rank {
         if info.provider != self.provider {
             self.tell(&ToHub::Layered(info.provider.clone()));
         }
-        self.post.pulse.advance();
+        self.shared.pulse.advance();
         Ok(domain)
     }
 
