@@ -1,5 +1,6 @@
 //! `muslin bench`: records the latency of one operation.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,9 +48,9 @@ pub struct Args {
     /// Pin rank 0 to the first of these cores, rank 1 to the second, and so on round the list
     #[arg(long, value_name = "CORES", value_delimiter = ',')]
     pin: Vec<usize>,
-    /// Put all simulated ranks on one host
-    #[arg(long)]
-    one_host: bool,
+    /// How many ranks share a simulated host [default: 1, or all on shm]
+    #[arg(long, value_name = "N")]
+    ranks_per_host: Option<NonZeroUsize>,
     #[command(flatten)]
     meeting: Meeting,
     /// Write a record, or a table if FILE ends in .csv, or HdrHistogram's log if in .hlog
@@ -94,10 +95,11 @@ pub fn run(args: Args) -> Result<Status> {
     }
     let target = args.meeting.apply(target, launched.is_some());
     let local = Local {
+        simulated_ranks_per_host: args.ranks_per_host.map(NonZeroUsize::get),
         cores: args.pin,
         ..Local::default()
     };
-    let record = measure(target, &plan, local, args.one_host)?;
+    let record = measure(target, &plan, local)?;
     if is_speaker {
         args.format.print(&record.summary_json(), &record)?;
         for path in &args.out {
@@ -148,16 +150,20 @@ impl Meeting {
 }
 
 /// Runs a plan on a target. A real provider's ranks must have been told how to start.
-pub fn measure(target: Target, plan: &Plan, mut local: Local, one_host: bool) -> Result<Record> {
+pub fn measure(target: Target, plan: &Plan, mut local: Local) -> Result<Record> {
     let mut target = target.ranks(plan.ranks());
     if let Some(real) = target.libfabric().cloned() {
         local.library = Some(real.version().to_string());
+        local.simulated_ranks_per_host = None;
         target = real.stop_on_interrupt().into();
     }
     if let Some(model) = target.model() {
-        let is_together = one_host || !bench::spans_hosts(model);
-        let ranks_per_host = if is_together { plan.ranks() } else { 1 };
-        local.simulated_ranks_per_host = Some(ranks_per_host);
+        let usual = if bench::spans_hosts(model) {
+            1
+        } else {
+            plan.ranks()
+        };
+        let ranks_per_host = *local.simulated_ranks_per_host.get_or_insert(usual);
         target = target.ranks_per_host(ranks_per_host);
     }
     // It is drawn only when told of progress, between blocks, and never from a timer.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use muslin::Record;
-use muslin_latency::bench::{Connection, Local, Operation, Plan};
+use muslin_latency::bench::{Connection, Local, Operation, Plan, spans_hosts};
 use muslin_latency::compare::{Comparison, Threshold};
 use muslin_latency::files;
 
@@ -95,10 +95,15 @@ impl Args {
         (plan.op, plan.iters) = (self.op.unwrap_or(plan.op), self.iters.or(plan.iters));
         let plan = plan.checked()?;
         let target = target.processes(self.bench_arguments(side, &plan));
-        let one_host = other.map_or(self.b.starts_with("ofi:"), |other| {
-            other.is_on_one_host() == Some(true)
-        });
-        let record = measure(target, &plan, Local::default(), one_host)?;
+        // A real target that is still to be measured will have all its ranks on this host.
+        let beside_real = self.b.starts_with("ofi:").then(|| plan.ranks());
+        let ranks_per_host = other.map_or(beside_real, Record::ranks_per_host);
+        let local = Local {
+            simulated_ranks_per_host: ranks_per_host
+                .filter(|_| target.model().is_some_and(spans_hosts)),
+            ..Local::default()
+        };
+        let record = measure(target, &plan, local)?;
         if let Some(reason) = &record.incomplete {
             bail!("the run on {side} ended early: {reason}");
         }

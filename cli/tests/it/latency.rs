@@ -65,6 +65,18 @@ fn a_calibrated_model_passes_a_threshold_that_its_base_fails() {
 }
 
 #[test]
+fn a_run_is_repeated_with_its_ranks_placed_as_they_were() {
+    let folder = tempdir().unwrap();
+    let run = |arguments| ended(&mut muslin_in(folder.path(), arguments), 0).0;
+    let bench =
+        "bench send --on sim:gni --sizes 8 --iters 30 --senders 3 --ranks-per-host 2 --out a.rec";
+    assert_holds(&run(bench), &["4 ranks on 2 hosts"]);
+    run("compare a.rec sim:gni --html a.html");
+    let page = fs::read_to_string(folder.path().join("a.html")).unwrap();
+    assert_eq!(page.matches("4 ranks on 2 hosts").count(), 2);
+}
+
+#[test]
 fn bad_input_gives_one_message() {
     let cases = [
         ("bench taged --on sim:ideal", "did you mean `tagged`"),

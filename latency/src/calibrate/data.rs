@@ -67,6 +67,14 @@ impl Data {
         }
     }
 
+    pub fn ranks_per_host(&self) -> usize {
+        if self.is_on_one_host {
+            self.plan.ranks()
+        } else {
+            1
+        }
+    }
+
     pub fn was_fitted_to(&self, result: &Measurement) -> bool {
         let key = |one: &Measurement| (one.size, one.window, one.senders, one.rate);
         let mut fitted = self.single.iter().chain(&self.windowed);

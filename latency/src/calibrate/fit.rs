@@ -145,7 +145,7 @@ impl<'a> Guess<'a> {
             ..self.data.plan.clone()
         };
         let model = base.with_timing(timing).map_err(Error::new)?;
-        let simulated = simulate(&model, plan, self.data.is_on_one_host)?;
+        let simulated = simulate(&model, plan, self.data.ranks_per_host())?;
         let miss = |simulated: Knot| {
             let mut measured = measured.iter().map(typical);
             let measured = measured.find(|knot| knot.size == simulated.size);

@@ -134,8 +134,9 @@ impl Calibration {
             .base
             .with_timing(self.timing.clone())
             .map_err(Error::new)?;
+        let ranks_per_host = record.ranks_per_host().unwrap_or(data.ranks_per_host());
         let simulated =
-            Plan::repeating(record).and_then(|plan| simulate(&model, plan, data.is_on_one_host));
+            Plan::repeating(record).and_then(|plan| simulate(&model, plan, ranks_per_host));
         match simulated {
             Ok(simulated) => {
                 let rows = Comparison::new(("the record", record), ("the model", &simulated))?.rows;
@@ -216,9 +217,8 @@ fn basis(records: &[Record], misses: &[Miss]) -> String {
     format!("Fitted to {}. {verdicts}", origins.join(" and "))
 }
 
-fn simulate(model: &Model, plan: Plan, is_on_one_host: bool) -> Result<Record> {
+fn simulate(model: &Model, plan: Plan, ranks_per_host: usize) -> Result<Record> {
     let plan = plan.checked()?;
-    let ranks_per_host = if is_on_one_host { plan.ranks() } else { 1 };
     let local = Local {
         simulated_ranks_per_host: Some(ranks_per_host),
         ..Local::default()

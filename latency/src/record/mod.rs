@@ -147,11 +147,16 @@ impl Record {
         })
     }
 
-    /// Whether all ranks ran on one host, if that is known.
+    /// How many ranks in a row shared the first one's host, if that is known.
     #[doc(hidden)]
-    pub fn is_on_one_host(&self) -> Option<bool> {
-        let (first, others) = self.setup.as_ref()?.ranks.split_first()?;
-        Some(others.iter().all(|other| other.host == first.host))
+    pub fn ranks_per_host(&self) -> Option<usize> {
+        let ranks = &self.setup.as_ref()?.ranks;
+        Some(ranks.chunk_by(|a, b| a.host == b.host).next()?.len())
+    }
+
+    /// Whether all ranks ran on one host, if that is known.
+    pub(crate) fn is_on_one_host(&self) -> Option<bool> {
+        Some(self.ranks_per_host()? == self.setup.as_ref()?.ranks.len())
     }
 
     fn from_json(text: &str) -> Result<Self> {
