@@ -1,6 +1,7 @@
 //! What only the `muslin` command needs. The `muslin` crate exports none of it.
 
 use crate::Libfabric;
+pub use crate::job::Interrupts;
 use crate::settings::Guards;
 
 /// Switches off the guards as [`Libfabric::unguarded`] does, in child processes that may be lost.

@@ -26,6 +26,22 @@ impl Opened {
     }
 }
 
+/// Catches nothing here, so Ctrl-C ends the process at once.
+pub struct Interrupts(());
+
+#[allow(missing_docs, reason = "they are those of Linux")]
+impl Interrupts {
+    pub fn catch() -> Self {
+        Self(())
+    }
+
+    pub fn has_come(&self) -> bool {
+        false
+    }
+
+    pub fn pass_on(self) {}
+}
+
 pub(crate) fn is_child() -> bool {
     false
 }

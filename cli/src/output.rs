@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use muslin_backend::command::Interrupts;
 use muslin_latency::files;
 use muslin_transport::text::printable;
 use serde::Serialize;
@@ -56,7 +57,15 @@ pub fn printed(result: io::Result<()>) {
 
 /// Writes a file whole or not at all, and says which.
 pub fn save(path: &Path, text: &str) -> bool {
-    written(files::write(path, text))
+    uninterrupted(|| written(files::write(path, text)))
+}
+
+/// Makes a first Ctrl-C wait for a write, which would otherwise be lost and leave its draft.
+pub fn uninterrupted<T>(write: impl FnOnce() -> T) -> T {
+    let interrupts = Interrupts::catch();
+    let result = write();
+    interrupts.pass_on();
+    result
 }
 
 /// Reports a write that failed. The command goes on, so that its other outputs keep the result,

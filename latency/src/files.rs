@@ -1,11 +1,10 @@
 //! Bounded reads, and writes that are whole or do not happen.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use muslin_models::saved;
-use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
 
@@ -23,8 +22,9 @@ pub fn check_writable(path: &Path) -> Result {
     if is_stream(path) {
         return Ok(());
     }
-    let draft = draft_for(path);
-    draft.map(drop).map_err(|error| cannot_write(path, &error))
+    // A file with no name cannot be left behind.
+    let probe = Destination::of(path).and_then(|to| tempfile::tempfile_in(to.folder()));
+    probe.map(drop).map_err(|error| cannot_write(path, &error))
 }
 
 /// Refuses an output that would replace one of the inputs.
@@ -42,10 +42,15 @@ pub fn check_distinct(output: &Path, inputs: &[impl AsRef<Path>]) -> Result {
 /// Replaces the file in one step. A device or a pipe is written in place.
 pub fn write(path: &Path, text: &str) -> Result {
     let replace = || {
-        let (mut draft, destination) = draft_for(path)?;
+        let destination = Destination::of(path)?;
+        let create = |draft: &Path| File::create_new(draft);
+        let mut draft = tempfile::Builder::new().make_in(destination.folder(), create)?;
+        if let Some(permissions) = destination.permissions {
+            draft.as_file().set_permissions(permissions)?;
+        }
         draft.write_all(text.as_bytes())?;
         draft.as_file().sync_all()?;
-        draft.persist(destination)?;
+        draft.persist(destination.path)?;
         Ok(())
     };
     let written = if is_stream(path) {
@@ -64,22 +69,31 @@ fn is_stream(path: &Path) -> bool {
         || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
-/// A new file beside the destination, which is `path` with links followed.
-fn draft_for(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
-    let destination = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    if destination.is_dir() {
-        return Err(io::ErrorKind::IsADirectory.into());
-    }
-    let folder = destination.parent().unwrap_or(Path::new("."));
-    let create = |draft: &Path| File::create_new(draft);
-    let draft = tempfile::Builder::new().make_in(folder, create)?;
-    if let Ok(existing) = fs::metadata(&destination) {
-        if existing.permissions().readonly() {
+/// A file that may be made or replaced.
+struct Destination {
+    /// With links followed.
+    path: PathBuf,
+    /// Those of the file that is there.
+    permissions: Option<Permissions>,
+}
+
+impl Destination {
+    fn of(path: &Path) -> io::Result<Self> {
+        let is_folder = path.to_string_lossy().ends_with(std::path::is_separator);
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        if is_folder || path.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        let permissions = fs::metadata(&path).ok().map(|found| found.permissions());
+        if permissions.as_ref().is_some_and(Permissions::readonly) {
             return Err(io::Error::other("it is read-only"));
         }
-        draft.as_file().set_permissions(existing.permissions())?;
+        Ok(Self { path, permissions })
     }
-    Ok((draft, destination))
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("."))
+    }
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> Error {

@@ -1,6 +1,6 @@
-//! Ctrl-C, for the runs that ask to survive it.
+//! Ctrl-C, for the runs and writes that ask to survive it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::{mem, ptr};
 
@@ -10,30 +10,32 @@ use crate::Libfabric;
 
 const SIGNALS: [i32; 2] = [libc::SIGINT, libc::SIGTERM];
 
-static HAS_COME: AtomicBool = AtomicBool::new(false);
+/// The signal that was caught, or 0.
+static CAUGHT: AtomicI32 = AtomicI32::new(0);
 /// How many runs listen, and the actions from before the first.
 static INSTALLED: Mutex<Option<(usize, [libc::sigaction; 2])>> = Mutex::new(None);
 
 pub(super) fn has_come(runner: &Libfabric) -> bool {
-    runner.launch.stops_on_interrupt && HAS_COME.load(Ordering::Relaxed)
+    runner.launch.stops_on_interrupt && CAUGHT.load(Ordering::Relaxed) != 0
 }
 
 pub(super) fn finding() -> Finding {
     Finding::new("interrupted", Blame::Unspecified, "the run was interrupted")
 }
 
-extern "C" fn note(_signal: i32) {
-    HAS_COME.store(true, Ordering::Relaxed);
+extern "C" fn note(signal: i32) {
+    CAUGHT.store(signal, Ordering::Relaxed);
 }
 
-/// Catches the first of each signal until it is dropped. A second one ends the process.
-pub(super) struct Handler;
+/// Catches the first Ctrl-C and `SIGTERM` until it is dropped. A second one ends the process.
+pub struct Interrupts(());
 
-impl Handler {
-    pub fn install() -> Self {
+impl Interrupts {
+    /// Starts to catch them.
+    pub fn catch() -> Self {
         let mut installed = INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
         let (users, _) = installed.get_or_insert_with(|| {
-            HAS_COME.store(false, Ordering::Relaxed);
+            CAUGHT.store(0, Ordering::Relaxed);
             // SAFETY: zeros are a valid `sigaction`, and the handler only stores to an atomic.
             let earlier = SIGNALS.map(|signal| unsafe {
                 let (mut action, mut earlier): (libc::sigaction, _) = mem::zeroed();
@@ -45,11 +47,26 @@ impl Handler {
             (0, earlier)
         });
         *users += 1;
-        Self
+        Self(())
+    }
+
+    /// Whether one has been caught.
+    pub fn has_come(&self) -> bool {
+        CAUGHT.load(Ordering::Relaxed) != 0
+    }
+
+    /// Stops catching, and lets one that was caught take its course.
+    pub fn pass_on(self) {
+        drop(self);
+        let signal = CAUGHT.load(Ordering::Relaxed);
+        if signal != 0 {
+            // SAFETY: it has no preconditions.
+            unsafe { libc::raise(signal) };
+        }
     }
 }
 
-impl Drop for Handler {
+impl Drop for Interrupts {
     fn drop(&mut self) {
         let mut installed = INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
         let is_last = |(users, _): &mut (usize, _)| {

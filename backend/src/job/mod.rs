@@ -24,6 +24,7 @@ use std::thread;
 
 use muslin_transport::{Blame, Finding, Hints, Info, Job, Outcome, Report, Result, Version};
 
+pub use interrupt::Interrupts;
 pub(crate) use launcher::launcher;
 pub(crate) use processes::is_child;
 
@@ -112,10 +113,7 @@ where
 {
     let program = |job| Box::pin(program(job)) as Running;
     processes::play_if_child(runner, &program);
-    let _handler = runner
-        .launch
-        .stops_on_interrupt
-        .then(interrupt::Handler::install);
+    let _interrupts = runner.launch.stops_on_interrupt.then(Interrupts::catch);
     start(runner, &program).unwrap_or_else(|cause| {
         if interrupt::has_come(runner) {
             return failure(runner, interrupt::finding());

@@ -1,18 +1,22 @@
 //! `muslin bench`: records the latency of one operation.
 
+use std::future::poll_fn;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use muslin::{Libfabric, Record, Target};
+use muslin_backend::command::Interrupts;
 use muslin_latency::bench::{self, Connection, Level, Local, Operation, Plan};
 use muslin_latency::files;
 
 use crate::args::{On, Variation};
 use crate::exit::{Result, Status, bail};
-use crate::output::{Format, note, written};
+use crate::output::{Format, note, uninterrupted, written};
 use crate::values::{Sizes, duration, size_range};
 
 #[derive(clap::Args)]
@@ -101,10 +105,13 @@ pub fn run(args: Args) -> Result<Status> {
     };
     let record = measure(target, &plan, local)?;
     if is_speaker {
-        args.format.print(&record.summary_json(), &record)?;
-        for path in &args.out {
-            written(record.save(path));
-        }
+        uninterrupted(|| {
+            let printed = args.format.print(&record.summary_json(), &record);
+            for path in &args.out {
+                written(record.save(path));
+            }
+            printed
+        })?;
         warn(&record);
     }
     if let Some(reason) = &record.incomplete {
@@ -179,9 +186,29 @@ pub fn measure(target: Target, plan: &Plan, mut local: Local) -> Result<Record> 
     }));
     // The delays that seeds add in search of bugs are no part of a fabric's latency.
     let target = target.plain_timing();
-    let report = target.run(|job| bench::run(job, plan.clone(), local.clone()));
+    let program = |job| bench::run(job, plan.clone(), local.clone());
+    let report = match target.sim() {
+        Some(sim) => {
+            let interrupts = Interrupts::catch();
+            sim.run(|job| until_interrupted(&interrupts, program(job)))
+        }
+        None => target.run(program),
+    };
     bar.finish_and_clear();
     Ok(bench::collect(&report)?)
+}
+
+/// Ends a simulated rank at Ctrl-C, as `stop_on_interrupt` does a real one.
+async fn until_interrupted(
+    interrupts: &Interrupts,
+    program: impl Future<Output = muslin::Result>,
+) -> muslin::Result {
+    let mut program = pin!(program);
+    poll_fn(|context| match interrupts.has_come() {
+        true => Poll::Ready(Err(muslin::Error::Job("the run was interrupted".into()))),
+        false => program.as_mut().poll(context),
+    })
+    .await
 }
 
 fn warn(record: &Record) {

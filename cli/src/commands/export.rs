@@ -6,7 +6,7 @@ use muslin::Record;
 use muslin_latency::files;
 
 use crate::exit::{Result, Status};
-use crate::output::{Format, written};
+use crate::output::{Format, uninterrupted, written};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +23,7 @@ pub fn run(args: Args) -> Result<Status> {
     let record = Record::from_file(&args.record)?;
     if let Some(path) = &args.file {
         files::check_distinct(path, &[&args.record])?;
-        written(record.save(path));
+        uninterrupted(|| written(record.save(path)));
     }
     if args.file.is_none() || args.format.json {
         args.format.print(&record.summary_json(), &record)?;

@@ -93,6 +93,10 @@ fn bad_input_gives_one_message() {
             "bench send --on sim:ideal --listen 127.0.0.1:1",
             "need a real provider",
         ),
+        (
+            "bench send --on sim:ideal --sizes 8 --iters 1 --out absent/",
+            "is a directory",
+        ),
         ("bench inject --on sim:gni --sizes 1K", "at most 64 bytes"),
         ("compare missing.rec sim:ideal", "missing.rec"),
         ("compare Cargo.toml sim:ideal", "neither a record"),

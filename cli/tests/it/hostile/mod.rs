@@ -3,6 +3,8 @@
 mod damage;
 mod formats;
 #[cfg(target_os = "linux")]
+mod interrupts;
+#[cfg(target_os = "linux")]
 mod limits;
 mod names;
 mod pasted;
