@@ -122,8 +122,9 @@ impl Calibration {
         let setups = records.iter().filter_map(|record| record.setup.as_ref());
         if let Some(first_ns) = setups.filter_map(|setup| setup.first_contact_ns).min() {
             // The simulator charges the handshake and the first round trip by itself.
-            let round_trips = 4.0 * data.single[0].typical_ns().unwrap_or(0.0);
-            self.timing.connect = fit::picos(first_ns as f64 - round_trips);
+            let samples = if data.plan.op.is_fetch() { 1.0 } else { 2.0 };
+            let round_trip_ns = samples * data.single[0].typical_ns().unwrap_or(0.0);
+            self.timing.connect = fit::picos(first_ns as f64 - 2.0 * round_trip_ns);
         }
         Ok(())
     }

@@ -71,6 +71,20 @@ fn a_held_out_size_has_no_say_in_the_fit() {
 }
 
 #[test]
+fn the_time_to_connect_is_recovered_from_half_and_from_whole_round_trips() {
+    let model = ideal_with(
+        "[timing]\nconnect = '20us'\nnetwork = [{ latency = '5us' }]\n\
+         [[mechanism]]\nname = 'lazy'\nsummary = 'Connects late.'\nevidence = 'source'\n\
+         link = 'https://example.org'\nset = { connect = 'refuse' }",
+    );
+    for op in [Operation::Send, Operation::Read] {
+        let records = [measure(&model, &plan(op, &[8], 10))];
+        let calibration = Calibration::new(&records, &model, &HoldOut::default()).unwrap();
+        assert_near(reloaded(&calibration).timing().connect.0 as f64, 20e6, 0.02);
+    }
+}
+
+#[test]
 fn another_tools_output_can_be_fitted() {
     let osu: Record = fixture("osu_latency.txt").parse().unwrap();
     let base = Model::named("verbs-rxm-1.17").unwrap();
