@@ -28,7 +28,7 @@ pub struct Args {
     /// The operation to measure on a target [default: the record's, or tagged]
     #[arg(long)]
     op: Option<Operation>,
-    /// The sizes to measure on a target [default: the record's, or a sweep]
+    /// Only these sizes [default: the record's, or a sweep]
     #[arg(long, value_name = "SIZES", value_delimiter = ',', value_parser = size_range)]
     sizes: Vec<Sizes>,
     /// Samples for each size on a target
@@ -40,21 +40,15 @@ pub struct Args {
     format: Format,
 }
 
-fn is_target(side: &str) -> bool {
-    side.starts_with("sim:") || side.starts_with("ofi:")
-}
-
 pub fn run(args: Args) -> Result<Status> {
     if let Some(path) = &args.html {
         files::check_distinct(path, &[&args.a, &args.b])?;
         files::check_writable(path)?;
     }
-    let load = |side: &str| {
-        (!is_target(side))
-            .then(|| Record::from_file(side))
-            .transpose()
-    };
-    let (a, b) = match (load(&args.a)?, load(&args.b)?) {
+    let (a, b) = match (args.load(&args.a)?, args.load(&args.b)?) {
+        (Some(_), Some(_)) if args.op.is_some() || args.iters.is_some() => {
+            bail!("--op and --iters say how to measure a target, and both sides are records")
+        }
         (Some(a), Some(b)) => (a, b),
         (None, Some(b)) => (args.measure(&args.a, Some(&b))?, b),
         (a, None) => {
@@ -77,6 +71,28 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 impl Args {
+    fn sizes(&self) -> Vec<u64> {
+        self.sizes
+            .iter()
+            .flat_map(|sizes| sizes.0.clone())
+            .collect()
+    }
+
+    /// The side's record, cut to the sizes that were asked for. A target has none yet.
+    fn load(&self, side: &str) -> Result<Option<Record>> {
+        if side.starts_with("sim:") || side.starts_with("ofi:") {
+            return Ok(None);
+        }
+        let (mut record, sizes) = (Record::from_file(side)?, self.sizes());
+        if !sizes.is_empty() {
+            record.results.retain(|one| sizes.contains(&one.size));
+            if record.results.is_empty() {
+                bail!("{side} has none of the sizes of --sizes");
+            }
+        }
+        Ok(Some(record))
+    }
+
     /// Measures a target as the other side was measured.
     fn measure(&self, side: &str, other: Option<&Record>) -> Result<Record> {
         let target = self.device.target(side)?;
@@ -86,11 +102,7 @@ impl Args {
             plan.endpoint = usual;
         }
         if !self.sizes.is_empty() {
-            plan.sizes = self
-                .sizes
-                .iter()
-                .flat_map(|sizes| sizes.0.clone())
-                .collect();
+            plan.sizes = self.sizes();
         }
         (plan.op, plan.iters) = (self.op.unwrap_or(plan.op), self.iters.or(plan.iters));
         let plan = plan.checked()?;

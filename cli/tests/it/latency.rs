@@ -77,6 +77,34 @@ fn a_run_is_repeated_with_its_ranks_placed_as_they_were() {
 }
 
 #[test]
+fn the_sizes_of_a_comparison_narrow_a_record_too() {
+    let folder = tempdir().unwrap();
+    let path = folder.path();
+    json_in(
+        path,
+        "bench send --on sim:ideal --sizes 8,64 --iters 30 --out a.rec",
+        0,
+    );
+    for b in ["a.rec", "sim:ideal"] {
+        let printed = json_in(
+            path,
+            &format!("compare a.rec {b} --sizes 64 --threshold 2"),
+            0,
+        );
+        assert_eq!(printed["rows"].as_array().unwrap().len(), 1);
+    }
+    for (flag, words) in [
+        ("--sizes 9", "none of the sizes"),
+        ("--op read", "both sides are records"),
+    ] {
+        assert_refused(
+            &mut muslin_in(path, &format!("compare a.rec a.rec {flag}")),
+            &[words],
+        );
+    }
+}
+
+#[test]
 fn bad_input_gives_one_message() {
     let cases = [
         ("bench taged --on sim:ideal", "did you mean `tagged`"),

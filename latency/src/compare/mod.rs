@@ -70,16 +70,22 @@ pub(crate) struct Row<'a> {
 impl Row<'_> {
     /// B over A.
     pub fn ratio(&self, statistic: Statistic) -> Option<f64> {
-        let (a, b) = (statistic.of(self.a)?, statistic.of(self.b)?);
-        let ratio = if a == b { 1.0 } else { b / a };
-        ratio.is_finite().then_some(ratio)
+        self.unbounded_ratio(statistic)
+            .filter(|ratio| ratio.is_finite())
     }
 
-    /// The median if both sides have one, and else the mean.
+    /// The same, and infinite where only A took no time.
+    fn unbounded_ratio(&self, statistic: Statistic) -> Option<f64> {
+        let (a, b) = (statistic.of(self.a)?, statistic.of(self.b)?);
+        Some(if a == b { 1.0 } else { b / a })
+    }
+
+    /// The median, unless a side has only a mean.
     pub fn typical(&self) -> Statistic {
-        match (self.a.p50_ns, self.b.p50_ns) {
-            (Some(_), Some(_)) => Statistic::P50,
-            _ => Statistic::Mean,
+        let has_only_mean = |one: &Measurement| one.p50_ns.is_none() && one.mean_ns.is_some();
+        match has_only_mean(self.a) || has_only_mean(self.b) {
+            true => Statistic::Mean,
+            false => Statistic::P50,
         }
     }
 

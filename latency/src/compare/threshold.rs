@@ -37,7 +37,9 @@ impl FromStr for Threshold {
         };
         let statistic = name.map(find).transpose()?;
         let limit = match limit.strip_suffix('%') {
-            Some(percent) => percent.parse().map(|percent: f64| 1.0 + percent / 100.0),
+            Some(percent) => percent
+                .parse()
+                .map(|percent: f64| (100.0 + percent) / 100.0),
             None => limit.parse(),
         };
         match limit {
@@ -54,14 +56,23 @@ impl Comparison<'_> {
         for row in &self.rows {
             let place = format!("{} at {}", one_line(&row.series()), size_text(row.a.size));
             for &Threshold { statistic, limit } in thresholds {
+                // A recorder also has results for calls of which none completed.
+                if row.a.typical_ns().is_none() {
+                    break;
+                }
+                if row.b.typical_ns().is_none() {
+                    breaches.push(format!("{place}: B has no samples"));
+                    break;
+                }
                 let statistic = statistic.unwrap_or(row.typical());
                 let name = statistic.name();
-                match row.ratio(statistic) {
-                    None => refuse!("{place} has no ratio of {name} to hold to a threshold"),
-                    Some(ratio) if ratio > limit => breaches.push(format!(
+                let Some(ratio) = row.unbounded_ratio(statistic) else {
+                    refuse!("{place} has no ratio of {name} to hold to a threshold");
+                };
+                if ratio > limit {
+                    breaches.push(format!(
                         "{place}: B's {name} is {ratio:.3} times A's, over the limit of {limit:.3}"
-                    )),
-                    Some(_) => {}
+                    ));
                 }
             }
         }

@@ -36,6 +36,22 @@ fn a_threshold_fails_only_what_is_slower_or_missing() {
 }
 
 #[test]
+fn a_threshold_holds_at_its_edges() {
+    let lasting = |ns| ramp("fi_recv", &[(8, ns), (64, 1000)]);
+    assert!(breaches(&lasting(1000), &lasting(1360), "max=36%").is_empty());
+    assert_eq!(breaches(&lasting(0), &lasting(1000), "2").len(), 1);
+    let mut unfinished = lasting(1000);
+    (unfinished.results[0].p50_ns, unfinished.results[0].mean_ns) = (None, None);
+    assert!(breaches(&unfinished, &unfinished, "2").is_empty());
+    assert_eq!(
+        breaches(&lasting(1000), &unfinished, "2"),
+        ["fi_recv at 8: B has no samples"]
+    );
+    let comparison = Comparison::new(("a", &unfinished), ("b", &unfinished)).unwrap();
+    assert!(!comparison.to_string().contains("only means"));
+}
+
+#[test]
 fn a_mean_is_never_passed_off_as_a_median() {
     let osu: Record = fixture("osu_latency.txt").parse().unwrap();
     let ours = ramp("send", &[(8, 1000)]);
