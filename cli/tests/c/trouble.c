@@ -1,7 +1,10 @@
 /* Two ranks that do something awkward, named by the argument. The parent is rank 0. */
+#define _GNU_SOURCE
 #include "pair.h"
 
 #include <assert.h>
+#include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/random.h>
 #include <time.h>
@@ -203,6 +206,34 @@ static void count_rounds(void)
 	assert(s.rank == 1 || (now() - start > 0.170 && now() - start < 0.215));
 }
 
+/* A rank that its descriptor wakes finds the clock moved and the entry there, even if it then takes
+ * the launcher's core at once. */
+static void wake_on_fd(void)
+{
+	struct pollfd ready = { .events = POLLIN };
+	struct fi_cq_data_entry entry;
+	int cpus[2] = { sched_getcpu() };
+	cpu_set_t core;
+
+	swap(&s, &cpus[0], &cpus[1], sizeof *cpus);
+	CPU_ZERO(&core);
+	CPU_SET(cpus[s.rank], &core);
+	CHECK(sched_setaffinity(0, sizeof core, &core));
+	CHECK(sched_setaffinity(getppid(), sizeof core, &core));
+	CHECK(fi_control(&s.rx_cq->fid, FI_GETWAIT, &ready.fd));
+	for (int round = 0; round < 1000; round++) {
+		CHECK(fi_recv(s.ep, &word, 8, NULL, FI_ADDR_UNSPEC, NULL));
+		if (s.rank == 0)
+			CHECK(fi_inject(s.ep, &word, 8, s.peer));
+		assert(fi_cq_read(s.rx_cq, &entry, 1) == -FI_EAGAIN);
+		double start = now();
+
+		assert(poll(&ready, 1, -1) == 1 && now() > start && fi_cq_read(s.rx_cq, &entry, 1) == 1);
+		if (s.rank == 1)
+			CHECK(fi_inject(s.ep, &word, 8, s.peer));
+	}
+}
+
 enum { FLIGHT_BYTES = 1 << 16, FLIGHTS = 8 };
 
 /* Leaves receives and sends unfinished on both ranks, in the buffer that it returns. */
@@ -274,7 +305,7 @@ static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(crash), CASE(exit_early), CASE(scribble), CASE(bad_pointer), CASE(forks), CASE(huge),
 	CASE(entropy), CASE(deadlock), CASE(linger), CASE(give_up), CASE(spin), CASE(compute),
 	CASE(time_out), CASE(doze), CASE(count_rounds), CASE(close_in_flight), CASE(exit_in_flight),
-	CASE(read_into_freed),
+	CASE(read_into_freed), CASE(wake_on_fd),
 };
 
 int main(int argc, char **argv)

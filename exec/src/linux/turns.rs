@@ -208,36 +208,60 @@ impl Job<'_> {
         if self.service.death().is_some() {
             return Err(End::Died);
         }
+        let woken: Vec<_> = std::iter::from_fn(|| self.service.next_woken()).collect();
+        if woken.is_empty() {
+            return Ok(false);
+        }
+        // A descriptor or a death sets threads running, so all that they can read comes first.
+        self.show_time();
         let mut has_stirred = false;
-        while let Some(rank) = self.service.next_woken() {
+        for &rank in &woken {
+            has_stirred |= self.stir(rank);
+        }
+        for rank in woken {
             if self.service.is_killed(rank) {
                 self.kill_rank(rank);
                 has_stirred = true;
-                continue;
-            }
-            has_stirred |= self.service.refresh_wait_fds(rank);
-            for caller in self
-                .callers
-                .iter_mut()
-                .filter(|caller| self.clients[caller.client].rank == Some(rank))
-            {
-                caller.stir();
-                caller.streak.look_again();
-                // Its rank may have been paused.
-                has_stirred |= matches!(caller.state, State::Asking(_));
-                if let State::Parked(park) = &mut caller.state
-                    && !matches!(park.resume, Resume::Wake)
-                {
-                    park.is_woken = true;
-                    has_stirred = true;
-                }
-                // What it spins on may have changed.
-                if let Some(task) = self.census.tasks.get_mut(&caller.thread) {
-                    has_stirred |= task.withdraw_spin_excuse();
-                }
+            } else {
+                has_stirred |= self.service.refresh_wait_fds(rank);
             }
         }
         Ok(has_stirred)
+    }
+
+    /// Has a rank's threads look again. Returns whether one of them can.
+    fn stir(&mut self, rank: usize) -> bool {
+        let mut has_stirred = false;
+        for caller in self
+            .callers
+            .iter_mut()
+            .filter(|caller| self.clients[caller.client].rank == Some(rank))
+        {
+            caller.stir();
+            caller.streak.look_again();
+            // Its rank may have been paused.
+            has_stirred |= matches!(caller.state, State::Asking(_));
+            if let State::Parked(park) = &mut caller.state
+                && !matches!(park.resume, Resume::Wake)
+            {
+                park.is_woken = true;
+                has_stirred = true;
+            }
+            // What it spins on may have changed.
+            if let Some(task) = self.census.tasks.get_mut(&caller.thread) {
+                has_stirred |= task.withdraw_spin_excuse();
+            }
+        }
+        has_stirred
+    }
+
+    /// Sets the clocks of the threads that are in their own code.
+    fn show_time(&self) {
+        for (index, caller) in self.callers.iter().enumerate() {
+            if matches!(caller.state, State::Away) {
+                caller.show_time(self.clock_of(index));
+            }
+        }
     }
 
     /// Moves virtual time until a thread has something to do. Returns false if nothing is due.
@@ -264,11 +288,7 @@ impl Job<'_> {
             }
             has_stirred = true;
         }
-        for index in 0..self.callers.len() {
-            if matches!(self.callers[index].state, State::Away) {
-                self.callers[index].show_time(self.clock_of(index));
-            }
-        }
+        self.show_time();
         Ok(has_stirred)
     }
 }

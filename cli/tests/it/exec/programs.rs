@@ -197,3 +197,9 @@ fn slow_our_backend_does_every_operation_on_hardware_models() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_rank_that_its_descriptor_wakes_sees_the_new_time_and_the_entry() {
+    run("--on sim:ideal --hang-after 30s", "@trouble wake_on_fd", 0);
+}
