@@ -47,6 +47,8 @@ pub struct Census {
     token: Vec<u8>,
     /// Members that have ended, and may be ours to reap.
     ended: Vec<Pid>,
+    /// Those that another member has yet to reap. They fall to us if it never does.
+    zombies: Vec<Task>,
 }
 
 fn status_field(status: &[u8], name: &str) -> Option<Pid> {
@@ -73,6 +75,7 @@ impl Census {
             launcher: os::own_pid(),
             token: format!("{SOCKET_VARIABLE}={socket}").into_bytes(),
             ended: Vec::new(),
+            zombies: Vec::new(),
         };
         census.newest = census.newest_id()?;
         let own = Task::open(census.launcher, census.launcher)?;
@@ -172,6 +175,10 @@ impl Census {
         let mut reaped = Vec::new();
         self.ended.retain(|&pid| {
             let status = os::reap(pid);
+            if status.is_err() {
+                self.zombies.retain(Task::is_zombie);
+                self.zombies.extend(Task::open(pid, pid));
+            }
             reaped.extend(status.iter().flatten().map(|status| (pid, *status)));
             matches!(status, Ok(None))
         });
@@ -275,6 +282,9 @@ impl Census {
             std::thread::sleep(Duration::from_millis(1));
         }
         self.reap();
+        for zombie in self.zombies.drain(..).filter(Task::is_zombie) {
+            let _ = os::reap(zombie.process);
+        }
     }
 }
 

@@ -122,6 +122,11 @@ impl Task {
         !matches!(self.state(), b'X' | b'Z')
     }
 
+    /// False once it has been reaped, even if another process has its id by then.
+    pub fn is_zombie(&self) -> bool {
+        self.state() == b'Z'
+    }
+
     pub fn usage(&self) -> Usage {
         let mut buffer = [0; 64];
         let mut fields = numbers(reread(&self.schedstat, &mut buffer).unwrap_or_default());

@@ -50,3 +50,15 @@ fn a_timeout_ends_a_job_that_is_not_hung() {
     );
     assert_holds(&stderr, &["--timeout ran out"]);
 }
+
+#[test]
+fn a_search_leaves_no_zombies() {
+    let folder = tempfile::tempdir().unwrap();
+    // Each run looks for the children of the earlier ones, and never waits for its own.
+    let script = "for pid in $(cat pids); do cat /proc/$pid/stat >> left; done
+        sleep 0.1 & echo $! >> pids; exec sleep 0.3";
+    let mut search = muslin("exec --on sim:ideal --seeds 0..2 --jobs 1 -- sh -c");
+    ended(search.arg(script).current_dir(&folder), 1);
+    let left = std::fs::read_to_string(folder.path().join("left")).unwrap();
+    assert!(!left.contains("(sleep) Z"), "{left}");
+}
