@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::os::{checked, own_pid};
 
+/// Never cleared: a signal that comes as one job ends must stop the next.
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
 
 extern "C" fn note_signal(signal: libc::c_int) {
@@ -40,7 +41,6 @@ impl Settings {
             rlim_cur: 0,
             rlim_max: 0,
         };
-        CAUGHT.store(0, Ordering::Relaxed);
         // SAFETY: the pointers are to live locals, and the handler only stores to an atomic.
         unsafe {
             checked(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1))?;
@@ -144,5 +144,20 @@ impl Drop for Settings {
             libc::setrlimit(libc::RLIMIT_NOFILE, &self.open_files);
             libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signal_at_the_end_of_one_job_stops_the_next() {
+        let first = Stewardship::assume().unwrap();
+        // SAFETY: no memory is involved, and the signal is caught.
+        unsafe { libc::raise(libc::SIGTERM) };
+        drop(first);
+        let _next = Stewardship::assume().unwrap();
+        assert_eq!(interruption(), Some(libc::SIGTERM));
     }
 }
