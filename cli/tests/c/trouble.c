@@ -234,6 +234,19 @@ static void wake_on_fd(void)
 	}
 }
 
+/* An address vector that leaves its type open is told the one that it got. */
+static void open_type(void)
+{
+	struct fi_av_attr attr = { .type = FI_AV_UNSPEC };
+	struct fid_domain *domain;
+	struct fid_av *av;
+
+	s.info->domain_attr->av_type = s.rank ? FI_AV_MAP : FI_AV_TABLE;
+	CHECK(fi_domain(s.fabric, s.info, &domain, NULL));
+	CHECK(fi_av_open(domain, &attr, &av, NULL));
+	assert(attr.type == s.info->domain_attr->av_type);
+}
+
 enum { FLIGHT_BYTES = 1 << 16, FLIGHTS = 8 };
 
 /* Leaves receives and sends unfinished on both ranks, in the buffer that it returns. */
@@ -305,7 +318,7 @@ static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(crash), CASE(exit_early), CASE(scribble), CASE(bad_pointer), CASE(forks), CASE(huge),
 	CASE(entropy), CASE(deadlock), CASE(linger), CASE(give_up), CASE(spin), CASE(compute),
 	CASE(time_out), CASE(doze), CASE(count_rounds), CASE(close_in_flight), CASE(exit_in_flight),
-	CASE(read_into_freed), CASE(wake_on_fd),
+	CASE(read_into_freed), CASE(wake_on_fd), CASE(open_type),
 };
 
 int main(int argc, char **argv)

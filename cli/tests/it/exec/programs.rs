@@ -203,3 +203,9 @@ fn slow_our_backend_does_every_operation_on_hardware_models() {
 fn a_rank_that_its_descriptor_wakes_sees_the_new_time_and_the_entry() {
     run("--on sim:ideal --hang-after 30s", "@trouble wake_on_fd", 0);
 }
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn an_address_vector_of_no_given_type_is_told_its_own() {
+    run("--on sim:ideal --hang-after 30s", "@trouble open_type", 0);
+}

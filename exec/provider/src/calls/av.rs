@@ -9,7 +9,7 @@ use super::{
     address_at, ask_address, ask_value, copy_out, items, perform, text, unsupported, writable,
     write_text,
 };
-use crate::protocol::{Address, Opening, Request};
+use crate::protocol::{Address, Opening, Reply, Request};
 
 entry_points! {
     fn open(domain: *mut fid_domain, attr: *mut fi_av_attr, out: *mut *mut fid_av,
@@ -23,9 +23,11 @@ entry_points! {
         }
         let what = Opening::Av { kind: attr.type_ };
         let head = Head { av: fid_av { fid: header(FI_CLASS_AV, context), ops: table(&OPS) } };
-        object::open(domain, what, head, State::default(), out)?;
+        let Reply::Value { value } = object::open(domain, what, head, State::default(), out)? else {
+            return Err(FI_EIO);
+        };
         if attr.type_ == FI_AV_UNSPEC {
-            attr.type_ = FI_AV_TABLE;
+            attr.type_ = value as u32;
         }
         Ok(0)
     }

@@ -139,10 +139,14 @@ impl Service<'_> {
                     info,
                 }))
             }
-            Opening::Av { kind } => Held::Av(Av {
-                id: self.fabric.open_av(rank, domain?, AvType::from_raw(kind))?,
-                domain: parent,
-            }),
+            Opening::Av { kind } => {
+                let Domain { id, ref info, .. } = *self.domain(rank, parent)?;
+                let kind = AvType::from_raw(kind).or(info.av_type);
+                let value = kind.unwrap_or(AvType::Table) as u64;
+                reply = Reply::Value { value };
+                let id = self.fabric.open_av(rank, id, kind)?;
+                Held::Av(Av { id, domain: parent })
+            }
             Opening::Cq { size } => Held::Cq(Cq {
                 id: self.fabric.open_cq(rank, domain?, size)?,
                 prefix: 0,
