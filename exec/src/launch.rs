@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muslin_models::Model;
@@ -72,8 +73,10 @@ pub struct Launch {
     pub hang_after: Duration,
     /// The wall time after which the job is ended, whatever it does.
     pub timeout: Option<Duration>,
-    /// Whether to discard all that the programs print, and give them no input.
+    /// Whether to discard all that the programs print.
     pub is_muted: bool,
+    /// What the first program reads in every run, in place of the launcher's standard input.
+    pub input: Option<Arc<[u8]>>,
     /// The faults and delays. Its seed is not used.
     schedule: Schedule,
 }
@@ -97,6 +100,7 @@ impl Launch {
             hang_after: Self::HANG_AFTER,
             timeout: None,
             is_muted: false,
+            input: None,
             schedule: Schedule::seeded(0, [].into(), true),
         }
     }

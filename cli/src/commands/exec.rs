@@ -1,7 +1,9 @@
 //! `muslin exec`
 
 use std::ffi::OsString;
+use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::PathBuf;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use muslin_exec::{Error, Launch};
@@ -10,11 +12,15 @@ use muslin_sim::replay::{Program, Setting};
 use muslin_transport::text::shell_word;
 
 use crate::args::Variation;
-use crate::exit::{Result, Status, bail};
+use crate::exit::{Context, Result, Status, bail};
 use crate::output::{note, save};
 use crate::scrutiny::Scrutiny;
 use crate::seeds::Seeds;
 use crate::values::duration;
+
+const MAX_INPUT_MIB: u64 = 64;
+/// How long standard input may stay silent before it counts as a pipe that nobody uses.
+const INPUT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,6 +82,9 @@ pub fn run(args: Args) -> Result<Status> {
     args.report
         .as_deref()
         .map_or(Ok(()), files::check_writable)?;
+    if args.verify || args.seeds.explores() {
+        launch.input = Some(read_input()?.into());
+    }
 
     if args.seeds.explores() {
         launch.is_muted = true;
@@ -106,6 +115,29 @@ pub fn run(args: Args) -> Result<Status> {
     let report = unless_interrupted(report.map_err(Into::into))?;
     tell(&report, &args)?;
     Ok(Status::from_check(report.is_ok()))
+}
+
+/// All of standard input, for a job that runs more than once.
+fn read_input() -> Result<Vec<u8>> {
+    let mut input = Vec::new();
+    if io::stdin().is_terminal() {
+        return Ok(input);
+    }
+    let (sender, first_bytes) = mpsc::channel();
+    std::thread::spawn(move || sender.send(io::stdin().lock().fill_buf().map(drop)));
+    if first_bytes.recv_timeout(INPUT_PATIENCE).is_err() {
+        note("Standard input is open but silent, so the programs get none.");
+        return Ok(input);
+    }
+    let most = MAX_INPUT_MIB << 20;
+    let len = io::stdin().take(most + 1).read_to_end(&mut input);
+    if len.context("cannot read standard input")? as u64 > most {
+        bail!(
+            "standard input is over {MAX_INPUT_MIB} MiB, the most that is kept for a job that runs \
+             more than once; let the program open a file"
+        );
+    }
+    Ok(input)
 }
 
 fn run_traced(launch: &Launch, args: &Args) -> Result<muslin::Report> {

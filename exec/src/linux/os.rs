@@ -1,7 +1,7 @@
 //! Safe wrappers of the system calls that the launcher needs.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -31,13 +31,10 @@ pub fn path_of(file: &impl AsRawFd) -> String {
 pub fn sealed_file(bytes: &[u8]) -> io::Result<File> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the name is a C string, and nothing else owns the new descriptor.
-    let mut file = unsafe {
-        File::from_raw_fd(checked(libc::memfd_create(
-            c"muslin-provider".as_ptr(),
-            flags,
-        ))?)
-    };
+    let mut file =
+        unsafe { File::from_raw_fd(checked(libc::memfd_create(c"muslin".as_ptr(), flags))?) };
     file.write_all(bytes)?;
+    file.rewind()?;
     let seals = libc::F_SEAL_SEAL | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE;
     // SAFETY: the descriptor is open, and the command takes one integer.
     checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) })?;

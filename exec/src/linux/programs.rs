@@ -9,7 +9,7 @@ use muslin_provider::protocol::{NAME_VARIABLE, SOCKET_VARIABLE};
 
 use super::cannot;
 use super::census::Census;
-use super::os::Pid;
+use super::os::{self, Pid};
 use super::stage::Stage;
 use super::stewardship::Stewardship;
 use crate::{Error, Launch};
@@ -115,9 +115,7 @@ impl<'a> Programs<'a> {
             if self.launch.is_muted {
                 command.stdout(Stdio::null()).stderr(Stdio::null());
             }
-            if self.launch.is_muted || !self.started.is_empty() {
-                command.stdin(Stdio::null());
-            }
+            command.stdin(self.next_input()?);
             stewardship.prepare(&mut command);
             let child = command.spawn().map_err(|cause| Error::Start {
                 program: name.clone(),
@@ -139,6 +137,17 @@ impl<'a> Programs<'a> {
             });
         }
         Ok(())
+    }
+
+    /// Kept input is a file, since a wait on a pipe that is being filled would pass for rest.
+    fn next_input(&self) -> Result<Stdio, Error> {
+        match self.launch.input.as_deref() {
+            None if self.started.is_empty() => Ok(Stdio::inherit()),
+            Some(input @ [_, ..]) if self.started.is_empty() => os::sealed_file(input)
+                .map(Stdio::from)
+                .map_err(cannot("keep the standard input")),
+            _ => Ok(Stdio::null()),
+        }
     }
 
     pub fn note_end(&mut self, pid: Pid, status: ExitStatus) {

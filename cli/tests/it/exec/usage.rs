@@ -1,5 +1,8 @@
 //! What needs no libfabric.
 
+use std::fs::File;
+use std::io::Write;
+
 use crate::command::{assert_holds, assert_refused, ended, muslin};
 
 #[test]
@@ -61,4 +64,31 @@ fn a_search_leaves_no_zombies() {
     ended(search.arg(script).current_dir(&folder), 1);
     let left = std::fs::read_to_string(folder.path().join("left")).unwrap();
     assert!(!left.contains("(sleep) Z"), "{left}");
+}
+
+#[test]
+fn every_run_of_a_job_reads_the_same_input() {
+    for options in ["--verify", "--seeds 0..2 --jobs 1", "--save bug.toml"] {
+        let folder = tempfile::tempdir().unwrap();
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(b"seven").unwrap();
+        drop(writer);
+        let mut exec = muslin(&format!("exec --on sim:ideal {options} -- sh -c"));
+        exec.arg(r#"echo "$(cat)" >> seen"#).current_dir(&folder);
+        ended(exec.stdin(reader), 1);
+        let seen = std::fs::read_to_string(folder.path().join("seen")).unwrap();
+        assert_eq!(seen, "seven\n".repeat(seen.lines().count().max(2)));
+    }
+}
+
+#[test]
+fn input_that_never_ends_is_no_hang() {
+    let verify = || muslin("exec --on sim:ideal --verify -- cat");
+    assert_refused(
+        verify().stdin(File::open("/dev/zero").unwrap()),
+        &["64 MiB"],
+    );
+    let (reader, _writer) = std::io::pipe().unwrap();
+    let (_, stderr) = ended(verify().stdin(reader), 1);
+    assert_holds(&stderr, &["open but silent", "verified = yes"]);
 }
