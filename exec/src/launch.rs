@@ -57,8 +57,6 @@ pub enum Error {
 pub struct Launch {
     /// The model.
     pub model: Model,
-    /// How the report names the model.
-    pub target: String,
     /// The seed of every random decision.
     pub seed: u64,
     /// The name under which programs find the provider, such as `gni` or `tcp;ofi_rxm`.
@@ -90,7 +88,6 @@ impl Launch {
     /// One copy of each program in `command`, where `:` separates programs.
     pub fn new(model: Model, command: &[OsString]) -> Self {
         Self {
-            target: format!("sim:{}", model.name()),
             model,
             seed: 0,
             provider: Self::PROVIDER.to_owned(),

@@ -1,17 +1,18 @@
-//! What the library does when it is preloaded: it stands in for the C library's clocks and sleeps.
+//! The stand-ins for the C library's clocks and sleeps.
 //!
 //! A thread sees virtual time once it has called the provider. The main thread of a program that is
 //! linked to libfabric or MPI sees it from the start. All other threads keep real time.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::ptr::{null, null_mut};
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use crate::link::{self, Link};
 use crate::os::{self, Timespec};
+use crate::preload::{Author, author_of, next, with_caller};
 use crate::protocol::Request;
 
 const SECOND: u64 = 1_000_000_000;
@@ -21,36 +22,8 @@ const LONG_SLEEP: u64 = SECOND / 10;
 const CLOCK_REALTIME: c_int = 0;
 pub const CLOCK_MONOTONIC: c_int = 1;
 
-/// Whose code made a call.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Author {
-    Program,
-    /// The MPI library. It reads the program's clocks, and sleeps only to wait for its runtime.
-    Mpi,
-    Libfabric,
-    /// MPI's start-up machinery. Its timers run in real time, and its sleeps are waits.
-    Runtime,
-    /// Libraries that come with libfabric, and time the CPU against real sleeps as they load.
-    Calibrator,
-}
-
-const AUTHORS: [(&str, Author); 9] = [
-    ("libmpi.", Author::Mpi),
-    ("libfabric.", Author::Libfabric),
-    ("libevent", Author::Runtime),
-    ("libpmix", Author::Runtime),
-    ("libopen-pal", Author::Runtime),
-    ("libopen-rte", Author::Runtime),
-    ("mca_pmix", Author::Runtime),
-    ("libpsm", Author::Calibrator),
-    ("libinfinipath", Author::Calibrator),
-];
-
 thread_local! {
     static IS_VIRTUAL: Cell<bool> = const { Cell::new(false) };
-    /// Return addresses whose author is known.
-    static CALLERS: [Cell<(usize, Author)>; 64] =
-        const { [const { Cell::new((0, Author::Program)) }; 64] };
 }
 
 static IS_VIRTUAL_FROM_START: AtomicBool = AtomicBool::new(false);
@@ -99,34 +72,6 @@ pub fn real_now(clock: c_int) -> u64 {
     time.total()
 }
 
-fn author_of(caller: usize) -> Author {
-    CALLERS.with(|callers| {
-        let slot = &callers[(caller ^ caller >> 6) % callers.len()];
-        if slot.get().0 != caller {
-            let mut info = os::DlInfo {
-                file: null(),
-                rest: [0; 3],
-            };
-            // SAFETY: dladdr accepts any address, and on success gives a C string or null.
-            let file = unsafe {
-                let is_found =
-                    os::dladdr(caller as *const c_void, &mut info) != 0 && !info.file.is_null();
-                if is_found {
-                    CStr::from_ptr(info.file).to_bytes()
-                } else {
-                    &[]
-                }
-            };
-            let name = file.rsplit(|byte| *byte == b'/').next().unwrap_or(file);
-            let known = AUTHORS
-                .iter()
-                .find(|(library, _)| name.starts_with(library.as_bytes()));
-            slot.set((caller, known.map_or(Author::Program, |(_, author)| *author)));
-        }
-        slot.get().1
-    })
-}
-
 /// What each clock shows at virtual time 0. A process that may already have seen real time starts
 /// later than the job, so that its clocks never go back.
 fn origins(link: &Link) -> [u64; 2] {
@@ -159,22 +104,8 @@ fn now(clock: c_int, caller: usize) -> Timespec {
     Timespec::from_nanoseconds(virtual_now(clock, caller).unwrap_or_else(|| real_now(clock)))
 }
 
-/// Exports `$name` as a jump to `$target`, with the return address as a third argument.
-macro_rules! with_caller {
-    ($($name:ident => $target:ident),*) => {$(
-        #[cfg_attr(loadable, unsafe(no_mangle))]
-        #[unsafe(naked)]
-        unsafe extern "C" fn $name() {
-            #[cfg(target_arch = "x86_64")]
-            std::arch::naked_asm!("mov rdx, [rsp]", "jmp {}", sym $target);
-            #[cfg(target_arch = "aarch64")]
-            std::arch::naked_asm!("mov x2, x30", "b {}", sym $target);
-        }
-    )*};
-}
-
 with_caller!(clock_gettime => read_clock, gettimeofday => read_time_of_day, time => read_seconds);
-with_caller!(nanosleep => sleep_nanoseconds, usleep => sleep_microseconds, fopen => open_file);
+with_caller!(nanosleep => sleep_nanoseconds, usleep => sleep_microseconds);
 
 unsafe extern "C" fn read_clock(clock: c_int, time: *mut Timespec, caller: usize) -> c_int {
     // SAFETY: the contract of clock_gettime.
@@ -229,22 +160,6 @@ fn before_sleep(nanoseconds: u64, caller: usize) {
     }
 }
 
-/// Calls the C library's own function of this name. Sleeps are cancellation points, so they unwind.
-macro_rules! next {
-    ($name:literal, ($($arg:ident: $type:ty),*) -> $returns:ty) => {{
-        static REAL: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-        // SAFETY: the C library has this function with this signature, and the arguments are the
-        // program's own.
-        unsafe {
-            if REAL.load(Relaxed).is_null() {
-                REAL.store(os::dlsym(os::RTLD_NEXT, $name.as_ptr()), Relaxed);
-            }
-            type Real = unsafe extern "C-unwind" fn($($type),*) -> $returns;
-            std::mem::transmute::<*mut c_void, Real>(REAL.load(Relaxed))($($arg),*)
-        }
-    }};
-}
-
 unsafe extern "C-unwind" fn sleep_nanoseconds(
     length: *const Timespec,
     left: *mut Timespec,
@@ -290,44 +205,4 @@ extern "C-unwind" fn sleep_microseconds(microseconds: c_uint, _: usize, caller: 
 extern "C-unwind" fn sleep(seconds: c_uint) -> c_uint {
     before_sleep(u64::from(seconds) * SECOND, 0);
     next!(c"sleep", (seconds: c_uint) -> c_uint)
-}
-
-/// libfabric's verbs provider reads all of the kernel's symbols as it loads, to look for GPU
-/// support. That is most of the CPU time of a short run, and the provider is hidden anyway.
-unsafe extern "C-unwind" fn open_file(
-    path: *const c_char,
-    mode: *const c_char,
-    caller: usize,
-) -> *mut c_void {
-    // SAFETY: the contract of fopen.
-    let is_symbols = !path.is_null() && unsafe { CStr::from_ptr(path) } == c"/proc/kallsyms";
-    let path = if is_symbols && author_of(caller) == Author::Libfabric {
-        c"/dev/null".as_ptr()
-    } else {
-        path
-    };
-    next!(c"fopen", (path: *const c_char, mode: *const c_char) -> *mut c_void)
-}
-
-/// Turns Nagle's algorithm off. A segment that waits for a kernel timer would look like quiescence.
-#[cfg_attr(loadable, unsafe(no_mangle))]
-extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
-    const INTERNET_FAMILIES: [c_int; 2] = [2, 10];
-    const SOCK_STREAM: c_int = 1;
-    const IPPROTO_TCP: c_int = 6;
-    const TCP_NODELAY: c_int = 1;
-    // SAFETY: the call takes three integers.
-    let fd = unsafe {
-        os::syscall(
-            os::number::SOCKET,
-            i64::from(family),
-            i64::from(kind),
-            i64::from(protocol),
-        )
-    } as c_int;
-    if fd >= 0 && INTERNET_FAMILIES.contains(&family) && kind & 0xf == SOCK_STREAM {
-        // SAFETY: the option is one int.
-        os::keeping_errno(|| unsafe { os::setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &1, 4) });
-    }
-    fd
 }

@@ -29,6 +29,9 @@ pub mod mailbox;
 mod os;
 #[cfg(target_os = "linux")]
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod preload;
+#[cfg(target_os = "linux")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod protocol;
 #[cfg(target_os = "linux")]
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

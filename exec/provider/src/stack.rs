@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicU8;
 
-/// Unless the compiler inlines it, libfabric's header puts a function of its own in between.
-const FRAMES: usize = 2;
+use crate::protocol::FRAMES;
+
 const GO_ON: c_int = 0;
 const STOP: c_int = 5;
 

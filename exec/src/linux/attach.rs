@@ -27,16 +27,14 @@ fn number_in(environment: &[u8], name: &str) -> Option<usize> {
 }
 
 impl Job<'_> {
-    /// Gives a mailbox to each thread that has connected. Returns whether there was one.
-    pub fn admit(&mut self) -> Result<bool, Error> {
-        let mut has_admitted = false;
+    /// Gives a mailbox to each thread that has connected.
+    pub fn admit(&mut self) -> Result<(), Error> {
         loop {
             match self.stage.listener.accept() {
                 Ok((socket, _)) => self.greet(socket)?,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(has_admitted),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(cannot("accept a rank")(error)),
             }
-            has_admitted = true;
         }
     }
 
@@ -189,12 +187,12 @@ impl Job<'_> {
             name,
             ..
         } = &self.clients[client];
-        let place = (identity.program, identity.mpi_rank);
+        let seat = (identity.program, identity.mpi_rank);
         let is_rival = |other: &&Client| {
             other.pid != *pid
                 && other.rank.is_none()
                 && other.memory.is_some()
-                && (other.identity.program, other.identity.mpi_rank) == place
+                && (other.identity.program, other.identity.mpi_rank) == seat
                 && (other.identity.is_orphan || identity.is_orphan)
         };
         if let Some(rival) = self.clients.iter().find(is_rival) {
@@ -204,10 +202,10 @@ impl Job<'_> {
             );
             self.notes.unreplayable(why);
         }
-        let known = self.places.iter().position(|known| *known == place);
+        let known = self.seats.iter().position(|known| *known == seat);
         let number = known.unwrap_or_else(|| {
-            self.places.push(place);
-            self.places.len() - 1
+            self.seats.push(seat);
+            self.seats.len() - 1
         });
         let rank = self
             .service

@@ -56,7 +56,7 @@ pub struct Job<'a> {
     /// In the order of service.
     pub callers: Vec<Caller>,
     /// Each started program or MPI rank that has called, in order. Hosts follow from it.
-    pub places: Vec<(usize, Option<usize>)>,
+    pub seats: Vec<(usize, Option<usize>)>,
     pub service: Service<'a>,
     pub watchdog: Watchdog,
     pub notes: Notes,
@@ -81,7 +81,7 @@ pub fn run<'a>(
         programs: Programs::new(launch, &stage),
         clients: Vec::new(),
         callers: Vec::new(),
-        places: Vec::new(),
+        seats: Vec::new(),
         service: Service::new(launch, transcript),
         watchdog: Watchdog::new(),
         notes: Notes::default(),

@@ -11,10 +11,7 @@ use crate::protocol::{MAX_VECTOR, Post, Remote, Verb};
 
 /// Submits a post whose one remote buffer is as long as its local ones together.
 pub fn submit_at(post: Post, address: u64, key: u64) -> Result<isize> {
-    let len = post
-        .local
-        .iter()
-        .fold(0, |sum, buffer| buffer.len.saturating_add(sum));
+    let len = post.size();
     submit(Post {
         remote: vec![Remote { address, len, key }],
         ..post

@@ -20,6 +20,9 @@ pub const MAX_ENTRIES: usize = 128;
 pub const MAX_VECTOR: usize = 256;
 /// The most bytes of connection data, or of an event that the program writes.
 pub const MAX_EVENT_DATA: usize = 1024;
+/// How many return addresses a post brings. Unless the compiler inlines it, libfabric's header puts
+/// a function of its own in between.
+pub const FRAMES: usize = 2;
 
 /// An object, named by the address of its `struct fid`.
 pub type Fid = u64;
@@ -219,6 +222,14 @@ wire_enums! {
         Entries { entries: Vec<Entry> },
         Count { successes: u64, errors: u64 },
         Event { event: Event },
+    }
+}
+
+impl Post {
+    /// The bytes in its local buffers.
+    pub fn size(&self) -> usize {
+        let lengths = self.local.iter().map(|buffer| buffer.len);
+        lengths.fold(0, usize::saturating_add)
     }
 }
 

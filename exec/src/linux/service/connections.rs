@@ -63,7 +63,7 @@ impl Service<'_> {
         Ok(Reply::Done)
     }
 
-    pub(super) fn peer_of(&mut self, rank: usize, fid: Fid) -> Result {
+    pub(super) fn get_peer(&mut self, rank: usize, fid: Fid) -> Result {
         let endpoint = self.endpoint(rank, fid)?.id;
         let name = self.fabric.peer_name(rank, endpoint)?;
         Ok(Reply::Address {

@@ -1,5 +1,6 @@
 //! Answers the ranks' requests from the fabric. It knows nothing of threads or of wall time.
 
+mod addressing;
 mod charges;
 mod connections;
 mod dispatch;
@@ -250,7 +251,8 @@ impl<'a> Service<'a> {
     /// `told` are the launcher's own findings.
     pub fn report(&self, outcome: Outcome, mut told: Vec<Finding>) -> Report {
         told.extend(self.charge_findings());
-        let mut report = Report::new(&self.launch.target, self.launch.seed, outcome);
+        let target = format!("sim:{}", self.launch.model.name());
+        let mut report = Report::new(&target, self.launch.seed, outcome);
         report.evidence = Some(self.launch.model.evidence());
         report.digest = Some(format!("{:016x}", self.fabric.digest()));
         report.findings = self.fabric.findings(outcome == Outcome::Ok, told);

@@ -9,7 +9,7 @@ use muslin_transport::{
     EndpointOption, EndpointType, EqId, Flags, Info, ListenerId, Object, Registration,
 };
 
-use super::{Result, Service, Yield, failed};
+use super::{Result, Service};
 
 pub struct Domain {
     pub id: DomainId,
@@ -19,7 +19,7 @@ pub struct Domain {
 
 pub struct Av {
     pub id: AvId,
-    domain: Fid,
+    pub domain: Fid,
 }
 
 pub struct Cq {
@@ -131,13 +131,7 @@ impl Service<'_> {
         let held = match *what {
             Opening::Fabric { api } => Held::Fabric { api },
             Opening::Domain { ref info } => {
-                let api = self.api_of(rank, parent)?;
-                let info = self.info_in(info, api)?;
-                Held::Domain(Box::new(Domain {
-                    id: self.fabric.open_domain(rank, &info)?,
-                    api,
-                    info,
-                }))
+                Held::Domain(Box::new(self.open_domain(rank, parent, info)?))
             }
             Opening::Av { kind } => {
                 let Domain { id, ref info, .. } = *self.domain(rank, parent)?;
@@ -173,13 +167,10 @@ impl Service<'_> {
                 key,
             } => {
                 self.check_allocated((rank, parent), address, len)?;
-                let region = self.fabric.register(
-                    rank,
-                    domain?,
-                    (address, len),
-                    Access::from_bits_truncate(access),
-                    Some(key),
-                )?;
+                let (access, span) = (Access::from_bits_truncate(access), (address, len));
+                let region = self
+                    .fabric
+                    .register(rank, domain?, span, access, Some(key))?;
                 self.note_region((rank, parent), fid, region.key);
                 reply = Reply::Registered {
                     key: region.key,
@@ -190,6 +181,13 @@ impl Service<'_> {
         };
         self.ranks[rank].objects.insert(fid, held);
         Ok(reply)
+    }
+
+    fn open_domain(&mut self, rank: usize, fabric: Fid, asked: &Description) -> Result<Domain> {
+        let api = self.api_of(rank, fabric)?;
+        let info = self.info_in(asked, api)?;
+        let id = self.fabric.open_domain(rank, &info)?;
+        Ok(Domain { id, api, info })
     }
 
     fn open_listener(&mut self, rank: usize, fabric: Fid, asked: &Description) -> Result<Listener> {
@@ -206,16 +204,6 @@ impl Service<'_> {
             },
             address,
         })
-    }
-
-    fn take_port(&mut self, rank: usize, port: u16, name: Vec<u8>) -> Result<Address> {
-        let address = self.names.bind(rank, self.ranks[rank].host, port, name)?;
-        for waiter in (0..self.ranks.len())
-            .filter(|waiter| std::mem::take(&mut self.ranks[*waiter].awaits_name))
-        {
-            self.fabric.wake(waiter);
-        }
-        Ok(address)
     }
 
     fn open_endpoint(
@@ -248,23 +236,6 @@ impl Service<'_> {
             av: None,
             min_multi_recv: None,
         })
-    }
-
-    pub(super) fn set_name(&mut self, rank: usize, fid: Fid, wanted: Address) -> Result {
-        let held = self.held(rank, fid)?;
-        let (old, object) = (held.address().ok_or(Code::EINVAL)?, held.object());
-        if wanted.port == 0 || wanted.port == old.port {
-            return Ok(Reply::Done);
-        }
-        let name = object.map_or(Ok(Vec::new()), |object| self.fabric.name(rank, object))?;
-        let new = self.take_port(rank, wanted.port, name)?;
-        self.names.release(old);
-        match self.held(rank, fid)? {
-            Held::Endpoint(endpoint) => endpoint.address = new,
-            Held::Listener(listener) => listener.address = new,
-            _ => {}
-        }
-        Ok(Reply::Done)
     }
 
     pub(super) fn close(&mut self, rank: usize, fid: Fid) -> Result {
@@ -356,41 +327,6 @@ impl Service<'_> {
             .set_option(rank, endpoint, EndpointOption::MinMultiRecv(value))?;
         self.endpoint(rank, fid)?.min_multi_recv = Some(value);
         Ok(Reply::Done)
-    }
-
-    /// An address that nobody has is waited for. At last it stands for a peer that has gone, since
-    /// real providers take any address.
-    pub(super) fn av_insert(
-        &mut self,
-        rank: usize,
-        fid: Fid,
-        address: Address,
-        is_last_chance: bool,
-    ) -> Result<(Reply, Yield)> {
-        let &mut Av { id, domain } = self.av(rank, fid)?;
-        let name = match self.names.find(rank, address) {
-            Some(name) => name.to_vec(),
-            None if is_last_chance => {
-                let domain = self.domain(rank, domain)?;
-                let (domain, mut info) = (domain.id, domain.info.clone());
-                info.request = None;
-                let ghost = Object::Endpoint(self.fabric.open_endpoint(rank, domain, &info)?);
-                let name = self.fabric.name(rank, ghost)?;
-                self.fabric.close(rank, ghost)?;
-                self.names.alias(name.clone(), address);
-                name
-            }
-            None => {
-                self.ranks[rank].awaits_name = true;
-                return Ok((failed(Code::EADDRNOTAVAIL), Yield::Empty(fid)));
-            }
-        };
-        Ok((
-            Reply::Value {
-                value: self.fabric.av_insert(rank, id, &name)?.0,
-            },
-            Yield::Something,
-        ))
     }
 }
 

@@ -10,12 +10,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use muslin_provider::protocol::FRAMES;
 use muslin_sim::fabric::Place;
 use rustc_hash::FxHashMap;
 
 use crate::linux::os::Pid;
 
-const MOST_FRAMES: usize = 2;
 const MOST_PLACES: usize = 1 << 16;
 
 /// An object file, and an address as that file counts them.
@@ -23,7 +23,7 @@ type Frame = (PathBuf, u64);
 
 #[derive(Default)]
 pub struct Places {
-    seen: FxHashMap<(usize, [u64; MOST_FRAMES]), Place>,
+    seen: FxHashMap<(usize, [u64; FRAMES]), Place>,
     /// Ranks that run one program share its places, wherever it was loaded.
     numbers: FxHashMap<Vec<Frame>, u64>,
     places: Vec<(Vec<Frame>, OnceCell<String>)>,

@@ -102,6 +102,39 @@ fn total(lengths: impl Iterator<Item = usize>) -> usize {
     lengths.fold(0, usize::saturating_add)
 }
 
+fn len_of(segments: &[Segment]) -> usize {
+    total(segments.iter().map(|segment| segment.len))
+}
+
+/// What an atomic has beyond other posts.
+fn atomic_part<'a>(
+    post: &Post,
+    local: &mut Vec<Segment>,
+    compare: &'a [Segment],
+    result: &'a [Segment],
+) -> Result<Option<AtomicPost<'a>>> {
+    let room = match post.verb {
+        Verb::Atomic => usize::MAX,
+        Verb::FetchAtomic => len_of(result),
+        Verb::CompareAtomic => len_of(result).min(len_of(compare)),
+        Verb::Send | Verb::Recv | Verb::Write | Verb::Read => return Ok(None),
+    };
+    let (datatype, op) = atomic_types(post.datatype, post.op)?;
+    // FI_ATOMIC_READ has no operands, so its results give the count.
+    if op == AtomicOp::Read && len_of(local) == 0 {
+        *local = result.to_vec();
+    }
+    if room < len_of(local) {
+        return Err(Code::EINVAL.into());
+    }
+    Ok(Some(AtomicPost {
+        op,
+        datatype,
+        compare,
+        result,
+    }))
+}
+
 /// The remote buffers, cut to the size of the transfer.
 fn remote_spans(post: &Post, size: usize) -> Result<Vec<RemoteSpan>> {
     let is_message = matches!(post.verb, Verb::Send | Verb::Recv);
@@ -168,33 +201,10 @@ impl Service<'_> {
             first.len = first.len.checked_sub(prefix).ok_or(Code::EINVAL)?;
             first.address = first.address.wrapping_add(prefix as u64);
         }
-        let size_of = |segments: &[Segment]| total(segments.iter().map(|segment| segment.len));
-        if post.verb != Verb::Recv && size_of(&local).max(size_of(&result)) > LONGEST_TRANSFER {
+        if post.verb != Verb::Recv && len_of(&local).max(len_of(&result)) > LONGEST_TRANSFER {
             return Err(Code::EMSGSIZE.into());
         }
-        let mut atomic = None;
-        if matches!(
-            post.verb,
-            Verb::Atomic | Verb::FetchAtomic | Verb::CompareAtomic
-        ) {
-            let (datatype, op) = atomic_types(post.datatype, post.op)?;
-            // FI_ATOMIC_READ has no operands, so its results give the count.
-            if op == AtomicOp::Read && size_of(&local) == 0 {
-                local.clone_from(&result);
-            }
-            let is_short = |segments: &[Segment]| size_of(segments) < size_of(&local);
-            if post.verb != Verb::Atomic && is_short(&result)
-                || post.verb == Verb::CompareAtomic && is_short(&compare)
-            {
-                return Err(Code::EINVAL.into());
-            }
-            atomic = Some(AtomicPost {
-                op,
-                datatype,
-                compare: &compare,
-                result: &result,
-            });
-        }
+        let atomic = atomic_part(post, &mut local, &compare, &result)?;
         let flags = post.flags.map(Flags::from_bits_truncate);
         if post
             .flags
@@ -203,7 +213,7 @@ impl Service<'_> {
             return self.unsupported("posts with FI_TRIGGER");
         }
         let call = self.call_of(rank, post);
-        let mut remote = remote_spans(post, size_of(&local))?;
+        let mut remote = remote_spans(post, len_of(&local))?;
         let unready = self.spoil_unready_keys(rank, post.endpoint, Addr(post.peer), &mut remote);
         let translated = fabric::Post {
             call: call.name,
@@ -233,6 +243,13 @@ impl Service<'_> {
                 Yield::Something
             },
         ))
+    }
+
+    pub(super) fn cancel(&mut self, rank: usize, fid: Fid, context: u64) -> Result {
+        let endpoint = self.endpoint(rank, fid)?.id;
+        self.fabric.memory.vectors.take(rank, context);
+        self.fabric.cancel(rank, endpoint, context)?;
+        Ok(Reply::Done)
     }
 
     pub(super) fn atomic_limit(

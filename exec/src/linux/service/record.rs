@@ -8,11 +8,7 @@ use super::posts::call_name;
 use crate::transcript::Step;
 
 fn post_text(post: &Post) -> String {
-    let len = post
-        .local
-        .iter()
-        .fold(0, |sum, buffer| buffer.len.saturating_add(sum));
-    let mut text = format!("{} of {len} bytes", call_name(post));
+    let mut text = format!("{} of {} bytes", call_name(post), post.size());
     for (name, value) in [
         ("peer", Some(post.peer).filter(|peer| *peer != u64::MAX)),
         ("tag", post.tag),
