@@ -140,6 +140,19 @@ static void give_up(void)
 	assert(now() - start > 0.1999 && now() - start < 0.2001);
 }
 
+/* Reads that time out take their timeouts and no more, and a long loop of them still ends. */
+static void tick(void)
+{
+	struct fi_cq_data_entry entry;
+	double start = now();
+
+	for (int round = 0; round < 100; round++)
+		assert(fi_cq_sread(s.rx_cq, &entry, 1, NULL, 10) == -FI_EAGAIN);
+	assert(now() - start > 0.999 && now() - start < 1.001);
+	for (int round = 0; now() - start < 100; round++)
+		assert(fi_cq_sread(s.rx_cq, &entry, 1, NULL, 1) == -FI_EAGAIN && round < 5000);
+}
+
 static void time_out(void)
 {
 	struct fi_cq_data_entry entry;
@@ -318,7 +331,7 @@ static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(crash), CASE(exit_early), CASE(scribble), CASE(bad_pointer), CASE(forks), CASE(huge),
 	CASE(entropy), CASE(deadlock), CASE(linger), CASE(give_up), CASE(spin), CASE(compute),
 	CASE(time_out), CASE(doze), CASE(count_rounds), CASE(close_in_flight), CASE(exit_in_flight),
-	CASE(read_into_freed), CASE(wake_on_fd), CASE(open_type),
+	CASE(read_into_freed), CASE(wake_on_fd), CASE(open_type), CASE(tick),
 };
 
 int main(int argc, char **argv)

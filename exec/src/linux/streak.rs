@@ -18,6 +18,9 @@ const LONG_WAIT: Time = 10 * SECOND;
 const MAX_FREE_POLLS: u64 = 1 << 16;
 /// How many calls in a row may fail before their caller is parked.
 const FREE_FAILURES: u32 = 16;
+/// How many blocking reads in a row may time out before they count as failures. That hurries a loop
+/// of them along, which would otherwise take a round trip for each millisecond.
+const FREE_TIMEOUTS: u32 = 1000;
 const MAX_PAUSE: Time = SECOND;
 
 /// A run of calls by one thread that got nowhere.
@@ -26,6 +29,7 @@ pub struct Streak {
     /// The queues that were found empty since the thread was last parked.
     empty: Vec<Fid>,
     failures: u32,
+    timeouts: u32,
     began: Option<Time>,
     /// Short sleeps since it began, or since the thread was last parked.
     slept: Time,
@@ -37,7 +41,7 @@ pub struct Streak {
 
 impl Streak {
     pub fn end(&mut self) {
-        (self.has_slept, self.sleeps) = (false, 0);
+        (self.has_slept, self.sleeps, self.timeouts) = (false, 0, 0);
         self.empty.clear();
         (self.failures, self.began, self.slept, self.long_parks) = (0, None, 0, 0);
     }
@@ -110,6 +114,12 @@ impl Streak {
         self.begin(now);
         self.failures += 1;
         self.failures >= FREE_FAILURES
+    }
+
+    /// Notes a blocking read that timed out. Returns whether that is all the time that it takes.
+    pub fn timed_out(&mut self) -> bool {
+        self.timeouts = self.timeouts.saturating_add(1);
+        self.timeouts <= FREE_TIMEOUTS && self.slept == 0
     }
 
     pub fn free_polls(&self) -> u64 {

@@ -155,6 +155,9 @@ impl Job<'_> {
                 let repeats = streak.free_polls();
                 self.reply(index, &answer.reply, repeats);
             }
+            Yield::Empty(_) if matches!(attempt, Attempt::Waiting(_)) && streak.timed_out() => {
+                self.reply(index, &answer.reply, 0)
+            }
             Yield::Empty(_) | Yield::Futile if streak.failed(now) => {
                 self.pause(index, Resume::Reply(answer.reply), POLLING)
             }

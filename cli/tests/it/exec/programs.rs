@@ -209,3 +209,9 @@ fn a_rank_that_its_descriptor_wakes_sees_the_new_time_and_the_entry() {
 fn an_address_vector_of_no_given_type_is_told_its_own() {
     run("--on sim:ideal --hang-after 30s", "@trouble open_type", 0);
 }
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn reads_that_time_out_take_their_timeouts() {
+    run("--on sim:ideal", "@trouble tick", 0);
+}
