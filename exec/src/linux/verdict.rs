@@ -56,10 +56,11 @@ fn ending(status: ExitStatus) -> String {
     }
 }
 
-/// What a thread that is outside libfabric does.
+/// What a thread does, if it is no rank that waits on a queue.
 fn occupation(task: &Task) -> String {
     let call = match task.doing {
         _ if task.excuse == Some(Excuse::Spins) => return "spins without calling libfabric".into(),
+        _ if task.is_held => return "waits for its turn in the simulator".into(),
         Doing::Stopped | Doing::Debugged => return "is stopped".into(),
         Doing::Sleeping => return "sleeps".into(),
         Doing::Working | Doing::Gone => return "runs".into(),
