@@ -1,6 +1,7 @@
 //! The arithmetic of atomics, for every type and operation of `fi_atomic(3)`.
 //!
-//! Floating point is done in software, so that its results are the same on every machine.
+//! Floating point is done in software, so that its results are the same on every machine. Only
+//! the format of `long double` is the machine's, since C programs hand theirs over.
 
 use std::cmp::Ordering;
 

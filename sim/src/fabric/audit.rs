@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use muslin_models::rules::Fact;
-use muslin_transport::{Code, Flags, Mode, OpKind, RegionId};
+use muslin_transport::{AtomicOp, Code, Flags, Mode, OpKind};
 use rustc_hash::FxHashMap;
 
 use super::ledger::{Origin, Post};
@@ -67,10 +67,7 @@ impl<M: Memory> Fabric<M> {
             Sight::Answering(tx) => {
                 let transfer = &self.transfers[tx];
                 let (origin, size) = (transfer.origin, transfer.size);
-                let into = match &transfer.more {
-                    Some(more) if transfer.kind != OpKind::Read => more.result.clone(),
-                    _ => transfer.local.clone(),
-                };
+                let into = transfer.answer_buffers().clone();
                 self.check_registered(origin, &into);
                 self.overwrite(origin.serial.rank, &into, size, false);
             }
@@ -106,16 +103,8 @@ impl<M: Memory> Fabric<M> {
     }
 
     fn look_at(&mut self, rank: u32, address: u64, len: usize) -> Option<Vec<u8>> {
-        let region: Option<RegionId> = None;
-        self.look(
-            rank,
-            &[Segment {
-                address,
-                len,
-                region,
-            }],
-            len,
-        )
+        let mut bytes = vec![0; len];
+        (len == 0 || self.memory.read(rank as usize, address, &mut bytes)).then_some(bytes)
     }
 
     fn lend_transfer(&mut self, tx: Tx, post: &Post) {
@@ -124,8 +113,8 @@ impl<M: Memory> Fabric<M> {
         if !self.is_audited(&origin) || post.is_inject {
             return;
         }
-        let is_read = post.kind == OpKind::Read
-            || (post.atomic).is_some_and(|it| it.op == muslin_transport::AtomicOp::Read);
+        let is_read =
+            post.kind == OpKind::Read || (post.atomic).is_some_and(|it| it.op == AtomicOp::Read);
         if !is_read
             && !flags.contains(Flags::INJECT)
             && let Some(bytes) = self.look(origin.serial.rank, post.local, size.min(WATCHED_SOURCE))

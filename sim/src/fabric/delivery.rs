@@ -92,7 +92,7 @@ impl<M: Memory> Fabric<M> {
         };
         if !is_copied {
             let origin = self.receives[slice.rx].origin;
-            self.fault(&origin);
+            self.crash_on_address(&origin);
         }
         self.set_stage(tx, Stage::Visible);
         self.acknowledge(tx, Level::Delivered);

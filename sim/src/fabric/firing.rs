@@ -199,7 +199,7 @@ impl<M: Memory> Fabric<M> {
 
     /// An operation's buffer is not mapped.
     #[cold]
-    pub(super) fn fault(&mut self, origin: &Origin) {
+    pub(super) fn crash_on_address(&mut self, origin: &Origin) {
         let rank = origin.serial.rank as usize;
         let message = format!(
             "Rank {rank}'s {} reached memory that is not mapped.",

@@ -209,7 +209,7 @@ impl<M: Memory> Fabric<M> {
         let into = &mut transfer.more.get_or_insert_default().compare;
         let rank = origin.serial.rank as usize;
         if !memory::gather(&mut self.memory, rank, atomic.compare, size, into) {
-            self.fault(&origin);
+            self.crash_on_address(&origin);
         }
     }
 

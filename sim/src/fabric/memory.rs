@@ -2,6 +2,9 @@
 
 use muslin_transport::RegionId;
 
+/// The most that is read at a time, where the bytes are not kept.
+const CHUNK: usize = 1 << 20;
+
 /// The ranks' memory, by rank and address. A method returns false if an address is not mapped.
 pub trait Memory {
     /// Copies bytes out of a rank.
@@ -21,7 +24,6 @@ pub trait Memory {
 
     /// Copies between two ranks, each given with an address.
     fn copy(&mut self, from: (usize, u64), to: (usize, u64), len: usize) -> bool {
-        const CHUNK: usize = 1 << 20;
         let mut chunk = vec![0; len.min(CHUNK)];
         (0..len).step_by(CHUNK).all(|done| {
             let part = &mut chunk[..CHUNK.min(len - done)];
@@ -97,6 +99,17 @@ pub(super) fn gather(
     into: &mut Vec<u8>,
 ) -> bool {
     pieces(from, 0, len).all(|(address, len)| memory.append(rank, address, len, into))
+}
+
+/// Whether the first `len` bytes of some buffers can be read.
+pub(super) fn is_mapped(memory: &mut impl Memory, rank: usize, at: &[Segment], len: usize) -> bool {
+    let mut chunk = vec![0; len.min(CHUNK)];
+    pieces(at, 0, len).all(|(address, len)| {
+        (0..len).step_by(CHUNK).all(|done| {
+            let part = &mut chunk[..CHUNK.min(len - done)];
+            memory.read(rank, address.wrapping_add(done as u64), part)
+        })
+    })
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! A transfer's bytes: when they are read from its buffer, and how they reach its target.
 
-use super::ledger::Stage;
+use super::ledger::{Stage, Transfer};
 use super::memory;
 use super::table::Tx;
 use super::watch::Sight;
@@ -38,7 +38,7 @@ impl<M: Memory> Fabric<M> {
             &mut transfer.payload,
         ) {
             let origin = transfer.origin;
-            self.fault(&origin);
+            self.crash_on_address(&origin);
         }
     }
 
@@ -51,7 +51,8 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
-    /// Copies the first `len` of a transfer's bytes into buffers of its target.
+    /// Copies the first `len` of a transfer's bytes into buffers of its target. False if those
+    /// are not mapped.
     #[inline(always)]
     pub(super) fn copy_to_target(&mut self, tx: Tx, into: &[Segment], len: usize) -> bool {
         self.watch(Sight::Landing(tx, into, len));
@@ -73,7 +74,19 @@ impl<M: Memory> Fabric<M> {
                 (initiator, &transfer.local),
                 (target, into),
                 len,
-            )
+            ) || self.blame_source(tx, len)
         }
+    }
+
+    /// A copy between two ranks has failed. If that is the initiator's doing, ends the run over it.
+    #[cold]
+    fn blame_source(&mut self, tx: Tx, len: usize) -> bool {
+        let Transfer { origin, local, .. } = &self.transfers[tx];
+        let (origin, rank) = (*origin, origin.serial.rank as usize);
+        let is_unmapped = !memory::is_mapped(&mut self.memory, rank, local, len);
+        if is_unmapped {
+            self.crash_on_address(&origin);
+        }
+        is_unmapped
     }
 }

@@ -1,6 +1,6 @@
 //! Writes, reads and atomics, at their target.
 
-use muslin_models::rules::{Fact, Facts, Level, Payload, Protocol};
+use muslin_models::rules::{Fact, Facts, Level, Payload, Protocol, Traffic};
 use muslin_transport::{Access, AtomicOp, Code, Flags, MrMode, OpKind};
 
 use super::arrival::Treatment;
@@ -19,6 +19,14 @@ impl Transfer {
             Flags::REMOTE_READ
         } else {
             Flags::REMOTE_WRITE
+        }
+    }
+
+    /// Where the answer to a read or fetch goes.
+    pub(super) fn answer_buffers(&self) -> &Segments {
+        match &self.more {
+            Some(more) if self.kind != OpKind::Read => &more.result,
+            _ => &self.local,
         }
     }
 
@@ -132,9 +140,7 @@ impl<M: Memory> Fabric<M> {
         } else if flags.contains(Flags::REMOTE_CQ_DATA) && kind != OpKind::Read {
             // Behind the messages that came before it, if those still wait for progress.
             if self.endpoints[to].inbox.is_empty()
-                || !self.endpoints[to]
-                    .profile
-                    .is_unaided(muslin_models::rules::Traffic::Rma)
+                || !self.endpoints[to].profile.is_unaided(Traffic::Rma)
             {
                 self.report_landing(tx, None);
             } else {
@@ -250,12 +256,8 @@ impl<M: Memory> Fabric<M> {
         let answer = std::mem::take(&mut self.transfers[tx].payload);
         let transfer = &self.transfers[tx];
         let (origin, rank) = (transfer.origin, transfer.origin.serial.rank as usize);
-        let into = match &transfer.more {
-            Some(more) if transfer.kind != OpKind::Read => &more.result,
-            _ => &transfer.local,
-        };
-        if !memory::scatter(&mut self.memory, rank, into, &answer) {
-            self.fault(&origin);
+        if !memory::scatter(&mut self.memory, rank, transfer.answer_buffers(), &answer) {
+            self.crash_on_address(&origin);
         }
         self.transfers[tx].payload = answer;
     }
