@@ -10,6 +10,8 @@ use crate::search::{Subject, quietly};
 const MOST_TO_CHANGE: usize = 24;
 /// How many other operations a cause is tried on.
 const MOST_MOVES: usize = 8;
+/// A replay file holds no time above one day.
+const LONGEST_ROUNDED: Time = 86_400 * 10_u64.pow(12);
 
 /// A failure under an exact list of causes.
 pub(crate) struct Shrunk {
@@ -65,7 +67,8 @@ struct Shrinker<'a, S> {
 }
 
 impl<S: Subject> Shrinker<'_, S> {
-    fn run(&self, causes: Vec<Cause>, detail: Detail) -> Result<(Report, Journal), S::Error> {
+    fn run(&mut self, causes: Vec<Cause>, detail: Detail) -> Result<(Report, Journal), S::Error> {
+        self.runs_left = self.runs_left.saturating_sub(1);
         let schedule = Schedule {
             is_traced: false,
             seed: self.original.seed,
@@ -77,10 +80,9 @@ impl<S: Subject> Shrinker<'_, S> {
 
     /// If the run fails in the same way under these causes, those of them that struck.
     fn attempt(&mut self, causes: Vec<Cause>) -> Result<Option<Vec<Cause>>, S::Error> {
-        let Some(left) = self.runs_left.checked_sub(1) else {
+        if self.runs_left == 0 {
             return Ok(None);
-        };
-        self.runs_left = left;
+        }
         let (report, journal) = self.run(causes, Detail::Causes)?;
         Ok((symptom(&report) == self.symptom).then(|| causes_of(&journal)))
     }
@@ -168,7 +170,8 @@ impl<S: Subject> Shrinker<'_, S> {
             };
             let is_other_fault = |it: &&Cause| it.kind != Kind::Delay && *it != cause;
             let others: Vec<_> = causes.iter().filter(is_other_fault).copied().collect();
-            let is_worth_it = others.len() + 1 < causes.len() && self.may_move(cause.kind);
+            let is_worth_it =
+                self.runs_left > 0 && others.len() + 1 < causes.len() && self.may_move(cause.kind);
             let Some(post) = journal.step(cause.rank, number).filter(|_| is_worth_it) else {
                 continue;
             };
@@ -202,7 +205,7 @@ impl<S: Subject> Shrinker<'_, S> {
                 continue;
             };
             let duration = (cause.duration).next_multiple_of(10_u64.pow(cause.duration.ilog10()));
-            if duration != cause.duration {
+            if duration != cause.duration && duration <= LONGEST_ROUNDED {
                 let mut rounded = causes.clone();
                 rounded[index].duration = duration;
                 causes = self.attempt(rounded)?.unwrap_or(causes);

@@ -10,7 +10,7 @@ use crate::fabric::Rulebook;
 use crate::faults::{Fault, Journal, Schedule};
 use crate::replay::{Program, Setting};
 
-const MOST_RANKS: usize = 1 << 22;
+pub(crate) const MOST_RANKS: usize = 1 << 22;
 
 /// Runs programs on a model.
 #[derive(Clone, Debug)]
@@ -105,7 +105,7 @@ impl Sim {
             program,
             model: self.model.clone(),
             ranks: self.ranks,
-            ranks_per_host: self.ranks_per_host,
+            ranks_per_host: self.ranks_per_host.min(MOST_RANKS),
         }
     }
 

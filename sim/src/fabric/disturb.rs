@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::incidents::Effect;
 use super::ledger::Origin;
 use super::random::{Serial, mix};
-use super::table::LinkKey;
+use super::table::{Ep, LinkKey, Tx};
 use super::wire::{Due, Word};
 use super::{Fabric, Memory, Place, Post, Time};
 use crate::faults::{
@@ -25,7 +25,11 @@ const ON_RANKS: [Kind; 3] = [Kind::Pause, Kind::Partition, Kind::Death];
 pub(super) struct Disturbance {
     pub chooser: Chooser,
     ranks: Vec<Disturbed>,
-    partitions: Vec<Partition>,
+    /// When the partition of a rank from one peer, or from all, is repaired.
+    repairs: FxHashMap<(u32, Option<u32>), Time>,
+    last_repair: Time,
+    /// How many endpoints have been looked at for [`Disturbed::endpoint`].
+    endpoints_seen: u64,
     pub barriers: u64,
     steps: Vec<(u32, Place, Step)>,
 }
@@ -39,15 +43,11 @@ pub(super) struct Disturbed {
     operations: u64,
     barriers: u64,
     alarms: Vec<Cause>,
+    /// Its first endpoint, under which its incidents are counted.
+    endpoint: Option<Ep>,
     /// The last operation that was considered for `FI_EAGAIN`.
     pub last_asked: u64,
     mark: u64,
-}
-
-struct Partition {
-    rank: u32,
-    peer: Option<u32>,
-    until: Time,
 }
 
 impl Disturbance {
@@ -66,6 +66,19 @@ impl Serial {
     }
 }
 
+/// The stage at which a packet may be delayed. A cause names one packet, so no two of a transfer
+/// share a stage.
+#[inline(always)]
+fn stage_of(word: Word) -> Option<(Tx, Stage)> {
+    match word {
+        Word::Operation(tx) => Some((tx, Stage::Post)),
+        Word::Ack(tx) => Some((tx, Stage::Ack)),
+        Word::Fetch(tx) => Some((tx, Stage::Fetch)),
+        Word::Data(tx) | Word::Response(tx) => Some((tx, Stage::Data)),
+        _ => None,
+    }
+}
+
 impl<M: Memory> Fabric<M> {
     /// Lets a schedule's faults and delays strike. Call it before any rank runs.
     pub fn disturb(&mut self, schedule: &Schedule) {
@@ -76,7 +89,9 @@ impl<M: Memory> Fabric<M> {
             Box::new(Disturbance {
                 chooser,
                 ranks: Vec::new(),
-                partitions: Vec::new(),
+                repairs: FxHashMap::default(),
+                last_repair: 0,
+                endpoints_seen: 0,
                 barriers: 0,
                 steps: Vec::new(),
             })
@@ -205,16 +220,11 @@ impl<M: Memory> Fabric<M> {
             return arrival;
         };
         let flight = arrival - self.acting_at;
-        if let Some(tx) = word.transfer() {
+        if let Some((tx, stage)) = stage_of(word) {
             let serial = self.transfers[tx].origin.serial;
             let moment = Moment {
                 rank: serial.rank,
-                trigger: serial.at(match word {
-                    Word::Operation(_) => Stage::Post,
-                    Word::Ack(_) => Stage::Ack,
-                    Word::Fetch(_) => Stage::Fetch,
-                    _ => Stage::Data,
-                }),
+                trigger: serial.at(stage),
                 victim: from,
                 peer: Some(to),
                 op: None,
@@ -229,17 +239,18 @@ impl<M: Memory> Fabric<M> {
             let delay = disturbance.chooser.delay(&moment, Some(journey));
             arrival = arrival.saturating_add(delay);
         }
-        if disturbance.partitions.is_empty() {
+        if disturbance.last_repair <= self.now || from == to {
             return arrival;
         }
-        disturbance.partitions.retain(|it| it.until > self.now);
-        for partition in &disturbance.partitions {
-            let cuts = |a, b| partition.rank == a && partition.peer.is_none_or(|peer| peer == b);
-            if from != to && (cuts(from, to) || cuts(to, from)) {
-                arrival = arrival.max(partition.until.saturating_add(flight));
-            }
+        let cuts = [(from, None), (from, Some(to)), (to, None), (to, Some(from))];
+        match cuts
+            .iter()
+            .filter_map(|cut| disturbance.repairs.get(cut))
+            .max()
+        {
+            Some(repair) if *repair > self.now => arrival.max(repair.saturating_add(flight)),
+            _ => arrival,
         }
-        arrival
     }
 
     /// When the packets arrive that this one may not pass.
@@ -331,6 +342,18 @@ impl<M: Memory> Fabric<M> {
         state.is_killed || state.asleep_until <= self.now
     }
 
+    fn first_endpoint(&mut self, rank: usize) -> Option<Ep> {
+        let disturbance = self.disturbance.as_mut()?;
+        while let Some((ep, it)) = self.endpoints.find(disturbance.endpoints_seen) {
+            disturbance
+                .rank(it.rank as usize)
+                .endpoint
+                .get_or_insert(ep);
+            disturbance.endpoints_seen += 1;
+        }
+        disturbance.rank(rank).endpoint
+    }
+
     /// Returns how long the rank pauses.
     #[cold]
     fn strike_rank(&mut self, rank: usize, cause: &Cause) -> Time {
@@ -340,9 +363,7 @@ impl<M: Memory> Fabric<M> {
             Kind::Partition => Effect::CutOff,
             _ => Effect::Paused,
         };
-        let own = |(ep, it): (_, &super::objects::Endpoint)| (it.rank == cause.rank).then_some(ep);
-        let first = self.endpoints.iter().find_map(own);
-        if let Some(ep) = first {
+        if let Some(ep) = self.first_endpoint(rank) {
             let origin = self.calling(ep, "process", Place::Unknown, None);
             self.record(effect, Some(cause.kind.rule()), &origin, None);
         }
@@ -354,11 +375,15 @@ impl<M: Memory> Fabric<M> {
                 disturbance.rank(rank).is_killed = true;
                 self.end_rank(rank);
             }
-            Kind::Partition => disturbance.partitions.push(Partition {
-                rank: cause.rank,
-                peer: cause.peer,
-                until: self.acting_at.saturating_add(cause.duration),
-            }),
+            Kind::Partition => {
+                let until = self.acting_at.saturating_add(cause.duration);
+                let repair = disturbance
+                    .repairs
+                    .entry((cause.rank, cause.peer))
+                    .or_default();
+                *repair = until.max(*repair);
+                disturbance.last_repair = until.max(disturbance.last_repair);
+            }
             _ => return cause.duration,
         }
         0

@@ -158,6 +158,7 @@ impl Journal {
     /// A rank's operation of this number.
     pub fn step(&self, rank: u32, number: u64) -> Option<&Step> {
         let steps = self.steps.get(rank as usize)?;
-        steps.iter().rfind(|step| step.number == number)
+        let index = steps.binary_search_by_key(&number, |step| step.number);
+        steps.get(index.ok()?)
     }
 }

@@ -112,6 +112,14 @@ impl Fault {
                 "with `at`, say which rank",
             ),
             (
+                self.is_alarm() && self.limit.is_some(),
+                "with `at` it strikes each of its ranks once, and takes no limit",
+            ),
+            (
+                self.kind == Kind::Eagain && self.op == Some("recv") && self.peer.is_some(),
+                "a receive that is being posted has no peer",
+            ),
+            (
                 self.op == Some("recv") && !sees_receives,
                 "it strikes what is sent, not receives",
             ),
@@ -122,6 +130,10 @@ impl Fault {
             (
                 self.kind == Kind::Partition && self.peer.is_some_and(|it| it.min != it.max),
                 "a partition has one peer, or else all",
+            ),
+            (
+                self.kind == Kind::Partition && self.peer.is_some() && self.peer == self.rank,
+                "a rank cannot be cut off from itself",
             ),
         ];
         let first = mistakes.into_iter().find(|(is_made, _)| *is_made);

@@ -6,15 +6,16 @@ use std::path::Path;
 use muslin_models::source::{self, Source};
 use muslin_models::units::Picos;
 use muslin_models::{Model, ModelError};
+use muslin_transport::text::counted;
 use muslin_transport::{Code, Outcome};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::{Program, Replay, Setting, Trail};
 use crate::faults::{Cause, Kind, Stage, Trigger};
+use crate::sim::MOST_RANKS;
 
 const FORMAT: u32 = 1;
-const MOST_RANKS: usize = 1 << 22;
 const HEADING: &str = "# A failure that Muslin found. Run it again with `muslin replay`.\n";
 
 /// Why a file or a text is not a [`Replay`].
@@ -89,7 +90,8 @@ impl Row {
         row
     }
 
-    fn cause(&self) -> Result<Cause, String> {
+    /// `ranks` is the size of the job, if the file knows it.
+    fn cause(&self, ranks: Option<usize>) -> Result<Cause, String> {
         let kind: Kind = self.kind.parse()?;
         let trigger = match (self.operation, self.stage, self.barrier, self.at) {
             (Some(number @ 1..), Some(stage), None, None) => Trigger::Operation(number, stage),
@@ -117,6 +119,19 @@ impl Row {
         if self.duration.is_some() != kind.lasts() {
             let verb = if kind.lasts() { "needs" } else { "takes no" };
             return Err(format!("{kind} {verb} `for`"));
+        }
+        if self.code.is_some() && !kind.has_code() {
+            return Err(format!("{kind} takes no `code`"));
+        }
+        if self.peer.is_some() && kind != Kind::Partition {
+            return Err(format!("{kind} takes no `peer`"));
+        }
+        let highest = self.rank.max(self.peer.unwrap_or(0));
+        if let Some(ranks) = ranks.filter(|ranks| highest as usize >= *ranks) {
+            let ranks = counted(ranks, "rank", "ranks");
+            return Err(format!(
+                "it names rank {highest}, and the job has only {ranks}"
+            ));
         }
         Ok(Cause {
             kind,
@@ -181,7 +196,10 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
     if let Some(trail) = file.trail.as_ref().filter(|it| !it.get_ref().is_sound()) {
         return Err(source.error(trail.span(), "the trail is damaged; it may be left out"));
     }
-    let cause = |row: Spanned<Row>| match row.get_ref().cause() {
+    let ranks = count(&file.ranks)?;
+    // Under `exec` the programs may start any number of ranks.
+    let size = Some(ranks).filter(|_| !matches!(file.program, Program::Exec { .. }));
+    let cause = |row: Spanned<Row>| match row.get_ref().cause(size) {
         Ok(cause) => Ok((cause, row.into_inner().story)),
         Err(why) => Err(source.error(row.span(), why)),
     };
@@ -189,7 +207,7 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
         setting: Setting {
             program: file.program,
             model: embedded_model(source, file.model.text.span(), file.model.text.get_ref())?,
-            ranks: count(&file.ranks)?,
+            ranks,
             ranks_per_host: count(&file.ranks_per_host)?,
         },
         seed: file.seed,

@@ -124,17 +124,19 @@ impl Replay {
     /// Judges a run of [`Self::schedule`].
     #[doc(hidden)]
     pub fn compared_with(&self, report: Report, journal: &Journal) -> Replayed {
-        let is_same = report.digest.as_ref() == Some(&self.digest);
         let divergence = self.trail.divergence(journal).or_else(|| {
-            if !is_same {
-                Some("The same operations were posted, and what the ranks were told of them differs.".into())
+            let (now, then) = (report.outcome, self.outcome);
+            if report.digest.as_ref() == Some(&self.digest) {
+                let same = "The ranks posted and were told the same";
+                (now != then)
+                    .then(|| format!("{same}, and the outcome is {now} where it was {then}."))
+            } else if self.trail.covers(journal) {
+                let same = "The same operations were posted";
+                Some(format!(
+                    "{same}, and what the ranks were told of them differs."
+                ))
             } else {
-                (report.outcome != self.outcome).then(|| {
-                    format!(
-                        "The ranks posted and were told the same, and the outcome is {} where it was {}.",
-                        report.outcome, self.outcome
-                    )
-                })
+                Some("What the ranks were told differs, and the file does not say where.".into())
             }
         });
         Replayed { report, divergence }

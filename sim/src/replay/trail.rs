@@ -46,6 +46,11 @@ impl Trail {
             && self.operations.iter().zip(&self.marks).all(fits)
     }
 
+    /// Whether it has marks for each rank of this run.
+    pub fn covers(&self, journal: &Journal) -> bool {
+        self.marks.len() >= journal.steps.len()
+    }
+
     /// The earliest difference between the saved run and this one.
     pub fn divergence(&self, journal: &Journal) -> Option<String> {
         let steps = |rank| journal.steps.get(rank).map_or(&[][..], Vec::as_slice);

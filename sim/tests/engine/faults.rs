@@ -138,6 +138,9 @@ fn mistakes_in_a_fault_are_named() {
         ("lost-message:op=recv", "not receives"),
         ("lost-message:chance=2", "not a chance"),
         ("late-message:after=2ms,before=1ms", "no time"),
+        ("pause:rank=0..4,at=1us,limit=1", "takes no limit"),
+        ("partition:rank=1,peer=1", "from itself"),
+        ("eagain:op=recv,peer=1", "has no peer"),
         ("\x1b[2J", "\\u{1b}"),
     ];
     for (text, words) in table {

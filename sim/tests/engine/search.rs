@@ -98,6 +98,44 @@ fn a_search_equals_its_seeds_run_alone_on_any_threads_and_shards() {
     assert_eq!(sim.search(u64::MAX - 3..u64::MAX, eight).runs, 3);
 }
 
+/// Rank 1 does one of everything to rank 0, with a message and a write above every send window.
+async fn assortment(job: Job) -> Result {
+    let endpoint = job.open(Caps::MSG | Caps::RMA | Caps::ATOMIC).await?;
+    let region = endpoint.register(3 << 20, Access::LOCAL | Access::REMOTE)?;
+    let (peer, remote) = (Addr::rank(0), job.share(&region).await?[0]);
+    if job.rank() == 0 {
+        endpoint.recv(&region).await?;
+    } else {
+        endpoint.send(&region, peer).await?;
+        endpoint.write(&region, peer, remote).await?;
+        endpoint.read(region.span(..64), peer, remote).await?;
+        let (op, datatype) = (AtomicOp::Sum, Datatype::Uint64);
+        let add = Op::atomic(op, datatype, region.span(..8), peer, remote);
+        endpoint.start(add.fetch(region.span(8..16))).await?;
+    }
+    endpoint.barrier().await
+}
+
+fn assert_causes_repeat(sim: &Sim, seeds: u64, program: impl AsyncFn(Job) -> Result) {
+    let subject = sim.subject(|job| program(job));
+    for seed in 0..seeds {
+        let mut schedule = sim.clone().seed(seed).schedule();
+        schedule.detail = Detail::Causes;
+        let Ok((first, journal)) = subject.run(&schedule);
+        assert!(
+            first.findings.iter().all(|it| it.kind != "panic"),
+            "{first}"
+        );
+        schedule.choice = Choice::Exactly(journal.causes.iter().map(|it| it.0).collect());
+        let Ok((second, again)) = subject.run(&schedule);
+        assert_eq!(journal.causes, again.causes, "{first}");
+        assert_eq!(
+            (first.outcome, first.digest),
+            (second.outcome, second.digest)
+        );
+    }
+}
+
 /// Shrinking rests on this. It also puts every fault to every model, which must never panic.
 #[test]
 fn a_seed_s_causes_give_its_run_again() {
@@ -105,24 +143,8 @@ fn a_seed_s_causes_give_its_run_again() {
         let faults = Kind::ALL[1..]
             .iter()
             .map(|kind| kind.name().parse().unwrap());
-        let sim = faults.fold(sim(name).ranks(4), Sim::fault);
-        let subject = sim.subject(race);
-        for seed in 0..12 {
-            let mut schedule = sim.clone().seed(seed).schedule();
-            schedule.detail = Detail::Causes;
-            let Ok((first, journal)) = subject.run(&schedule);
-            assert!(
-                first.findings.iter().all(|it| it.kind != "panic"),
-                "{first}"
-            );
-            schedule.choice = Choice::Exactly(journal.causes.iter().map(|it| it.0).collect());
-            let Ok((second, again)) = subject.run(&schedule);
-            assert_eq!(
-                (first.outcome, first.digest),
-                (second.outcome, second.digest)
-            );
-            assert_eq!(journal.causes, again.causes, "{name}, seed {seed}");
-        }
+        assert_causes_repeat(&faults.fold(sim(name).ranks(4), Sim::fault), 12, race);
+        assert_causes_repeat(&sim(name), 3, assortment);
     }
 }
 
@@ -144,6 +166,30 @@ fn a_replay_survives_its_file_and_gives_the_same_run() {
         );
     }
     assert!(sim("ideal").seed(3).shrink(eight).is_none());
+}
+
+#[test]
+fn a_replay_at_the_limits_can_be_read() {
+    let sim = sim("ideal").ranks_per_host(usize::MAX);
+    let sim = sim.fault("pause:rank=0,at=1us,for=86000s".parse().unwrap());
+    let replay = sim.shrink(async |job: Job| {
+        job.sleep(Duration::from_millis(1)).await;
+        ensure!(job.now() < Duration::from_secs(1), "late");
+        Ok(())
+    });
+    let replay = replay.unwrap();
+    assert_eq!(replay.causes().len(), 1);
+    assert_eq!(Replay::from_toml(&replay.to_toml(), "bug.toml"), Ok(replay));
+}
+
+#[test]
+fn a_replay_with_no_trail_does_not_vouch_for_the_posts() {
+    let text = shrunk(0..100).to_toml();
+    let (start, end) = (text.find("[trail]").unwrap(), text.find("[model]").unwrap());
+    let bare = Replay::from_toml(&[&text[..start], &text[end..]].concat(), "bug.toml").unwrap();
+    assert_eq!(bare.run(eight).divergence, None);
+    let divergence = bare.run(|job| chain(job, &[16; 8])).divergence.unwrap();
+    assert!(divergence.contains("does not say where"), "{divergence}");
 }
 
 #[test]
@@ -233,6 +279,14 @@ fn a_damaged_replay_is_refused_with_its_place() {
         ("stage = \"entry\"", "stage = \"ack\"", "cannot strike"),
         ("operation = 3", "operation = 0", "count from 1"),
         ("for = \"2ms\"", "", "needs `for`"),
+        ("rank = 0", "rank = 2", "only 2 ranks"),
+        ("peer = 0", "peer = 2", "only 2 ranks"),
+        ("barrier = 2", "barrier = 2\npeer = 1", "takes no `peer`"),
+        (
+            "barrier = 2",
+            "barrier = 2\ncode = 'FI_EIO'",
+            "takes no `code`",
+        ),
         ("stride = 1", "stride = 0", "trail is damaged"),
         (
             "name = \"plain\"",
