@@ -4,6 +4,7 @@ use muslin_models::rules::RuleId;
 use muslin_transport::text::counted;
 use muslin_transport::{Awaited, Blame, Finding};
 
+use super::findings::man_page;
 use super::incidents::Effect;
 use super::ledger::{Receive, Stage, Transfer};
 use super::listening::Answer;
@@ -11,7 +12,6 @@ use super::receive::queue_of;
 use super::table::Ep;
 use super::{Fabric, Memory, Place};
 
-const FI_DOMAIN: &str = "https://ofiwg.github.io/libfabric/v1.17.0/man/fi_domain.3.html";
 /// How many ranks get a finding each, and how many things one finding lists.
 const MOST_RANKS: usize = 8;
 const MOST_CLUES: usize = 4;
@@ -171,7 +171,7 @@ impl<M: Memory> Fabric<M> {
             finding.advice = Some(
                 "Keep reading a CQ on every rank for as long as its peers may need it.".into(),
             );
-            finding.link = Some(FI_DOMAIN.into());
+            finding.link = Some(man_page("fi_domain.3.md"));
         }
         finding
     }
@@ -189,7 +189,7 @@ impl<M: Memory> Fabric<M> {
                 transfer.origin.call,
                 self.rank_of(transfer.to)
             );
-            return (what, vec![self.explain_transfer(tx, "It".into())]);
+            return (what, vec![self.explain_transfer(tx, "It")]);
         }
         if let Some((_, receive)) = self
             .receives
@@ -250,7 +250,7 @@ impl<M: Memory> Fabric<M> {
             .filter(|(_, it)| is_under_way(it))
             .take(MOST_CLUES / 2);
         let mut clues: Vec<_> = under_way
-            .map(|(tx, it)| self.explain_transfer(tx, self.name_transfer(it)))
+            .map(|(tx, it)| self.explain_transfer(tx, &self.name_transfer(it)))
             .collect();
         for (_, (incident, count)) in self.incidents.counted.iter() {
             let is_receive = incident.call.contains("recv");
@@ -277,13 +277,7 @@ impl<M: Memory> Fabric<M> {
         for &ep in endpoints {
             if transmit {
                 clues.extend(self.explain_refusal(ep));
-                let unfinished = self
-                    .live_transfers()
-                    .filter(|(_, it)| it.origin.ep == ep && !it.is_complete);
-                let oldest = unfinished.min_by_key(|(_, it)| it.origin.serial.number);
-                clues.extend(
-                    oldest.map(|(tx, it)| self.explain_transfer(tx, self.name_transfer(it))),
-                );
+                clues.extend(self.explain_oldest(ep));
                 let own = self.incidents.counted.iter().filter(|(_, (it, _))| {
                     it.ep == ep && matches!(it.effect, Effect::NoEntry | Effect::Forgotten)
                 });

@@ -1,13 +1,19 @@
-//! What became of one transfer or one refused post, in words.
+//! What became of a transfer, a refused post or the operations of an incident, in words.
+
+use muslin_models::rules::{Fact, RuleId};
+use muslin_models::units::Picos;
+use muslin_transport::Flags;
 
 use super::connection::{Reason, State};
+use super::edits::FIELDS;
 use super::explain::{Clue, lower};
+use super::incidents::{Effect, Incident};
 use super::ledger::{Receive, Stage, Transfer, Window};
 use super::table::{Ep, Tx};
 use super::{Fabric, Memory};
-use muslin_models::rules::RuleId;
-use muslin_models::units::Picos;
-use muslin_transport::Flags;
+
+/// The mask of an edit that changed only the last of [`FIELDS`].
+const ONLY_QUEUE: u16 = 1 << (FIELDS.len() - 1);
 
 impl<M: Memory> Fabric<M> {
     pub(super) fn name_receive(&self, receive: &Receive) -> String {
@@ -37,86 +43,84 @@ impl<M: Memory> Fabric<M> {
         )
     }
 
-    pub(super) fn explain_transfer(&self, tx: Tx, subject: String) -> Clue {
+    /// What became of some operations, as a sentence without its full stop.
+    pub(super) fn describe(&self, incident: &Incident, count: usize) -> String {
+        let (rank, call) = (self.rank_of(incident.ep), incident.call);
+        let peer = incident.peer.map_or_else(String::new, |peer| {
+            let direction = if call.contains("recv") { "from" } else { "to" };
+            format!(" {direction} rank {}", self.rank_of(peer))
+        });
+        let fate = fate(incident.effect, count);
+        if count == 1 {
+            format!("Rank {rank}'s {call}{peer} {fate}")
+        } else if incident.effect.befalls_rank() {
+            format!("Rank {rank}'s {call} {fate} {count} times")
+        } else {
+            format!("Rank {rank}'s {count} {call} calls{peer} {fate}")
+        }
+    }
+
+    /// What holds up the oldest transfer that an endpoint has not completed.
+    pub(super) fn explain_oldest(&self, ep: Ep) -> Option<Clue> {
+        let unfinished = self
+            .live_transfers()
+            .filter(|(_, it)| it.origin.ep == ep && !it.is_complete);
+        let (tx, oldest) = unfinished.min_by_key(|(_, it)| it.origin.serial.number)?;
+        Some(self.explain_transfer(tx, &self.name_transfer(oldest)))
+    }
+
+    pub(super) fn explain_transfer(&self, tx: Tx, subject: &str) -> Clue {
         let transfer = &self.transfers[tx];
         let (link, target) = (&self.links[transfer.link], self.rank_of(transfer.to));
-        let settings = &self.endpoints[transfer.origin.ep].profile.settings;
-        let (text, rule) = match (transfer.stage, &link.stall) {
+        let (from, to) = (link.from, transfer.to);
+        let causes = &self.endpoints[from].profile.settings.causes;
+        let stuck = |state: &str, rule| Clue::new(format!("{subject} {state}"), rule);
+        let waiting = |state: &str, endpoints, rule| {
+            self.awaiting_progress(format!("{subject} {state}"), endpoints, rule)
+        };
+        let reached = format!("has reached rank {target}");
+        match (transfer.stage, &link.stall) {
             (Stage::Posted, _) if link.state != State::Up => {
-                return self.awaiting_progress(
-                    format!("{subject} waits for a connection"),
-                    [transfer.to, link.from],
-                    settings.causes.connect,
-                );
+                waiting("waits for a connection", [to, from], causes.connect)
             }
             (Stage::Posted, _) if transfer.window == Window::Asked => {
-                let state = format!("{subject} is larger than the send window");
-                return self.awaiting_progress(
-                    state,
-                    [transfer.to, link.from],
-                    settings.causes.send_window,
-                );
+                let state = "is larger than the send window";
+                waiting(state, [to, from], causes.send_window)
             }
-            (Stage::Posted, _) => ("waits for earlier operations to the same peer".into(), None),
-            (Stage::Sent | Stage::Arrived, Some(stall)) if stall.head == tx => (
-                format!("has reached rank {target}, whose provider has stopped at it"),
-                Some(stall.rule),
-            ),
+            (Stage::Posted, _) => stuck("waits for earlier operations to the same peer", None),
+            (Stage::Sent | Stage::Arrived, Some(stall)) if stall.head == tx => {
+                let state = reached + ", whose provider has stopped at it";
+                stuck(&state, Some(stall.rule))
+            }
             (Stage::Sent | Stage::Arrived, Some(stall)) => {
-                let head = self.name_transfer(&self.transfers[stall.head]);
-                (
-                    format!(
-                        "is not read: rank {target}'s provider has stopped at {}",
-                        lower(&head)
-                    ),
-                    Some(stall.rule),
-                )
+                let head = lower(&self.name_transfer(&self.transfers[stall.head]));
+                let state = format!("is not read: rank {target}'s provider has stopped at {head}");
+                stuck(&state, Some(stall.rule))
             }
-            (Stage::Sent | Stage::Arrived, None) => {
-                return self.awaiting_progress(
-                    format!("{subject} has reached rank {target}"),
-                    [transfer.to; 2],
-                    None,
-                );
-            }
+            (Stage::Sent | Stage::Arrived, None) => waiting(&reached, [to; 2], None),
             (Stage::Unexpected, stall) => {
                 let rule = stall.as_ref().map(|stall| stall.rule).or(transfer.paced_by);
-                (
-                    format!(
-                        "has reached rank {target}, and cannot complete until a receive there matches it"
-                    ),
-                    rule,
-                )
+                let state = reached + ", and cannot complete until a receive there matches it";
+                stuck(&state, rule)
             }
             (Stage::Matched, _) => {
-                return self.awaiting_progress(
-                    format!("{subject} has been matched, and its data has yet to move"),
-                    [link.from, transfer.to],
-                    transfer.paced_by,
-                );
+                let state = "has been matched, and its data has yet to move";
+                waiting(state, [from, to], transfer.paced_by)
             }
-            (Stage::Visible, _) if !self.endpoints[link.from].inbox.is_empty() => {
-                return self.awaiting_progress(
-                    format!("{subject} has been delivered"),
-                    [link.from; 2],
-                    None,
-                );
+            (Stage::Visible, _) if !self.endpoints[from].inbox.is_empty() => {
+                waiting("has been delivered", [from; 2], None)
             }
-            (Stage::Visible, _) => (
-                "has been delivered, and was never acknowledged".into(),
-                link.broken_by,
-            ),
-            (Stage::Lost, _)
-                if !self.endpoints[transfer.to].is_open && transfer.cause.is_none() =>
-            {
-                (
-                    format!("found rank {target}'s endpoint closed, and nothing reports that"),
-                    settings.causes.after_break,
-                )
+            (Stage::Visible, _) => {
+                let state = "has been delivered, and was never acknowledged";
+                stuck(state, link.broken_by)
             }
-            (Stage::Lost, _) => ("was lost, and nothing reports that".into(), transfer.cause),
-        };
-        Clue::new(format!("{subject} {text}"), rule)
+            (Stage::Lost, _) if !self.endpoints[to].is_open && transfer.cause.is_none() => {
+                let state =
+                    format!("found rank {target}'s endpoint closed, and nothing reports that");
+                stuck(&state, causes.after_break)
+            }
+            (Stage::Lost, _) => stuck("was lost, and nothing reports that", transfer.cause),
+        }
     }
 
     /// Says which of two endpoints has packets that its rank does not let it take up.
@@ -143,7 +147,7 @@ impl<M: Memory> Fabric<M> {
             "{state}. Rank {}'s provider goes on only when it reads a CQ, and it {when}",
             endpoint.rank
         );
-        let is_promised = endpoint.facts.has(muslin_models::rules::Fact::AutoProgress);
+        let is_promised = endpoint.facts.has(Fact::AutoProgress);
         Clue {
             text,
             rule: endpoint
@@ -188,22 +192,66 @@ impl<M: Memory> Fabric<M> {
             Reason::ReceiveQueueFull => "because the receive queue is full".into(),
             Reason::Rule => "from a rule".into(),
             Reason::TransmitQueueFull | Reason::PeerQueueFull | Reason::Exclusive => {
-                let unfinished = self
-                    .live_transfers()
-                    .filter(|(_, it)| it.origin.ep == ep && !it.is_complete);
-                let Some((tx, oldest)) = unfinished.min_by_key(|(_, it)| it.origin.serial.number)
-                else {
+                let Some(mut clue) = self.explain_oldest(ep) else {
                     let state = format!(
                         "{subject} until earlier operations complete. They have been delivered"
                     );
                     return Some(self.awaiting_progress(state, [ep; 2], refusal.rule));
                 };
-                let mut clue = self.explain_transfer(tx, self.name_transfer(oldest));
                 clue.text = format!("{subject} until earlier operations complete. {}", clue.text);
                 clue.rule = clue.rule.or(refusal.rule);
                 return Some(clue);
             }
         };
         Some(Clue::new(format!("{subject} {why}"), refusal.rule))
+    }
+}
+
+/// What an effect makes of so many operations, to follow their name.
+pub(super) fn fate(effect: Effect, count: usize) -> String {
+    let was = if count == 1 { "was" } else { "were" };
+    match effect {
+        Effect::Refused(code) => format!("returned {code}"),
+        Effect::Failed(code) => format!("{was} accepted and then failed with {code}"),
+        Effect::Forgotten => "returned 0 and did nothing".into(),
+        Effect::Lost => format!("{was} lost on the way"),
+        Effect::FalseSuccess => "completed as a success, and had no effect at the target".into(),
+        Effect::PeerClosed => "found the peer's endpoint closed".into(),
+        Effect::ConnectionLost => format!("{was} lost with the connection"),
+        Effect::BrokeConnection => "broke the connection".into(),
+        Effect::BrokeCq => "left the CQ unusable".into(),
+        Effect::NoEntry => "ended, and no entry says so".into(),
+        Effect::NoTargetEntry => "landed, and the target got no entry".into(),
+        Effect::ExtraEntry => "got an entry that the man pages do not call for".into(),
+        Effect::Edited(ONLY_QUEUE) => format!("{was} reported on the wrong CQ"),
+        Effect::Retagged => "had bits of the tag changed".into(),
+        Effect::Edited(mask) => {
+            let fields: Vec<_> = (0..)
+                .zip(FIELDS)
+                .filter(|(bit, _)| mask >> bit & 1 != 0)
+                .map(|(_, name)| name)
+                .collect();
+            format!(
+                "gave an entry with a wrong or missing {}",
+                fields.join(", ")
+            )
+        }
+        Effect::Miscounted => format!("{was} counted wrongly"),
+        Effect::Delayed => format!("{was} delayed"),
+        Effect::Held => format!("{was} held back for ever"),
+        Effect::Starved => "did not take up the packets that were waiting".into(),
+        Effect::Damaged => "did not deliver the bytes as sent".into(),
+        Effect::Unchecked => format!("{was} carried out despite a bad key, range or access"),
+        Effect::CompletedEarly => "completed earlier than was asked".into(),
+        Effect::Paused => "was paused".into(),
+        Effect::CutOff => "was cut off by a partition".into(),
+        Effect::Killed => "was killed".into(),
+        Effect::ReleasedEarly => {
+            "had the buffer released while a message was still arriving".into()
+        }
+        Effect::ReadLate => "had the buffer read after the call had returned".into(),
+        Effect::FetchedEarly => "read the old value before the target had taken it up".into(),
+        Effect::Overfilled => format!("{was} accepted with tx_attr->size operations unfinished"),
+        Effect::Altered => format!("{was} not carried out as posted"),
     }
 }

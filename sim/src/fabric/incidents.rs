@@ -64,6 +64,10 @@ pub(super) enum Effect {
 }
 
 impl Effect {
+    pub fn befalls_rank(self) -> bool {
+        matches!(self, Self::Paused | Self::CutOff | Self::Killed)
+    }
+
     /// Whether someone may wait in vain because of it.
     pub fn strands(self) -> bool {
         matches!(

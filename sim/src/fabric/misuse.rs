@@ -5,12 +5,12 @@ use muslin_transport::text::counted;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use super::connection::{Reason, Refusal};
+use super::findings::man_page;
 use super::incidents::Effect;
 use super::ledger::Origin;
 use super::objects::Endpoint;
 use super::{Fabric, Memory, Place};
 
-const MAN_PAGES: &str = "https://github.com/ofiwg/libfabric/blob/v2.6.0/man";
 /// How many different places are reported.
 const MOST_CHARGES: usize = 64;
 const MOST_RETRIES: usize = 8;
@@ -171,7 +171,7 @@ impl<M: Memory> Fabric<M> {
             let mut finding = self.finding(kind, None, blame, message, rank, origin.place);
             finding.cause = Some(cause.into());
             finding.advice = Some(advice.into());
-            finding.link = Some(format!("{MAN_PAGES}/{page}"));
+            finding.link = Some(man_page(page));
             finding
         };
         self.audit.misuses.iter().map(finding).collect()
@@ -185,8 +185,9 @@ impl<M: Memory> Fabric<M> {
             let is_last = refusal.origin.serial.number == self.ranks[rank].operations;
             let about_rank = || told.iter().filter(|it| it.rank == Some(rank));
             let hangs = about_rank().any(|it| it.kind == "hang");
-            // Another rank's failure may have ended the run in the middle of a sound retry.
-            let has_failed = about_rank().next().is_some() || !endpoint.is_open;
+            // Another rank's failure, or a fault, may have stopped it in the middle of a sound retry.
+            let has_failed =
+                about_rank().next().is_some() || !(endpoint.is_open || self.is_killed(rank));
             let is_blind = refusal.is_repeated
                 && !endpoint.facts.has(Fact::AutoProgress)
                 && endpoint
@@ -234,7 +235,7 @@ impl<M: Memory> Fabric<M> {
             .get_or_insert_with(|| "Retry, and read the CQs between tries.".into());
         finding
             .link
-            .get_or_insert_with(|| format!("{MAN_PAGES}/fi_msg.3.md#errors"));
+            .get_or_insert_with(|| man_page("fi_msg.3.md#errors"));
         finding
     }
 

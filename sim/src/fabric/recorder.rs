@@ -6,7 +6,7 @@ use muslin_models::rules::RuleId;
 use muslin_transport::{Code, Flags, OpKind, Report};
 use rustc_hash::FxHashMap;
 
-use super::findings::fate;
+use super::fates::fate;
 use super::incidents::Effect;
 use super::ledger::{Origin, Post, Stage};
 use super::random::Serial;

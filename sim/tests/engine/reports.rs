@@ -171,3 +171,64 @@ fn the_three_paths_cost_more_the_further_they_go() {
         "{own} {host} {network}"
     );
 }
+
+/// The first `senders` ranks each send to every other rank. All sends fail, and nobody looks.
+fn unread_errors(ranks: usize, senders: usize) -> Vec<String> {
+    let sim = sim("ideal").fault("failed-operation:chance=100%".parse().unwrap());
+    let report = sim.ranks(ranks).run(async |job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        let buffer = endpoint.buffer(8)?;
+        for peer in (0..job.size()).filter(|peer| job.rank() < senders && *peer != job.rank()) {
+            endpoint.post(&Op::send(&buffer, Addr::rank(peer)))?;
+        }
+        job.barrier().await
+    });
+    report.findings.into_iter().map(|it| it.message).collect()
+}
+
+#[test]
+fn unread_errors_are_summed_over_peers_and_cut_short_over_ranks() {
+    assert_eq!(
+        unread_errors(4, 1),
+        ["Rank 0's CQ holds 3 unread FI_EIO entries, for fi_send."]
+    );
+    let many = unread_errors(20, 20);
+    assert_eq!(many.len(), 9, "{many:?}");
+    assert_eq!(many[8], "12 more such findings are not shown.");
+}
+
+#[test]
+fn a_rank_s_pauses_are_no_calls() {
+    let sim = sim("ideal").fault("pause:nth=1..=3,for=1us".parse().unwrap());
+    let report = sim.run(async |job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        for _ in 0..3 {
+            endpoint.post(&Op::recv(&endpoint.buffer(8)?))?;
+            job.sleep(Duration::from_millis(1)).await;
+        }
+        job.barrier().await?;
+        Err(muslin_transport::Error::wrong("on purpose"))
+    });
+    assert_eq!(
+        report.findings[1].message,
+        "Rank 0's process was paused 3 times. That also happened 3 times to other ranks."
+    );
+}
+
+#[test]
+fn a_killed_rank_is_not_told_to_retry() {
+    let faults = ["eagain:rank=1,nth=1", "death:rank=1,at=500us"];
+    let faults = faults.map(|fault| fault.parse().unwrap());
+    let sim = faults
+        .into_iter()
+        .fold(sim("ideal"), muslin_sim::Sim::fault);
+    let report = sim.run(async |job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        while endpoint.post(&Op::inject(b"x", Addr::rank(0))).is_err() {
+            job.sleep(Duration::from_millis(1)).await;
+        }
+        job.barrier().await
+    });
+    let kinds: Vec<_> = report.findings.iter().map(|it| &it.kind).collect();
+    assert_eq!(kinds, ["hang", "quirk", "quirk"], "{report}");
+}
