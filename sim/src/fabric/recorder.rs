@@ -6,6 +6,7 @@ use muslin_models::rules::RuleId;
 use muslin_transport::{Code, Flags, OpKind, Report};
 use rustc_hash::FxHashMap;
 
+use super::connection::Reason;
 use super::fates::fate;
 use super::incidents::Effect;
 use super::ledger::{Origin, Post, Stage};
@@ -28,8 +29,8 @@ pub(super) struct Recorder {
     omitted_marks: u64,
     /// What mechanisms did to the post that is being made.
     early_steps: Vec<(Serial, Step)>,
-    /// Each rank's last `FI_EAGAIN`, since their number may depend on wall time.
-    refusals: FxHashMap<u32, (u64, u32)>,
+    /// Each rank's last futile call, since their number may depend on wall time.
+    futile: FxHashMap<u32, (u64, Option<Reason>)>,
     texts: Texts,
 }
 
@@ -68,7 +69,7 @@ impl Recorder {
             }),
             data: post.data.map(|data| format!("{data:#x}")),
             flags: self.texts.index(&flags.to_string()),
-            place: 0,
+            site: 0,
             receive: None,
             is_over: false,
             steps,
@@ -110,6 +111,37 @@ impl Recorder {
             }
             None => {}
         }
+    }
+
+    /// An operation's entry is written, for its own rank or for its target.
+    fn entry(
+        &mut self,
+        serial: Serial,
+        time: Time,
+        rank: u32,
+        error: Option<Code>,
+        is_silent: bool,
+    ) {
+        let kind = match error {
+            // A missed peek is an empty poll.
+            Some(Code::ENOMSG) => {
+                self.begun -= u64::from(self.lives.remove(&serial).is_some());
+                return;
+            }
+            _ if rank != serial.rank && is_silent => return,
+            _ if rank != serial.rank => StepKind::Announced,
+            Some(_) => StepKind::Failed,
+            None if is_silent => StepKind::Ended,
+            None => StepKind::Completed,
+        };
+        let code = error.map(|code| code.to_string()).unwrap_or_default();
+        self.step(serial, time, kind, &code);
+    }
+
+    /// Whether a post that got `FI_EAGAIN`, or with no reason an empty read, is not a repeat.
+    fn is_news(&mut self, origin: &Origin, reason: Option<Reason>) -> bool {
+        let this = (origin.serial.number, reason);
+        self.futile.insert(origin.serial.rank, this) != Some(this)
     }
 
     fn end(&mut self, serial: Serial) {
@@ -159,7 +191,7 @@ impl<M: Memory> Fabric<M> {
             ..
         } in lives
         {
-            operation.place = *names.entry(place).or_insert_with(|| {
+            operation.site = *names.entry(place).or_insert_with(|| {
                 let name = self.name_place(operation.rank as usize, place);
                 recorder.texts.index(&name.unwrap_or_default())
             });
@@ -187,8 +219,7 @@ impl<M: Memory> Fabric<M> {
             }
             Sight::Again(origin, reason, rule) => {
                 recorder.early_steps.clear();
-                let this = (origin.serial.number, reason as u32);
-                if recorder.refusals.insert(origin.serial.rank, this) != Some(this) {
+                if recorder.is_news(origin, Some(reason)) {
                     let what = format!("got FI_EAGAIN because {}", reason.text());
                     recorder.mark(now, origin, MarkKind::Again, self.rule_name(rule), &what);
                 }
@@ -208,44 +239,16 @@ impl<M: Memory> Fabric<M> {
             }
             Sight::Completed(tx) => recorder.end(self.transfers[tx].origin.serial),
             Sight::Retired(rx) => recorder.end(self.receives[rx].origin.serial),
-            // A missed peek is an empty poll.
-            Sight::Entry {
-                serial,
-                error: Some(Code::ENOMSG),
-                ..
-            } => {
-                recorder.begun -= u64::from(recorder.lives.remove(&serial).is_some());
-            }
             Sight::Entry {
                 serial,
                 owner,
                 error,
                 is_silent,
-            } => {
-                let kind = match error {
-                    _ if rank_of(owner) != serial.rank => StepKind::Announced,
-                    Some(_) => StepKind::Failed,
-                    None if is_silent => StepKind::Ended,
-                    None => StepKind::Completed,
-                };
-                if kind != StepKind::Announced || !is_silent {
-                    let code = error.map(|code| code.to_string()).unwrap_or_default();
-                    recorder.step(serial, now, kind, &code);
-                }
+            } => recorder.entry(serial, now, rank_of(owner), error, is_silent),
+            Sight::Read(serial, rank) if rank == serial.rank as usize => {
+                recorder.step(serial, now, StepKind::Read, "");
             }
-            Sight::Read(serial, rank) => {
-                let is_own = rank == serial.rank as usize;
-                recorder.step(
-                    serial,
-                    now,
-                    if is_own {
-                        StepKind::Read
-                    } else {
-                        StepKind::Heard
-                    },
-                    "",
-                );
-            }
+            Sight::Read(serial, _) => recorder.step(serial, now, StepKind::Heard, ""),
             _ => {}
         }
     }
@@ -277,10 +280,7 @@ impl<M: Memory> Fabric<M> {
             None => MarkKind::Error,
         };
         // Reads that find nothing repeat as often as wall time lets them.
-        let this = (origin.serial.number, u32::MAX);
-        if effect != Effect::Starved
-            || recorder.refusals.insert(origin.serial.rank, this) != Some(this)
-        {
+        if effect != Effect::Starved || recorder.is_news(origin, None) {
             recorder.mark(now, origin, kind, name, &what);
         }
     }

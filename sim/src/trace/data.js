@@ -132,7 +132,7 @@ function wordsOf(item) {
   if (!item.steps) return (item.words ??= `rank:${item.rank} ${item.kind} ${markTitle(item)}`.toLowerCase());
   return (item.words ??= [
     `rank:${item.rank} rank:${item.peer ?? item.rank} tag:${item.tag?.split(",")[0] ?? ""}`,
-    ...[item.call, item.place, item.flags, ...item.steps.map((step) => step[2])].map((it) => texts[it]),
+    ...[item.call, item.site, item.flags, ...item.steps.map((step) => step[2])].map((it) => texts[it]),
     ...(item.marks ?? []).map(wordsOf),
     item.end === Infinity ? "unfinished" : "",
   ].join(" ").toLowerCase());

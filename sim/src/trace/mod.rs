@@ -91,7 +91,7 @@ pub(crate) struct Operation {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data: Option<String>,
     pub flags: Text,
-    pub place: Text,
+    pub site: Text,
     /// The number of the peer's receive that took it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receive: Option<u64>,

@@ -82,7 +82,7 @@ function storyOf(op) {
     rows.push(["the end", tinted(op.hasFailed ? "error" : "soft", "Its entry was never read.")]);
   }
   const facts = [
-    ["at", texts[op.place]], ["size", counted(op.size, "byte")], ["tag", op.tag], ["data", op.data],
+    ["at", texts[op.site]], ["size", counted(op.size, "byte")], ["tag", op.tag], ["data", op.data],
     ["flags", texts[op.flags].replaceAll("|", " ")],
     ["taken by", op.taker && element("span", button("Show", () => reveal(op.taker)), titleOf(op.taker))],
   ];
@@ -131,7 +131,7 @@ function subjectOf(finding) {
   const troubled = operations.filter((op) => op.rank === finding.rank && isTroubled(op));
   const isNamed = (mark) => [finding.rule, finding.kind].includes(texts[mark.name]);
   return (
-    troubled.find((op) => texts[op.place] === finding.site) ??
+    troubled.find((op) => texts[op.site] === finding.site) ??
     marks.find((mark) => mark.op && isNamed(mark))?.op ??
     (finding.kind === "hang" ? troubled.find((op) => op.end === Infinity) : undefined)
   );

@@ -81,13 +81,14 @@ fn events_of(trace: &Contents, it: &Operation, id: usize, end: Time) -> Vec<Valu
             .map(|step| step.0)
     };
     let start = it.steps.first().map_or(0, |step| step.0);
-    let finish = time_of(&[StepKind::Completed, StepKind::Ended, StepKind::Failed]);
+    let last = it.steps.last().filter(|_| it.is_over).map(|step| step.0);
+    let finish = time_of(&[StepKind::Completed, StepKind::Ended, StepKind::Failed]).or(last);
     let story: Vec<_> = (it.steps.iter())
         .map(|Step(time, kind, text)| json!({ "ns": time / 1000, "step": kind, "detail": texts.at(*text) }))
         .collect();
     let args = json!({
-        "operation": it.number, "peer": it.peer, "bytes": it.size, "tag": it.tag, "data": it.data,
-        "flags": texts.at(it.flags), "at": texts.at(it.place), "finished": finish.is_some(), "story": story,
+        "operation": it.number, "peer": it.peer, "size": it.size, "tag": it.tag, "data": it.data,
+        "flags": texts.at(it.flags), "site": texts.at(it.site), "finished": finish.is_some(), "story": story,
     });
     let at =
         |phase, name: &str, rank, time, more| event(phase, name, family.clone(), rank, time, more);
