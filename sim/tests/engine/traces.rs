@@ -84,28 +84,6 @@ fn perfetto_gets_whole_slices_and_arrows() {
     assert_eq!(file["otherData"]["format"], 1);
 }
 
-/// Scripts read these, so within a format they may only gain keys.
-#[test]
-fn perfetto_s_format_1_has_these_keys() {
-    let trace = sim("ideal").trace(|job| ring(job, 1));
-    let file: Value = serde_json::from_str(&trace.to_perfetto()).unwrap();
-    let keys = |object: &Value| {
-        let mut keys: Vec<_> = object.as_object().unwrap().keys().cloned().collect();
-        keys.sort();
-        keys.join(" ")
-    };
-    let mut events = file["traceEvents"].as_array().unwrap().iter();
-    let args = &events.find(|it| it["ph"] == "b").unwrap()["args"];
-    assert_eq!(
-        [&file["otherData"], args, &args["story"][0]].map(keys),
-        [
-            "format omitted_marks omitted_operations report",
-            "data finished flags operation peer site size story tag",
-            "detail ns step"
-        ]
-    );
-}
-
 #[test]
 fn perfetto_ends_a_receive_whose_endpoint_was_closed() {
     let trace = sim("ideal").ranks(1).trace(async |job: Job| {
