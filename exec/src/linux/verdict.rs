@@ -91,18 +91,7 @@ impl Job<'_> {
         if let Some(signal) = super::stewardship::interruption() {
             return Err(Error::Interrupted(signal));
         }
-        let mut told: Vec<_> = self
-            .programs
-            .failures()
-            .take(MOST_LISTED)
-            .map(|(number, program, status)| {
-                Finding::new(
-                    "exit",
-                    Blame::Unspecified,
-                    format!("Program {number}, `{}`, {}.", program.name, ending(status)),
-                )
-            })
-            .collect();
+        let mut told = self.explain_exits();
         let has_failed = !told.is_empty();
         let mut outcome = match end {
             End::Broke(error) => return Err(error),
@@ -158,6 +147,16 @@ impl Job<'_> {
         report.findings.extend(self.notes.finding());
         let journal = self.service.close_journal(&mut report);
         Ok((report, journal))
+    }
+
+    fn explain_exits(&self) -> Vec<Finding> {
+        let failures = self.programs.failures().take(MOST_LISTED);
+        failures
+            .map(|(number, program, status)| {
+                let message = format!("Program {number}, `{}`, {}.", program.name, ending(status));
+                Finding::new("exit", Blame::Unspecified, message)
+            })
+            .collect()
     }
 
     fn explain_hang(&self) -> Vec<Finding> {

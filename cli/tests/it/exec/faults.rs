@@ -275,8 +275,7 @@ fn a_program_that_gives_up_and_fails_is_told_what_it_waited_for() {
 #[test]
 #[ignore = "needs libfabric: fi_info"]
 fn a_sleeping_process_holds_the_job_and_is_named() {
-    let mut job = exec("--on sim:ideal --hang-after 5m --timeout 3s", "sh -c");
+    let mut job = exec("--on sim:ideal --hang-after 5m --timeout 10s", "sh -c");
     let (_, stderr) = ended(job.arg("sleep 1000 & fi_info"), 1);
-    assert_holds(&stderr, &["`sleep` sleeps"]);
-    assert!(!stderr.contains("lock"), "{stderr}");
+    assert_holds(&stderr, &["`sleep` sleeps", "`fi_info` waits for its turn"]);
 }

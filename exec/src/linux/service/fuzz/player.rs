@@ -304,7 +304,7 @@ impl Player<'_> {
     }
 
     /// The other calls, and then an end with a write in flight.
-    fn finish(&mut self, target: Remote) {
+    fn ask_the_rest(&mut self) {
         let (fid, patience, address) = (ENDPOINT, Patience::Poll, Address { ip: 1, port: 9 });
         for request in [
             Request::Cancel {
@@ -363,8 +363,12 @@ impl Player<'_> {
         ] {
             self.ask(0, request);
         }
+    }
+
+    fn finish(&mut self, target: Remote) {
+        self.ask_the_rest();
         self.post(0, Verb::Write, 0, target);
-        self.ask(1, Request::Shutdown { fid });
+        self.ask(1, Request::Shutdown { fid: ENDPOINT });
         for fid in (FABRIC..=REGION).rev() {
             self.ask(1, Request::Close { fid });
         }
