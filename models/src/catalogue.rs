@@ -8,9 +8,10 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::model::MAX_NAME;
+use crate::negotiate::Field;
 use crate::rules::Rule;
 use crate::source::Source;
-use crate::{ModelError, data, negotiate};
+use crate::{ModelError, data};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -111,10 +112,9 @@ pub(crate) fn check(rule: &Rule) -> Result<(), String> {
         ));
     }
     rule.check()?;
-    rule.lax.iter().try_for_each(|word| {
-        let field = word.parse::<negotiate::Field>();
-        field
-            .map(drop)
-            .map_err(|why| format!("in `lax` of rule `{}`: {why}", rule.name))
-    })
+    let checked = rule.lax.iter().try_for_each(|word| match word.parse()? {
+        Field::Endpoint => Err("`endpoint` chooses the offer, so it is always checked".to_owned()),
+        _ => Ok(()),
+    });
+    checked.map_err(|why| format!("in `lax` of rule `{}`: {why}", rule.name))
 }

@@ -21,7 +21,7 @@ pub(crate) const MAX_MIB: usize = 16;
 const MAX_TOKENS: usize = 1_000_000;
 
 /// Whether a user's word stands for a file rather than for something built in.
-pub fn is_path(word: &str) -> bool {
+pub(crate) fn is_path(word: &str) -> bool {
     word.to_ascii_lowercase().ends_with(".toml") || word.contains(['/', '\\'])
 }
 

@@ -68,9 +68,9 @@ impl FromStr for Number {
             );
             let scale = match unit.trim() {
                 "" | "B" => Some(1),
-                "K" | "KIB" => Some(1 << 10),
-                "M" | "MIB" => Some(1 << 20),
-                "G" | "GIB" => Some(1 << 30),
+                "K" | "KB" | "KIB" => Some(1 << 10),
+                "M" | "MB" | "MIB" => Some(1 << 20),
+                "G" | "GB" | "GIB" => Some(1 << 30),
                 _ => None,
             };
             digits

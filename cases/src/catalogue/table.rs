@@ -7,7 +7,8 @@ pub(crate) fn cases() -> Vec<Case> {
     [
         gni(),
         verbs(),
-        software(),
+        rxm_and_rxd(),
+        tcp(),
         shm(),
         efa(),
         cxi_and_omni_path(),
@@ -85,7 +86,7 @@ fn verbs() -> Vec<Case> {
     ]
 }
 
-fn software() -> Vec<Case> {
+fn rxm_and_rxd() -> Vec<Case> {
     vec![
         Case {
             ranks_per_host: 2,
@@ -120,6 +121,11 @@ fn software() -> Vec<Case> {
             flow::send_whole_and_in_parts,
             "One large message is much slower than its parts",
         ),
+    ]
+}
+
+fn tcp() -> Vec<Case> {
+    vec![
         quirk(
             "failed-inject-is-silent",
             "sim:tcp-msg-1.17",

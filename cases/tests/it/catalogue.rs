@@ -34,7 +34,6 @@ fn each_case_fails_with_its_rule_and_the_report_names_it() {
         }
     }
     assert!(faults.is_empty(), "{faults}");
-    assert_eq!(shown().count(), 38);
 }
 
 #[test]

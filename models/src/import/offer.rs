@@ -83,14 +83,16 @@ fn shown(
     } else {
         ("fi_domain_attr", "progress")
     };
-    let is_auto = entry.required(progress)?.parse() == Ok(Progress::Auto);
-    offer.progress = if is_auto {
-        Progress::Auto
-    } else {
-        Progress::Manual
+    let choices = ["AUTO", "MANUAL", "UNSPEC"];
+    offer.progress = match choice(entry, progress, choices, left_out)? {
+        "AUTO" => Progress::Auto,
+        _ => Progress::Manual,
     };
-    let management = entry.required(("fi_domain_attr", "resource_mgmt"))?;
-    offer.resource_mgmt = !management.to_ascii_uppercase().ends_with("DISABLED");
+    let (management, choices) = (
+        ("fi_domain_attr", "resource_mgmt"),
+        ["ENABLED", "DISABLED", "UNSPEC"],
+    );
+    offer.resource_mgmt = choice(entry, management, choices, left_out)? != "DISABLED";
     offer.inject_size = entry.parsed(("fi_tx_attr", "inject_size"))?;
     offer.tx_size = entry.parsed(("fi_tx_attr", "size"))?;
     offer.rx_size = entry.parsed(("fi_rx_attr", "size"))?;
@@ -101,6 +103,24 @@ fn shown(
     offer.prefix_size = entry.parsed(("fi_ep_attr", "msg_prefix_size"))?;
     offer.tag_format = entry.parsed(("fi_ep_attr", "mem_tag_format"))?;
     Ok(offer)
+}
+
+/// The word in which a value such as `FI_RM_ENABLED` ends, or nothing if Muslin does not know it.
+fn choice(
+    entry: &Entry,
+    key: Key,
+    known: [&'static str; 3],
+    left_out: &mut Vec<String>,
+) -> Result<&'static str, ModelError> {
+    let value = entry.required(key)?;
+    let last = value.rsplit('_').next().unwrap_or(value);
+    let word = known
+        .into_iter()
+        .find(|word| word.eq_ignore_ascii_case(last));
+    if word.is_none() {
+        left_out.push(format!("{} {value}", key.1));
+    }
+    Ok(word.unwrap_or_default())
 }
 
 /// The flags of a list that Muslin knows. Each release of libfabric brings new ones.

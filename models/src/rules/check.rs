@@ -3,20 +3,12 @@
 use muslin_transport::Code;
 use serde::Serialize;
 
-use super::Point::{Arrival, Entry, Getinfo, Open, Post, Read};
-use super::fit;
-use super::{Call, Clause, Edit, Fact, Hold, Kill, Loss, Payload, Point, Rule, Then, Value, When};
-
-/// Some words of a clause, and the points where they have meaning.
-pub(super) type Need = (String, &'static [Point]);
+use super::Point::{Entry, Post};
+use super::{Call, Clause, Edit, Fact, Hold, Point, Rule, SettingsPatch, Then, Value, When};
+use super::{fit, points};
+use crate::units::{Number, Range};
 
 const MAX_CLAUSES: usize = 64;
-
-const ANYWHERE: &[Point] = &Point::ALL;
-const OPERATIONS: &[Point] = &[Post, Arrival, Entry, Read];
-const IN_TRANSIT: &[Point] = &[Post, Arrival, Entry];
-const AT_RUN_TIME: &[Point] = &[Post, Arrival, Entry, Read, Point::Call];
-const FROM_ARRIVAL: &[Point] = &[Arrival, Entry];
 
 impl Rule {
     /// Says why the rule, or one of its clauses, can never fire.
@@ -66,9 +58,7 @@ impl Clause {
         {
             return Err(why);
         }
-        let mut needs = effect_needs(&self.then);
-        needs.extend(condition_needs(&self.when));
-        needs.extend(fit::needs(&self.when, &self.then));
+        let needs = points::needs(&self.when, &self.then);
         let fits = |point: &Point| needs.iter().all(|(_, points)| points.contains(point));
         // An edit or an extra entry means the entry, unless the clause says otherwise.
         let is_about_entry = self.then.edit.is_some() || self.then.extra.is_some();
@@ -91,10 +81,12 @@ impl Clause {
                 word(&point),
                 elsewhere.join(", ")
             ),
-            None => format!(
-                "`{words}` and `{}` have meaning at no common point",
-                needs[0].0
-            ),
+            None => {
+                let is_apart = |other: &[Point]| !other.iter().any(|it| points.contains(it));
+                let rival = needs.iter().find(|(_, other)| is_apart(other));
+                let (rival, _) = rival.unwrap_or(&needs[0]);
+                format!("`{words}` and `{rival}` have meaning at no common point")
+            }
         })
     }
 }
@@ -144,30 +136,42 @@ fn contradiction(when: &When) -> Option<String> {
             return Some(format!("nothing is both `{}` and `{}`", word(a), word(b)));
         }
     }
-    if when
-        .after
-        .zip(when.before)
-        .is_some_and(|(after, before)| after >= before)
-    {
-        return Some("`after` is not earlier than `before`".into());
-    }
-    if when
-        .nth
-        .is_some_and(|nth| nth.max <= when.counted_from.unwrap_or_default().0)
-    {
-        return Some("`nth` counts from 1, or from just past `counted_from`".into());
-    }
-    if [when.every, when.tag_bits, when.data_bits]
-        .iter()
-        .flatten()
-        .any(|number| number.0 == 0)
-    {
-        return Some("`every`, `tag_bits` and `data_bits` cannot be 0".into());
+    if let Some(why) = never_due(when) {
+        return Some(why.into());
     }
     overlap(when.flags, when.flags_lack)
         .or_else(|| overlap(when.caps, when.caps_lack))
         .or_else(|| overlap(when.peer_caps, when.peer_caps_lack))
         .or_else(|| overlap(when.mr_mode, when.mr_mode_lack))
+}
+
+/// Conditions on times, counts and bits that nothing can meet.
+fn never_due(when: &When) -> Option<&'static str> {
+    let numbers = [when.every, when.tag_bits, when.data_bits];
+    let counted_from = when.counted_from.unwrap_or_default().0;
+    let nth = when.nth.unwrap_or(Range::ALL);
+    let first = nth.min.max(counted_from.saturating_add(1));
+    let first_due = first.checked_next_multiple_of(when.every.map_or(1, |every| every.0));
+    Some(
+        if when
+            .before
+            .is_some_and(|before| when.after.unwrap_or_default() >= before)
+        {
+            "`before` must be later than `after`, and than 0"
+        } else if numbers.contains(&Some(Number(0))) {
+            "`every`, `tag_bits` and `data_bits` cannot be 0"
+        } else if when.order.is_some_and(|order| order.is_empty()) {
+            "`order` names no ordering"
+        } else if when.counted_from.is_some() && when.nth.is_none() && when.every.is_none() {
+            "`counted_from` needs `nth` or `every`"
+        } else if nth.max <= counted_from {
+            "`nth` counts from 1, or from just past `counted_from`"
+        } else if first_due.is_none_or(|due| due > nth.max) {
+            "no count that `nth` allows is a multiple of `every`"
+        } else {
+            return None;
+        },
+    )
 }
 
 /// Conditions and effects that do not suit the kinds of operation named, or each other.
@@ -185,7 +189,8 @@ fn misfit(when: &When, then: &Then) -> Option<String> {
         edit.data,
         edit.tag,
     ];
-    let why = if *then == Then::default() || then.edit == Some(Edit::default()) {
+    let is_blank = then.edit == Some(Edit::default()) || then.set == Some(SettingsPatch::default());
+    let why = if *then == Then::default() || is_blank {
         "it has no effect"
     } else if (!when.datatype.is_empty() || !when.atomic_op.is_empty()) && !allows(&atomics) {
         "only atomics have a `datatype` or an `atomic_op`"
@@ -216,179 +221,9 @@ fn misfit(when: &When, then: &Then) -> Option<String> {
     Some(why.into())
 }
 
-fn condition_needs(when: &When) -> Vec<Need> {
-    let mut needs = Vec::new();
-    for op in when.op.iter() {
-        let points: &[Point] = match op {
-            Call::Recv => &[Post, Entry],
-            Call::CqRead => &[Read],
-            Call::Open => &[Open],
-            Call::Getinfo => &[Getinfo],
-            op if op.is_operation() => IN_TRANSIT,
-            _ => &[Point::Call],
-        };
-        needs.push((format!("op = {}", word(op)), points));
-    }
-    needs.extend(
-        when.is
-            .iter()
-            .chain(when.is_not.iter())
-            .map(|fact| (word(fact), fact_points(*fact))),
-    );
-    let given: [(&str, bool, &[Point]); 13] = [
-        (
-            "flags",
-            when.flags.is_some() || when.flags_lack.is_some(),
-            OPERATIONS,
-        ),
-        (
-            "peer_caps or peer_rank",
-            when.peer_caps.is_some() || when.peer_caps_lack.is_some() || when.peer_rank.is_some(),
-            IN_TRANSIT,
-        ),
-        ("size", when.size.is_some(), OPERATIONS),
-        ("segments", when.segments.is_some(), IN_TRANSIT),
-        (
-            "tag_bits",
-            when.tag_bits.is_some() || when.data_bits.is_some(),
-            OPERATIONS,
-        ),
-        (
-            "datatype",
-            !when.datatype.is_empty() || !when.atomic_op.is_empty(),
-            IN_TRANSIT,
-        ),
-        ("status", !when.status.is_empty(), &[Entry]),
-        ("cq_fill", when.cq_fill.is_some(), OPERATIONS),
-        ("unexpected", when.unexpected.is_some(), IN_TRANSIT),
-        ("outstanding", when.outstanding.is_some(), IN_TRANSIT),
-        ("rank", when.rank.is_some(), AT_RUN_TIME),
-        (
-            "after",
-            when.after.is_some() || when.before.is_some(),
-            AT_RUN_TIME,
-        ),
-        (
-            "nth or chance",
-            when.nth.is_some() || when.every.is_some() || when.chance.is_some(),
-            AT_RUN_TIME,
-        ),
-    ];
-    needs.extend(
-        given
-            .into_iter()
-            .filter(|given| given.1)
-            .map(|(key, _, points)| (key.into(), points)),
-    );
-    needs
-}
-
-fn fact_points(fact: Fact) -> &'static [Point] {
-    match fact {
-        Fact::Rdm | Fact::Msg | Fact::Dgram | Fact::AutoProgress | Fact::CqDataSize => ANYWHERE,
-        Fact::TxCq | Fact::RxCq | Fact::Enabled => AT_RUN_TIME,
-        Fact::InUse => &[Point::Call],
-        Fact::Own | Fact::SameHost | Fact::SameProcess => &[Post, Arrival, Entry, Point::Call],
-        Fact::Inject | Fact::Selective | Fact::Counted | Fact::Oversize => IN_TRANSIT,
-        Fact::Unconnected | Fact::Dead | Fact::Stranger => IN_TRANSIT,
-        Fact::Injectable => IN_TRANSIT,
-        Fact::QueueFull => &[Post],
-        Fact::Direct => FROM_ARRIVAL,
-        Fact::Rendezvous | Fact::Unexpected | Fact::Truncated | Fact::Short => FROM_ARRIVAL,
-        Fact::BadKey | Fact::OutOfBounds | Fact::Forbidden | Fact::BadAccess => FROM_ARRIVAL,
-        Fact::Response => &[Arrival],
-        Fact::Target | Fact::Silent | Fact::CqFull => &[Entry],
-    }
-}
-
-fn effect_needs(then: &Then) -> Vec<Need> {
-    let points_of_drop = |loss| -> &[Point] {
-        match loss {
-            Loss::Operation => &[Post, Point::Call],
-            Loss::Message | Loss::Data => &[Post, Arrival],
-            Loss::Entry => &[Entry],
-        }
-    };
-    let points_of_hold = |hold| -> &[Point] {
-        match hold {
-            Hold::For(_) => IN_TRANSIT,
-            Hold::UntilMatched => &[Arrival],
-            Hold::Forever => OPERATIONS,
-        }
-    };
-    let points_of_kill = |kill| -> &[Point] {
-        match kill {
-            Kill::Connection | Kill::Reset => &[Arrival, Post, Entry],
-            Kill::Cq => &[Entry],
-            Kill::Heap => AT_RUN_TIME,
-        }
-    };
-    let points_of_payload = |payload| -> &[Point] {
-        match payload {
-            Payload::FirstSegment | Payload::ReadLate | Payload::Garbage => &[Post],
-            Payload::None | Payload::Overrun => &[Arrival],
-        }
-    };
-    let points_of_edit = |edit: &Edit| -> &[Point] {
-        let rest = Edit {
-            flags: None,
-            flags_add: None,
-            flags_remove: None,
-            tag: None,
-            data: None,
-            source: None,
-            ignore: None,
-            ..edit.clone()
-        };
-        let is_posted = [edit.len, edit.tag].contains(&Some(Value::Posted));
-        if edit.ignore.is_some() {
-            if rest == Edit::default() {
-                &[Post]
-            } else {
-                &[]
-            }
-        } else if is_posted {
-            &[Entry]
-        } else if rest == Edit::default() {
-            &[Entry, Post, Read]
-        } else if edit.status.is_none() && edit.queue.is_none() {
-            &[Entry, Read]
-        } else {
-            &[Entry]
-        }
-    };
-    let given: [(&str, Option<&[Point]>); 19] = [
-        (
-            "refuse",
-            then.refuse.map(|_| &[Post, Read, Point::Call, Getinfo][..]),
-        ),
-        ("fail", then.fail.map(|_| &[Post, Arrival][..])),
-        ("drop", then.drop.map(points_of_drop)),
-        ("die", then.die.map(|_| AT_RUN_TIME)),
-        ("kill", then.kill.map(points_of_kill)),
-        ("hold", then.hold.map(points_of_hold)),
-        ("overtake", then.overtake.map(|_| &[Post][..])),
-        ("edit", then.edit.as_ref().map(points_of_edit)),
-        ("extra", then.extra.map(|_| &[Entry, Post][..])),
-        ("signal", then.signal.map(|_| &[Entry][..])),
-        ("count", then.count.map(|_| &[Entry][..])),
-        ("count_as", then.count_as.map(|_| &[Entry][..])),
-        ("payload", then.payload.map(points_of_payload)),
-        ("cut", then.cut.map(|_| &[Post][..])),
-        ("complete", then.complete.map(|_| &[Post][..])),
-        ("protocol", then.protocol.map(|_| &[Post][..])),
-        ("exclusive", then.exclusive.map(|_| &[Post][..])),
-        ("unchecked", then.unchecked.map(|_| &[Post, Arrival][..])),
-        ("set", then.set.as_ref().map(|_| &[Open][..])),
-    ];
-    given
-        .into_iter()
-        .filter_map(|(key, points)| Some((key.to_owned(), points?)))
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
+    use super::Point::{Arrival, Open};
     use super::*;
 
     fn point(clause: &str) -> Result<Point, String> {
@@ -421,6 +256,14 @@ mod tests {
         assert_eq!(
             why("when = { caps = 'RMA', caps_lack = 'RMA|MSG' }\nthen.fail = 'EIO'"),
             "FI_RMA is both required and ruled out"
+        );
+        assert_eq!(
+            why("when.op = ['send', 'enable']\nthen.refuse = 'EIO'"),
+            "`op = enable` and `op = send` have meaning at no common point"
+        );
+        assert_eq!(
+            why("when.before = '1us'\nthen.set.audit = true"),
+            "`before` and `set` have meaning at no common point"
         );
         assert_eq!(why("when.op = 'send'\nthen = {}"), "it has no effect");
     }

@@ -3,9 +3,8 @@
 
 use muslin_transport::Flags;
 
-use super::Point::{Arrival, Entry, Post};
-use super::check::{Need, word};
-use super::{Call, Fact, Hold, Kill, Loss, Payload, Point, Protocol, Then, Value, When};
+use super::check::word;
+use super::{Call, Fact, Hold, Kill, Loss, Payload, Protocol, Then, Value, When};
 
 const FETCHES: &[Call] = &[Call::FetchAtomic, Call::CompareAtomic];
 const ANSWERED: &[Call] = &[Call::Read, Call::FetchAtomic, Call::CompareAtomic];
@@ -147,49 +146,4 @@ fn clash(when: &When, then: &Then) -> Option<&'static str> {
             return None;
         },
     )
-}
-
-/// The points that are left to a clause, given the operations that it names.
-pub(super) fn needs(when: &When, then: &Then) -> Vec<Need> {
-    let is_only =
-        |calls: &[Call]| !when.op.is_empty() && when.op.iter().all(|op| calls.contains(op));
-    let is_near = |fact: &Fact| matches!(fact, Fact::Own | Fact::SameHost | Fact::SameProcess);
-    let mut facts = when.is.iter().chain(when.is_not.iter());
-    let edit = then.edit.clone().unwrap_or_default();
-    let mut needs: Vec<(&str, &'static [Point])> = Vec::new();
-    if when.op.contains(&Call::Recv) {
-        // A receive has no message, and no peer, until it is matched.
-        let is_break = matches!(then.kill, Some(Kill::Connection | Kill::Reset));
-        let of_message = [
-            ("hold", then.hold.is_some()),
-            ("extra", then.extra.is_some()),
-            ("kill", is_break),
-            ("data", edit.data.is_some() || when.data_bits.is_some()),
-            ("unexpected", when.unexpected.is_some()),
-            (
-                "the peer",
-                facts.any(|fact| is_near(fact) || *fact == Fact::Stranger),
-            ),
-        ];
-        let given = of_message.into_iter().filter(|(_, is_given)| *is_given);
-        needs.extend(given.map(|(words, _)| (words, &[Entry][..])));
-    } else if !when.op.is_empty() && !is_only(&[Call::Connect]) && facts.any(is_near) {
-        needs.push(("the peer", &[Post, Arrival, Entry]));
-    }
-    let unbinds_receive = is_only(&[Call::Recv]) && edit.source == Some(Value::None);
-    if edit.source.is_some() && !unbinds_receive {
-        needs.push(("source", &[Entry, Point::Read]));
-    }
-    if then.edit.is_some()
-        && (then.refuse.is_some()
-            || then.die.is_some()
-            || then.hold.is_some()
-            || then.kill.is_some())
-    {
-        needs.push(("edit with another effect", &[Post, Entry]));
-    }
-    (needs
-        .into_iter()
-        .map(|(words, points)| (words.to_owned(), points)))
-    .collect()
 }

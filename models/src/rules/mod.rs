@@ -1,8 +1,10 @@
 //! Rules and mechanisms: what they may test, what they may do, and their evaluation.
 
 mod check;
+mod edit;
 mod evaluate;
 mod fit;
+mod points;
 mod settings;
 mod sieve;
 mod then;
@@ -11,15 +13,13 @@ mod when;
 use muslin_transport::{Blame, Evidence, Finding, Standing};
 use serde::{Deserialize, Serialize};
 
+pub use edit::{Edit, Field, Queue, Value};
 pub use evaluate::{Armed, Facts, Occasion, RuleId, RuleSet};
 pub use settings::{
     AfterBreak, Causes, Connect, CqCheck, Limit, Release, Scope, Settings, SettingsPatch, Traffic,
 };
 pub use sieve::Sieve;
-pub use then::{
-    Counted, Death, Edit, Field, Hold, Kill, Level, Loss, Payload, Protocol, Queue, Status, Then,
-    Value,
-};
+pub use then::{Counted, Death, Hold, Kill, Level, Loss, Payload, Protocol, Status, Then};
 pub use when::{Call, Fact, List, Point, Verdict, When};
 
 /// One named behaviour of a provider, with the evidence for it.

@@ -4,9 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use muslin_transport::{Code, Flags};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::SettingsPatch;
+use super::{Edit, SettingsPatch};
 use crate::units::{Number, Picos, serde_as_text};
 
 /// The effects of a clause. `docs/rules.md` says at which points each has meaning.
@@ -14,6 +14,7 @@ use crate::units::{Number, Picos, serde_as_text};
 #[serde(default, deny_unknown_fields)]
 pub struct Then {
     /// The call returns this code.
+    #[serde(deserialize_with = "returned_code")]
     pub refuse: Option<Code>,
     /// Nothing moves, and the initiator gets an error entry with this code.
     pub fail: Option<Code>,
@@ -53,6 +54,11 @@ pub struct Then {
     pub unchecked: Option<bool>,
     /// The endpoint gets these settings.
     pub set: Option<SettingsPatch>,
+}
+
+/// C programs see `-FI_EAGAIN`, so the sign that a file gives to a call's code says nothing.
+fn returned_code<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Code>, D::Error> {
+    Ok(Option::deserialize(input)?.map(|Code(code)| Code(code.abs())))
 }
 
 impl Then {
@@ -185,18 +191,6 @@ choices! {
     }
 }
 
-choices! {
-    /// One of an endpoint's two CQs.
-    Queue {
-        /// The transmit CQ.
-        Tx,
-        /// The receive CQ.
-        Rx,
-        /// Each gets a copy.
-        Both,
-    }
-}
-
 /// How long something is kept back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -262,166 +256,3 @@ impl fmt::Display for Status {
 }
 
 serde_as_text!(Status, "\"success\" or an error code");
-
-/// A field's new value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value {
-    /// This number.
-    Constant(u64),
-    /// `& MASK`: only these of its bits.
-    Masked(u64),
-    /// `+ N` or `- N`: so much more or less.
-    Shifted(i64),
-    /// `none`: a null pointer, or for a source `FI_ADDR_NOTAVAIL`.
-    None,
-    /// `garbage`: a seeded random number.
-    Garbage,
-    /// `untouched`: for a source, whatever the caller's variable held.
-    Untouched,
-    /// `size`: the size of the whole message.
-    Size,
-    /// `address`: where the data was put.
-    Address,
-    /// `posted`: the length of the buffer, or the tag, that the program posted.
-    Posted,
-}
-
-const VALUE_WORDS: [(&str, Value); 6] = [
-    ("none", Value::None),
-    ("garbage", Value::Garbage),
-    ("untouched", Value::Untouched),
-    ("size", Value::Size),
-    ("address", Value::Address),
-    ("posted", Value::Posted),
-];
-
-impl FromStr for Value {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if let Some((_, value)) = VALUE_WORDS.into_iter().find(|(word, _)| *word == text) {
-            return Ok(value);
-        }
-        let number = |digits: &str| digits.parse().map(|Number(value)| value);
-        let parsed = match text.split_at_checked(1) {
-            Some(("&", mask)) => number(mask).map(Self::Masked),
-            Some(("+", more)) => number(more).map(|by| Self::Shifted(by as i64)),
-            Some(("-", less)) => number(less).map(|by| Self::Shifted(by.wrapping_neg() as i64)),
-            _ => number(text).map(Self::Constant),
-        };
-        parsed.map_err(|_| {
-            format!("`{text}` is not a number, `& MASK`, `+ N`, `- N`, `none`, `garbage`, `untouched`, `size`, `address` or `posted`")
-        })
-    }
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Constant(value) => Number(*value).fmt(f),
-            Self::Masked(mask) => write!(f, "& {mask:#x}"),
-            Self::Shifted(by @ 0..) => write!(f, "+ {by}"),
-            Self::Shifted(by) => write!(f, "- {}", by.unsigned_abs()),
-            named => VALUE_WORDS
-                .iter()
-                .filter(|(_, value)| value == named)
-                .try_for_each(|(word, _)| f.write_str(word)),
-        }
-    }
-}
-
-serde_as_text!(
-    Value,
-    "a number, \"& MASK\", \"+ N\", \"- N\" or a word such as \"none\""
-);
-
-/// Changes to the fields of an entry. At a post, only the flags, tag and data can change, and
-/// the source and `ignore` of a receive.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[allow(
-    missing_docs,
-    reason = "each is the field of `fi_cq_err_entry` of that name"
-)]
-pub struct Edit {
-    pub status: Option<Status>,
-    pub context: Option<Value>,
-    pub flags: Option<Flags>,
-    pub flags_add: Option<Flags>,
-    pub flags_remove: Option<Flags>,
-    pub len: Option<Value>,
-    pub olen: Option<Value>,
-    pub buf: Option<Value>,
-    pub data: Option<Value>,
-    pub tag: Option<Value>,
-    pub source: Option<Value>,
-    /// The bits of the tag that a receive ignores.
-    pub ignore: Option<Value>,
-    /// The CQ that the entry goes to.
-    pub queue: Option<Queue>,
-}
-
-/// A field of an entry that holds a number. Each has a bit of its own, for sets of fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each is the field of that name in `Edit`")]
-pub enum Field {
-    Context = 1,
-    Len = 3,
-    Olen,
-    Buf,
-    Data,
-    Tag,
-    Source,
-}
-
-impl Edit {
-    /// The values that it gives to fields.
-    pub(super) fn fields(&self) -> impl Iterator<Item = (Field, Value)> {
-        let all = [
-            (Field::Context, self.context),
-            (Field::Len, self.len),
-            (Field::Olen, self.olen),
-            (Field::Buf, self.buf),
-            (Field::Data, self.data),
-            (Field::Tag, self.tag),
-            (Field::Source, self.source),
-        ];
-        (all.into_iter()).filter_map(|(field, value)| Some((field, value?)))
-    }
-
-    pub(super) fn only_sets_fields(&self) -> bool {
-        let flags = self.flags.or(self.flags_add).or(self.flags_remove);
-        self.status.is_none() && flags.is_none() && self.queue.is_none()
-    }
-
-    /// `flags`, as this edit leaves them.
-    #[inline]
-    pub fn apply_to_flags(&self, flags: Flags) -> Flags {
-        (self.flags.unwrap_or(flags) | self.flags_add.unwrap_or_default())
-            - self.flags_remove.unwrap_or_default()
-    }
-}
-
-impl Value {
-    /// What a field that holds `old` becomes. `None` stands for `none` and `untouched`.
-    /// `posted` is the caller's to resolve.
-    #[inline]
-    pub fn apply(
-        self,
-        old: u64,
-        size: u64,
-        address: u64,
-        garbage: impl FnOnce() -> u64,
-    ) -> Option<u64> {
-        match self {
-            Self::Constant(value) => Some(value),
-            Self::Masked(mask) => Some(old & mask),
-            Self::Shifted(by) => Some(old.wrapping_add_signed(by)),
-            Self::Posted => Some(old),
-            Self::Garbage => Some(garbage()),
-            Self::Size => Some(size),
-            Self::Address => Some(address),
-            Self::None | Self::Untouched => None,
-        }
-    }
-}

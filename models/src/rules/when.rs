@@ -214,7 +214,7 @@ serde_as_text!(Verdict, "\"success\", \"error\" or an error code");
 #[serde(default, deny_unknown_fields)]
 pub struct When {
     /// Any of these operations or calls.
-    #[serde(skip_serializing_if = "List::is_empty")]
+    #[serde(skip_serializing_if = "List::is_empty", deserialize_with = "any_of")]
     pub op: List<Call>,
     /// All of these facts.
     #[serde(skip_serializing_if = "List::is_empty")]
@@ -251,13 +251,13 @@ pub struct When {
     /// Its remote CQ data has any of these bits.
     pub data_bits: Option<Number>,
     /// It is an atomic on any of these types.
-    #[serde(skip_serializing_if = "List::is_empty")]
+    #[serde(skip_serializing_if = "List::is_empty", deserialize_with = "any_of")]
     pub datatype: List<Datatype>,
     /// It is any of these atomic operations.
-    #[serde(skip_serializing_if = "List::is_empty")]
+    #[serde(skip_serializing_if = "List::is_empty", deserialize_with = "any_of")]
     pub atomic_op: List<AtomicOp>,
     /// It is about to end in any of these ways.
-    #[serde(skip_serializing_if = "List::is_empty")]
+    #[serde(skip_serializing_if = "List::is_empty", deserialize_with = "any_of")]
     pub status: List<Verdict>,
     /// How many entries wait in the CQ.
     pub cq_fill: Option<Range>,
@@ -281,6 +281,16 @@ pub struct When {
     pub counted_from: Option<Number>,
     /// A seeded chance.
     pub chance: Option<Chance>,
+}
+
+/// An empty list stands for a condition that is left out, so a file may not write one.
+fn any_of<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<List<T>, D::Error> {
+    let list = List::deserialize(input)?;
+    if list.is_empty() {
+        let message = "nothing is in an empty list; leave the key out to allow all";
+        return Err(serde::de::Error::custom(message));
+    }
+    Ok(list)
 }
 
 /// A list that a file may also write as one bare word.

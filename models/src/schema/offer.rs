@@ -51,6 +51,10 @@ macro_rules! offer {
             }
 
             pub(crate) fn apply(&mut self, patch: OfferPatch) {
+                // A base's ceiling gives way to a larger size.
+                self.max_inject_size.take_if(|most| patch.inject_size > Some(*most));
+                self.max_tx_size.take_if(|most| patch.tx_size > Some(*most));
+                self.max_rx_size.take_if(|most| patch.rx_size > Some(*most));
                 $(if let Some(value) = patch.$name { self.$name = value; })*
                 $(self.$optional = patch.$optional.or(self.$optional);)*
                 if let Some(variant) = patch.variant {
@@ -253,6 +257,15 @@ impl Offer {
                     "`{key}` must be at most {}",
                     Number(*allowed.end())
                 ));
+            }
+        }
+        for (key, size, most) in [
+            ("inject_size", self.inject_size, self.max_inject_size),
+            ("tx_size", self.tx_size, self.max_tx_size),
+            ("rx_size", self.rx_size, self.max_rx_size),
+        ] {
+            if most.is_some_and(|most| most < size) {
+                return Err(format!("`max_{key}` is below `{key}`, which is {size}"));
             }
         }
         if !self.caps.intersects(MESSAGING | ONE_SIDED) {

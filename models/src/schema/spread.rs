@@ -17,7 +17,7 @@ pub struct Spread(Vec<(u32, u32)>);
 
 impl Spread {
     /// No delay at all.
-    pub const NONE: Self = Self(Vec::new());
+    pub(super) const NONE: Self = Self(Vec::new());
 
     /// From points of (share of packets in parts per million, delay in percent).
     pub fn new(points: Vec<(u32, u32)>) -> Result<Self, String> {

@@ -112,10 +112,24 @@ fn files_are_read_as_people_save_them() {
     }
 }
 
+const RULE: &str = "[[rule]]\nname = 'r'\nthen = { refuse = 'EIO' }\n";
+
+/// Each is the lines after `extends`, the line and column of their mistake, and what it is told.
+#[track_caller]
+fn assert_mistakes(mistakes: &[(&str, (usize, usize), &str)]) {
+    for &(rest, position, words) in mistakes {
+        for newline in ["\n", "\r\n"] {
+            let text = format!("extends = 'ideal'\n{rest}\n").replace('\n', newline);
+            let error = model(&text).unwrap_err();
+            assert_eq!(error.position(), Some(position), "{error}");
+            assert_holds(error, &[words]);
+        }
+    }
+}
+
 #[test]
 fn a_mistake_is_pointed_at() {
-    const RULE: &str = "[[rule]]\nname = 'r'\nthen = { refuse = 'EIO' }\n";
-    for (rest, position, words) in [
+    assert_mistakes(&[
         (
             "nmae = 'x'",
             (2, 1),
@@ -158,6 +172,17 @@ fn a_mistake_is_pointed_at() {
             (3, 1),
             "already has an offer of FI_EP_RDM",
         ),
+        (
+            "[[offer]]\nmax_tx_size = 4",
+            (2, 1),
+            "`max_tx_size` is below `tx_size`",
+        ),
+    ]);
+}
+
+#[test]
+fn a_mistake_in_a_rule_is_pointed_at() {
+    assert_mistakes(&[
         ("\n[[rule]]\nname = 'r'", (3, 1), "rule `r` can never fire"),
         (
             "[[rule]]\nname = 'r'\nlax = 'ordr'",
@@ -175,14 +200,52 @@ fn a_mistake_is_pointed_at() {
             "did you mean `op`?",
         ),
         (&format!("{RULE}{RULE}"), (5, 1), "already has a rule `r`"),
-    ] {
-        for newline in ["\n", "\r\n"] {
-            let text = format!("extends = 'ideal'\n{rest}\n").replace('\n', newline);
-            let error = model(&text).unwrap_err();
-            assert_eq!(error.position(), Some(position), "{error}");
-            assert_holds(error, &[words]);
-        }
-    }
+        (&format!("{RULE}when.op = []"), (5, 11), "empty list"),
+        (
+            &format!("{RULE}when.order = ''"),
+            (2, 1),
+            "names no ordering",
+        ),
+        (&format!("{RULE}when.before = 0"), (2, 1), "must be later"),
+        (
+            &format!("{RULE}when.counted_from = 5"),
+            (2, 1),
+            "needs `nth`",
+        ),
+        (
+            &format!("{RULE}when = {{ nth = 3, every = 2 }}"),
+            (2, 1),
+            "a multiple of `every`",
+        ),
+        (&format!("{RULE}set = {{}}"), (2, 1), "it has no effect"),
+        (&format!("{RULE}lax = 'endpoint'"), (2, 1), "always checked"),
+        (
+            "[[rule]]\nname = 'r'\nthen.edit.source = -1",
+            (4, 20),
+            "write \"0xffffffffffffffff\"",
+        ),
+    ]);
+}
+
+#[test]
+fn a_refusal_may_have_the_sign_that_c_programs_see() {
+    let refusing =
+        |code| model(&format!("extends = 'ideal'\n{}", RULE.replace("EIO", code))).unwrap();
+    assert_eq!(refusing("-FI_EAGAIN"), refusing("FI_EAGAIN"));
+}
+
+#[test]
+fn a_size_may_pass_the_ceiling_of_its_base() {
+    let wide = model("extends = 'ideal'\n[[offer]]\ntx_size = '1MB'").unwrap();
+    assert_eq!(
+        wide.get_info(&Hints::new(Caps::MSG)).unwrap().tx_size,
+        1 << 20
+    );
+    assert_eq!(model(&wide.to_toml()), Ok(wide));
+}
+
+#[test]
+fn a_mistake_in_extends_or_in_hints_is_pointed_at() {
     assert_holds(
         model("extends = 'idael'").unwrap_err(),
         &["mine.toml:1:11:", "did you mean `ideal`?"],

@@ -127,6 +127,12 @@ fn what_is_left_out_is_said() {
         imported(SHM_INFO).unwrap().text,
         &["left out of FI_EP_RDM: FI_AV_USER_ID, FI_PEER"],
     );
+    let text = (SHM_INFO.replace("FI_PROGRESS_MANUAL", "FI_PROGRESS_AUT"))
+        .replace("FI_RM_ENABLED", "Unknown");
+    assert_holds(
+        imported(&text).unwrap().notes.join(" "),
+        &["progress FI_PROGRESS_AUT, resource_mgmt Unknown"],
+    );
 }
 
 #[test]

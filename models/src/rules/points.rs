@@ -1,0 +1,217 @@
+//! The points at which each word of a clause has meaning.
+
+use super::Point::{Arrival, Entry, Getinfo, Open, Post, Read};
+use super::check::word;
+use super::{Call, Edit, Fact, Hold, Kill, Loss, Payload, Point, Then, Value, When};
+
+/// Some words of a clause, and the points where they have meaning.
+pub(super) type Need = (String, &'static [Point]);
+
+const ANYWHERE: &[Point] = &Point::ALL;
+const OPERATIONS: &[Point] = &[Post, Arrival, Entry, Read];
+const IN_TRANSIT: &[Point] = &[Post, Arrival, Entry];
+const AT_RUN_TIME: &[Point] = &[Post, Arrival, Entry, Read, Point::Call];
+const FROM_ARRIVAL: &[Point] = &[Arrival, Entry];
+
+/// The needs of all the words of a clause, with its effects first.
+pub(super) fn needs(when: &When, then: &Then) -> Vec<Need> {
+    [
+        effect_needs(then),
+        condition_needs(when),
+        operation_needs(when, then),
+    ]
+    .concat()
+}
+
+fn condition_needs(when: &When) -> Vec<Need> {
+    let ops = (when.op.iter()).map(|op| (format!("op = {}", word(op)), call_points(*op)));
+    let facts = when.is.iter().chain(when.is_not.iter());
+    let facts = facts.map(|fact| (word(fact), fact_points(*fact)));
+    let keys: [(&str, bool, &[Point]); 21] = [
+        ("flags", when.flags.is_some(), OPERATIONS),
+        ("flags_lack", when.flags_lack.is_some(), OPERATIONS),
+        ("size", when.size.is_some(), OPERATIONS),
+        ("tag_bits", when.tag_bits.is_some(), OPERATIONS),
+        ("data_bits", when.data_bits.is_some(), OPERATIONS),
+        ("cq_fill", when.cq_fill.is_some(), OPERATIONS),
+        ("peer_caps", when.peer_caps.is_some(), IN_TRANSIT),
+        ("peer_caps_lack", when.peer_caps_lack.is_some(), IN_TRANSIT),
+        ("peer_rank", when.peer_rank.is_some(), IN_TRANSIT),
+        ("segments", when.segments.is_some(), IN_TRANSIT),
+        ("datatype", !when.datatype.is_empty(), IN_TRANSIT),
+        ("atomic_op", !when.atomic_op.is_empty(), IN_TRANSIT),
+        ("unexpected", when.unexpected.is_some(), IN_TRANSIT),
+        ("outstanding", when.outstanding.is_some(), IN_TRANSIT),
+        ("status", !when.status.is_empty(), &[Entry]),
+        ("rank", when.rank.is_some(), AT_RUN_TIME),
+        ("after", when.after.is_some(), AT_RUN_TIME),
+        ("before", when.before.is_some(), AT_RUN_TIME),
+        ("nth", when.nth.is_some(), AT_RUN_TIME),
+        ("every", when.every.is_some(), AT_RUN_TIME),
+        ("chance", when.chance.is_some(), AT_RUN_TIME),
+    ];
+    let given = keys.into_iter().filter(|(_, is_given, _)| *is_given);
+    let given = given.map(|(key, _, points)| (key.into(), points));
+    ops.chain(facts).chain(given).collect()
+}
+
+fn call_points(call: Call) -> &'static [Point] {
+    match call {
+        Call::Recv => &[Post, Entry],
+        Call::CqRead => &[Read],
+        Call::Open => &[Open],
+        Call::Getinfo => &[Getinfo],
+        _ if call.is_operation() => IN_TRANSIT,
+        _ => &[Point::Call],
+    }
+}
+
+fn fact_points(fact: Fact) -> &'static [Point] {
+    match fact {
+        Fact::Rdm | Fact::Msg | Fact::Dgram | Fact::AutoProgress | Fact::CqDataSize => ANYWHERE,
+        Fact::TxCq | Fact::RxCq | Fact::Enabled => AT_RUN_TIME,
+        Fact::InUse => &[Point::Call],
+        Fact::Own | Fact::SameHost | Fact::SameProcess => &[Post, Arrival, Entry, Point::Call],
+        Fact::Inject | Fact::Selective | Fact::Counted | Fact::Oversize => IN_TRANSIT,
+        Fact::Unconnected | Fact::Dead | Fact::Stranger => IN_TRANSIT,
+        Fact::Injectable => IN_TRANSIT,
+        Fact::QueueFull => &[Post],
+        Fact::Direct => FROM_ARRIVAL,
+        Fact::Rendezvous | Fact::Unexpected | Fact::Truncated | Fact::Short => FROM_ARRIVAL,
+        Fact::BadKey | Fact::OutOfBounds | Fact::Forbidden | Fact::BadAccess => FROM_ARRIVAL,
+        Fact::Response => &[Arrival],
+        Fact::Target | Fact::Silent | Fact::CqFull => &[Entry],
+    }
+}
+
+fn effect_needs(then: &Then) -> Vec<Need> {
+    let points_of_drop = |loss| -> &[Point] {
+        match loss {
+            Loss::Operation => &[Post, Point::Call],
+            Loss::Message | Loss::Data => &[Post, Arrival],
+            Loss::Entry => &[Entry],
+        }
+    };
+    let points_of_hold = |hold| -> &[Point] {
+        match hold {
+            Hold::For(_) => IN_TRANSIT,
+            Hold::UntilMatched => &[Arrival],
+            Hold::Forever => OPERATIONS,
+        }
+    };
+    let points_of_kill = |kill| -> &[Point] {
+        match kill {
+            Kill::Connection | Kill::Reset => &[Arrival, Post, Entry],
+            Kill::Cq => &[Entry],
+            Kill::Heap => AT_RUN_TIME,
+        }
+    };
+    let points_of_payload = |payload| -> &[Point] {
+        match payload {
+            Payload::FirstSegment | Payload::ReadLate | Payload::Garbage => &[Post],
+            Payload::None | Payload::Overrun => &[Arrival],
+        }
+    };
+    let given: [(&str, Option<&[Point]>); 19] = [
+        (
+            "refuse",
+            then.refuse.map(|_| &[Post, Read, Point::Call, Getinfo][..]),
+        ),
+        ("fail", then.fail.map(|_| &[Post, Arrival][..])),
+        ("drop", then.drop.map(points_of_drop)),
+        ("die", then.die.map(|_| AT_RUN_TIME)),
+        ("kill", then.kill.map(points_of_kill)),
+        ("hold", then.hold.map(points_of_hold)),
+        ("overtake", then.overtake.map(|_| &[Post][..])),
+        ("edit", then.edit.as_ref().map(edit_points)),
+        ("extra", then.extra.map(|_| &[Entry, Post][..])),
+        ("signal", then.signal.map(|_| &[Entry][..])),
+        ("count", then.count.map(|_| &[Entry][..])),
+        ("count_as", then.count_as.map(|_| &[Entry][..])),
+        ("payload", then.payload.map(points_of_payload)),
+        ("cut", then.cut.map(|_| &[Post][..])),
+        ("complete", then.complete.map(|_| &[Post][..])),
+        ("protocol", then.protocol.map(|_| &[Post][..])),
+        ("exclusive", then.exclusive.map(|_| &[Post][..])),
+        ("unchecked", then.unchecked.map(|_| &[Post, Arrival][..])),
+        ("set", then.set.as_ref().map(|_| &[Open][..])),
+    ];
+    given
+        .into_iter()
+        .filter_map(|(key, points)| Some((key.to_owned(), points?)))
+        .collect()
+}
+
+fn edit_points(edit: &Edit) -> &'static [Point] {
+    let rest = Edit {
+        flags: None,
+        flags_add: None,
+        flags_remove: None,
+        tag: None,
+        data: None,
+        source: None,
+        ignore: None,
+        ..edit.clone()
+    };
+    let is_posted = [edit.len, edit.tag].contains(&Some(Value::Posted));
+    if edit.ignore.is_some() {
+        if rest == Edit::default() {
+            &[Post]
+        } else {
+            &[]
+        }
+    } else if is_posted {
+        &[Entry]
+    } else if rest == Edit::default() {
+        &[Entry, Post, Read]
+    } else if edit.status.is_none() && edit.queue.is_none() {
+        &[Entry, Read]
+    } else {
+        &[Entry]
+    }
+}
+
+/// The points that are left to a clause, given the operations that it names.
+fn operation_needs(when: &When, then: &Then) -> Vec<Need> {
+    let is_only =
+        |calls: &[Call]| !when.op.is_empty() && when.op.iter().all(|op| calls.contains(op));
+    let is_near = |fact: &Fact| matches!(fact, Fact::Own | Fact::SameHost | Fact::SameProcess);
+    let mut facts = when.is.iter().chain(when.is_not.iter());
+    let edit = then.edit.clone().unwrap_or_default();
+    let mut needs: Vec<(&str, &'static [Point])> = Vec::new();
+    if when.op.contains(&Call::Recv) {
+        // A receive has no message, and no peer, until it is matched.
+        let is_break = matches!(then.kill, Some(Kill::Connection | Kill::Reset));
+        let of_message = [
+            ("hold", then.hold.is_some()),
+            ("extra", then.extra.is_some()),
+            ("kill", is_break),
+            ("data", edit.data.is_some() || when.data_bits.is_some()),
+            ("unexpected", when.unexpected.is_some()),
+            (
+                "the peer",
+                facts.any(|fact| is_near(fact) || *fact == Fact::Stranger),
+            ),
+        ];
+        let given = of_message.into_iter().filter(|(_, is_given)| *is_given);
+        needs.extend(given.map(|(words, _)| (words, &[Entry][..])));
+    } else if !when.op.is_empty() && !is_only(&[Call::Connect]) && facts.any(is_near) {
+        needs.push(("the peer", &[Post, Arrival, Entry]));
+    }
+    let unbinds_receive = is_only(&[Call::Recv]) && edit.source == Some(Value::None);
+    if edit.source.is_some() && !unbinds_receive {
+        needs.push(("source", &[Entry, Point::Read]));
+    }
+    if then.edit.is_some()
+        && (then.refuse.is_some()
+            || then.die.is_some()
+            || then.hold.is_some()
+            || then.kill.is_some())
+    {
+        needs.push(("edit with another effect", &[Post, Entry]));
+    }
+    (needs
+        .into_iter()
+        .map(|(words, points)| (words.to_owned(), points)))
+    .collect()
+}
