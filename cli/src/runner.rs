@@ -35,7 +35,8 @@ pub fn program(case: &Case, fixed: bool) -> Result<&Program> {
 pub struct Run<'a> {
     pub case: &'static Case,
     pub fixed: bool,
-    pub on: &'a str,
+    /// By default, the case's own model.
+    pub on: Option<&'a str>,
     pub conditions: &'a Conditions,
     pub variation: &'a Variation,
 }
@@ -44,7 +45,7 @@ impl Run<'_> {
     /// The target, with the job that the case needs.
     pub fn target(&self) -> Result<Target> {
         let is_bug = !self.case.group.only_observes();
-        let mut target = self.conditions.device.target(self.on)?;
+        let mut target = self.conditions.device.target(self.on_or_own())?;
         if let Some(rule) = self.added_rule() {
             target = target.with(rule)?;
         }
@@ -60,11 +61,11 @@ impl Run<'_> {
         Ok(observed.map_or(target, |real| sacrificial(real).into()))
     }
 
-    /// The rule that a case of the catalogue brings to its own model, which lacks it.
+    /// The rule that a case of the catalogue brings when no target is named, if its model lacks it.
     pub fn added_rule(&self) -> Option<&'static str> {
-        let is_own_model = self.case.group == Group::Catalogue && self.on == self.case.target;
+        let is_own_model = self.case.group == Group::Catalogue && self.on.is_none();
         let rule = self.case.rule().filter(|_| is_own_model)?;
-        let target: Target = self.on.parse().ok()?;
+        let target: Target = self.case.target.parse().ok()?;
         let has_it = target.model()?.rules().iter().any(|own| own.name == rule);
         (!has_it).then_some(rule)
     }
@@ -75,12 +76,16 @@ impl Run<'_> {
         Ok(case.tidy(target.run(|job| program.run(job))))
     }
 
+    fn on_or_own(&self) -> &str {
+        self.on.unwrap_or(self.case.target)
+    }
+
     /// The command line of a rank's process. The other settings come from its parent.
     fn arguments(&self) -> Vec<String> {
         let mut arguments = vec![
             "repro".into(),
             self.case.name.clone(),
-            format!("--on={}", self.on),
+            format!("--on={}", self.on_or_own()),
         ];
         arguments.extend(
             self.variation

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -21,6 +22,7 @@ use crate::values::{seeds, shard};
 
 /// A run of `exec` starts processes, so shrinking gets fewer of them.
 const MOST_EXEC_RUNS: usize = 400;
+const EXEC_JOBS_PER_CORE: usize = 4;
 /// A search that is interrupted after this long has already named a failing seed.
 const TELL_AFTER: Duration = Duration::from_secs(1);
 
@@ -119,10 +121,11 @@ impl Seeds {
         S: Subject<Error: std::error::Error + Send + Sync + 'static>,
     {
         self.save.as_deref().map_or(Ok(()), files::check_writable)?;
+        let is_exec = matches!(setting.program, Program::Exec { .. });
         let mut summary = None;
         if let Some(seeds) = &self.seeds {
             let mut search = Search::new(seeds.clone());
-            (search.shard, search.threads) = (self.shard.unwrap_or((0, 1)), self.jobs);
+            (search.shard, search.threads) = (self.shard.unwrap_or((0, 1)), self.threads(is_exec));
             let style = ProgressStyle::with_template("{bar:30} {pos}/{len} seeds, {msg} ({eta})")?;
             let bar = ProgressBar::new(search.count()).with_style(style);
             let mut has_told = false;
@@ -156,14 +159,20 @@ impl Seeds {
             account: String::new(),
         };
         if has_failed {
-            let most_runs =
-                matches!(setting.program, Program::Exec { .. }).then_some(MOST_EXEC_RUNS);
+            let most_runs = is_exec.then_some(MOST_EXEC_RUNS);
             let shrunk = Replay::of(&subject, setting, &schedule, most_runs)?;
             self.tell(shrunk, &mut found)?;
         } else if self.save.is_some() {
             found.account += "\n\nNothing failed, so nothing was saved.";
         }
         Ok(found)
+    }
+
+    /// Each thread reserves memory, and those beyond the cores help only while processes wait.
+    fn threads(&self, is_exec: bool) -> Option<NonZeroUsize> {
+        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let most = cores * if is_exec { EXEC_JOBS_PER_CORE } else { 1 };
+        NonZeroUsize::new(self.jobs?.get().min(most))
     }
 
     fn tell(&self, shrunk: Option<(Replay, Report)>, found: &mut Found) -> Result<()> {

@@ -3,25 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-/// A `value_parser` for a number of bytes: `64`, `4K`, `1M` or `1G`, in powers of two.
-pub fn size(text: &str) -> Result<usize, String> {
-    let text = text.trim();
-    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
-    let (number, unit) = text.split_at(digits);
-    let shift = match unit.trim_start().to_ascii_uppercase().as_str() {
-        _ if number.is_empty() => None,
-        "" | "B" => Some(0),
-        "K" | "KB" | "KIB" => Some(10),
-        "M" | "MB" | "MIB" => Some(20),
-        "G" | "GB" | "GIB" => Some(30),
-        _ => None,
-    };
-    let shift = shift.ok_or("expected a whole number of bytes, such as 64, 4K or 1M")?;
-    let bytes = number.parse::<usize>().ok();
-    bytes
-        .and_then(|bytes| bytes.checked_mul(1 << shift))
-        .ok_or_else(|| "the size is too large".to_owned())
-}
+use muslin_models::units::Number;
 
 /// A `value_parser` for a duration with its unit: `200us`, `1.5s`, `2m`.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -39,8 +21,9 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 pub struct Sizes(pub Vec<u64>);
 
 pub fn size_range(text: &str) -> Result<Sizes, String> {
-    let (first, last) = text.split_once("..").unwrap_or((text, text));
-    let (first, last) = (size(first)? as u64, size(last)? as u64);
+    let ends = text.split_once("..=").or(text.split_once(".."));
+    let (first, last) = ends.unwrap_or((text, text));
+    let (Number(first), Number(last)) = (first.parse()?, last.parse()?);
     if first > last {
         return Err("the range ends before it starts".to_owned());
     }
@@ -82,11 +65,14 @@ mod tests {
 
     #[test]
     fn sizes_are_powers_of_two() {
-        assert_eq!(size("8"), Ok(8));
-        assert_eq!(size("4k"), Ok(4096));
-        assert_eq!(size(" 1 MiB"), Ok(1 << 20));
+        let sizes = |text| size_range(text).map(|sizes| sizes.0);
+        assert_eq!(sizes("8"), Ok(vec![8]));
+        assert_eq!(sizes(" 1 MiB"), Ok(vec![1 << 20]));
+        for range in ["2k..4kb", "2K..=4K"] {
+            assert_eq!(sizes(range), Ok(vec![2048, 4096]));
+        }
         for bad in ["", "K", "-1", "1.5K", "4X", "99999999999999999999", "é"] {
-            assert!(size(bad).is_err(), "{bad}");
+            assert!(sizes(bad).is_err(), "{bad}");
         }
     }
 

@@ -2,7 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use muslin::{Sim, Target};
+use clap::ArgGroup;
+use muslin::{Report, Sim, Target};
 use muslin_cases::{Case, Group};
 use muslin_sim::replay::Program;
 use serde_json::json;
@@ -14,15 +15,24 @@ use crate::runner::{Conditions, Run, program};
 use crate::scrutiny::Scrutiny;
 use crate::seeds::Seeds;
 
+/// Without a case there is only a list, on which these would have no effect.
+fn flags_of_a_run() -> ArgGroup {
+    let flags = "on fixed ranks_per_host seed with without faults plain_timing seeds save trace \
+        fail_on_findings domain bind hang_after";
+    let group = ArgGroup::new("run").args(flags.split(' '));
+    group.multiple(true).requires("case")
+}
+
 #[derive(clap::Args)]
+#[command(group = flags_of_a_run())]
 pub struct Args {
     /// The case to run; without one, list them all
     case: Option<String>,
     /// Where to run: sim:MODEL, sim:PATH.toml or ofi:PROVIDER [default: the case's own model]
-    #[arg(long, value_name = "TARGET", requires = "case")]
+    #[arg(long, value_name = "TARGET")]
     on: Option<String>,
     /// Run the form of the program that avoids the bug
-    #[arg(long, requires = "case")]
+    #[arg(long)]
     fixed: bool,
     /// How many ranks share a simulated host [default: as the case needs]
     #[arg(long, value_name = "N")]
@@ -47,7 +57,7 @@ pub fn run(args: Args) -> Result<Status> {
     let run = Run {
         case,
         fixed: args.fixed,
-        on: args.on.as_deref().unwrap_or(case.target),
+        on: args.on.as_deref(),
         conditions: &args.conditions,
         variation: &args.variation,
     };
@@ -70,11 +80,16 @@ pub fn run(args: Args) -> Result<Status> {
                 program(case, fixed)?,
             );
             let subject = || sim.subject(|job| program.run(job));
-            let found = args.seeds.explore(sim.schedule(), setting, subject)?;
+            let mut found = args.seeds.explore(sim.schedule(), setting, subject)?;
+            found.report = case.tidy(found.report);
             args.format
                 .print(&found, format_args!("{}{form}: {found}", case.name))?;
             write_trace(&args, case, &sim.seed(found.report.seed))?;
-            return Ok(found.status());
+            return Ok(if args.seeds.is_single() {
+                status(&args, &found.report)
+            } else {
+                found.status()
+            });
         }
         write_trace(&args, case, &sim)?;
         target = sim.into();
@@ -82,9 +97,12 @@ pub fn run(args: Args) -> Result<Status> {
     let report = run.on(&target)?;
     let text = format!("{}{form}: {report}", case.name);
     args.format.print(&report, text)?;
-    Ok(Status::from_check(
-        report.is_ok() || !args.scrutiny.fail_on_findings,
-    ))
+    Ok(status(&args, &report))
+}
+
+/// A case that shows its bug on one seed has done what was asked of it.
+fn status(args: &Args, report: &Report) -> Status {
+    Status::from_check(report.is_ok() || !args.scrutiny.fail_on_findings)
 }
 
 fn write_trace(args: &Args, case: &'static Case, sim: &Sim) -> Result<()> {

@@ -40,6 +40,26 @@ fn a_false_success_fails_the_run_on_request() {
         json(&format!("{command} --fail-on-findings"), 1)["outcome"],
         "wrong"
     );
+    let folder = tempfile::tempdir().unwrap();
+    let saved = format!(
+        "{command} --fail-on-findings --save {}",
+        folder.path().join("x").display()
+    );
+    let report = json(&saved, 1);
+    assert_eq!(report["observed"], json(command, 0)["observed"]);
+}
+
+#[test]
+fn a_flag_of_a_run_needs_a_case() {
+    for flag in [
+        "--seeds 0..4",
+        "--trace x.html",
+        "--with x",
+        "--seed 1",
+        "--fixed",
+    ] {
+        assert_refused(&mut muslin(&format!("repro {flag}")), &["<CASE>"]);
+    }
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub struct Args {
     /// The one to compare it with
     #[arg(value_name = "TARGET")]
     right: String,
-    /// Run only these cases, or these groups: bugs, probe, rdm, connected, datagram
+    /// Run only these cases, or these groups: bugs, catalogue, probe, rdm, connected, datagram
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
     /// Leave these cases or groups out

@@ -105,7 +105,7 @@ impl Side {
         let run = Run {
             case,
             fixed: false,
-            on: &self.text,
+            on: Some(&self.text),
             conditions: &self.conditions,
             variation: &Variation::default(),
         };

@@ -134,3 +134,12 @@ fn a_flag_past_a_limit_is_refused() {
     folder.write("x.toml", replay.replace("ranks = 2", "ranks = 4194305"));
     refused(&folder, "replay x.toml", "1 to 4194304");
 }
+
+#[test]
+fn many_jobs_fit_in_the_memory_that_the_cores_need() {
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let search = "repro cancel --seeds 0..100 --jobs 1000";
+    let script = format!("ulimit -v {}; exec \"$0\" {search}", 200_000 * (cores + 1));
+    let (text, _) = ended(&mut Folder::new().script("", &script), 0);
+    assert!(text.contains("100 of 100 seeds pass"), "{text}");
+}
