@@ -357,11 +357,11 @@ fn call(addresses: &[SocketAddr], deadline: Deadline) -> Result<TcpStream, Strin
     Err(cause)
 }
 
-#[cfg(fuzzing)]
-pub(super) fn hear_impostor(runner: &Libfabric, link: impl Fn() -> Link) {
+/// Whether either side of the handshake understood what it heard.
+#[cfg(any(test, fuzzing))]
+pub(super) fn hear_impostor(runner: &Libfabric, link: impl Fn() -> Link) -> bool {
     let deadline = Instant::now() + HELLO_LIMIT;
-    if let Ok(Hello { terms: theirs, .. }) = receive(&link(), deadline) {
-        disagreement(&terms(runner), &theirs);
-    }
-    drop(receive::<Reply>(&link(), deadline));
+    let hello = receive(&link(), deadline);
+    let hello = hello.map(|hello: Hello| disagreement(&terms(runner), &hello.terms));
+    hello.is_ok() | receive::<Reply>(&link(), deadline).is_ok()
 }

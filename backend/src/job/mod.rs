@@ -9,7 +9,7 @@ mod courier;
 mod executor;
 mod hosts;
 mod hub;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 mod impostor;
 mod interrupt;
 mod launcher;

@@ -10,6 +10,22 @@ const SCRAPS: &[&str] = &[
     "<script>",
 ];
 
+/// The seeded sample of a target: `rounds` texts, each with up to three edits.
+///
+/// `MUSLIN_ROUNDS=calibration=500` asks for more of one target.
+#[cfg(test)]
+pub fn sample(target: &str, samples: &[String], rounds: u64) -> impl Iterator<Item = String> {
+    let asked = std::env::var("MUSLIN_ROUNDS").unwrap_or_default();
+    let asked = asked.strip_prefix(&format!("{target}="));
+    (0..asked.map_or(rounds, |rounds| rounds.parse().unwrap())).map(move |round| {
+        let text = samples[round as usize * 11 % samples.len()].clone();
+        let edits = 0..=round / 40 % 3;
+        edits.fold(text, |text, edit| {
+            damaged(&text, samples, round + (edit << 32))
+        })
+    })
+}
+
 /// One edit of `text`. Words and lines are borrowed from `samples`.
 pub fn damaged(text: &str, samples: &[String], seed: u64) -> String {
     let mut hasher = DefaultHasher::new();

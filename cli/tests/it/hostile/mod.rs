@@ -87,9 +87,7 @@ fn damaged_input_is_used_or_refused() {
     for target in targets::ALL {
         let (samples, mut accepted) = ((target.samples)(), 0);
         let rounds = if target.name == "calibration" { 6 } else { 40 };
-        for round in 0..rounds {
-            let sample = &samples[round * 7 % samples.len()];
-            let text = damage::damaged(sample, &samples, round as u64);
+        for text in damage::sample(target.name, &samples, rounds) {
             let outcome = std::panic::catch_unwind(|| (target.run)(&text));
             accepted += usize::from(outcome.unwrap_or_else(|_| panic!("{}: {text}", target.name)));
         }

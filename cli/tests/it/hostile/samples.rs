@@ -46,7 +46,21 @@ pub fn hint_file() -> Vec<String> {
 
 pub fn fi_info() -> Vec<String> {
     let read = |name| file(&format!("models/tests/fixtures/fi_info-{name}.txt"));
-    ["shm-2.6", "tcp-1.17"].map(read).into()
+    let [shm, tcp] = ["shm-2.6", "tcp-1.17"].map(read);
+    // Each provider leads to another base, whose variants the import must undo.
+    let providers = words("gni psm2 cxi efa verbs verbs;ofi_rxm udp;ofi_rxd novel");
+    let named = |name: &String| shm.replace("prov_name: shm", &format!("prov_name: {name}"));
+    let mut samples: Vec<_> = providers.iter().map(named).collect();
+    let of_two_ranks = |line| format!("0: {line}\n1: {line}\n");
+    samples.push(
+        shm.replace("FI_READ, ", "FI_READ,\n")
+            .lines()
+            .map(of_two_ranks)
+            .collect(),
+    );
+    samples.push(named(&"udp".into()).replace("FI_EP_RDM", "FI_EP_DGRAM"));
+    samples.extend([shm, tcp]);
+    samples
 }
 
 pub fn replay() -> Vec<String> {

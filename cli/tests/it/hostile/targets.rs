@@ -126,8 +126,14 @@ fn fi_info(text: &str) -> bool {
     let Some(imported) = accepted(imported) else {
         return false;
     };
-    let sim = Sim::new(imported.model);
-    shown(sim.run(|job| bench::run(job, brief_plan(Operation::Send), simulated())));
+    let copy = Model::from_toml(&imported.model.to_toml(), "copy.toml");
+    assert_eq!(copy.as_ref(), Ok(&imported.model));
+    shown(imported.text);
+    let (sim, op) = (
+        Sim::new(imported.model),
+        Operation::ALL[text.len() % Operation::ALL.len()],
+    );
+    shown(sim.run(|job| bench::run(job, brief_plan(op), simulated())));
     true
 }
 
