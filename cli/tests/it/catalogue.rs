@@ -1,4 +1,4 @@
-use crate::command::{assert_holds, stdout};
+use crate::command::{assert_holds, assert_refused, muslin, stdout};
 
 #[test]
 fn a_case_brings_its_rule_only_when_no_target_is_named() {
@@ -18,4 +18,12 @@ fn conform_adds_no_rule_to_a_target() {
         0,
     );
     assert_holds(&text, &["1 of 1 match"]);
+}
+
+#[test]
+fn conform_leaves_out_no_named_case_in_silence() {
+    for name in ["stale-reply", "lost-completion"] {
+        let mut command = muslin(&format!("conform sim:ideal sim:ideal --only cancel,{name}"));
+        assert_refused(&mut command, &[name, "muslin repro"]);
+    }
 }

@@ -3,6 +3,7 @@
 mod side;
 
 use std::path::PathBuf;
+use std::slice;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use muslin_cases::{Case, Comparison, Group, Row};
@@ -43,6 +44,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let mut cases = muslin_cases::select(&args.only, &args.except)?;
+    for name in &args.only {
+        if muslin_cases::select(slice::from_ref(name), &[])?.is_empty() {
+            bail!(
+                "`{name}` needs faults or a search, so it says nothing of a provider; use `muslin repro`"
+            );
+        }
+    }
     let left = Side::new(&args.left, &args.conditions)?;
     let right = Side::new(&args.right, &args.conditions)?;
     if let Some(path) = &args.record {
