@@ -125,6 +125,8 @@ fn receiving() -> Vec<Case> {
         TAGGED.and(Caps::MSG)
             .case("tagged_behind_untagged", "Receive a tagged message behind an untagged one",
                 matching::tagged_behind_untagged),
+        TAGGED.case("tag_ignore_unexpected", "A late receive with an ignore mask",
+            matching::tag_ignore_unexpected),
         TAGGED.case("deep_head_of_line", "Receive the last of many unexpected messages",
             matching::deep_head_of_line),
         TAGGED.case("injects", "An inject, and a buffer reused after FI_INJECT", messages::injects),

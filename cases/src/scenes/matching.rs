@@ -23,6 +23,18 @@ pub(crate) async fn tag_ignore(rig: &Rig) -> Result {
     Ok(())
 }
 
+/// The message waits for a receive that fits it only under its mask.
+pub(crate) async fn tag_ignore_unexpected(rig: &Rig) -> Result {
+    rig.send(A, B, 8, 0x1234, 2).await?;
+    rig.settle().await;
+    let masked = rig[B].recv(0, 64, 0x12aa).ignore(0xff);
+    rig.post(B, masked.context(1)).await?;
+    let entry = rig.rx(B, 1).await;
+    rig.say("masked", outcome(entry));
+    rig.say("tag", hex(entry.map_or(0, |entry| entry.tag)));
+    Ok(())
+}
+
 /// B asks for C's message, and A's arrives first. The length tells whose matched.
 pub(crate) async fn receive_from_c(rig: &Rig, is_late: bool) -> Result {
     let sender = |entry: Option<Completion>| match entry.map(|entry| entry.len) {

@@ -181,6 +181,8 @@ settings! {
     progress_on_again: bool = false,
     /// Whether a peek drives progress.
     progress_on_peek: bool = true,
+    /// Whether a receive's ignore mask applies to messages that came before it.
+    masks_unexpected: bool = true,
     /// How many transmit operations may be unfinished.
     tx_limit: Limit = Limit::Advertised,
     /// How many receives may be posted.

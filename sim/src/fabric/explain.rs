@@ -221,7 +221,19 @@ impl<M: Memory> Fabric<M> {
         let waiting: Vec<_> = self.endpoints[ep].unexpected[queue_of(receive.flags)]
             .iter()
             .collect();
-        if let Some(&(_, oldest)) = waiting.first() {
+        let is_passed_over = |it: &&Transfer| {
+            (it.tag ^ receive.tag) & !receive.ignore == 0
+                && receive.source.is_none_or(|source| source == it.origin.ep)
+        };
+        let settings = &self.endpoints[ep].profile.settings;
+        let mut messages = waiting.iter().map(|&(_, tx)| &self.transfers[tx]);
+        if let Some(message) =
+            (messages.find(is_passed_over)).filter(|_| !settings.masks_unexpected)
+        {
+            let which = self.name_transfer(message);
+            let text = format!("{which} came first, and fits it only under its mask");
+            clues.push(Clue::new(text, settings.causes.masks_unexpected));
+        } else if let Some(&(_, oldest)) = waiting.first() {
             let (how_many, which) = (
                 counted(waiting.len(), "message has", "messages have"),
                 self.name_transfer(&self.transfers[oldest]),

@@ -215,11 +215,12 @@ impl<M: Memory> Fabric<M> {
                 .source
                 .is_none_or(|source| source == self.transfers[tx].origin.ep)
         };
-        self.endpoints[receive.origin.ep].unexpected[queue_of(receive.flags)].find(
-            receive.tag,
-            receive.ignore,
-            is_wanted,
-        )
+        let endpoint = &mut self.endpoints[receive.origin.ep];
+        let ignore = match endpoint.profile.settings.masks_unexpected {
+            true => receive.ignore,
+            false => 0,
+        };
+        endpoint.unexpected[queue_of(receive.flags)].find(receive.tag, ignore, is_wanted)
     }
 
     #[inline(always)]

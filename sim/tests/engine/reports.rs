@@ -38,6 +38,28 @@ fn a_receive_of_the_wrong_tag_is_shown_the_message_that_came() {
     );
 }
 
+#[test]
+fn a_message_that_a_mask_misses_is_blamed_on_the_provider() {
+    let late_receive = async |job: Job| {
+        let endpoint = job.open(Caps::TAGGED).await?;
+        let buffer = endpoint.buffer(8)?;
+        if job.rank() == 1 {
+            endpoint.tsend(&buffer, Addr::rank(0), 0x11).await?;
+            endpoint.tsend(&buffer, Addr::rank(0), 0x20).await?;
+        } else {
+            endpoint.trecv(&buffer, 0x20).await?;
+            (endpoint.start(Op::recv(&buffer).tag(0x10).ignore(0xf))).await?;
+        }
+        endpoint.barrier().await
+    };
+    assert!(sim("shm-2.6").run(late_receive).is_ok());
+    let report = sim("shm-1.17").run(late_receive);
+    let message = first_message(&report, Outcome::Hang);
+    assert!(message.ends_with("only under its mask."), "{message}");
+    let rule = report.findings[0].rule.as_deref();
+    assert_eq!(rule, Some("mask-misses-unexpected-messages"));
+}
+
 async fn send_before_receiving(job: Job, size: usize) -> Result {
     let endpoint = job.open(Caps::MSG).await?;
     let (outbox, inbox) = (endpoint.buffer(size)?, endpoint.buffer(size)?);
