@@ -214,7 +214,7 @@ impl fmt::Display for Report {
             None => "a real provider",
             Some(Evidence::Measured) => "a model checked against the real provider",
             Some(Evidence::Source) => "a model read from source or manual, never measured",
-            Some(Evidence::Reported) => "a model of a public report, never measured",
+            Some(Evidence::Reported) => "a model of what someone reported, never measured",
         };
         write!(f, " ({basis})")?;
         if let Some(digest) = &self.digest {

@@ -157,3 +157,15 @@ fn the_output_of_fi_info_becomes_a_model_that_runs() {
     let measured: serde_json::Value = serde_json::from_str(&measured).unwrap();
     assert_eq!(measured["results"][0]["count"], 100);
 }
+
+#[test]
+fn a_users_own_model_claims_no_public_source() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("far.toml"), "extends = 'ideal'").unwrap();
+    let mut command = muslin("repro cancel --on sim:far.toml");
+    let (text, _) = ended(command.current_dir(&folder), 0);
+    assert_holds(
+        &text,
+        &["(a model of what someone reported, never measured)"],
+    );
+}
