@@ -51,10 +51,10 @@ pub struct Local {
 pub fn spans_hosts(model: &Model) -> bool {
     let mut hints = Hints::new(Caps::empty());
     (hints.endpoint, hints.order, hints.av_type) = (None, Order::empty(), None);
-    let info = model.get_info(&hints);
-    !info.is_ok_and(|info| {
-        info.caps.contains(Caps::LOCAL_COMM) && !info.caps.contains(Caps::REMOTE_COMM)
-    })
+    let caps = (model.get_info(&hints)).map_or(Caps::empty(), |info| info.caps);
+    // In libfabric 1.17, shm advertises neither reach.
+    let is_local = caps.contains(Caps::LOCAL_COMM) || model.provider() == "shm";
+    caps.contains(Caps::REMOTE_COMM) || !is_local
 }
 
 /// One rank's part. The plan must have been [checked](Plan::checked).

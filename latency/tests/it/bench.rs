@@ -234,3 +234,10 @@ fn plans_past_the_limits_are_refused() {
     );
     assert!(too_big.unwrap_err().contains("in one `inject`, so not 1M"));
 }
+
+#[test]
+fn only_the_shm_models_keep_to_one_host() {
+    let is_local = |name: &&str| !bench::spans_hosts(&Model::named(name).unwrap());
+    let local: Vec<_> = Model::built_in().filter(is_local).collect();
+    assert_eq!(local, ["shm-1.17", "shm-2.6"]);
+}
