@@ -167,7 +167,9 @@ function followPointer() {
     const { left, top } = canvas.getBoundingClientRect();
     return [event.clientX - left, event.clientY - top];
   };
-  canvas.onpointerdown = (event) => (drag = { from: spot(event), left: view.left, top: view.top });
+  // A context menu swallows the release of its button, which would leave the drag on.
+  canvas.onpointerdown = (event) => (drag = event.button || event.ctrlKey ? null : { from: spot(event), left: view.left, top: view.top });
+  canvas.onpointercancel = () => (drag = null);
   canvas.onpointerleave = () => (byName("tip").hidden = true);
   addEventListener("pointerup", (event) => {
     if (drag && !drag.hasMoved) choose(targetAt(...spot(event)));
@@ -180,7 +182,8 @@ function followPointer() {
     canvas.style.cursor = item ? "pointer" : "grab";
     if (item) {
       tip.textContent = item.steps ? titleOf(item) : markTitle(item);
-      Object.assign(tip.style, { left: `${Math.max(0, Math.min(x + 12, view.width - 340))}px`, top: `${y + 16}px` });
+      tip.style.left = `${Math.max(0, Math.min(x + 12, view.width - 340))}px`;
+      tip.style.top = `${y + 16 + tip.offsetHeight > view.height ? y - 8 - tip.offsetHeight : y + 16}px`;
     }
     if (drag && (drag.hasMoved ||= Math.hypot(x - drag.from[0], y - drag.from[1]) > 4)) {
       view.top = drag.top + drag.from[1] - y;
@@ -214,7 +217,8 @@ function followControls() {
     view.axis = makeAxis(byName("fold").checked);
     fit();
   };
-  new ResizeObserver(redraw).observe(canvas);
+  // At once, or the frame that is about to show has the old picture stretched.
+  new ResizeObserver(draw).observe(canvas);
   matchMedia("(prefers-color-scheme: dark)").onchange = redraw;
 }
 
