@@ -164,6 +164,15 @@ static void time_out(void)
 	exit(4);
 }
 
+/* Nothing reaches either rank for its first 3 s. */
+static void start_late(void)
+{
+	struct fi_cq_data_entry entry;
+
+	fi_cq_sread(s.rx_cq, &entry, 1, NULL, 3000);
+	transfer(&word, 8);
+}
+
 /* The parent watches its memory and calls nothing. */
 static void spin(void)
 {
@@ -331,7 +340,7 @@ static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(crash), CASE(exit_early), CASE(scribble), CASE(bad_pointer), CASE(forks), CASE(huge),
 	CASE(entropy), CASE(deadlock), CASE(linger), CASE(give_up), CASE(spin), CASE(compute),
 	CASE(time_out), CASE(doze), CASE(count_rounds), CASE(close_in_flight), CASE(exit_in_flight),
-	CASE(read_into_freed), CASE(wake_on_fd), CASE(open_type), CASE(tick),
+	CASE(read_into_freed), CASE(wake_on_fd), CASE(open_type), CASE(tick), CASE(start_late),
 };
 
 int main(int argc, char **argv)

@@ -280,19 +280,28 @@ impl<M: Memory> Fabric<M> {
         !self.disturbance.as_deref().is_some_and(may_strike) || self.strike_waking(rank)
     }
 
-    fn strike_waking(&mut self, rank: usize) -> bool {
-        let (operations, time) = (self.ranks[rank].operations, self.clock(rank));
+    /// Puts a rank's timed faults on the agenda. A driver that runs a rank before it was ever woken
+    /// must call this first.
+    pub fn set_alarms(&mut self, rank: usize) {
         let Some(disturbance) = &mut self.disturbance else {
-            return true;
+            return;
         };
         if !std::mem::replace(&mut disturbance.rank(rank).has_run, true) {
             disturbance.ranks[rank].alarms = disturbance.chooser.alarms_of(rank as u32);
             for cause in &disturbance.ranks[rank].alarms {
                 if let Trigger::At(time) = cause.trigger {
-                    self.agenda.add(time, Due::Alarm(rank as u32));
+                    self.agenda.add(time.max(self.now), Due::Alarm(rank as u32));
                 }
             }
         }
+    }
+
+    fn strike_waking(&mut self, rank: usize) -> bool {
+        self.set_alarms(rank);
+        let (operations, time) = (self.ranks[rank].operations, self.clock(rank));
+        let Some(disturbance) = &mut self.disturbance else {
+            return true;
+        };
         let (state, chooser) = (&mut disturbance.ranks[rank], &mut disturbance.chooser);
         if state.is_killed {
             return true;

@@ -78,6 +78,16 @@ fn a_process_pauses_and_dies() {
 }
 
 #[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_timed_fault_strikes_a_rank_that_nothing_has_reached() {
+    run("--on sim:ideal", "@trouble start_late", 0);
+    let killed = "--on sim:ideal --fault death:rank=1,at=1s --hang-after 2s";
+    let report = run(killed, "@trouble start_late", 1).report;
+    assert_eq!(report["outcome"], "hang");
+    assert_eq!(report["observed"]["faults"], "1 death");
+}
+
+#[test]
 #[ignore = "needs libfabric: a C compiler"]
 fn slow_planted_bugs_are_found_and_their_fixes_pass() {
     for name in [

@@ -145,7 +145,9 @@ impl<'a> Service<'a> {
             waits: Vec::new(),
             awaits_name: false,
         });
-        self.fabric.add_rank(host)
+        let rank = self.fabric.add_rank(host);
+        self.fabric.set_alarms(rank);
+        rank
     }
 
     /// A rank's address space is gone. Its process id may be someone else's from now on.
