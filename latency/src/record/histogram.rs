@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 const HIGHEST_NS: u64 = 1 << 42;
 const DIGITS: u8 = 3;
 const MAX_ENCODED_BYTES: u64 = 1 << 20;
+const HEADER_BYTES: usize = 40;
 const MAX_COUNT: u64 = 1 << 56;
 
 /// Nanoseconds, to three significant digits.
@@ -76,7 +77,12 @@ fn decode(text: &str) -> Option<Histogram> {
         && field(12, 4)? == u64::from(DIGITS)
         && field(16, 8)? == 1
         && field(24, 8)? <= 2 * HIGHEST_NS;
-    if !is_ours {
+    // These bytes stand for a run of 2^63 zeros, which the library cannot negate.
+    let overflows = bytes
+        .get(HEADER_BYTES..)?
+        .windows(9)
+        .any(|run| run == [0xff; 9]);
+    if !is_ours || overflows {
         return None;
     }
     let histogram: hdrhistogram::Histogram<u64> =

@@ -91,8 +91,10 @@ fn a_record_past_a_limit_is_refused_before_its_histograms_are_unpacked() {
         ("/target", json!("a".repeat(4097)), "4096 bytes"),
         ("/results/0/op", json!("a".repeat(4097)), "4096 bytes"),
     ];
-    let bombs = [[0x1c84_9313, 5, 1, 1 << 42], [0x1c84_9313, 3, 1, 1 << 62]].map(|header| {
-        let histogram = json!(super::targets::packed(header, &[400]));
+    let bombs = [(5, 1 << 42, 400), (3, 1 << 62, 400), (3, 1 << 42, i64::MIN)];
+    let bombs = bombs.map(|(digits, highest, count)| {
+        let header = [0x1c84_9313, digits, 1, highest];
+        let histogram = json!(super::targets::packed(header, &[count]));
         ("/results/0/histogram", histogram, "histogram is damaged")
     });
     for (place, value, words) in cases.into_iter().chain(bombs) {
