@@ -17,7 +17,8 @@ pub(super) struct Miss {
     series: String,
     measured_ns: Option<f64>,
     simulated_ns: Option<f64>,
-    /// Of the mean, where the measurement has no median.
+    /// Whether the measurement has no median, so that its mean stands in.
+    is_mean: bool,
     p50_error: Option<f64>,
     p99_error: Option<f64>,
     bandwidth_error: Option<f64>,
@@ -46,6 +47,7 @@ impl Miss {
             series: row.a.series(),
             measured_ns: row.typical().of(row.a),
             simulated_ns: row.typical().of(row.b),
+            is_mean: row.typical() == Statistic::Mean,
             p50_error: error(row.typical()),
             p99_error: error(Statistic::P99),
             bandwidth_error: rates.filter(|_| is_windowed).map(|(a, b)| b / a - 1.0),
@@ -68,6 +70,14 @@ pub(super) fn medians(misses: &[Miss], fitted: bool) -> Option<Medians> {
     })
 }
 
+fn typical_name(misses: &[Miss]) -> &'static str {
+    match misses.iter().filter(|miss| miss.is_mean).count() {
+        0 => "p50",
+        means if means == misses.len() => "mean",
+        _ => "p50 or mean",
+    }
+}
+
 /// A sentence for the fitted results, and one for the others.
 pub(super) fn verdicts(misses: &[Miss]) -> Vec<String> {
     let verdict = |(fitted, which)| {
@@ -77,7 +87,7 @@ pub(super) fn verdicts(misses: &[Miss]) -> Vec<String> {
             bandwidth_error,
         } = medians(misses, fitted)?;
         let named = [
-            ("p50", p50_error),
+            (typical_name(misses), p50_error),
             ("p99", p99_error),
             ("bandwidth", bandwidth_error),
         ];
@@ -100,7 +110,7 @@ pub(super) fn as_table(misses: &[Miss]) -> String {
         "fitted",
         "measured",
         "simulated",
-        "p50",
+        typical_name(misses),
         "p99",
         "bandwidth",
     ];

@@ -67,7 +67,10 @@ impl Comparison<'_> {
                 let statistic = statistic.unwrap_or(row.typical());
                 let name = statistic.name();
                 let Some(ratio) = row.unbounded_ratio(statistic) else {
-                    refuse!("{place} has no ratio of {name} to hold to a threshold");
+                    let usual = row.typical().name();
+                    refuse!(
+                        "{place} has no ratio of {name} to hold to a threshold: one side lacks it; try {usual}=RATIO"
+                    );
                 };
                 if ratio > limit {
                     breaches.push(format!(

@@ -88,7 +88,13 @@ fn the_time_to_connect_is_recovered_from_half_and_from_whole_round_trips() {
 fn another_tools_output_can_be_fitted() {
     let osu: Record = fixture("osu_latency.txt").parse().unwrap();
     let base = Model::named("verbs-rxm-1.17").unwrap();
-    let model = reloaded(&Calibration::new(&[osu], &base, &HoldOut::default()).unwrap());
+    let calibration = Calibration::new(&[osu], &base, &HoldOut::default()).unwrap();
+    let text = calibration.to_string();
+    assert!(
+        text.contains("fitted: mean") && !text.contains("p50"),
+        "{text}"
+    );
+    let model = reloaded(&calibration);
     let again = measure(&model, &plan(Operation::Tagged, &[8, 4096, 65_536], 10));
     for (result, expected) in again.results.iter().zip([1520.0, 3250.0, 12_000.0]) {
         assert_near(result.mean_ns.unwrap(), expected, 0.03);
