@@ -12,7 +12,9 @@ const RANK_BYTES: usize = 4;
 pub struct Verdict {
     /// The layout, with its communicator narrowed if the provider calls for that.
     pub layout: TagLayout,
-    /// The provider's `mem_tag_format`, if there is a provider and it has tagged messages.
+    /// The provider that answered, with its layer, if one has tagged messages.
+    pub provider: Option<String>,
+    /// Its `mem_tag_format`.
     pub tag_format: Option<u64>,
     /// Why it cannot work.
     pub problems: Vec<String>,
@@ -24,6 +26,7 @@ pub struct Verdict {
 pub fn check(layout: TagLayout) -> Verdict {
     Verdict {
         layout,
+        provider: None,
         tag_format: None,
         problems: layout.problems(),
         notes: Vec::new(),
@@ -47,6 +50,7 @@ pub fn check_on(layout: TagLayout, ask: &dyn Fn(&Hints) -> Result<Info>) -> Verd
             .push("the provider has no RDM endpoint with FI_TAGGED".into());
         return verdict;
     };
+    verdict.provider = Some(info.provider.clone());
     verdict.tag_format = Some(info.tag_format);
     if layout.width(TagField::Source) == 0 && with_data.is_none() {
         verdict.problems.push(format!(

@@ -54,6 +54,7 @@ fn described(verdict: &Verdict) -> Value {
         "widths": by_field(&|field| layout.width(field).into()),
         "limits": by_field(&|field| layout.limit(field).into()),
         "max_tag": layout.max_tag(),
+        "provider": verdict.provider,
         "tag_format": verdict.tag_format.map(hex),
         "problems": verdict.problems,
         "notes": verdict.notes,
@@ -81,11 +82,10 @@ fn worded(asked: TagLayout, verdict: &Verdict) -> String {
         format!("{asked} is {judgement}\n\n{}\n", columns(&rows)),
         format!("largest MPI tag: {}", layout.max_tag()),
     ];
-    lines.extend(
-        verdict
-            .tag_format
-            .map(|format| format!("mem_tag_format: {}", hex(format))),
-    );
+    if let Some((provider, format)) = verdict.provider.as_ref().zip(verdict.tag_format) {
+        lines.push(format!("provider: {provider}"));
+        lines.push(format!("mem_tag_format: {}", hex(format)));
+    }
     lines.extend(
         verdict
             .problems

@@ -93,6 +93,8 @@ fn the_new_provider_is_refused_for_rma_and_mr_mode() {
 
 #[test]
 fn tag_layouts_are_checked() {
+    let layered = json("tags ofi_tag_1 --on sim:udp-1.17", 0);
+    assert_eq!(layered["provider"], "udp;ofi_rxd");
     let layout = json("tags 26/18/4/16", 0);
     assert_eq!(layout["masks"]["source"], "0x0000003ffff00000");
     assert_eq!(

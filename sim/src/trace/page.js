@@ -142,7 +142,8 @@ function findingCard(finding) {
   const isWeb = finding.link?.startsWith("https://");
   const source = isWeb ? Object.assign(element("a", finding.link), { href: finding.link, rel: "noreferrer" }) : finding.link;
   const title = element("h2", subject && button("Show", () => reveal(subject)), finding.kind, element("small", `blame: ${finding.blame}`));
-  const rows = [["at", finding.site], ["rule", finding.rule], ["cause", finding.cause], ["advice", finding.advice], ["see", source]];
+  const rule = finding.evidence ? `${finding.rule} (evidence: ${finding.evidence})` : finding.rule;
+  const rows = [["at", finding.site], ["rule", rule], ["cause", finding.cause], ["advice", finding.advice], ["see", source]];
   return element("article", title, element("p", finding.message), table(rows));
 }
 
