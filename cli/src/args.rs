@@ -1,8 +1,29 @@
 //! Arguments that several commands share. Use them with `#[command(flatten)]`.
 
+use std::path::Path;
+
 use muslin::Target;
 
 use crate::exit::Result;
+use crate::output::note;
+
+/// The file that a target, or a side of a comparison, is read from if it names one.
+pub fn file_of(side: &str) -> &Path {
+    let rest = (side.strip_prefix("sim:")).or_else(|| side.strip_prefix("recorded:"));
+    Path::new(rest.unwrap_or(side))
+}
+
+/// Names the flags that were given and are for the other kind of target. They are not refused, so
+/// that one script can serve both.
+pub fn note_unused(target: &Target, for_real: &[(&str, bool)], for_model: &[(&str, bool)]) {
+    let (flags, kind) = match target.model() {
+        Some(_) => (for_real, "a model"),
+        None => (for_model, "a real provider"),
+    };
+    for (flag, _) in flags.iter().filter(|(_, is_given)| *is_given) {
+        note(format_args!("note: {flag} has no effect on {kind}"));
+    }
+}
 
 /// `--on`, for a command that needs a target, with its device.
 #[derive(clap::Args)]

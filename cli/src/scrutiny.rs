@@ -1,9 +1,8 @@
 //! `--trace` and `--fail-on-findings`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use muslin::{Report, Target, Trace};
-use muslin_latency::files;
 
 use crate::exit::{Result, bail};
 use crate::output::{note, save};
@@ -38,12 +37,15 @@ pub fn trace_file(text: &str) -> Result<TraceFile, String> {
 
 impl Scrutiny {
     /// For a command that has only `--trace`.
-    pub fn tracing(trace: Option<TraceFile>) -> Result<Self> {
-        (trace.iter()).try_for_each(|file| files::check_writable(&file.path))?;
-        Ok(Self {
+    pub fn tracing(trace: Option<TraceFile>) -> Self {
+        Self {
             trace,
             fail_on_findings: false,
-        })
+        }
+    }
+
+    pub fn trace_path(&self) -> Option<&Path> {
+        self.trace.as_ref().map(|file| file.path.as_path())
     }
 
     pub fn wants_trace(&self) -> bool {
@@ -56,9 +58,6 @@ impl Scrutiny {
             bail!(
                 "--trace and --fail-on-findings need a sim: target; a real provider keeps no ledger"
             );
-        }
-        if let Some(file) = &self.trace {
-            files::check_writable(&file.path)?;
         }
         // As a rule of the model, it holds in a search and in a replay too.
         Ok(if self.fail_on_findings {

@@ -9,14 +9,13 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use muslin::{Fault, Replay, Report, SearchSummary};
-use muslin_latency::files;
 use muslin_sim::faults::Schedule;
 use muslin_sim::replay::{Program, Setting};
 use muslin_sim::search::{Search, Subject};
 use muslin_transport::text::shell_word;
 use serde::Serialize;
 
-use crate::exit::{Result, Status};
+use crate::exit::{Result, Status, bail};
 use crate::output::{note, save};
 use crate::values::{seeds, shard};
 
@@ -51,7 +50,7 @@ pub struct Seeds {
     jobs: Option<NonZeroUsize>,
     /// Keep the first failure, shrunk, for `muslin replay`
     #[arg(long, value_name = "FILE")]
-    save: Option<PathBuf>,
+    pub save: Option<PathBuf>,
 }
 
 /// What a search, or the shrinking of one seed, has to tell.
@@ -120,12 +119,14 @@ impl Seeds {
     where
         S: Subject<Error: std::error::Error + Send + Sync + 'static>,
     {
-        self.save.as_deref().map_or(Ok(()), files::check_writable)?;
         let is_exec = matches!(setting.program, Program::Exec { .. });
         let mut summary = None;
         if let Some(seeds) = &self.seeds {
             let mut search = Search::new(seeds.clone());
             (search.shard, search.threads) = (self.shard.unwrap_or((0, 1)), self.threads(is_exec));
+            let Some(first) = search.first() else {
+                bail!("this --shard has no seed of {seeds:?}; use more seeds or fewer shards");
+            };
             let style = ProgressStyle::with_template("{bar:30} {pos}/{len} seeds, {msg} ({eta})")?;
             let bar = ProgressBar::new(search.count()).with_style(style);
             let mut has_told = false;
@@ -142,10 +143,7 @@ impl Seeds {
             });
             bar.finish_and_clear();
             let found = summary.insert(searched?);
-            schedule.seed = found
-                .first_failing_seed
-                .or(search.first())
-                .unwrap_or(seeds.start);
+            schedule.seed = found.first_failing_seed.unwrap_or(first);
         }
         let subject = subject();
         let (report, _) = subject.run(&schedule)?;

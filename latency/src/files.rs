@@ -17,24 +17,24 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     Ok(text)
 }
 
-/// Says now whether [`write`] could succeed, so that a long run is not wasted.
-pub fn check_writable(path: &Path) -> Result {
-    if is_stream(path) {
-        return Ok(());
-    }
-    // A file with no name cannot be left behind.
-    let probe = Destination::of(path).and_then(|to| tempfile::tempfile_in(to.folder()));
-    probe.map(drop).map_err(|error| cannot_write(path, &error))
-}
-
-/// Refuses an output that would replace one of the inputs.
-pub fn check_distinct(output: &Path, inputs: &[impl AsRef<Path>]) -> Result {
-    let is_input = |output: PathBuf| {
-        let mut inputs = inputs.iter().flat_map(fs::canonicalize);
-        inputs.any(|input| input == output)
-    };
-    if fs::canonicalize(output).is_ok_and(is_input) {
-        return Err(Error::in_file(output, "it is an input, and would be lost"));
+/// Says now whether [`write`] could succeed, so that a long run is not wasted, and refuses an output
+/// that would replace an input or another output.
+pub fn check_outputs<'a>(outputs: impl IntoIterator<Item = &'a Path>, inputs: &[&Path]) -> Result {
+    let inputs: Vec<_> = inputs.iter().flat_map(fs::canonicalize).collect();
+    let mut earlier = Vec::new();
+    for path in outputs.into_iter().filter(|path| !is_stream(path)) {
+        let cannot = |error| cannot_write(path, &error);
+        let destination = Destination::of(path).map_err(cannot)?;
+        if inputs.contains(&destination.path) {
+            return Err(Error::in_file(path, "it is an input, and would be lost"));
+        }
+        if earlier.contains(&destination.path) {
+            let why = "it is named for two outputs, and one would be lost";
+            return Err(Error::in_file(path, why));
+        }
+        // A file with no name cannot be left behind.
+        tempfile::tempfile_in(destination.folder()).map_err(cannot)?;
+        earlier.push(destination.path);
     }
     Ok(())
 }
@@ -80,7 +80,7 @@ struct Destination {
 impl Destination {
     fn of(path: &Path) -> io::Result<Self> {
         let is_folder = path.to_string_lossy().ends_with(std::path::is_separator);
-        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let path = fs::canonicalize(path).or_else(|_| canonical_new(path))?;
         if is_folder || path.is_dir() {
             return Err(io::ErrorKind::IsADirectory.into());
         }
@@ -93,6 +93,15 @@ impl Destination {
 
     fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new("."))
+    }
+}
+
+/// The one name of a file that is not there yet.
+fn canonical_new(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    match path.parent().zip(path.file_name()) {
+        Some((folder, name)) => Ok(fs::canonicalize(folder)?.join(name)),
+        None => Ok(path),
     }
 }
 

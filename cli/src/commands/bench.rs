@@ -14,7 +14,7 @@ use muslin_backend::command::Interrupts;
 use muslin_latency::bench::{self, Connection, Level, Local, Operation, Plan};
 use muslin_latency::files;
 
-use crate::args::{On, Variation};
+use crate::args::{On, Variation, file_of, note_unused};
 use crate::exit::{Result, Status, bail};
 use crate::output::{Format, note, uninterrupted, written};
 use crate::values::{Sizes, duration, size_range};
@@ -93,14 +93,14 @@ pub fn run(args: Args) -> Result<Status> {
     // Under a launcher all ranks share a terminal and a folder, so only one of them speaks.
     let is_speaker = launched.is_none_or(|(rank, _)| rank == 0) && !Libfabric::is_child();
     if is_speaker {
-        args.out
-            .iter()
-            .try_for_each(|path| files::check_writable(path))?;
+        args.check_flags(&target)?;
     }
     let target = args.meeting.apply(target, launched.is_some());
     let local = Local {
         simulated_ranks_per_host: args.ranks_per_host.map(NonZeroUsize::get),
         cores: args.pin,
+        with: args.variation.with,
+        without: args.variation.without,
         ..Local::default()
     };
     let record = measure(target, &plan, local)?;
@@ -121,6 +121,19 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 impl Args {
+    fn check_flags(&self, target: &Target) -> Result<()> {
+        let for_real = [
+            ("--domain", self.on.device.domain.is_some()),
+            ("--bind", self.on.device.bind.is_some()),
+            ("--hang-after", self.meeting.hang_after.is_some()),
+            ("--pin", !self.pin.is_empty()),
+        ];
+        let for_model = [("--ranks-per-host", self.ranks_per_host.is_some())];
+        note_unused(target, &for_real, &for_model);
+        let outputs = self.out.iter().map(PathBuf::as_path);
+        Ok(files::check_outputs(outputs, &[file_of(&self.on.on)])?)
+    }
+
     fn plan(&self, target: &Target, launched: Option<(usize, usize)>) -> Result<Plan> {
         let others = launched.map_or(1, |(_, size)| u32::try_from(size - 1).unwrap_or(u32::MAX));
         let plan = Plan {

@@ -6,6 +6,7 @@ use muslin::{Model, Record};
 use muslin_latency::calibrate::{Calibration, HoldOut};
 use muslin_latency::files;
 
+use crate::args::file_of;
 use crate::exit::{Result, Status};
 use crate::output::{Format, save};
 use crate::values::{Sizes, size_range};
@@ -37,8 +38,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let records = (args.records.iter().map(Record::from_file)).collect::<Result<Vec<_>, _>>()?;
     let base = Model::load(&args.base)?;
-    files::check_distinct(&args.out, &args.records)?;
-    files::check_writable(&args.out)?;
+    let mut inputs: Vec<_> = args.records.iter().map(PathBuf::as_path).collect();
+    inputs.push(file_of(&args.base));
+    files::check_outputs([args.out.as_path()], &inputs)?;
     let hold_out = HoldOut {
         sizes: args
             .hold_out

@@ -8,7 +8,7 @@ use muslin_latency::compare::{Comparison, Threshold};
 use muslin_latency::files;
 
 use super::bench::measure;
-use crate::args::Device;
+use crate::args::{Device, file_of};
 use crate::exit::{Result, Status, bail};
 use crate::output::{Format, note, save};
 use crate::values::{Sizes, size_range};
@@ -41,10 +41,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    if let Some(path) = &args.html {
-        files::check_distinct(path, &[&args.a, &args.b])?;
-        files::check_writable(path)?;
-    }
+    files::check_outputs(args.html.as_deref(), &[file_of(&args.a), file_of(&args.b)])?;
     let (a, b) = match (args.load(&args.a)?, args.load(&args.b)?) {
         (Some(_), Some(_)) if args.op.is_some() || args.iters.is_some() => {
             bail!("--op and --iters say how to measure a target, and both sides are records")

@@ -11,7 +11,7 @@ use muslin_latency::files;
 use muslin_sim::replay::{Program, Setting};
 use muslin_transport::text::shell_word;
 
-use crate::args::Variation;
+use crate::args::{Variation, file_of};
 use crate::exit::{Context, Result, Status, bail};
 use crate::output::{note, save};
 use crate::scrutiny::Scrutiny;
@@ -79,9 +79,9 @@ pub fn run(args: Args) -> Result<Status> {
     launch.ranks_per_host = args.ranks_per_host;
     launch.hang_after = args.hang_after.unwrap_or(Launch::HANG_AFTER);
     launch.timeout = args.timeout;
-    args.report
-        .as_deref()
-        .map_or(Ok(()), files::check_writable)?;
+    let (report, replay) = (args.report.as_deref(), args.seeds.save.as_deref());
+    let outputs = [report, replay, args.scrutiny.trace_path()];
+    files::check_outputs(outputs.into_iter().flatten(), &[file_of(&args.on)])?;
     if args.verify || args.seeds.explores() {
         launch.input = Some(read_input()?.into());
     }

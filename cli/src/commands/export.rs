@@ -22,7 +22,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let record = Record::from_file(&args.record)?;
     if let Some(path) = &args.file {
-        files::check_distinct(path, &[&args.record])?;
+        files::check_outputs([path.as_path()], &[&args.record])?;
         uninterrupted(|| written(record.save(path)));
     }
     if args.file.is_none() || args.format.json {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use muslin::{Check, Replay, Report, Sim};
 use muslin_exec::Launch;
+use muslin_latency::files;
 use muslin_sim::replay::Program;
 use muslin_sim::search::Subject;
 use muslin_transport::text::printable;
@@ -53,7 +54,8 @@ struct Object<'a> {
 pub fn run(args: Args) -> Result<Status> {
     let replay = Replay::from_file(&args.file)?;
     let (file, setting) = (args.file.display(), replay.setting());
-    let scrutiny = Scrutiny::tracing(args.trace.clone())?;
+    let scrutiny = Scrutiny::tracing(args.trace.clone());
+    files::check_outputs(scrutiny.trace_path(), &[&args.file])?;
     let mut schedule = replay.schedule();
     schedule.is_traced = scrutiny.wants_trace();
     let (report, journal) = match (&setting.program, args.command.is_empty()) {

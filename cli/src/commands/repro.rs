@@ -5,10 +5,11 @@ use std::num::NonZeroUsize;
 use clap::ArgGroup;
 use muslin::{Report, Sim, Target};
 use muslin_cases::{Case, Group};
+use muslin_latency::files;
 use muslin_sim::replay::Program;
 use serde_json::json;
 
-use crate::args::Variation;
+use crate::args::{Variation, file_of, note_unused};
 use crate::exit::{Result, Status, bail};
 use crate::output::{Format, columns};
 use crate::runner::{Conditions, Run, program};
@@ -62,6 +63,7 @@ pub fn run(args: Args) -> Result<Status> {
         variation: &args.variation,
     };
     let mut target = args.scrutiny.apply(run.target()?)?;
+    check_flags(&args, &target)?;
     if let Some(ranks) = args.ranks_per_host {
         target = target.ranks_per_host(ranks.get());
     }
@@ -98,6 +100,26 @@ pub fn run(args: Args) -> Result<Status> {
     let text = format!("{}{form}: {report}", case.name);
     args.format.print(&report, text)?;
     Ok(status(&args, &report))
+}
+
+fn check_flags(args: &Args, target: &Target) -> Result<()> {
+    let Conditions { device, hang_after } = &args.conditions;
+    let for_real = [
+        ("--domain", device.domain.is_some()),
+        ("--bind", device.bind.is_some()),
+        ("--hang-after", hang_after.is_some()),
+    ];
+    let for_model = [
+        ("--ranks-per-host", args.ranks_per_host.is_some()),
+        ("--plain-timing", args.seeds.plain_timing),
+    ];
+    note_unused(target, &for_real, &for_model);
+    let outputs = [args.seeds.save.as_deref(), args.scrutiny.trace_path()];
+    let model = args.on.as_deref().map(file_of);
+    Ok(files::check_outputs(
+        outputs.into_iter().flatten(),
+        model.as_slice(),
+    )?)
 }
 
 /// A case that shows its bug on one seed has done what was asked of it.

@@ -77,6 +77,19 @@ fn a_run_is_repeated_with_its_ranks_placed_as_they_were() {
 }
 
 #[test]
+fn a_record_names_its_changed_rules_and_a_flag_with_no_effect_is_noted() {
+    let folder = tempdir().unwrap();
+    let run = |arguments| ended(&mut muslin_in(folder.path(), arguments), 0);
+    let (_, notes) = run(
+        "bench send --on sim:verbs-rxm --sizes 8 --iters 3 --out a.rec --pin 0 \
+        --without rxm-rendezvous-above-128k",
+    );
+    assert_eq!(notes, "note: --pin has no effect on a model\n");
+    let (record, _) = run("export a.rec");
+    assert_holds(&record, &["without rxm-rendezvous-above-128k"]);
+}
+
+#[test]
 fn the_sizes_of_a_comparison_narrow_a_record_too() {
     let folder = tempdir().unwrap();
     let path = folder.path();

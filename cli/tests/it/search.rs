@@ -77,6 +77,7 @@ fn mistakes_are_refused_before_the_search() {
     let table = [
         ("--seeds 5..5", "no seed"),
         ("--seeds 0..9 --shard 3/2", "I/N"),
+        ("--seeds 0..3 --shard 5/8", "has no seed of 0..3"),
         ("--fault lost-mesage", "did you mean `lost-message`"),
         ("--fault death:rank=2", "has only 2"),
         (

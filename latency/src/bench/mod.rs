@@ -41,6 +41,10 @@ pub struct Local {
     pub simulated_ranks_per_host: Option<usize>,
     /// Rank `n` is pinned to entry `n`, counting round the list.
     pub cores: Vec<usize>,
+    /// The rules that were added to the target.
+    pub with: Vec<String>,
+    /// Those that were switched off.
+    pub without: Vec<String>,
     /// The version of libfabric.
     pub library: Option<String>,
     /// Told on rank 0, between blocks, how many iterations are done and how many there are.
@@ -88,6 +92,8 @@ pub async fn run(job: Job, plan: Plan, local: Local) -> JobResult {
         completion: plan.completion.to_string(),
         checked: plan.check,
         seed: job.seed(),
+        with: local.with.clone(),
+        without: local.without.clone(),
         first_contact_ns: Some(first_contact * if plan.op.is_fetch() { 1 } else { 2 }),
         ranks,
     };

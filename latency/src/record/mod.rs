@@ -60,6 +60,10 @@ pub(crate) struct Setup {
     pub completion: String,
     pub checked: bool,
     pub seed: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub with: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub without: Vec<String>,
     /// The first round trip, whole, which may have had to connect.
     pub first_contact_ns: Option<u64>,
     pub ranks: Vec<Machine>,

@@ -80,6 +80,11 @@ impl Setup {
                 ""
             },
         )];
+        for (word, rules) in [("with", &self.with), ("without", &self.without)] {
+            if !rules.is_empty() {
+                lines.push(format!("{word} {}", rules.join(", ")));
+            }
+        }
         let hosts = crate::grouped(&self.ranks, |rank| rank.host.clone());
         if basis == Basis::Simulated {
             let ranks = counted(self.ranks.len(), "rank", "ranks");

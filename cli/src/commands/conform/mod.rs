@@ -11,6 +11,7 @@ use muslin_latency::files;
 use serde_json::json;
 
 use self::side::Side;
+use crate::args::file_of;
 use crate::exit::{Result, Status, bail};
 use crate::output::{Format, save};
 use crate::runner::Conditions;
@@ -53,9 +54,8 @@ pub fn run(args: Args) -> Result<Status> {
     }
     let left = Side::new(&args.left, &args.conditions)?;
     let right = Side::new(&args.right, &args.conditions)?;
-    if let Some(path) = &args.record {
-        files::check_writable(path)?;
-    }
+    let inputs = [file_of(&args.left), file_of(&args.right)];
+    files::check_outputs(args.record.as_deref(), &inputs)?;
     let mut left_out = Vec::new();
     for side in [&left, &right] {
         left_out.extend(leave_out_unanswerable(side, &mut cases)?);

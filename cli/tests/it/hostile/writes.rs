@@ -129,6 +129,27 @@ fn writing_to_stdout_by_name_keeps_what_its_file_holds() {
 }
 
 #[test]
+fn no_output_replaces_an_input_or_another_output() {
+    let folder = Folder::new();
+    folder.write("replay.json", folder.read("replay.toml"));
+    fs::create_dir(folder.0.path().join("below")).unwrap();
+    for arguments in [
+        "bench send --on sim:model.toml --out model.toml",
+        "bench send --on sim:ideal --out x.rec --out below/../x.rec",
+        "repro manual-progress --on sim:model.toml --save ./model.toml",
+        "repro manual-progress --save x.json --trace x.json",
+        "conform recorded:answers.txt sim:ideal --record answers.txt",
+        "replay replay.json --trace replay.json",
+        "exec --on sim:ideal --report x.json --trace x.json -- true",
+        "compare a.rec sim:model.toml --html model.toml",
+        "calibrate a.rec --base model.toml --out model.toml",
+        "export a.rec a.rec",
+    ] {
+        assert_refused(&mut folder.muslin(arguments), &["would be lost"]);
+    }
+}
+
+#[test]
 fn a_read_only_file_is_not_replaced() {
     let folder = Folder::new();
     let (path, before) = (folder.0.path().join("a.rec"), folder.read("a.rec"));
