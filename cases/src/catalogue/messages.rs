@@ -37,9 +37,15 @@ pub(super) async fn reuse_an_injected_buffer(job: Job) -> Result {
     if job.rank() == 0 {
         message.write_u64(0, 42)?;
         let send = Op::send(&message, Addr::rank(1)).tag(0).context(1);
-        endpoint
-            .submit(send.flags(Flags::INJECT | Flags::DELIVERY_COMPLETE))
-            .await?;
+        let send = send.flags(Flags::INJECT | Flags::DELIVERY_COMPLETE);
+        // Retried by hand, since `submit` would retry from a copy of the buffer.
+        while let Err(error) = endpoint.post(&send) {
+            if !error.is_again() {
+                return Err(error);
+            }
+            endpoint.tx_cq()?.progress()?;
+            job.idle().await;
+        }
         message.write_u64(0, 43)?;
         endpoint.tx_cq()?.next().await?;
     } else {

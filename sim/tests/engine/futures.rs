@@ -8,8 +8,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use muslin_transport::{
-    Addr, Caps, Code, Completion, CqId, Flags, Job, Layer, Op, Outcome, Pending, Result, Setup,
-    Transport,
+    Addr, Caps, Code, Completion, CqId, Endpoint, Flags, Hints, Job, Layer, Op, Outcome, Pending,
+    Result, Setup, Transport,
 };
 
 use crate::sim;
@@ -192,5 +192,100 @@ fn a_layer_may_drop_one_future_while_another_reads() {
         inbox.await?;
         assert!(held.borrow().is_none());
         endpoint.barrier().await
+    });
+}
+
+/// Rank 1 receives these numbers in this order. On this model a first post gets `FI_EAGAIN`.
+#[track_caller]
+fn delivers(numbers: &[u64], sender: impl AsyncFn(&Job, &Endpoint) -> Result) {
+    passes("tcp-rxm-1.17", async |job| {
+        let layered = job.layer(Dropper(Rc::default()));
+        let endpoint = layered.open(Caps::MSG).await?;
+        if job.rank() == 0 {
+            sender(&job, &endpoint).await?;
+        } else {
+            let inbox = endpoint.buffer(8)?;
+            for &number in numbers {
+                endpoint.recv(&inbox).await?;
+                assert_eq!(inbox.read_u64(0)?, number);
+            }
+        }
+        endpoint.barrier().await
+    });
+}
+
+#[test]
+fn fi_inject_frees_its_buffer_even_if_the_post_must_be_retried() {
+    delivers(&[1], async |job, endpoint| {
+        let buffer = endpoint.buffer(8)?;
+        buffer.write_u64(0, 1)?;
+        let send = endpoint.start(Op::send(&buffer, other(job)).flags(Flags::INJECT));
+        buffer.write_u64(0, 2)?;
+        send.await.map(drop)
+    });
+}
+
+#[test]
+fn a_raw_post_does_not_pass_one_that_waits_to_be_retried() {
+    delivers(&[1, 2], async |job, endpoint| {
+        let (one, two) = (1_u64.to_ne_bytes(), 2_u64.to_ne_bytes());
+        let first = endpoint.submit(Op::inject(&one, other(job)));
+        while endpoint.post(&Op::inject(&two, other(job))).is_err() {
+            job.sleep(Duration::from_micros(100)).await;
+            endpoint.tx_cq()?.progress()?;
+        }
+        first.await
+    });
+}
+
+#[test]
+fn a_job_retries_the_posts_of_its_layers() {
+    delivers(&[0], async |job, endpoint| {
+        let send = Op::send(&endpoint.buffer(8)?, other(job)).context(5);
+        let _accepted = endpoint.submit(send);
+        while endpoint.tx_cq()?.poll()?.is_none() {
+            job.idle().await;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_future_takes_no_context_and_ends_when_its_endpoint_closes() {
+    passes("ideal", async |job| {
+        let endpoint = job.open(Caps::TAGGED).await?;
+        let receive = Op::recv(&endpoint.buffer(8)?).tag(1);
+        for op in [
+            receive.clone().context(5),
+            receive.clone().flags(Flags::PEEK | Flags::CLAIM),
+        ] {
+            let error = endpoint.start(op).await.unwrap_err();
+            assert!(error.to_string().contains("submit"), "{error}");
+        }
+        let pending = endpoint.start(receive);
+        endpoint.close()?;
+        assert_eq!(pending.await.unwrap_err().code(), Some(Code::ECANCELED));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_wait_on_a_counter_reports_each_error_once() {
+    passes("ideal", async |job| {
+        let info = job.get_info(&Hints::new(Caps::MSG))?;
+        let domain = job.domain(&info)?;
+        let (endpoint, counter) = (domain.endpoint(&info)?, domain.counter()?);
+        let av = domain.av()?;
+        endpoint.bind_av(&av)?;
+        endpoint.bind_cq(&domain.cq(0)?, Flags::SEND | Flags::RECV)?;
+        endpoint.bind_counter(&counter, Flags::RECV)?;
+        endpoint.enable()?;
+        let (wait, receive) = (counter.reach(1), Op::recv(&endpoint.buffer(8)?).context(1));
+        endpoint.post(&receive)?;
+        endpoint.cancel(1)?;
+        assert_eq!(wait.await.unwrap_err().code(), Some(Code::EAVAIL));
+        endpoint.post(&receive)?;
+        endpoint.post(&Op::inject(b"x", av.insert(&endpoint.name()?)?))?;
+        counter.reach(1).await
     });
 }

@@ -224,21 +224,34 @@ impl Endpoint {
         self.job().transport().shutdown(self.id())
     }
 
-    /// `fi_close`, now. Operations in flight are discarded.
+    /// `fi_close`, now. Operations in flight are discarded, and their futures end with `FI_ECANCELED`.
     pub fn close(&self) -> Result {
         self.0.owner.close()?;
         self.job().abandon_posts(self.id());
+        if self.job().0.tickets.borrow().is_any_waiting() {
+            self.job().transport().wake();
+        }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn is_closed(&self) -> bool {
+        self.0.owner.is_closed()
     }
 }
 
 /// Transfers.
 impl Endpoint {
     /// Posts once. `FI_EAGAIN` is an ordinary answer, and the entry is the caller's to read.
+    ///
+    /// It does not pass a future's operation to the same peer that still waits to be accepted.
     #[inline]
     pub fn post(&self, op: &Op) -> Result {
         Ticket::check_context(op)?;
-        self.job().transport().post(self.id(), op)
+        if self.job().backlog().holds_up(self.id(), op) {
+            self.job().retry_posts();
+        }
+        self.job().post_in_turn(self.id(), op)
     }
 
     /// Posts, and retries until the post is accepted. The entry is the caller's to read.
@@ -247,7 +260,8 @@ impl Endpoint {
         Submitted::start(self, &op)
     }
 
-    /// Posts with a context of its own, and with `FI_COMPLETION` if the CQ is selective.
+    /// Posts with a context of its own, and with `FI_COMPLETION` if the CQ is selective. An
+    /// operation that has a context, or `FI_CLAIM`, is refused: [`Self::submit`] takes those.
     #[inline(always)]
     pub fn start(&self, mut op: Op) -> Pending {
         Pending::start(self, &mut op)

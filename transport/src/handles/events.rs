@@ -1,5 +1,6 @@
 //! The other ways to learn what happened: counters, event queues and listeners.
 
+use std::cell::Cell;
 use std::panic::Location;
 use std::rc::Rc;
 
@@ -10,7 +11,10 @@ use crate::{
 
 /// Counts completed operations. Reading it drives progress.
 #[derive(Clone, Debug)]
-pub struct Counter(Rc<(Owner, CounterId, Domain)>);
+pub struct Counter(Rc<(Owner, CounterId, Domain, KnownErrors)>);
+
+/// The count of errors that the program last read or set.
+type KnownErrors = Cell<u64>;
 
 impl Counter {
     pub(super) fn open(domain: &Domain) -> Result<Self> {
@@ -19,6 +23,7 @@ impl Counter {
             Owner::new(domain.job(), Object::Counter(id)),
             id,
             domain.clone(),
+            Cell::new(0),
         ))))
     }
 
@@ -29,19 +34,24 @@ impl Counter {
 
     /// `fi_cntr_read` and `fi_cntr_readerr`
     pub fn read(&self) -> Result<Count> {
-        self.0.2.job().transport().counter_read(self.id())
+        let count = self.0.2.job().transport().counter_read(self.id())?;
+        self.0.3.set(count.errors);
+        Ok(count)
     }
 
     /// `fi_cntr_set` and `fi_cntr_seterr`
     pub fn set(&self, count: Count) -> Result {
-        self.0.2.job().transport().counter_set(self.id(), count)
+        self.0.2.job().transport().counter_set(self.id(), count)?;
+        self.0.3.set(count.errors);
+        Ok(())
     }
 
-    /// `fi_cntr_wait`: waits for this many successes, or gives `FI_EAVAIL` at a new error.
+    /// `fi_cntr_wait`: waits for this many successes, or gives `FI_EAVAIL` at an error that no
+    /// earlier read or wait has shown.
     #[track_caller]
     pub fn reach(&self, successes: u64) -> impl Future<Output = Result> + use<> {
         let counter = self.clone();
-        let mut first_errors = None;
+        let known_errors = self.0.3.get();
         let awaited = Awaited::Count(self.id(), successes);
         self.0
             .2
@@ -50,7 +60,7 @@ impl Counter {
                 let count = counter.read()?;
                 if count.successes >= successes {
                     Ok(Some(()))
-                } else if count.errors != *first_errors.get_or_insert(count.errors) {
+                } else if count.errors > known_errors {
                     Err(Error::refused(
                         "fi_cntr_wait",
                         Code::EAVAIL,

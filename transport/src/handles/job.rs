@@ -21,25 +21,40 @@ pub struct Job(pub(super) Rc<Shared>);
 pub(super) struct Shared {
     transport: Rc<dyn Transport>,
     pub tickets: RefCell<Tickets>,
-    pub backlog: Backlog,
+    /// The unlayered job, whose backlog all its layers share. `None` for that job itself.
+    base: Option<Job>,
+    backlog: Backlog,
 }
 
 impl Job {
     /// Wraps a transport. Runners do this for each rank.
     pub fn new(transport: Rc<dyn Transport>) -> Self {
-        Self(Rc::new(Shared {
-            transport,
-            tickets: RefCell::default(),
-            backlog: Backlog::default(),
-        }))
+        Self::over(transport, None)
     }
 
     /// The same job, with `layer` between it and the transport for all that is opened from it.
     pub fn layer(&self, layer: impl Layer + 'static) -> Self {
-        Self::new(Rc::new(Layered {
-            inner: self.0.transport.clone(),
-            layer,
+        let inner = self.0.transport.clone();
+        Self::over(Rc::new(Layered { inner, layer }), Some(self.base().clone()))
+    }
+
+    fn over(transport: Rc<dyn Transport>, base: Option<Self>) -> Self {
+        Self(Rc::new(Shared {
+            transport,
+            tickets: RefCell::default(),
+            base,
+            backlog: Backlog::default(),
         }))
+    }
+
+    #[inline(always)]
+    fn base(&self) -> &Self {
+        self.0.base.as_ref().unwrap_or(self)
+    }
+
+    #[inline(always)]
+    pub(super) fn backlog(&self) -> &Backlog {
+        &self.base().0.backlog
     }
 
     #[inline]

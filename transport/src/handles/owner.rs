@@ -18,6 +18,11 @@ impl Owner {
         }
     }
 
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.object.get().is_none()
+    }
+
     pub fn close(&self) -> Result {
         if let Some(object) = self.object.get() {
             self.job.transport().close(object)?;

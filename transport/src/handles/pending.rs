@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::backlog::closed;
 use super::tickets::{Slot, Stage, Ticket};
 use crate::{Awaited, Code, Completion, Cq, Endpoint, Error, Flags, Op, OpKind, Result, Site};
 
@@ -69,6 +70,9 @@ impl Watch {
             if let Some(result) = outcome(slot) {
                 return Poll::Ready(result);
             }
+            if is_drained && self.endpoint.is_closed() {
+                return Poll::Ready(Err(closed("fi_cq_read")));
+            }
             if is_drained {
                 slot.is_waiting = true;
                 let awaited = match (&slot.stage, &self.cq) {
@@ -110,6 +114,9 @@ impl Pending {
                 Code::EINVAL,
                 "an inject has no completion to await; submit it",
             );
+        } else if op.context.is_some() || op.flags.is_some_and(|it| it.contains(Flags::CLAIM)) {
+            let why = "a future has a context of its own; submit an operation that needs yours";
+            watch.refuse(op, Code::EINVAL, why);
         } else if watch.cq.is_none() {
             watch.refuse(op, Code::ENOCQ, "no CQ is bound in this direction");
         } else {
@@ -118,7 +125,7 @@ impl Pending {
             }
             op.context = Some(watch.ticket.0);
             if let Err(error) = endpoint.job().post_in_turn(endpoint.id(), op) {
-                (endpoint.job()).set_back(endpoint.id(), op, watch.ticket, error);
+                endpoint.set_back(op, watch.ticket, error);
             }
         }
         Self(watch)
@@ -129,7 +136,7 @@ impl Pending {
         let Watch {
             endpoint, ticket, ..
         } = &self.0;
-        if endpoint.job().withdraw_post(*ticket) {
+        if endpoint.job().withdraw_post(endpoint.id(), *ticket) {
             Ok(())
         } else {
             endpoint.cancel(ticket.0)
@@ -145,7 +152,7 @@ impl Future for Pending {
         let watch = &self.0;
         let job = watch.endpoint.job();
         // With nothing to retry, the next entry is mostly this one's, and can skip its slot.
-        if let Some(cq) = watch.cq.as_ref().filter(|_| job.0.backlog.is_empty()) {
+        if let Some(cq) = watch.cq.as_ref().filter(|_| job.backlog().is_empty()) {
             // No borrow is held across the read, since a layer may start or drop futures in it.
             let tickets = &job.0.tickets;
             let is_posted = |slot: &mut Slot| {
@@ -155,6 +162,9 @@ impl Future for Pending {
             if is_posted(tickets.borrow_mut().own(watch.ticket)) {
                 let mut entry = Completion::default();
                 if !cq.read_one(&mut entry)? {
+                    if watch.endpoint.is_closed() {
+                        return Poll::Ready(Err(closed("fi_cq_read")));
+                    }
                     tickets.borrow_mut().own(watch.ticket).is_waiting = true;
                     let awaited = Awaited::Completion(cq.id(), watch.ticket.0);
                     job.transport().wait(awaited, watch.site, cx.waker());
@@ -180,7 +190,7 @@ impl Submitted {
             refused => refused,
         };
         match posted {
-            Ok(()) if job.0.backlog.is_empty() => Self(None),
+            Ok(()) if job.backlog().is_empty() => Self(None),
             _ => Self::watch(endpoint, op, posted),
         }
     }
@@ -189,7 +199,7 @@ impl Submitted {
     fn watch(endpoint: &Endpoint, op: &Op, posted: Result) -> Self {
         let watch = Watch::new(endpoint, op);
         if let Err(error) = posted {
-            (endpoint.job()).set_back(endpoint.id(), op, watch.ticket, error);
+            endpoint.set_back(op, watch.ticket, error);
         }
         Self(Some(watch))
     }

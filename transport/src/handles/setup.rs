@@ -14,7 +14,8 @@ pub struct Setup {
     pub cq_size: usize,
     /// The directions, `FI_SEND` and `FI_RECV`, whose CQ is bound with `FI_SELECTIVE_COMPLETION`.
     pub selective: Flags,
-    /// Options to set before the endpoint is enabled.
+    /// Options to set before the endpoint is enabled. shm 1.17 crashes at that: its model does too,
+    /// while the backend sets them afterwards.
     pub options: Vec<EndpointOption>,
 }
 

@@ -117,6 +117,11 @@ impl Tickets {
             .filter(|slot| slot.cq == Some(cq) && matches!(slot.stage, Stage::Posted))
     }
 
+    /// Whether some future has returned `Pending`.
+    pub fn is_any_waiting(&self) -> bool {
+        (self.slots.iter()).any(|slot| slot.is_waiting && slot.cq.is_some())
+    }
+
     #[inline]
     pub fn retire(&mut self, ticket: Ticket) {
         let next_free = std::mem::replace(&mut self.first_free, ticket.0 as u32);

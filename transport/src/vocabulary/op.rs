@@ -409,4 +409,15 @@ impl<'a> Op<'a> {
             injected: self.injected.map(|bytes| Cow::Owned(bytes.into_owned())),
         }
     }
+
+    /// Replaces each span whose bytes it sends.
+    pub(crate) fn replace_sources(&mut self, new: impl Fn(&Span) -> Result<Span>) -> Result {
+        for span in std::mem::replace(&mut self.local, Few::None).iter() {
+            self.local.push(new(span)?);
+        }
+        if let Some(span) = self.atomic.as_mut().and_then(|it| it.compare.as_mut()) {
+            *span = new(span)?;
+        }
+        Ok(())
+    }
 }
