@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -83,7 +83,10 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
     }));
     let start = |rank| {
         let world = world.clone();
-        Some(program(Job::new(Rc::new(SimRank { world, rank }))))
+        let job = Job::new(Rc::new(SimRank { world, rank }));
+        // A panic before the future is made counts as one in its first turn.
+        let task = catch_unwind(AssertUnwindSafe(|| program(job)));
+        Some(task.unwrap_or_else(|panic| Box::pin(async { resume_unwind(panic) })))
     };
     let tasks = (0..plan.ranks).map(start).collect();
     let mut executor = Executor {

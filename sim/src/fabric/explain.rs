@@ -247,9 +247,27 @@ impl<M: Memory> Fabric<M> {
             ));
         }
         if clues.is_empty() {
-            clues.push(Clue::new("No message is on its way to it".into(), None));
+            let nothing = || Clue::new("No message is on its way to it".into(), None);
+            clues.push(self.explain_unsent(ep).unwrap_or_else(nothing));
         }
         clues
+    }
+
+    /// A peer whose last post was meant for an endpoint, and got `FI_EAGAIN`.
+    fn explain_unsent(&self, ep: Ep) -> Option<Clue> {
+        self.endpoints.iter().find_map(|(_, sender)| {
+            let (refusal, rank) = (sender.last_refusal.as_deref()?, sender.rank as usize);
+            let is_last = refusal.origin.serial.number == self.ranks[rank].operations;
+            (is_last && refusal.peer == Some(ep)).then(|| {
+                let (call, at) = (
+                    refusal.origin.call,
+                    self.posted_at(rank, refusal.origin.place),
+                );
+                let text =
+                    format!("Rank {rank}'s {call} to it{at} got FI_EAGAIN, and was never accepted");
+                Clue::new(text, None)
+            })
+        })
     }
 
     /// What was meant for an endpoint and has not reached it.

@@ -145,6 +145,8 @@ impl<M: Memory> Fabric<M> {
             Some(code) => {
                 self.record(Effect::Refused(code), Some(armed.rule), origin, peer);
                 self.tell(rank, code.0 as u64);
+                // Only `FI_EAGAIN` invites a retry, so the next call is counted and drawn anew.
+                self.ranks[rank].operations += u64::from(armed.is_occasional);
                 let why = format!("rule {}", self.rulebook.rule(armed.rule).name);
                 Err(Error::refused(origin.call, code, why))
             }

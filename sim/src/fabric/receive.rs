@@ -38,7 +38,9 @@ impl<M: Memory> Fabric<M> {
         let profile = &*endpoint.profile;
         let is_directed = post.peer != Addr::UNSPEC
             && profile.info.caps.contains(Caps::DIRECTED_RECV)
-            && endpoint.av.is_some();
+            && endpoint.av.is_some()
+            // A claim finds its message by context, and Open MPI leaves its address at 0.
+            && !(post.flags).is_some_and(|it| it & (Flags::CLAIM | Flags::PEEK) == Flags::CLAIM);
         let source = match is_directed {
             true => Some(self.peer_at(origin.ep, post.peer, post.call)?),
             false => None,

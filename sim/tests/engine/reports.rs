@@ -254,3 +254,28 @@ fn a_killed_rank_is_not_told_to_retry() {
     let kinds: Vec<_> = report.findings.iter().map(|it| &it.kind).collect();
     assert_eq!(kinds, ["hang", "quirk", "quirk"], "{report}");
 }
+
+#[test]
+fn a_panic_before_the_future_is_made_is_a_wrong_result() {
+    let report = sim("ideal").run(|job| {
+        assert!(job.rank() == 0, "too early");
+        async { Ok(()) }
+    });
+    let message = first_message(&report, Outcome::Wrong);
+    assert_eq!(message, "Rank 1 panicked: too early");
+}
+
+#[test]
+fn a_receive_is_shown_the_send_that_was_never_retried() {
+    let report = sim("tcp-rxm-1.17").run(async |job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        let buffer = endpoint.buffer(8)?;
+        if job.rank() == 0 {
+            return endpoint.recv(&buffer).await.map(drop);
+        }
+        let _send = endpoint.send(&buffer, Addr::rank(0));
+        job.barrier().await
+    });
+    let message = first_message(&report, Outcome::Hang);
+    assert!(message.contains("Rank 1's fi_send to it"), "{message}");
+}

@@ -322,3 +322,24 @@ fn a_retry_loop_reads_no_queue() {
         "the transmit queue is full",
     );
 }
+
+#[test]
+fn a_claim_ignores_its_address() {
+    let report = crate::sim("strict").ranks(1).run(async |job| {
+        let endpoint = job.open(Caps::TAGGED | Caps::DIRECTED_RECV).await?;
+        let (cq, inbox) = (endpoint.rx_cq()?, endpoint.buffer(1)?);
+        (endpoint.submit(Op::inject(b"x", Addr::rank(0)).tag(7))).await?;
+        let receive = Op::recv(&inbox).tag(7).context(1);
+        loop {
+            (endpoint.submit(receive.clone().flags(Flags::PEEK | Flags::CLAIM))).await?;
+            if cq.next().await?.error.is_none() {
+                break;
+            }
+            job.sleep(std::time::Duration::from_micros(10)).await;
+        }
+        (endpoint.submit(receive.from(Addr(99)).flags(Flags::CLAIM))).await?;
+        assert_eq!(cq.next().await?.len, 1);
+        Ok(())
+    });
+    assert!(report.is_ok(), "{report}");
+}

@@ -1,3 +1,5 @@
+use muslin_transport::{Addr, Caps, Op};
+
 use super::scenes::*;
 use super::{Trial, model_with, try_all};
 
@@ -112,5 +114,25 @@ fn a_word_that_would_be_passed_over_is_an_error() {
     for (rule, words) in refusals {
         let error = model_with(rule).unwrap_err().to_string();
         assert!(error.contains(words), "{rule}\n{error}");
+    }
+}
+
+#[test]
+fn the_post_after_a_refused_one_is_counted_as_another() {
+    for (when, expected) in [("nth = '2..4'", "1001"), ("every = 2", "1010")] {
+        let model = model_with(&format!(
+            "when = {{ op = 'send', {when} }}\nthen.refuse = 'EIO'"
+        ));
+        let report = muslin_sim::Sim::new(model.unwrap())
+            .ranks(1)
+            .run(async |job| {
+                let endpoint = job.open(Caps::MSG).await?;
+                let post = |_| {
+                    u8::from(endpoint.post(&Op::inject(b"x", Addr::rank(0))).is_ok()).to_string()
+                };
+                job.observe("accepted", (0..4).map(post).collect::<String>());
+                Ok(())
+            });
+        assert_eq!(report.observed("accepted"), Some(expected), "{when}");
     }
 }
