@@ -92,7 +92,8 @@ impl Recorder {
     pub fn add(&self, name: &'static str, size: usize, time: Duration) {
         let mut ledger = lock(&self.own);
         let totals = ledger.classes.entry((name, size_class(size))).or_default();
-        totals.tally.record(time.as_nanos() as f64);
+        // A record that is read back may hold no time above 30 years.
+        totals.tally.record((time.as_nanos() as f64).min(9e17));
     }
 
     /// All that it has seen so far, on `target`. The times of a `sim:` target are marked simulated.

@@ -126,7 +126,9 @@ impl FromStr for Picos {
         };
         let picos = parse().filter(|picos| *picos <= LONGEST_PICOS);
         picos.map(Self).ok_or_else(|| {
-            format!("`{text}` is not a time such as 250ns, 1.5us or 10ms, from 1ps to one day")
+            format!(
+                "`{text}` is not a time in ps, ns, us, ms or s, such as 1.5us, of one day at most"
+            )
         })
     }
 }

@@ -77,7 +77,7 @@ impl Clause {
         let elsewhere: Vec<_> = points.iter().map(word).collect();
         Err(match self.at {
             Some(_) => format!(
-                "`{words}` has no meaning at {}, only at {}",
+                "as used here, `{words}` has no meaning at {}, only at {}",
                 word(&point),
                 elsewhere.join(", ")
             ),
@@ -251,7 +251,7 @@ mod tests {
         );
         assert_eq!(
             why("at = 'post'\nthen.drop = 'entry'"),
-            "`drop` has no meaning at post, only at entry"
+            "as used here, `drop` has no meaning at post, only at entry"
         );
         assert_eq!(
             why("when = { caps = 'RMA', caps_lack = 'RMA|MSG' }\nthen.fail = 'EIO'"),
