@@ -24,7 +24,7 @@ const CALL: &str = "fi_close";
 /// of the job.
 #[derive(Default)]
 pub(super) struct Parked {
-    fids: Vec<*mut sys::fid>,
+    pub fids: Vec<*mut sys::fid>,
     /// What they may still point into.
     belongings: Vec<Box<dyn Any>>,
     /// Whether they are never to be closed.

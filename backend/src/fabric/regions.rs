@@ -8,7 +8,7 @@ use std::ptr::{self, null_mut};
 use muslin_sys as sys;
 use muslin_transport::{
     Access, Buf, Code, DomainId, EndpointId, Error, MrMode, RegionId, RegionSpec, Registration,
-    Result,
+    Result, Version,
 };
 use smallvec::SmallVec;
 
@@ -27,6 +27,8 @@ pub(super) struct Region {
     pub is_open: bool,
     /// Whether it may be touched by something whose end we cannot see, such as a peer's write.
     pub lingers: bool,
+    /// Whether its registration waits for the end of the job, once peers may know of it.
+    is_parked_at_close: bool,
     /// How many pending operations name it.
     pub uses: u32,
     /// The endpoints that were given it in an operation that will never be signalled.
@@ -125,6 +127,12 @@ impl Fabric {
         self.guard(!lacks_endpoint, CALL, Code::EINVAL, reason)?;
         let endpoint = endpoint.map(|endpoint| endpoint.fid);
 
+        // shm 2 keeps a pointer to the registration while a peer's transfer is under way. A key
+        // that the program chose must be free for it to choose again.
+        let is_parked_at_close = domain.is_guarded_shm
+            && self.library.version >= Version(2, 0)
+            && is_remote
+            && spec.key.is_none();
         let len = spec.len.saturating_add(spec.margin);
         let memory = if domain.is_guarded_shm {
             Mapping::in_shm_arena(len)?
@@ -153,6 +161,7 @@ impl Fabric {
             },
             is_open: true,
             lingers: is_remote,
+            is_parked_at_close,
             uses: 0,
             pinned_by: SmallVec::new(),
         }));
@@ -255,7 +264,10 @@ impl Fabric {
         // A provider that was given the descriptor may use it until the operation ends.
         let is_needed =
             !region.descriptor.is_null() && (region.uses > 0 || !region.pinned_by.is_empty());
-        if !is_needed {
+        let domain = self.domains.find(region.domain.0);
+        if !is_needed && region.is_parked_at_close && domain.is_some_and(|it| it.is_parking) {
+            self.parked.fids.push(region.fid.cast());
+        } else if !is_needed {
             // SAFETY: it is open, and is forgotten below.
             unsafe { self.close_fid(region.fid.cast()) }?;
         }

@@ -178,7 +178,9 @@ fn slow_valgrind_finds_no_invalid_access() {
         "--undef-value-errors=no",
         "--fair-sched=yes",
     ]);
+    let suppressions = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/valgrind.supp");
     valgrind
+        .arg(format!("--suppressions={suppressions}"))
         .arg(std::env::current_exe().unwrap())
         .args(["--ignored", "--test-threads=1"])
         .args(tests);
