@@ -104,7 +104,8 @@ serde_as_text!(Number, "a number such as 64, \"16K\" or \"0xff\"");
 pub struct Picos(pub u64);
 
 const TIME_UNITS: [(&str, u32); 5] = [("s", 12), ("ms", 9), ("us", 6), ("ns", 3), ("ps", 0)];
-const LONGEST_PICOS: u64 = 86_400 * 10_u64.pow(12);
+/// The longest time that a file may hold: one day.
+pub const LONGEST_PICOS: u64 = 86_400 * 10_u64.pow(12);
 
 impl FromStr for Picos {
     type Err = String;

@@ -1,5 +1,6 @@
 //! Cutting a failure down to the fewest faults and delays that still cause it.
 
+use muslin_models::units::LONGEST_PICOS;
 use muslin_transport::{Outcome, Report};
 
 use crate::fabric::Time;
@@ -10,8 +11,6 @@ use crate::search::{Subject, quietly};
 const MOST_TO_CHANGE: usize = 24;
 /// How many other operations a cause is tried on.
 const MOST_MOVES: usize = 8;
-/// A replay file holds no time above one day.
-const LONGEST_ROUNDED: Time = 86_400 * 10_u64.pow(12);
 
 /// A failure under an exact list of causes.
 pub(crate) struct Shrunk {
@@ -205,7 +204,7 @@ impl<S: Subject> Shrinker<'_, S> {
                 continue;
             };
             let duration = (cause.duration).next_multiple_of(10_u64.pow(cause.duration.ilog10()));
-            if duration != cause.duration && duration <= LONGEST_ROUNDED {
+            if duration != cause.duration && duration <= LONGEST_PICOS {
                 let mut rounded = causes.clone();
                 rounded[index].duration = duration;
                 causes = self.attempt(rounded)?.unwrap_or(causes);

@@ -211,6 +211,13 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
+    /// An endpoint's last `FI_EAGAIN`, if its rank has had no post accepted since.
+    pub(super) fn standing_refusal(&self, ep: Ep) -> Option<&Refusal> {
+        let operations = self.ranks[self.rank_of(ep)].operations;
+        let refusal = self.endpoints[ep].last_refusal.as_deref();
+        refusal.filter(|it| it.origin.serial.number == operations)
+    }
+
     /// Answers a post with `FI_EAGAIN`, and remembers why.
     #[cold]
     pub(super) fn again(

@@ -255,10 +255,9 @@ impl<M: Memory> Fabric<M> {
 
     /// A peer whose last post was meant for an endpoint, and got `FI_EAGAIN`.
     fn explain_unsent(&self, ep: Ep) -> Option<Clue> {
-        self.endpoints.iter().find_map(|(_, sender)| {
-            let (refusal, rank) = (sender.last_refusal.as_deref()?, sender.rank as usize);
-            let is_last = refusal.origin.serial.number == self.ranks[rank].operations;
-            (is_last && refusal.peer == Some(ep)).then(|| {
+        self.endpoints.iter().find_map(|(sender, _)| {
+            let (refusal, rank) = (self.standing_refusal(sender)?, self.rank_of(sender));
+            (refusal.peer == Some(ep)).then(|| {
                 let (call, at) = (
                     refusal.origin.call,
                     self.posted_at(rank, refusal.origin.place),

@@ -179,10 +179,9 @@ impl<M: Memory> Fabric<M> {
 
     /// The posts whose `FI_EAGAIN` was the last thing that their rank heard, in a run that failed.
     pub(super) fn retry_findings(&self, told: &[Finding]) -> Vec<Finding> {
-        let finding = |(_, endpoint): (_, &Endpoint)| {
-            let refusal = endpoint.last_refusal.as_deref()?;
+        let finding = |(ep, endpoint): (_, &Endpoint)| {
+            let refusal = self.standing_refusal(ep)?;
             let rank = endpoint.rank as usize;
-            let is_last = refusal.origin.serial.number == self.ranks[rank].operations;
             let about_rank = || told.iter().filter(|it| it.rank == Some(rank));
             let hangs = about_rank().any(|it| it.kind == "hang");
             // Another rank's failure, or a fault, may have stopped it in the middle of a sound retry.
@@ -193,8 +192,7 @@ impl<M: Memory> Fabric<M> {
                 && endpoint
                     .last_progress
                     .is_none_or(|time| time < refusal.since);
-            (is_last && has_failed && (is_blind || !hangs))
-                .then(|| self.retry_finding(refusal, is_blind))
+            (has_failed && (is_blind || !hangs)).then(|| self.retry_finding(refusal, is_blind))
         };
         self.endpoints
             .iter()
