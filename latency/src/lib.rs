@@ -12,7 +12,8 @@ pub mod compare;
 mod error;
 #[doc(hidden)]
 pub mod files;
-mod import;
+#[doc(hidden)]
+pub mod import;
 mod record;
 mod recorder;
 mod units;

@@ -8,6 +8,7 @@ use muslin_latency::compare::{Comparison, Threshold};
 use muslin_latency::files;
 
 use super::bench::measure;
+use super::export;
 use crate::args::{Device, file_of};
 use crate::exit::{Result, Status, bail};
 use crate::output::{Format, note, save};
@@ -80,7 +81,7 @@ impl Args {
         if side.starts_with("sim:") || side.starts_with("ofi:") {
             return Ok(None);
         }
-        let (mut record, sizes) = (Record::from_file(side)?, self.sizes());
+        let (mut record, sizes) = (export::load(side.as_ref())?, self.sizes());
         if !sizes.is_empty() {
             record.results.retain(|one| sizes.contains(&one.size));
             if record.results.is_empty() {

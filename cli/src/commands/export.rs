@@ -1,12 +1,12 @@
 //! `muslin export`: a record in another format.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use muslin::Record;
-use muslin_latency::files;
+use muslin_latency::{files, import};
 
 use crate::exit::{Result, Status};
-use crate::output::{Format, uninterrupted, written};
+use crate::output::{Format, note, uninterrupted, written};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,8 +19,20 @@ pub struct Args {
     format: Format,
 }
 
+/// Reads a record or another tool's output, and says what of the latter was left out.
+pub fn load(path: &Path) -> Result<Record> {
+    let (record, notes) = import::from_file(path)?;
+    for text in notes {
+        note(format_args!("note: {}: {text}", path.display()));
+    }
+    Ok(record)
+}
+
 pub fn run(args: Args) -> Result<Status> {
-    let record = Record::from_file(&args.record)?;
+    let record = load(&args.record)?;
+    for warning in record.warnings() {
+        note(format_args!("warning: {warning}"));
+    }
     if let Some(path) = &args.file {
         files::check_outputs([path.as_path()], &[&args.record])?;
         uninterrupted(|| written(record.save(path)));

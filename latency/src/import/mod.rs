@@ -1,0 +1,163 @@
+//! Reads the tables that other latency benchmarks print, from a log that may hold much else.
+
+mod banner;
+mod fabtests;
+mod header;
+mod prefix;
+mod scan;
+mod table;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use muslin_models::saved;
+
+use crate::error::{Error, Result, refuse};
+use crate::files;
+use crate::record::{Basis, Record};
+use crate::units::size_text;
+use table::Table;
+
+/// Ends the name of an operation whose buffers were in a GPU or another device.
+pub(crate) const ON_DEVICE: &str = "-device";
+/// The most tables whose omission is reported one by one.
+const MAX_NOTES: usize = 8;
+
+/// A pattern that is compiled at its first use.
+macro_rules! regex {
+    ($pattern:expr) => {{
+        static REGEX: std::sync::LazyLock<regex_lite::Regex> = std::sync::LazyLock::new(|| {
+            regex_lite::Regex::new($pattern).expect("the pattern is a valid constant")
+        });
+        &*REGEX
+    }};
+}
+use regex;
+
+/// As [`Record::from_file`], with notes on what was left out of another tool's output.
+pub fn from_file(path: &Path) -> Result<(Record, Vec<String>)> {
+    let text = files::read_text(path)?;
+    let plain = saved::output(&text);
+    let loaded = match plain.trim_start().chars().next() {
+        None | Some('{') => text.parse().map(|record| (record, Vec::new())),
+        Some(_) => with_notes(&plain),
+    };
+    loaded.map_err(|error| Error::in_file(path, error))
+}
+
+pub(crate) fn read(text: &str) -> Result<Record> {
+    Ok(with_notes(text)?.0)
+}
+
+fn with_notes(text: &str) -> Result<(Record, Vec<String>)> {
+    let (mut tables, mut skipped) = scan::tables(text)?;
+    if tables.is_empty() {
+        return Err(why_nothing(text, &skipped));
+    }
+    drop_second_side(&mut tables, &mut skipped);
+    if tables.iter().any(|table| !table.benchmark.is_on_device) {
+        let on_device = tables.extract_if(.., |table| table.benchmark.is_on_device);
+        skipped.extend(on_device.map(|table| (table.line, "is of device buffers".to_owned())));
+    }
+    skipped.sort();
+    let note =
+        |(line, why): &(usize, String)| format!("left out the table at line {line}: it {why}");
+    let mut notes: Vec<_> = skipped.iter().take(MAX_NOTES).map(note).collect();
+    if skipped.len() > MAX_NOTES {
+        notes.push(format!(
+            "left out {} more tables",
+            skipped.len() - MAX_NOTES
+        ));
+    }
+    if tables[0].benchmark.is_on_device {
+        let op = tables[0].benchmark.op;
+        notes.push(format!(
+            "the benchmark ran with GPU or other device memory, so it is read as `{op}{ON_DEVICE}`"
+        ));
+    }
+    notes.extend(tables.iter().find_map(|table| table.note.map(String::from)));
+    Ok((merge(tables)?, notes))
+}
+
+fn why_nothing(text: &str, skipped: &[(usize, String)]) -> Error {
+    Error::new(match skipped {
+        [] if text.contains("\"muslin-record\"") => {
+            "a record starts with `{`; remove what stands before it".to_owned()
+        }
+        [] if text.contains('\0') => {
+            "this looks like UTF-16 or a binary file; save it as UTF-8".to_owned()
+        }
+        [] => "this is neither a record nor the output of osu_latency, ib_write_lat or fi_pingpong"
+            .to_owned(),
+        _ => {
+            let reason = |(line, why): &(usize, String)| format!("line {line}: this table {why}");
+            let reasons: Vec<_> = skipped.iter().take(MAX_NOTES).map(reason).collect();
+            reasons.join("\n")
+        }
+    })
+}
+
+/// Server and client both print a table, except in the OSU benchmarks. The first one is kept.
+fn drop_second_side(tables: &mut Vec<Table>, skipped: &mut Vec<(usize, String)>) {
+    let labels: BTreeSet<_> = tables.iter().map(|table| table.label.clone()).collect();
+    if labels.len() != 2 || tables[0].benchmark.is_osu() {
+        return;
+    }
+    let first_label = tables[0].label.clone();
+    let mut index = 0;
+    while index < tables.len() {
+        let (earlier, rest) = tables.split_at_mut(index);
+        let second = &rest[0];
+        let is_first_side = |first: &&mut Table| {
+            first.label == first_label
+                && second.label != first_label
+                && first.benchmark.tool == second.benchmark.tool
+                && (first.sizes().zip(second.sizes())).all(|(a, b)| a == b)
+                && first.rows.len() >= second.rows.len()
+        };
+        match earlier.iter_mut().rfind(is_first_side) {
+            Some(first) => {
+                first.benchmark.is_on_device |= second.benchmark.is_on_device;
+                let why = format!("is the other side's of the run at line {}", first.line);
+                skipped.push((tables.remove(index).line, why));
+            }
+            None => index += 1,
+        }
+    }
+}
+
+/// One record of all tables, which must be of one suite and give no result twice.
+fn merge(tables: Vec<Table>) -> Result<Record> {
+    let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
+    let (mut tools, mut incomplete) = (Vec::<&str>::new(), None);
+    let suite = |tool: &'static str| tool.split('_').next();
+    let first_tool = tables[0].benchmark.tool;
+    for table in tables {
+        let (tool, line) = (table.benchmark.tool, table.line);
+        if suite(tool) != suite(first_tool) {
+            refuse!("line {line}: a second tool's output starts; give each its own file");
+        }
+        if !tools.contains(&tool) {
+            tools.push(tool);
+        }
+        if let Some(line) = table.cut_row {
+            incomplete = Some(format!("line {line} is cut short, and was left out"));
+        }
+        for row in table.rows {
+            let mut result = row.result;
+            if table.benchmark.is_on_device {
+                result.op += ON_DEVICE;
+            }
+            if !seen.insert((result.op.clone(), result.size)) {
+                let (line, size) = (row.line, size_text(result.size));
+                refuse!(
+                    "line {line}: size {size} comes twice; keep one side's output of one run per file"
+                );
+            }
+            results.push(result);
+        }
+    }
+    let mut record = Record::new(&tools.join(", "), Basis::Imported, results);
+    record.incomplete = incomplete;
+    Ok(record)
+}
