@@ -52,6 +52,13 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
+    /// Gives a key that it has another value.
+    pub fn replace(&mut self, key: Key, value: &str) {
+        if let Some((_, old)) = self.values.get_mut(&key) {
+            value.clone_into(old);
+        }
+    }
+
     pub fn text(&self, key: Key) -> Option<&str> {
         self.values.get(&key).map(|(_, value)| value.as_str())
     }

@@ -2,6 +2,7 @@
 
 mod entries;
 mod offer;
+mod progress;
 
 use std::io::Read;
 use std::path::Path;
@@ -14,8 +15,13 @@ use crate::{Model, ModelError, saved};
 use entries::{Entry, Key};
 
 const PROVIDER: Key = ("fi_fabric_attr", "prov_name");
+const FABRIC: Key = ("fi_fabric_attr", "name");
 const DOMAIN: Key = ("fi_domain_attr", "name");
 const TYPE: Key = ("fi_ep_attr", "type");
+
+/// efa lists this fabric first. It is the bare device, with no tags and no large messages, and has
+/// none of efa's protocols, so it counts as a provider of its own.
+const EFA_DIRECT: &str = "efa-direct";
 
 /// Which entries to take. By default, those of the first provider that has an RDM endpoint.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,7 +57,12 @@ pub fn from_reader(input: impl Read, origin: &str, choice: Choice) -> Result<Imp
 pub fn from_text(text: &str, origin: &str, choice: Choice) -> Result<Imported, ModelError> {
     let text = saved::output(text);
     let source = Source::new(&text, origin);
-    let entries = entries::parse(&source)?;
+    let mut entries = entries::parse(&source)?;
+    for entry in &mut entries {
+        if entry.text(FABRIC) == Some(EFA_DIRECT) {
+            entry.replace(PROVIDER, EFA_DIRECT);
+        }
+    }
     let mut notes = Vec::new();
     let chosen = choose(&entries, origin, choice, &mut notes)?;
     let provider = chosen[0].1.required(PROVIDER)?;
@@ -70,6 +81,7 @@ pub fn from_text(text: &str, origin: &str, choice: Choice) -> Result<Imported, M
     for (endpoint, entry) in &chosen {
         body += &offer::table(entry, *endpoint, base.as_ref(), &mut notes)?;
     }
+    body += &progress::rules(&chosen, base.as_ref(), &mut notes);
     let comment = |note: &String| format!("# {}\n", paragraph("", note).replace('\n', "\n# "));
     let text = notes.iter().map(comment).collect::<String>() + &body;
     let model = Model::from_toml(&text, "the imported model")?;
@@ -100,12 +112,29 @@ fn choose<'a>(
     }
     let providers = distinct(&usable, PROVIDER);
     let endpoint = |entry: &Entry| entry.parsed::<EndpointType>(TYPE).ok();
-    let rdm = usable
+    let is_direct = |entry: &Entry| entry.text(PROVIDER) == Some(EFA_DIRECT);
+    let of_rdm = usable
         .iter()
-        .find(|entry| endpoint(entry) == Some(EndpointType::Rdm));
+        .filter(|entry| endpoint(entry) == Some(EndpointType::Rdm));
+    let usual = of_rdm
+        .min_by_key(|entry| is_direct(entry))
+        .unwrap_or(&usable[0]);
+    let has_efa = |entry: &&Entry| {
+        entry.text(PROVIDER) == Some("efa") && endpoint(entry) == Some(EndpointType::Rdm)
+    };
+    if choice.provider.is_none()
+        && usable.iter().any(|entry| is_direct(entry))
+        && !usable.iter().any(has_efa)
+    {
+        return Err(ModelError::new(format!(
+            "{origin} has efa only as the fabric {EFA_DIRECT}, which lacks tagged and large \
+             messages; save `fi_info -v -p efa -f efa` for what MPI uses, or choose \
+             --provider {EFA_DIRECT}"
+        )));
+    }
     let provider = match choice.provider {
         Some(provider) => provider,
-        None => rdm.unwrap_or(&usable[0]).required(PROVIDER)?,
+        None => usual.required(PROVIDER)?,
     };
     keep(&mut usable, PROVIDER, "provider", provider, origin)?;
     if providers.len() > 1 && choice.provider.is_none() {
@@ -114,7 +143,7 @@ fn choose<'a>(
             providers.join(", ")
         ));
     }
-    // A provider may list a cut-down entry first, as efa does.
+    // A provider may list a cut-down entry first.
     let is_tagged = |entry: &Entry| {
         entry
             .text(("fi_info", "caps"))

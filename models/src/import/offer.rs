@@ -10,8 +10,9 @@ use std::str::FromStr;
 use muslin_transport::{Caps, EndpointType, Info, Mode, MrMode, Order, Progress};
 
 use super::entries::{Entry, Key};
+use super::progress;
 use crate::negotiate::lenient;
-use crate::schema::Offer;
+use crate::schema::{MESSAGING, ONE_SIDED, Offer};
 use crate::units::Number;
 use crate::{Model, ModelError};
 
@@ -46,6 +47,19 @@ pub fn table(
     {
         shown.mode = Mode::empty();
     }
+    if let Some((offer, _)) = &known {
+        if base.is_some_and(|base| base.provider() == "efa") {
+            undo_efa_echoes(&mut shown, offer, notes);
+        }
+        let kinds = (offer.caps - offer.on_request) & (MESSAGING | ONE_SIDED);
+        if !shown.caps.contains(kinds) {
+            notes.push(format!(
+                "Its {endpoint} lacks {}, which the built-in model has. If fi_info was run with \
+                 -c, run it again without.",
+                kinds - shown.caps
+            ));
+        }
+    }
     let keeps_variants = known
         .as_ref()
         .is_some_and(|(offer, answer)| undo_hints(&mut shown, offer, answer));
@@ -77,14 +91,8 @@ fn shown(
     offer.mode = flags(entry, ("fi_info", "mode"), left_out)?;
     offer.mr_mode = flags(entry, ("fi_domain_attr", "mr_mode"), left_out)?;
     offer.order = flags::<Order>(entry, ("fi_tx_attr", "msg_order"), left_out)?;
-    let old_name = ("fi_domain_attr", "data_progress");
-    let progress = if entry.text(old_name).is_some() {
-        old_name
-    } else {
-        ("fi_domain_attr", "progress")
-    };
     let choices = ["AUTO", "MANUAL", "UNSPEC"];
-    offer.progress = match choice(entry, progress, choices, left_out)? {
+    offer.progress = match choice(entry, progress::key(entry), choices, left_out)? {
         "AUTO" => Progress::Auto,
         _ => Progress::Manual,
     };
@@ -140,6 +148,27 @@ where
         }
     }
     Ok(set)
+}
+
+/// efa repeats `FI_MSG_PREFIX` and `FI_MR_LOCAL` to hints that accept them, as `fi_info`'s do, and
+/// shows only the orderings that were asked for. See `efa_user_info_alter_rdm` in its source.
+fn undo_efa_echoes(shown: &mut Offer, built_in: &Offer, notes: &mut Vec<String>) {
+    let before = shown.clone();
+    shown.mode -= Mode::MSG_PREFIX - built_in.mode;
+    shown.mr_mode -= MrMode::LOCAL - built_in.mr_mode;
+    if !shown.mode.contains(Mode::MSG_PREFIX) {
+        shown.prefix_size = Number(0);
+    }
+    if shown.order.is_empty() {
+        shown.order = built_in.order;
+    }
+    if *shown != before {
+        notes.push(
+            "efa shows fi_info the FI_MSG_PREFIX and FI_MR_LOCAL that it does not demand, and \
+             hides its orderings, so those are the built-in model's."
+                .into(),
+        );
+    }
 }
 
 /// Takes back what `fi_info`'s own hints did to the answer. Returns whether the built-in offer's

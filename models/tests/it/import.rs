@@ -2,7 +2,9 @@
 
 use muslin_models::import::{self, Choice, Imported};
 use muslin_models::{Model, ModelError};
-use muslin_transport::{Caps, EndpointType, Evidence, Hints, Mode, MrMode, Version};
+use muslin_transport::{
+    Caps, EndpointType, Evidence, Hints, Mode, MrMode, Order, Progress, Version,
+};
 
 use crate::{SHM_INFO, TCP_INFO, assert_holds};
 
@@ -119,6 +121,73 @@ fn gni_is_not_taken_to_demand_every_mode() {
         (model.version(), model.offers()[0].mode),
         (Version(1, 11), Mode::empty())
     );
+}
+
+/// An entry as efa's source says that it answers `fi_info`.
+fn efa_entry(fabric: &str, progress: &str) -> String {
+    let (caps, mode, prefix, largest) = match fabric {
+        "efa" => (
+            "FI_MSG, FI_TAGGED, FI_RMA, FI_ATOMIC",
+            "FI_MSG_PREFIX",
+            136,
+            1 << 30,
+        ),
+        _ => ("FI_MSG, FI_RMA", "FI_CONTEXT2", 0, 8928),
+    };
+    format!(
+        "---\nfi_info:\ncaps: [ {caps} ]\nmode: [ {mode} ]\nfi_tx_attr:\nmsg_order: [  ]\n\
+         inject_size: 32\nsize: 4096\niov_limit: 2\nrma_iov_limit: 1\nfi_rx_attr:\nsize: 8192\n\
+         fi_ep_attr:\ntype: FI_EP_RDM\nmax_msg_size: {largest}\nmsg_prefix_size: {prefix}\n\
+         mem_tag_format: 0xaaaaaaaaaaaaaaaa\nfi_domain_attr:\nname: rdmap0s6-rdm\n\
+         data_progress: FI_PROGRESS_{progress}\nresource_mgmt: FI_RM_ENABLED\ncq_data_size: 4\n\
+         mr_mode: [ FI_MR_LOCAL, FI_MR_VIRT_ADDR, FI_MR_ALLOCATED, FI_MR_PROV_KEY ]\n\
+         fi_fabric_attr:\nname: {fabric}\nprov_name: efa\nprov_version: 201.0\napi_version: 2.1\n"
+    )
+}
+
+#[test]
+fn efa_is_imported_as_programs_get_it_and_not_as_fi_info_does() {
+    let (direct, full) = (efa_entry("efa-direct", "AUTO"), efa_entry("efa", "MANUAL"));
+    let model = imported(&format!("{direct}{full}")).unwrap().model;
+    let mut hints = Hints::new(Caps::TAGGED);
+    (hints.mode, hints.order) = (Mode::empty(), Order::SAS);
+    hints.mr_mode = MrMode::VIRT_ADDR | MrMode::ALLOCATED | MrMode::PROV_KEY;
+    let info = model.get_info(&hints).unwrap();
+    assert_eq!((info.mode, info.prefix_size), (Mode::empty(), 0));
+    assert_eq!((info.progress, info.inject_size), (Progress::Manual, 32));
+}
+
+#[test]
+fn efa_direct_is_imported_only_on_request() {
+    let direct = efa_entry("efa-direct", "AUTO");
+    assert_holds(
+        imported(&direct).unwrap_err(),
+        &["-f efa", "--provider efa-direct"],
+    );
+    let choice = Choice {
+        provider: Some("efa-direct"),
+        domain: None,
+    };
+    let model = import::from_text(&direct, "info.txt", choice)
+        .unwrap()
+        .model;
+    assert_eq!(
+        (model.offers()[0].mode, model.rules()),
+        (Mode::CONTEXT2, &[][..])
+    );
+}
+
+#[test]
+fn automatic_progress_that_the_built_in_model_contradicts_is_only_advertised() {
+    let has_rule = |text: &str| imported(text).unwrap().text.contains("is-only-advertised");
+    let old = efa_entry("efa", "AUTO");
+    assert!(has_rule(&old) && !has_rule(&efa_entry("efa", "MANUAL")));
+    assert!(has_rule(&SHM_INFO.replace("_MANUAL", "_AUTO")));
+    let mut hints = Hints::new(Caps::TAGGED);
+    hints.progress = Some(Progress::Auto);
+    imported(&old).unwrap().model.get_info(&hints).unwrap();
+    let novel = imported(&old.replace("efa", "novel")).unwrap();
+    assert_holds(novel.notes.join(" "), &["the model believes that"]);
 }
 
 #[test]
