@@ -178,6 +178,7 @@ pub fn measure(target: Target, plan: &Plan, mut local: Local) -> Result<Record> 
         target = real.stop_on_interrupt().into();
     }
     if let Some(model) = target.model() {
+        super::models::timing_warnings(model).for_each(note);
         let usual = if bench::spans_hosts(model) {
             1
         } else {

@@ -1,11 +1,14 @@
 //! `muslin calibrate`: fits a model's timing to records.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use muslin::{Model, Record};
+use indicatif::{ProgressBar, ProgressStyle};
+use muslin::Model;
 use muslin_latency::calibrate::{Calibration, HoldOut};
 use muslin_latency::files;
 
+use super::export::load;
 use crate::args::file_of;
 use crate::exit::{Result, Status};
 use crate::output::{Format, save};
@@ -36,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let records = (args.records.iter().map(Record::from_file)).collect::<Result<Vec<_>, _>>()?;
+    let records = (args.records.iter().map(|path| load(path))).collect::<Result<Vec<_>>>()?;
     let base = Model::load(&args.base)?;
     let mut inputs: Vec<_> = args.records.iter().map(PathBuf::as_path).collect();
     inputs.push(file_of(&args.base));
@@ -49,7 +52,13 @@ pub fn run(args: Args) -> Result<Status> {
             .collect(),
         windows: args.hold_out_windows,
     };
-    let calibration = Calibration::new(&records, &base, &hold_out)?;
+    let style = ProgressStyle::with_template("fitting {wide_bar} {percent}%")?;
+    let bar = ProgressBar::new(100).with_style(style);
+    let shown = bar.clone();
+    let progress = Arc::new(move |share: f64| shown.set_position((share * 100.0) as u64));
+    let calibration = Calibration::with_progress(&records, &base, &hold_out, progress);
+    bar.finish_and_clear();
+    let calibration = calibration?;
     let text = if args.timing_only {
         calibration.timing_toml()?
     } else {

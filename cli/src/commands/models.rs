@@ -96,6 +96,7 @@ fn described(model: &Model) -> Value {
         "libfabric": model.version(),
         "summary": model.summary(),
         "link": model.link(),
+        "warnings": model.timing().warnings,
     })
 }
 
@@ -143,9 +144,25 @@ fn list(format: Format) -> Result<()> {
     )
 }
 
+/// The reasons that a model gives to distrust its timing, each as a paragraph.
+pub fn timing_warnings(model: &Model) -> impl Iterator<Item = String> {
+    let worded = |text| {
+        paragraph(
+            "warning: ",
+            &format!("the timing of {}: {text}", model.name()),
+        )
+    };
+    model.timing().warnings.iter().map(worded)
+}
+
 fn show(format: Format, model: &Model) -> Result<()> {
     let (mut object, toml) = (described(model), model.to_toml());
-    let text = format!("# Evidence: {}.\n{toml}", meaning(model.evidence()));
+    let comment = |warning: String| format!("# {}\n", warning.replace('\n', "\n# "));
+    let warnings: String = timing_warnings(model).map(comment).collect();
+    let text = format!(
+        "# Evidence: {}.\n{warnings}{toml}",
+        meaning(model.evidence())
+    );
     object["models"] = json!([object]);
     object["toml"] = toml.into();
     format.print(&object, text)
@@ -153,6 +170,7 @@ fn show(format: Format, model: &Model) -> Result<()> {
 
 fn check(format: Format, file: &str) -> Result<()> {
     let model = Model::load(file)?;
+    timing_warnings(&model).for_each(note);
     let text = format!(
         "{file} is a valid model: {}, with {}",
         model.name(),

@@ -2,6 +2,8 @@
 
 /// A size that a straight line misses by more than this share starts a new piece.
 const TOLERANCE: f64 = 0.02;
+/// More knots than this would follow noise, so the tolerance widens until they are enough.
+const MAX_KNOTS: usize = 32;
 /// Below this size, a slope says more of noise than of bandwidth.
 const SLOPE_SIZE: u64 = 4096;
 
@@ -43,10 +45,15 @@ pub(super) struct Curve<'a> {
 impl<'a> Curve<'a> {
     /// Keeps the ends of each protocol's points, and those between that a line would miss.
     pub fn through(points: &[Knot], switches: &'a [u64], default_ns_per_byte: f64) -> Self {
-        let mut knots = Vec::new();
-        for run in by_protocol(points, switches) {
-            knots.push(run[0]);
-            keep_bends(run, &mut knots);
+        let ends = 2 * by_protocol(points, switches).count();
+        let (mut knots, mut tolerance) = (Vec::new(), TOLERANCE);
+        while knots.is_empty() || knots.len() > MAX_KNOTS.max(ends) {
+            knots.clear();
+            for run in by_protocol(points, switches) {
+                knots.push(run[0]);
+                keep_bends(run, tolerance, &mut knots);
+            }
+            tolerance *= 1.25;
         }
         Self {
             knots,
@@ -119,7 +126,7 @@ fn by_protocol<'k>(knots: &'k [Knot], switches: &[u64]) -> impl Iterator<Item = 
 }
 
 /// Douglas and Peucker's method, on relative error. Adds all that it keeps but the first.
-fn keep_bends(points: &[Knot], kept: &mut Vec<Knot>) {
+fn keep_bends(points: &[Knot], tolerance: f64, kept: &mut Vec<Knot>) {
     let [first, between @ .., last] = points else {
         return;
     };
@@ -130,9 +137,9 @@ fn keep_bends(points: &[Knot], kept: &mut Vec<Knot>) {
     };
     let misses = (1..).zip(between.iter().map(miss));
     match misses.max_by(|a, b| a.1.total_cmp(&b.1)) {
-        Some((worst, miss)) if miss > TOLERANCE => {
-            keep_bends(&points[..=worst], kept);
-            keep_bends(&points[worst..], kept);
+        Some((worst, miss)) if miss > tolerance => {
+            keep_bends(&points[..=worst], tolerance, kept);
+            keep_bends(&points[worst..], tolerance, kept);
         }
         _ => kept.push(*last),
     }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use muslin_models::schema::Path;
 
 use super::HoldOut;
+use super::screen::screen;
 use crate::bench::{Operation, Plan};
 use crate::error::{Result, refuse};
+use crate::import::ON_DEVICE;
 use crate::record::{Measurement, Record};
 
 /// The measurements of one operation on one path, each list sorted by size.
@@ -18,15 +20,24 @@ pub(super) struct Data {
     pub single: Vec<Measurement>,
     /// The widest window, if any.
     pub windowed: Vec<Measurement>,
+    /// Which results were found to be wrong, and why.
+    pub left_out: Vec<String>,
 }
 
 impl Data {
     /// Takes the plainest operation that the records hold.
     pub fn choose(records: &[&Record], is_on_one_host: bool, hold_out: &HoldOut) -> Result<Self> {
         let is_usable = |one: &&Measurement| {
-            let has_time = one.typical_ns().is_some_and(|ns| ns > 0.0);
-            has_time && one.senders == 1 && one.rate.is_none() && !hold_out.covers(one)
+            let is_plain = one.senders == 1 && one.rate.is_none();
+            one.typical_ns().is_some() && is_plain && !hold_out.covers(one)
         };
+        let mut all = records.iter().flat_map(|record| &record.results);
+        if all.any(|one| one.op.ends_with(ON_DEVICE)) {
+            refuse!(
+                "a benchmark ran with GPU or other device memory, and a model's timing is that of \
+                 host memory; measure again with buffers on the host"
+            );
+        }
         for &op in Operation::ALL {
             let name = op.to_string();
             let is_wanted = |one: &&Measurement| one.op == name && is_usable(one);
@@ -46,10 +57,12 @@ impl Data {
                 .map(|one| one.window)
                 .max()
                 .filter(|&window| window > 1);
+            let mut single = by_size(results().filter(|one| one.window == 1));
             return Ok(Self {
+                left_out: screen(&mut single, model_record)?,
                 is_on_one_host,
                 plan: Plan::new(op).set_up_as(model_record)?,
-                single: by_size(results().filter(|one| one.window == 1)),
+                single,
                 windowed: by_size(results().filter(|one| Some(one.window) == widest)),
             });
         }
@@ -73,6 +86,11 @@ impl Data {
         } else {
             1
         }
+    }
+
+    /// Whether this very run was fitted one message at a time, and not another at its size.
+    pub fn has_single(&self, result: &Measurement) -> bool {
+        self.single.contains(result)
     }
 
     pub fn was_fitted_to(&self, result: &Measurement) -> bool {

@@ -1,9 +1,17 @@
 //! How far a model is from the measurements.
 
+use muslin_models::Model;
 use serde::Serialize;
 
+use super::Data;
 use crate::compare::{Row, Statistic};
+use crate::error::{Result, refuse};
 use crate::units::{size_text, table, time_text};
+
+/// A model may differ by this factor from one ping-pong that it was fitted to.
+const WIDEST_MISS: f64 = 1.5;
+/// It may differ by this factor from half of them.
+const WIDEST_USUAL_MISS: f64 = 1.2;
 
 /// The model against one measurement. An error of 0.05 is a simulated figure 5% above the real one.
 #[derive(Clone, Debug, Serialize)]
@@ -13,6 +21,9 @@ pub(super) struct Miss {
     window: u32,
     senders: u32,
     pub fitted: bool,
+    /// Whether it is one of the ping-pongs that gave the latency.
+    #[serde(skip)]
+    gave_latency: bool,
     #[serde(skip)]
     series: String,
     measured_ns: Option<f64>,
@@ -34,7 +45,7 @@ pub(super) struct Medians {
 
 impl Miss {
     /// Row A is measured, and B simulated.
-    pub fn new(row: Row, fitted: bool) -> Self {
+    pub fn new(row: Row, data: &Data) -> Self {
         let is_windowed = row.a.window > 1;
         let error = |statistic| Some(row.ratio(statistic)? - 1.0).filter(|_| !is_windowed);
         let rates = row.a.messages_per_s.zip(row.b.messages_per_s);
@@ -43,7 +54,8 @@ impl Miss {
             size: row.a.size,
             window: row.a.window,
             senders: row.a.senders,
-            fitted,
+            fitted: data.was_fitted_to(row.a),
+            gave_latency: data.has_single(row.a),
             series: row.a.series(),
             measured_ns: row.typical().of(row.a),
             simulated_ns: row.typical().of(row.b),
@@ -53,6 +65,30 @@ impl Miss {
             bandwidth_error: rates.filter(|_| is_windowed).map(|(a, b)| b / a - 1.0),
         }
     }
+}
+
+/// Refuses a model that does not give back what it was fitted to.
+pub(super) fn refuse_wide(misses: &[Miss], base: &Model) -> Result {
+    let fitted = misses.iter().filter(|miss| miss.gave_latency);
+    let with_factor = fitted.filter_map(|miss| {
+        let ratio = miss.p50_error? + 1.0;
+        Some((ratio.max(1.0 / ratio), miss))
+    });
+    let mut factors: Vec<_> = with_factor.collect();
+    factors.sort_by(|a, b| a.0.total_cmp(&b.0));
+    if let Some(&(widest, miss)) = factors.last()
+        && (widest > WIDEST_MISS || factors[(factors.len() - 1) / 2].0 > WIDEST_USUAL_MISS)
+    {
+        let [measured, simulated] =
+            [miss.measured_ns, miss.simulated_ns].map(|ns| time_text(ns.unwrap_or(0.0)));
+        refuse!(
+            "the fit misses its own input: size {} took {measured}, and takes {simulated} on the \
+             fitted model; the measurement may be disturbed, or {} the wrong --base for it",
+            size_text(miss.size),
+            base.name()
+        );
+    }
+    Ok(())
 }
 
 pub(super) fn medians(misses: &[Miss], fitted: bool) -> Option<Medians> {

@@ -10,7 +10,7 @@ use muslin_models::units::{Number, Picos};
 
 use super::curve::{Curve, Knot, Line, line_at, protocol};
 use super::spread::{Excess, SHARES_PPM};
-use super::{Data, simulate};
+use super::{Data, Runs, thinned};
 use crate::bench::Plan;
 use crate::error::{Error, Result};
 use crate::record::Measurement;
@@ -18,6 +18,10 @@ use crate::record::Measurement;
 const CORRECTIONS: usize = 4;
 /// Enough for a median within about 1%.
 const PING_PONGS: u64 = 300;
+/// With no spread, every ping-pong of a size takes the same time.
+const STEADY_PING_PONGS: u64 = 10;
+/// The most sizes whose spread is worked out. A piece takes the mean of those near it.
+const MAX_SPREADS: usize = 64;
 const WINDOWS: u64 = 9;
 /// The most of a packet's time that may be overhead. The rest is left for corrections to act on.
 const OVERHEAD_SHARE: f64 = 0.75;
@@ -43,6 +47,7 @@ pub(super) fn switches(base: &Model) -> Vec<u64> {
 
 struct Guess<'a> {
     data: &'a Data,
+    runs: &'a Runs,
     switches: &'a [u64],
     /// The median time from a post to the packet's arrival.
     latency: Curve<'a>,
@@ -54,9 +59,14 @@ struct Guess<'a> {
     spreads: Vec<(u64, Excess)>,
 }
 
-pub(super) fn fit(base: &Model, data: &Data) -> Result<Fitted> {
+/// How many simulated runs [`fit`] makes.
+pub(super) fn runs(data: &Data) -> usize {
+    CORRECTIONS * if data.windowed.is_empty() { 1 } else { 2 }
+}
+
+pub(super) fn fit(base: &Model, data: &Data, runs: &Runs) -> Result<Fitted> {
     let switches = switches(base);
-    let mut guess = Guess::new(base, data, &switches);
+    let mut guess = Guess::new(base, data, &switches, runs);
     let bends = guess.latency.bends();
     for _ in 0..CORRECTIONS {
         guess.correct(base)?;
@@ -75,7 +85,7 @@ fn typical(result: &Measurement) -> Knot {
 }
 
 impl<'a> Guess<'a> {
-    fn new(base: &Model, data: &'a Data, switches: &'a [u64]) -> Self {
+    fn new(base: &Model, data: &'a Data, switches: &'a [u64], runs: &'a Runs) -> Self {
         let base_piece = |size| base.timing().piece(data.path(), size);
         let base_slope = base_piece(u64::MAX).per_kib.0 as f64 / 1024e3;
         let through = |results: &[Measurement]| {
@@ -83,14 +93,21 @@ impl<'a> Guess<'a> {
             Curve::through(&points, switches, base_slope)
         };
         let spread = |result: &Measurement| Some((result.size, Excess::of(result)?));
+        let latency = through(&data.single);
+        let mut sampled = thinned(&data.single.iter().collect::<Vec<_>>(), MAX_SPREADS);
+        let is_knot = |one: &&Measurement| latency.knots.iter().any(|knot| knot.size == one.size);
+        sampled.extend(data.single.iter().filter(is_knot));
+        sampled.sort_by_key(|one| one.size);
+        sampled.dedup_by_key(|one| one.size);
         Self {
             data,
+            runs,
             switches,
-            latency: through(&data.single),
-            measured: through(&data.single).lines(),
+            measured: latency.lines(),
+            latency,
             gap: (!data.windowed.is_empty()).then(|| through(&data.windowed)),
             base_gap_ns: base_piece(0).gap.0 as f64 / 1e3,
-            spreads: data.single.iter().filter_map(spread).collect(),
+            spreads: sampled.into_iter().filter_map(spread).collect(),
         }
     }
 
@@ -101,7 +118,12 @@ impl<'a> Guess<'a> {
         } else {
             1.0
         };
-        let misses = self.misses(base, &self.latency, &self.data.single, PING_PONGS)?;
+        let iters = if self.spreads.is_empty() {
+            STEADY_PING_PONGS
+        } else {
+            PING_PONGS
+        };
+        let misses = self.misses(base, &self.latency, &self.data.single, iters)?;
         let smallest = self.latency.knots[0].ns;
         for (knot, miss) in self.latency.knots.iter_mut().zip(misses) {
             let gain = if knot.ns < 2.0 * smallest {
@@ -145,7 +167,9 @@ impl<'a> Guess<'a> {
             ..self.data.plan.clone()
         };
         let model = base.with_timing(timing).map_err(Error::new)?;
-        let simulated = simulate(&model, plan, self.data.ranks_per_host())?;
+        let simulated = self
+            .runs
+            .simulate(&model, plan, self.data.ranks_per_host())?;
         let miss = |simulated: Knot| {
             let mut measured = measured.iter().map(typical);
             let measured = measured.find(|knot| knot.size == simulated.size);

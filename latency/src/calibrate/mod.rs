@@ -4,22 +4,33 @@ mod curve;
 mod data;
 mod errors;
 mod fit;
+mod runs;
+mod screen;
 mod spread;
 
 use std::fmt;
+use std::sync::Arc;
 
 use muslin_models::Model;
 use muslin_models::schema::Timing;
-use muslin_sim::Sim;
 use serde_json::{Value, json};
 
-use crate::bench::{self, Local, Plan};
+use crate::bench::{self, Plan};
 use crate::compare::Comparison;
 use crate::error::{Error, Result, refuse};
 use crate::record::{Basis, Measurement, Record};
 use crate::units::{one_line, size_text};
 use data::Data;
 use errors::Miss;
+pub use runs::Progress;
+use runs::{Runs, thinned};
+
+/// The most sizes of a record, fitted and held out each, at which the model's error is taken.
+const MAX_ASSESSED_SIZES: usize = 32;
+/// Enough for a p99, and for a mean where the record has nothing else.
+const ASSESSED_ITERATIONS: [u64; 2] = [2000, 30];
+/// Nothing crosses a network in less, so a quicker message stayed within its host.
+const SHORTEST_NETWORK_NS: f64 = 450.0;
 
 /// Results to keep from the fit, so that its error on them is a fair test.
 #[derive(Clone, Debug, Default)]
@@ -58,6 +69,8 @@ impl HoldOut {
 pub struct Calibration {
     base: Model,
     timing: Timing,
+    /// What the timing would be if nothing but one host existed, when all records are from one.
+    one_host: Option<Timing>,
     switches: Vec<u64>,
     bends: Vec<u64>,
     misses: Vec<Miss>,
@@ -67,88 +80,167 @@ pub struct Calibration {
 impl Calibration {
     /// Records from one host fit the path within a host, and all others the network.
     pub fn new(records: &[Record], base: &Model, hold_out: &HoldOut) -> Result<Self> {
+        Self::with_progress(records, base, hold_out, Arc::new(|_| ()))
+    }
+
+    /// The same, and tells `progress` how far it is.
+    pub fn with_progress(
+        records: &[Record],
+        base: &Model,
+        hold_out: &HoldOut,
+        progress: Progress,
+    ) -> Result<Self> {
         hold_out.check(records)?;
         let is_simulated = |record: &Record| record.basis == Basis::Simulated;
         if records.iter().any(is_simulated) && !records.iter().all(is_simulated) {
             refuse!("simulated and measured records cannot be fitted together");
         }
-        let is_local =
-            |record: &&Record| record.is_on_one_host().unwrap_or(!bench::spans_hosts(base));
-        let (local, remote): (Vec<_>, Vec<_>) = records.iter().partition(is_local);
-        let mut calibration = Self {
-            base: base.clone(),
-            timing: base.timing().clone(),
-            switches: fit::switches(base),
-            bends: Vec::new(),
-            misses: Vec::new(),
-            notes: records.iter().flat_map(Record::warnings).collect(),
-        };
+        let (local, remote): (Vec<_>, Vec<_>) =
+            (records.iter()).partition(|record| is_on_one_host(record, base));
+        if let Some(record) = remote.first().filter(|_| !bench::spans_hosts(base)) {
+            let (target, base) = (&record.target, base.name());
+            refuse!("the record of {target} is across hosts, and {base} works only within one");
+        }
         let mut paths = Vec::new();
         for (records, is_on_one_host) in [(&local, true), (&remote, false)] {
             if !records.is_empty() {
-                let data = Data::choose(records, is_on_one_host, hold_out)?;
-                calibration.fit_path(&data, records, remote.is_empty())?;
-                paths.push((data, records));
+                paths.push((Data::choose(records, is_on_one_host, hold_out)?, records));
             }
         }
+        let fits: usize = paths.iter().map(|(data, _)| fit::runs(data)).sum();
+        let runs = Runs::new(fits + records.len(), progress);
+        let mut calibration = Self {
+            base: base.clone(),
+            timing: base.timing().clone(),
+            one_host: None,
+            switches: fit::switches(base),
+            bends: Vec::new(),
+            misses: Vec::new(),
+            notes: Vec::new(),
+        };
         for (data, records) in &paths {
-            records
-                .iter()
-                .try_for_each(|record| calibration.assess(record, data))?;
+            calibration.fit_path(data, records, remote.is_empty(), &runs)?;
         }
-        calibration.timing.basis = basis(records, &calibration.misses);
+        for (data, records) in &paths {
+            let mut each = records.iter();
+            each.try_for_each(|record| calibration.assess(record, data, hold_out, &runs))?;
+        }
+        errors::refuse_wide(&calibration.misses, base)?;
+        let left_out = paths.iter().flat_map(|(data, _)| data.left_out.clone());
+        calibration.describe(records, left_out.collect());
         Ok(calibration)
     }
 
-    fn fit_path(&mut self, data: &Data, records: &[&Record], is_only_local: bool) -> Result {
-        let fitted = fit::fit(&self.base, data)?;
+    fn fit_path(
+        &mut self,
+        data: &Data,
+        records: &[&Record],
+        is_only_local: bool,
+        runs: &Runs,
+    ) -> Result {
+        let fitted = fit::fit(&self.base, data, runs)?;
         self.bends.extend(fitted.bends);
-        if data.is_on_one_host {
-            (self.timing.own, self.timing.host) = (Vec::new(), Vec::new());
-        }
-        if data.is_on_one_host && !is_only_local {
-            self.timing.host = fitted.pieces;
-        } else {
-            self.timing.network = fitted.pieces;
-        }
-        if is_only_local && bench::spans_hosts(&self.base) {
-            let note = "all was measured on one host, so the network gets the same timing";
-            self.notes.push(note.to_owned());
-        }
         if data.windowed.is_empty() {
             let note = "no window was fitted, so message rates are a guess; try --window 1,64";
             self.notes.push(note.to_owned());
         }
         let setups = records.iter().filter_map(|record| record.setup.as_ref());
-        if let Some(first_ns) = setups.filter_map(|setup| setup.first_contact_ns).min() {
+        let first_ns = setups.filter_map(|setup| setup.first_contact_ns).min();
+        let connect = first_ns.map_or(self.timing.connect, |first_ns| {
             // The simulator charges the handshake and the first round trip by itself.
             let samples = if data.plan.op.is_fetch() { 1.0 } else { 2.0 };
             let round_trip_ns = samples * data.single[0].typical_ns().unwrap_or(0.0);
-            self.timing.connect = fit::picos(first_ns as f64 - 2.0 * round_trip_ns);
+            fit::picos(first_ns as f64 - 2.0 * round_trip_ns)
+        });
+        if !data.is_on_one_host {
+            (self.timing.network, self.timing.connect) = (fitted.pieces, connect);
+            return Ok(());
+        }
+        let one_host = Timing {
+            own: Vec::new(),
+            host: Vec::new(),
+            network: fitted.pieces.clone(),
+            connect,
+            ..self.timing.clone()
+        };
+        if bench::spans_hosts(&self.base) {
+            (self.timing.own, self.timing.host) = (Vec::new(), fitted.pieces);
+            self.one_host = is_only_local.then_some(one_host);
+        } else {
+            self.timing = one_host;
         }
         Ok(())
     }
 
-    /// Repeats a record's run on the fitted model.
-    fn assess(&mut self, record: &Record, data: &Data) -> Result {
-        let model = self
-            .base
-            .with_timing(self.timing.clone())
-            .map_err(Error::new)?;
+    /// Repeats a record's run on the fitted model, one operation at a time.
+    fn assess(&mut self, record: &Record, data: &Data, hold_out: &HoldOut, runs: &Runs) -> Result {
+        let model = (self.base.with_timing(self.timing.clone())).map_err(Error::new)?;
         let ranks_per_host = record.ranks_per_host().unwrap_or(data.ranks_per_host());
-        let simulated =
-            Plan::repeating(record).and_then(|plan| simulate(&model, plan, ranks_per_host));
-        match simulated {
-            Ok(simulated) => {
-                let rows = Comparison::new(("the record", record), ("the model", &simulated))?.rows;
-                let miss = |row: &crate::compare::Row| Miss::new(*row, data.was_fitted_to(row.a));
-                self.misses.extend(rows.iter().map(miss));
+        for results in crate::grouped(&record.results, |one| one.op.clone()) {
+            let mut part = record.clone();
+            part.results = results.into_iter().cloned().collect();
+            let simulated = Plan::repeating(&part).and_then(|plan| {
+                let plan = self.shortened(plan, &part, hold_out);
+                runs.simulate(&model, plan, ranks_per_host)
+            });
+            match simulated {
+                Ok(simulated) => {
+                    let sides = Comparison::new(("the record", &part), ("the model", &simulated))?;
+                    let misses = sides.rows.iter().map(|row| Miss::new(*row, data));
+                    self.misses.extend(misses);
+                }
+                Err(error) => (self.notes).push(format!("a record could not be repeated: {error}")),
             }
-            Err(error) => self
-                .notes
-                .push(format!("a record could not be repeated: {error}")),
         }
         Ok(())
+    }
+
+    /// Keeps the time of a repeated run from growing with the number of sizes.
+    fn shortened(&mut self, mut plan: Plan, record: &Record, hold_out: &HoldOut) -> Plan {
+        let all = plan.sizes.len();
+        let (held, fitted): (Vec<u64>, Vec<u64>) =
+            (plan.sizes.iter()).partition(|size| hold_out.sizes.contains(size));
+        plan.sizes = [held, fitted]
+            .map(|sizes| thinned(&sizes, MAX_ASSESSED_SIZES))
+            .concat();
+        let [for_tails, for_means] = ASSESSED_ITERATIONS;
+        if plan.sizes.len() < all {
+            let kept = plan.sizes.len();
+            self.notes
+                .push(format!("the error was taken at {kept} of {all} sizes"));
+            let widest = plan.windows.last().map_or(1, |&window| window.into());
+            let most = (for_tails / widest).max(for_means);
+            plan.iters = Some(plan.iters.map_or(most, |iters| iters.min(most)));
+        }
+        if record.results.iter().all(|one| one.p50_ns.is_none()) {
+            plan.iters = Some(for_means);
+        }
+        plan
+    }
+
+    /// Writes into the timing what it was fitted to, and each reason to distrust that.
+    fn describe(&mut self, records: &[Record], left_out: Vec<String>) {
+        let of_record = |record: &Record| {
+            let target = one_line(&record.target);
+            let warnings = record.warnings().into_iter();
+            warnings.map(move |warning| format!("in the record of {target}, {warning}"))
+        };
+        let mut warnings: Vec<_> = records.iter().flat_map(of_record).chain(left_out).collect();
+        self.notes.splice(..0, warnings.clone());
+        let mut basis = basis(records, &self.misses);
+        if let Some(one_host) = &mut self.one_host {
+            (one_host.basis, one_host.warnings) = (basis.clone(), warnings.clone());
+            let (base, timing) = (self.base.name(), self.base.timing());
+            self.notes.push(format!(
+                "the ranks shared a host, so only the timing within a host was fitted, and the                  network's is still that of {base}; use the model with --ranks-per-host, or add a                  record from two hosts"
+            ));
+            basis += &format!(
+                " That is within a host. Between hosts, as in {base}: {}",
+                timing.basis
+            );
+            warnings.extend(timing.warnings.iter().cloned());
+        }
+        (self.timing.basis, self.timing.warnings) = (basis, warnings);
     }
 
     /// The model's file. It extends a built-in base, and holds the whole of any other.
@@ -170,9 +262,10 @@ impl Calibration {
         Ok(model.map_err(Error::new)?.to_toml())
     }
 
-    /// The timing alone, as the files of the built-in models have it.
+    /// The timing alone, as the files of the built-in models have it. Those of software providers
+    /// are from loopback and say so, and have one timing for all paths.
     pub fn timing_toml(&self) -> Result<String> {
-        toml::to_string(&self.timing).map_err(Error::new)
+        toml::to_string(self.one_host.as_ref().unwrap_or(&self.timing)).map_err(Error::new)
     }
 
     /// What `muslin calibrate --json` prints.
@@ -218,20 +311,14 @@ fn basis(records: &[Record], misses: &[Miss]) -> String {
     format!("Fitted to {}. {verdicts}", origins.join(" and "))
 }
 
-fn simulate(model: &Model, plan: Plan, ranks_per_host: usize) -> Result<Record> {
-    let plan = plan.checked()?;
-    let local = Local {
-        simulated_ranks_per_host: Some(ranks_per_host),
-        ..Local::default()
+/// Another tool's output does not say where it ran, and is taken to be across hosts if it can be.
+fn is_on_one_host(record: &Record, base: &Model) -> bool {
+    let is_too_quick = |one: &Measurement| {
+        let ns = one.typical_ns().filter(|_| one.window == 1);
+        ns.is_some_and(|ns| ns > 0.0 && ns < SHORTEST_NETWORK_NS)
     };
-    let sim = Sim::new(model.clone())
-        .ranks(plan.ranks())
-        .ranks_per_host(ranks_per_host);
-    let record = bench::collect(&sim.run(|job| bench::run(job, plan.clone(), local.clone())))?;
-    match &record.incomplete {
-        Some(reason) => refuse!("the run on {} ended early: {reason}", record.target),
-        None => Ok(record),
-    }
+    let by_times = || record.basis != Basis::Simulated && record.results.iter().any(is_too_quick);
+    (record.is_on_one_host()).unwrap_or_else(|| !bench::spans_hosts(base) || by_times())
 }
 
 impl fmt::Display for Calibration {

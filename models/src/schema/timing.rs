@@ -22,6 +22,9 @@ pub enum Path {
 pub struct Timing {
     /// Where the figures come from.
     pub basis: String,
+    /// Reasons to distrust them, such as that the measurement was disturbed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// What a read of a queue costs when it returns something.
     pub poll: Picos,
     /// What setting up a connection costs, beyond its round trip.
