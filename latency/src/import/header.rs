@@ -57,6 +57,8 @@ impl Header {
 
 fn layout(names: &str) -> Result<(Suite, Vec<Column>), &'static str> {
     let has = |word| names.contains(word);
+    // Another process's text may follow the last name.
+    let names = names.split_inclusive("mxfers/sec").next().unwrap_or(names);
     if names.starts_with("bytes #sent ") && has("usec/xfer") {
         Ok((Suite::Pingpong, names.split(' ').map(libfabric).collect()))
     } else if names.starts_with("bytes iters ") && has("usec/xfer") {
