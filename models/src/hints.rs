@@ -40,9 +40,13 @@ struct HintsFile {
     tx_size: Number,
     rx_size: Number,
     iov_limit: Number,
+    rx_iov_limit: Option<Number>,
     rma_iov_limit: Number,
     cq_data_size: Number,
     max_msg_size: Number,
+    max_order_raw_size: Number,
+    max_order_war_size: Number,
+    max_order_waw_size: Number,
     #[serde(alias = "mem_tag_format")]
     tag_format: Number,
 }
@@ -122,5 +126,9 @@ pub fn from_toml(text: &str, origin: &str) -> Result<Hints, ModelError> {
     hints.rma_iov_limit = to_usize(file.rma_iov_limit.0);
     hints.cq_data_size = to_usize(file.cq_data_size.0);
     (hints.max_msg_size, hints.tag_format) = (file.max_msg_size.0, file.tag_format.0);
+    hints.rx_iov_limit = file.rx_iov_limit.map(|limit| to_usize(limit.0));
+    hints.max_order_raw_size = file.max_order_raw_size.0;
+    hints.max_order_war_size = file.max_order_war_size.0;
+    hints.max_order_waw_size = file.max_order_waw_size.0;
     Ok(hints)
 }

@@ -30,7 +30,7 @@ pub use transport::{
     ListenerId, Object, RegionId, RegionSpec, Registration, RequestId, Site, Transport,
 };
 pub use vocabulary::{
-    Access, Addr, Atomic, AtomicOp, AvType, Buf, Caps, Code, Completion, Count, Datatype,
-    EndpointType, Event, EventKind, Flags, Hints, Info, Mode, MrMode, Op, OpKind, Order, Progress,
-    RemoteSpan, Threading, UnknownName, Version,
+    Access, Addr, AddrFormat, Atomic, AtomicOp, AvType, Buf, Caps, Code, Completion, Count,
+    Datatype, EndpointType, Event, EventKind, Flags, Hints, Info, Mode, MrMode, Op, OpKind, Order,
+    Progress, RemoteSpan, Threading, UnknownName, Version, WireProtocol,
 };

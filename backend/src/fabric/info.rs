@@ -103,11 +103,15 @@ impl RawInfo {
         (tx.op_flags, rx.op_flags) = (hints.tx_flags.bits(), hints.rx_flags.bits());
         (tx.msg_order, rx.msg_order) = (hints.order.bits(), hints.order.bits());
         (tx.size, rx.size) = (hints.tx_size, hints.rx_size);
-        (tx.iov_limit, rx.iov_limit) = (hints.iov_limit, hints.iov_limit);
+        tx.iov_limit = hints.iov_limit;
+        rx.iov_limit = hints.rx_iov_limit.unwrap_or(hints.iov_limit);
         (tx.inject_size, tx.rma_iov_limit) = (hints.inject_size, hints.rma_iov_limit);
         endpoint.type_ = hints.endpoint.map_or(0, |value| value as u32);
         endpoint.max_msg_size = hints.max_msg_size as usize;
         endpoint.mem_tag_format = hints.tag_format;
+        endpoint.max_order_raw_size = hints.max_order_raw_size as usize;
+        endpoint.max_order_war_size = hints.max_order_war_size as usize;
+        endpoint.max_order_waw_size = hints.max_order_waw_size as usize;
         domain.mr_mode = hints.mr_mode.bits() as i32;
         domain.data_progress = hints.progress.map_or(0, |value| value as u32);
         domain.threading = hints.threading.map_or(0, |value| value as u32);
@@ -160,6 +164,10 @@ impl RawInfo {
         granted.max_msg_size = endpoint.max_msg_size as u64;
         granted.prefix_size = endpoint.msg_prefix_size;
         granted.tag_format = endpoint.mem_tag_format;
+        granted.rx_iov_limit = rx.iov_limit;
+        granted.max_order_raw_size = endpoint.max_order_raw_size as u64;
+        granted.max_order_war_size = endpoint.max_order_war_size as u64;
+        granted.max_order_waw_size = endpoint.max_order_waw_size as u64;
         Some(granted)
     }
 
@@ -187,6 +195,7 @@ impl RawInfo {
             tx.iov_limit = wanted.iov_limit;
             rx.iov_limit = rx.iov_limit.min(wanted.iov_limit);
         }
+        rx.iov_limit = rx.iov_limit.min(wanted.rx_iov_limit);
         if wanted.progress != granted.progress {
             domain.data_progress = wanted.progress as u32;
         }

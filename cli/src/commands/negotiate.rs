@@ -103,7 +103,13 @@ fn described_info(info: &Info) -> Value {
         "inject_size": info.inject_size,
         "tx_size": info.tx_size,
         "rx_size": info.rx_size,
+        "iov_limit": info.iov_limit,
+        "rx_iov_limit": info.rx_iov_limit,
+        "rma_iov_limit": info.rma_iov_limit,
         "cq_data_size": info.cq_data_size,
+        "max_order_raw_size": info.max_order_raw_size,
+        "max_order_war_size": info.max_order_war_size,
+        "max_order_waw_size": info.max_order_waw_size,
         "tag_format": format!("{:#018x}", info.tag_format),
     })
 }

@@ -110,8 +110,19 @@ fn hints(endpoint: EndpointType) -> impl Strategy<Value = Hints> {
     let small = [1, 4, 5, 8, 9];
     let limits = (rarely(9, &small), rarely(9, &small), rarely(6, &small));
     let tags = rarely(4, &[0xffff, u64::MAX >> 1, u64::MAX]);
-    (flags(), choices, queues, limits, tags).prop_map(
-        move |(mut hints, choices, queues, limits, tags)| {
+    let order_size = || rarely(6, &[8, 1 << 40, u64::MAX]);
+    let apart = (
+        choice(6, &[0, 1, 4, 5]),
+        [order_size(), order_size(), order_size()],
+    );
+    (flags(), choices, queues, limits, tags, apart).prop_map(
+        move |(mut hints, choices, queues, limits, tags, (rx_iov_limit, order_sizes))| {
+            hints.rx_iov_limit = rx_iov_limit;
+            [
+                hints.max_order_raw_size,
+                hints.max_order_war_size,
+                hints.max_order_waw_size,
+            ] = order_sizes;
             hints.endpoint = Some(endpoint);
             (
                 hints.api,

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::ops::BitOrAssign;
 use std::str::FromStr;
 
-use muslin_transport::{Caps, EndpointType, Info, Mode, MrMode, Order, Progress};
+use muslin_transport::{Caps, EndpointType, Info, Mode, MrMode, Order, Progress, WireProtocol};
 
 use super::entries::{Entry, Key};
 use super::progress;
@@ -70,6 +70,7 @@ pub fn table(
         .check()
         .map_err(|why| entry.error(CAPS, format!("no provider could offer this entry: {why}")))?;
     let mut text = written(&shown);
+    text += &optional_keys(entry, &shown, known.as_ref())?;
     if !keeps_variants && known.is_some_and(|(offer, _)| !offer.variant.is_empty()) {
         text += "variant = []\n";
     }
@@ -226,13 +227,89 @@ fn with_legacy_modes(shown: MrMode) -> MrMode {
     modes
 }
 
+fn quoted(value: impl Display) -> String {
+    format!("\"{}\"", value.to_string().replace('|', " | "))
+}
+
+fn number(number: Number) -> String {
+    u32::try_from(number.0).map_or_else(|_| quoted(number), |small| small.to_string())
+}
+
+/// The lines for the attributes that a paste may lack. `known` is the built-in model's offer,
+/// with its answer.
+fn optional_keys(
+    entry: &Entry,
+    shown: &Offer,
+    known: Option<&(&Offer, Info)>,
+) -> Result<String, ModelError> {
+    let read = |key: Key| {
+        entry
+            .text(key)
+            .map(|_| entry.parsed::<Number>(key))
+            .transpose()
+    };
+    let mut lines = Vec::new();
+    let rx_iov_limit = read(("fi_rx_attr", "iov_limit"))?;
+    let differs = |limit: &Number| limit.0 > 0 && *limit != shown.iov_limit;
+    lines.extend(
+        rx_iov_limit
+            .filter(differs)
+            .map(|limit| ("rx_iov_limit", number(limit))),
+    );
+    let orders = [
+        "max_order_raw_size",
+        "max_order_war_size",
+        "max_order_waw_size",
+    ];
+    let answered = known.map(|(_, it)| {
+        [
+            it.max_order_raw_size,
+            it.max_order_war_size,
+            it.max_order_waw_size,
+        ]
+    });
+    for (index, key) in orders.into_iter().enumerate() {
+        // shm and efa show 0 to the hints of fi_info, which ask for no ordering.
+        let is_news =
+            |size: &Number| answered.is_none_or(|sizes| ![0, sizes[index]].contains(&size.0));
+        lines.extend(
+            read(("fi_ep_attr", key))?
+                .filter(is_news)
+                .map(|size| (key, number(size))),
+        );
+    }
+    for key in ["cntr_cnt", "mr_cnt", "max_err_data"] {
+        lines.extend(read(("fi_domain_attr", key))?.map(|count| (key, number(count))));
+    }
+    let inherited = known.map_or([None; 2], |(offer, _)| {
+        [offer.tx_comp_order, offer.rx_comp_order]
+    });
+    let keys = [
+        ("fi_tx_attr", "tx_comp_order"),
+        ("fi_rx_attr", "rx_comp_order"),
+    ];
+    for ((section, key), inherited) in keys.into_iter().zip(inherited) {
+        let name = |list: &str| match (list.contains("STRICT"), list.contains("DATA")) {
+            (true, true) => Some("strict-and-data"),
+            (true, false) => Some("strict"),
+            _ => inherited.and(Some("none")),
+        };
+        let order = entry.text((section, "comp_order")).and_then(name);
+        lines.extend(order.map(|order| (key, quoted(order))));
+    }
+    if let Ok(protocol) = entry.parsed::<WireProtocol>(("fi_ep_attr", "protocol")) {
+        lines.push(("protocol", quoted(protocol)));
+    }
+    if let Ok(version) = entry.parsed::<u32>(("fi_ep_attr", "protocol_version")) {
+        lines.push(("protocol_version", version.to_string()));
+    }
+    Ok(lines
+        .iter()
+        .map(|(key, value)| format!("{key} = {value}\n"))
+        .collect())
+}
+
 fn written(offer: &Offer) -> String {
-    fn quoted(value: impl Display) -> String {
-        format!("\"{}\"", value.to_string().replace('|', " | "))
-    }
-    fn number(number: Number) -> String {
-        u32::try_from(number.0).map_or_else(|_| quoted(number), |small| small.to_string())
-    }
     let lines = [
         ("endpoint", quoted(offer.endpoint)),
         ("caps", quoted(offer.caps)),

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{Change, Field};
 use crate::rules::Rule;
 use crate::schema::{INITIATOR_ROLES, MESSAGE_ROLES, MESSAGING, ONE_SIDED, TARGET_ROLES};
+use crate::units::Number;
 
 /// One field that a candidate refuses.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -134,6 +135,23 @@ impl fmt::Display for Candidate {
                 info.inject_size, info.tx_size, info.rx_size, info.cq_data_size, info.tag_format
             );
             line("  sizes: ", &sizes)?;
+            let vectors = format!(
+                "iov_limit {}, rx_iov_limit {}, rma_iov_limit {}",
+                info.iov_limit, info.rx_iov_limit, info.rma_iov_limit
+            );
+            line("  vectors: ", &vectors)?;
+            if info.caps.intersects(ONE_SIDED) {
+                let [raw, war, waw] = [
+                    info.max_order_raw_size,
+                    info.max_order_war_size,
+                    info.max_order_waw_size,
+                ]
+                .map(Number);
+                line(
+                    "  max_order sizes: ",
+                    &format!("RAW {raw}, WAR {war}, WAW {waw}"),
+                )?;
+            }
         }
         for mismatch in &self.mismatches {
             line("  - ", &mismatch.to_string())?;
@@ -284,6 +302,10 @@ pub(super) fn as_hints(info: &Info) -> Hints {
     (hints.progress, hints.av_type) = (Some(info.progress), info.av_type);
     (hints.tx_size, hints.rx_size) = (info.tx_size, info.rx_size);
     (hints.iov_limit, hints.rma_iov_limit) = (info.iov_limit, info.rma_iov_limit);
+    hints.rx_iov_limit = Some(info.rx_iov_limit);
+    hints.max_order_raw_size = info.max_order_raw_size;
+    hints.max_order_war_size = info.max_order_war_size;
+    hints.max_order_waw_size = info.max_order_waw_size;
     (hints.inject_size, hints.cq_data_size) = (info.inject_size, info.cq_data_size);
     (hints.max_msg_size, hints.tag_format) = (info.max_msg_size, info.tag_format);
     hints

@@ -49,9 +49,13 @@ fields! {
     TxSize: tx_size,
     RxSize: rx_size,
     IovLimit: iov_limit,
+    RxIovLimit: rx_iov_limit,
     RmaIovLimit: rma_iov_limit,
     CqDataSize: cq_data_size,
     MaxMsgSize: max_msg_size,
+    MaxOrderRawSize: max_order_raw_size,
+    MaxOrderWarSize: max_order_war_size,
+    MaxOrderWawSize: max_order_waw_size,
     TagFormat: tag_format,
 }
 
@@ -97,6 +101,10 @@ impl Field {
             Self::RmaIovLimit => hints.rma_iov_limit as u64,
             Self::CqDataSize => hints.cq_data_size as u64,
             Self::MaxMsgSize => hints.max_msg_size,
+            Self::RxIovLimit => hints.rx_iov_limit? as u64,
+            Self::MaxOrderRawSize => hints.max_order_raw_size,
+            Self::MaxOrderWarSize => hints.max_order_war_size,
+            Self::MaxOrderWawSize => hints.max_order_waw_size,
             _ => return None,
         })
     }
@@ -136,6 +144,10 @@ impl Field {
             Self::RmaIovLimit => hints.rma_iov_limit = size,
             Self::CqDataSize => hints.cq_data_size = size,
             Self::MaxMsgSize => hints.max_msg_size = value,
+            Self::RxIovLimit => hints.rx_iov_limit = Some(size),
+            Self::MaxOrderRawSize => hints.max_order_raw_size = value,
+            Self::MaxOrderWarSize => hints.max_order_war_size = value,
+            Self::MaxOrderWawSize => hints.max_order_waw_size = value,
             Self::TagFormat => hints.tag_format = value,
             choice => unreachable!("`{choice}` is not a number"),
         }

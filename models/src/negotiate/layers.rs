@@ -103,6 +103,7 @@ fn rxm_offer(core: &Offer) -> Offer {
     let mut variant = vec![Variant {
         if_caps: Some(Caps::ATOMIC),
         order: Some(core.order - unordered_with_atomics),
+        clears_order_sizes: Some(true),
         ..Variant::default()
     }];
     // rxm registers buffers itself for a program that does not.
@@ -113,6 +114,7 @@ fn rxm_offer(core: &Offer) -> Offer {
             ..Variant::default()
         });
     }
+    let [raw, war, waw] = core.order_sizes();
     Offer {
         caps: RDM_CAPS | (core.caps & REACH),
         on_request: Caps::ATOMIC | Caps::SOURCE | Caps::DIRECTED_RECV,
@@ -133,6 +135,10 @@ fn rxm_offer(core: &Offer) -> Offer {
         rma_iov_limit: core.rma_iov_limit.min(Number(4)),
         cq_data_size: core.cq_data_size,
         max_msg_size: core.max_msg_size,
+        max_order_raw_size: Some(raw),
+        max_order_war_size: Some(war),
+        max_order_waw_size: Some(waw),
+        order_size_limit: Some(Number(u64::MAX)),
         echoes_tag_format: true,
         variant,
         ..Offer::new(EndpointType::Rdm)
@@ -150,6 +156,7 @@ fn rxd_offer(core: &Offer) -> Offer {
         iov_limit: Number(4),
         rma_iov_limit: Number(4),
         cq_data_size: Number(8),
+        max_order_war_size: Some(Number(0)),
         ..Offer::new(EndpointType::Rdm)
     }
 }

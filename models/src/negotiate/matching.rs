@@ -167,12 +167,27 @@ impl Request<'_> {
             (Field::TxSize, most(offer.max_tx_size, offer.tx_size)),
             (Field::RxSize, most(offer.max_rx_size, offer.rx_size)),
             (Field::IovLimit, offer.iov_limit),
+            (Field::RxIovLimit, most(offer.rx_iov_limit, offer.iov_limit)),
             (Field::RmaIovLimit, offer.rma_iov_limit),
             (Field::CqDataSize, offer.cq_data_size),
             (Field::MaxMsgSize, offer.max_msg_size),
         ];
+        let order_fields = [
+            Field::MaxOrderRawSize,
+            Field::MaxOrderWarSize,
+            Field::MaxOrderWawSize,
+        ];
+        let order_limits = order_fields
+            .into_iter()
+            .zip(
+                offer
+                    .order_sizes()
+                    .map(|size| most(offer.order_size_limit, size)),
+            )
+            .filter(|_| self.hints.caps.intersects(ONE_SIDED));
         limits
             .into_iter()
+            .chain(order_limits)
             .filter(|(field, limit)| field.size(self.hints) > Some(limit.0))
             .map(|(field, limit)| Mismatch::new(field, self.hints, format!("at most {}", limit.0)))
     }
@@ -201,6 +216,15 @@ impl Request<'_> {
         info.tx_size = asked_or(hints.tx_size, offer.tx_size);
         info.rx_size = asked_or(hints.rx_size, offer.rx_size);
         info.iov_limit = asked_or(hints.iov_limit, offer.iov_limit);
+        info.rx_iov_limit = asked_or(
+            hints.rx_iov_limit.unwrap_or(hints.iov_limit),
+            offer.rx_iov_limit.unwrap_or(offer.iov_limit),
+        );
+        [
+            info.max_order_raw_size,
+            info.max_order_war_size,
+            info.max_order_waw_size,
+        ] = self.granted_order_sizes(info.caps);
         info.rma_iov_limit = asked_or(hints.rma_iov_limit, offer.rma_iov_limit);
         info.cq_data_size = to_usize(offer.cq_data_size.0);
         info.max_msg_size = offer.max_msg_size.0;
@@ -212,6 +236,23 @@ impl Request<'_> {
             offer.tag_format.0
         };
         info
+    }
+
+    fn granted_order_sizes(&self, caps: Caps) -> [u64; 3] {
+        let hints = self.hints;
+        if self.offer.clears_order_sizes(hints) {
+            return [0; 3];
+        }
+        let asked = [
+            hints.max_order_raw_size,
+            hints.max_order_war_size,
+            hints.max_order_waw_size,
+        ];
+        let offered = self.offer.order_sizes();
+        std::array::from_fn(|index| match asked[index] {
+            size @ 1.. if caps.intersects(ONE_SIDED) => size,
+            _ => offered[index].0,
+        })
     }
 
     fn granted_caps(&self) -> Caps {

@@ -20,6 +20,7 @@ use crate::Model;
 use crate::rules::{Call, Facts, Occasion, Point, Rule};
 use crate::schema::{MESSAGING, ONE_SIDED, Offer, Utility};
 use matching::Request;
+pub(crate) use matching::tag_bits;
 
 #[doc(hidden)]
 impl Model {
@@ -32,6 +33,11 @@ impl Model {
     /// The answer of every offer that accepts the hints, in order.
     pub fn answers(&self, hints: &Hints) -> impl Iterator<Item = Info> {
         (0..self.offers().len()).filter_map(|entry| self.answer(entry, hints).ok())
+    }
+
+    /// Whether a rule says that the provider does not check this field.
+    pub fn is_lax(&self, field: Field) -> bool {
+        self.lax_rule(field).is_some()
     }
 
     /// What each offer says to the hints, and why.

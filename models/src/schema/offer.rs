@@ -1,10 +1,12 @@
 //! What a provider advertises for one type of endpoint.
 
 use muslin_transport::{
-    AvType, Caps, EndpointType, Flags, Hints, Mode, MrMode, Order, Progress, Threading,
+    AddrFormat, AvType, Caps, EndpointType, Flags, Hints, Mode, MrMode, Order, Progress, Threading,
+    WireProtocol,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::negotiate::tag_bits;
 use crate::units::Number;
 
 macro_rules! offer {
@@ -96,7 +98,7 @@ offer! {
         tx_size: Number = Number(1024),
         /// `rx_attr->size`
         rx_size: Number = Number(1024),
-        /// `iov_limit`, in both directions.
+        /// `tx_attr->iov_limit`, and the most that receives may ask for unless they have more.
         iov_limit: Number = Number(1),
         /// `tx_attr->rma_iov_limit`
         rma_iov_limit: Number = Number(1),
@@ -113,6 +115,8 @@ offer! {
         /// Whether it demands only those of `mode` and `mr_mode` that the hints accept, and keeps
         /// only those of `order` that they ask for.
         follows_hints: bool = false,
+        /// Whether it refuses every hint that it cannot meet. libfabric's own checks pass over some.
+        checks_every_hint: bool = false,
     }
     optional {
         /// The capabilities that come with any that are asked for. By default, the secondary ones.
@@ -125,6 +129,36 @@ offer! {
         max_tx_size: Number,
         /// The largest `rx_size` that may be asked for, if that is above the default.
         max_rx_size: Number,
+        /// `rx_attr->iov_limit`. By default, `iov_limit`.
+        rx_iov_limit: Number,
+        /// `ep_attr->max_order_raw_size`. By default, `max_msg_size` if it keeps that order.
+        max_order_raw_size: Number,
+        /// `ep_attr->max_order_war_size`, with the same default.
+        max_order_war_size: Number,
+        /// `ep_attr->max_order_waw_size`, with the same default.
+        max_order_waw_size: Number,
+        /// The most that may be asked for as any of those three, if that is above the default.
+        order_size_limit: Number,
+        /// `tx_attr->comp_order`. By default, none.
+        tx_comp_order: CompletionOrder,
+        /// `rx_attr->comp_order`. By default, none.
+        rx_comp_order: CompletionOrder,
+        /// `addr_format`. By default, whichever is asked for.
+        addr_format: AddrFormat,
+        /// `ep_attr->protocol`. By default, whichever is asked for.
+        protocol: WireProtocol,
+        /// `ep_attr->protocol_version`. By default, 1 or whichever is asked for.
+        protocol_version: u32,
+        /// `domain_attr->control_progress`. By default, as the data progress or as asked.
+        control_progress: Progress,
+        /// `domain_attr->cntr_cnt`. By default, as many as are asked for.
+        cntr_cnt: Number,
+        /// `domain_attr->mr_cnt`, with the same default.
+        mr_cnt: Number,
+        /// `domain_attr->max_err_data`, with the same default.
+        max_err_data: Number,
+        /// The most `rx_attr->total_buffered_recv` that may be asked for. By default, any.
+        max_buffered_recv: Number,
     }
 }
 
@@ -161,6 +195,18 @@ pub enum Utility {
     Rxd,
 }
 
+/// The order of completions that a provider promises. Each promises all that the one before does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CompletionOrder {
+    /// `FI_ORDER_NONE`
+    None,
+    /// `FI_ORDER_STRICT`
+    Strict,
+    /// `FI_ORDER_STRICT` and `FI_ORDER_DATA`
+    StrictAndData,
+}
+
 /// Other values of an offer's fields, for hints that meet all the `if_` conditions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -178,6 +224,10 @@ pub struct Variant {
     pub if_order_within: Option<Order>,
     /// The hints ask for at least this much remote CQ data.
     pub if_cq_data_size: Option<Number>,
+    /// The hints ask for a `mem_tag_format` of at least this many bits.
+    pub if_tag_bits: Option<u32>,
+    /// Whether the three `max_order_…_size` of the answer are 0, whatever was asked.
+    pub clears_order_sizes: Option<bool>,
     pub mode: Option<Mode>,
     pub mr_mode: Option<MrMode>,
     pub order: Option<Order>,
@@ -196,6 +246,7 @@ impl Variant {
                 .if_order_within
                 .is_none_or(|order| order.contains(hints.order))
             && self.if_cq_data_size.unwrap_or_default().0 <= hints.cq_data_size as u64
+            && self.if_tag_bits.unwrap_or_default() <= tag_bits(hints.tag_format)
     }
 }
 
@@ -215,6 +266,36 @@ impl Offer {
             seen.narrow_to(hints);
         }
         seen
+    }
+
+    /// Whether a variant that these hints select takes away the ordering of RMA data.
+    pub(crate) fn clears_order_sizes(&self, hints: &Hints) -> bool {
+        let selected = self.variant.iter().filter(|variant| variant.suits(hints));
+        let mut settings = selected.filter_map(|variant| variant.clears_order_sizes);
+        settings.next_back().unwrap_or(false)
+    }
+
+    /// The RAW, WAR and WAW sizes of hints that ask for none.
+    pub(crate) fn order_sizes(&self) -> [Number; 3] {
+        [
+            (
+                self.max_order_raw_size,
+                Order::RAW | Order::RMA_RAW | Order::ATOMIC_RAW,
+            ),
+            (
+                self.max_order_war_size,
+                Order::WAR | Order::RMA_WAR | Order::ATOMIC_WAR,
+            ),
+            (
+                self.max_order_waw_size,
+                Order::WAW | Order::RMA_WAW | Order::ATOMIC_WAW,
+            ),
+        ]
+        .map(|(size, orders)| match size {
+            Some(size) => size,
+            None if self.order.intersects(orders) => self.max_msg_size,
+            None => Number(0),
+        })
     }
 
     fn narrow_to(&mut self, hints: &Hints) {
@@ -244,6 +325,11 @@ impl Offer {
             ("tx_size", self.tx_size, 1..=u64::MAX),
             ("rx_size", self.rx_size, 1..=u64::MAX),
             ("iov_limit", self.iov_limit, 1..=u64::MAX),
+            (
+                "rx_iov_limit",
+                self.rx_iov_limit.unwrap_or(Number(1)),
+                1..=u64::MAX,
+            ),
             ("max_msg_size", self.max_msg_size, 1..=u64::MAX),
             ("cq_data_size", cq_data_size, 0..=8),
             ("inject_size", inject_size, 0..=MAX_BUFFER),

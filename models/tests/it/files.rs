@@ -77,7 +77,7 @@ fn hints_of_format_1_open_whole() {
         values.join(" "),
         "1.9 FI_EP_RDM FI_RMA|FI_TAGGED FI_TAGGED FI_RMA FI_CONTEXT FI_MR_LOCAL|FI_MR_ALLOCATED \
          FI_ORDER_SAS FI_DELIVERY_COMPLETE FI_COMPLETION FI_PROGRESS_AUTO FI_THREAD_SAFE \
-         FI_RM_ENABLED FI_AV_TABLE 1 2 3 4 5 6 7168 0xaaaaaaaaaaaaaaaa"
+         FI_RM_ENABLED FI_AV_TABLE 1 2 3 4 unspecified 5 6 7168 0 0 0 0xaaaaaaaaaaaaaaaa"
     );
 }
 

@@ -236,3 +236,20 @@ fn bad_text_is_pointed_at() {
         assert_holds(imported(text).unwrap_err(), &[words]);
     }
 }
+
+#[test]
+fn the_receive_side_and_the_order_sizes_are_imported() {
+    let text = SHM_INFO.replace("shm", "mine");
+    let (transmit, rest) = text.split_once("fi_rx_attr:").unwrap();
+    let rest = rest
+        .replacen("iov_limit: 4", "iov_limit: 2", 1)
+        .replace("max_order_waw_size: 0", "max_order_waw_size: 512");
+    let model = imported(&format!("{transmit}fi_rx_attr:{rest}"))
+        .unwrap()
+        .model;
+    let info = model
+        .get_info(&muslin_models::negotiate::lenient())
+        .unwrap();
+    assert_eq!((info.iov_limit, info.rx_iov_limit), (4, 2));
+    assert_eq!((info.max_order_raw_size, info.max_order_waw_size), (0, 512));
+}

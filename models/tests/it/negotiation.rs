@@ -243,3 +243,40 @@ fn tag_layouts_meet_each_providers_format() {
         &["4 bytes of CQ data"],
     );
 }
+
+#[test]
+fn strict_grants_little_unless_it_is_asked_for_more() {
+    let strict = Model::named("strict").unwrap();
+    let granted = |hints: &Hints| {
+        let info = strict.get_info(hints).unwrap();
+        let tag_bits = u64::BITS - info.tag_format.leading_zeros();
+        (
+            info.iov_limit,
+            info.rx_iov_limit,
+            info.max_order_waw_size,
+            tag_bits,
+        )
+    };
+    let mut hints = Hints::new(Caps::TAGGED | Caps::RMA);
+    assert_eq!(granted(&hints), (4, 1, 256, 48));
+    (hints.iov_limit, hints.max_order_waw_size, hints.tag_format) = (2, 1 << 20, 1 << 48);
+    assert_eq!(granted(&hints), (2, 2, 1 << 20, 64));
+    hints.rx_iov_limit = Some(0);
+    assert_eq!(granted(&hints).1, 1);
+}
+
+#[test]
+fn too_large_an_order_size_is_refused_with_the_largest_that_passes() {
+    let mut hints = Hints::new(Caps::RMA);
+    hints.max_order_waw_size = 1 << 20;
+    let refusal = Model::named("psm2-2.6")
+        .unwrap()
+        .get_info(&hints)
+        .unwrap_err();
+    assert!(
+        refusal
+            .to_string()
+            .contains("lower max_order_waw_size to 4096"),
+        "{refusal}"
+    );
+}

@@ -27,6 +27,30 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// The form of an endpoint's name. See `fi_getinfo(3)`.
+    AddrFormat, "address format", "FI_" {
+        Sockaddr = 1 "SOCKADDR", SockaddrIn = 2 "SOCKADDR_IN", SockaddrIn6 = 3 "SOCKADDR_IN6",
+        SockaddrIb = 4 "SOCKADDR_IB", Psmx = 5 "ADDR_PSMX", Gni = 6 "ADDR_GNI", Bgq = 7 "ADDR_BGQ",
+        Mlx = 8 "ADDR_MLX", Str = 9 "ADDR_STR", Psmx2 = 10 "ADDR_PSMX2", IbUd = 11 "ADDR_IB_UD",
+        Efa = 12 "ADDR_EFA", Psmx3 = 13 "ADDR_PSMX3", Opx = 14 "ADDR_OPX", Cxi = 15 "ADDR_CXI",
+        Ucx = 16 "ADDR_UCX", SockaddrIp = 17 "SOCKADDR_IP",
+    }
+}
+
+named_enum! {
+    /// An endpoint's wire protocol. See `fi_endpoint(3)`.
+    WireProtocol, "wire protocol", "FI_PROTO_" {
+        IbRc = 1 "RDMA_CM_IB_RC", Iwarp = 2 "IWARP", IbUd = 3 "IB_UD", Psmx = 4 "PSMX",
+        Udp = 5 "UDP", SockTcp = 6 "SOCK_TCP", Mxm = 7 "MXM", IwarpRdm = 8 "IWARP_RDM",
+        IbRdm = 9 "IB_RDM", Gni = 10 "GNI", Rxm = 11 "RXM", Rxd = 12 "RXD", Mlx = 13 "MLX",
+        NetworkDirect = 14 "NETWORKDIRECT", Psmx2 = 15 "PSMX2", Shm = 16 "SHM", Mrail = 17 "MRAIL",
+        Rstream = 18 "RSTREAM", IbXrc = 19 "RDMA_CM_IB_XRC", Efa = 20 "EFA", Psmx3 = 21 "PSMX3",
+        RxmTcp = 22 "RXM_TCP", Opx = 23 "OPX", Cxi = 24 "CXI", Xnet = 25 "XNET", Coll = 26 "COLL",
+        Ucx = 27 "UCX", Sm2 = 28 "SM2", CxiRnr = 29 "CXI_RNR", Lpp = 30 "LPP", Lnx = 31 "LNX",
+    }
+}
+
 /// A version of libfabric or of its API, such as 1.17.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(pub u16, pub u16);
@@ -88,14 +112,22 @@ pub struct Hints {
     pub tx_size: usize,
     /// `rx_attr->size`
     pub rx_size: usize,
-    /// `iov_limit`, in both directions.
+    /// `tx_attr->iov_limit`, and also that of `rx_attr` unless [`Self::rx_iov_limit`] is set.
     pub iov_limit: usize,
+    /// `rx_attr->iov_limit`
+    pub rx_iov_limit: Option<usize>,
     /// `tx_attr->rma_iov_limit`
     pub rma_iov_limit: usize,
     /// `domain_attr->cq_data_size`
     pub cq_data_size: usize,
     /// `ep_attr->max_msg_size`
     pub max_msg_size: u64,
+    /// `ep_attr->max_order_raw_size`
+    pub max_order_raw_size: u64,
+    /// `ep_attr->max_order_war_size`
+    pub max_order_war_size: u64,
+    /// `ep_attr->max_order_waw_size`
+    pub max_order_waw_size: u64,
     /// `ep_attr->mem_tag_format`
     pub tag_format: u64,
 }
@@ -171,12 +203,20 @@ pub struct Info {
     pub rx_size: usize,
     /// `tx_attr->iov_limit`
     pub iov_limit: usize,
+    /// `rx_attr->iov_limit`
+    pub rx_iov_limit: usize,
     /// `tx_attr->rma_iov_limit`
     pub rma_iov_limit: usize,
     /// `domain_attr->cq_data_size`
     pub cq_data_size: usize,
     /// `ep_attr->max_msg_size`
     pub max_msg_size: u64,
+    /// `ep_attr->max_order_raw_size`: the largest read that is sure to see an earlier write's data.
+    pub max_order_raw_size: u64,
+    /// `ep_attr->max_order_war_size`: the same for a write after a read.
+    pub max_order_war_size: u64,
+    /// `ep_attr->max_order_waw_size`: the same for a write after a write.
+    pub max_order_waw_size: u64,
     /// `ep_attr->msg_prefix_size`: room to leave before each message under `FI_MSG_PREFIX`.
     pub prefix_size: usize,
     /// `ep_attr->mem_tag_format`
@@ -207,9 +247,13 @@ impl Info {
             tx_size: 0,
             rx_size: 0,
             iov_limit: 0,
+            rx_iov_limit: 0,
             rma_iov_limit: 0,
             cq_data_size: 0,
             max_msg_size: 0,
+            max_order_raw_size: 0,
+            max_order_war_size: 0,
+            max_order_waw_size: 0,
             prefix_size: 0,
             tag_format: 0,
             request: None,

@@ -2,6 +2,7 @@
 
 mod faults;
 mod findings;
+mod hints;
 mod mpi;
 mod probe;
 mod programs;

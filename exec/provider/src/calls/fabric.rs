@@ -34,7 +34,7 @@ extern "C" fn fi_prov_ini() -> *mut fi_provider {
 entry_points! {
     fn get_info(api: u32, node: *const c_char, service: *const c_char, flags: u64,
         hints: *const fi_info, answers: *mut *mut fi_info) -> c_int {
-        let hints = if hints.is_null() { None } else { Some(info::describe(hints)?) };
+        let hints = if hints.is_null() { None } else { Some(info::describe_hints(api, hints)?) };
         let query = Box::new(Query { api, node: text(node), service: text(service), flags, hints });
         let Reply::Infos { infos } = link::call(&Request::GetInfo { query })? else {
             return Err(FI_EIO);

@@ -65,6 +65,16 @@ pub unsafe fn describe(info: *const fi_info) -> Result<Description> {
     }
 }
 
+pub unsafe fn describe_hints(api: u32, hints: *const fi_info) -> Result<Description> {
+    // SAFETY: the caller's pointer, and each one that it leads to, is null or valid.
+    let (mut description, info) = unsafe { (describe(hints)?, given(hints)?) };
+    // Before API 1.5, it is 0 that accepts either kind of registration.
+    if info.domain_attr.is_null() && api < fi_version(1, 5) {
+        description.domain.mr_mode = 0;
+    }
+    Ok(description)
+}
+
 /// An empty `fi_info` from the libfabric that loaded us, whose structs may be larger than ours.
 fn allocate() -> Result<*mut fi_info> {
     // SAFETY: the names are C strings, and every version of fi_dupinfo takes null.

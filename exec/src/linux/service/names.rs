@@ -3,8 +3,8 @@
 //! Each host has a made-up IP address, and each endpoint a port on it. Programs name their peers by
 //! hosts that do not exist here, so any other IP address means whoever asked for that port.
 
-use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
 
 use muslin_provider::protocol::Address;
 use muslin_transport::Code;
@@ -28,10 +28,53 @@ pub struct Names {
     chosen: Vec<Address>,
     /// For each host that has an endpoint, the last port that was handed out.
     last_ports: BTreeMap<u32, u16>,
+    /// The names that ranks have given their own hosts, in lower case.
+    hosts: BTreeSet<String>,
 }
 
 pub fn ip_of(host: usize) -> u32 {
     FIRST_HOST + host as u32
+}
+
+/// Whether one of the system's tables of names, such as /etc/hosts, has this word.
+fn is_listed(table: &str, name: &str) -> bool {
+    let text = std::fs::read_to_string(table).unwrap_or_default();
+    let entries = text.lines().filter_map(|line| line.split('#').next());
+    entries
+        .flat_map(str::split_whitespace)
+        .any(|word| word.eq_ignore_ascii_case(name))
+}
+
+/// Whether `getaddrinfo` would find a port for a service.
+pub fn is_service(service: &str) -> bool {
+    service.bytes().all(|byte| byte.is_ascii_digit()) || is_listed("/etc/services", service)
+}
+
+/// Whether a node is an address, or a name that some network could have. RFC 6761 keeps the domain
+/// `invalid` for names that never resolve.
+pub fn may_be_host(node: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let mut labels = node
+        .strip_suffix('.')
+        .unwrap_or(node)
+        .rsplit('.')
+        .peekable();
+    let is_reserved = |top: &&str| {
+        top.eq_ignore_ascii_case("invalid") || top.bytes().all(|byte| byte.is_ascii_digit())
+    };
+    is_address(node) || !labels.peek().is_some_and(is_reserved) && labels.all(is_label)
+}
+
+fn is_address(node: &str) -> bool {
+    node.contains("://")
+        || node.parse::<IpAddr>().is_ok()
+        || node.parse::<std::net::SocketAddr>().is_ok()
+        || node.parse::<u32>().is_ok()
 }
 
 /// The address for a node and a service. No name server is asked.
@@ -59,6 +102,29 @@ pub fn resolve(node: Option<&str>, service: Option<&str>) -> Address {
 }
 
 impl Names {
+    /// Stands in for a name server. A rank may call its own host what it likes. Another host is
+    /// known if this machine or a rank has named it, or if it comes with a service.
+    pub fn knows_host(&self, node: &str, service: Option<&str>, is_own: bool) -> bool {
+        let port = resolve(None, service).port;
+        let is_known = || {
+            is_address(node)
+                || node.eq_ignore_ascii_case("localhost")
+                || self.hosts.contains(&node.to_ascii_lowercase())
+                || port != 0
+                || is_listed("/proc/sys/kernel/hostname", node)
+                || is_listed("/etc/hosts", node)
+        };
+        may_be_host(node) && (is_own || is_known())
+    }
+
+    /// Notes what a rank calls its own host.
+    pub fn add_host(&mut self, node: &str) {
+        const MOST_HOSTS: usize = 1 << 16;
+        if self.hosts.len() < MOST_HOSTS {
+            self.hosts.insert(node.to_ascii_lowercase());
+        }
+    }
+
     /// Gives an endpoint the port that it wants, or with port 0 a free one.
     pub fn bind(
         &mut self,
@@ -160,6 +226,33 @@ mod tests {
         );
         assert_eq!(names.find(1, client), Some(&b"client"[..]));
         assert_eq!(names.find(1, resolve(None, Some("9229"))), None);
+    }
+
+    #[test]
+    fn a_host_is_known_by_its_address_its_owner_or_its_service() {
+        let mut names = Names::default();
+        let knows = |names: &Names, node| names.knows_host(node, None, false);
+        for node in ["10.1.2.3", "localhost", "fi_sockaddr_in://10.1.2.3:9228"] {
+            assert!(knows(&names, node), "{node}");
+        }
+        assert!(!knows(&names, "nid-00017"));
+        assert!(names.knows_host("nid-00017", None, true));
+        names.add_host("NID-00017");
+        assert!(knows(&names, "nid-00017") && !knows(&names, "nid-00018"));
+        assert!(names.knows_host("nid-00018", Some("9228"), false));
+        for node in [
+            "x.invalid",
+            "X.INVALID.",
+            "no such host",
+            "a..b",
+            "",
+            "300.1.2.3",
+        ] {
+            assert!(
+                !knows(&names, node) && !names.knows_host(node, None, true),
+                "{node}"
+            );
+        }
     }
 
     #[test]

@@ -1,37 +1,25 @@
 //! `fi_getinfo`: between what programs pass and the model's vocabulary.
 
+mod attributes;
+
+use muslin_models::negotiate::lenient;
+use muslin_models::schema::Offer;
 use muslin_provider::protocol::{Address, Description, Query, Reply};
 use muslin_sys::*;
+use muslin_transport::text::printable;
 use muslin_transport::{
-    AvType, Caps, Code, EndpointType, Flags, Hints, Info, Mode, MrMode, Order, Progress, RequestId,
-    Threading, Version,
+    AddrFormat, AvType, Caps, Code, EndpointType, Flags, Hints, Info, Mode, MrMode, Order,
+    Progress, RequestId, Threading, Version,
 };
 
 use super::{Service, names};
+use attributes::Attributes;
 
 /// libfabric sets this flag when a utility provider looks for a core.
 const CORE_PROVIDER_ONLY: u64 = 1 << 59;
 const FABRIC_NAME: &str = "muslin";
-/// The counts of objects that a domain advertises. The fabric has no limits of its own.
-const PLENTY: usize = 1 << 16;
-const RECEIVE_ONLY: u64 = FI_RECV
-    | FI_REMOTE_READ
-    | FI_REMOTE_WRITE
-    | FI_MULTI_RECV
-    | FI_SOURCE
-    | FI_SOURCE_ERR
-    | FI_DIRECTED_RECV
-    | FI_RMA_EVENT;
-const TRANSMIT_ONLY: u64 = FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX;
-const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
-
-/// Hints that ask for nothing and accept every duty, as no hints at all do.
-fn lenient() -> Hints {
-    let mut hints = Hints::default();
-    hints.mode = Mode::all();
-    hints.mr_mode = MrMode::all() - MrMode::BASIC - MrMode::SCALABLE;
-    hints
-}
+/// The first API in which `mr_mode` is a set of bits.
+const MODE_BITS_API: Version = Version(1, 5);
 
 fn hints_in(from: &Description) -> Hints {
     let mut hints = Hints::default();
@@ -41,7 +29,7 @@ fn hints_in(from: &Description) -> Hints {
     hints.rx_caps = Caps::from_bits_retain(from.rx.caps);
     hints.mode = Mode::from_bits_truncate(from.mode);
     hints.mr_mode = MrMode::from_bits_truncate(from.domain.mr_mode as u64);
-    hints.order = Order::from_bits_truncate(from.tx.msg_order | from.rx.msg_order);
+    hints.order = Order::from_bits_retain(from.tx.msg_order | from.rx.msg_order);
     hints.tx_flags = Flags::from_bits_retain(from.tx.op_flags);
     hints.rx_flags = Flags::from_bits_retain(from.rx.op_flags);
     hints.progress = Progress::from_raw(from.domain.data_progress);
@@ -51,10 +39,13 @@ fn hints_in(from: &Description) -> Hints {
     hints.av_type = AvType::from_raw(from.domain.av_type);
     hints.inject_size = from.tx.inject_size;
     (hints.tx_size, hints.rx_size) = (from.tx.size, from.rx.size);
-    hints.iov_limit = from.tx.iov_limit.max(from.rx.iov_limit);
+    (hints.iov_limit, hints.rx_iov_limit) = (from.tx.iov_limit, Some(from.rx.iov_limit));
     hints.rma_iov_limit = from.tx.rma_iov_limit;
     hints.cq_data_size = from.domain.cq_data_size;
     hints.max_msg_size = from.ep.max_msg_size as u64;
+    hints.max_order_raw_size = from.ep.max_order_raw_size as u64;
+    hints.max_order_war_size = from.ep.max_order_war_size as u64;
+    hints.max_order_waw_size = from.ep.max_order_waw_size as u64;
     hints.tag_format = from.ep.mem_tag_format;
     hints
 }
@@ -91,27 +82,31 @@ fn addresses(query: &Query) -> (Option<Address>, Option<Address>) {
     }
 }
 
-fn ep_attr(info: &Info) -> fi_ep_attr {
-    let ordered_size = |orders: u64| {
-        if info.order.bits() & orders == 0 {
-            0
+/// The mode bits that the program accepts. A direction's own `mode`, if it has one, takes the
+/// place of the general one for the duties of that direction.
+fn accepted_modes(from: &Description) -> Mode {
+    let of_direction = |own: u64| {
+        if own == 0 {
+            u64::MAX
         } else {
-            info.max_msg_size as usize
+            own | FI_LOCAL_MR
         }
     };
-    fi_ep_attr {
-        type_: info.endpoint as u32,
-        protocol_version: 1,
-        max_msg_size: info.max_msg_size as usize,
-        msg_prefix_size: info.prefix_size,
-        max_order_raw_size: ordered_size(FI_ORDER_RAW | FI_ORDER_RMA_RAW | FI_ORDER_ATOMIC_RAW),
-        max_order_war_size: ordered_size(FI_ORDER_WAR | FI_ORDER_RMA_WAR | FI_ORDER_ATOMIC_WAR),
-        max_order_waw_size: ordered_size(FI_ORDER_WAW | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_WAW),
-        mem_tag_format: info.tag_format,
-        tx_ctx_cnt: 1,
-        rx_ctx_cnt: 1,
-        ..fi_ep_attr::ZERO
+    let transmit = of_direction(from.tx.mode) | FI_RX_CQ_DATA;
+    Mode::from_bits_truncate(from.mode & transmit & of_direction(from.rx.mode))
+}
+
+/// An answer in the terms of the APIs before 1.5.
+fn with_legacy_mr_mode(mut info: Info) -> Info {
+    if info.mr_mode.contains(MrMode::LOCAL) {
+        info.mode |= Mode::LOCAL_MR;
     }
+    info.mr_mode = if (info.mr_mode - MrMode::LOCAL).is_empty() {
+        MrMode::SCALABLE
+    } else {
+        MrMode::BASIC
+    };
+    info
 }
 
 impl Service<'_> {
@@ -170,31 +165,94 @@ impl Service<'_> {
                 format!("the program asks for provider `{other}`; see --as")
             } else if hints.ep.type_ > FI_EP_RDM {
                 format!("endpoint type {} is not simulated", hints.ep.type_)
-            } else if [FI_SOCKADDR_IN6, FI_ADDR_STR].contains(&hints.addr_format) {
-                "addr_format: simulated names are FI_SOCKADDR_IN, and never IPv6 or strings".into()
-            } else if hints.ep.tx_ctx_cnt.max(hints.ep.rx_ctx_cnt) > 1 {
-                "scalable endpoints and shared contexts are not simulated".into()
-            } else if hints.domain.mr_iov_limit > 1 {
-                "mr_iov_limit: a simulated region is one buffer".into()
             } else {
                 return None;
             },
         )
     }
 
+    /// Why the offer would not take the query's node and service.
+    fn address_objection(&self, offer: &Offer, query: &Query) -> Option<String> {
+        let (node, service) = (query.node.as_deref(), query.service.as_deref());
+        let is_source = query.flags & FI_SOURCE != 0;
+        let is_ip = offer.addr_format == Some(AddrFormat::SockaddrIn);
+        let is_text = offer.addr_format == Some(AddrFormat::Str);
+        if is_source && node.or(service).is_none() && (is_ip || is_text || offer.checks_every_hint)
+        {
+            return Some("FI_SOURCE needs a node or a service".into());
+        }
+        if let Some(service) = service.filter(|name| is_ip && !names::is_service(name)) {
+            return Some(format!(
+                "`{}` is no port, and no service of /etc/services",
+                printable(service)
+            ));
+        }
+        let node =
+            node.filter(|node| !is_text && !self.names.knows_host(node, service, is_source))?;
+        Some(format!(
+            "the host `{}` is unknown: it is not in /etc/hosts, and no rank has taken that name or that service",
+            printable(node)
+        ))
+    }
+
+    /// The answers to a query. Without any, the reason, unless the model's negotiation gives it.
+    fn grants(
+        &self,
+        query: &Query,
+        hints: &Hints,
+        asked: &Description,
+    ) -> Result<Vec<Info>, Option<String>> {
+        if let Some(objection) = self.objection(query) {
+            return Err(Some(objection));
+        }
+        let mut answers = if query.hints.is_none() && hints.api < Some(MODE_BITS_API) {
+            // With no hints, libfabric checks nothing.
+            let answers = self.answers(&lenient()).into_iter();
+            answers.map(with_legacy_mr_mode).collect()
+        } else {
+            self.answers(hints)
+        };
+        let mut first_objection = None;
+        answers.retain(|info| {
+            let attributes = self.attributes(info, asked);
+            let objection = (attributes.objection())
+                .or_else(|| self.address_objection(attributes.offer, query));
+            let passes = objection.is_none();
+            first_objection = first_objection.take().or(objection);
+            passes
+        });
+        if answers.is_empty() {
+            Err(first_objection)
+        } else {
+            Ok(answers)
+        }
+    }
+
+    fn attributes<'a>(&'a self, info: &Info, asked: &'a Description) -> Attributes<'a> {
+        let model = &self.launch.model;
+        let offer = &model.offers()[info.entry as usize];
+        Attributes {
+            model,
+            offer,
+            asked,
+        }
+    }
+
     pub(super) fn get_info(&mut self, rank: usize, query: &Query) -> Result<Reply, Code> {
         let mut hints = query.hints.as_ref().map_or_else(lenient, hints_in);
         hints.api = Some(self.api(query.api));
-        let objection = self.objection(query);
-        let answers = if objection.is_some() {
-            Vec::new()
-        } else {
-            self.answers(&hints)
-        };
-        let asker = layer_in(query);
-        if answers.is_empty() {
+        hints.mode = query.hints.as_ref().map_or(hints.mode, accepted_modes);
+        let (asked, asker) = (query.hints.clone().unwrap_or_default(), layer_in(query));
+        let answers = self.grants(query, &hints, &asked).map_err(|objection| {
             self.refusals.add(asker, objection, hints);
-            return Err(Code::ENODATA);
+            Code::ENODATA
+        })?;
+        if let Some(node) = query
+            .node
+            .as_deref()
+            .filter(|_| query.flags & FI_SOURCE != 0)
+        {
+            self.names.add_host(node);
         }
         self.refusals.note_grant(asker);
         let (source, destination) = addresses(query);
@@ -202,7 +260,6 @@ impl Service<'_> {
             ip: names::ip_of(self.ranks[rank].host),
             port: 0,
         }));
-        let asked = query.hints.clone().unwrap_or_default();
         let describe = |info: &Info| Description {
             source,
             destination,
@@ -216,38 +273,20 @@ impl Service<'_> {
 
     /// `asked` supplies what the model has no view on.
     pub(super) fn describe(&self, info: &Info, asked: &Description) -> Description {
-        let (caps, mode, msg_order) = (info.caps.bits(), info.mode.bits(), info.order.bits());
+        let attributes = self.attributes(info, asked);
         Description {
-            caps,
-            mode,
+            caps: info.caps.bits(),
+            mode: info.mode.bits(),
             addr_format: if asked.addr_format == FI_FORMAT_UNSPEC {
                 FI_SOCKADDR_IN
             } else {
                 asked.addr_format
             },
             request: info.request.map(|request| request.0),
-            tx: fi_tx_attr {
-                caps: caps & !RECEIVE_ONLY,
-                mode,
-                op_flags: info.tx_flags.bits(),
-                msg_order,
-                inject_size: info.inject_size,
-                size: info.tx_size,
-                iov_limit: info.iov_limit,
-                rma_iov_limit: info.rma_iov_limit,
-                ..fi_tx_attr::ZERO
-            },
-            rx: fi_rx_attr {
-                caps: caps & !TRANSMIT_ONLY,
-                mode,
-                op_flags: info.rx_flags.bits(),
-                msg_order,
-                size: info.rx_size,
-                iov_limit: info.iov_limit,
-                ..fi_rx_attr::ZERO
-            },
-            ep: ep_attr(info),
-            domain: self.domain_attr(info, &asked.domain),
+            tx: attributes.tx(info),
+            rx: attributes.rx(info),
+            ep: attributes.ep(info),
+            domain: attributes.domain(info),
             domain_name: asked
                 .domain_name
                 .clone()
@@ -262,39 +301,6 @@ impl Service<'_> {
                 .split_once(';')
                 .map(|(core, _)| core.into()),
             ..Description::default()
-        }
-    }
-
-    fn domain_attr(&self, info: &Info, asked: &fi_domain_attr) -> fi_domain_attr {
-        let offer = &self.launch.model.offers()[info.entry as usize];
-        let or = |asked: u32, offered: u32| if asked == 0 { offered } else { asked };
-        fi_domain_attr {
-            threading: or(asked.threading, offer.threading as u32),
-            control_progress: or(asked.control_progress, info.progress as u32),
-            data_progress: info.progress as u32,
-            resource_mgmt: or(
-                asked.resource_mgmt,
-                if offer.resource_mgmt {
-                    FI_RM_ENABLED
-                } else {
-                    FI_RM_DISABLED
-                },
-            ),
-            av_type: info.av_type.map_or(FI_AV_UNSPEC, |kind| kind as u32),
-            mr_mode: info.mr_mode.bits() as i32,
-            mr_key_size: size_of::<u64>(),
-            cq_data_size: info.cq_data_size,
-            cq_cnt: PLENTY,
-            ep_cnt: PLENTY,
-            tx_ctx_cnt: PLENTY,
-            rx_ctx_cnt: PLENTY,
-            max_ep_tx_ctx: 1,
-            max_ep_rx_ctx: 1,
-            cntr_cnt: PLENTY,
-            mr_iov_limit: 1,
-            mr_cnt: PLENTY,
-            caps: offer.caps.bits() & REACH,
-            ..fi_domain_attr::ZERO
         }
     }
 
@@ -318,7 +324,17 @@ impl Service<'_> {
         info.tx_size = or(given.tx_size, info.tx_size);
         info.rx_size = or(given.rx_size, info.rx_size);
         info.cq_data_size = or(given.cq_data_size, info.cq_data_size);
-        info.tag_format = given.tag_format;
+        info.rx_iov_limit = or(from.rx.iov_limit, info.rx_iov_limit);
+        for (size, given) in [
+            (&mut info.max_order_raw_size, given.max_order_raw_size),
+            (&mut info.max_order_war_size, given.max_order_war_size),
+            (&mut info.max_order_waw_size, given.max_order_waw_size),
+            (&mut info.tag_format, given.tag_format),
+        ] {
+            if given != 0 {
+                *size = given;
+            }
+        }
         info.prefix_size = from.ep.msg_prefix_size;
         info.request = from.request.map(RequestId);
         Ok(info)
