@@ -1,4 +1,13 @@
-use crate::{Code, Completion};
+use std::cell::RefCell;
+use std::panic::Location;
+
+use crate::{Code, Completion, Site};
+
+thread_local! {
+    /// The text and the place of the last wrong result on this thread. [`Error::Wrong`] is public,
+    /// and has no room for a place.
+    static LAST_WRONG: RefCell<Option<(String, Site)>> = const { RefCell::new(None) };
+}
 
 /// The result of a call on a transport, and of a whole program.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -49,8 +58,20 @@ impl Error {
     }
 
     /// The program found a wrong result.
+    #[track_caller]
     pub fn wrong(what: impl Into<String>) -> Self {
-        Self::Wrong(what.into())
+        let what = what.into();
+        LAST_WRONG.set(Some((what.clone(), Location::caller())));
+        Self::Wrong(what)
+    }
+
+    /// Where a wrong result was found, if it is this thread's latest.
+    #[doc(hidden)]
+    pub fn site(&self) -> Option<Site> {
+        LAST_WRONG.with_borrow(|last| match (self, last) {
+            (Self::Wrong(own), Some((text, site))) if own == text => Some(*site),
+            _ => None,
+        })
     }
 
     /// The code that the call returned, or that the error entry held.

@@ -22,6 +22,7 @@ macro_rules! layered {
         pub trait Layer {
             $(
                 #[doc = concat!("Stands in for [`Transport::", stringify!($hook), "`].")]
+                #[track_caller]
                 fn $hook(&self, inner: &dyn Transport, $($arg: $type),*) -> $returns {
                     inner.$hook($($arg),*)
                 }

@@ -160,6 +160,8 @@ pub enum Awaited {
 /// Programs use [`Job`](crate::Job) and the handles that come from it, and need this trait only to
 /// write a transport or a [`Layer`](crate::Layer). No method blocks. Each checks the ids that it is
 /// given, so no sequence of calls can corrupt memory. Methods added later will have defaults.
+///
+/// Calls that are not posts have `#[track_caller]`, so that a transport can tell where they were made.
 pub trait Transport {
     /// This rank's number, from 0.
     fn rank(&self) -> usize;
@@ -181,54 +183,74 @@ pub trait Transport {
     fn wake(&self);
 
     /// `fi_getinfo`: the provider's best answer to the hints.
+    #[track_caller]
     fn get_info(&self, hints: &Hints) -> Result<Info>;
     /// `fi_fabric` and `fi_domain`
+    #[track_caller]
     fn open_domain(&self, info: &Info) -> Result<DomainId>;
     /// `fi_av_open`, of the domain's type or else a table. `count` is a hint.
+    #[track_caller]
     fn open_av(&self, domain: DomainId, count: usize) -> Result<AvId>;
     /// `fi_cq_open`. A size of 0 is the provider's default.
+    #[track_caller]
     fn open_cq(&self, domain: DomainId, size: usize) -> Result<CqId>;
     /// `fi_cntr_open`
+    #[track_caller]
     fn open_counter(&self, domain: DomainId) -> Result<CounterId>;
     /// `fi_eq_open`, on the domain's fabric.
     fn open_eq(&self, domain: DomainId) -> Result<EqId>;
     /// `fi_endpoint`
+    #[track_caller]
     fn open_endpoint(&self, domain: DomainId, info: &Info) -> Result<EndpointId>;
     /// `fi_ep_bind`
+    #[track_caller]
     fn bind(&self, endpoint: EndpointId, binding: Binding) -> Result;
     /// `fi_setopt`
+    #[track_caller]
     fn set_option(&self, endpoint: EndpointId, option: EndpointOption) -> Result;
     /// `fi_enable`
+    #[track_caller]
     fn enable(&self, endpoint: EndpointId) -> Result;
     /// `fi_getname`, of an endpoint or a listener.
+    #[track_caller]
     fn name(&self, object: Object) -> Result<Vec<u8>>;
     /// `fi_close`. An object that others depend on gives `FI_EBUSY` and stays open. A region's
     /// memory outlives this for as long as an operation may touch it.
+    #[track_caller]
     fn close(&self, object: Object) -> Result;
 
     /// `fi_av_insert`
+    #[track_caller]
     fn av_insert(&self, av: AvId, name: &[u8]) -> Result<Addr>;
     /// Inserts every rank's name, in the order of the ranks.
+    #[track_caller]
     fn av_insert_all(&self, av: AvId, names: &Gathered) -> Result {
-        names
-            .iter()
-            .try_for_each(|name| self.av_insert(av, name).map(drop))
+        for name in names.iter() {
+            self.av_insert(av, name)?;
+        }
+        Ok(())
     }
     /// `fi_av_remove`
+    #[track_caller]
     fn av_remove(&self, av: AvId, addr: Addr) -> Result;
 
     /// Allocates memory and calls `fi_mr_reg`.
+    #[track_caller]
     fn register(&self, domain: DomainId, spec: &RegionSpec) -> Result<Registration>;
     /// Copies bytes out of a region or its margin.
+    #[track_caller]
     fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result;
     /// Copies bytes into a region or its margin.
+    #[track_caller]
     fn copy_in(&self, region: RegionId, offset: usize, from: &[u8]) -> Result;
 
     /// Any call that starts a transfer. It may answer `FI_EAGAIN`.
     fn post(&self, endpoint: EndpointId, op: &Op) -> Result;
     /// `fi_cancel`
+    #[track_caller]
     fn cancel(&self, endpoint: EndpointId, context: u64) -> Result;
     /// `fi_atomicvalid` and its kin: how many elements one such atomic may have.
+    #[track_caller]
     fn atomic_limit(
         &self,
         endpoint: EndpointId,
@@ -244,20 +266,27 @@ pub trait Transport {
     /// `fi_cq_readerr`
     fn cq_read_error(&self, cq: CqId) -> Result<Option<Completion>>;
     /// `fi_cntr_read` and `fi_cntr_readerr`
+    #[track_caller]
     fn counter_read(&self, counter: CounterId) -> Result<Count>;
     /// `fi_cntr_set` and `fi_cntr_seterr`
+    #[track_caller]
     fn counter_set(&self, counter: CounterId, count: Count) -> Result;
     /// `fi_eq_read`, and `fi_eq_readerr` where that has the next event.
     fn eq_read(&self, eq: EqId) -> Result<Option<Event>>;
 
     /// `fi_passive_ep`, `fi_pep_bind` and `fi_listen`, on the domain's fabric.
+    #[track_caller]
     fn listen(&self, domain: DomainId, info: &Info, eq: EqId) -> Result<ListenerId>;
     /// `fi_connect`, to a listener's name.
+    #[track_caller]
     fn connect(&self, endpoint: EndpointId, name: &[u8], data: &[u8]) -> Result;
     /// `fi_accept`, on an endpoint opened from a request's info.
+    #[track_caller]
     fn accept(&self, endpoint: EndpointId, data: &[u8]) -> Result;
     /// `fi_reject`
+    #[track_caller]
     fn reject(&self, listener: ListenerId, request: RequestId, data: &[u8]) -> Result;
     /// `fi_shutdown`
+    #[track_caller]
     fn shutdown(&self, endpoint: EndpointId) -> Result;
 }

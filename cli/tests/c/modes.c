@@ -10,6 +10,7 @@ enum { KEY = 1 };
 
 static const char *mistake;
 static struct side side;
+static struct fid_mr *region;
 
 static bool makes(const char *name)
 {
@@ -21,7 +22,6 @@ static void expose(void)
 	size_t page = sysconf(_SC_PAGESIZE);
 	char *window = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct fid_ep *ep = side.ep;
-	struct fid_mr *region;
 
 	if (makes("unallocated"))
 		munmap(window + page, page);
@@ -70,5 +70,12 @@ int main(int argc, char **argv)
 	swap(&side, &token, &token, 1);
 	if (side.rank == 0)
 		write_twice();
+	/* Rank 1 serves the writes until rank 0 is done, and then closes the region before its endpoint. */
+	if (side.rank == 0)
+		CHECK(write(side.socket, &token, 1));
+	while (side.rank == 1 && recv(side.socket, &token, 1, MSG_DONTWAIT) < 0)
+		fi_cq_read(side.rx_cq, NULL, 0);
+	if (region && !makes("endpoint-first"))
+		CHECK(fi_close(&region->fid));
 	return leave(&side);
 }

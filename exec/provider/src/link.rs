@@ -19,8 +19,8 @@ use std::time::Duration;
 use muslin_sys::{FI_E2BIG, FI_EBUSY, FI_EIO};
 
 use crate::mailbox::{Mailbox, Spinner};
-use crate::os;
-use crate::protocol::{Fid, Reply, Request, SOCKET_VARIABLE};
+use crate::protocol::{FRAMES, Fid, Opening, Patience, Reply, Request, SOCKET_VARIABLE};
+use crate::{os, stack};
 
 /// A value, or a positive `FI_E…` code.
 pub type Result<T> = std::result::Result<T, c_int>;
@@ -29,6 +29,11 @@ pub type Result<T> = std::result::Result<T, c_int>;
 const IDLE_READS: u32 = 64;
 /// A short sleep counts as this many clock reads.
 const READS_PER_SLEEP: u32 = 8;
+
+/// Unless the compiler inlines it, libfabric's header puts a function between a call and its caller.
+const SHALLOW_FRAMES: usize = 2;
+/// After so many fruitless requests in a row, a poll tells where it is made. Finding out is slow.
+const LOOPING_REQUESTS: u32 = 4;
 
 /// What Linux adds to any sleep.
 const TIMER_SLACK_NS: u64 = 50_000;
@@ -58,6 +63,8 @@ pub struct Link {
     pace: Pace,
     /// The mailbox's count when the launcher last heard of a nap.
     stirs: u64,
+    fruitless_requests: u32,
+    has_opened_domain: bool,
 }
 
 /// How far a thread has got, since its last fruitful call, towards a loop that polls and sleeps.
@@ -115,6 +122,17 @@ fn failure_as_error(reply: Reply) -> Result<Reply> {
     }
 }
 
+/// A real provider's fork handlers run here, so rules may act.
+extern "C" fn announce_fork() {
+    LINK.with(|link| {
+        if let Ok(mut link) = link.try_borrow_mut()
+            && let Some(link) = link.as_mut().filter(|link| link.has_opened_domain)
+        {
+            let _ = os::keeping_errno(|| link.call(&Request::Fork));
+        }
+    });
+}
+
 extern "C" fn forget_after_fork() {
     LINK.with(|link| drop(link.try_borrow_mut().map(|mut link| link.take())));
 }
@@ -130,9 +148,9 @@ extern "C" fn hang_up_at_thread_exit(_: *mut c_void) {
 
 fn arrange_clean_up() {
     static KEY: OnceLock<Option<c_uint>> = OnceLock::new();
-    // SAFETY: both handlers live as long as the process, since the library is never unloaded.
+    // SAFETY: the handlers live as long as the process, since the library is never unloaded.
     let key = KEY.get_or_init(|| unsafe {
-        os::pthread_atfork(None, None, Some(forget_after_fork));
+        os::pthread_atfork(Some(announce_fork), None, Some(forget_after_fork));
         let mut key = 0;
         (os::pthread_key_create(&mut key, hang_up_at_thread_exit) == 0).then_some(key)
     });
@@ -185,6 +203,8 @@ impl Link {
             idle_reads: 0,
             pace: Pace::Working,
             stirs: 0,
+            fruitless_requests: 0,
+            has_opened_domain: false,
         }
         .armed())
     }
@@ -213,20 +233,58 @@ impl Link {
         self.ask(request).and_then(failure_as_error)
     }
 
+    /// How many return addresses a request needs for a report to name its line.
+    fn frames_for(&self, request: &Request) -> usize {
+        match request {
+            Request::CqRead {
+                patience: Patience::Poll,
+                ..
+            }
+            | Request::EqRead {
+                patience: Patience::Poll,
+                ..
+            }
+            | Request::CounterRead { .. }
+            | Request::CqReadError { .. }
+            | Request::Idle
+                if self.fruitless_requests < LOOPING_REQUESTS =>
+            {
+                0
+            }
+            Request::GetInfo { .. } | Request::Open { .. } | Request::Fork => FRAMES,
+            _ => SHALLOW_FRAMES,
+        }
+    }
+
     fn ask(&mut self, request: &Request) -> Result<Reply> {
         // SAFETY: as in `mailbox`, which would borrow all of the link.
         let mailbox = unsafe { self.mailbox.as_ref() };
         if !mailbox.write(request, &mut self.scratch) {
             return Err(FI_E2BIG);
         }
+        for (slot, address) in mailbox
+            .callers
+            .iter()
+            .zip(stack::callers(self.frames_for(request)))
+        {
+            slot.store(address, Relaxed);
+        }
+        self.has_opened_domain |= matches!(
+            request,
+            Request::Open {
+                what: Opening::Domain { .. },
+                ..
+            }
+        );
         self.exchange();
         self.idle_reads = 0;
         let reply = mailbox.read(&mut self.scratch).ok_or(FI_EIO)?;
         let is_fruitless = matches!(reply, Reply::Failed { .. })
             || matches!(request, Request::Idle | Request::Nap { .. })
             || mailbox.repeats.load(Relaxed) > 0;
+        self.fruitless_requests = self.fruitless_requests.saturating_add(1);
         if !is_fruitless {
-            self.pace = Pace::Working;
+            (self.pace, self.fruitless_requests) = (Pace::Working, 0);
         }
         Ok(reply)
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::clock::{CLOCK_MONOTONIC, real_now};
 use crate::os::{self, Timespec};
-use crate::protocol::Wire;
+use crate::protocol::{FRAMES, Wire};
 
 const WORDS: usize = 4000;
 
@@ -36,6 +36,8 @@ pub struct Mailbox {
     pub polls: AtomicU64,
     /// Nanoseconds of short sleeps since the last reply.
     pub slept: AtomicU64,
+    /// The return addresses of the request, innermost first and padded with zeros.
+    pub callers: [AtomicU64; FRAMES],
     len: AtomicU64,
     checksum: AtomicU64,
     words: [AtomicU64; WORDS],

@@ -21,20 +21,33 @@ unsafe extern "C" {
     fn _Unwind_GetIP(frame: *mut c_void) -> usize;
 }
 
-unsafe extern "C" fn visit(frame: *mut c_void, found: *mut c_void) -> c_int {
-    // SAFETY: the unwinder passes its own frame, and the vector that `callers` lent it.
-    let (address, found) = unsafe { (_Unwind_GetIP(frame), &mut *found.cast::<Vec<u64>>()) };
-    let own = (&raw const __ehdr_start).addr()..BEYOND_CODE.as_ptr().addr();
-    if !own.contains(&address) {
-        found.push(address as u64);
-    }
-    if found.len() < FRAMES { GO_ON } else { STOP }
+struct Walk {
+    found: [u64; FRAMES],
+    count: usize,
+    depth: usize,
 }
 
-/// The innermost return addresses outside this library.
-pub fn callers() -> Vec<u64> {
-    let mut found = Vec::with_capacity(FRAMES);
-    // SAFETY: `found` outlives the walk, and `visit` takes it for what it is.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut found).cast()) };
-    found
+unsafe extern "C" fn visit(frame: *mut c_void, walk: *mut c_void) -> c_int {
+    // SAFETY: the unwinder passes its own frame, and the walk that `callers` lent it.
+    let (address, walk) = unsafe { (_Unwind_GetIP(frame), &mut *walk.cast::<Walk>()) };
+    let own = (&raw const __ehdr_start).addr()..BEYOND_CODE.as_ptr().addr();
+    if !own.contains(&address) {
+        walk.found[walk.count] = address as u64;
+        walk.count += 1;
+    }
+    if walk.count < walk.depth { GO_ON } else { STOP }
+}
+
+/// The innermost `depth` return addresses outside this library, padded with zeros.
+pub fn callers(depth: usize) -> [u64; FRAMES] {
+    let mut walk = Walk {
+        found: [0; FRAMES],
+        count: 0,
+        depth: depth.min(FRAMES),
+    };
+    if depth > 0 {
+        // SAFETY: `walk` outlives the call, and `visit` takes it for what it is.
+        unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) };
+    }
+    walk.found
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::Relaxed;
 
-use muslin_provider::protocol::{Reply, Request};
+use muslin_provider::protocol::{FRAMES, Reply, Request};
 use muslin_sim::fabric::Time;
 
 use super::os::Pid;
@@ -122,6 +122,11 @@ impl Caller {
                 .saturating_mul(NANOSECOND),
         );
         Ok(true)
+    }
+
+    /// The return addresses of its last request.
+    pub fn return_addresses(&self) -> [u64; FRAMES] {
+        self.mailbox.callers.each_ref().map(|it| it.load(Relaxed))
     }
 
     pub fn show_time(&self, now: Time) {

@@ -120,6 +120,8 @@ impl Job<'_> {
             _ => None,
         };
         let is_last_chance = deadline.is_some_and(|deadline| deadline <= started);
+        self.service
+            .call_from(rank, self.callers[index].return_addresses());
         let answer = self.service.answer(rank, &request, is_last_chance);
         if answer.has_advanced {
             self.watchdog.note_progress();

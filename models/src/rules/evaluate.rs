@@ -1,5 +1,6 @@
 //! Rules, compiled to masks, and tested against what is happening.
 
+use std::array::from_fn;
 use std::sync::Arc;
 
 use muslin_transport::{AtomicOp, Caps, Code, Datatype, EndpointType, Flags, Info, Progress};
@@ -102,6 +103,8 @@ pub struct Occasion {
     pub cq_fill: u64,
     pub unexpected: u64,
     pub outstanding: u64,
+    pub registered: u64,
+    pub option: u64,
     pub rank: u64,
     pub peer_rank: Option<u64>,
     pub time: u64,
@@ -254,6 +257,8 @@ impl Armed {
             && within(when.cq_fill, now.cq_fill)
             && within(when.unexpected, now.unexpected)
             && within(when.outstanding, now.outstanding)
+            && within(when.registered, now.registered)
+            && within(when.option, now.option)
             && within(when.rank, now.rank)
             && when
                 .peer_rank
@@ -304,7 +309,7 @@ impl RuleSet {
     /// Compiles rules that have passed [`Rule::check`]. A rule's id is its index.
     pub fn new(rules: &[Rule]) -> Self {
         let mut set = Self {
-            lists: Box::default(),
+            lists: Box::new(from_fn(|_| from_fn(|_| Vec::new()))),
             asks_for_strangers: false,
         };
         let clauses = (0..=u16::MAX).zip(rules).flat_map(|(id, rule)| {
@@ -316,7 +321,8 @@ impl RuleSet {
             let armed = Armed::new(rule, number, clause.when, clause.then);
             set.asks_for_strangers |= Facts(armed.fact_mask).has(Fact::Stranger);
             for (call, list) in set.lists[point as usize].iter_mut().enumerate() {
-                if armed.when.op.is_empty() || armed.when.op.iter().any(|op| *op as usize == call) {
+                let is_named = armed.when.op.iter().any(|op| *op as usize == call);
+                if is_named || (armed.when.op.is_empty() && !Call::NAMED_ONLY.contains(&call)) {
                     list.push(armed.clone());
                 }
             }

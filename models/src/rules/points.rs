@@ -16,7 +16,7 @@ const FROM_ARRIVAL: &[Point] = &[Arrival, Entry];
 /// The needs of all the words of a clause, with its effects first.
 pub(super) fn needs(when: &When, then: &Then) -> Vec<Need> {
     [
-        effect_needs(then),
+        effect_needs(when, then),
         condition_needs(when),
         operation_needs(when, then),
     ]
@@ -27,10 +27,14 @@ fn condition_needs(when: &When) -> Vec<Need> {
     let ops = (when.op.iter()).map(|op| (format!("op = {}", word(op)), call_points(*op)));
     let facts = when.is.iter().chain(when.is_not.iter());
     let facts = facts.map(|fact| (word(fact), fact_points(*fact)));
-    let keys: [(&str, bool, &[Point]); 21] = [
-        ("flags", when.flags.is_some(), OPERATIONS),
-        ("flags_lack", when.flags_lack.is_some(), OPERATIONS),
-        ("size", when.size.is_some(), OPERATIONS),
+    let keys: [(&str, bool, &[Point]); 23] = [
+        ("flags", when.flags.is_some(), or_call(when, OPERATIONS)),
+        (
+            "flags_lack",
+            when.flags_lack.is_some(),
+            or_call(when, OPERATIONS),
+        ),
+        ("size", when.size.is_some(), or_call(when, OPERATIONS)),
         ("tag_bits", when.tag_bits.is_some(), OPERATIONS),
         ("data_bits", when.data_bits.is_some(), OPERATIONS),
         ("cq_fill", when.cq_fill.is_some(), OPERATIONS),
@@ -41,7 +45,13 @@ fn condition_needs(when: &When) -> Vec<Need> {
         ("datatype", !when.datatype.is_empty(), IN_TRANSIT),
         ("atomic_op", !when.atomic_op.is_empty(), IN_TRANSIT),
         ("unexpected", when.unexpected.is_some(), IN_TRANSIT),
-        ("outstanding", when.outstanding.is_some(), IN_TRANSIT),
+        (
+            "outstanding",
+            when.outstanding.is_some(),
+            or_call(when, IN_TRANSIT),
+        ),
+        ("registered", when.registered.is_some(), &[Point::Call]),
+        ("option", when.option.is_some(), &[Point::Call]),
         ("status", !when.status.is_empty(), &[Entry]),
         ("rank", when.rank.is_some(), AT_RUN_TIME),
         ("after", when.after.is_some(), AT_RUN_TIME),
@@ -53,6 +63,16 @@ fn condition_needs(when: &When) -> Vec<Need> {
     let given = keys.into_iter().filter(|(_, is_given, _)| *is_given);
     let given = given.map(|(key, _, points)| (key.into(), points));
     ops.chain(facts).chain(given).collect()
+}
+
+/// Some words also have meaning for a few calls. `fit` checks which.
+fn or_call(when: &When, points: &'static [Point]) -> &'static [Point] {
+    let is_call = |op: &Call| call_points(*op) == [Point::Call];
+    if !when.op.is_empty() && when.op.iter().all(is_call) {
+        &[Point::Call]
+    } else {
+        points
+    }
 }
 
 fn call_points(call: Call) -> &'static [Point] {
@@ -70,12 +90,14 @@ fn fact_points(fact: Fact) -> &'static [Point] {
     match fact {
         Fact::Rdm | Fact::Msg | Fact::Dgram | Fact::AutoProgress | Fact::CqDataSize => ANYWHERE,
         Fact::TxCq | Fact::RxCq | Fact::Enabled => AT_RUN_TIME,
-        Fact::InUse => &[Point::Call],
+        Fact::InUse | Fact::Duplicate | Fact::WideKey | Fact::Overlapping => &[Point::Call],
+        Fact::Unaligned | Fact::ReadOnly | Fact::Unmapped => &[Point::Call],
+        Fact::LocalDuplicate | Fact::TaggedFormat | Fact::WaitObject => &[Point::Call],
         Fact::Own | Fact::SameHost | Fact::SameProcess => &[Post, Arrival, Entry, Point::Call],
         Fact::Inject | Fact::Selective | Fact::Counted | Fact::Oversize => IN_TRANSIT,
         Fact::Unconnected | Fact::Dead | Fact::Stranger => IN_TRANSIT,
         Fact::Injectable => IN_TRANSIT,
-        Fact::QueueFull => &[Post],
+        Fact::QueueFull | Fact::BadDescriptor => &[Post],
         Fact::Direct => FROM_ARRIVAL,
         Fact::Rendezvous | Fact::Unexpected | Fact::Truncated | Fact::Short => FROM_ARRIVAL,
         Fact::BadKey | Fact::OutOfBounds | Fact::Forbidden | Fact::BadAccess => FROM_ARRIVAL,
@@ -84,7 +106,7 @@ fn fact_points(fact: Fact) -> &'static [Point] {
     }
 }
 
-fn effect_needs(then: &Then) -> Vec<Need> {
+fn effect_needs(when: &When, then: &Then) -> Vec<Need> {
     let points_of_drop = |loss| -> &[Point] {
         match loss {
             Loss::Operation => &[Post, Point::Call],
@@ -94,9 +116,9 @@ fn effect_needs(then: &Then) -> Vec<Need> {
     };
     let points_of_hold = |hold| -> &[Point] {
         match hold {
-            Hold::For(_) => IN_TRANSIT,
+            Hold::For(_) => or_call(when, IN_TRANSIT),
             Hold::UntilMatched => &[Arrival],
-            Hold::Forever => OPERATIONS,
+            Hold::Forever => or_call(when, OPERATIONS),
         }
     };
     let points_of_kill = |kill| -> &[Point] {
@@ -109,7 +131,7 @@ fn effect_needs(then: &Then) -> Vec<Need> {
     let points_of_payload = |payload| -> &[Point] {
         match payload {
             Payload::FirstSegment | Payload::ReadLate | Payload::Garbage => &[Post],
-            Payload::None | Payload::Overrun => &[Arrival],
+            Payload::None | Payload::Overrun | Payload::LastBytesFirst => &[Arrival],
         }
     };
     let given: [(&str, Option<&[Point]>); 19] = [
@@ -133,7 +155,10 @@ fn effect_needs(then: &Then) -> Vec<Need> {
         ("complete", then.complete.map(|_| &[Post][..])),
         ("protocol", then.protocol.map(|_| &[Post][..])),
         ("exclusive", then.exclusive.map(|_| &[Post][..])),
-        ("unchecked", then.unchecked.map(|_| &[Post, Arrival][..])),
+        (
+            "unchecked",
+            then.unchecked.map(|_| or_call(when, &[Post, Arrival])),
+        ),
         ("set", then.set.as_ref().map(|_| &[Open][..])),
     ];
     given

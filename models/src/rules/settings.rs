@@ -78,6 +78,8 @@ choices! {
         OwnEntry,
         /// By an entry of its own if unexpected messages filled it, and else as `last-allocated`.
         OwnEntryIfLate,
+        /// As `last-completed` or as `own-entry`, chosen for each buffer by the seed.
+        Either,
     }
 }
 
@@ -206,6 +208,10 @@ settings! {
     audit: bool = false,
     /// Whether a run that would end `ok` with a finding ends `wrong`.
     fail_on_findings: bool = false,
+    /// Whether a run that would end `ok` with a finding that blames the program ends `wrong`.
+    fail_on_misuse: bool = false,
+    /// Whether a transfer with `FI_MORE` waits for its endpoint's next post without the flag.
+    defers_more: bool = false,
     /// Which CQs `fi_enable` demands.
     cq_check: CqCheck = CqCheck::ByCaps,
     /// The size of a CQ that was opened with 0.

@@ -50,7 +50,8 @@ pub struct Then {
     pub protocol: Option<Protocol>,
     /// Posts to the same peer get `FI_EAGAIN` until it completes.
     pub exclusive: Option<bool>,
-    /// The checks that the man pages call for are skipped: of size at a post, of access at arrival.
+    /// The checks that the man pages call for are skipped: of size and descriptors at a post, of
+    /// access at arrival, and of the key and the memory at a registration.
     pub unchecked: Option<bool>,
     /// The endpoint gets these settings.
     pub set: Option<SettingsPatch>,
@@ -156,6 +157,8 @@ choices! {
         None,
         /// All are copied, past the end of the receive buffer if need be.
         Overrun,
+        /// The last bytes of a write land at once, and the rest when its `hold` is over.
+        LastBytesFirst,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Deref;
+use std::ops::{Deref, RangeInclusive};
 use std::str::FromStr;
 
 use muslin_transport::{AtomicOp, Caps, Code, Datatype, Flags, MrMode, OpKind, Order, Version};
@@ -67,6 +67,24 @@ pub enum Call {
     CloseEndpoint,
     CloseCq,
     CloseDomain,
+    Getopt,
+    OpenDomain,
+    OpenEndpoint,
+    OpenAv,
+    OpenCq,
+    OpenCounter,
+    CloseAv,
+    CloseCounter,
+    Register,
+    BindRegion,
+    EnableRegion,
+    CloseRegion,
+    AvInsert,
+    AvRemove,
+    CounterRead,
+    CounterWait,
+    CqWait,
+    Fork,
     CqRead,
     Open,
     Getinfo,
@@ -74,6 +92,9 @@ pub enum Call {
 
 impl Call {
     pub(super) const COUNT: usize = Self::Getinfo as usize + 1;
+    /// The calls that a clause sees only if its `op` names them.
+    pub(super) const NAMED_ONLY: RangeInclusive<usize> =
+        Self::Getopt as usize..=Self::Fork as usize;
 
     /// Whether it is a post.
     pub fn is_operation(self) -> bool {
@@ -169,6 +190,26 @@ pub enum Fact {
     Silent,
     /// The CQ already holds as many entries as its size.
     CqFull,
+    /// Under `FI_MR_LOCAL`, a buffer lacks the descriptor of a region that allows its use.
+    BadDescriptor,
+    /// The requested key is in use, or the name is already in the address vector.
+    Duplicate,
+    /// The requested key is in use, but only by a region that allows no remote access.
+    LocalDuplicate,
+    /// The requested key does not fit in four bytes.
+    WideKey,
+    /// Some of the memory to register is in an open region already.
+    Overlapping,
+    /// The memory to register does not start on a page of 4 KiB.
+    Unaligned,
+    /// Some of the memory to register cannot be written.
+    ReadOnly,
+    /// Some of the memory to register is not mapped.
+    Unmapped,
+    /// The CQ has `FI_CQ_FORMAT_TAGGED`.
+    TaggedFormat,
+    /// The CQ or counter has a wait object.
+    WaitObject,
 }
 
 /// How an operation is about to end.
@@ -265,6 +306,10 @@ pub struct When {
     pub unexpected: Option<Range>,
     /// How many operations the queue in question already holds.
     pub outstanding: Option<Range>,
+    /// How many bytes the domain has registered, with those that the call adds.
+    pub registered: Option<Range>,
+    /// The number of the `FI_OPT_` option that is set or read.
+    pub option: Option<Range>,
     /// The rank that posted it.
     pub rank: Option<Range>,
     /// The rank at the other end.

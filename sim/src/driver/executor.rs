@@ -46,6 +46,9 @@ impl Wake for Nudge {
 /// A rank's program.
 pub(crate) type Task<'a> = Pin<Box<dyn Future<Output = Result> + 'a>>;
 
+/// How a rank failed, and why.
+type Failure = (Outcome, Vec<Finding>);
+
 struct Executor<'a> {
     world: Rc<RefCell<World>>,
     /// `None` once a rank has ended.
@@ -56,7 +59,7 @@ struct Executor<'a> {
     advances_seen: u64,
     futile_turns: usize,
     /// The first rank to fail ends the run.
-    failure: Option<(Outcome, Finding)>,
+    failure: Option<Failure>,
 }
 
 pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report, Journal) {
@@ -169,7 +172,8 @@ impl Executor<'_> {
         match polled {
             Ok(Poll::Pending) => self.park(rank),
             Ok(Poll::Ready(result)) => {
-                self.end(rank, result.err().map(|error| failure_of(rank, &error)))
+                let explain = |error| failure_of(&self.world.borrow().fabric, rank, &error);
+                self.end(rank, result.err().map(explain))
             }
             Err(panic) => self.end(rank, Some(failure_of_panic(rank, &*panic))),
         }
@@ -214,7 +218,7 @@ impl Executor<'_> {
         }
     }
 
-    fn end(&mut self, rank: usize, failure: Option<(Outcome, Finding)>) {
+    fn end(&mut self, rank: usize, failure: Option<Failure>) {
         self.unfinished -= 1;
         self.futile_turns = 0;
         self.failure = failure;
@@ -231,7 +235,7 @@ impl Executor<'_> {
         let (outcome, told) = match (fabric.death(), self.failure.take()) {
             (Some(Death::Hang), _) => (Outcome::Hang, Vec::new()),
             (Some(_), _) => (Outcome::Error, Vec::new()),
-            (None, Some((outcome, finding))) => (outcome, vec![finding]),
+            (None, Some(failure)) => failure,
             (None, None) if self.unfinished == 0 => (Outcome::Ok, Vec::new()),
             (None, None) => (
                 Outcome::Hang,
@@ -310,22 +314,27 @@ fn about(rank: usize, mut finding: Finding) -> Finding {
     finding
 }
 
-fn failure_of(rank: usize, error: &Error) -> (Outcome, Finding) {
-    let (outcome, kind) = if matches!(error, Error::Wrong(_)) {
-        (Outcome::Wrong, "wrong")
-    } else {
-        (Outcome::Error, "error")
+fn failure_of(fabric: &Fabric<Heap>, rank: usize, error: &Error) -> Failure {
+    let (outcome, kind) = match error {
+        Error::Wrong(_) => (Outcome::Wrong, "wrong"),
+        _ => (Outcome::Error, "error"),
     };
-    (
-        outcome,
-        about(
-            rank,
-            Finding::new(kind, Blame::Unspecified, format!("Rank {rank}: {error}")),
-        ),
-    )
+    let message = format!("Rank {rank}: {error}");
+    let mut finding = about(rank, Finding::new(kind, Blame::Unspecified, message));
+    finding.site = (error.site()).and_then(|site| fabric.name_place(rank, Place::Source(site)));
+    let findings = match fabric.explain_error(rank, error) {
+        None => vec![finding],
+        // A refusal that blames the program is a finding of its own kind, under any driver.
+        Some(cause) if cause.kind == "refused" => vec![finding, cause],
+        Some(mut cause) => {
+            cause.kind = finding.kind;
+            vec![cause]
+        }
+    };
+    (outcome, findings)
 }
 
-fn failure_of_panic(rank: usize, panic: &(dyn Any + Send)) -> (Outcome, Finding) {
+fn failure_of_panic(rank: usize, panic: &(dyn Any + Send)) -> Failure {
     if panic.is::<Spin>() {
         let message = format!(
             "Rank {rank} made {SPIN_CALLS} calls in a row that changed nothing, and never awaited."
@@ -333,7 +342,7 @@ fn failure_of_panic(rank: usize, panic: &(dyn Any + Send)) -> (Outcome, Finding)
         let mut finding = about(rank, Finding::new("spin", Blame::Program, message));
         finding.advice =
             Some("Await `job.idle()` in every polling loop: virtual time moves only then.".into());
-        return (Outcome::Hang, finding);
+        return (Outcome::Hang, vec![finding]);
     }
     let text = panic
         .downcast_ref::<String>()
@@ -342,6 +351,9 @@ fn failure_of_panic(rank: usize, panic: &(dyn Any + Send)) -> (Outcome, Finding)
     let message = format!("Rank {rank} panicked: {}", text.unwrap_or("no message"));
     (
         Outcome::Wrong,
-        about(rank, Finding::new("panic", Blame::Unspecified, message)),
+        vec![about(
+            rank,
+            Finding::new("panic", Blame::Unspecified, message),
+        )],
     )
 }

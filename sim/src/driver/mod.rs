@@ -4,6 +4,7 @@ mod executor;
 mod heap;
 mod posts;
 mod rank;
+mod regions;
 mod world;
 
 pub(crate) use executor::{Plan, run};

@@ -1,20 +1,22 @@
 //! One rank's [`Transport`]: each call goes to the fabric, with regions turned into addresses.
 
 use std::cell::{RefCell, RefMut};
+use std::panic::Location;
 use std::rc::Rc;
 use std::task::Waker;
 use std::time::Duration;
 
 use muslin_transport::{
-    Addr, AtomicOp, AvId, Awaited, Binding, Buf, Code, Completion, Count, CounterId, CqId,
+    Addr, AtomicOp, AvId, Awaited, Binding, Buf, Caps, Code, Completion, Count, CounterId, CqId,
     Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints, Info,
     ListenerId, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId, Result, Site,
     Transport,
 };
 
-use super::heap::{self, Heap};
+use super::heap::Heap;
+use super::regions;
 use super::world::World;
-use crate::fabric::{Entry, Fabric, Memory, Time};
+use crate::fabric::{Entry, Fabric, Place, QueueAttr, Time};
 
 /// So many calls in a row that change nothing, with no `await` between them, are a spin.
 pub(super) const SPIN_CALLS: u32 = 1_000_000;
@@ -53,6 +55,15 @@ impl SimRank {
         RefMut::map(self.world.borrow_mut(), |world| &mut world.fabric)
     }
 
+    /// Makes a call that is not a post or a poll, and keeps its place and its failure for the report.
+    #[track_caller]
+    fn call<T>(&self, call: impl FnOnce(&mut Fabric<Heap>, usize) -> Result<T>) -> Result<T> {
+        let (fabric, place) = (&mut *self.fabric(), Place::Source(Location::caller()));
+        fabric.call_from(place);
+        let result = call(fabric, self.rank);
+        result.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))
+    }
+
     /// The world, for a call that a program might repeat in a loop.
     #[inline(always)]
     fn polled(&self) -> RefMut<'_, World> {
@@ -75,6 +86,7 @@ impl SimRank {
     }
 
     #[inline(always)]
+    #[track_caller]
     fn with_bytes(
         &self,
         world: &mut World,
@@ -83,7 +95,7 @@ impl SimRank {
         (offset, len): (usize, usize),
         copy: impl FnOnce(&mut [u8]),
     ) -> Result {
-        let base = world.fabric.region_address(self.rank, region, call)?;
+        let (fabric, place) = (&mut world.fabric, Place::Source(Location::caller()));
         let outside = move || {
             Error::refused(
                 call,
@@ -91,12 +103,11 @@ impl SimRank {
                 format!("{len} bytes at offset {offset} lie outside the region"),
             )
         };
-        world
-            .fabric
-            .memory
-            .within(base, offset, len)
-            .map(copy)
-            .ok_or_else(outside)
+        let base = fabric.region_address(self.rank, region, call);
+        let bytes =
+            base.and_then(|base| fabric.memory.within(base, offset, len).ok_or_else(outside));
+        (bytes.map(copy))
+            .inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))
     }
 }
 
@@ -184,23 +195,38 @@ impl Transport for SimRank {
     }
 
     fn get_info(&self, hints: &Hints) -> Result<Info> {
-        self.fabric().get_info(hints)
+        self.call(|fabric, rank| {
+            let info = fabric.get_info(hints)?;
+            fabric.note_info_granted(rank);
+            Ok(info)
+        })
     }
 
     fn open_domain(&self, info: &Info) -> Result<DomainId> {
-        self.fabric().open_domain(self.rank, info)
+        self.call(|fabric, rank| fabric.open_domain(rank, info))
     }
 
-    fn open_av(&self, domain: DomainId, _count: usize) -> Result<AvId> {
-        self.fabric().open_av(self.rank, domain, None)
+    fn open_av(&self, domain: DomainId, count: usize) -> Result<AvId> {
+        self.call(|fabric, rank| fabric.open_av(rank, domain, None, count))
     }
 
     fn open_cq(&self, domain: DomainId, size: usize) -> Result<CqId> {
-        self.fabric().open_cq(self.rank, domain, size)
+        self.call(|fabric, rank| {
+            // As the backend does, ask for tags in the entries only where there can be any.
+            let is_tagged = fabric
+                .domain_info(rank, domain)
+                .is_some_and(|it| it.caps.contains(Caps::TAGGED));
+            let attr = QueueAttr {
+                size,
+                is_tagged,
+                ..QueueAttr::default()
+            };
+            fabric.open_cq(rank, domain, attr)
+        })
     }
 
     fn open_counter(&self, domain: DomainId) -> Result<CounterId> {
-        self.fabric().open_counter(self.rank, domain)
+        self.call(|fabric, rank| fabric.open_counter(rank, domain, QueueAttr::default()))
     }
 
     fn open_eq(&self, _domain: DomainId) -> Result<EqId> {
@@ -208,91 +234,55 @@ impl Transport for SimRank {
     }
 
     fn open_endpoint(&self, domain: DomainId, info: &Info) -> Result<EndpointId> {
-        self.fabric().open_endpoint(self.rank, domain, info)
+        self.call(|fabric, rank| fabric.open_endpoint(rank, domain, info))
     }
 
     fn bind(&self, endpoint: EndpointId, binding: Binding) -> Result {
-        self.fabric().bind(self.rank, endpoint, binding)
+        self.call(|fabric, rank| fabric.bind(rank, endpoint, binding))
     }
 
     fn set_option(&self, endpoint: EndpointId, option: EndpointOption) -> Result {
-        self.fabric().set_option(self.rank, endpoint, option)
+        self.call(|fabric, rank| fabric.set_option(rank, endpoint, option))
     }
 
     fn enable(&self, endpoint: EndpointId) -> Result {
-        self.fabric().enable(self.rank, endpoint)
+        self.call(|fabric, rank| fabric.enable(rank, endpoint))
     }
 
     fn name(&self, object: Object) -> Result<Vec<u8>> {
-        self.fabric().name(self.rank, object)
+        self.call(|fabric, rank| fabric.name(rank, object))
     }
 
     fn close(&self, object: Object) -> Result {
-        let mut world = self.world.borrow_mut();
-        if world.is_over {
+        if self.world.borrow().is_over {
             return Ok(());
         }
-        let fabric = &mut world.fabric;
-        let Object::Region(region) = object else {
-            return fabric.close(self.rank, object);
-        };
-        let address = fabric.region_address(self.rank, region, "fi_close")?;
-        fabric.close(self.rank, object)?;
-        fabric.memory.unpin(address);
-        Ok(())
+        self.call(|fabric, rank| match object {
+            Object::Region(region) => regions::close(fabric, rank, region),
+            _ => fabric.close(rank, object),
+        })
     }
 
     fn av_insert(&self, av: AvId, name: &[u8]) -> Result<Addr> {
-        self.fabric().av_insert(self.rank, av, name)
+        self.call(|fabric, rank| fabric.av_insert(rank, av, name))
     }
 
     fn av_insert_all(&self, av: AvId, names: &Gathered) -> Result {
-        let world = &mut *self.world.borrow_mut();
-        let roster = match world
-            .roster
-            .take()
-            .filter(|(known, _)| known.is_same(names))
-        {
+        let known = self.world.borrow_mut().roster.take();
+        let roster = match known.filter(|(known, _)| known.is_same(names)) {
             Some((_, roster)) => roster,
-            None => world.fabric.roster(names.iter())?,
+            None => self.call(|fabric, _| fabric.roster(names.iter()))?,
         };
-        let (_, roster) = world.roster.insert((names.clone(), roster));
-        world.fabric.av_insert_roster(self.rank, av, roster)
+        self.world.borrow_mut().roster = Some((names.clone(), roster.clone()));
+        self.call(|fabric, rank| fabric.av_insert_roster(rank, av, &roster))
     }
 
     fn av_remove(&self, av: AvId, addr: Addr) -> Result {
-        self.fabric().av_remove(self.rank, av, addr)
+        self.call(|fabric, rank| fabric.av_remove(rank, av, addr))
     }
 
     fn register(&self, domain: DomainId, spec: &RegionSpec) -> Result<Registration> {
-        let Some(len) = spec
-            .len
-            .checked_add(spec.margin)
-            .filter(|len| *len <= heap::LARGEST)
-        else {
-            return Err(Error::refused(
-                "fi_mr_reg",
-                Code::ENOMEM,
-                "a simulated region holds at most 2 GiB",
-            ));
-        };
-        let mut fabric = self.fabric();
-        let Some(address) = fabric.memory.allocate(self.rank, len) else {
-            let why = format!("this machine has no room for {len} more bytes");
-            return Err(Error::refused("fi_mr_reg", Code::ENOMEM, why));
-        };
-        let registration = fabric.register(
-            self.rank,
-            domain,
-            (address, spec.len),
-            spec.access,
-            spec.key,
-        );
-        match &registration {
-            Ok(registration) => fabric.memory.label(address, registration.id.0),
-            Err(_) => fabric.memory.unpin(address),
-        }
-        registration
+        self.call(|fabric, rank| regions::register(fabric, rank, domain, spec))
     }
 
     fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result {
@@ -316,11 +306,16 @@ impl Transport for SimRank {
     }
 
     fn post(&self, endpoint: EndpointId, op: &Op) -> Result {
-        super::posts::post(&mut self.polled().fabric, self.rank, endpoint, op)
+        let fabric = &mut self.polled().fabric;
+        let (posted, place) = (
+            super::posts::post(fabric, self.rank, endpoint, op),
+            Place::Source(op.site),
+        );
+        posted.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, true))
     }
 
     fn cancel(&self, endpoint: EndpointId, context: u64) -> Result {
-        self.fabric().cancel(self.rank, endpoint, context)
+        self.call(|fabric, rank| fabric.cancel(rank, endpoint, context))
     }
 
     fn atomic_limit(
@@ -330,8 +325,7 @@ impl Transport for SimRank {
         op: AtomicOp,
         datatype: Datatype,
     ) -> Result<usize> {
-        self.fabric()
-            .atomic_limit(self.rank, endpoint, kind, op, datatype)
+        self.call(|fabric, rank| fabric.atomic_limit(rank, endpoint, kind, op, datatype))
     }
 
     fn cq_read(&self, cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize> {
@@ -347,6 +341,9 @@ impl Transport for SimRank {
             if entry.buf != 0 {
                 slot.buf = locate(heap, self.rank, entry.buf);
             }
+        });
+        let count = count.inspect_err(|error| {
+            fabric.note_failed_call(self.rank, error, Place::Unknown, false)
         })?;
         if count > 0 {
             let cost = fabric.poll_cost();
@@ -374,12 +371,12 @@ impl Transport for SimRank {
     }
 
     fn counter_read(&self, counter: CounterId) -> Result<Count> {
-        self.caught_up().counter_read(self.rank, counter)
+        drop(self.caught_up());
+        self.call(|fabric, rank| fabric.counter_read(rank, counter))
     }
 
     fn counter_set(&self, counter: CounterId, count: Count) -> Result {
-        self.fabric()
-            .counter_update(self.rank, counter, |old| *old = count)
+        self.call(|fabric, rank| fabric.counter_update(rank, counter, |old| *old = count))
     }
 
     fn eq_read(&self, eq: EqId) -> Result<Option<Event>> {
@@ -387,22 +384,22 @@ impl Transport for SimRank {
     }
 
     fn listen(&self, _domain: DomainId, info: &Info, eq: EqId) -> Result<ListenerId> {
-        self.fabric().listen(self.rank, info, eq)
+        self.call(|fabric, rank| fabric.listen(rank, info, eq))
     }
 
     fn connect(&self, endpoint: EndpointId, name: &[u8], data: &[u8]) -> Result {
-        self.fabric().connect(self.rank, endpoint, name, data)
+        self.call(|fabric, rank| fabric.connect(rank, endpoint, name, data))
     }
 
     fn accept(&self, endpoint: EndpointId, data: &[u8]) -> Result {
-        self.fabric().accept(self.rank, endpoint, data)
+        self.call(|fabric, rank| fabric.accept(rank, endpoint, data))
     }
 
     fn reject(&self, listener: ListenerId, request: RequestId, data: &[u8]) -> Result {
-        self.fabric().reject(self.rank, listener, request, data)
+        self.call(|fabric, rank| fabric.reject(rank, listener, request, data))
     }
 
     fn shutdown(&self, endpoint: EndpointId) -> Result {
-        self.fabric().shutdown(self.rank, endpoint)
+        self.call(|fabric, rank| fabric.shutdown(rank, endpoint))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use muslin_models::rules::{Call, Fact};
 use muslin_transport::{Addr, AvId, AvType, Code, DomainId, Error, Object, Result};
 use rustc_hash::FxHashMap;
 
@@ -122,9 +123,18 @@ impl<M: Memory> Fabric<M> {
         Ok(found.ok_or_else(unknown)?.0)
     }
 
-    /// `fi_av_open`. Without a type it takes the domain's, or else is a table.
-    pub fn open_av(&mut self, rank: usize, domain: DomainId, kind: Option<AvType>) -> Result<AvId> {
-        let domain = self.adopt(rank, domain, "fi_av_open")?;
+    /// `fi_av_open`, for `count` addresses. Without a type it takes the domain's, or else is a table.
+    pub fn open_av(
+        &mut self,
+        rank: usize,
+        domain: DomainId,
+        kind: Option<AvType>,
+        count: usize,
+    ) -> Result<AvId> {
+        const CALL: &str = "fi_av_open";
+        let call = self.domain_call(self.find_domain(rank, domain, CALL)?, Call::OpenAv, CALL);
+        self.rule_on(&call.with_size(count as u64))?;
+        let domain = self.adopt(rank, domain, CALL)?;
         let profile = &self.domains[domain].profile;
         let av = Av {
             rank: rank as u32,
@@ -146,7 +156,11 @@ impl<M: Memory> Fabric<M> {
             self.find_av(rank, av, "fi_av_insert")?,
             self.endpoint_named(name)?,
         );
-        self.advance(rank);
+        let av = &self.avs[key];
+        let mut call = self.domain_call(av.domain, Call::AvInsert, "fi_av_insert");
+        call.occasion.outstanding = (av.roster.endpoints.len() - av.removed.len()) as u64;
+        self.rule_on(&call.with(Fact::Duplicate, av.addr_of(ep).is_some()))?;
+        self.advance_setup(rank);
         let av = &mut self.avs[key];
         if let Some(addr) = av.addr_of(ep) {
             return Ok(addr);
@@ -176,7 +190,8 @@ impl<M: Memory> Fabric<M> {
     /// Inserts a whole roster. An empty address vector shares it, at no cost per name.
     pub fn av_insert_roster(&mut self, rank: usize, av: AvId, roster: &Rc<Roster>) -> Result {
         let key = self.find_av(rank, av, "fi_av_insert")?;
-        if self.avs[key].roster.endpoints.is_empty() {
+        let call = self.domain_call(self.avs[key].domain, Call::AvInsert, "fi_av_insert");
+        if self.avs[key].roster.endpoints.is_empty() && !call.has_rules() {
             self.avs[key].roster = roster.clone();
             return Ok(());
         }
@@ -195,6 +210,10 @@ impl<M: Memory> Fabric<M> {
     /// `fi_av_remove`
     pub fn av_remove(&mut self, rank: usize, av: AvId, addr: Addr) -> Result {
         let key = self.find_av(rank, av, "fi_av_remove")?;
+        let call = self.domain_call(self.avs[key].domain, Call::AvRemove, "fi_av_remove");
+        if self.rule_on(&call)?.dropped_by.is_some() {
+            return Ok(());
+        }
         let av = &mut self.avs[key];
         let index = av.endpoint(addr).and(av.index(addr));
         av.removed

@@ -1,6 +1,6 @@
 //! The target's provider takes up an operation.
 
-use muslin_models::rules::{Armed, Fact, Hold, Kill, Level, Loss, Point, RuleId};
+use muslin_models::rules::{Armed, Fact, Hold, Kill, Level, Loss, Payload, Point, RuleId};
 use muslin_transport::{Flags, Mode, OpKind};
 
 use super::incidents::Effect;
@@ -142,7 +142,9 @@ impl<M: Memory> Fabric<M> {
             }
             None => {}
         }
-        if let Some(payload) = then.payload {
+        if then.payload == Some(Payload::LastBytesFirst) {
+            self.land_last_bytes(tx);
+        } else if let Some(payload) = then.payload {
             transfer.copying = Some(payload);
             self.record_quirk(Effect::Damaged, rule, &origin, Some(to));
         }
@@ -211,8 +213,8 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn apply_kill(&mut self, tx: Tx, treatment: Treatment) {
         if let Some((kill, rule)) = treatment.kill {
             let transfer = &self.transfers[tx];
-            let (origin, to, link) = (transfer.origin, transfer.to, transfer.link);
-            self.record(Effect::BrokeConnection, Some(rule), &origin, Some(to));
+            let link = transfer.link;
+            self.record_on(tx, Effect::BrokeConnection, Some(rule));
             self.break_link(link.reverse(), Some(rule), kill == Kill::Reset);
         }
     }

@@ -3,25 +3,27 @@
 //! A change is held against it only if the provider then uses the bytes that changed. So a program
 //! that knows from a reply that its send has landed may reuse the buffer before it reads the entry.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
-use muslin_models::rules::Fact;
-use muslin_transport::{AtomicOp, Code, Flags, Mode, OpKind};
+use muslin_models::rules::Release;
+use muslin_transport::{AtomicOp, Flags, Mode, OpKind};
 use rustc_hash::FxHashMap;
 
+use super::access::AccessError;
 use super::ledger::{Origin, Post};
 use super::memory::{self, pieces};
 use super::misuse::{Misuse, Misuses};
 use super::random::Serial;
-use super::table::{DomainKey, Rx, Tx};
+use super::table::{Rx, Tx};
 use super::watch::Sight;
-use super::{Fabric, Memory, Place, Segment};
+use super::{Fabric, Memory, Segment};
 
 /// How much of a receive buffer is watched. `free` and a new stack frame both write near its start.
 const WATCHED_HEAD: usize = 256;
 /// Of a longer buffer to send, only this much is watched.
 const WATCHED_SOURCE: usize = 1 << 20;
-const REMEMBERED_KEYS: usize = 4096;
+/// What the provider writes all over a context, so that a debugger or a dump shows whose it is.
+const CONTEXT_FILLING: &[u8] = b"FI_CONTEXT room ";
 
 #[derive(Default)]
 pub(super) struct Audit {
@@ -30,7 +32,6 @@ pub(super) struct Audit {
     sinks: BTreeMap<(u32, u64), Loan>,
     /// What the buffers that have yet to be read held when they were posted.
     sources: FxHashMap<Serial, Vec<u8>>,
-    closed_keys: VecDeque<(DomainKey, u64)>,
     pub misuses: Misuses,
 }
 
@@ -40,19 +41,17 @@ struct Loan {
     bytes: Vec<u8>,
 }
 
-impl Origin {
-    /// Whether the program calls libfabric itself. Muslin's own handles provide contexts, and keep
-    /// a region registered for as long as an operation needs it.
-    fn is_raw(&self) -> bool {
-        !matches!(self.place, Place::Source(_))
-    }
-}
-
 impl<M: Memory> Fabric<M> {
     pub(super) fn audit(&mut self, sight: Sight) {
         match sight {
-            Sight::Posted(tx, post) => self.lend_transfer(tx, post),
-            Sight::PostedReceive(rx, _) => self.lend_receive(rx),
+            Sight::Posted(tx, post) => {
+                self.check_widths(self.transfers[tx].origin, post);
+                self.lend_transfer(tx, post);
+            }
+            Sight::PostedReceive(rx, post) => {
+                self.check_widths(self.receives[rx].origin, post);
+                self.lend_receive(rx);
+            }
             Sight::Reading(tx) => self.check_source(tx),
             Sight::Matched(_, rx) => {
                 let receive = &self.receives[rx];
@@ -71,7 +70,6 @@ impl<M: Memory> Fabric<M> {
                 self.check_registered(origin, &into);
                 self.overwrite(origin.serial.rank, &into, size, false);
             }
-            Sight::Misaimed(tx, code) => self.check_aim(tx, code),
             Sight::Completed(tx) => {
                 let origin = self.transfers[tx].origin;
                 self.audit.sources.remove(&origin.serial);
@@ -110,12 +108,13 @@ impl<M: Memory> Fabric<M> {
     fn lend_transfer(&mut self, tx: Tx, post: &Post) {
         let transfer = &self.transfers[tx];
         let (origin, flags, size) = (transfer.origin, transfer.flags, transfer.size);
-        if !self.is_audited(&origin) || post.is_inject {
+        if post.is_inject {
             return;
         }
         let is_read =
             post.kind == OpKind::Read || (post.atomic).is_some_and(|it| it.op == AtomicOp::Read);
         if !is_read
+            && self.is_audited(&origin)
             && !flags.contains(Flags::INJECT)
             && let Some(bytes) = self.look(origin.serial.rank, post.local, size.min(WATCHED_SOURCE))
         {
@@ -131,47 +130,50 @@ impl<M: Memory> Fabric<M> {
             receive.flags,
             receive.local.first().copied(),
         );
-        if !self.is_audited(&origin) {
-            return;
-        }
         // The parts of a multi-receive buffer that have been filled are the program's again.
         let is_whole = !flags.intersects(Flags::MULTI_RECV | Flags::PEEK | Flags::DISCARD);
         if let Some(Segment { address, len, .. }) = first.filter(|_| is_whole)
+            && self.is_audited(&origin)
             && let Some(bytes) = self.look_at(origin.serial.rank, address, len.min(WATCHED_HEAD))
         {
             let key = (origin.serial.rank, address);
             self.audit.sinks.insert(key, Loan { origin, bytes });
         }
-        let causes = &self.endpoints[origin.ep].profile.settings.causes;
+        let release = self.endpoints[origin.ep]
+            .profile
+            .settings
+            .multi_recv_release;
         // A provider that releases such a buffer early is itself to blame for its reuse.
-        if !flags.contains(Flags::MULTI_RECV) || causes.multi_recv_release.is_none() {
+        let may_release_early = matches!(release, Release::LastAllocated | Release::OwnEntryIfLate);
+        if !flags.contains(Flags::MULTI_RECV) || !may_release_early {
             self.lend_context(origin, flags, 1);
         }
     }
 
     fn lend_context(&mut self, origin: Origin, flags: Flags, side: usize) {
         let endpoint = &self.endpoints[origin.ep];
-        let (mode, len) = match endpoint.profile.info.mode {
-            mode if mode.contains(Mode::CONTEXT2) => (Mode::CONTEXT2, 64),
-            mode if mode.contains(Mode::CONTEXT) => (Mode::CONTEXT, 32),
-            _ => return,
+        let (mode, len) = match endpoint.profile.context_size {
+            0 => return,
+            32 => (Mode::CONTEXT, 32),
+            len => (Mode::CONTEXT2, len),
         };
         let has_entry = endpoint.cqs[side].is_some()
             && (!endpoint.is_selective[side] || flags.contains(Flags::COMPLETION));
-        if !has_entry || !origin.is_raw() {
+        if !has_entry || !origin.place.is_raw() {
             return;
         }
         let rank = origin.serial.rank;
         let context = origin.context.unwrap_or(0);
-        let Some(bytes) = self.look_at(rank, context, len).filter(|_| context != 0) else {
+        let bytes: Vec<_> = CONTEXT_FILLING.iter().copied().cycle().take(len).collect();
+        if context == 0 || !self.memory.scribble(rank as usize, context, &bytes) {
             let what = if context == 0 {
                 "no context"
             } else {
-                "a context that is not an address"
+                "a context that is not the address of writable memory"
             };
             let detail = format!("has {what}, and the endpoint was opened with {mode}");
             return self.accuse(Misuse::BadContext, &origin, detail);
-        };
+        }
         if let Some(Loan {
             origin: earlier, ..
         }) = (self.audit.contexts).insert((rank, context), Loan { origin, bytes })
@@ -185,7 +187,7 @@ impl<M: Memory> Fabric<M> {
         let key = (origin.serial.rank, origin.context.unwrap_or(0));
         if (self.audit.contexts.get(&key)).is_some_and(|it| it.origin.serial == origin.serial)
             && let Some(Loan { bytes, .. }) = self.audit.contexts.remove(&key)
-            && self.is_audited(&origin)
+            && self.endpoints[origin.ep].is_open
             && self.look_at(key.0, key.1, bytes.len()).as_ref() != Some(&bytes)
         {
             let detail = format!(
@@ -251,34 +253,39 @@ impl<M: Memory> Fabric<M> {
             segment.len > 0
                 && (segment.region).is_some_and(|id| self.find_region(rank, id, "").is_err())
         };
-        if origin.is_raw() && self.needs_descriptors(&origin) && segments.iter().any(is_closed) {
+        let needs_descriptors = self.endpoints[origin.ep].profile.demands_descriptors;
+        if origin.place.is_raw()
+            && needs_descriptors
+            && self.is_audited(&origin)
+            && segments.iter().any(is_closed)
+        {
             let detail = "had not completed when the region of its buffer was closed";
             self.accuse(Misuse::LocalRegionClosed, &origin, detail.into());
         }
     }
 
-    /// A rank closes a region, whose key peers may still hold.
-    pub(super) fn note_closed_key(&mut self, domain: DomainKey, key: u64) {
-        if self.is_watched {
-            self.audit.closed_keys.truncate(REMEMBERED_KEYS);
-            self.audit.closed_keys.push_front((domain, key));
-        }
-    }
-
-    fn check_aim(&mut self, tx: Tx, code: Code) {
+    /// A target has turned down a write, read or atomic.
+    #[cold]
+    pub(super) fn accuse_of_access(&mut self, tx: Tx) {
         let transfer = &self.transfers[tx];
         let (origin, target) = (transfer.origin, &self.endpoints[transfer.to]);
-        let was_open = |key| self.audit.closed_keys.contains(&(target.domain, key));
-        let is_closed = transfer.facts.has(Fact::BadKey)
-            && transfer.remote().iter().any(|span| was_open(span.key));
-        if !target.profile.settings.audit || !(is_closed || code == Code::EFAULT) {
-            return;
-        }
         let (rank, is_told) = (target.rank, !transfer.is_acknowledged);
-        let what = if is_closed {
-            "closed the region"
-        } else {
-            "unmapped the memory"
+        let (what, is_closed) = match transfer.access_error() {
+            Some(
+                error @ (AccessError::Disabled
+                | AccessError::OtherEndpoint
+                | AccessError::KeyNotAvailable),
+            ) => {
+                let detail = format!(
+                    "named a region that was not ready. {}",
+                    error.describe(rank as usize)
+                );
+                return self.accuse(Misuse::UnreadyRegion, &origin, detail);
+            }
+            _ if !target.profile.settings.audit => return,
+            Some(AccessError::ClosedKey(_)) => ("closed the region", true),
+            Some(AccessError::Unmapped) => ("unmapped the memory", false),
+            _ => return,
         };
         let end = if is_told {
             "It failed"
@@ -293,5 +300,33 @@ impl<M: Memory> Fabric<M> {
             Misuse::TargetReleased
         };
         self.accuse(misuse, &origin, detail);
+    }
+
+    /// Checks that a tag and remote CQ data fit in the bits that `fi_getinfo` granted.
+    fn check_widths(&mut self, origin: Origin, post: &Post) {
+        /// Smaller values of `mem_tag_format` name a format, and say nothing of the bits.
+        const FIRST_BIT_MASK: u64 = 1 << 16;
+        if !self.is_audited(&origin) {
+            return;
+        }
+        let profile = self.endpoints[origin.ep].profile.clone();
+        let (mask, format) = (profile.data_mask, profile.info.tag_format);
+        // A negative int that C has widened loses nothing.
+        let is_sign_extended = |data: u64| data | mask >> 1 == u64::MAX;
+        if let Some(data) = (post.data).filter(|data| data & !mask != 0 && !is_sign_extended(*data))
+        {
+            let bytes = profile.info.cq_data_size;
+            let detail = format!(
+                "has CQ data {data:#x}, and cq_data_size is {bytes}. The upper bytes were dropped"
+            );
+            self.accuse(Misuse::WideData, &origin, detail);
+        }
+        let tag = post.tag.unwrap_or(0) & !post.ignore;
+        if format >= FIRST_BIT_MASK && tag.leading_zeros() < format.leading_zeros() {
+            let bits = u64::BITS - format.leading_zeros();
+            let detail =
+                format!("has tag {tag:#x}, and mem_tag_format grants only the low {bits} bits");
+            self.accuse(Misuse::WideTag, &origin, detail);
+        }
     }
 }

@@ -195,7 +195,7 @@ impl<M: Memory> Fabric<M> {
             let link = &self.links[key];
             let is_fenced = self.transfers[tx].flags.contains(Flags::FENCE)
                 && link.unfinished > link.backlog.len() as u64;
-            if link.state != State::Up || is_fenced {
+            if link.state != State::Up || is_fenced || self.transfers[tx].is_deferred {
                 return;
             }
             match self.transfers[tx].window {

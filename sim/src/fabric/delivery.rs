@@ -4,6 +4,7 @@ use super::arrival::Treatment;
 use super::incidents::Effect;
 use super::ledger::{Slice, Stage};
 use super::memory::{Segments, pieces};
+use super::random::Purpose;
 use super::table::Tx;
 use super::watch::Sight;
 use super::wire::Word;
@@ -134,6 +135,10 @@ impl<M: Memory> Fabric<M> {
             match settings.multi_recv_release {
                 Release::LastCompleted => is_flagged = is_over,
                 Release::OwnEntry => has_own_entry = is_over,
+                Release::Either => {
+                    let is_own = self.random.draw(receive.origin.serial, Purpose::Release) & 1 == 0;
+                    (has_own_entry, is_flagged) = (is_over && is_own, is_over && !is_own);
+                }
                 Release::OwnEntryIfLate if is_late => has_own_entry = is_over,
                 Release::LastAllocated | Release::OwnEntryIfLate => is_flagged = slice.is_last,
             }

@@ -1,22 +1,57 @@
 //! `FI_MR_LOCAL`: every buffer comes with the descriptor of a region that covers it.
 
-use muslin_transport::{Access, AtomicOp, Code, Error, Flags, Mode, MrMode, OpKind, Result};
+use muslin_models::rules::{Armed, Fact};
+use muslin_transport::{Access, AtomicOp, Code, Error, Flags, OpKind, Result};
 
 use super::ledger::{Origin, Post};
+use super::memory::total_len;
 use super::misuse::Misuse;
+use super::regions::WRITABLE;
 use super::{Fabric, Memory, Segment};
 
 impl<M: Memory> Fabric<M> {
-    pub(super) fn needs_descriptors(&self, origin: &Origin) -> bool {
-        let info = &self.endpoints[origin.ep].profile.info;
-        self.is_audited(origin)
-            && (info.mr_mode.contains(MrMode::LOCAL) || info.mode.contains(Mode::LOCAL_MR))
+    /// Refuses a post with a bad descriptor. Returns true for one that a rule has its own way with.
+    pub(super) fn check_descriptors(&mut self, origin: &Origin, post: &Post) -> Result<bool> {
+        let Some(flaw) = self.flaw_in_descriptors(origin, post) else {
+            return Ok(false);
+        };
+        let endpoint = &self.endpoints[origin.ep];
+        let size = total_len(post.local);
+        let (flags, facts) = match post.kind {
+            OpKind::Recv => endpoint.describe_receive(post.flags, post.tag.is_some()),
+            kind => {
+                let shape = (post.tag.is_some(), post.data.is_some(), post.is_inject);
+                endpoint.describe(kind, post.flags, shape, size)
+            }
+        };
+        let handles_it = |armed: &&Armed| {
+            armed.when.is.contains(&Fact::BadDescriptor)
+                && armed.may_match(facts.with(Fact::BadDescriptor, true), flags, size as u64)
+        };
+        let clause = endpoint
+            .profile
+            .at_post(post.kind)
+            .all()
+            .iter()
+            .find(handles_it);
+        let Some(is_tolerated) = clause.map(|armed| armed.then.unchecked == Some(true)) else {
+            let error = Error::refused(post.call, Code::EINVAL, format!("it {flaw}"));
+            self.accuse(
+                Misuse::BadDescriptor,
+                origin,
+                flaw + ", and returned FI_EINVAL",
+            );
+            return Err(error);
+        };
+        if !is_tolerated || self.is_audited(origin) {
+            self.accuse(Misuse::BadDescriptor, origin, flaw);
+        }
+        Ok(true)
     }
 
-    #[cold]
-    pub(super) fn check_descriptors(&mut self, origin: &Origin, post: &Post) -> Result {
-        if post.is_inject || !self.needs_descriptors(origin) {
-            return Ok(());
+    fn flaw_in_descriptors(&self, origin: &Origin, post: &Post) -> Option<String> {
+        if post.is_inject {
+            return None;
         }
         let info = &self.endpoints[origin.ep].profile.info;
         let (access, defaults) = match post.kind {
@@ -42,19 +77,11 @@ impl<M: Memory> Fabric<M> {
             (result, Access::READ, "result buffer", true),
         ];
         let mut needed = uses.iter().filter(|(.., is_needed)| *is_needed);
-        let flaw = needed.find_map(|(segments, access, role, _)| {
+        needed.find_map(|(segments, access, role, _)| {
             let mut used = segments.iter().filter(|segment| segment.len > 0);
             let flaw = used.find_map(|segment| self.descriptor_flaw(origin, segment, *access))?;
             Some(format!("has a {role} {flaw}"))
-        });
-        let Some(flaw) = flaw else { return Ok(()) };
-        let error = Error::refused(post.call, Code::EINVAL, format!("it {flaw}"));
-        self.accuse(
-            Misuse::BadDescriptor,
-            origin,
-            flaw + ", and returned FI_EINVAL",
-        );
-        Err(error)
+        })
     }
 
     fn descriptor_flaw(
@@ -70,13 +97,16 @@ impl<M: Memory> Fabric<M> {
             return Some("whose descriptor is not that of an open region".into());
         };
         let region = &self.regions[key];
-        let end = (segment.address.checked_sub(region.address))
-            .and_then(|offset| offset.checked_add(segment.len as u64));
+        // A device only tells memory that it may write from memory that it may not.
+        let is_allowed = match self.is_audited(origin) {
+            true => region.access.contains(access),
+            false => !access.intersects(WRITABLE) || region.access.intersects(WRITABLE),
+        };
         if region.domain != self.endpoints[origin.ep].domain {
             Some("that was registered in another domain".into())
-        } else if end.is_none_or(|end| end > region.len as u64) {
+        } else if !region.holds(segment.address.wrapping_sub(region.address), segment.len) {
             Some("that does not lie within the region of its descriptor".into())
-        } else if !region.access.contains(access) {
+        } else if !is_allowed {
             Some(format!("that was registered without {access}"))
         } else {
             None

@@ -15,6 +15,13 @@ pub(super) const FIELDS: [&str; 10] = [
     "status", "context", "flags", "len", "olen", "buf", "data", "tag", "source", "CQ",
 ];
 
+/// Those of [`FIELDS`] without which a program does not find an operation's entry: the context and
+/// the CQ.
+pub(super) const IDENTITY: u16 = 1 << 1 | 1 << 9;
+
+/// Those by which a program decides whom to answer: the context, data, tag and source.
+pub(super) const ADDRESSING: u16 = 1 << 1 | 1 << 6 | 1 << 7 | 1 << 8;
+
 /// What an edit may refer to.
 #[derive(Clone, Copy)]
 pub(super) struct Truth {

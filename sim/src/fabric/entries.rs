@@ -45,6 +45,9 @@ impl<M: Memory> Fabric<M> {
         if !transfer.is_staged && error.is_none() {
             self.read_before_completion(tx);
         }
+        if self.transfers[tx].kind == OpKind::Atomic {
+            self.order_behind_atomic(key);
+        }
         self.free_place(key);
         (self.links[key].exclusive).take_if(|(holder, _)| *holder == tx);
         self.conclude(tx, error);
@@ -234,8 +237,7 @@ impl<M: Memory> Fabric<M> {
             .completion
             .error
             .filter(|code| !is_asked_for(*code));
-        let incident =
-            error.map(|code| self.record(Effect::Failed(code), ending.cause, &origin, peer));
+        let incident = error.map(|code| self.record_error(ending, code));
         let mut queued = ending.queued(incident);
         let cqs = self.endpoints[ending.owner].cqs;
         if let Some(cq) = cqs[ending.side].filter(|_| !ending.is_silent) {

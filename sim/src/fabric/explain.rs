@@ -1,20 +1,20 @@
 //! Why a run can no longer advance: what each rank waits for, and what became of it.
 
-use muslin_models::rules::RuleId;
+use muslin_models::rules::{Call, RuleId};
 use muslin_transport::text::counted;
 use muslin_transport::{Awaited, Blame, Finding};
 
+use super::calls::CallIncident;
+use super::edits::IDENTITY;
 use super::findings::man_page;
-use super::incidents::Effect;
-use super::ledger::{Receive, Stage, Transfer};
+use super::incidents::{Effect, Record};
 use super::listening::Answer;
-use super::receive::queue_of;
 use super::table::Ep;
 use super::{Fabric, Memory, Place};
 
 /// How many ranks get a finding each, and how many things one finding lists.
 const MOST_RANKS: usize = 8;
-const MOST_CLUES: usize = 4;
+pub(super) const MOST_CLUES: usize = 4;
 
 /// One sentence of an explanation.
 pub(super) struct Clue {
@@ -57,11 +57,10 @@ impl<M: Memory> Fabric<M> {
         }
         // Ranks that a rule touched come first: the others mostly wait because of them.
         let mut is_touched = vec![false; self.ranks.len()];
-        for (_, (incident, _)) in self
+        for Record { incident, .. } in self
             .incidents
-            .counted
             .iter()
-            .filter(|(_, (it, _))| it.effect.strands())
+            .filter(|it| it.incident.effect.strands())
         {
             [Some(incident.ep), incident.peer]
                 .into_iter()
@@ -143,20 +142,30 @@ impl<M: Memory> Fabric<M> {
             Awaited::Count(counter, wanted) => match self.counters.find(counter.0) {
                 Some((_, counter)) => {
                     let now = counter.count.successes;
+                    let mut clues = self.survey(&counter.bound, [true; 2]);
+                    clues.extend(self.explain_count(&counter.bound));
+                    let goal = match wanted {
+                        u64::MAX => "change".into(),
+                        _ => format!("reach {wanted}"),
+                    };
                     (
-                        format!("waits for a counter to reach {wanted}, and it stands at {now}"),
-                        self.survey(&counter.bound, [true; 2]),
+                        format!("waits for a counter to {goal}, and it stands at {now}"),
+                        clues,
                     )
                 }
                 None => ("waits for a counter".into(), Vec::new()),
             },
             Awaited::Event(_) => ("waits for an event".into(), self.explain_requests(rank)),
             _ => {
-                let mut clues = self.survey(&of_rank(), [true; 2]);
+                let mut endpoints = of_rank();
+                let mut clues = self.survey(&endpoints, [true; 2]);
+                endpoints.retain(|ep| !self.endpoints[*ep].counters.is_empty());
+                clues.extend(self.explain_count(&endpoints));
                 clues.extend(self.explain_requests(rank));
                 ("polls, and nothing more can come".into(), clues)
             }
         };
+        clues.extend(self.explain_calls(rank, awaited));
         clues.sort_by_key(|clue| clue.rule.is_none() && !clue.needs_progress);
         clues.dedup_by(|a, b| a.text == b.text);
         let mut message = format!("Rank {rank} {what}.");
@@ -201,12 +210,8 @@ impl<M: Memory> Fabric<M> {
                 self.explain_receive(receive),
             );
         }
-        let loss = self
-            .incidents
-            .loss_of(endpoints, context)
-            .map(|key| self.incidents.counted[key].0);
-        let clue = match loss {
-            Some(incident) => Clue::new(self.describe(&incident, 1), incident.rule),
+        let clue = match self.incidents.loss_of(endpoints, context) {
+            Some(record) => self.clue_from(record),
             None => Clue::new(
                 "The operation is over, and its entry went elsewhere or was discarded".into(),
                 None,
@@ -215,89 +220,8 @@ impl<M: Memory> Fabric<M> {
         ("waits for a completion".into(), vec![clue])
     }
 
-    fn explain_receive(&self, receive: &Receive) -> Vec<Clue> {
-        let ep = receive.origin.ep;
-        let mut clues = self.explain_inbound(ep);
-        let waiting: Vec<_> = self.endpoints[ep].unexpected[queue_of(receive.flags)]
-            .iter()
-            .collect();
-        let is_passed_over = |it: &&Transfer| {
-            (it.tag ^ receive.tag) & !receive.ignore == 0
-                && receive.source.is_none_or(|source| source == it.origin.ep)
-        };
-        let settings = &self.endpoints[ep].profile.settings;
-        let mut messages = waiting.iter().map(|&(_, tx)| &self.transfers[tx]);
-        if let Some(message) =
-            (messages.find(is_passed_over)).filter(|_| !settings.masks_unexpected)
-        {
-            let which = self.name_transfer(message);
-            let text = format!("{which} came first, and fits it only under its mask");
-            clues.push(Clue::new(text, settings.causes.masks_unexpected));
-        } else if let Some(&(_, oldest)) = waiting.first() {
-            let (how_many, which) = (
-                counted(waiting.len(), "message has", "messages have"),
-                self.name_transfer(&self.transfers[oldest]),
-            );
-            clues.push(Clue::new(
-                format!(
-                    "{how_many} arrived that it does not match, starting with {}",
-                    lower(&which)
-                ),
-                None,
-            ));
-        }
-        if clues.is_empty() {
-            let nothing = || Clue::new("No message is on its way to it".into(), None);
-            clues.push(self.explain_unsent(ep).unwrap_or_else(nothing));
-        }
-        clues
-    }
-
-    /// A peer whose last post was meant for an endpoint, and got `FI_EAGAIN`.
-    fn explain_unsent(&self, ep: Ep) -> Option<Clue> {
-        self.endpoints.iter().find_map(|(sender, _)| {
-            let (refusal, rank) = (self.standing_refusal(sender)?, self.rank_of(sender));
-            (refusal.peer == Some(ep)).then(|| {
-                let (call, at) = (
-                    refusal.origin.call,
-                    self.posted_at(rank, refusal.origin.place),
-                );
-                let text =
-                    format!("Rank {rank}'s {call} to it{at} got FI_EAGAIN, and was never accepted");
-                Clue::new(text, None)
-            })
-        })
-    }
-
-    /// What was meant for an endpoint and has not reached it.
-    fn explain_inbound(&self, ep: Ep) -> Vec<Clue> {
-        let is_under_way = |it: &Transfer| {
-            it.to == ep && matches!(it.stage, Stage::Posted | Stage::Arrived | Stage::Matched)
-        };
-        let under_way = self
-            .live_transfers()
-            .filter(|(_, it)| is_under_way(it))
-            .take(MOST_CLUES / 2);
-        let mut clues: Vec<_> = under_way
-            .map(|(tx, it)| self.explain_transfer(tx, &self.name_transfer(it)))
-            .collect();
-        for (_, (incident, count)) in self.incidents.counted.iter() {
-            let is_receive = incident.call.contains("recv");
-            let is_relevant = match incident.effect {
-                Effect::NoEntry | Effect::Forgotten if is_receive => incident.ep == ep,
-                Effect::Starved => incident.ep == ep,
-                Effect::NoEntry => false,
-                effect => effect.strands() && !is_receive && incident.peer == Some(ep),
-            };
-            if is_relevant {
-                let place = self.posted_at(self.rank_of(incident.ep), incident.place);
-                clues.push(Clue::new(
-                    self.describe(incident, *count) + &place,
-                    incident.rule,
-                ));
-            }
-        }
-        clues
+    pub(super) fn clue_from(&self, record: &Record) -> Clue {
+        Clue::new(self.describe_record(record), record.incident.rule)
     }
 
     /// All that some endpoints have unfinished, on the transmit and on the receive side.
@@ -307,39 +231,66 @@ impl<M: Memory> Fabric<M> {
             if transmit {
                 clues.extend(self.explain_refusal(ep));
                 clues.extend(self.explain_oldest(ep));
-                let own = self.incidents.counted.iter().filter(|(_, (it, _))| {
-                    it.ep == ep && matches!(it.effect, Effect::NoEntry | Effect::Forgotten)
-                });
-                clues.extend(own.map(|(_, (incident, count))| {
-                    Clue::new(self.describe(incident, *count), incident.rule)
-                }));
             }
-            if receive {
-                let posted = self.endpoints[ep]
-                    .posted
+            // An entry on the wrong CQ, or one that does not say which operation it is for, is as
+            // good as none.
+            let is_missing = |Record {
+                                  incident: it, work, ..
+                              }: &&Record| {
+                // With no receive left, the rank can only have failed to recognize its last entry.
+                let is_last = || {
+                    it.is_receive()
+                        && self.endpoints[ep].receiving == 0
+                        && work[0] == self.ranks[self.rank_of(ep)].work()
+                };
+                let is_lost = match it.effect {
+                    Effect::Edited(fields) => fields & IDENTITY != 0 || is_last(),
+                    effect => matches!(effect, Effect::NoEntry | Effect::Forgotten),
+                };
+                is_lost && it.ep == ep && if it.is_receive() { receive } else { transmit }
+            };
+            clues.extend(
+                self.incidents
                     .iter()
-                    .rev()
-                    .flat_map(|queue| queue.iter())
-                    .map(|(_, rx)| &self.receives[rx]);
-                match posted.into_iter().next() {
-                    Some(oldest) => {
-                        let count =
-                            counted(self.endpoints[ep].receiving as usize, "receive", "receives");
-                        let place = self.posted_at(self.rank_of(ep), oldest.origin.place);
-                        clues.push(Clue::new(
-                            format!(
-                                "It has {count} posted, starting with {}{place}",
-                                self.name_receive(oldest)
-                            ),
-                            None,
-                        ));
-                        clues.extend(self.explain_receive(oldest));
-                    }
-                    None => clues.extend(self.explain_inbound(ep)),
-                }
+                    .filter(is_missing)
+                    .map(|it| self.clue_from(it)),
+            );
+            if receive {
+                clues.extend(self.explain_receive_side(ep));
             }
         }
         clues
+    }
+
+    /// The operations that a counter bound to these endpoints left out, or counted as errors.
+    fn explain_count(&self, endpoints: &[Ep]) -> impl Iterator<Item = Clue> {
+        let is_left_out = |Record { incident: it, .. }: &&Record| match it.effect {
+            Effect::Miscounted => [Some(it.ep), it.peer]
+                .iter()
+                .flatten()
+                .any(|ep| endpoints.contains(ep)),
+            Effect::Failed(_) => endpoints.contains(&it.ep),
+            _ => false,
+        };
+        self.incidents
+            .iter()
+            .filter(is_left_out)
+            .map(|it| self.clue_from(it))
+    }
+
+    /// The calls that a rule made do nothing, and on which such a wait depends.
+    fn explain_calls(&self, rank: usize, awaited: Awaited) -> impl Iterator<Item = Clue> {
+        let is_on_event = matches!(awaited, Awaited::Event(_) | Awaited::Change);
+        let matters = move |(it, _): &&(CallIncident, usize)| match it.call {
+            Call::Connect | Call::Accept | Call::Shutdown => is_on_event,
+            Call::Cancel => it.rank == rank && !matches!(awaited, Awaited::Event(_)),
+            Call::Bind | Call::Enable => it.rank == rank,
+            _ => it.rank == rank && it.effect == Effect::Starved,
+        };
+        let clue = |(it, count): &(CallIncident, usize)| {
+            Clue::new(self.describe_call(it, *count), Some(it.rule))
+        };
+        self.calls.incidents().filter(matters).map(clue)
     }
 
     fn explain_requests(&self, rank: usize) -> Vec<Clue> {

@@ -19,7 +19,7 @@ impl<M: Memory> Fabric<M> {
             .max(self.next_time().map_or(until, |next| next.min(until)));
     }
 
-    fn has_work(&self, endpoints: &[Ep]) -> bool {
+    pub(super) fn has_work(&self, endpoints: &[Ep]) -> bool {
         endpoints
             .iter()
             .any(|ep| !self.endpoints[*ep].inbox.is_empty())

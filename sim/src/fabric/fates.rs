@@ -7,7 +7,7 @@ use muslin_transport::Flags;
 use super::connection::{Reason, State};
 use super::edits::FIELDS;
 use super::explain::{Clue, lower};
-use super::incidents::{Effect, Incident};
+use super::incidents::{Effect, Incident, Record};
 use super::ledger::{Receive, Stage, Transfer, Window};
 use super::table::{Ep, Tx};
 use super::{Fabric, Memory};
@@ -47,7 +47,7 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn describe(&self, incident: &Incident, count: usize) -> String {
         let (rank, call) = (self.rank_of(incident.ep), incident.call);
         let peer = incident.peer.map_or_else(String::new, |peer| {
-            let direction = if call.contains("recv") { "from" } else { "to" };
+            let direction = if incident.is_receive() { "from" } else { "to" };
             format!(" {direction} rank {}", self.rank_of(peer))
         });
         let fate = fate(incident.effect, count);
@@ -58,6 +58,13 @@ impl<M: Memory> Fabric<M> {
         } else {
             format!("Rank {rank}'s {count} {call} calls{peer} {fate}")
         }
+    }
+
+    /// The same for all that a record counts, with the reason if it has one.
+    pub(super) fn describe_record(&self, record: &Record) -> String {
+        let reason =
+            (record.reason.as_ref()).map_or_else(String::new, |why| format!(". {}", why.text));
+        self.describe(&record.incident, record.count) + &reason
     }
 
     /// What holds up the oldest transfer that an endpoint has not completed.
@@ -80,6 +87,10 @@ impl<M: Memory> Fabric<M> {
         };
         let reached = format!("has reached rank {target}");
         match (transfer.stage, &link.stall) {
+            (Stage::Posted, _) if transfer.is_deferred => stuck(
+                "has FI_MORE, and waits for a post without that flag",
+                causes.defers_more,
+            ),
             (Stage::Posted, _) if link.state != State::Up => {
                 waiting("waits for a connection", [to, from], causes.connect)
             }
@@ -252,6 +263,10 @@ pub(super) fn fate(effect: Effect, count: usize) -> String {
         Effect::ReadLate => "had the buffer read after the call had returned".into(),
         Effect::FetchedEarly => "read the old value before the target had taken it up".into(),
         Effect::Overfilled => format!("{was} accepted with tx_attr->size operations unfinished"),
+        Effect::OtherMinimum => {
+            "released its buffer by the default FI_OPT_MIN_MULTI_RECV, not by the one that was set"
+                .into()
+        }
         Effect::Altered => format!("{was} not carried out as posted"),
     }
 }

@@ -2,23 +2,38 @@
 
 use std::mem::discriminant;
 
-use muslin_models::rules::RuleId;
+use muslin_models::rules::{Call, RuleId};
 use muslin_transport::text::counted;
 use muslin_transport::{Blame, Finding, Standing};
 use rustc_hash::FxHashMap;
 
-use super::incidents::{Effect, Incident};
+use super::calls::CallIncident;
+use super::fates::fate;
+use super::incidents::{Effect, Incident, Record};
 use super::table::CqKey;
 use super::{Fabric, Memory, Place};
 
 /// How many CQs are listed whose unread errors have one rule and one place.
 const MOST_ALIKE: usize = 8;
 
+/// A rank that posted more than this after a rule changed an entry was not upset by the change.
+const RECENT_POSTS: u64 = 64;
+
 /// Incidents that differ only in their ranks. The first stands for the rest.
-struct Group {
-    first: Incident,
+struct Group<'a> {
+    first: &'a Record,
     count: usize,
     elsewhere: usize,
+}
+
+/// What is known of why a run failed, before the rules that acted are looked at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Failure {
+    None,
+    /// A wait, an error or a crash has been traced to its cause.
+    Traced,
+    /// A rank found something wrong, and only it knows what.
+    Untraced,
 }
 
 /// The link to a page of libfabric's manual.
@@ -26,21 +41,30 @@ pub(super) fn man_page(page: &str) -> String {
     format!("https://github.com/ofiwg/libfabric/blob/v2.6.0/man/{page}")
 }
 
-fn grouped(incidents: impl Iterator<Item = (Incident, usize)>) -> Vec<Group> {
-    let likeness = |it: &Incident| {
+fn grouped<'a>(records: impl Iterator<Item = (&'a Record, usize)>) -> Vec<Group<'a>> {
+    let likeness = |Record { incident: it, .. }: &Record| {
         let code = match it.effect {
             Effect::Refused(code) | Effect::Failed(code) => Some(code),
             _ => None,
         };
-        (it.rule, discriminant(&it.effect), code, it.call, it.place)
+        (
+            it.rule,
+            discriminant(&it.effect),
+            code,
+            it.call,
+            it.place,
+            it.access,
+        )
     };
     let mut groups: Vec<Group> = Vec::new();
-    for (incident, count) in incidents {
-        let is_alike = |group: &&mut Group| likeness(&group.first) == likeness(&incident);
-        match groups.iter_mut().find(is_alike) {
+    for (first, count) in records {
+        match groups
+            .iter_mut()
+            .find(|group| likeness(group.first) == likeness(first))
+        {
             Some(group) => group.elsewhere += count,
             None => groups.push(Group {
-                first: incident,
+                first,
                 count,
                 elsewhere: 0,
             }),
@@ -125,11 +149,10 @@ impl<M: Memory> Fabric<M> {
             .entries
             .iter()
             .filter(|queued| queued.entry.completion.error.is_some());
-        let incidents =
-            errors.filter_map(|queued| Some((self.incidents.counted[queued.incident?].0, 1)));
+        let incidents = errors.filter_map(|queued| Some((&self.incidents[queued.incident?], 1)));
         let rank = self.cqs[cq].rank as usize;
         let finding = |group: Group| {
-            let (incident, count) = (group.first, group.count + group.elsewhere);
+            let (incident, count) = (group.first.incident, group.count + group.elsewhere);
             let Effect::Failed(code) = incident.effect else {
                 return None;
             };
@@ -138,15 +161,22 @@ impl<M: Memory> Fabric<M> {
                 &format!("unread {code} entry"),
                 &format!("unread {code} entries"),
             );
-            let message = format!(
+            let mut message = format!(
                 "Rank {rank}'s {} holds {entries}, for {}.",
                 self.name_cq(cq),
                 incident.call
             );
+            message.extend(
+                group
+                    .first
+                    .reason
+                    .iter()
+                    .map(|why| format!(" {}.", why.text)),
+            );
             let mut finding = self.finding(
                 "unread-errors",
                 incident.rule,
-                Blame::Unspecified,
+                self.blame_for(group.first),
                 message,
                 rank,
                 incident.place,
@@ -161,41 +191,125 @@ impl<M: Memory> Fabric<M> {
         grouped(incidents).into_iter().filter_map(finding).collect()
     }
 
-    /// All findings but for those of a hang, which the driver passes as `told`.
+    /// All findings. `told` are the driver's own: how a rank failed, and what ranks wait for.
     ///
-    /// A run that went well mentions only outright bugs and false successes. One that did not
-    /// mentions every rule that acted, since any may be its cause.
+    /// A run that went well mentions outright bugs and false successes. One that did not names a
+    /// rule only if it touched an operation that failed or is awaited.
     pub fn findings(&self, went_well: bool, mut told: Vec<Finding>) -> Vec<Finding> {
-        if !went_well {
-            told.extend(self.retry_findings(&told));
-        }
+        let failure = match went_well {
+            true => Failure::None,
+            false => self.trace_failure(&mut told),
+        };
         told.extend(self.misuse_findings());
         let unread = self.cqs.iter().flat_map(|(cq, _)| self.unread_errors(cq));
         told.extend(abridged(self.findings.iter().cloned().chain(unread)));
-        let is_told = |rule: RuleId| {
+        let is_told = |told: &[Finding], rule: RuleId| {
+            let name = &self.rulebook.rule(rule).name;
             told.iter()
-                .any(|finding| finding.rule.as_ref() == Some(&self.rulebook.rule(rule).name))
+                .any(|finding| finding.rule.as_ref() == Some(name))
         };
-        let is_worth_telling = |incident: &Incident| match (incident.effect, incident.rule) {
-            (Effect::FalseSuccess | Effect::Unchecked, rule) => !rule.is_some_and(is_told),
-            (_, Some(rule)) => {
-                !is_told(rule)
-                    && (!went_well || self.rulebook.rule(rule).standing == Some(Standing::Bug))
-            }
-            (_, None) => false,
-        };
-        let incidents = self.incidents.counted.iter().map(|(_, counted)| *counted);
-        let groups = grouped(incidents.filter(|(it, _)| is_worth_telling(it)));
+        let records = self.incidents.iter().filter(|it| {
+            self.is_worth_telling(it, failure)
+                && !it.incident.rule.is_some_and(|rule| is_told(&told, rule))
+        });
+        let groups = grouped(records.map(|it| (it, it.count)));
         told.extend(groups.iter().map(|group| self.group_finding(group)));
-        if !went_well {
+        for &(incident, count) in self.calls.incidents() {
+            if self.is_call_worth_telling(&incident, failure) && !is_told(&told, incident.rule) {
+                let message = self.describe_call(&incident, count) + ".";
+                let CallIncident {
+                    rule, rank, place, ..
+                } = incident;
+                told.push(self.finding(
+                    "quirk",
+                    Some(rule),
+                    Blame::Unspecified,
+                    message,
+                    rank,
+                    place,
+                ));
+            }
+        }
+        // A refusal matters if it was the last word, and hints that were not met if a result is wrong.
+        let was_refused = !went_well && self.failed_calls.has_failed("fi_getinfo");
+        if was_refused || failure == Failure::Untraced {
             let asked = self.incidents.hints.borrow();
             told.extend(
                 asked
                     .iter()
-                    .flat_map(|hints| self.rulebook.findings_on(hints)),
+                    .flat_map(|it| self.rulebook.findings_on(it, !was_refused)),
             );
         }
         told
+    }
+
+    /// Adds the errors and the retries that a failure may come down to.
+    fn trace_failure(&self, told: &mut Vec<Finding>) -> Failure {
+        let mut causes = self.recent_errors();
+        let is_traced = !causes.is_empty()
+            || self.death.is_some()
+            || told.iter().any(|it| {
+                ["hang", "spin", "error", "refused"].contains(&&*it.kind) && it.site.is_some()
+            })
+            || told.iter().any(|it| it.kind == "hang" && it.rank.is_some());
+        causes.retain(|cause| !told.iter().any(|it| it.message == cause.message));
+        causes.extend(self.retry_findings(told));
+        told.extend(causes);
+        if is_traced {
+            return Failure::Traced;
+        }
+        told.extend(self.earlier_errors());
+        Failure::Untraced
+    }
+
+    fn is_bug(&self, rule: RuleId) -> bool {
+        self.rulebook.rule(rule).standing == Some(Standing::Bug)
+    }
+
+    fn is_worth_telling(&self, record: &Record, failure: Failure) -> bool {
+        let Incident {
+            effect,
+            rule,
+            ep,
+            peer,
+            ..
+        } = record.incident;
+        let is_recent = || {
+            let ranks = [ep, peer.unwrap_or(ep)].map(|ep| &self.ranks[self.rank_of(ep)]);
+            (ranks.iter().zip(record.work))
+                .any(|(rank, then)| rank.work().saturating_sub(then) <= RECENT_POSTS)
+        };
+        match (effect, rule, failure) {
+            (Effect::FalseSuccess | Effect::Unchecked, ..) => true,
+            (_, None, _) => false,
+            (_, Some(rule), Failure::None) => self.is_bug(rule),
+            // The user allowed these faults, and wants to know which struck.
+            (_, Some(rule), _) if self.rulebook.is_fault(rule) => true,
+            (_, _, Failure::Traced) => false,
+            // An error that was read has a finding of its own.
+            (Effect::Failed(_), ..) if record.read_at.is_some() => false,
+            (Effect::Refused(_), ..) => is_recent(),
+            _ => effect.is_lasting() || effect.strands() || is_recent(),
+        }
+    }
+
+    fn is_call_worth_telling(&self, incident: &CallIncident, failure: Failure) -> bool {
+        match failure {
+            Failure::None => self.is_bug(incident.rule),
+            Failure::Traced => false,
+            // An ignored option is recorded again with each receive that it changes.
+            Failure::Untraced => incident.call != Call::Setopt,
+        }
+    }
+
+    pub(super) fn describe_call(&self, incident: &CallIncident, count: usize) -> String {
+        let CallIncident {
+            rank, name, effect, ..
+        } = *incident;
+        match count {
+            1 => format!("Rank {rank}'s {name} {}", fate(effect, 1)),
+            _ => format!("Rank {rank}'s {count} {name} calls {}", fate(effect, count)),
+        }
     }
 
     fn group_finding(&self, group: &Group) -> Finding {
@@ -205,8 +319,8 @@ impl<M: Memory> Fabric<M> {
             ep,
             place,
             ..
-        } = group.first;
-        let mut message = self.describe(&group.first, group.count) + ".";
+        } = group.first.incident;
+        let mut message = self.describe_record(group.first) + ".";
         if group.elsewhere > 0 && effect.befalls_rank() {
             let times = counted(group.elsewhere, "time", "times");
             message += &format!(" That also happened {times} to other ranks.");
@@ -221,7 +335,14 @@ impl<M: Memory> Fabric<M> {
             _ => "quirk",
         };
         let rank = self.rank_of(ep);
-        let mut finding = self.finding(kind, rule, Blame::Unspecified, message, rank, place);
+        let mut finding = self.finding(
+            kind,
+            rule,
+            self.blame_for(group.first),
+            message,
+            rank,
+            place,
+        );
         if rule.is_none() {
             finding.cause = Some("Without FI_DELIVERY_COMPLETE a completion may come before the target has checked the key and the range.".into());
             finding.advice = Some("Post with FI_DELIVERY_COMPLETE to get the error.".into());

@@ -1,6 +1,6 @@
 //! Asking whether a rule fires, and the effects that are the same at every point.
 
-use muslin_models::rules::{Armed, Call, Death, Facts, Kill, Loss, Occasion, Point, RuleId};
+use muslin_models::rules::{Armed, Death, Kill, Occasion, Point, RuleId};
 use muslin_transport::{Blame, Code, Error, Finding, Result};
 use rustc_hash::FxHashMap;
 
@@ -145,37 +145,13 @@ impl<M: Memory> Fabric<M> {
             Some(code) => {
                 self.record(Effect::Refused(code), Some(armed.rule), origin, peer);
                 self.tell(rank, code.0 as u64);
+                self.failed_calls.expect(Some(armed.rule), peer);
                 // Only `FI_EAGAIN` invites a retry, so the next call is counted and drawn anew.
                 self.ranks[rank].operations += u64::from(armed.is_occasional);
                 let why = format!("rule {}", self.rulebook.rule(armed.rule).name);
                 Err(Error::refused(origin.call, code, why))
             }
         }
-    }
-
-    /// Runs the rules on a call that is not a post. False if the call is to do nothing.
-    pub(super) fn call_goes_ahead(
-        &mut self,
-        ep: Ep,
-        call: Call,
-        name: &'static str,
-        facts: Facts,
-    ) -> Result<bool> {
-        self.enter(self.rank_of(ep));
-        let profile = self.endpoints[ep].profile.clone();
-        for armed in profile.rules.at(Point::Call, call) {
-            let origin = self.calling(ep, name, Place::Unknown, None);
-            let mut occasion = self.occasion_at(ep, None, 0);
-            occasion.facts = occasion.facts.and(facts);
-            if self.fires(armed, &occasion, &origin, None, Point::Call) {
-                self.apply_to_call(armed, &origin, None)?;
-                if armed.then.drop == Some(Loss::Operation) {
-                    self.record(Effect::Forgotten, Some(armed.rule), &origin, None);
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
     }
 
     /// Ends the run where the real provider would end the process.

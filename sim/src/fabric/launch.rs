@@ -125,7 +125,10 @@ impl<M: Memory> Fabric<M> {
         transfer.is_success_unseen =
             sender.is_success_unseen(transfer.kind, transfer.facts, transfer.flags, transfer.size);
         link.exclusive = decisions.exclusive.map(|rule| (tx, rule));
-        let must_wait = transfer.flags.contains(Flags::FENCE) || transfer.window != Window::Open;
+        transfer.is_deferred = profile.settings.defers_more && transfer.flags.contains(Flags::MORE);
+        let must_wait = transfer.flags.contains(Flags::FENCE)
+            || transfer.window != Window::Open
+            || transfer.is_deferred;
         link.state == State::Up && link.backlog.is_empty() && !must_wait
     }
 

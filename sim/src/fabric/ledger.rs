@@ -4,6 +4,7 @@ use muslin_models::rules::{Facts, Level, Payload, Protocol, RuleId};
 use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, OpKind, RemoteSpan, Site};
 use smallvec::SmallVec;
 
+use super::access::AccessError;
 use super::memory::Segments;
 use super::random::Serial;
 use super::table::{Ep, LinkKey, Rx, Tx};
@@ -19,6 +20,14 @@ pub enum Place {
     Source(Site),
     /// An address in the rank's code. See [`Fabric::name_code_with`].
     Code(u64),
+}
+
+impl Place {
+    /// Whether the program calls libfabric itself. Muslin's own handles provide contexts, and keep
+    /// a region registered for as long as an operation needs it.
+    pub(super) fn is_raw(self) -> bool {
+        !matches!(self, Self::Source(_))
+    }
 }
 
 /// Any call that starts a transfer.
@@ -128,6 +137,8 @@ pub(super) struct Transfer {
     pub copying: Option<Payload>,
     /// Whether it may pass, and be passed by, the packets around it.
     pub is_unordered: bool,
+    /// Whether it has `FI_MORE`, and waits for a post without.
+    pub is_deferred: bool,
     pub delay: u64,
     pub window: Window,
     pub level: Level,
@@ -160,6 +171,7 @@ pub(super) struct More {
     pub result: Segments,
     /// The room that a rendezvous was given, while its data is being fetched.
     pub slice: Option<Slice>,
+    pub access_error: Option<AccessError>,
 }
 
 /// The part of a receive's buffer that one message gets.
@@ -247,6 +259,7 @@ impl Transfer {
             is_read_late: false,
             copying: None,
             is_unordered: false,
+            is_deferred: false,
             delay: 0,
             window: Window::Open,
             level: Level::Arrived,
@@ -279,6 +292,10 @@ impl Transfer {
 
     pub fn take_slice(&mut self) -> Option<Slice> {
         self.more.as_mut()?.slice.take()
+    }
+
+    pub fn access_error(&self) -> Option<AccessError> {
+        self.more.as_ref()?.access_error
     }
 
     pub fn remote(&self) -> &[RemoteSpan] {
@@ -335,6 +352,7 @@ impl<M: Memory> Fabric<M> {
             more.compare.clear();
             more.result.clear();
             more.atomic = None;
+            more.access_error = None;
         }
         if transfer.local.spilled() {
             transfer.local = Segments::new();

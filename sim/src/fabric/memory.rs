@@ -32,6 +32,16 @@ pub trait Memory {
         })
     }
 
+    /// Overwrites memory that a program has lent to the provider for its own use.
+    fn scribble(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
+        self.write(rank, address, from)
+    }
+
+    /// How some of a rank's memory is mapped.
+    fn protection(&mut self, _rank: usize, _address: u64, _len: usize) -> Protection {
+        Protection::Writable
+    }
+
     /// The memory at this address will soon be touched. It is only a hint.
     fn expect(&self, _address: u64) {}
 
@@ -40,6 +50,17 @@ pub trait Memory {
 
     /// Ends one [`Self::pin`].
     fn unpin(&mut self, _address: u64) {}
+}
+
+/// How a range of addresses is mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protection {
+    /// All of it can be read and written.
+    Writable,
+    /// All of it can be read, and some cannot be written.
+    ReadOnly,
+    /// The byte at this offset cannot be read.
+    Hole(u64),
 }
 
 /// A buffer in a rank's memory.

@@ -24,6 +24,13 @@ pub(super) enum Misuse {
     LocalRegionClosed,
     TargetReleased,
     KeyRevoked,
+    VectorReused,
+    Unallocated,
+    UnreadyRegion,
+    EndpointFirst,
+    WideData,
+    WideTag,
+    UnfinishedBatch,
 }
 
 impl Misuse {
@@ -66,18 +73,85 @@ impl Misuse {
                 "Release the memory only once each peer has seen FI_DELIVERY_COMPLETE for its last access, and has said so.",
                 "fi_mr.3.md#fi_close",
             ],
+            Self::VectorReused => [
+                "vector-reused",
+                "Under FI_ASYNC_IOV a vector of several buffers, and its descriptors, belong to the provider until the operation completes.",
+                "Keep both arrays until the completion, or leave the bit out of hints->mode.",
+                "fi_getinfo.3.md#mode",
+            ],
+            Self::Unallocated => [
+                "bad-region",
+                "Under FI_MR_ALLOCATED all of a region must be backed by memory when it is registered.",
+                "Register only what is allocated, or leave FI_MR_ALLOCATED out of the hints.",
+                "fi_mr.3.md#memory-registration-modes",
+            ],
+            Self::UnreadyRegion => [
+                "bad-region",
+                "Under FI_MR_ENDPOINT a region starts out disabled, and belongs to the endpoint that it is bound to.",
+                "Call fi_mr_bind and then fi_mr_enable before fi_mr_key, and before giving out the key.",
+                "fi_mr.3.md#memory-registration-modes",
+            ],
+            Self::EndpointFirst => [
+                "bad-region",
+                "Under FI_MR_ENDPOINT a region must be closed before the endpoint that it is bound to.",
+                "Close the regions first.",
+                "fi_mr.3.md#fi_close",
+            ],
+            Self::WideData => [
+                "wide-data",
+                "Only cq_data_size bytes of remote CQ data reach the target.",
+                "Ask for 8 in domain_attr->cq_data_size, or keep the data within what was granted.",
+                "fi_domain.3.md#cq-data-size-cq_data_size",
+            ],
+            Self::WideTag => [
+                "wide-tag",
+                "The upper bits that are 0 in mem_tag_format are the provider's, and must be 0 in every tag.",
+                "Ask for the bits in ep_attr->mem_tag_format, or fit the tags to the answer; `muslin tags` checks a layout.",
+                "fi_endpoint.3.md#mem_tag_format---memory-tag-format",
+            ],
+            Self::UnfinishedBatch => [
+                "unfinished-batch",
+                "FI_MORE promises another post at once, and a provider may start nothing until that comes.",
+                "Leave FI_MORE off the last post of each batch.",
+                "fi_msg.3.md#flags",
+            ],
         }
+    }
+
+    /// Whether it breaks a `mode` or `mr_mode` bit in a way that the provider does not survive.
+    fn breaks_mode(self) -> bool {
+        matches!(
+            self,
+            Self::ContextReused | Self::BadContext | Self::VectorReused
+        )
     }
 }
 
 /// The first misuse of one kind at one place, and how many there were.
 pub(super) struct Charge {
     misuse: Misuse,
-    origin: Origin,
+    rank: usize,
+    call: &'static str,
+    place: Place,
     detail: String,
     /// Where the other operation was posted, if two are involved.
     other: Place,
     count: usize,
+}
+
+impl Charge {
+    fn on(misuse: Misuse, origin: &Origin, detail: String, other: Place) -> Self {
+        let (rank, call, place) = (origin.serial.rank as usize, origin.call, origin.place);
+        Self {
+            misuse,
+            rank,
+            call,
+            place,
+            detail,
+            other,
+            count: 1,
+        }
+    }
 }
 
 pub(super) type Misuses = Vec<Charge>;
@@ -113,68 +187,116 @@ impl<M: Memory> Fabric<M> {
         if let Some(recorder) = &mut self.recorder {
             recorder.mark_misuse(self.acting_at, origin, misuse.words()[0], &detail);
         }
+        self.add_charge(Charge::on(misuse, origin, detail, other));
+    }
+
+    /// The same, for the call that is being handled, which is not a post.
+    pub(super) fn accuse_call(
+        &mut self,
+        misuse: Misuse,
+        rank: usize,
+        call: &'static str,
+        detail: String,
+    ) {
+        let (place, other, count) = (self.place, Place::Unknown, 1);
+        self.add_charge(Charge {
+            misuse,
+            rank,
+            call,
+            place,
+            detail,
+            other,
+            count,
+        });
+    }
+
+    /// Under `FI_ASYNC_IOV`, a post's vector changed too early. Only the driver sees vectors.
+    pub fn accuse_of_vector(&mut self, rank: usize, call: &'static str, place: Place) {
+        let detail = "had not moved its data when its vector or its array of descriptors changed";
+        self.call_from(place);
+        self.accuse_call(Misuse::VectorReused, rank, call, detail.into());
+    }
+
+    fn add_charge(&mut self, new: Charge) {
         let charges = &mut self.audit.misuses;
-        let is_same = |it: &Charge| {
-            (it.misuse, it.origin.call, it.origin.place) == (misuse, origin.call, origin.place)
-        };
+        let is_same =
+            |it: &Charge| (it.misuse, it.call, it.place) == (new.misuse, new.call, new.place);
         match charges.iter().position(is_same) {
             Some(index) => charges[index].count += 1,
             None if charges.len() == MOST_CHARGES => {}
-            None => charges.push(Charge {
-                misuse,
-                origin: *origin,
-                detail,
-                other,
-                count: 1,
-            }),
+            None => charges.push(new),
         }
     }
 
-    pub(super) fn misuse_findings(&self) -> Vec<Finding> {
-        // A program that was given an entry too many, or too early, may have acted in good faith.
-        let was_misled = self.incidents.counted.iter().any(|(_, (it, _))| {
+    /// A program that was given an entry too many, too early or wrong may have acted in good faith.
+    pub(super) fn was_misled(&self) -> bool {
+        self.incidents.iter().any(|it| {
             matches!(
-                it.effect,
+                it.incident.effect,
                 Effect::ExtraEntry
                     | Effect::CompletedEarly
                     | Effect::ReleasedEarly
                     | Effect::ReadLate
                     | Effect::Edited(_)
             )
-        });
+        })
+    }
+
+    pub(super) fn misuse_findings(&self) -> Vec<Finding> {
+        let was_misled = self.was_misled();
         let finding = |charge: &Charge| {
             let Charge {
                 misuse,
-                origin,
-                detail,
+                rank,
+                call,
+                place,
+                ref detail,
                 other,
                 count,
-            } = charge;
+            } = *charge;
             let [kind, cause, advice, page] = misuse.words();
-            let rank = origin.serial.rank as usize;
             let mut message = format!(
-                "Rank {rank}'s {} {detail}{}.",
-                origin.call,
-                self.posted_at(rank, *other)
+                "Rank {rank}'s {call} {detail}{}.",
+                self.posted_at(rank, other)
             );
-            if *count > 1 {
-                message += &format!(
-                    " The like happened {} more.",
-                    counted(count - 1, "time", "times")
-                );
+            if count > 1 {
+                let more = counted(count - 1, "time", "times");
+                message += &format!(" The like happened {more} more.");
             }
             let blame = match misuse {
-                Misuse::BadContext | Misuse::BadDescriptor => Blame::Program,
-                _ if was_misled || *misuse == Misuse::KeyRevoked => Blame::Unspecified,
+                Misuse::KeyRevoked => Blame::Unspecified,
+                Misuse::BufferReused
+                | Misuse::ContextReused
+                | Misuse::LocalRegionClosed
+                | Misuse::TargetReleased
+                | Misuse::VectorReused
+                    if was_misled =>
+                {
+                    Blame::Unspecified
+                }
                 _ => Blame::Program,
             };
-            let mut finding = self.finding(kind, None, blame, message, rank, origin.place);
+            let mut finding = self.finding(kind, None, blame, message, rank, place);
             finding.cause = Some(cause.into());
             finding.advice = Some(advice.into());
             finding.link = Some(man_page(page));
             finding
         };
-        self.audit.misuses.iter().map(finding).collect()
+        let batches = self.unfinished_batches().take(MOST_RETRIES).map(|origin| {
+            let detail = "had FI_MORE, and no post followed it".into();
+            finding(&Charge::on(
+                Misuse::UnfinishedBatch,
+                origin,
+                detail,
+                Place::Unknown,
+            ))
+        });
+        self.audit
+            .misuses
+            .iter()
+            .map(finding)
+            .chain(batches)
+            .collect()
     }
 
     /// The posts whose `FI_EAGAIN` was the last thing that their rank heard, in a run that failed.
@@ -237,10 +359,15 @@ impl<M: Memory> Fabric<M> {
         finding
     }
 
-    /// Fails a run that has findings, if its model says so.
+    /// Fails a run that would end `ok`, if its findings or its model call for that.
     pub(super) fn judge(&self, report: &mut Report) {
-        let is_demanded = || self.rulebook.model().compiled().settings().fail_on_findings;
-        if report.is_ok() && !report.findings.is_empty() && is_demanded() {
+        if !report.is_ok() || report.findings.is_empty() {
+            return;
+        }
+        let settings = self.rulebook.model().compiled().settings();
+        let is_accused = report.findings.iter().any(|it| it.blame == Blame::Program);
+        let breaks_mode = self.audit.misuses.iter().any(|it| it.misuse.breaks_mode());
+        if settings.fail_on_findings || (is_accused && (settings.fail_on_misuse || breaks_mode)) {
             report.outcome = Outcome::Wrong;
         }
     }

@@ -8,12 +8,15 @@
 //! A plain one takes the same steps in `express`.
 //! Its record in the `ledger` says where it is, and the model's rules act in between.
 
+mod access;
 mod addresses;
 mod admission;
 mod agenda;
 mod arrival;
 mod atomic;
 mod audit;
+mod batches;
+mod calls;
 mod connection;
 mod delivery;
 mod descriptors;
@@ -24,10 +27,12 @@ mod entries;
 mod explain;
 mod express;
 mod external;
+mod failures;
 mod fates;
 mod fifo;
 mod findings;
 mod firing;
+mod inbound;
 mod incidents;
 mod launch;
 mod ledger;
@@ -46,6 +51,7 @@ mod random;
 mod receipts;
 mod receive;
 mod recorder;
+mod regions;
 mod rma;
 mod rulebook;
 mod setup;
@@ -65,11 +71,12 @@ use rustc_hash::FxHashMap;
 pub use addresses::Roster;
 pub use entries::Entry;
 pub use ledger::{AtomicPost, Place, Post};
-pub use memory::{Memory, Segment};
+pub use memory::{Memory, Protection, Segment};
 pub use muslin_models::rules::Death;
 pub(crate) use prefetch::prefetch;
 pub(crate) use random::mix;
 pub use rulebook::Rulebook;
+pub use setup::QueueAttr;
 
 use table::{
     AvKey, CounterKey, CqKey, DomainKey, Ep, EqKey, LateKey, LinkKey, ListenerKey, RegionKey,
@@ -89,6 +96,8 @@ pub struct Fabric<M> {
     now: Time,
     /// The time of the call or event that is being handled.
     acting_at: Time,
+    /// Where the program made the call that is being handled, unless that is a post.
+    place: Place,
     agenda: agenda::Agenda<wire::Due>,
     network: timing::Network,
     poll_cost: Time,
@@ -106,6 +115,7 @@ pub struct Fabric<M> {
     requests: Table<RequestKey, listening::Request>,
     regions: Table<RegionKey, objects::Region>,
     region_by_key: FxHashMap<(DomainKey, u64), RegionKey>,
+    closed_keys: access::ClosedKeys,
     links: Table<LinkKey, connection::Link>,
     link_by_ends: FxHashMap<(Ep, Ep), LinkKey>,
 
@@ -118,6 +128,9 @@ pub struct Fabric<M> {
     /// Faults and delays, unless the run has none.
     disturbance: Option<Box<disturb::Disturbance>>,
     incidents: incidents::Incidents,
+    calls: calls::CallLog,
+    failed_calls: failures::FailedCalls,
+    batches: batches::Batches,
     /// Whether there is a recorder, or an endpoint to audit.
     is_watched: bool,
     /// Whether plain messages may take the `express` path: nothing watches them or may strike them.
@@ -135,7 +148,12 @@ struct Rank {
     clock: Time,
     alarm: Option<Time>,
     operations: u64,
+    /// How many objects it has opened or enabled, and addresses it has inserted.
+    setup_steps: u32,
+    open_domains: u32,
     digest: u64,
+    /// Whether its process has ended.
+    has_ended: bool,
     is_woken: bool,
     is_running: bool,
     /// Whether anything has changed for it since it began to run.
@@ -145,6 +163,11 @@ struct Rank {
 }
 
 impl Rank {
+    /// Grows with each post and each step of set-up. Reading and closing leave it.
+    fn work(&self) -> u64 {
+        self.operations + u64::from(self.setup_steps)
+    }
+
     #[inline(always)]
     fn tell(&mut self, value: u64, now: Time) {
         let told = value.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32) ^ self.clock.max(now);
@@ -163,6 +186,7 @@ impl<M: Memory> Fabric<M> {
             random: random::Random::new(seed),
             now: 0,
             acting_at: 0,
+            place: Place::Unknown,
             agenda: agenda::Agenda::default(),
             ranks: Vec::new(),
             woken: fifo::Fifo::default(),
@@ -177,6 +201,7 @@ impl<M: Memory> Fabric<M> {
             requests: Table::default(),
             regions: Table::default(),
             region_by_key: FxHashMap::default(),
+            closed_keys: access::ClosedKeys::default(),
             links: Table::default(),
             link_by_ends: FxHashMap::default(),
             transfers: Table::default(),
@@ -186,6 +211,9 @@ impl<M: Memory> Fabric<M> {
             tallies: firing::Tallies::default(),
             disturbance: None,
             incidents: incidents::Incidents::default(),
+            calls: calls::CallLog::default(),
+            failed_calls: failures::FailedCalls::default(),
+            batches: batches::Batches::default(),
             is_watched: false,
             is_express: false,
             keeps_receipts: false,
@@ -204,7 +232,10 @@ impl<M: Memory> Fabric<M> {
             clock: self.now,
             alarm: None,
             operations: 0,
+            setup_steps: 0,
+            open_domains: 0,
             digest: 0,
+            has_ended: false,
             is_woken: false,
             is_running: false,
             is_stirred: false,
@@ -337,6 +368,12 @@ impl<M: Memory> Fabric<M> {
     fn advance(&mut self, rank: usize) {
         self.advances += 1;
         self.ranks[rank].is_stirred = true;
+    }
+
+    /// Notes that a rank has set something up.
+    fn advance_setup(&mut self, rank: usize) {
+        self.advance(rank);
+        self.ranks[rank].setup_steps = self.ranks[rank].setup_steps.wrapping_add(1);
     }
 
     #[inline]

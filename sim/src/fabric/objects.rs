@@ -31,6 +31,8 @@ pub(super) struct Domain {
     pub profile: Rc<Profile>,
     pub endpoints: Endpoints,
     pub open_children: u32,
+    pub region_count: u32,
+    pub registered_bytes: u64,
     pub keys_issued: u64,
 }
 
@@ -73,15 +75,32 @@ pub(super) struct Eq {
 pub(super) struct Region {
     pub rank: u32,
     pub is_open: bool,
+    /// False under `FI_MR_ENDPOINT`, until `fi_mr_enable`.
+    pub is_enabled: bool,
     /// Tells it from an earlier region in the same slot.
     pub generation: u32,
     pub domain: DomainKey,
+    /// Under `FI_MR_ENDPOINT`, the endpoint that it is bound to.
+    pub endpoint: Option<Ep>,
     pub address: u64,
     pub len: usize,
     /// How a peer addresses its first byte.
     pub base: u64,
     pub key: u64,
     pub access: Access,
+}
+
+impl Region {
+    #[inline]
+    pub fn holds(&self, offset: u64, len: usize) -> bool {
+        (offset.checked_add(len as u64)).is_some_and(|end| end <= self.len as u64)
+    }
+
+    /// Whether peers of this endpoint can use it.
+    #[inline]
+    pub fn is_reached_through(&self, ep: Ep) -> bool {
+        self.is_enabled && self.endpoint.is_none_or(|bound| bound == ep)
+    }
 }
 
 /// The kinds of operation that a counter can be bound for.
@@ -131,6 +150,8 @@ pub(super) struct Endpoint {
     pub request: Option<RequestKey>,
     pub counters: Vec<(Flags, CounterKey)>,
     pub min_multi_recv: usize,
+    /// A value of that option which a rule made the provider ignore.
+    pub ignored_min_multi_recv: Option<Box<(usize, RuleId)>>,
     /// Its directions towards each peer. A connected endpoint has one.
     pub links: SmallVec<[LinkKey; 2]>,
     /// Messages that a peek has claimed, with its context.

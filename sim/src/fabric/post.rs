@@ -103,17 +103,27 @@ impl<M: Memory> Fabric<M> {
         }
         let origin = self.calling(ep, post.call, post.place, post.context);
         self.enter(rank);
-        if self.may_refuse_by_fault() {
-            self.refuse_by_fault(&origin, post)?;
-        }
-        self.vet(&origin, post)?;
-        let result = match post.kind {
-            OpKind::Recv => self.post_receive(&origin, post),
-            _ => self.post_transfer(&origin, post),
-        };
-        if let Err(error) = result {
-            if error.is_again() && self.endpoints[ep].profile.settings.progress_on_again {
+        let is_struck = self
+            .may_refuse_by_fault()
+            .then(|| self.refuse_by_fault(&origin, post));
+        let mut result = is_struck.unwrap_or(Ok(()));
+        if result.is_ok() {
+            result = self.check_and_post(&origin, post);
+            let is_again = result.as_ref().is_err_and(Error::is_again);
+            if is_again && self.endpoints[ep].profile.settings.progress_on_again {
                 self.progress(ep);
+            }
+        }
+        if self.endpoints[ep].profile.settings.defers_more {
+            self.batch(&origin, post, result.is_ok());
+        }
+        if let Err(error) = result {
+            if !error.is_again() && post.kind != OpKind::Recv {
+                let route = self.endpoints[ep]
+                    .last_route
+                    .filter(|(to, _)| *to == post.peer);
+                self.failed_calls
+                    .expect(None, route.map(|(_, link)| self.links[link].to));
             }
             return Err(error);
         }
@@ -127,6 +137,22 @@ impl<M: Memory> Fabric<M> {
         (self.endpoints[ep].last_refusal)
             .take_if(|last| last.origin.call == post.call && last.origin.place == post.place);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn check_and_post(&mut self, origin: &Origin, post: &Post) -> Result {
+        let is_flawed = self.endpoints[origin.ep].profile.demands_descriptors
+            && self.check_descriptors(origin, post)?;
+        // The post takes its facts from its endpoint.
+        let endpoint = &mut self.endpoints[origin.ep];
+        endpoint.facts = endpoint.facts.with(Fact::BadDescriptor, is_flawed);
+        let result = match post.kind {
+            OpKind::Recv => self.post_receive(origin, post),
+            _ => self.post_transfer(origin, post),
+        };
+        let endpoint = &mut self.endpoints[origin.ep];
+        endpoint.facts = endpoint.facts.without(Fact::BadDescriptor);
+        result
     }
 
     fn post_transfer(&mut self, origin: &Origin, post: &Post) -> Result {

@@ -1,15 +1,16 @@
 //! Reading completion queues, counters and event queues. Each read drives progress.
 
-use muslin_models::rules::{Armed, Call, Hold, Occasion, Point, RuleId, Scope};
+use muslin_models::rules::{Armed, Call, Fact, Hold, Occasion, Point, RuleId, Scope};
 use muslin_transport::{Code, Count, CounterId, CqId, EqId, Error, Event, EventKind, Result};
 
+use super::calls::SetupCall;
 use super::edits::{Truth, edit_entry};
 use super::entries::{Entry, Queued};
 use super::incidents::Effect;
 use super::objects::Cq;
-use super::table::{CqKey, Ep};
+use super::table::{CounterKey, CqKey, Ep};
 use super::watch::Sight;
-use super::{Fabric, Memory, Place, Time};
+use super::{Fabric, Memory, Time};
 
 const READ: &str = "fi_cq_read";
 
@@ -89,7 +90,8 @@ impl<M: Memory> Fabric<M> {
     }
 
     #[cold]
-    fn overrun(&self, rule: RuleId) -> Error {
+    fn overrun(&mut self, rule: RuleId) -> Error {
+        self.failed_calls.expect(Some(rule), None);
         let why = format!("rule {}", self.rulebook.rule(rule).name);
         Error::refused(READ, Code::EOVERRUN, why)
     }
@@ -162,7 +164,7 @@ impl<M: Memory> Fabric<M> {
             .iter()
             .filter(acts_on_call)
         {
-            let origin = self.calling(ep, READ, Place::Unknown, None);
+            let origin = self.calling(ep, READ, self.place, None);
             let occasion = self.occasion_of_read(cq, ep, self.cqs[cq].entries.front());
             if self.fires(armed, &occasion, &origin, None, Point::Read) {
                 self.apply_to_call(armed, &origin, None)?;
@@ -186,7 +188,9 @@ impl<M: Memory> Fabric<M> {
         let cq = &mut self.cqs[key];
         let rank = cq.rank as usize;
         let Some(&Queued {
-            ref entry, serial, ..
+            ref entry,
+            serial,
+            incident,
         }) = cq.entries.front()
         else {
             return;
@@ -216,6 +220,9 @@ impl<M: Memory> Fabric<M> {
             return;
         }
         let reader = &mut self.ranks[rank];
+        if let Some(incident) = incident {
+            self.incidents.note_read(incident, reader.work());
+        }
         reader.tell(told, self.now);
         reader.is_stirred = true;
         self.advances += 1;
@@ -232,7 +239,7 @@ impl<M: Memory> Fabric<M> {
             };
             let origin = super::ledger::Origin {
                 serial: next.serial,
-                ..self.calling(ep, READ, Place::Unknown, None)
+                ..self.calling(ep, READ, self.place, None)
             };
             if self.fires(
                 armed,
@@ -263,16 +270,66 @@ impl<M: Memory> Fabric<M> {
     /// `fi_cntr_read` and `fi_cntr_readerr`
     pub fn counter_read(&mut self, rank: usize, counter: CounterId) -> Result<Count> {
         let key = self.find_counter(rank, counter, "fi_cntr_read")?;
-        self.enter(rank);
+        let call = self.domain_call(self.counters[key].domain, Call::CounterRead, "fi_cntr_read");
+        let held_by = self.rule_on(&call)?.held_by;
+        Ok(self.drive_counter(key, &call, held_by))
+    }
+
+    /// One try of `fi_cntr_wait`. `None` if a rule has the call return 0 at once.
+    pub fn counter_wait(
+        &mut self,
+        rank: usize,
+        counter: CounterId,
+        threshold: u64,
+        has_wait_object: bool,
+    ) -> Result<Option<Count>> {
+        const CALL: &str = "fi_cntr_wait";
+        let key = self.find_counter(rank, counter, CALL)?;
+        let call = (self.domain_call(self.counters[key].domain, Call::CounterWait, CALL))
+            .with_size(threshold)
+            .with(Fact::WaitObject, has_wait_object);
+        let ruling = self.rule_on(&call)?;
+        let is_dropped = ruling.dropped_by.is_some();
+        Ok((!is_dropped).then(|| self.drive_counter(key, &call, ruling.held_by)))
+    }
+
+    /// Runs the rules on one try of `fi_cq_sread`. False if it is to find nothing, and drive nothing.
+    pub fn admit_cq_wait(&mut self, rank: usize, cq: CqId, has_wait_object: bool) -> Result<bool> {
+        const CALL: &str = "fi_cq_sread";
+        let key = self.find_cq(rank, cq, CALL)?;
+        let call = self.domain_call(self.cqs[key].domain, Call::CqWait, CALL);
+        let call = call.with(Fact::WaitObject, has_wait_object);
+        let ruling = self.rule_on(&call)?;
+        let is_held = ruling.held_by.is_some() && self.cqs[key].entries.is_empty();
+        if let Some(rule) = ruling.held_by.filter(|_| is_held && self.cq_is_ready(cq)) {
+            self.note_on_call(&call, Effect::Starved, rule);
+        }
+        Ok(!is_held && ruling.dropped_by.is_none())
+    }
+
+    fn drive_counter(
+        &mut self,
+        key: CounterKey,
+        call: &SetupCall,
+        held_by: Option<RuleId>,
+    ) -> Count {
         let counter = &self.counters[key];
-        self.progress_all(self.driven(counter.domain, &counter.bound).clone());
+        let (rank, driven) = (
+            counter.rank as usize,
+            self.driven(counter.domain, &counter.bound),
+        );
+        match held_by {
+            None => self.progress_all(driven.clone()),
+            Some(rule) if self.has_work(driven) => self.note_on_call(call, Effect::Starved, rule),
+            Some(_) => {}
+        }
         let counter = &mut self.counters[key];
         let count = counter.count;
         if std::mem::replace(&mut counter.seen, count) != count {
             self.tell(rank, count.successes ^ count.errors.rotate_left(32));
             self.advance(rank);
         }
-        Ok(count)
+        count
     }
 
     /// `fi_cntr_set`, `fi_cntr_add` and their kin for errors.

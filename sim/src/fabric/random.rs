@@ -9,6 +9,8 @@ pub(super) enum Purpose {
     Chance(u32),
     /// The value of one field.
     Garbage(u32),
+    /// How the release of a multi-receive buffer is reported.
+    Release,
 }
 
 /// Folds a value into a hash, with one step of SplitMix64. The digest uses it too. It is written out
@@ -43,6 +45,7 @@ impl Random {
             Purpose::Delay(kind) => u64::from(kind) << 2,
             Purpose::Chance(clause) => u64::from(clause) << 2 | 1,
             Purpose::Garbage(field) => u64::from(field) << 2 | 2,
+            Purpose::Release => 3,
         };
         mix(
             mix(self.0, purpose << 32 | u64::from(serial.rank)),

@@ -304,6 +304,7 @@ impl<M: Memory> Fabric<M> {
         let min = || self.endpoints[receive.origin.ep].min_multi_recv.max(1);
         receive.is_spent =
             !receive.flags.contains(Flags::MULTI_RECV) || receive.size - receive.used < min();
+        let is_multi = receive.flags.contains(Flags::MULTI_RECV);
         let slice = Slice {
             rx,
             offset,
@@ -311,8 +312,23 @@ impl<M: Memory> Fabric<M> {
             is_last: receive.is_spent,
             copied: size.min(room),
         };
+        if is_multi {
+            self.note_ignored_minimum(rx);
+        }
         self.note_fit(tx, room);
         slice
+    }
+
+    /// A rule that ignored `FI_OPT_MIN_MULTI_RECV` acts only where the option would have mattered.
+    #[cold]
+    fn note_ignored_minimum(&mut self, rx: Rx) {
+        let receive = &self.receives[rx];
+        let origin = receive.origin;
+        if let Some(&(min, rule)) = self.endpoints[origin.ep].ignored_min_multi_recv.as_deref()
+            && receive.is_spent != (receive.size - receive.used < min.max(1))
+        {
+            self.record(Effect::OtherMinimum, Some(rule), &origin, None);
+        }
     }
 
     fn holds_up_stream(&self, tx: Tx) -> bool {

@@ -30,7 +30,7 @@ impl Transfer {
         }
     }
 
-    fn access_needed(&self) -> Access {
+    pub(super) fn access_needed(&self) -> Access {
         match self.kind {
             OpKind::Write | OpKind::Atomic => Access::REMOTE_WRITE,
             OpKind::Read => Access::REMOTE_READ,
@@ -56,13 +56,12 @@ impl<M: Memory> Fabric<M> {
             let region = self
                 .region_by_key
                 .get(&(target.domain, span.key))
-                .map(|key| &self.regions[*key]);
+                .map(|key| &self.regions[*key])
+                .filter(|region| span.len == 0 || region.is_reached_through(transfer.to));
             let address = match region {
                 Some(region) => {
                     let offset = span.addr.wrapping_sub(region.base);
-                    let is_inside = offset
-                        .checked_add(span.len as u64)
-                        .is_some_and(|end| end <= region.len as u64);
+                    let is_inside = region.holds(offset, span.len);
                     facts = (facts.with(Fact::OutOfBounds, !is_inside)).with(
                         Fact::Forbidden,
                         !region.access.contains(transfer.access_needed()),
@@ -87,14 +86,17 @@ impl<M: Memory> Fabric<M> {
     }
 
     pub(super) fn note_access(&mut self, tx: Tx) {
-        self.transfers[tx].facts = self.transfers[tx].facts.and(self.aim(tx).1);
+        let (_, facts) = self.aim(tx);
+        self.transfers[tx].facts = self.transfers[tx].facts.and(facts);
+        if facts.has(Fact::BadAccess) {
+            self.note_access_error(tx);
+        }
     }
 
     /// Does it, on behalf of the target. `slice` is the receive that its CQ data uses up.
     pub(super) fn perform(&mut self, tx: Tx, treatment: Treatment, slice: Option<Slice>) {
         let (segments, facts) = self.aim(tx);
         let Transfer {
-            origin,
             to,
             link,
             kind,
@@ -110,14 +112,16 @@ impl<M: Memory> Fabric<M> {
             } else {
                 Code::EACCES
             };
-            self.watch(Sight::Misaimed(tx, code));
+            self.note_access_error(tx);
+            self.accuse_of_access(tx);
             self.refuse_at_target(tx, code, None);
             return slice
                 .into_iter()
                 .for_each(|slice| self.end_slice(tx, &slice, Some(code)));
         }
         if facts.has(Fact::BadAccess) {
-            self.record(Effect::Unchecked, treatment.unchecked, &origin, Some(to));
+            self.note_access_error(tx);
+            self.record_on(tx, Effect::Unchecked, treatment.unchecked);
         }
         self.set_stage(tx, Stage::Visible);
         let is_watched = self.is_watched_at_target(tx);
@@ -149,6 +153,26 @@ impl<M: Memory> Fabric<M> {
         } else if is_watched {
             self.report_landing(tx, None);
         }
+    }
+
+    /// Puts the last bytes of a write into its target's memory, ahead of the rest.
+    #[cold]
+    pub(super) fn land_last_bytes(&mut self, tx: Tx) {
+        const LAST_BYTES: usize = 8;
+        let (segments, facts) = self.aim(tx);
+        if facts.has(Fact::BadAccess) || self.transfers[tx].kind != OpKind::Write {
+            return;
+        }
+        self.stage_payload(tx);
+        let transfer = &self.transfers[tx];
+        let start = transfer.payload.len().saturating_sub(LAST_BYTES);
+        let (mut rest, target) = (&transfer.payload[start..], self.rank_of(transfer.to));
+        for (address, len) in memory::pieces(&segments, start, rest.len()) {
+            // Memory that is not mapped fails the write when the rest lands.
+            self.memory.write(target, address, &rest[..len]);
+            rest = &rest[len..];
+        }
+        self.wake(target);
     }
 
     /// Moves the bytes. A read or fetch leaves its answer as the payload. False on a bad address.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use muslin_models::Model;
 use muslin_models::rules::{Fact, Point, Rule, RuleId, RuleSet, Settings, Sieve, Traffic};
-use muslin_transport::{Error, Finding, Hints, Info, OpKind, Progress, Result};
+use muslin_transport::{Error, Finding, Hints, Info, Mode, MrMode, OpKind, Progress, Result};
 
 use super::express::{Plan, Shape};
 use super::launch::LARGEST_EARLY_READ;
@@ -33,6 +33,10 @@ pub(super) struct Profile {
     pub send_window: u64,
     /// The bits of remote CQ data that arrive.
     pub data_mask: u64,
+    /// The bytes of each context that the provider uses, under `FI_CONTEXT` or `FI_CONTEXT2`.
+    pub context_size: usize,
+    /// Whether each buffer needs a descriptor: `FI_MR_LOCAL`.
+    pub demands_descriptors: bool,
     /// Below so many unfinished operations, neither the true nor the advertised limit is near.
     pub tx_room: u64,
     /// Whether its sends can be plain ones, and up to what size.
@@ -93,6 +97,13 @@ impl Profile {
                 bytes @ 1..8 => (1 << (8 * bytes)) - 1,
                 _ => u64::MAX,
             },
+            context_size: match info.mode {
+                mode if mode.contains(Mode::CONTEXT2) => 64,
+                mode if mode.contains(Mode::CONTEXT) => 32,
+                _ => 0,
+            },
+            demands_descriptors: info.mr_mode.contains(MrMode::LOCAL)
+                || info.mode.contains(Mode::LOCAL_MR),
             sieves,
             info: info.clone(),
             rules,
@@ -144,6 +155,11 @@ impl Rulebook {
         rule.unwrap_or_else(|| crate::faults::rule(id))
     }
 
+    /// Whether an id stands for an injected fault, and not for one of the model's rules.
+    pub(super) fn is_fault(&self, id: RuleId) -> bool {
+        usize::from(id.0) >= self.model.rules().len()
+    }
+
     pub(super) fn get_info(&self, hints: &Hints) -> Result<Info> {
         let mut answers = self.answers.borrow_mut();
         if let Some((_, info)) = answers.iter().find(|(asked, _)| asked == hints) {
@@ -156,8 +172,9 @@ impl Rulebook {
         Ok(info)
     }
 
-    /// A finding for each rule without which `fi_getinfo` would decide otherwise on these hints.
-    pub(super) fn findings_on(&self, hints: &Hints) -> Vec<Finding> {
+    /// A finding for each rule without which `fi_getinfo` would not have accepted these hints, or
+    /// else would not have refused them.
+    pub(super) fn findings_on(&self, hints: &Hints, were_accepted: bool) -> Vec<Finding> {
         let accepts = |model: &Model| model.answers(hints).next().is_some();
         let acts_on_hints = |rule: &&Rule| {
             !rule.lax.is_empty() || rule.clauses().any(|it| it.point() == Ok(Point::Getinfo))
@@ -167,8 +184,12 @@ impl Rulebook {
                 accepts(&self.model),
                 accepts(&self.model.without(&rule.name).ok()?),
             ) {
-                (true, false) => "fi_getinfo accepted hints that the provider does not meet.",
-                (false, true) => "fi_getinfo refused hints that the provider could meet.",
+                (true, false) if were_accepted => {
+                    "fi_getinfo accepted hints that the provider does not meet."
+                }
+                (false, true) if !were_accepted => {
+                    "fi_getinfo refused hints that the provider could meet."
+                }
                 _ => return None,
             };
             Some(rule.finding("quirk", message.into()))

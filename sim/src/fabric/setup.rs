@@ -4,25 +4,44 @@ use std::collections::VecDeque;
 
 use muslin_models::rules::{Call, CqCheck, Fact, Facts};
 use muslin_transport::{
-    Access, Binding, Caps, Code, Count, CounterId, CqId, DomainId, EndpointId, EndpointOption,
-    EndpointType, EqId, Error, Flags, Info, MrMode, RegionId, Registration, Result,
+    Binding, Caps, Code, Count, CounterId, CqId, DomainId, EndpointId, EndpointOption,
+    EndpointType, EqId, Error, Flags, Info, Result,
 };
 
-use super::objects::{COUNTED, Counter, Cq, Domain, Endpoint, Endpoints, Eq, Region};
-use super::random::mix;
+use super::objects::{COUNTED, Counter, Cq, Domain, Endpoint, Endpoints, Eq};
 use super::table::{DomainKey, Ep};
 use super::{Fabric, Memory};
+
+/// What the rules may ask about a new CQ or counter.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueueAttr {
+    /// A CQ's size, or 0 for the provider's default.
+    pub size: usize,
+    /// Whether a CQ has `FI_CQ_FORMAT_TAGGED`.
+    pub is_tagged: bool,
+    /// Whether its wait object is other than `FI_WAIT_NONE`.
+    pub has_wait_object: bool,
+}
 
 impl<M: Memory> Fabric<M> {
     /// `fi_fabric` and `fi_domain`
     pub fn open_domain(&mut self, rank: usize, info: &Info) -> Result<DomainId> {
-        self.advance(rank);
+        let profile = self.rulebook.profile(info);
+        let mut call = self.call_with(rank, profile.clone(), Call::OpenDomain, "fi_domain");
+        call.occasion.outstanding = self.ranks[rank].open_domains.into();
+        self.rule_on(&call)?;
+        self.advance_setup(rank);
+        // The express path checks no descriptors, and one could now be of the wrong domain.
+        self.is_express &= !profile.demands_descriptors || self.ranks[rank].open_domains == 0;
+        self.ranks[rank].open_domains += 1;
         let domain = Domain {
             rank: rank as u32,
             is_open: true,
-            profile: self.rulebook.profile(info),
+            profile,
             endpoints: Endpoints::new(),
             open_children: 0,
+            region_count: 0,
+            registered_bytes: 0,
             keys_issued: 0,
         };
         Ok(DomainId(self.domains.insert(domain).0.into()))
@@ -37,13 +56,29 @@ impl<M: Memory> Fabric<M> {
     ) -> Result<DomainKey> {
         let domain = self.find_domain(rank, id, call)?;
         self.domains[domain].open_children += 1;
-        self.advance(rank);
+        self.advance_setup(rank);
         Ok(domain)
     }
 
+    fn adopt_queue(
+        &mut self,
+        rank: usize,
+        id: DomainId,
+        (call, name): (Call, &'static str),
+        attr: QueueAttr,
+    ) -> Result<DomainKey> {
+        let call = (self.domain_call(self.find_domain(rank, id, name)?, call, name))
+            .with_size(attr.size as u64)
+            .with(Fact::TaggedFormat, attr.is_tagged)
+            .with(Fact::WaitObject, attr.has_wait_object);
+        self.rule_on(&call)?;
+        self.adopt(rank, id, name)
+    }
+
     /// `fi_cq_open`
-    pub fn open_cq(&mut self, rank: usize, domain: DomainId, size: usize) -> Result<CqId> {
-        let domain = self.adopt(rank, domain, "fi_cq_open")?;
+    pub fn open_cq(&mut self, rank: usize, domain: DomainId, attr: QueueAttr) -> Result<CqId> {
+        let domain = self.adopt_queue(rank, domain, (Call::OpenCq, "fi_cq_open"), attr)?;
+        let size = attr.size;
         let default_size = self.domains[domain].profile.settings.cq_size.0 as usize;
         let cq = Cq {
             rank: rank as u32,
@@ -61,8 +96,13 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// `fi_cntr_open`
-    pub fn open_counter(&mut self, rank: usize, domain: DomainId) -> Result<CounterId> {
-        let domain = self.adopt(rank, domain, "fi_cntr_open")?;
+    pub fn open_counter(
+        &mut self,
+        rank: usize,
+        domain: DomainId,
+        attr: QueueAttr,
+    ) -> Result<CounterId> {
+        let domain = self.adopt_queue(rank, domain, (Call::OpenCounter, "fi_cntr_open"), attr)?;
         let (count, bound) = (Count::default(), Endpoints::new());
         let counter = Counter {
             rank: rank as u32,
@@ -99,10 +139,15 @@ impl<M: Memory> Fabric<M> {
             .request
             .map(|id| self.find_request(rank, id, "fi_endpoint"))
             .transpose()?;
-        let domain = self.adopt(rank, domain, "fi_endpoint")?;
         let profile = self.rulebook.profile(info);
-        self.is_watched |= profile.settings.audit;
-        self.is_express &= !self.is_watched;
+        let siblings = &self.domains[self.find_domain(rank, domain, "fi_endpoint")?].endpoints;
+        let mut call = self.call_with(rank, profile.clone(), Call::OpenEndpoint, "fi_endpoint");
+        call.occasion.outstanding = siblings.len() as u64;
+        self.rule_on(&call)?;
+        let domain = self.adopt(rank, domain, "fi_endpoint")?;
+        let lends_contexts = profile.context_size > 0 && self.place.is_raw();
+        self.is_watched |= profile.settings.audit || lends_contexts;
+        self.is_express &= !self.is_watched && !profile.settings.defers_more;
         let ep = self.endpoints.insert(Endpoint {
             rank: rank as u32,
             is_open: true,
@@ -114,6 +159,7 @@ impl<M: Memory> Fabric<M> {
             is_selective: [false; 2],
             counters: Vec::new(),
             min_multi_recv: profile.settings.min_multi_recv.0 as usize,
+            ignored_min_multi_recv: None,
             request,
             links: Default::default(),
             last_route: None,
@@ -225,14 +271,47 @@ impl<M: Memory> Fabric<M> {
         option: EndpointOption,
     ) -> Result {
         let ep = self.find_endpoint(rank, endpoint, "fi_setopt")?;
-        if !self.call_goes_ahead(ep, Call::Setopt, "fi_setopt", Facts::default())? {
-            return Ok(());
-        }
-        match option {
-            EndpointOption::MinMultiRecv(min) => self.endpoints[ep].min_multi_recv = min,
-            _ => return Err(Error::call("fi_setopt", Code::ENOPROTOOPT)),
+        let EndpointOption::MinMultiRecv(min) = option else {
+            return Err(Error::call("fi_setopt", Code::ENOPROTOOPT));
+        };
+        let ruling = self.rule_on(&self.endpoint_call(ep, Call::Setopt, "fi_setopt"))?;
+        let endpoint = &mut self.endpoints[ep];
+        endpoint.ignored_min_multi_recv = ruling.dropped_by.map(|rule| Box::new((min, rule)));
+        if ruling.dropped_by.is_none() {
+            endpoint.min_multi_recv = min;
         }
         Ok(())
+    }
+
+    /// `fi_setopt` of an `FI_OPT_` number that the core lacks. It succeeds only if a rule drops it.
+    pub fn set_unknown_option(&mut self, rank: usize, endpoint: EndpointId, option: u64) -> Result {
+        const CALL: &str = "fi_setopt";
+        let mut call = self.endpoint_call(
+            self.find_endpoint(rank, endpoint, CALL)?,
+            Call::Setopt,
+            CALL,
+        );
+        call.occasion.option = option;
+        let why = || {
+            Error::refused(
+                CALL,
+                Code::ENOPROTOOPT,
+                format!("the model has no option {option}"),
+            )
+        };
+        self.rule_on(&call)?.dropped_by.map(drop).ok_or_else(why)
+    }
+
+    /// Runs the rules on an `fi_getopt`. The driver knows the values.
+    pub fn admit_getopt(&mut self, rank: usize, endpoint: EndpointId, option: u64) -> Result {
+        const CALL: &str = "fi_getopt";
+        let mut call = self.endpoint_call(
+            self.find_endpoint(rank, endpoint, CALL)?,
+            Call::Getopt,
+            CALL,
+        );
+        call.occasion.option = option;
+        self.rule_on(&call).map(drop)
     }
 
     /// `fi_enable`
@@ -266,66 +345,10 @@ impl<M: Memory> Fabric<M> {
             (Code::ENOAV, "no address vector is bound")
         } else {
             endpoint.facts = endpoint.facts.with(Fact::Enabled, true);
+            self.ranks[rank].setup_steps += 1;
             return Ok(());
         };
         Err(Error::refused("fi_enable", code, why))
-    }
-
-    /// `fi_mr_reg`. Without a requested key, or under `FI_MR_PROV_KEY`, the fabric picks one.
-    pub fn register(
-        &mut self,
-        rank: usize,
-        domain: DomainId,
-        (address, len): (u64, usize),
-        access: Access,
-        requested_key: Option<u64>,
-    ) -> Result<Registration> {
-        let owner = self.find_domain(rank, domain, "fi_mr_reg")?;
-        let mode = self.domains[owner].profile.info.mr_mode.spelled_out();
-        let is_taken = |fabric: &Self, key| fabric.region_by_key.contains_key(&(owner, key));
-        let key = match requested_key.filter(|_| !mode.contains(MrMode::PROV_KEY)) {
-            Some(key) if is_taken(self, key) => {
-                return Err(Error::refused(
-                    "fi_mr_reg",
-                    Code::ENOKEY,
-                    format!("key {key:#x} is in use"),
-                ));
-            }
-            Some(key) => key,
-            // Scattered, so that no program gets by on guessing a peer's key.
-            None => loop {
-                self.domains[owner].keys_issued += 1;
-                let key = mix((rank as u64) << 32, self.domains[owner].keys_issued) >> 33;
-                if !is_taken(self, key) {
-                    break key;
-                }
-            },
-        };
-        self.adopt(rank, domain, "fi_mr_reg")?;
-        let base = if mode.contains(MrMode::VIRT_ADDR) {
-            address
-        } else {
-            0
-        };
-        let (rank, generation) = (rank as u32, self.advances as u32);
-        let region = Region {
-            rank,
-            is_open: true,
-            generation,
-            domain: owner,
-            address,
-            len,
-            base,
-            key,
-            access,
-        };
-        let slot = self.regions.insert(region);
-        self.region_by_key.insert((owner, key), slot);
-        Ok(Registration::new(
-            RegionId(u64::from(generation) << 32 | u64::from(slot.0)),
-            base,
-            key,
-        ))
     }
 }
 

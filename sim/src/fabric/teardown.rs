@@ -21,7 +21,7 @@ impl<M: Memory> Fabric<M> {
     pub fn close(&mut self, rank: usize, object: Object) -> Result {
         self.enter(rank);
         if let Some(rule) = self.ranks[rank].doom.take() {
-            return Err(self.die(rank, Some(rule), Death::Abort, CALL, super::Place::Unknown));
+            return Err(self.die(rank, Some(rule), Death::Abort, CALL, self.place));
         }
         let parent = match object {
             Object::Domain(id) => return self.close_domain(self.find_domain(rank, id, CALL)?),
@@ -41,32 +41,27 @@ impl<M: Memory> Fabric<M> {
             }
             Object::Av(id) => {
                 let key = self.find_av(rank, id, CALL)?;
-                let av = &mut self.avs[key];
-                unless_busy(av.bound > 0, "an endpoint is bound to it")?;
-                av.is_open = false;
-                av.domain
+                let (domain, is_bound) = (self.avs[key].domain, self.avs[key].bound > 0);
+                self.admit_close(Call::CloseAv, domain, None, is_bound)?;
+                self.avs[key].is_open = false;
+                domain
             }
             Object::Counter(id) => {
                 let key = self.find_counter(rank, id, CALL)?;
-                let counter = &mut self.counters[key];
-                unless_busy(!counter.bound.is_empty(), "an endpoint is bound to it")?;
-                counter.is_open = false;
-                counter.domain
-            }
-            Object::Region(id) => {
-                let key = self.find_region(rank, id, CALL)?;
-                let region = &mut self.regions[key];
-                region.is_open = false;
-                let (domain, remote_key) = (region.domain, region.key);
-                self.region_by_key.remove(&(domain, remote_key));
-                self.note_closed_key(domain, remote_key);
-                self.regions.recycle(key);
+                let (domain, user) = (self.counters[key].domain, self.counters[key].bound.first());
+                self.admit_close(Call::CloseCounter, domain, user.copied(), user.is_some())?;
+                self.counters[key].is_open = false;
                 domain
             }
+            Object::Region(id) => self.close_region(id, self.find_region(rank, id, CALL)?)?,
             Object::Cq(id) => self.close_cq(self.find_cq(rank, id, CALL)?)?,
             Object::Endpoint(id) => {
                 let ep = self.find_endpoint(rank, id, CALL)?;
                 self.call_goes_ahead(ep, Call::CloseEndpoint, CALL, Facts::default())?;
+                // Muslin's own handles let a region outlive its endpoint.
+                if self.place.is_raw() {
+                    self.check_no_region_is_bound(ep)?;
+                }
                 self.close_endpoint(ep)
             }
             _ => return Err(Error::call(CALL, Code::ENOSYS)),
@@ -79,6 +74,7 @@ impl<M: Memory> Fabric<M> {
     /// A process has ended: closes the endpoints and listeners that it left open.
     pub fn end_rank(&mut self, rank: usize) {
         self.enter(rank);
+        self.ranks[rank].has_ended = true;
         let is_left = |is_open: bool, owner: u32| is_open && owner as usize == rank;
         let endpoints = self
             .endpoints
@@ -96,33 +92,38 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
+    /// Runs the rules on closing an object that endpoints are bound to, of which `user` is one.
+    fn admit_close(
+        &mut self,
+        call: Call,
+        domain: DomainKey,
+        user: Option<Ep>,
+        is_bound: bool,
+    ) -> Result {
+        let call = match user {
+            Some(ep) => self.endpoint_call(ep, call, CALL),
+            None => self.domain_call(domain, call, CALL),
+        };
+        self.rule_on(&call.with(Fact::InUse, is_bound))?;
+        unless_busy(is_bound, "an endpoint is still open and depends on it")
+    }
+
     fn close_domain(&mut self, domain: DomainKey) -> Result {
-        if let Some(&ep) = self.domains[domain].endpoints.first() {
-            self.call_goes_ahead(
-                ep,
-                Call::CloseDomain,
-                CALL,
-                Facts::default().with(Fact::InUse, true),
-            )?;
-        }
+        let user = self.domains[domain].endpoints.first().copied();
+        self.admit_close(Call::CloseDomain, domain, user, user.is_some())?;
+        let domain = &mut self.domains[domain];
         unless_busy(
-            self.domains[domain].open_children > 0,
+            domain.open_children > 0,
             "objects of the domain are still open",
         )?;
-        self.domains[domain].is_open = false;
+        domain.is_open = false;
+        self.ranks[domain.rank as usize].open_domains -= 1;
         Ok(())
     }
 
     fn close_cq(&mut self, cq: CqKey) -> Result<DomainKey> {
-        if let Some(&ep) = self.cqs[cq].bound.first() {
-            self.call_goes_ahead(
-                ep,
-                Call::CloseCq,
-                CALL,
-                Facts::default().with(Fact::InUse, true),
-            )?;
-        }
-        unless_busy(!self.cqs[cq].bound.is_empty(), "an endpoint is bound to it")?;
+        let user = self.cqs[cq].bound.first().copied();
+        self.admit_close(Call::CloseCq, self.cqs[cq].domain, user, user.is_some())?;
         let unread = self.unread_errors(cq);
         self.findings.extend(unread);
         self.cqs[cq].is_open = false;

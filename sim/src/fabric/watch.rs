@@ -1,7 +1,7 @@
 //! The points at which the audit and the recorder see an operation. With neither, each is one branch.
 
 use muslin_models::rules::RuleId;
-use muslin_transport::{Code, Result};
+use muslin_transport::Code;
 
 use super::connection::Reason;
 use super::incidents::Effect;
@@ -25,8 +25,6 @@ pub(super) enum Sight<'a> {
     Landing(Tx, &'a [Segment], usize),
     /// The answer to a read or fetch is about to land.
     Answering(Tx),
-    /// The target finds that it cannot have the memory that it aims at.
-    Misaimed(Tx, Code),
     /// The provider is done with its buffers and its context.
     Completed(Tx),
     Retired(Rx),
@@ -56,14 +54,5 @@ impl<M: Memory> Fabric<M> {
             self.recorder = Some(recorder);
         }
         self.audit(sight);
-    }
-
-    /// Refuses a post whose descriptors no device would take.
-    #[inline(always)]
-    pub(super) fn vet(&mut self, origin: &Origin, post: &Post) -> Result {
-        if self.is_watched {
-            return self.check_descriptors(origin, post);
-        }
-        Ok(())
     }
 }

@@ -9,6 +9,12 @@ use super::random::{Purpose, Serial};
 use super::table::{Ep, LateKey, LinkKey, RequestKey, Tx};
 use super::{Fabric, Memory, Time};
 
+/// The places in [`Link::last_by_class`](super::connection::Link::last_by_class).
+const READ: usize = 0;
+const WRITE: usize = 1;
+const SEND: usize = 2;
+const FENCE: usize = 3;
+
 /// What a packet says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Word {
@@ -226,10 +232,6 @@ impl<M: Memory> Fabric<M> {
     /// Delays an operation just enough to follow the earlier ones that it was promised to follow.
     #[inline(never)]
     fn keep_promised_order(&mut self, tx: Tx, mut arrival: Time) -> Time {
-        const READ: usize = 0;
-        const WRITE: usize = 1;
-        const SEND: usize = 2;
-        const FENCE: usize = 3;
         let transfer = &self.transfers[tx];
         let order = self.endpoints[transfer.origin.ep].profile.info.order;
         let classes: &[usize] = match transfer.kind {
@@ -269,6 +271,14 @@ impl<M: Memory> Fabric<M> {
             .for_each(|class| last[*class] = last[*class].max(arrival));
         link.last_arrival[1] = link.last_arrival[1].max(arrival);
         arrival
+    }
+
+    /// `fi_atomic(3)`: what is posted after an atomic's completion sees its result, even if the
+    /// atomic completed before it arrived.
+    pub(super) fn order_behind_atomic(&mut self, key: LinkKey) {
+        if let Some(last) = &mut self.links[key].last_by_class {
+            last[FENCE] = last[FENCE].max(last[WRITE]);
+        }
     }
 
     /// Tells the initiator that its operation has come as far as `reached`, if that completes it.

@@ -30,9 +30,9 @@ fn open(fabric: &mut Fabric<Unmapped>, host: usize) -> Result<(EndpointId, AvId,
     let info = fabric.get_info(&hints)?;
     let domain = fabric.open_domain(rank, &info)?;
     let endpoint = fabric.open_endpoint(rank, domain, &info)?;
-    let av = fabric.open_av(rank, domain, None)?;
+    let av = fabric.open_av(rank, domain, None, 0)?;
     let cq = Binding::Cq {
-        cq: fabric.open_cq(rank, domain, 0)?,
+        cq: fabric.open_cq(rank, domain, Default::default())?,
         directions: Flags::SEND | Flags::RECV,
         selective: false,
     };

@@ -24,6 +24,7 @@ struct Inner {
 }
 
 impl Cq {
+    #[track_caller]
     pub(super) fn open(domain: &Domain, size: usize) -> Result<Self> {
         let id = domain.job().transport().open_cq(domain.id(), size)?;
         Ok(Self(Rc::new(Inner {
@@ -105,6 +106,7 @@ impl Cq {
     }
 
     /// `fi_close`, now. It gives `FI_EBUSY` while an endpoint is bound to the queue.
+    #[track_caller]
     pub fn close(&self) -> Result {
         self.0.owner.close()
     }

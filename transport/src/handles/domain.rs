@@ -21,6 +21,7 @@ pub(super) fn shared(info: &Info) -> Rc<Info> {
 pub struct Domain(Rc<(Owner, DomainId, Rc<Info>)>);
 
 impl Domain {
+    #[track_caller]
     pub(super) fn open(job: &Job, info: &Info) -> Result<Self> {
         let id = job.transport().open_domain(info)?;
         Ok(Self(Rc::new((
@@ -46,6 +47,7 @@ impl Domain {
     }
 
     /// `fi_av_open`
+    #[track_caller]
     pub fn av(&self) -> Result<Av> {
         let job = self.job();
         let id = job.transport().open_av(self.id(), job.size().max(16))?;
@@ -57,11 +59,13 @@ impl Domain {
     }
 
     /// `fi_cq_open`. A size of 0 is the provider's default.
+    #[track_caller]
     pub fn cq(&self, size: usize) -> Result<Cq> {
         Cq::open(self, size)
     }
 
     /// `fi_cntr_open`
+    #[track_caller]
     pub fn counter(&self) -> Result<Counter> {
         Counter::open(self)
     }
@@ -72,27 +76,32 @@ impl Domain {
     }
 
     /// `fi_endpoint`. Bind and enable it next.
+    #[track_caller]
     pub fn endpoint(&self, info: &Info) -> Result<Endpoint> {
         Endpoint::open(self, info)
     }
 
     /// Opens a passive endpoint and listens. Requests arrive on `eq`.
+    #[track_caller]
     pub fn listen(&self, eq: &EventQueue) -> Result<Listener> {
         Listener::open(self, eq)
     }
 
     /// Allocates and registers `len` zeroed bytes. Where the provider demands `FI_MR_ENDPOINT`,
     /// use [`Endpoint::register`].
+    #[track_caller]
     pub fn register(&self, len: usize, access: Access) -> Result<Region> {
         self.register_with(&RegionSpec::new(len, access))
     }
 
     /// As [`Self::register`], with every choice.
+    #[track_caller]
     pub fn register_with(&self, spec: &RegionSpec) -> Result<Region> {
         Region::register(self, spec)
     }
 
     /// `fi_close`, now. It gives `FI_EBUSY` while anything opened from it is open.
+    #[track_caller]
     pub fn close(&self) -> Result {
         self.0.0.close()
     }
@@ -109,21 +118,25 @@ impl Av {
     }
 
     /// `fi_av_insert`, of a name from [`Endpoint::name`].
+    #[track_caller]
     pub fn insert(&self, name: &[u8]) -> Result<Addr> {
         self.0.2.job().transport().av_insert(self.id(), name)
     }
 
     /// Inserts every rank's name. In an empty table, rank `n` becomes `Addr::rank(n)`.
+    #[track_caller]
     pub fn insert_all(&self, names: &Gathered) -> Result {
         self.0.2.job().transport().av_insert_all(self.id(), names)
     }
 
     /// `fi_av_remove`
+    #[track_caller]
     pub fn remove(&self, addr: Addr) -> Result {
         self.0.2.job().transport().av_remove(self.id(), addr)
     }
 
     /// `fi_close`, now. It gives `FI_EBUSY` while an endpoint is bound to it.
+    #[track_caller]
     pub fn close(&self) -> Result {
         self.0.0.close()
     }

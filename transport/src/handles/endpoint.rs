@@ -54,6 +54,7 @@ impl Drop for Inner {
 
 /// Set-up and teardown.
 impl Endpoint {
+    #[track_caller]
     pub(super) fn open(domain: &Domain, info: &Info) -> Result<Self> {
         let id = domain.job().transport().open_endpoint(domain.id(), info)?;
         Ok(Self(Rc::new(Inner {
@@ -87,6 +88,7 @@ impl Endpoint {
     }
 
     /// Binds an address vector.
+    #[track_caller]
     pub fn bind_av(&self, av: &Av) -> Result {
         self.job()
             .transport()
@@ -96,15 +98,18 @@ impl Endpoint {
     }
 
     /// Binds a CQ for `FI_SEND` (which is `FI_TRANSMIT`), `FI_RECV` or both.
+    #[track_caller]
     pub fn bind_cq(&self, cq: &Cq, directions: Flags) -> Result {
         self.bind_cq_as(cq, directions, false)
     }
 
     /// Binds a CQ with `FI_SELECTIVE_COMPLETION`: a success is reported only with `FI_COMPLETION`.
+    #[track_caller]
     pub fn bind_selective_cq(&self, cq: &Cq, directions: Flags) -> Result {
         self.bind_cq_as(cq, directions, true)
     }
 
+    #[track_caller]
     pub(super) fn bind_cq_as(&self, cq: &Cq, directions: Flags, selective: bool) -> Result {
         self.job().transport().bind(
             self.id(),
@@ -124,6 +129,7 @@ impl Endpoint {
     }
 
     /// Binds a counter for the kinds of operation that the flags name, such as `FI_SEND`.
+    #[track_caller]
     pub fn bind_counter(&self, counter: &Counter, operations: Flags) -> Result {
         self.job()
             .transport()
@@ -133,6 +139,7 @@ impl Endpoint {
     }
 
     /// Binds the event queue that a connected endpoint needs.
+    #[track_caller]
     pub fn bind_eq(&self, eq: &EventQueue) -> Result {
         self.job()
             .transport()
@@ -142,11 +149,13 @@ impl Endpoint {
     }
 
     /// `fi_setopt`
+    #[track_caller]
     pub fn set_option(&self, option: EndpointOption) -> Result {
         self.job().transport().set_option(self.id(), option)
     }
 
     /// `fi_enable`
+    #[track_caller]
     pub fn enable(&self) -> Result {
         self.job().transport().enable(self.id())
     }
@@ -196,6 +205,7 @@ impl Endpoint {
     }
 
     /// Allocates and registers `len` zeroed bytes, bound to this endpoint if the provider wants that.
+    #[track_caller]
     pub fn register(&self, len: usize, access: Access) -> Result<Region> {
         let spec = RegionSpec {
             endpoint: Some(self.id()),
@@ -205,26 +215,31 @@ impl Endpoint {
     }
 
     /// Registers `len` zeroed bytes for this rank's own operations.
+    #[track_caller]
     pub fn buffer(&self, len: usize) -> Result<Region> {
         self.register(len, Access::LOCAL)
     }
 
     /// `fi_connect`, to a listener's name. The outcome comes on the event queue.
+    #[track_caller]
     pub fn connect(&self, name: &[u8], data: &[u8]) -> Result {
         self.job().transport().connect(self.id(), name, data)
     }
 
     /// `fi_accept`, on an endpoint that was opened from a request's info.
+    #[track_caller]
     pub fn accept(&self, data: &[u8]) -> Result {
         self.job().transport().accept(self.id(), data)
     }
 
     /// `fi_shutdown`
+    #[track_caller]
     pub fn shutdown(&self) -> Result {
         self.job().transport().shutdown(self.id())
     }
 
     /// `fi_close`, now. Operations in flight are discarded, and their futures end with `FI_ECANCELED`.
+    #[track_caller]
     pub fn close(&self) -> Result {
         self.0.owner.close()?;
         self.job().abandon_posts(self.id());
@@ -315,11 +330,13 @@ impl Endpoint {
     }
 
     /// `fi_cancel`, of an operation that was posted with this context.
+    #[track_caller]
     pub fn cancel(&self, context: u64) -> Result {
         self.job().transport().cancel(self.id(), context)
     }
 
     /// `fi_atomicvalid` and its kin: how many elements one such atomic may have.
+    #[track_caller]
     pub fn atomic_limit(&self, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize> {
         self.job()
             .transport()

@@ -17,6 +17,7 @@ pub struct Counter(Rc<(Owner, CounterId, Domain, KnownErrors)>);
 type KnownErrors = Cell<u64>;
 
 impl Counter {
+    #[track_caller]
     pub(super) fn open(domain: &Domain) -> Result<Self> {
         let id = domain.job().transport().open_counter(domain.id())?;
         Ok(Self(Rc::new((
@@ -33,6 +34,7 @@ impl Counter {
     }
 
     /// `fi_cntr_read` and `fi_cntr_readerr`
+    #[track_caller]
     pub fn read(&self) -> Result<Count> {
         let count = self.0.2.job().transport().counter_read(self.id())?;
         self.0.3.set(count.errors);
@@ -40,6 +42,7 @@ impl Counter {
     }
 
     /// `fi_cntr_set` and `fi_cntr_seterr`
+    #[track_caller]
     pub fn set(&self, count: Count) -> Result {
         self.0.2.job().transport().counter_set(self.id(), count)?;
         self.0.3.set(count.errors);
@@ -73,6 +76,7 @@ impl Counter {
     }
 
     /// `fi_close`, now. It gives `FI_EBUSY` while an endpoint is bound to it.
+    #[track_caller]
     pub fn close(&self) -> Result {
         self.0.0.close()
     }
@@ -83,6 +87,7 @@ impl Counter {
 pub struct EventQueue(Rc<(Owner, EqId, Domain)>);
 
 impl EventQueue {
+    #[track_caller]
     pub(super) fn open(domain: &Domain) -> Result<Self> {
         let id = domain.job().transport().open_eq(domain.id())?;
         Ok(Self(Rc::new((
@@ -115,6 +120,7 @@ impl EventQueue {
     }
 
     /// `fi_close`, now. It gives `FI_EBUSY` while an endpoint or listener is bound to it.
+    #[track_caller]
     pub fn close(&self) -> Result {
         self.0.0.close()
     }
@@ -125,6 +131,7 @@ impl EventQueue {
 pub struct Listener(Rc<(Owner, ListenerId, EventQueue, Domain)>);
 
 impl Listener {
+    #[track_caller]
     pub(super) fn open(domain: &Domain, eq: &EventQueue) -> Result<Self> {
         let id = domain
             .job()
@@ -145,6 +152,7 @@ impl Listener {
     }
 
     /// `fi_reject`, of the request that came with this info.
+    #[track_caller]
     pub fn reject(&self, request: &Info, data: &[u8]) -> Result {
         let not_a_request =
             || Error::refused("fi_reject", Code::EINVAL, "the info is not a request's");
@@ -156,6 +164,7 @@ impl Listener {
     }
 
     /// `fi_close`, now.
+    #[track_caller]
     pub fn close(&self) -> Result {
         self.0.0.close()
     }

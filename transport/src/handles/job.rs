@@ -88,11 +88,13 @@ impl Job {
     }
 
     /// `fi_getinfo`: the provider's best answer, or `FI_ENODATA` with the reason.
+    #[track_caller]
     pub fn get_info(&self, hints: &Hints) -> Result<Info> {
         self.transport().get_info(hints)
     }
 
     /// Opens a domain, on a fabric of its own.
+    #[track_caller]
     pub fn domain(&self, info: &Info) -> Result<Domain> {
         Domain::open(self, info)
     }

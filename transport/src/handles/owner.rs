@@ -23,6 +23,7 @@ impl Owner {
         self.object.get().is_none()
     }
 
+    #[track_caller]
     pub fn close(&self) -> Result {
         if let Some(object) = self.object.get() {
             self.job.transport().close(object)?;

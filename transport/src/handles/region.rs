@@ -22,6 +22,7 @@ struct Inner {
 }
 
 impl Region {
+    #[track_caller]
     pub(super) fn register(domain: &Domain, spec: &RegionSpec) -> Result<Self> {
         let registration = domain.job().transport().register(domain.id(), spec)?;
         Ok(Self(Rc::new(Inner {
@@ -81,6 +82,7 @@ impl Region {
 
     /// Copies bytes in.
     #[inline]
+    #[track_caller]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
         self.0
             .owner
@@ -91,6 +93,7 @@ impl Region {
 
     /// Copies bytes out.
     #[inline]
+    #[track_caller]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result {
         self.0
             .owner
@@ -100,11 +103,13 @@ impl Region {
     }
 
     /// Copies in a number, in the machine's byte order.
+    #[track_caller]
     pub fn write_u64(&self, offset: usize, value: u64) -> Result {
         self.write(offset, &value.to_ne_bytes())
     }
 
     /// Copies out a number, in the machine's byte order.
+    #[track_caller]
     pub fn read_u64(&self, offset: usize) -> Result<u64> {
         let mut bytes = [0; 8];
         self.read(offset, &mut bytes)?;
@@ -120,6 +125,7 @@ impl Region {
     }
 
     /// `fi_close`, now: its key stops working, and it can no longer be read or posted.
+    #[track_caller]
     pub fn close(&self) -> Result {
         self.0.owner.close()
     }

@@ -56,6 +56,7 @@ impl Job {
         }
     }
 
+    #[track_caller]
     fn enabled_endpoint(&self, mut setup: Setup) -> Result<Endpoint> {
         if *setup.hints.endpoint.get_or_insert(EndpointType::Rdm) == EndpointType::Msg {
             let reason = "a connected endpoint is set up with listen, connect and accept";
@@ -70,10 +71,9 @@ impl Job {
             let cq = domain.cq(setup.cq_size)?;
             endpoint.bind_cq_as(&cq, direction, setup.selective.contains(direction))?;
         }
-        setup
-            .options
-            .into_iter()
-            .try_for_each(|option| endpoint.set_option(option))?;
+        for option in setup.options {
+            endpoint.set_option(option)?;
+        }
         endpoint.enable()?;
         Ok(endpoint)
     }

@@ -18,11 +18,7 @@ fn each_mistake_is_reported_at_its_line() {
         ("freed-buffer", "buffer-reused", "receive"),
         ("closed-region", "released-memory", "second"),
     ] {
-        let run = run(
-            "--on sim:strict --fail-on-findings",
-            &format!("@misuse {mistake}"),
-            1,
-        );
+        let run = run("--on sim:strict", &format!("@misuse {mistake}"), 1);
         let is_marked = |line: &str| line.ends_with(&format!("/* {marker} */"));
         let site = format!(
             "misuse.c:{}",
@@ -44,12 +40,13 @@ fn the_modes_of_vectors_and_regions_are_enforced() {
     for (mistake, kind, words) in [
         ("changed-vector", "vector-reused", "modes.c:"),
         ("unallocated", "bad-region", "had no memory at byte"),
+        ("endpoint-first", "bad-region", "pair.h:"),
         ("unbound", "bad-region", "came before fi_mr_bind"),
-        ("disabled", "bad-region", "rank 1 had not enabled"),
-        ("other-endpoint", "bad-region", "bound to another endpoint"),
+        ("disabled", "bad-region", "Rank 1 had not called fi_mr_bind"),
+        ("other-endpoint", "bad-region", "to another endpoint"),
     ] {
         let command = format!("@modes {mistake}");
-        let run = run("--on sim:strict --fail-on-findings", &command, 1);
+        let run = run("--on sim:strict", &command, 1);
         assert_holds(&run.stderr, &[&format!("{kind} (blame: program)"), words]);
     }
     run(
@@ -64,7 +61,7 @@ fn the_modes_of_vectors_and_regions_are_enforced() {
 fn pingpong_gives_two_datagram_receives_one_context() {
     let one = "fi_pingpong -p muslin -e dgram -S 64";
     let options = "--on sim:strict --without eagain-at-any-time";
-    let run = run(options, &format!("{one} : {one} 127.0.0.1"), 0);
+    let run = run(options, &format!("{one} : {one} 127.0.0.1"), 1);
     assert_holds(
         &run.stderr,
         &["fi_recv has the context of an unfinished fi_recv"],
@@ -88,7 +85,7 @@ fn a_trace_has_the_places_and_the_misuse() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run.json");
     let options = format!("--on sim:strict --trace {}", path.display());
-    assert!(run(&options, "@misuse changed-buffer", 0).has("buffer-reused"));
+    assert!(run(&options, "@misuse changed-buffer", 1).has("buffer-reused"));
     let trace = std::fs::read_to_string(path).unwrap();
     assert!(trace.contains("misuse.c:") && trace.contains(r#""cat":"misuse""#));
 }

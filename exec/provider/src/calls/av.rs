@@ -21,7 +21,7 @@ entry_points! {
         if attr.flags & FI_EVENT != 0 {
             return Err(unsupported("fi_av_open with FI_EVENT"));
         }
-        let what = Opening::Av { kind: attr.type_ };
+        let what = Opening::Av { kind: attr.type_, count: attr.count };
         let head = Head { av: fid_av { fid: header(FI_CLASS_AV, context), ops: table(&OPS) } };
         let Reply::Value { value } = object::open(domain, what, head, State::default(), out)? else {
             return Err(FI_EIO);

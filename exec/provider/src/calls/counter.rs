@@ -40,8 +40,8 @@ entry_points! {
         }
         let fid = header(FI_CLASS_CNTR, context);
         let head = Head { counter: fid_cntr { fid, ops: table(&OPS) } };
-        object::open(domain, Opening::Counter, head, object::waitable(attr.wait_obj)?, out)
-            .map(|_| 0)
+        let what = Opening::Counter { wait_obj: attr.wait_obj };
+        object::open(domain, what, head, object::waitable(attr.wait_obj)?, out).map(|_| 0)
     }
 
     fn read(counter: *mut fid_cntr) -> u64 {

@@ -77,7 +77,8 @@ entry_points! {
         };
         let state = State { entry_size, ..object::waitable(attr.wait_obj)? };
         let head = Head { cq: fid_cq { fid: header(FI_CLASS_CQ, context), ops: table(&OPS) } };
-        object::open(domain, Opening::Cq { size: attr.size }, head, state, out).map(|_| 0)
+        let what = Opening::Cq { size: attr.size, format: attr.format, wait_obj: attr.wait_obj };
+        object::open(domain, what, head, state, out).map(|_| 0)
     }
 
     fn read(cq: *mut fid_cq, buffer: *mut c_void, count: usize) -> isize {

@@ -55,8 +55,11 @@ entry_points! {
 
     fn set_option(endpoint: *mut fid, level: c_int, option: c_int, value: *const c_void,
         len: usize) -> c_int {
-        if level != FI_OPT_ENDPOINT || option != FI_OPT_MIN_MULTI_RECV {
+        if level != FI_OPT_ENDPOINT {
             return Err(FI_ENOPROTOOPT);
+        }
+        if option != FI_OPT_MIN_MULTI_RECV {
+            return perform(Request::SetOption { fid: id(endpoint), option });
         }
         if len != size_of::<usize>() {
             return Err(FI_EINVAL);

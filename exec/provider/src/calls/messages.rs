@@ -53,8 +53,7 @@ pub fn flagged(post: Post, flags: u64, data: u64) -> Post {
     }
 }
 
-pub fn submit(mut post: Post) -> Result<isize> {
-    post.callers = crate::stack::callers();
+pub fn submit(post: Post) -> Result<isize> {
     perform(Request::Post { post })
 }
 

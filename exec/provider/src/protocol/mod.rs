@@ -20,9 +20,9 @@ pub const MAX_ENTRIES: usize = 128;
 pub const MAX_VECTOR: usize = 256;
 /// The most bytes of connection data, or of an event that the program writes.
 pub const MAX_EVENT_DATA: usize = 1024;
-/// How many return addresses a post brings. Unless the compiler inlines it, libfabric's header puts
-/// a function of its own in between.
-pub const FRAMES: usize = 2;
+/// The most return addresses that a call brings. `fi_getinfo` passes through several functions of
+/// libfabric's on its way from the program.
+pub const FRAMES: usize = 6;
 
 /// An object, named by the address of its `struct fid`.
 pub type Fid = u64;
@@ -112,8 +112,6 @@ wire_structs! {
         op: u32,
         compare: Vec<Buffer>,
         result: Vec<Buffer>,
-        /// The return addresses of the call, innermost first.
-        callers: Vec<u64>,
     }
 
     /// An entry of a CQ.
@@ -156,9 +154,9 @@ wire_enums! {
     Opening {
         Fabric { api: u32 },
         Domain { info: Box<Description> },
-        Av { kind: u32 },
-        Cq { size: usize },
-        Counter,
+        Av { kind: u32, count: usize },
+        Cq { size: usize, format: u32, wait_obj: u32 },
+        Counter { wait_obj: u32 },
         Eq,
         Endpoint { info: Box<Description> },
         Listener { info: Box<Description> },
@@ -174,6 +172,8 @@ wire_enums! {
         Enable { fid: Fid },
         GetOption { fid: Fid, option: i32 },
         SetMinMultiRecv { fid: Fid, value: usize },
+        /// `fi_setopt` of any other option.
+        SetOption { fid: Fid, option: i32 },
         GetName { fid: Fid },
         SetName { fid: Fid, address: Address },
         GetPeer { fid: Fid },
@@ -207,6 +207,8 @@ wire_enums! {
         /// A short sleep between fruitless polls.
         Nap { nanoseconds: u64 },
         Sleep { nanoseconds: u64 },
+        /// The process is about to fork.
+        Fork,
         Unsupported { call: String },
     }
 

@@ -1,9 +1,9 @@
 //! Which method answers which request.
 
-use muslin_provider::protocol::{Reply, Request};
-use muslin_transport::Addr;
+use muslin_provider::protocol::{Query, Reply, Request};
+use muslin_transport::{Addr, Error};
 
-use super::{Failure, Result, Service, Yield, failed, names};
+use super::{Result, Service, Yield, failed, names};
 
 impl Service<'_> {
     // A table, which reads best with a line for each request.
@@ -25,13 +25,14 @@ impl Service<'_> {
             AvInsert { fid, address } => return self.av_insert(rank, fid, address, is_last_chance),
             TryWait { fid } => return Ok((self.try_wait(rank, fid)?, Yield::Futile)),
 
-            GetInfo { ref query } => self.get_info(rank, query).unwrap_or_else(failed),
+            GetInfo { ref query } => self.answer_query(rank, query),
             Open { fid, parent, ref what } => self.open(rank, fid, parent, what)?,
             Close { fid } => self.close(rank, fid)?,
             Bind { fid, to, flags } => self.bind(rank, fid, to, flags)?,
             Enable { fid } => self.enable(rank, fid)?,
             GetOption { fid, option } => self.get_option(rank, fid, option)?,
             SetMinMultiRecv { fid, value } => self.set_min_multi_recv(rank, fid, value)?,
+            SetOption { fid, option } => self.set_other_option(rank, fid, option)?,
             GetName { fid } => self.get_name(rank, fid)?,
             SetName { fid, address } => self.set_name(rank, fid, address)?,
             GetPeer { fid } => self.get_peer(rank, fid)?,
@@ -48,7 +49,7 @@ impl Service<'_> {
             Cancel { fid, context } => self.cancel(rank, fid, context)?,
             AtomicLimit { fid, verb, datatype, op } => self
                 .atomic_limit(rank, fid, verb, datatype, op)
-                .unwrap_or_else(|Failure(code)| failed(code)),
+                .unwrap_or_else(|failure| failed(failure.code)),
             CqSignal { fid } => self.cq_signal(rank, fid)?,
             CounterChange { fid, errors, add, value } => {
                 self.counter_change(rank, fid, errors, add, value)?
@@ -56,9 +57,25 @@ impl Service<'_> {
             EqReadError { fid, peek } => self.eq_read_error(rank, fid, peek)?,
             EqWrite { fid, kind, ref data } => self.eq_write(rank, fid, kind, data)?,
             WaitFd { fid, fd } => self.adopt_wait_fd(rank, fid, fd)?,
+            Fork => self.fabric.fork(rank).map(|()| Reply::Done)?,
             Unsupported { ref call } => return self.unsupported(call),
             Idle | Nap { .. } | Sleep { .. } => Reply::Done,
         };
         Ok((reply, Yield::Something))
+    }
+
+    /// A refusal is an answer too, so it does not count as a futile call.
+    fn answer_query(&mut self, rank: usize, query: &Query) -> Reply {
+        let answer = self.get_info(rank, query);
+        match answer {
+            Ok(_) => self.fabric.note_info_granted(rank),
+            Err(code) => self.fabric.note_failed_call(
+                rank,
+                &Error::call("fi_getinfo", code),
+                self.place,
+                false,
+            ),
+        }
+        answer.unwrap_or_else(failed)
     }
 }

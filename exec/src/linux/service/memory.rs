@@ -1,9 +1,11 @@
 //! The ranks' memory, which is other processes'.
 
+use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use muslin_sim::fabric::Memory;
+use muslin_sim::fabric::{Memory, Protection};
 
+use super::places::range_of;
 use super::vectors::Vectors;
 use crate::linux::os::{self, Pid};
 
@@ -26,6 +28,24 @@ pub struct Processes {
 /// A process that has ended is nobody's bad pointer: it reads as zeros, and takes any write.
 fn is_fault(result: std::io::Result<()>) -> bool {
     result.is_err_and(|error| error.raw_os_error() != Some(libc::ESRCH))
+}
+
+/// How `/proc/PID/maps` has some bytes mapped.
+fn protection_in(maps: &str, address: u64, len: usize) -> Protection {
+    let (mut next, mut is_writable) = (address, true);
+    for line in maps.lines().filter(|line| !line.contains(" ---")) {
+        if next - address < len as u64
+            && let Some(range) = range_of(line).filter(|range| range.contains(&next))
+        {
+            is_writable &= line.split(' ').nth(1).is_some_and(|it| it.contains('w'));
+            next = range.end;
+        }
+    }
+    match next - address {
+        mapped if mapped < len as u64 => Protection::Hole(mapped),
+        _ if is_writable => Protection::Writable,
+        _ => Protection::ReadOnly,
+    }
 }
 
 impl Memory for Processes {
@@ -53,6 +73,19 @@ impl Memory for Processes {
         })
     }
 
+    /// This is no delivery, so the transcript leaves it out.
+    fn scribble(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
+        self.pids[rank].is_none_or(|pid| !is_fault(os::write_memory(pid, address, from)))
+    }
+
+    fn protection(&mut self, rank: usize, address: u64, len: usize) -> Protection {
+        let maps = self.pids[rank].and_then(|pid| fs::read(format!("/proc/{pid}/maps")).ok());
+        // A process that is ending has no mappings left.
+        (maps.filter(|maps| !maps.is_empty())).map_or(Protection::Writable, |maps| {
+            protection_in(&String::from_utf8_lossy(&maps), address, len)
+        })
+    }
+
     /// Grows only as the bytes prove to be there, since the length may be a program's garbage.
     fn append(&mut self, rank: usize, address: u64, len: usize, into: &mut Vec<u8>) -> bool {
         const CHUNK: usize = 1 << 20;
@@ -63,5 +96,21 @@ impl Memory for Processes {
                 self.read(rank, address.wrapping_add(done as u64), &mut into[start..])
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_may_span_mappings_that_touch() {
+        let maps = "1000-2000 rw-p 0 0 0\n2000-3000 r--p 0 0 0 /a\n3000-4000 ---p 0 0 0\n";
+        let of = |address, len| protection_in(maps, address, len);
+        assert_eq!(of(0x1800, 0x800), Protection::Writable);
+        assert_eq!(of(0x1800, 0x1800), Protection::ReadOnly);
+        assert_eq!(of(0x1800, 0x1801), Protection::Hole(0x1800));
+        assert_eq!(of(0, usize::MAX), Protection::Hole(0));
+        assert_eq!(of(0, 0), Protection::Writable);
     }
 }

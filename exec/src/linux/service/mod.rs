@@ -1,9 +1,9 @@
 //! Answers the ranks' requests from the fabric. It knows nothing of threads or of wall time.
 
 mod addressing;
-mod charges;
 mod connections;
 mod dispatch;
+mod failure;
 #[cfg(test)]
 mod fuzz;
 mod info;
@@ -15,23 +15,23 @@ mod posts;
 mod queues;
 mod record;
 mod refusals;
-mod regions;
 mod vectors;
 mod waiting;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use muslin_provider::protocol::{Fid, Reply, Request};
-use muslin_sim::fabric::{Death, Fabric, Rulebook, Time};
+use muslin_provider::protocol::{FRAMES, Fid, Reply, Request};
+use muslin_sim::fabric::{Death, Fabric, Place, Rulebook, Time};
 use muslin_sim::faults::Journal;
-use muslin_transport::{Awaited, Code, Error, Finding, Outcome, Report};
+use muslin_transport::{Awaited, Code, Finding, Outcome, Report};
 use rustc_hash::FxHashMap;
 
 use super::os::Pid;
 use super::streak::MILLISECOND;
 use crate::Launch;
 use crate::transcript::Transcript;
+use failure::Failure;
 use memory::Processes;
 use objects::Held;
 
@@ -55,21 +55,6 @@ pub struct Answer {
     pub has_advanced: bool,
 }
 
-/// The code of a failed call.
-struct Failure(Code);
-
-impl From<Code> for Failure {
-    fn from(code: Code) -> Self {
-        Self(code)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self(error.code().unwrap_or(Code::EOTHER))
-    }
-}
-
 type Result<T = Reply> = std::result::Result<T, Failure>;
 
 fn failed(code: Code) -> Reply {
@@ -80,8 +65,8 @@ struct Rank {
     host: usize,
     objects: FxHashMap<Fid, Held>,
     wait_fds: Vec<waiting::WaitFd>,
-    /// What it last found empty, if it has got nowhere since.
-    waits: Vec<Awaited>,
+    /// What it last found empty, and where, if it has got nowhere since.
+    waits: Vec<(Awaited, Place)>,
     /// Whether it waits for someone to take a name.
     awaits_name: bool,
 }
@@ -93,10 +78,8 @@ pub struct Service<'a> {
     names: names::Names,
     places: Rc<RefCell<places::Places>>,
     refusals: refusals::Refusals,
-    /// Whether the model has the program's duties checked.
-    is_audited: bool,
-    regions: regions::Regions,
-    charges: charges::Charges,
+    /// Where the program made the call that is being answered.
+    place: Place,
     has_opened_endpoint: bool,
     /// The ranks whose process has gone, and of which the fabric has not been told.
     detached: Vec<usize>,
@@ -125,9 +108,7 @@ impl<'a> Service<'a> {
             ranks: Vec::new(),
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),
-            is_audited: launch.model.compiled().settings().audit,
-            regions: regions::Regions::default(),
-            charges: charges::Charges::default(),
+            place: Place::Unknown,
             has_opened_endpoint: false,
             detached: Vec::new(),
             advanced_at: 0,
@@ -251,8 +232,7 @@ impl<'a> Service<'a> {
     }
 
     /// `told` are the launcher's own findings.
-    pub fn report(&self, outcome: Outcome, mut told: Vec<Finding>) -> Report {
-        told.extend(self.charge_findings());
+    pub fn report(&self, outcome: Outcome, told: Vec<Finding>) -> Report {
         let target = format!("sim:{}", self.launch.model.name());
         let mut report = Report::new(&target, self.launch.seed, outcome);
         report.evidence = Some(self.launch.model.evidence());
@@ -271,12 +251,28 @@ impl<'a> Service<'a> {
         Err(Code::ENOSYS.into())
     }
 
+    /// Says where a rank makes its next call.
+    pub fn call_from(&mut self, rank: usize, return_addresses: [u64; FRAMES]) {
+        let pid = self.fabric.memory.pids[rank];
+        self.place = self.places.borrow_mut().find(rank, pid, return_addresses);
+        self.fabric.call_from(self.place);
+    }
+
+    fn fail(&mut self, rank: usize, request: &Request, failure: Failure) -> (Reply, Yield) {
+        let (code, is_post) = (failure.code, matches!(request, Request::Post { .. }));
+        if let Some(error) = failure.into_error(request) {
+            self.fabric
+                .note_failed_call(rank, &error, self.place, is_post);
+        }
+        (failed(code), Yield::Futile)
+    }
+
     /// `is_last_chance` says that a blocking call's time is up.
     pub fn answer(&mut self, rank: usize, request: &Request, is_last_chance: bool) -> Answer {
         let before = self.fabric.advances();
         let (reply, yielded) = self
             .dispatch(rank, request, is_last_chance)
-            .unwrap_or_else(|Failure(code)| (failed(code), Yield::Futile));
+            .unwrap_or_else(|failure| self.fail(rank, request, failure));
         let mut has_advanced = self.fabric.advances() != before;
         if matches!(yielded, Yield::Something) {
             has_advanced |= matches!(

@@ -3,16 +3,18 @@
 use std::collections::VecDeque;
 
 use muslin_provider::protocol::{Address, Description, Event, Fid, Opening, Reply};
-use muslin_sys::{FI_OPT_CM_DATA_SIZE, FI_SELECTIVE_COMPLETION};
+use muslin_sim::fabric::QueueAttr;
+use muslin_sys::{FI_CQ_FORMAT_TAGGED, FI_OPT_CM_DATA_SIZE, FI_SELECTIVE_COMPLETION, FI_WAIT_NONE};
 use muslin_transport::{
     Access, AvId, AvType, Binding, Code, Count, CounterId, CqId, DomainId, EndpointId,
     EndpointOption, EndpointType, EqId, Flags, Info, ListenerId, Object, Registration,
 };
 
-use super::{Result, Service};
+use super::{Failure, Result, Service};
 
 pub struct Domain {
     pub id: DomainId,
+    pub fabric: Fid,
     pub api: u32,
     pub info: Info,
 }
@@ -27,12 +29,14 @@ pub struct Cq {
     /// The `FI_MSG_PREFIX` bytes that a receive's length includes.
     pub prefix: usize,
     pub is_signalled: bool,
+    pub has_wait_object: bool,
 }
 
 pub struct Counter {
     pub id: CounterId,
     /// What the program last saw.
     pub seen: Count,
+    pub has_wait_object: bool,
 }
 
 pub struct Eq {
@@ -103,7 +107,7 @@ macro_rules! accessors {
             pub(super) fn $name(&mut self, rank: usize, fid: Fid) -> Result<&mut $kind> {
                 match self.held(rank, fid)? {
                     Held::$kind(object) => Ok(object),
-                    _ => Err(Code::EINVAL.into()),
+                    _ => Err(Failure::invalid("it was given an object of another kind")),
                 }
             }
         )*}
@@ -115,7 +119,9 @@ accessors!(domain: Domain, av: Av, cq: Cq, counter: Counter, eq: Eq, endpoint: E
 impl Service<'_> {
     /// A forked child is a rank of its own, and so holds nothing of its parent's.
     pub(super) fn held(&mut self, rank: usize, fid: Fid) -> Result<&mut Held> {
-        Ok(self.ranks[rank].objects.get_mut(&fid).ok_or(Code::EINVAL)?)
+        let unknown =
+            || Failure::invalid("it was given an object that this process does not have open");
+        self.ranks[rank].objects.get_mut(&fid).ok_or_else(unknown)
     }
 
     fn api_of(&mut self, rank: usize, fabric: Fid) -> Result<u32> {
@@ -133,23 +139,47 @@ impl Service<'_> {
             Opening::Domain { ref info } => {
                 Held::Domain(Box::new(self.open_domain(rank, parent, info)?))
             }
-            Opening::Av { kind } => {
+            Opening::Av { kind, count } => {
                 let Domain { id, ref info, .. } = *self.domain(rank, parent)?;
                 let kind = AvType::from_raw(kind).or(info.av_type);
                 let value = kind.unwrap_or(AvType::Table) as u64;
                 reply = Reply::Value { value };
-                let id = self.fabric.open_av(rank, id, kind)?;
+                let id = self.fabric.open_av(rank, id, kind, count)?;
                 Held::Av(Av { id, domain: parent })
             }
-            Opening::Cq { size } => Held::Cq(Cq {
-                id: self.fabric.open_cq(rank, domain?, size)?,
-                prefix: 0,
-                is_signalled: false,
-            }),
-            Opening::Counter => Held::Counter(Counter {
-                id: self.fabric.open_counter(rank, domain?)?,
-                seen: Count::default(),
-            }),
+            Opening::Cq {
+                size,
+                format,
+                wait_obj,
+            } => {
+                let (is_tagged, has_wait_object) =
+                    (format == FI_CQ_FORMAT_TAGGED, wait_obj != FI_WAIT_NONE);
+                let attr = QueueAttr {
+                    size,
+                    is_tagged,
+                    has_wait_object,
+                };
+                let id = self.fabric.open_cq(rank, domain?, attr)?;
+                Held::Cq(Cq {
+                    id,
+                    prefix: 0,
+                    is_signalled: false,
+                    has_wait_object,
+                })
+            }
+            Opening::Counter { wait_obj } => {
+                let has_wait_object = wait_obj != FI_WAIT_NONE;
+                let attr = QueueAttr {
+                    has_wait_object,
+                    ..QueueAttr::default()
+                };
+                let id = self.fabric.open_counter(rank, domain?, attr)?;
+                Held::Counter(Counter {
+                    id,
+                    seen: Count::default(),
+                    has_wait_object,
+                })
+            }
             Opening::Eq => Held::Eq(Eq {
                 id: self.fabric.open_eq(rank),
                 written: VecDeque::new(),
@@ -166,12 +196,10 @@ impl Service<'_> {
                 access,
                 key,
             } => {
-                self.check_allocated((rank, parent), address, len)?;
                 let (access, span) = (Access::from_bits_truncate(access), (address, len));
                 let region = self
                     .fabric
                     .register(rank, domain?, span, access, Some(key))?;
-                self.note_region((rank, parent), fid, region.key);
                 reply = Reply::Registered {
                     key: region.key,
                     base: region.base,
@@ -187,7 +215,12 @@ impl Service<'_> {
         let api = self.api_of(rank, fabric)?;
         let info = self.info_in(asked, api)?;
         let id = self.fabric.open_domain(rank, &info)?;
-        Ok(Domain { id, api, info })
+        Ok(Domain {
+            id,
+            fabric,
+            api,
+            info,
+        })
     }
 
     fn open_listener(&mut self, rank: usize, fabric: Fid, asked: &Description) -> Result<Listener> {
@@ -218,7 +251,6 @@ impl Service<'_> {
         let info = self.info_in(description, api)?;
         let id = self.fabric.open_endpoint(rank, domain, &info)?;
         let name = self.fabric.name(rank, Object::Endpoint(id))?;
-        self.note_endpoint((rank, parent), &name);
         // A connected endpoint is often opened from the info of its listener.
         let wanted = description
             .source
@@ -239,6 +271,15 @@ impl Service<'_> {
     }
 
     pub(super) fn close(&mut self, rank: usize, fid: Fid) -> Result {
+        let is_its_domain = |held: &Held| matches!(held, Held::Domain(it) if it.fabric == fid);
+        if matches!(self.held(rank, fid)?, Held::Fabric { .. })
+            && self.ranks[rank].objects.values().any(is_its_domain)
+        {
+            return Err(Failure::because(
+                Code::EBUSY,
+                "a domain of the fabric is still open",
+            ));
+        }
         let held = self.held(rank, fid)?;
         let (object, address) = (held.object(), held.address());
         object.map_or(Ok(()), |object| self.fabric.close(rank, object))?;
@@ -248,7 +289,6 @@ impl Service<'_> {
         if let Some(Held::Endpoint(_)) = self.ranks[rank].objects.remove(&fid) {
             self.fabric.memory.vectors.forget_rank(rank);
         }
-        self.regions.forget(rank, fid);
         self.ranks[rank].wait_fds.retain(|wait| wait.fid != fid);
         Ok(Reply::Done)
     }
@@ -262,8 +302,9 @@ impl Service<'_> {
                 listener.eq = Some(eq);
                 return Ok(Reply::Done);
             }
-            (Held::Region(_), Object::Endpoint(_)) => {
-                return self.bind_region(rank, fid, other).map(|()| Reply::Done);
+            (&mut Held::Region(Registration { id, .. }), Object::Endpoint(endpoint)) => {
+                self.fabric.bind_region(rank, id, endpoint)?;
+                return Ok(Reply::Done);
             }
             // A domain has no events unless it asks for them.
             (Held::Domain(_), Object::Eq(_)) if flags == 0 => return Ok(Reply::Done),
@@ -293,9 +334,8 @@ impl Service<'_> {
     }
 
     pub(super) fn enable(&mut self, rank: usize, fid: Fid) -> Result {
-        if let Held::Region(region) = self.held(rank, fid)? {
-            let value = region.key;
-            self.enable_region(rank, fid)?;
+        if let &mut Held::Region(Registration { id, .. }) = self.held(rank, fid)? {
+            let value = self.fabric.enable_region(rank, id)?;
             return Ok(Reply::Value { value });
         }
         let endpoint = self.endpoint(rank, fid)?.id;
@@ -304,6 +344,9 @@ impl Service<'_> {
     }
 
     pub(super) fn get_option(&mut self, rank: usize, fid: Fid, option: i32) -> Result {
+        if let Ok(&mut Endpoint { id, .. }) = self.endpoint(rank, fid) {
+            self.fabric.admit_getopt(rank, id, option as u64)?;
+        }
         let (info, min_multi_recv) = match self.held(rank, fid)? {
             Held::Endpoint(endpoint) => (endpoint.info.clone(), endpoint.min_multi_recv),
             Held::Listener(listener) => (listener.info.clone(), None),
@@ -319,6 +362,13 @@ impl Service<'_> {
         Ok(Reply::Value {
             value: value as u64,
         })
+    }
+
+    pub(super) fn set_other_option(&mut self, rank: usize, fid: Fid, option: i32) -> Result {
+        let endpoint = self.endpoint(rank, fid).map_err(|_| Code::ENOPROTOOPT)?.id;
+        self.fabric
+            .set_unknown_option(rank, endpoint, option as u64)?;
+        Ok(Reply::Done)
     }
 
     pub(super) fn set_min_multi_recv(&mut self, rank: usize, fid: Fid, value: usize) -> Result {

@@ -30,8 +30,10 @@ pub struct Places {
 }
 
 impl Places {
-    pub fn find(&mut self, rank: usize, pid: Option<Pid>, callers: &[u64]) -> Place {
-        let addresses = std::array::from_fn(|index| callers.get(index).copied().unwrap_or(0));
+    pub fn find(&mut self, rank: usize, pid: Option<Pid>, addresses: [u64; FRAMES]) -> Place {
+        if addresses[0] == 0 {
+            return Place::Unknown;
+        }
         if let Some(place) = self.seen.get(&(rank, addresses)) {
             return *place;
         }
@@ -42,7 +44,11 @@ impl Places {
         let maps = String::from_utf8_lossy(maps.as_deref().unwrap_or_default());
         // A return address is that of the instruction after the call.
         let locate = |address: &u64| frame_at(&maps, address.checked_sub(1)?);
-        let frames: Vec<_> = addresses.iter().map_while(locate).collect();
+        let mut frames: Vec<_> = addresses.iter().map_while(locate).collect();
+        let first = frames.iter().position(|frame| !is_in_libfabric(frame));
+        frames.drain(..first.unwrap_or(0));
+        // The header's wrapper, and its caller.
+        frames.truncate(2);
         let place = if frames.is_empty() {
             Place::Unknown
         } else {
@@ -59,6 +65,10 @@ impl Places {
         let (frames, name) = self.places.get(number as usize)?;
         Some(name.get_or_init(|| name_of(frames)).clone())
     }
+}
+
+fn is_in_libfabric((object, _): &Frame) -> bool {
+    (object.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"libfabric.so"))
 }
 
 /// The addresses of one line of `/proc/PID/maps`.
@@ -96,7 +106,9 @@ fn name_of(frames: &[Frame]) -> String {
         let text = addr2line(object, *address).unwrap_or_default();
         let lines: Vec<_> = text.lines().collect();
         let is_wrapper = |[function, source]: &[&str; 2]| {
-            source.contains("/rdma/fi_") || (source.starts_with("??") && is_post(function))
+            source.contains("/rdma/fi_")
+                || source.contains("/rdma/fabric.h")
+                || (source.starts_with("??") && function.starts_with("fi_"))
         };
         let calls = lines.as_chunks().0;
         match calls.iter().find(|call| !is_wrapper(call)) {
@@ -108,11 +120,6 @@ fn name_of(frames: &[Frame]) -> String {
         }
     }
     name
-}
-
-fn is_post(function: &str) -> bool {
-    let verbs = ["send", "recv", "inject", "write", "read", "atomic"];
-    function.starts_with("fi_") && verbs.iter().any(|verb| function.contains(verb))
 }
 
 /// A function and a source line for each level of inlining, innermost first.

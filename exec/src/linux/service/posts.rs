@@ -4,9 +4,9 @@ use muslin_provider::protocol::{Buffer, Fid, Post, Reply, Verb};
 use muslin_sim::fabric::{self, AtomicPost, Segment};
 use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, Mode, OpKind, RegionId, RemoteSpan};
 
-use super::charges::{Call, Duty};
 use super::objects::Held;
-use super::{Result, Service, Yield};
+use super::vectors::Call;
+use super::{Failure, Result, Service, Yield};
 
 /// Stands for a descriptor that is no open region's.
 const BOGUS_REGION: RegionId = RegionId(u64::MAX);
@@ -125,7 +125,9 @@ fn atomic_part<'a>(
         *local = result.to_vec();
     }
     if room < len_of(local) {
-        return Err(Code::EINVAL.into());
+        return Err(Failure::invalid(
+            "its result or compare buffers are shorter than its operands",
+        ));
     }
     Ok(Some(AtomicPost {
         op,
@@ -139,7 +141,9 @@ fn atomic_part<'a>(
 fn remote_spans(post: &Post, size: usize) -> Result<Vec<RemoteSpan>> {
     let is_message = matches!(post.verb, Verb::Send | Verb::Recv);
     if !is_message && total(post.remote.iter().map(|span| span.len)) < size {
-        return Err(Code::EINVAL.into());
+        return Err(Failure::invalid(
+            "its remote buffers are shorter than its local ones",
+        ));
     }
     let mut left = size;
     let cut = |span: &muslin_provider::protocol::Remote| {
@@ -168,23 +172,9 @@ impl Service<'_> {
         buffers.iter().map(segment).collect()
     }
 
-    fn call_of(&self, rank: usize, post: &Post) -> Call {
-        let pid = self.fabric.memory.pids[rank];
-        Call {
-            rank,
-            name: call_name(post),
-            place: self.places.borrow_mut().find(rank, pid, &post.callers),
-        }
-    }
-
-    /// `unready` says what is wrong with a region that the accepted post names.
-    fn audit_post(&mut self, call: Call, post: &Post, mode: Mode, unready: Option<String>) {
-        if let Some(detail) = unready {
-            self.charges.add(Duty::Endpoint, call, detail);
-        }
+    fn lend_vectors(&mut self, call: Call, post: &Post, mode: Mode) {
         let is_copied = (post.flags).is_some_and(|flags| flags & Flags::INJECT.bits() != 0);
-        if self.is_audited
-            && mode.contains(Mode::ASYNC_IOV)
+        if mode.contains(Mode::ASYNC_IOV)
             && !is_copied
             && let Some(pid) = self.fabric.memory.pids[call.rank]
         {
@@ -198,7 +188,8 @@ impl Service<'_> {
         let [mut local, compare, result] =
             [&post.local, &post.compare, &post.result].map(|buffers| self.segments(rank, buffers));
         if let (Verb::Send | Verb::Recv, Some(first)) = (post.verb, local.first_mut()) {
-            first.len = first.len.checked_sub(prefix).ok_or(Code::EINVAL)?;
+            let too_short = || Failure::invalid("its buffer is shorter than the FI_MSG_PREFIX");
+            first.len = first.len.checked_sub(prefix).ok_or_else(too_short)?;
             first.address = first.address.wrapping_add(prefix as u64);
         }
         if post.verb != Verb::Recv && len_of(&local).max(len_of(&result)) > LONGEST_TRANSFER {
@@ -212,9 +203,12 @@ impl Service<'_> {
         {
             return self.unsupported("posts with FI_TRIGGER");
         }
-        let call = self.call_of(rank, post);
-        let mut remote = remote_spans(post, len_of(&local))?;
-        let unready = self.spoil_unready_keys(rank, post.endpoint, Addr(post.peer), &mut remote);
+        let call = Call {
+            rank,
+            name: call_name(post),
+            place: self.place,
+        };
+        let remote = remote_spans(post, len_of(&local))?;
         let translated = fabric::Post {
             call: call.name,
             kind: kind_of(post.verb),
@@ -233,7 +227,7 @@ impl Service<'_> {
         };
         self.fabric.memory.vectors.make_way(rank, post);
         self.fabric.post(rank, id, &translated)?;
-        self.audit_post(call, post, mode, unready);
+        self.lend_vectors(call, post, mode);
         let is_peek = flags.is_some_and(|flags| flags.contains(Flags::PEEK));
         Ok((
             Reply::Done,

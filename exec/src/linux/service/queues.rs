@@ -4,7 +4,7 @@ use muslin_provider::protocol::{Entry, Fid, MAX_ENTRIES, Patience, Reply};
 use muslin_sim::fabric;
 use muslin_transport::{Code, Flags};
 
-use super::charges::Duty;
+use super::objects::Counter;
 use super::{Result, Service, Yield, failed};
 
 fn translate(entry: &fabric::Entry, prefix: usize) -> Entry {
@@ -32,9 +32,8 @@ impl Service<'_> {
         if let Some(loan) = self.fabric.memory.vectors.take(rank, context)
             && loan.has_changed
         {
-            let detail =
-                "had not moved its data when its vector or its array of descriptors changed";
-            self.charges.add(Duty::AsyncIov, loan.call, detail.into());
+            self.fabric
+                .accuse_of_vector(rank, loan.call.name, loan.call.place);
         }
     }
 
@@ -47,10 +46,12 @@ impl Service<'_> {
     ) -> Result<(Reply, Yield)> {
         let cq = self.cq(rank, fid)?;
         let (id, prefix, mut entries) = (cq.id, cq.prefix, Vec::new());
-        self.fabric
-            .cq_read(rank, id, count.min(MAX_ENTRIES), |entry| {
-                entries.push(translate(entry, prefix))
-            })?;
+        let has_wait_object = cq.has_wait_object;
+        if patience == Patience::Poll || self.fabric.admit_cq_wait(rank, id, has_wait_object)? {
+            let take = |entry: &_| entries.push(translate(entry, prefix));
+            self.fabric
+                .cq_read(rank, id, count.min(MAX_ENTRIES), take)?;
+        }
         if !entries.is_empty() {
             self.fabric.charge(rank, self.fabric.poll_cost());
             self.stall = None;
@@ -121,12 +122,24 @@ impl Service<'_> {
         fid: Fid,
         threshold: u64,
     ) -> Result<(Reply, Yield)> {
-        let errors = self.counter(rank, fid)?.seen.errors;
-        self.counter_read(rank, fid)?;
-        match self.counter(rank, fid)?.seen {
-            count if count.successes >= threshold => Ok((Reply::Done, Yield::Something)),
-            count if count.errors != errors => Err(Code::EAVAIL.into()),
-            _ => Ok((failed(Code::ETIMEDOUT), Yield::Empty(fid))),
+        let &mut Counter {
+            id,
+            seen,
+            has_wait_object,
+        } = self.counter(rank, fid)?;
+        let Some(count) = self
+            .fabric
+            .counter_wait(rank, id, threshold, has_wait_object)?
+        else {
+            return Ok((Reply::Done, Yield::Futile));
+        };
+        self.counter(rank, fid)?.seen = count;
+        if count.successes >= threshold {
+            Ok((Reply::Done, Yield::Something))
+        } else if count.errors != seen.errors {
+            Err(Code::EAVAIL.into())
+        } else {
+            Ok((failed(Code::ETIMEDOUT), Yield::Empty(fid)))
         }
     }
 

@@ -34,13 +34,13 @@ fn entry_text(entry: &Entry) -> String {
     )
 }
 
-fn opening_text(what: &Opening) -> &'static str {
+pub fn opening_text(what: &Opening) -> &'static str {
     match what {
         Opening::Fabric { .. } => "fi_fabric",
         Opening::Domain { .. } => "fi_domain",
         Opening::Av { .. } => "fi_av_open",
         Opening::Cq { .. } => "fi_cq_open",
-        Opening::Counter => "fi_cntr_open",
+        Opening::Counter { .. } => "fi_cntr_open",
         Opening::Eq => "fi_eq_open",
         Opening::Endpoint { .. } => "fi_endpoint",
         Opening::Listener { .. } => "fi_passive_ep",

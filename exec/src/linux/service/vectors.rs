@@ -1,17 +1,25 @@
-//! The audit of `FI_ASYNC_IOV`.
+//! The check of `FI_ASYNC_IOV`.
 //!
 //! As with buffers, a change counts only if the provider then needs the vector: it is looked at again
 //! when the fabric first touches one of its buffers. The verdict waits for the operation's entry,
 //! which shows that the operation was a tracked one.
 
 use muslin_provider::protocol::{Buffer, Post};
+use muslin_sim::fabric::Place;
 
-use super::charges::Call;
 use crate::linux::os::{self, Pid};
 
 /// Operations that have no entry leave their loans behind, so the oldest are dropped.
 const MOST_LOANS: usize = 256;
 const IOVEC_BYTES: usize = size_of::<libc::iovec>();
+
+/// A post that a rank made.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub rank: usize,
+    pub name: &'static str,
+    pub place: Place,
+}
 
 pub struct Loan {
     pub call: Call,

@@ -106,10 +106,13 @@ impl Service<'_> {
             (Some(Held::Counter(counter)), Request::CounterWait { threshold, .. }) => {
                 Awaited::Count(counter.id, *threshold)
             }
+            (Some(Held::Counter(counter)), _) => Awaited::Count(counter.id, u64::MAX),
             _ => Awaited::Change,
         };
-        if !state.waits.contains(&awaited) {
-            state.waits.push(awaited);
+        match state.waits.iter_mut().find(|(known, _)| *known == awaited) {
+            Some(_) if self.place == Place::Unknown => {}
+            Some((_, place)) => *place = self.place,
+            None => state.waits.push((awaited, self.place)),
         }
     }
 
@@ -124,13 +127,11 @@ impl Service<'_> {
             let waits = &self.ranks[rank].waits;
             let retry = waits
                 .iter()
-                .find(|awaited| matches!(awaited, Awaited::Acceptance(_)));
+                .find(|(it, _)| matches!(it, Awaited::Acceptance(_)));
             let only = waits.first().filter(|_| waits.len() == 1);
-            (
-                rank,
-                *retry.or(only).unwrap_or(&Awaited::Change),
-                Place::Unknown,
-            )
+            let last_place = waits.last().map_or(Place::Unknown, |(_, place)| *place);
+            let (awaited, place) = *retry.or(only).unwrap_or(&(Awaited::Change, last_place));
+            (rank, awaited, place)
         };
         self.fabric
             .explain_hang(&ranks.map(wait_of).collect::<Vec<_>>())

@@ -136,9 +136,33 @@ impl Player<'_> {
         };
         self.open(rank, FABRIC, 0, Opening::Fabric { api });
         self.open(rank, DOMAIN, FABRIC, Opening::Domain { info: info.clone() });
-        self.open(rank, AV, DOMAIN, Opening::Av { kind: FI_AV_TABLE });
-        self.open(rank, CQ, DOMAIN, Opening::Cq { size: 64 });
-        self.open(rank, COUNTER, DOMAIN, Opening::Counter);
+        self.open(
+            rank,
+            AV,
+            DOMAIN,
+            Opening::Av {
+                kind: FI_AV_TABLE,
+                count: 2,
+            },
+        );
+        self.open(
+            rank,
+            CQ,
+            DOMAIN,
+            Opening::Cq {
+                size: 64,
+                format: FI_CQ_FORMAT_DATA,
+                wait_obj: FI_WAIT_UNSPEC,
+            },
+        );
+        self.open(
+            rank,
+            COUNTER,
+            DOMAIN,
+            Opening::Counter {
+                wait_obj: FI_WAIT_UNSPEC,
+            },
+        );
         self.open(rank, EQ, FABRIC, Opening::Eq);
         let region = Opening::Region {
             address: self.memory,
@@ -259,7 +283,6 @@ impl Player<'_> {
                 u64::from(matches!(verb, Verb::FetchAtomic | Verb::CompareAtomic)),
                 8,
             ),
-            callers: vec![memory, 0],
             ..Post::default()
         };
         self.ask(rank, Request::Post { post });
@@ -321,6 +344,8 @@ impl Player<'_> {
                 fid,
                 option: FI_OPT_MIN_MULTI_RECV,
             },
+            Request::SetOption { fid, option: 2 },
+            Request::Fork,
             Request::GetPeer { fid },
             Request::SetName { fid, address },
             Request::CounterChange {

@@ -1,0 +1,51 @@
+//! Allocates a region's memory, and sets the region up as the backend would.
+
+use muslin_transport::{
+    Access, Code, DomainId, Error, MrMode, Object, RegionId, RegionSpec, Registration, Result,
+};
+
+use super::heap::{self, Heap};
+use crate::fabric::{Fabric, Memory};
+
+const CALL: &str = "fi_mr_reg";
+
+pub(super) fn register(
+    fabric: &mut Fabric<Heap>,
+    rank: usize,
+    domain: DomainId,
+    spec: &RegionSpec,
+) -> Result<Registration> {
+    let binds =
+        (fabric.domain_info(rank, domain)).is_some_and(|it| it.mr_mode.contains(MrMode::ENDPOINT));
+    if binds && spec.endpoint.is_none() && spec.access.intersects(Access::REMOTE) {
+        let why = "the provider demands FI_MR_ENDPOINT; use Endpoint::register";
+        return Err(Error::refused(CALL, Code::EINVAL, why));
+    }
+    let len = spec.len.checked_add(spec.margin);
+    let Some(len) = len.filter(|len| *len <= heap::LARGEST) else {
+        let why = "a simulated region holds at most 2 GiB";
+        return Err(Error::refused(CALL, Code::ENOMEM, why));
+    };
+    let Some(address) = fabric.memory.allocate(rank, len) else {
+        let why = format!("this machine has no room for {len} more bytes");
+        return Err(Error::refused(CALL, Code::ENOMEM, why));
+    };
+    let mut registration =
+        (fabric.register(rank, domain, (address, spec.len), spec.access, spec.key))
+            .inspect_err(|_| fabric.memory.unpin(address))?;
+    let id = registration.id;
+    fabric.memory.label(address, id.0);
+    if let Some(endpoint) = spec.endpoint.filter(|_| binds) {
+        let bound = fabric.bind_region(rank, id, endpoint);
+        let enabled = bound.and_then(|()| fabric.enable_region(rank, id));
+        registration.key = enabled.inspect_err(|_| _ = close(fabric, rank, id))?;
+    }
+    Ok(registration)
+}
+
+pub(super) fn close(fabric: &mut Fabric<Heap>, rank: usize, region: RegionId) -> Result {
+    let address = fabric.region_address(rank, region, "fi_close")?;
+    fabric.close(rank, Object::Region(region))?;
+    fabric.memory.unpin(address);
+    Ok(())
+}
