@@ -16,7 +16,13 @@ const SERVER: usize = 0;
 const CLIENT: usize = 1;
 
 pub(super) async fn run(job: Job, fixed: bool) -> Result {
-    let endpoint = job.open(Caps::TAGGED).await?;
+    let mut hints = Hints::new(Caps::TAGGED);
+    hints.tag_format = TYPE_MASK;
+    // Open-MX has 64 match bits. A provider with fewer shows what it makes of the type.
+    let endpoint = match job.open(hints).await {
+        Err(error) if error.code() == Some(Code::ENODATA) => job.open(Caps::TAGGED).await?,
+        opened => opened?,
+    };
     let message = endpoint.buffer(8)?;
     if job.rank() == SERVER {
         endpoint

@@ -132,6 +132,8 @@ static void choices(void)
 	EXACTLY(ep_attr->protocol, FI_PROTO_MXM);
 	EXACTLY(ep_attr->protocol, FI_PROTO_RXM);
 	SHOW(info->ep_attr->protocol);
+	EXACTLY(ep_attr->auth_key_size, 3);
+	EXACTLY(domain_attr->auth_key_size, 3);
 	EXACTLY(domain_attr->control_progress, FI_PROGRESS_AUTO);
 	EXACTLY(domain_attr->control_progress, FI_PROGRESS_MANUAL);
 	EXACTLY(domain_attr->resource_mgmt, FI_RM_DISABLED);
@@ -152,7 +154,7 @@ static void calls(void)
 	TRY_AT("no such host", API, "no such host", "47311", 0, , 1);
 	TRY_AT("invalid host", API, "peer.invalid", "47311", 0, , 1);
 	TRY_AT("invalid source", API, "me.invalid", "47311", FI_SOURCE, , 1);
-	TRY_AT("unknown host", API, "nowhere-at-all", NULL, 0, , 1);
+	TRY_AT("unknown host", API, "nowhere-at-all", "47311", 0, , 1);
 	TRY_AT("no such service", API, "127.0.0.1", "no such service", 0, , 1);
 	TRY_AT("source of nothing", API, NULL, NULL, FI_SOURCE, , 1);
 	TRY_AT("1.4 with no domain attributes", FI_VERSION(1, 4), NULL, NULL, 0,

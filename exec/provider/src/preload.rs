@@ -1,6 +1,6 @@
 //! Standing in for the C library's functions: who called, and how the call is passed on.
 //!
-//! The two stand-ins that have nothing to do with time are here too.
+//! The stand-ins that have nothing to do with time are here too.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -118,6 +118,36 @@ unsafe extern "C-unwind" fn open_file(
         path
     };
     next!(c"fopen", (path: *const c_char, mode: *const c_char) -> *mut c_void)
+}
+
+/// Exported as a jump to `look_up_host`, with the return address as a fifth argument.
+#[cfg_attr(loadable, unsafe(no_mangle))]
+#[unsafe(naked)]
+unsafe extern "C" fn getaddrinfo() {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!("mov r8, [rsp]", "jmp {}", sym look_up_host);
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!("mov x4, x30", "b {}", sym look_up_host);
+}
+
+/// libfabric's rxm looks up the node of `fi_getinfo` to see whether it is a wildcard. The launcher alone judges
+/// host names, so no name server is asked.
+unsafe extern "C-unwind" fn look_up_host(
+    node: *const c_char,
+    service: *const c_char,
+    hints: *const c_void,
+    answers: *mut *mut c_void,
+    caller: usize,
+) -> c_int {
+    // SAFETY: the contract of getaddrinfo.
+    let name = (!node.is_null()).then(|| unsafe { CStr::from_ptr(node) }.to_string_lossy());
+    let is_name = name.is_some_and(|name| name.parse::<std::net::IpAddr>().is_err());
+    let node = if is_name && author_of(caller) == Author::Libfabric {
+        c"127.0.0.1".as_ptr()
+    } else {
+        node
+    };
+    next!(c"getaddrinfo", (node: *const c_char, service: *const c_char, hints: *const c_void, answers: *mut *mut c_void) -> c_int)
 }
 
 /// Turns Nagle's algorithm off. A segment that waits for a kernel timer would look like quiescence.

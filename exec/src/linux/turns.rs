@@ -19,6 +19,8 @@ const END_OF_TIME: Time = 100 * 24 * 3600 * SECOND;
 const POLLING: (Time, u64) = (20 * MICROSECOND, 4);
 /// The same for a thread that watches the clock.
 const CLOCK_WATCHING: (Time, u64) = (MICROSECOND, 16);
+/// How long `fi_getinfo` waits for a rank to make an unknown host known.
+const HOST_WAIT: Time = 500 * MILLISECOND;
 
 /// How a request comes to be served.
 #[derive(Clone, Copy)]
@@ -36,6 +38,10 @@ fn patience_of(request: &Request) -> Patience {
         | Request::CounterWait { patience, .. } => *patience,
         // Its owner may be about to take the name.
         Request::AvInsert { .. } => Patience::For { milliseconds: 1000 },
+        // The server may be about to take the service.
+        Request::GetInfo { .. } => Patience::For {
+            milliseconds: (HOST_WAIT / MILLISECOND) as u32,
+        },
         _ => Patience::Poll,
     }
 }
@@ -107,12 +113,37 @@ impl Job<'_> {
         rank
     }
 
+    /// When the last of the blocking reads times out that have more than `HOST_WAIT` to go. A server
+    /// may take its service only then.
+    fn end_of_long_waits(&self, now: Time) -> Option<Time> {
+        let ends = self
+            .callers
+            .iter()
+            .filter_map(|caller| match &caller.state {
+                State::Parked(Park {
+                    resume: Resume::Wait(Request::GetInfo { .. }),
+                    ..
+                }) => None,
+                State::Parked(Park {
+                    resume: Resume::Wait(_),
+                    deadline,
+                    ..
+                }) => *deadline,
+                _ => None,
+            });
+        ends.filter(|end| (now + HOST_WAIT..END_OF_TIME).contains(end))
+            .max()
+    }
+
     fn attempt(&mut self, index: usize, request: Request, attempt: Attempt) -> Flow {
         let is_new_rank = self.clients[self.callers[index].client].rank.is_none();
         let rank = self.rank_of(index);
         let started = self.service.clock(Some(rank));
         let patience = patience_of(&request);
         let deadline = match (attempt, patience) {
+            (Attempt::Waiting(deadline), _) if matches!(request, Request::GetInfo { .. }) => {
+                deadline.max(self.end_of_long_waits(started).map(|end| end + HOST_WAIT))
+            }
             (Attempt::Waiting(deadline), _) => deadline,
             (_, Patience::For { milliseconds }) => {
                 Some(started.saturating_add(Time::from(milliseconds) * MILLISECOND))

@@ -202,6 +202,8 @@ settings! {
     close_cancels: bool = false,
     /// Whether packets whose order was not promised may pass each other.
     reorder: bool = false,
+    /// Whether, under `reorder`, RMA above the `max_order_…_size` keeps no order with other RMA.
+    heeds_order_sizes: bool = false,
     /// Whether a buffer is read only when its bytes are delivered or its completion is due.
     late_reads: bool = false,
     /// Whether the program's use of buffers, descriptors and contexts is checked.

@@ -151,6 +151,8 @@ offer! {
         protocol_version: u32,
         /// `domain_attr->control_progress`. By default, as the data progress or as asked.
         control_progress: Progress,
+        /// The `auth_key_size` that may be asked for. Keys have no effect. By default, none.
+        auth_key_size: Number,
         /// `domain_attr->cntr_cnt`. By default, as many as are asked for.
         cntr_cnt: Number,
         /// `domain_attr->mr_cnt`, with the same default.

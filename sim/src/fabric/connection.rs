@@ -51,8 +51,9 @@ pub(super) struct Link {
     /// Transfers that wait for a connection, or behind a fence.
     pub backlog: Fifo<Tx>,
     pub stall: Option<Box<Stall>>,
-    /// When the last read, write and send arrive, and the last operation before a fence.
-    pub last_by_class: Option<Box<[Time; 4]>>,
+    /// When the last read, write and send arrive, the last operation before a fence, and the last
+    /// RMA within each `max_order_…_size`.
+    pub last_by_class: Option<Box<[Time; super::wire::CLASSES]>>,
     /// Messages that wait at `to` for a receive.
     pub unexpected: u32,
     pub broken_by: Option<RuleId>,

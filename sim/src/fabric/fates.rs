@@ -262,6 +262,9 @@ pub(super) fn fate(effect: Effect, count: usize) -> String {
         }
         Effect::ReadLate => "had the buffer read after the call had returned".into(),
         Effect::FetchedEarly => "read the old value before the target had taken it up".into(),
+        Effect::Overtook => {
+            "passed earlier RMA, as one of the two was above the max_order size".into()
+        }
         Effect::Overfilled => format!("{was} accepted with tx_attr->size operations unfinished"),
         Effect::OtherMinimum => {
             "released its buffer by the default FI_OPT_MIN_MULTI_RECV, not by the one that was set"

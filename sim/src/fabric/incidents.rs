@@ -56,6 +56,8 @@ pub(super) enum Effect {
     ReadLate,
     /// It fetched its old value ahead of the operations before it.
     FetchedEarly,
+    /// It reached the target's memory ahead of RMA that `msg_order` put before it.
+    Overtook,
     /// It was accepted although its queue held as many as advertised.
     Overfilled,
     /// A multi-receive buffer was released by another minimum than the one that was set.
@@ -83,6 +85,7 @@ impl Effect {
                 | Self::ReleasedEarly
                 | Self::ReadLate
                 | Self::FetchedEarly
+                | Self::Overtook
                 | Self::Retagged
                 | Self::Overfilled
                 | Self::ExtraEntry

@@ -134,13 +134,18 @@ impl<M: Memory> Fabric<M> {
         let limit = if receive.flags.contains(Flags::MULTI_RECV) {
             1
         } else {
-            profile.info.iov_limit.max(1)
+            profile.info.rx_iov_limit.max(1)
         };
         if receive.local.len() > limit {
-            let why = format!(
-                "{} buffers are more than the {limit} that it may have",
-                receive.local.len()
+            let (count, is_multi) = (
+                receive.local.len(),
+                receive.flags.contains(Flags::MULTI_RECV),
             );
+            let why = if is_multi {
+                format!("{count} buffers are more than the 1 that a multi-receive may have")
+            } else {
+                format!("{count} buffers are more than rx_attr->iov_limit, {limit}")
+            };
             return Err(Error::refused(origin.call, Code::EINVAL, why));
         }
         Ok(Some(Ok(())))

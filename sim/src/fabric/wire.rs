@@ -1,7 +1,7 @@
 //! Packets, and the other things that fall due.
 
 use muslin_models::rules::Level;
-use muslin_transport::{Flags, OpKind, Order};
+use muslin_transport::{Caps, Flags, OpKind, Order};
 
 use super::incidents::Effect;
 use super::ledger::Stage;
@@ -14,6 +14,12 @@ const READ: usize = 0;
 const WRITE: usize = 1;
 const SEND: usize = 2;
 const FENCE: usize = 3;
+/// The first of three places for RMA that is small enough to keep its data in order: a write before
+/// a read, a read before a write, and a write before a write.
+const WITHIN_ORDER_SIZE: usize = 4;
+pub(super) const CLASSES: usize = WITHIN_ORDER_SIZE + ORDERED_PAIRS.len();
+/// The class of the later and of the earlier operation, for each of those places.
+const ORDERED_PAIRS: [(usize, usize); 3] = [(READ, WRITE), (WRITE, READ), (WRITE, WRITE)];
 
 /// What a packet says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -233,7 +239,24 @@ impl<M: Memory> Fabric<M> {
     #[inline(never)]
     fn keep_promised_order(&mut self, tx: Tx, mut arrival: Time) -> Time {
         let transfer = &self.transfers[tx];
-        let order = self.endpoints[transfer.origin.ep].profile.info.order;
+        let profile = &self.endpoints[transfer.origin.ep].profile;
+        let (info, order) = (&profile.info, profile.info.order);
+        let is_small = [
+            info.max_order_raw_size,
+            info.max_order_war_size,
+            info.max_order_waw_size,
+        ]
+        .map(|most| transfer.size as u64 <= most);
+        // fi_cq(3): a completion at the target vouches for the data of all that is ordered before it.
+        let is_seen_at_target = transfer.flags.contains(Flags::REMOTE_CQ_DATA)
+            || !self.endpoints[transfer.to].counters.is_empty()
+                && self.endpoints[transfer.to]
+                    .profile
+                    .info
+                    .caps
+                    .contains(Caps::RMA_EVENT);
+        let heeds_sizes = profile.settings.heeds_order_sizes && !is_seen_at_target;
+        let cause = profile.settings.causes.heeds_order_sizes;
         let classes: &[usize] = match transfer.kind {
             OpKind::Send => &[SEND],
             OpKind::Read => &[READ],
@@ -261,15 +284,31 @@ impl<M: Memory> Fabric<M> {
             last[FENCE] = last.iter().copied().max().unwrap_or(0);
         }
         arrival = arrival.max(last[FENCE]);
-        for earlier in [READ, WRITE, SEND] {
-            if classes.iter().any(|this| promised(*this, earlier)) {
-                arrival = arrival.max(last[earlier]);
+        let mut in_message_order = 0;
+        for &this in classes {
+            for earlier in [READ, WRITE, SEND]
+                .into_iter()
+                .filter(|it| promised(this, *it))
+            {
+                in_message_order = in_message_order.max(last[earlier]);
+                let pair = ORDERED_PAIRS.iter().position(|it| *it == (this, earlier));
+                arrival = arrival.max(match pair.filter(|_| heeds_sizes) {
+                    Some(pair) if is_small[pair] => last[WITHIN_ORDER_SIZE + pair],
+                    Some(_) => 0,
+                    None => last[earlier],
+                });
             }
         }
-        classes
-            .iter()
-            .for_each(|class| last[*class] = last[*class].max(arrival));
+        let small_places = (ORDERED_PAIRS.iter().zip(is_small).zip(WITHIN_ORDER_SIZE..))
+            .filter(|(((_, earlier), is_small), _)| *is_small && classes.contains(earlier))
+            .map(|(_, place)| place);
+        for place in classes.iter().copied().chain(small_places) {
+            last[place] = last[place].max(arrival);
+        }
         link.last_arrival[1] = link.last_arrival[1].max(arrival);
+        if arrival < in_message_order {
+            self.record_on(tx, Effect::Overtook, cause);
+        }
         arrival
     }
 

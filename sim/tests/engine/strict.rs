@@ -343,3 +343,73 @@ fn a_claim_ignores_its_address() {
     });
     assert!(report.is_ok(), "{report}");
 }
+
+#[test]
+fn a_receive_has_as_many_buffers_as_a_send_may() {
+    let report = caught(async |job: Job, is_fixed| {
+        let mut hints = Hints::new(Caps::MSG);
+        hints.iov_limit = if is_fixed { 2 } else { 0 };
+        let endpoint = job.open(hints).await?;
+        let (inbox, outbox) = (endpoint.buffer(16)?, endpoint.buffer(16)?);
+        endpoint
+            .submit(Op::recv(inbox.span(..8)).and(inbox.span(8..)))
+            .await?;
+        endpoint
+            .submit(Op::send(outbox.span(..8), peer(&job)).and(outbox.span(8..)))
+            .await?;
+        endpoint.rx_cq()?.next().await?;
+        endpoint.tx_cq()?.next().await?;
+        endpoint.barrier().await
+    });
+    assert!(
+        report.to_string().contains("rx_attr->iov_limit, 1"),
+        "{report}"
+    );
+}
+
+/// Rank 0 writes twice to one place under `FI_ORDER_WAW`, and rank 1 expects the second to win.
+async fn overwrite(job: Job, size: usize, order_size: u64, has_cq_data: bool) -> Result {
+    let mut hints = Hints::new(Caps::MSG | Caps::RMA);
+    hints.order |= Order::WAW | Order::SAW;
+    hints.max_order_waw_size = order_size;
+    let endpoint = job.open(hints).await?;
+    let window = endpoint.register(size, Access::REMOTE)?;
+    let windows = job.share(&window).await?;
+    let [first, second, note] = [size, size, 8].map(|size| endpoint.buffer(size));
+    let (first, second, note) = (first?, second?, note?);
+    if job.rank() == 0 {
+        second.write_u64(0, 2)?;
+        let write = |from| Op::write(from, peer(&job), windows[1]);
+        endpoint.submit(write(&first)).await?;
+        let last = write(&second);
+        endpoint
+            .submit(if has_cq_data { last.data(1) } else { last })
+            .await?;
+        endpoint.send(&note, peer(&job)).await?;
+    } else {
+        endpoint.recv(&note).await?;
+        ensure!(window.read_u64(0)? == 2, "the first write won");
+    }
+    endpoint.barrier().await
+}
+
+#[test]
+fn large_writes_are_taken_to_keep_their_order() {
+    let report = caught(async |job, is_fixed| {
+        overwrite(job, 257, if is_fixed { 257 } else { 0 }, false).await
+    });
+    let rules: Vec<_> = report
+        .findings
+        .iter()
+        .filter_map(|it| it.rule.as_deref())
+        .collect();
+    assert!(rules.contains(&"large-rma-keeps-no-order"), "{report}");
+    for (size, has_cq_data) in [(256, false), (4096, true)] {
+        for report in reports(
+            async |job, _| overwrite(job, size, 0, has_cq_data).await,
+            true,
+        ) {
+            assert!(report.is_ok(), "{report}");
+        }
+    }
+}

@@ -149,6 +149,11 @@ async fn drain(job: &Job, endpoint: &Endpoint, counts: [usize; 2]) -> Result<[Ve
 async fn play(job: Job, script: &[Step], progress: Progress) -> Result {
     let mut hints = Hints::new(Caps::TAGGED | Caps::RMA | Caps::ATOMIC | Caps::FENCE);
     hints.order = Order::SAS | Order::WAW | Order::RAW | Order::WAR | Order::RAR;
+    [
+        hints.max_order_raw_size,
+        hints.max_order_war_size,
+        hints.max_order_waw_size,
+    ] = [u64::MAX; 3];
     hints.progress = Some(progress);
     let endpoint = job.open(hints).await?;
     let window = endpoint.register(RANKS * LANE, Access::REMOTE)?;

@@ -1,7 +1,7 @@
 //! Which method answers which request.
 
 use muslin_provider::protocol::{Query, Reply, Request};
-use muslin_transport::{Addr, Error};
+use muslin_transport::{Addr, Code, Error};
 
 use super::{Result, Service, Yield, failed, names};
 
@@ -24,6 +24,10 @@ impl Service<'_> {
             Post { ref post } => return self.post(rank, post),
             AvInsert { fid, address } => return self.av_insert(rank, fid, address, is_last_chance),
             TryWait { fid } => return Ok((self.try_wait(rank, fid)?, Yield::Futile)),
+            GetInfo { ref query } if !is_last_chance && self.awaits_host(query) => {
+                self.ranks[rank].awaits_name = true;
+                return Ok((failed(Code::ENODATA), Yield::Empty(0)));
+            }
 
             GetInfo { ref query } => self.answer_query(rank, query),
             Open { fid, parent, ref what } => self.open(rank, fid, parent, what)?,
@@ -41,6 +45,7 @@ impl Service<'_> {
             Accept { fid, ref data } => self.accept(rank, fid, data)?,
             Reject { fid, request, ref data } => self.reject(rank, fid, request, data)?,
             Shutdown { fid } => self.shutdown(rank, fid)?,
+            Resolve { node: Some(ref node), .. } if !names::may_be_host(node) => failed(Code::ENOENT),
             Resolve { ref node, ref service } => {
                 Reply::Address { address: names::resolve(node.as_deref(), service.as_deref()) }
             }

@@ -103,14 +103,14 @@ pub fn resolve(node: Option<&str>, service: Option<&str>) -> Address {
 
 impl Names {
     /// Stands in for a name server. A rank may call its own host what it likes. Another host is
-    /// known if this machine or a rank has named it, or if it comes with a service.
+    /// known if this machine or a rank has named it, or if a rank listens on the service.
     pub fn knows_host(&self, node: &str, service: Option<&str>, is_own: bool) -> bool {
         let port = resolve(None, service).port;
         let is_known = || {
             is_address(node)
                 || node.eq_ignore_ascii_case("localhost")
                 || self.hosts.contains(&node.to_ascii_lowercase())
-                || port != 0
+                || self.chosen.iter().any(|address| address.port == port)
                 || is_listed("/proc/sys/kernel/hostname", node)
                 || is_listed("/etc/hosts", node)
         };
@@ -231,7 +231,7 @@ mod tests {
     #[test]
     fn a_host_is_known_by_its_address_its_owner_or_its_service() {
         let mut names = Names::default();
-        let knows = |names: &Names, node| names.knows_host(node, None, false);
+        let knows = |names: &Names, node| names.knows_host(node, Some("9228"), false);
         for node in ["10.1.2.3", "localhost", "fi_sockaddr_in://10.1.2.3:9228"] {
             assert!(knows(&names, node), "{node}");
         }
@@ -239,7 +239,8 @@ mod tests {
         assert!(names.knows_host("nid-00017", None, true));
         names.add_host("NID-00017");
         assert!(knows(&names, "nid-00017") && !knows(&names, "nid-00018"));
-        assert!(names.knows_host("nid-00018", Some("9228"), false));
+        names.bind(0, 0, 9228, b"server".into()).unwrap();
+        assert!(knows(&names, "nid-00018"));
         for node in [
             "x.invalid",
             "X.INVALID.",

@@ -123,7 +123,7 @@ impl Player<'_> {
             mode: FI_ASYNC_IOV,
             ..Description::default()
         };
-        hints.ep.type_ = kind;
+        (hints.ep.type_, hints.rx.iov_limit) = (kind, 2);
         hints.domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
         let query = Box::new(Query {
             api,

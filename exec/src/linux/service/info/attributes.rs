@@ -86,10 +86,6 @@ impl Attributes<'_> {
                 "scalable endpoints and shared contexts are not simulated"
             } else if asked.domain.mr_iov_limit > 1 {
                 "mr_iov_limit: a simulated region is one buffer"
-            } else if asked.ep.auth_key_size != 0
-                || asked.domain.auth_key_size != 0 && self.model.version() >= LIBFABRIC_2
-            {
-                "auth_key_size: authorization keys are not simulated"
             } else {
                 return None;
             },
@@ -130,6 +126,16 @@ impl Attributes<'_> {
             && ![FI_PROTO_UNSPEC, protocol as u32].contains(&asked.ep.protocol)
         {
             return Some(format!("protocol: the provider has only {protocol}"));
+        }
+        // libfabric 1 does not check the domain's.
+        let domain_key =
+            asked.domain.auth_key_size * usize::from(self.model.version() >= LIBFABRIC_2);
+        let key_size = amount(offer.auth_key_size, 0);
+        if let Some(size) = [asked.ep.auth_key_size, domain_key]
+            .into_iter()
+            .find(|size| ![0, key_size].contains(size))
+        {
+            return Some(format!("auth_key_size: asked {size}, offered {key_size}"));
         }
         // libfabric 2 no longer checks it.
         let is_too_automatic = asked.domain.control_progress == FI_PROGRESS_AUTO
@@ -258,6 +264,7 @@ impl Attributes<'_> {
             max_order_war_size: info.max_order_war_size as usize,
             max_order_waw_size: info.max_order_waw_size as usize,
             mem_tag_format: info.tag_format,
+            auth_key_size: asked.auth_key_size,
             tx_ctx_cnt: 1,
             rx_ctx_cnt: 1,
             ..fi_ep_attr::ZERO
@@ -298,6 +305,7 @@ impl Attributes<'_> {
             max_ep_rx_ctx: 1,
             cntr_cnt: amount(offer.cntr_cnt, asked.cntr_cnt.max(PLENTY)),
             mr_iov_limit: 1,
+            auth_key_size: asked.auth_key_size.min(amount(offer.auth_key_size, 0)),
             mr_cnt: amount(offer.mr_cnt, asked.mr_cnt.max(PLENTY)),
             max_err_data: amount(offer.max_err_data, asked.max_err_data),
             caps: (asked.caps | reach) & DOMAIN_CAPS,

@@ -195,6 +195,20 @@ impl Service<'_> {
         ))
     }
 
+    /// Whether a query names a host that is unknown, and that a rank may yet make known.
+    pub(super) fn awaits_host(&self, query: &Query) -> bool {
+        let mut offers = self.launch.model.offers().iter();
+        let is_unknown = |node: &str| {
+            let is_source = query.flags & FI_SOURCE != 0;
+            names::may_be_host(node)
+                && !self
+                    .names
+                    .knows_host(node, query.service.as_deref(), is_source)
+        };
+        offers.any(|offer| offer.addr_format != Some(AddrFormat::Str))
+            && query.node.as_deref().is_some_and(is_unknown)
+    }
+
     /// The answers to a query. Without any, the reason, unless the model's negotiation gives it.
     fn grants(
         &self,
