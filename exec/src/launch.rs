@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use muslin_models::Model;
@@ -12,6 +11,7 @@ use muslin_sim::{Fault, FaultError};
 use muslin_transport::text::printable;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
+use crate::Input;
 use crate::transcript::Transcript;
 
 /// The most processes that one job starts by itself.
@@ -40,9 +40,14 @@ pub enum Error {
         /// The system's reason.
         cause: io::Error,
     },
-    /// This signal asked the launcher to stop. The job's processes are gone.
-    #[error("interrupted by signal {0}")]
-    Interrupted(i32),
+    /// A signal asked the launcher to stop. The job's processes are gone.
+    #[error("interrupted by signal {signal}")]
+    Interrupted {
+        /// Its number.
+        signal: i32,
+        /// What the run had done until then.
+        run: Box<(Report, Journal)>,
+    },
     /// The launcher is not built for this platform.
     #[error("exec needs Linux with glibc, on x86-64 or AArch64")]
     Platform,
@@ -69,12 +74,14 @@ pub struct Launch {
     pub ranks_per_host: usize,
     /// The wall time for which a job may wait in vain before it counts as hung.
     pub hang_after: Duration,
+    /// For how long a job may sleep, compute or wait for input while no data moves.
+    pub idle_limit: Duration,
     /// The wall time after which the job is ended, whatever it does.
     pub timeout: Option<Duration>,
     /// Whether to discard all that the programs print.
     pub is_muted: bool,
     /// What the first program reads in every run, in place of the launcher's standard input.
-    pub input: Option<Arc<[u8]>>,
+    pub input: Option<Input>,
     /// The faults and delays. Its seed is not used.
     schedule: Schedule,
 }
@@ -84,6 +91,8 @@ impl Launch {
     pub const PROVIDER: &str = "muslin";
     /// The default of [`Self::hang_after`].
     pub const HANG_AFTER: Duration = Duration::from_secs(8);
+    /// The default of [`Self::idle_limit`].
+    pub const IDLE_LIMIT: Duration = Duration::from_secs(600);
 
     /// One copy of each program in `command`, where `:` separates programs.
     pub fn new(model: Model, command: &[OsString]) -> Self {
@@ -95,6 +104,7 @@ impl Launch {
             copies: 1,
             ranks_per_host: 1,
             hang_after: Self::HANG_AFTER,
+            idle_limit: Self::IDLE_LIMIT,
             timeout: None,
             is_muted: false,
             input: None,
@@ -133,12 +143,18 @@ impl Launch {
     pub fn verify(&self) -> Result<Report, Error> {
         let (mut first, mut second) = (Transcript::default(), Transcript::default());
         let mut report = self.run_once(Some(&mut first))?.0;
-        let again = Self {
+        // Wall time decides where a stopped run ends, so there is nothing to compare.
+        if report.outcome == Outcome::Stopped {
+            return Ok(report);
+        }
+        let muted = Self {
             is_muted: true,
             ..self.clone()
+        };
+        let again = muted.run_once(Some(&mut second))?.0;
+        if again.outcome == Outcome::Stopped {
+            return Ok(again);
         }
-        .run_once(Some(&mut second))?
-        .0;
         let ending = |report: &Report| {
             format!(
                 "{} with digest {}",

@@ -6,9 +6,11 @@
 
 #![cfg_attr(not(launcher), allow(dead_code))]
 
+mod input;
 mod launch;
 #[cfg(launcher)]
 mod linux;
 mod transcript;
 
+pub use input::Input;
 pub use launch::{Error, Launch};

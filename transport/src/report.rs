@@ -35,6 +35,8 @@ words! {
         Wrong = "wrong",
         /// A rank returned another error, or the provider crashed.
         Error = "error",
+        /// A time limit or a signal ended the run while it might still have finished.
+        Stopped = "stopped",
     }
 }
 

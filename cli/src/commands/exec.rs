@@ -1,26 +1,52 @@
 //! `muslin exec`
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::mpsc;
 use std::time::Duration;
 
-use muslin_exec::{Error, Launch};
+use muslin::Report;
+use muslin_exec::{Error, Input, Launch};
 use muslin_latency::files;
+use muslin_sim::faults::Journal;
 use muslin_sim::replay::{Program, Setting};
+use muslin_sim::search::Subject;
 use muslin_transport::text::shell_word;
 
 use crate::args::{Variation, file_of};
-use crate::exit::{Context, Result, Status, bail};
+use crate::exit::{Result, Status, bail};
 use crate::output::{note, save};
 use crate::scrutiny::Scrutiny;
 use crate::seeds::Seeds;
 use crate::values::duration;
 
-const MAX_INPUT_MIB: u64 = 64;
-/// How long standard input may stay silent before it counts as a pipe that nobody uses.
-const INPUT_PATIENCE: Duration = Duration::from_secs(2);
+/// How long the first run waits for standard input to end, so that it can be given as a file.
+const INPUT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// When a job is ended from outside.
+#[derive(clap::Args)]
+pub struct Limits {
+    /// Call a job hung after this much wall time in which nothing advances [default: 8s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    hang_after: Option<Duration>,
+    /// End a job that sleeps, computes or waits for input this long while no data moves
+    /// [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    idle_limit: Option<Duration>,
+    /// End a job after this much wall time, whatever it does
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+}
+
+impl Limits {
+    pub fn apply(&self, launch: &mut Launch) {
+        launch.hang_after = self.hang_after.unwrap_or(Launch::HANG_AFTER);
+        launch.idle_limit = self
+            .idle_limit
+            .unwrap_or(Launch::IDLE_LIMIT.max(launch.hang_after));
+        launch.timeout = self.timeout;
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,12 +71,8 @@ pub struct Args {
     /// Run twice, and show the first difference
     #[arg(long, conflicts_with_all = ["seeds", "save", "trace"])]
     verify: bool,
-    /// Call it a hang after this much wall time in which nothing advances [default: 8s]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    hang_after: Option<Duration>,
-    /// End the job after this much wall time, whatever it does
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    timeout: Option<Duration>,
+    #[command(flatten)]
+    limits: Limits,
     /// Write the report to this file, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -77,23 +99,33 @@ pub fn run(args: Args) -> Result<Status> {
     launch.provider.clone_from(&args.provider);
     launch.copies = args.copies;
     launch.ranks_per_host = args.ranks_per_host;
-    launch.hang_after = args.hang_after.unwrap_or(Launch::HANG_AFTER);
-    launch.timeout = args.timeout;
+    args.limits.apply(&mut launch);
     let (report, replay) = (args.report.as_deref(), args.seeds.save.as_deref());
     let outputs = [report, replay, args.scrutiny.trace_path()];
     files::check_outputs(outputs.into_iter().flatten(), &[file_of(&args.on)])?;
     if args.verify || args.seeds.explores() {
-        launch.input = Some(read_input()?.into());
+        launch.input = Some(keep_input());
     }
+    unless_interrupted(run_job(launch, &args), |report, journal| {
+        args.scrutiny.write(journal.trace, report);
+        tell(report, &args)
+    })
+}
 
+fn run_job(mut launch: Launch, args: &Args) -> Result<Status> {
     if args.seeds.explores() {
         launch.is_muted = true;
         let (schedule, setting) = (launch.schedule(), setting(&launch, &args.command));
-        let found = unless_interrupted(args.seeds.explore(schedule, setting, || launch.clone()))?;
-        tell(&found, &args)?;
+        let found = args.seeds.explore(schedule, setting, || launch.clone())?;
+        tell(&found, args)?;
         if args.scrutiny.wants_trace() {
             launch.seed = found.report.seed;
-            drop(run_traced(&launch, &args)?);
+            // The search has written its report, which this run must not replace.
+            let write = |report: &Report, journal: Journal| {
+                args.scrutiny.write(journal.trace, report);
+                Ok(())
+            };
+            drop(unless_interrupted(run_traced(&launch, args), write)?);
         }
         let has_failed = args.seeds.is_single() && !found.report.is_ok();
         return Ok(if has_failed {
@@ -102,47 +134,31 @@ pub fn run(args: Args) -> Result<Status> {
             found.status()
         });
     }
-    if args.scrutiny.wants_trace() {
-        let report = run_traced(&launch, &args)?;
-        tell(&report, &args)?;
-        return Ok(Status::from_check(report.is_ok()));
-    }
-    let report = if args.verify {
-        launch.verify()
+    let report = if args.scrutiny.wants_trace() {
+        run_traced(&launch, args)?
+    } else if args.verify {
+        launch.verify()?
     } else {
-        launch.run()
+        launch.run()?
     };
-    let report = unless_interrupted(report.map_err(Into::into))?;
-    tell(&report, &args)?;
+    tell(&report, args)?;
     Ok(Status::from_check(report.is_ok()))
 }
 
-/// All of standard input, for a job that runs more than once.
-fn read_input() -> Result<Vec<u8>> {
-    let mut input = Vec::new();
+/// Standard input, for a job that runs more than once.
+fn keep_input() -> Input {
     if io::stdin().is_terminal() {
-        return Ok(input);
+        return Input::keep(io::empty());
     }
-    let (sender, first_bytes) = mpsc::channel();
-    std::thread::spawn(move || sender.send(io::stdin().lock().fill_buf().map(drop)));
-    if first_bytes.recv_timeout(INPUT_PATIENCE).is_err() {
-        note("Standard input is open but silent, so the programs get none.");
-        return Ok(input);
+    let input = Input::keep(io::stdin());
+    if !input.ends_within(INPUT_PATIENCE) {
+        note("Standard input is still open. If the program reads it, the job waits for it.");
     }
-    let most = MAX_INPUT_MIB << 20;
-    let len = io::stdin().take(most + 1).read_to_end(&mut input);
-    if len.context("cannot read standard input")? as u64 > most {
-        bail!(
-            "standard input is over {MAX_INPUT_MIB} MiB, the most that is kept for a job that runs \
-             more than once; let the program open a file"
-        );
-    }
-    Ok(input)
+    input
 }
 
-fn run_traced(launch: &Launch, args: &Args) -> Result<muslin::Report> {
-    let run = muslin_sim::search::Subject::run(launch, &launch.schedule().traced());
-    let (report, journal) = unless_interrupted(run.map_err(Into::into))?;
+fn run_traced(launch: &Launch, args: &Args) -> Result<Report> {
+    let (report, journal) = Subject::run(launch, &launch.schedule().traced())?;
     args.scrutiny.write(journal.trace, &report);
     Ok(report)
 }
@@ -155,13 +171,20 @@ fn tell(result: &(impl std::fmt::Display + serde::Serialize), args: &Args) -> Re
     Ok(())
 }
 
-/// Exits as a shell reports a command that the signal killed.
-pub fn unless_interrupted<T>(result: Result<T>) -> Result<T> {
-    if let Some(Error::Interrupted(signal)) = result.as_ref().err().and_then(|it| it.downcast_ref())
-    {
-        std::process::exit(128 + signal);
-    }
-    result
+/// If a signal ended the job, gives the unfinished run to `keep`, and exits as a shell reports a
+/// command that the signal killed.
+pub fn unless_interrupted<T>(
+    result: Result<T>,
+    keep: impl FnOnce(&Report, Journal) -> Result<()>,
+) -> Result<T> {
+    result.or_else(|error| match error.downcast()? {
+        Error::Interrupted { signal, run } => {
+            let (report, journal) = *run;
+            keep(&report, journal)?;
+            std::process::exit(128 + signal)
+        }
+        other => Err(other.into()),
+    })
 }
 
 /// What a replay keeps of the job.

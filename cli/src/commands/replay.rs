@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
 use muslin::{Check, Replay, Report, Sim};
 use muslin_exec::Launch;
@@ -13,12 +12,11 @@ use muslin_sim::search::Subject;
 use muslin_transport::text::printable;
 use serde::Serialize;
 
-use super::exec::unless_interrupted;
+use super::exec::{Limits, unless_interrupted};
 use crate::exit::{Context, Result, Status, bail};
 use crate::output::{Format, note};
 use crate::runner::program;
 use crate::scrutiny::{Scrutiny, TraceFile, trace_file};
-use crate::values::duration;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,12 +25,8 @@ pub struct Args {
     /// For a case: run the form of the program that avoids the bug
     #[arg(long, conflicts_with = "command")]
     fixed: bool,
-    /// For a job of exec: call it a hang after this much wall time in which nothing advances
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    hang_after: Option<Duration>,
-    /// For a job of exec: end it after this much wall time, whatever it does
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    timeout: Option<Duration>,
+    #[command(flatten)]
+    limits: Limits,
     /// Write the run's timeline: FILE.html for a browser, or FILE.json for Perfetto
     #[arg(long, value_name = "FILE", value_parser = trace_file)]
     trace: Option<TraceFile>,
@@ -81,10 +75,13 @@ pub fn run(args: Args) -> Result<Status> {
             let mut launch = Launch::new(setting.model.clone(), &args.command);
             launch.provider.clone_from(provider);
             (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);
-            launch.hang_after = args.hang_after.unwrap_or(Launch::HANG_AFTER);
-            launch.timeout = args.timeout;
+            args.limits.apply(&mut launch);
             launch.is_muted = args.format.json;
-            unless_interrupted(Subject::run(&launch, &schedule).map_err(Into::into))?
+            let run = Subject::run(&launch, &schedule).map_err(Into::into);
+            unless_interrupted(run, |report, journal| {
+                scrutiny.write(journal.trace, report);
+                args.format.print(report, report)
+            })?
         }
         (Program::Test { .. }, true) => bail!(
             "{file} is of a Rust test: name the command that runs it, as in `-- cargo test NAME`"

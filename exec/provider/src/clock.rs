@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use crate::link::{self, Link};
 use crate::os::{self, Timespec};
 use crate::preload::{Author, author_of, next, with_caller};
-use crate::protocol::Request;
+use crate::protocol::{Reply, Request};
 
 const SECOND: u64 = 1_000_000_000;
 /// A sleep this long passes in virtual time too. Outside a polling loop a shorter one is like
@@ -145,19 +145,27 @@ unsafe extern "C" fn read_seconds(time: *mut i64, _: usize, caller: usize) -> i6
     seconds
 }
 
-/// Tells the launcher of a sleep, which the caller then takes in real time as well.
-fn before_sleep(nanoseconds: u64, caller: usize) {
-    if IS_VIRTUAL.get() && author_of(caller) != Author::Calibrator {
-        let _ = os::keeping_errno(|| {
-            link::with(|link| {
-                if nanoseconds < LONG_SLEEP {
-                    link.nap(nanoseconds, author_of(caller) == Author::Program);
-                    return Ok(());
-                }
-                link.call(&Request::Sleep { nanoseconds }).map(drop)
-            })
-        });
+/// Has a long sleep pass in virtual time. Returns whether it is to take real time too.
+fn sleep_virtually(link: &mut Link, nanoseconds: u64) -> bool {
+    !matches!(
+        link.call(&Request::Sleep { nanoseconds }),
+        Ok(Reply::Value { value: 0 })
+    )
+}
+
+/// Tells the launcher of a sleep. Returns whether the caller is to take it in real time.
+fn before_sleep(nanoseconds: u64, caller: usize) -> bool {
+    if !IS_VIRTUAL.get() || author_of(caller) == Author::Calibrator {
+        return true;
     }
+    let tell = |link: &mut Link| {
+        if nanoseconds >= LONG_SLEEP {
+            return Ok(sleep_virtually(link, nanoseconds));
+        }
+        link.nap(nanoseconds, author_of(caller) == Author::Program);
+        Ok(true)
+    };
+    os::keeping_errno(|| link::with(tell)).unwrap_or(true)
 }
 
 unsafe extern "C-unwind" fn sleep_nanoseconds(
@@ -166,10 +174,10 @@ unsafe extern "C-unwind" fn sleep_nanoseconds(
     caller: usize,
 ) -> c_int {
     // SAFETY: the contract of nanosleep.
-    before_sleep(
-        unsafe { length.as_ref() }.map_or(0, |length| length.total()),
-        caller,
-    );
+    let asked = unsafe { length.as_ref() }.map_or(0, |length| length.total());
+    if !before_sleep(asked, caller) {
+        return 0;
+    }
     next!(c"nanosleep", (length: *const Timespec, left: *mut Timespec) -> c_int)
 }
 
@@ -185,11 +193,15 @@ unsafe extern "C-unwind" fn clock_nanosleep(
     let asked = unsafe { length.as_ref() }.map_or(0, |length| length.total());
     let remaining;
     if flags & TIMER_ABSTIME == 0 {
-        before_sleep(asked, 0);
+        if !before_sleep(asked, 0) {
+            return 0;
+        }
     } else if let Some(now) = virtual_now(clock, 0) {
         // The deadline is in virtual time, which has to reach it however near it is.
         let nanoseconds = asked.saturating_sub(now);
-        let _ = link::call(&Request::Sleep { nanoseconds });
+        if link::with(|link| Ok(sleep_virtually(link, nanoseconds))) == Ok(false) {
+            return 0;
+        }
         remaining = Timespec::from_nanoseconds(nanoseconds);
         (flags, length, left) = (0, &raw const remaining, null_mut());
     }
@@ -197,12 +209,16 @@ unsafe extern "C-unwind" fn clock_nanosleep(
 }
 
 extern "C-unwind" fn sleep_microseconds(microseconds: c_uint, _: usize, caller: usize) -> c_int {
-    before_sleep(u64::from(microseconds) * 1000, caller);
+    if !before_sleep(u64::from(microseconds) * 1000, caller) {
+        return 0;
+    }
     next!(c"usleep", (microseconds: c_uint) -> c_int)
 }
 
 #[cfg_attr(loadable, unsafe(no_mangle))]
 extern "C-unwind" fn sleep(seconds: c_uint) -> c_uint {
-    before_sleep(u64::from(seconds) * SECOND, 0);
+    if !before_sleep(u64::from(seconds) * SECOND, 0) {
+        return 0;
+    }
     next!(c"sleep", (seconds: c_uint) -> c_uint)
 }

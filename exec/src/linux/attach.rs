@@ -13,6 +13,7 @@ use super::job::Job;
 use super::os::{self, Pid};
 use super::programs::RANK_VARIABLE;
 use super::segment::Segment;
+use super::stewardship::interruption;
 use super::streak::Streak;
 use crate::Error;
 
@@ -24,6 +25,20 @@ fn number_in(environment: &[u8], name: &str) -> Option<usize> {
     let value =
         settings.find_map(|setting| setting.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
     str::from_utf8(value).ok()?.parse().ok()
+}
+
+fn environment_of(process: Pid) -> Vec<u8> {
+    fs::read(format!("/proc/{process}/environ")).unwrap_or_default()
+}
+
+/// A process's rank under an mpirun that is part of the job.
+pub fn mpi_rank_of(process: Pid) -> Option<usize> {
+    let environment = environment_of(process);
+    // The launcher may itself run under mpirun, and then all inherit its rank.
+    let inherited = |name: &str| std::env::var(name).ok()?.parse().ok();
+    MPI_RANK_VARIABLES.iter().find_map(|name| {
+        number_in(&environment, name).filter(|rank| Some(*rank) != inherited(name))
+    })
 }
 
 impl Job<'_> {
@@ -143,28 +158,18 @@ impl Job<'_> {
             .get(&pid)
             .map(|process| process.lineage.clone())
             .unwrap_or_default();
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        let environment = environment_of(pid);
         let root = self
             .programs
             .started
             .iter()
             .position(|program| program.birth == lineage.first().copied());
-        // The launcher may itself run under mpirun, and then all inherit its rank.
-        let is_new = |name: &&&str| {
-            number_in(&environment, name)
-                != std::env::var(name)
-                    .ok()
-                    .and_then(|value| value.parse().ok())
-        };
         Identity {
             program: root
                 .or_else(|| number_in(&environment, RANK_VARIABLE))
                 .filter(|number| *number < self.programs.started.len())
                 .unwrap_or(0),
-            mpi_rank: MPI_RANK_VARIABLES
-                .iter()
-                .filter(is_new)
-                .find_map(|name| number_in(&environment, name)),
+            mpi_rank: mpi_rank_of(pid),
             is_orphan: root.is_none(),
             lineage,
         }
@@ -210,6 +215,7 @@ impl Job<'_> {
         let rank = self
             .service
             .add_rank(*pid, number / self.launch.ranks_per_host);
+        self.exits.watch(rank, *pid);
         self.clients[client].rank = Some(rank);
         rank
     }
@@ -227,6 +233,9 @@ impl Job<'_> {
         client.memory = None;
         if let Some(rank) = client.rank {
             self.service.detach(rank);
+            if interruption().is_none() {
+                self.exits.note_gone(rank);
+            }
         }
         for caller in self.callers.extract_if(.., |caller| caller.client == index) {
             if let Some(task) = self.census.tasks.get_mut(&caller.thread) {
@@ -248,10 +257,13 @@ impl Job<'_> {
         self.reap();
     }
 
-    /// Collects the status of each program that has ended.
+    /// Collects the status of each program that has ended. Ctrl-C reaches the programs too, so what
+    /// becomes of them after it is no failure of theirs.
     pub fn reap(&mut self) {
         for (pid, status) in self.census.reap() {
-            self.programs.note_end(pid, status);
+            if interruption().is_none() {
+                self.programs.note_end(pid, status);
+            }
         }
     }
 }

@@ -12,9 +12,11 @@ use muslin_transport::Report;
 use super::caller::{Caller, Client, Damaged, State};
 use super::cannot;
 use super::census::Census;
+use super::exits::Exits;
 use super::os::{self, Pid};
 use super::programs::Programs;
 use super::service::Service;
+use super::sleepers::Sleepers;
 use super::stage::Stage;
 use super::stewardship::{self, Stewardship};
 use super::verdict::Notes;
@@ -31,6 +33,12 @@ pub enum End {
     Finished,
     Hung,
     TimedOut,
+    /// This signal asked the launcher to stop.
+    Interrupted(i32),
+    /// No data has moved for the idle limit, in wall time.
+    Idle,
+    /// This thread has slept for the idle limit, in virtual time, and no data has moved meanwhile.
+    Overslept(Pid),
     /// The model's provider took a process with it.
     Died,
     /// This client overwrote its mailbox.
@@ -59,6 +67,8 @@ pub struct Job<'a> {
     pub seats: Vec<(usize, Option<usize>)>,
     pub service: Service<'a>,
     pub watchdog: Watchdog,
+    pub sleepers: Sleepers,
+    pub exits: Exits,
     pub notes: Notes,
     pub origins: [u64; 2],
     pub scratch: Vec<u64>,
@@ -84,6 +94,8 @@ pub fn run<'a>(
         seats: Vec::new(),
         service: Service::new(launch, transcript),
         watchdog: Watchdog::new(),
+        sleepers: Sleepers::default(),
+        exits: Exits::default(),
         notes: Notes::default(),
         origins: os::clock_origins(),
         scratch: Vec::new(),
@@ -103,7 +115,7 @@ impl Job<'_> {
     fn step(&mut self) -> Flow {
         self.watch()?;
         if let Some(index) = self.follow_turn()? {
-            return self.serve(index);
+            return self.take_turn(index);
         }
         self.await_quiescence()?;
         if let Some(index) = self
@@ -111,7 +123,7 @@ impl Job<'_> {
             .iter()
             .position(|caller| caller.is_ready(self.census.activity) && !self.is_withheld(caller))
         {
-            return self.serve(index);
+            return self.take_turn(index);
         }
         // Only here, where it cannot race with a call, does the fabric learn that a process ended.
         if self.service.end_detached_ranks() {
@@ -130,6 +142,16 @@ impl Job<'_> {
         if !self.advance_time()? {
             self.check_deadlock()?;
             std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    fn take_turn(&mut self, index: usize) -> Flow {
+        self.account_for_sleep(index)?;
+        let before = self.watchdog.advances;
+        self.serve(index)?;
+        if self.watchdog.advances != before {
+            self.sleepers.note_progress(self.service.clock(None));
         }
         Ok(())
     }
@@ -180,10 +202,12 @@ impl Job<'_> {
         let mut wait = SHORTEST_WAIT;
         loop {
             (0..self.callers.len()).try_for_each(|index| self.collect(index).map(drop))?;
-            let pass = self
+            self.programs.stdin.feed()?;
+            let mut pass = self
                 .census
                 .pass()
                 .map_err(cannot("watch the job's threads"))?;
+            pass.is_busy |= pass.is_still && self.programs.stdin.holds_job(&self.census);
             if pass.is_still && !pass.is_busy && !self.callers.iter().any(Caller::has_rung) {
                 return Ok(());
             }
@@ -230,7 +254,7 @@ impl Job<'_> {
 
     fn watch(&mut self) -> Flow {
         if let Some(signal) = stewardship::interruption() {
-            return Err(Error::Interrupted(signal).into());
+            return Err(End::Interrupted(signal));
         }
         self.check_progress(Instant::now())
     }

@@ -6,14 +6,17 @@
 mod attach;
 mod caller;
 mod census;
+mod exits;
 mod faults;
 mod job;
 mod os;
 mod programs;
 mod segment;
 mod service;
+mod sleepers;
 mod spin;
 mod stage;
+mod stdin;
 mod stewardship;
 mod streak;
 mod task;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -39,6 +39,11 @@ pub fn sealed_file(bytes: &[u8]) -> io::Result<File> {
     // SAFETY: the descriptor is open, and the command takes one integer.
     checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) })?;
     Ok(file)
+}
+
+pub fn set_nonblocking(file: &File) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and the command takes one integer.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
 }
 
 /// Claims a file's blocks now, so that a full file system is an error and not a later SIGBUS.
@@ -82,6 +87,31 @@ pub fn reap(child: Pid) -> io::Result<Option<ExitStatus>> {
     // SAFETY: `status` is writable.
     let pid = checked(unsafe { libc::waitpid(child, &mut status, libc::WNOHANG) })?;
     Ok((pid > 0).then(|| ExitStatus::from_raw(status)))
+}
+
+pub fn pidfd(process: Pid) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes two integers, and nothing else owns the new descriptor.
+    unsafe {
+        let fd = checked(libc::syscall(libc::SYS_pidfd_open, process, 0))?;
+        Ok(OwnedFd::from_raw_fd(fd as i32))
+    }
+}
+
+/// The wait status of a process that has been reaped.
+pub fn exit_code_of(pidfd: &OwnedFd) -> Option<i32> {
+    let wanted = u64::from(libc::PIDFD_INFO_EXIT);
+    // SAFETY: all zeros is a valid pidfd_info, and the request's number holds its size.
+    unsafe {
+        let mut info: libc::pidfd_info = std::mem::zeroed();
+        info.mask = wanted;
+        checked(libc::ioctl(
+            pidfd.as_raw_fd(),
+            libc::PIDFD_GET_INFO,
+            &raw mut info,
+        ))
+        .ok()?;
+        (info.mask & wanted != 0).then_some(info.exit_code)
+    }
 }
 
 /// What the real-time and monotonic clocks will show at their next whole second, in nanoseconds.

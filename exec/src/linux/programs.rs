@@ -9,8 +9,9 @@ use muslin_provider::protocol::{NAME_VARIABLE, SOCKET_VARIABLE};
 
 use super::cannot;
 use super::census::Census;
-use super::os::{self, Pid};
+use super::os::Pid;
 use super::stage::Stage;
+use super::stdin::Stdin;
 use super::stewardship::Stewardship;
 use crate::{Error, Launch};
 
@@ -33,6 +34,7 @@ pub struct Programs<'a> {
     pub started: Vec<Started>,
     /// The processes that a fault has killed. Their status is no failure.
     pub killed: Vec<Pid>,
+    pub stdin: Stdin<'a>,
 }
 
 /// `ours` in front of what the variable already holds.
@@ -89,6 +91,7 @@ impl<'a> Programs<'a> {
             environment,
             started: Vec::new(),
             killed: Vec::new(),
+            stdin: Stdin::default(),
         }
     }
 
@@ -139,15 +142,13 @@ impl<'a> Programs<'a> {
         Ok(())
     }
 
-    /// Kept input is a file, since a wait on a pipe that is being filled would pass for rest.
-    fn next_input(&self) -> Result<Stdio, Error> {
-        match self.launch.input.as_deref() {
-            None if self.started.is_empty() => Ok(Stdio::inherit()),
-            Some(input @ [_, ..]) if self.started.is_empty() => os::sealed_file(input)
-                .map(Stdio::from)
-                .map_err(cannot("keep the standard input")),
-            _ => Ok(Stdio::null()),
+    fn next_input(&mut self) -> Result<Stdio, Error> {
+        if !self.started.is_empty() {
+            return Ok(Stdio::null());
         }
+        let programs_end;
+        (self.stdin, programs_end) = Stdin::open(self.launch)?;
+        Ok(programs_end)
     }
 
     pub fn note_end(&mut self, pid: Pid, status: ExitStatus) {

@@ -190,6 +190,15 @@ impl Task {
         })
     }
 
+    /// The descriptor that it is blocked reading.
+    pub fn blocked_read(&self) -> Option<u64> {
+        if !matches!(self.doing, Doing::Blocked(libc::SYS_read | libc::SYS_readv)) {
+            return None;
+        }
+        let text = std::fs::read_to_string(&self.syscall).ok()?;
+        u64::from_str_radix(text.split(' ').nth(1)?.trim_start_matches("0x"), 16).ok()
+    }
+
     /// Whether the `timespec` at this hexadecimal address is a very short one.
     fn is_brief(&self, pointer: &str) -> bool {
         let address = u64::from_str_radix(pointer.trim_start_matches("0x"), 16).unwrap_or(0);

@@ -3,19 +3,26 @@
 use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
+use humantime::format_duration;
 use muslin_sim::fabric::Death;
 use muslin_sim::faults::Journal;
+use muslin_transport::text::counted;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
-use super::caller::State;
+use super::caller::{Caller, Client, State};
 use super::census::name_of;
 use super::job::{End, Job};
+use super::os::Pid;
+use super::stewardship::interruption;
 use super::task::{Doing, Excuse, Task};
 use crate::Error;
 
 /// How many programs or processes one report lists.
 const MOST_LISTED: usize = 8;
+const AT_REST_WORTH_TELLING: Duration = Duration::from_secs(2);
+const RAISE_IDLE_LIMIT: &str = "If the program is meant to take so long, raise --idle-limit.";
 
 /// What the launcher has seen that limits the run's worth.
 #[derive(Default)]
@@ -56,6 +63,20 @@ fn ending(status: ExitStatus) -> String {
     }
 }
 
+/// Such as `signal 2 (SIGINT)`.
+fn signal_name(signal: i32) -> String {
+    ExitStatus::from_raw(signal)
+        .to_string()
+        .replace("signal: ", "signal ")
+}
+
+fn title_of(client: &Client) -> String {
+    match client.rank {
+        Some(rank) => format!("Rank {rank} (`{}`)", client.name),
+        None => format!("`{}`", client.name),
+    }
+}
+
 /// What a thread does, if it is no rank that waits on a queue.
 fn occupation(task: &Task) -> String {
     let call = match task.doing {
@@ -87,12 +108,21 @@ fn occupation(task: &Task) -> String {
 impl Job<'_> {
     pub fn conclude(mut self, end: End) -> Result<(Report, Journal), Error> {
         self.reap();
+        self.check_clients();
         // Ctrl-C reaches the programs too, and their deaths may be seen first.
-        if let Some(signal) = super::stewardship::interruption() {
-            return Err(Error::Interrupted(signal));
-        }
+        let end = interruption().map_or(end, End::Interrupted);
+        let signal = if let End::Interrupted(signal) = end {
+            Some(signal)
+        } else {
+            None
+        };
         let mut told = self.explain_exits();
         let has_failed = !told.is_empty();
+        let unless_failed = |outcome| if has_failed { Outcome::Error } else { outcome };
+        if has_failed || !matches!(end, End::Finished) {
+            told.splice(..0, self.explain_lost_ranks());
+        }
+        told.extend(self.explain_limit(&end));
         let mut outcome = match end {
             End::Broke(error) => return Err(error),
             End::Finished if has_failed => {
@@ -100,20 +130,17 @@ impl Job<'_> {
                 Outcome::Error
             }
             End::Finished => Outcome::Ok,
-            End::Hung | End::TimedOut => {
-                if matches!(end, End::TimedOut) {
-                    told.push(Finding::new(
-                        "timeout",
-                        Blame::Unspecified,
-                        "The job was still going when its --timeout ran out.",
-                    ));
+            End::TimedOut | End::Interrupted(_) | End::Idle if !self.seems_hung() => {
+                // A process that sleeps may be holding the rest of the job.
+                if !matches!(end, End::Idle) && self.watchdog.at_rest >= AT_REST_WORTH_TELLING {
+                    let message = self.occupations().join(" ");
+                    told.push(Finding::new("waiting", Blame::Unspecified, message));
                 }
+                unless_failed(Outcome::Stopped)
+            }
+            End::Hung | End::Overslept(_) | End::TimedOut | End::Interrupted(_) | End::Idle => {
                 told.extend(self.explain_hang());
-                if has_failed {
-                    Outcome::Error
-                } else {
-                    Outcome::Hang
-                }
+                unless_failed(Outcome::Hang)
             }
             End::Died if self.service.death() == Some(Death::Hang) => Outcome::Hang,
             End::Died => Outcome::Error,
@@ -132,9 +159,18 @@ impl Job<'_> {
         self.census.kill_all();
         if let Some(findings) = self.service.explain_no_endpoint() {
             told.splice(..0, findings);
-            outcome = Outcome::Error;
+            if outcome != Outcome::Stopped {
+                outcome = Outcome::Error;
+            }
         }
-        let mut report = self.service.report(outcome, told);
+        // A stopped run has no failure for a rule to be the cause of.
+        let judged_as = if outcome == Outcome::Stopped {
+            Outcome::Ok
+        } else {
+            outcome
+        };
+        let mut report = self.service.report(judged_as, told);
+        report.outcome = outcome;
         // Only now is the number of ranks known, and a job that failed may have been cut short.
         if let Err(mistake) = self.launch.check_faults(self.service.rank_count()) {
             if outcome == Outcome::Ok {
@@ -146,15 +182,126 @@ impl Job<'_> {
         }
         report.findings.extend(self.notes.finding());
         let journal = self.service.close_journal(&mut report);
-        Ok((report, journal))
+        match signal {
+            Some(signal) => Err(Error::Interrupted {
+                signal,
+                run: Box::new((report, journal)),
+            }),
+            None => Ok((report, journal)),
+        }
+    }
+
+    /// Says which limit or signal ended the job, if one did.
+    fn explain_limit(&self, end: &End) -> Option<Finding> {
+        let limit = format_duration(self.launch.idle_limit);
+        let (kind, message) = match *end {
+            End::TimedOut => (
+                "timeout",
+                "The job was still going when its --timeout ran out.".into(),
+            ),
+            End::Interrupted(signal) => (
+                "interrupted",
+                format!(
+                    "The job was still going when {} ended it.",
+                    signal_name(signal)
+                ),
+            ),
+            End::Idle => {
+                let reader = self.programs.stdin.reader(&self.census);
+                let doing = match reader {
+                    Some(process) => format!("`{}` waits for standard input.", name_of(process)),
+                    None => self.occupations().join(" "),
+                };
+                (
+                    "idle-limit",
+                    format!("No data has moved for {limit}. {doing}"),
+                )
+            }
+            End::Overslept(thread) => return self.explain_sleeper(thread),
+            _ => return None,
+        };
+        let mut finding = Finding::new(kind, Blame::Unspecified, message);
+        finding.advice = matches!(end, End::Idle).then(|| RAISE_IDLE_LIMIT.into());
+        Some(finding)
+    }
+
+    fn explain_sleeper(&self, thread: Pid) -> Option<Finding> {
+        let caller = self.callers.iter().find(|caller| caller.thread == thread)?;
+        let (client, sleeps) = (&self.clients[caller.client], self.sleepers.of(thread));
+        let message = format!(
+            "{} has slept {}, for {} of virtual time in all, and no data has moved meanwhile.",
+            title_of(client),
+            counted(sleeps.count, "time", "times"),
+            format_duration(Duration::from_secs(sleeps.total.as_secs())),
+        );
+        let mut finding = Finding::new("idle-limit", Blame::Unspecified, message);
+        (finding.rank, finding.site) = (client.rank, self.last_call_of(caller));
+        finding.advice = Some(RAISE_IDLE_LIMIT.into());
+        Some(finding)
+    }
+
+    /// The place of a thread's last call of libfabric, long sleep or loop of short sleeps.
+    fn last_call_of(&self, caller: &Caller) -> Option<String> {
+        let rank = self.clients[caller.client].rank?;
+        self.service.name_call(rank, caller.return_addresses())
+    }
+
+    /// What the main thread of each process does.
+    fn occupations(&self) -> Vec<String> {
+        let mains = self.census.tasks.values().filter(|task| task.is_main);
+        let sentence = |task: &Task| format!("`{}` {}.", name_of(task.process), occupation(task));
+        mains.take(MOST_LISTED).map(sentence).collect()
+    }
+
+    /// The ranks that failed and are not themselves started programs. Those that ended alike share
+    /// a finding.
+    fn explain_lost_ranks(&self) -> Vec<Finding> {
+        let is_told = |pid: &Pid| {
+            self.programs.killed.contains(pid)
+                || self.programs.started.iter().any(|it| it.pid == *pid)
+        };
+        let mut groups: Vec<(ExitStatus, Vec<usize>)> = Vec::new();
+        for (rank, _, status) in self.exits.failures().filter(|(_, pid, _)| !is_told(pid)) {
+            match groups.iter_mut().find(|(known, _)| *known == status) {
+                Some((_, ranks)) => ranks.push(rank),
+                None => groups.push((status, vec![rank])),
+            }
+        }
+        let finding = |(status, ranks): &(ExitStatus, Vec<usize>)| {
+            let client = self.clients.iter().find(|it| it.rank == Some(ranks[0]))?;
+            let mut message = format!("{} {}.", title_of(client), ending(*status));
+            if ranks.len() > 1 {
+                message += &format!(
+                    " {} the same way.",
+                    counted(ranks.len() - 1, "other rank ended", "other ranks ended")
+                );
+            }
+            let mut finding = Finding::new("exit", Blame::Unspecified, message);
+            finding.rank = client.rank;
+            Some(finding)
+        };
+        groups
+            .iter()
+            .take(MOST_LISTED)
+            .filter_map(finding)
+            .collect()
     }
 
     fn explain_exits(&self) -> Vec<Finding> {
         let failures = self.programs.failures().take(MOST_LISTED);
         failures
             .map(|(number, program, status)| {
-                let message = format!("Program {number}, `{}`, {}.", program.name, ending(status));
-                Finding::new("exit", Blame::Unspecified, message)
+                let mut message =
+                    format!("Program {number}, `{}`, {}.", program.name, ending(status));
+                let mut clients = self
+                    .clients
+                    .iter()
+                    .filter(|client| client.pid == program.pid);
+                let rank = clients.find_map(|client| client.rank);
+                message.extend(rank.map(|rank| format!(" It was rank {rank}.")));
+                let mut finding = Finding::new("exit", Blame::Unspecified, message);
+                finding.rank = rank;
+                finding
             })
             .collect()
     }
@@ -164,8 +311,18 @@ impl Job<'_> {
         let mut outside = Vec::new();
         for (index, client) in self.clients.iter().enumerate() {
             let Some(rank) = client.rank else { continue };
-            let who = format!("Rank {rank} (`{}`)", client.name);
+            let who = title_of(client);
             let mut callers = self.callers.iter().filter(|caller| caller.client == index);
+            let last_call = || {
+                let place = self
+                    .callers
+                    .iter()
+                    .filter(|it| it.client == index)
+                    .find_map(|it| self.last_call_of(it));
+                place.map_or_else(String::new, |place| {
+                    format!(" It was last seen at {place}.")
+                })
+            };
             let is_held = callers.any(|caller| !matches!(caller.state, State::Away));
             let task = client
                 .first_thread
@@ -178,11 +335,14 @@ impl Job<'_> {
                     if self.service.is_waiting(rank) {
                         waiting.push(rank);
                     } else {
-                        outside.push((rank, format!("{who} waits without reading a queue.")));
+                        outside.push((
+                            rank,
+                            format!("{who} waits without reading a queue.{}", last_call()),
+                        ));
                     }
                 }
                 Some(task) => {
-                    outside.push((rank, format!("{who} {}.", occupation(task))));
+                    outside.push((rank, format!("{who} {}.{}", occupation(task), last_call())));
                     waiting.extend(
                         (self.service.has_wait_fds(rank) || task.excuse.is_some()).then_some(rank),
                     );

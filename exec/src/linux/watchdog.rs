@@ -33,7 +33,13 @@ pub struct Watchdog {
     last_tick: Instant,
     /// For how long the job has been waiting in vain.
     pub stalled: Duration,
-    has_progressed: bool,
+    /// For how long it has neither advanced nor computed. Unlike `stalled`, this counts long sleeps.
+    pub at_rest: Duration,
+    /// For how long it has not advanced, whatever it did instead.
+    idle: Duration,
+    /// How many times it has advanced, and that count at the last tick.
+    pub advances: u64,
+    advances_seen: u64,
     /// What polling loops have asked to sleep since the last tick.
     slept: Duration,
     /// Each thread's CPU time and polls at the last tick.
@@ -48,7 +54,10 @@ impl Watchdog {
             started: now,
             last_tick: now,
             stalled: Duration::ZERO,
-            has_progressed: false,
+            at_rest: Duration::ZERO,
+            idle: Duration::ZERO,
+            advances: 0,
+            advances_seen: 0,
             slept: Duration::ZERO,
             efforts: BTreeMap::new(),
             next_spin_test: now,
@@ -60,7 +69,25 @@ impl Watchdog {
     }
 
     pub fn note_progress(&mut self) {
-        self.has_progressed = true;
+        self.advances += 1;
+    }
+
+    /// Counts one tick of wall time. Returns whether the job has advanced or computed in it.
+    fn count(&mut self, elapsed: Duration, is_computing: bool) -> bool {
+        let has_advanced =
+            std::mem::replace(&mut self.advances_seen, self.advances) != self.advances;
+        let is_active = has_advanced || is_computing;
+        self.idle = if has_advanced {
+            Duration::ZERO
+        } else {
+            self.idle + elapsed
+        };
+        self.at_rest = if is_active {
+            Duration::ZERO
+        } else {
+            self.at_rest + elapsed
+        };
+        is_active
     }
 }
 
@@ -85,7 +112,27 @@ impl Job<'_> {
         let slept = std::mem::take(&mut self.watchdog.slept);
         let is_computing = self.is_computing();
         let pause = self.deliberate_pause(now);
-        if std::mem::take(&mut self.watchdog.has_progressed) || is_computing || pause == Some(0) {
+        // The launcher itself may have been stopped.
+        let elapsed = elapsed.min(10 * TICK);
+        let is_active = self.watchdog.count(elapsed, is_computing);
+        let is_debugged = self
+            .census
+            .tasks
+            .values()
+            .any(|task| task.doing == Doing::Debugged);
+        if is_debugged {
+            (self.watchdog.idle, self.watchdog.at_rest) = Default::default();
+        }
+        if self.watchdog.idle > self.launch.idle_limit {
+            return Err(End::Idle);
+        }
+        let has_failed = self.programs.failures().next().is_some();
+        let awaits_input =
+            !is_active && !has_failed && self.programs.stdin.reader(&self.census).is_some();
+        if awaits_input {
+            self.watchdog.at_rest = Duration::ZERO;
+        }
+        if is_active || awaits_input || pause == Some(0) {
             self.watchdog.stalled = Duration::ZERO;
             return Ok(());
         }
@@ -93,16 +140,18 @@ impl Job<'_> {
         if pause == Some(1) {
             return Ok(());
         }
-        // The launcher itself may have been stopped, and a busy machine stretches short sleeps.
+        // A busy machine stretches short sleeps.
         let most = if slept.is_zero() {
-            10 * TICK
+            elapsed
         } else {
             slept.saturating_mul(3)
         };
         self.watchdog.stalled += elapsed.min(most);
-        let has_failed = self.programs.failures().next().is_some();
         let limit = if has_failed {
             AFTER_FAILURE.min(self.launch.hang_after)
+        } else if self.sleepers.has_loop() {
+            // The second half is for the loop to run in virtual time alone.
+            self.launch.hang_after.saturating_mul(2)
         } else {
             self.launch.hang_after
         };
@@ -111,6 +160,23 @@ impl Job<'_> {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether a job that is ended from outside was on its way to being called hung.
+    pub fn seems_hung(&self) -> bool {
+        let enough = AFTER_FAILURE
+            .min(self.watchdog.started.elapsed() / 2)
+            .max(3 * TICK);
+        let is_asleep =
+            |task: &Task| task.is_main && !task.is_held && task.doing == Doing::Sleeping;
+        let is_polling = |thread: Pid| {
+            self.callers
+                .iter()
+                .any(|it| it.thread == thread && it.streak.has_begun())
+        };
+        let mut tasks = self.census.tasks.iter();
+        self.watchdog.stalled >= enough
+            && !tasks.any(|(thread, task)| is_asleep(task) && !is_polling(*thread))
     }
 
     /// The census does not look at a held thread, so it would miss one that is killed. Nor does it

@@ -1,5 +1,6 @@
 //! `muslin exec`, on C programs that are built with the system's compiler.
 
+mod endings;
 mod faults;
 mod findings;
 mod hints;

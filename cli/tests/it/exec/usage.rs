@@ -68,11 +68,14 @@ fn a_search_leaves_no_zombies() {
 
 #[test]
 fn every_run_of_a_job_reads_the_same_input() {
-    for options in ["--verify", "--seeds 0..2 --jobs 1", "--save bug.toml"] {
+    let options = ["--verify", "--seeds 0..2 --jobs 1", "--save bug.toml"];
+    for (options, delay) in options.into_iter().flat_map(|it| [(it, 0), (it, 3)]) {
         let folder = tempfile::tempdir().unwrap();
         let (reader, mut writer) = std::io::pipe().unwrap();
-        writer.write_all(b"seven").unwrap();
-        drop(writer);
+        std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_secs(delay));
+            writer.write_all(b"seven")
+        });
         let mut exec = muslin(&format!("exec --on sim:ideal {options} -- sh -c"));
         exec.arg(r#"echo "$(cat)" >> seen"#).current_dir(&folder);
         ended(exec.stdin(reader), 1);
@@ -88,7 +91,14 @@ fn input_that_never_ends_is_no_hang() {
         verify().stdin(File::open("/dev/zero").unwrap()),
         &["64 MiB"],
     );
-    let (reader, _writer) = std::io::pipe().unwrap();
-    let (_, stderr) = ended(verify().stdin(reader), 1);
-    assert_holds(&stderr, &["open but silent", "verified = yes"]);
+    for (command, words) in [
+        ("true", "verified = yes"),
+        ("cat", "`cat` waits for standard input"),
+    ] {
+        let (reader, _writer) = std::io::pipe().unwrap();
+        let mut job = muslin(&format!(
+            "exec --on sim:ideal --verify --idle-limit 3s -- {command}"
+        ));
+        assert_holds(&ended(job.stdin(reader), 1).1, &["still open", words]);
+    }
 }

@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{Read, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 
-use muslin_provider::protocol::{Fid, Reply, Request};
+use muslin_provider::protocol::{FRAMES, Fid, Reply, Request};
 use muslin_sim::fabric::Place;
 use muslin_transport::{Awaited, Code, Finding};
 
@@ -119,6 +119,13 @@ impl Service<'_> {
     /// Whether a rank has looked for something in vain since it last got anywhere.
     pub fn is_waiting(&self, rank: usize) -> bool {
         !self.ranks[rank].waits.is_empty()
+    }
+
+    /// The file and line of a call that a rank has made.
+    pub fn name_call(&self, rank: usize, return_addresses: [u64; FRAMES]) -> Option<String> {
+        let pid = self.fabric.memory.pids[rank];
+        let place = self.places.borrow_mut().find(rank, pid, return_addresses);
+        self.fabric.name_place(rank, place)
     }
 
     /// What each of these ranks waits for, and why it does not come.
