@@ -118,7 +118,7 @@ impl FromStr for Recording {
     type Err = RecordingError;
 
     fn from_str(text: &str) -> Result<Self, RecordingError> {
-        let text = saved::lines(text);
+        let text = saved::output(text);
         let mut lines = (1..)
             .zip(text.lines().map(str::trim))
             .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
@@ -155,6 +155,7 @@ mod tests {
     fn version_1_is_read_however_it_was_saved() {
         let saved = [
             VERSION_1.to_owned(),
+            VERSION_1.replace("cancel:", "\x1b[32mcancel\x1b[0m:"),
             format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n")),
             format!("# Mine.\n\n{}", VERSION_1.replace('\n', " \r").trim_end()),
         ];

@@ -266,11 +266,13 @@ fn width(word: &str) -> Result<u8, TagError> {
     width.ok_or_else(|| TagError(format!("`{word}` is not a width from 0 to 64")))
 }
 
+/// A mask, also as a C header has it: `(0xffff0000ULL)`.
 fn mask(word: &str) -> Result<u64, TagError> {
-    let digits = if word == "0" {
-        Some(word)
+    let literal = word.trim_matches(['(', ')']).trim_end_matches(['u', 'l']);
+    let digits = if literal == "0" {
+        Some(literal)
     } else {
-        word.strip_prefix("0x")
+        literal.strip_prefix("0x")
     };
     let mask = digits.and_then(|digits| u64::from_str_radix(&digits.replace('_', ""), 16).ok());
     mask.ok_or_else(|| TagError(format!("`{word}` is not a 64-bit mask such as 0xffff0000")))
@@ -298,6 +300,12 @@ mod tests {
             assert_eq!(name.parse().as_ref(), Ok(layout));
             assert_eq!(layout.to_string().parse().as_ref(), Ok(layout));
         }
+    }
+
+    #[test]
+    fn masks_are_read_as_a_c_header_has_them() {
+        let pasted = "(0xFFFF000000000000ULL) / 0x0000FFFF00000000UL / 0xF0000000u / 0x0FFFFFFF";
+        assert_eq!(pasted.parse(), Ok(TagLayout::new(16, 16, 4, 28)));
     }
 
     #[test]

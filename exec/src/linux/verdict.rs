@@ -171,6 +171,8 @@ impl Job<'_> {
         };
         let mut report = self.service.report(judged_as, told);
         report.outcome = outcome;
+        // A utility provider repeats the program's fi_getinfo, and fails in the same way.
+        report.findings.dedup();
         // Only now is the number of ranks known, and a job that failed may have been cut short.
         if let Err(mistake) = self.launch.check_faults(self.service.rank_count()) {
             if outcome == Outcome::Ok {

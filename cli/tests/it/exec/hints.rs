@@ -2,8 +2,8 @@
 
 use muslin::{Libfabric, Model};
 
-use super::{exec, isolated, program};
-use crate::command::ended;
+use super::{exec, isolated, program, run};
+use crate::command::{assert_holds, ended};
 
 const NOT_GRANTED: &str = "NOT GRANTED";
 
@@ -75,4 +75,20 @@ fn measured_models_answer_each_hint_as_their_providers_do() {
     }
     assert!(compared > 0, "no model is of libfabric {library}");
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+#[ignore = "needs libfabric: its utilities"]
+fn an_unknown_host_is_refused_once_and_is_no_hang() {
+    let run = run(
+        "--on sim:tcp-rxm-1.17",
+        "fi_info -p muslin -n nowhere-at-all -P 47311",
+        1,
+    );
+    assert_holds(&run.stderr, &["the host `nowhere-at-all` is unknown"]);
+    assert!(
+        !run.has("hang") && run.stderr.matches("failed-call").count() == 1,
+        "{}",
+        run.stderr
+    );
 }

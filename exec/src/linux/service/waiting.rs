@@ -93,6 +93,7 @@ impl Service<'_> {
             state.waits.clear();
         }
         let fid = match (request, reply, yielded) {
+            (Request::GetInfo { .. }, ..) => return,
             (_, _, Yield::Empty(fid)) | (&Request::TryWait { fid }, _, _) => fid,
             (Request::Post { post }, Reply::Failed { code }, _) if *code == Code::EAGAIN.0 => {
                 post.endpoint
