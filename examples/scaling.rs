@@ -1,7 +1,8 @@
-//! What the simulator costs in four further workloads. Each prints `rate=`, per second of wall time.
+//! What the simulator costs in further workloads. Each prints `rate=`, per second of wall time.
 //!
 //! - `posted DEPTH N`, `unexpected DEPTH N`: messages, matched with so many others waiting.
 //! - `write N`, `memcpy N`: mebibytes, written with RMA or copied.
+//! - `all-to-all RANKS`: messages, one from each rank to each other, over new connections.
 //! - `search SEEDS`: seeds of a ping-pong of 100 messages, on all the cores that it may use.
 
 use std::hint::black_box;
@@ -73,18 +74,45 @@ async fn ping_pong(job: Job) -> Result {
     endpoint.barrier().await
 }
 
+async fn all_to_all(job: Job) -> Result {
+    let endpoint = job.open(Caps::TAGGED).await?;
+    let buffer = endpoint.buffer(8)?;
+    let peers = (0..job.size()).filter(|peer| *peer != job.rank());
+    let start = |peer| {
+        [
+            endpoint.trecv(&buffer, 1),
+            endpoint.tsend(&buffer, Addr::rank(peer), 1),
+        ]
+    };
+    for pending in peers.flat_map(start).collect::<Vec<_>>() {
+        pending.await?;
+    }
+    endpoint.barrier().await
+}
+
 /// Runs a workload, and returns how many units of work it did.
 fn run(name: &str, numbers: &[u64]) -> Result<u64, Box<dyn std::error::Error>> {
     let verbs = Model::named("verbs-rxm-1.17")?;
     let (report, units) = match (name, numbers) {
         ("posted" | "unexpected", &[depth, count]) => {
-            let sim = Sim::new(Model::named("ideal")?.with("unbounded-receive-queue")?).ranks(1);
+            let sim = Sim::new(Model::named("ideal")?.with("unbounded-receive-queue")?)
+                .ranks(1)
+                .max_operations(u64::MAX);
             (
                 sim.run(|job| matching(job, depth, count, name == "posted")),
                 count,
             )
         }
-        ("write", &[count]) => (Sim::new(verbs).run(|job| writes(job, count)), count),
+        ("write", &[count]) => (
+            Sim::new(verbs)
+                .max_operations(u64::MAX)
+                .run(|job| writes(job, count)),
+            count,
+        ),
+        ("all-to-all", &[ranks]) => (
+            Sim::new(verbs).ranks(ranks as usize).run(all_to_all),
+            ranks * ranks.saturating_sub(1),
+        ),
         ("memcpy", &[count]) => {
             let (from, mut to) = (vec![1_u8; MEBIBYTE], vec![1_u8; MEBIBYTE]);
             (0..count).for_each(|_| black_box(&mut to).copy_from_slice(black_box(&from)));

@@ -87,7 +87,10 @@ fn main() -> ExitCode {
     let Ok(model) = Model::load(model).inspect_err(|error| eprintln!("error: {error}")) else {
         return ExitCode::from(2);
     };
-    let report = Sim::new(model).ranks(work.hosts).run(|job| host(job, work));
+    let report = Sim::new(model)
+        .max_operations(u64::MAX)
+        .ranks(work.hosts)
+        .run(|job| host(job, work));
     if !report.is_ok() {
         eprintln!("{report}");
         return ExitCode::FAILURE;

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fmt::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, thread};
 
 use muslin_latency::files;
@@ -75,6 +76,16 @@ impl Check {
     /// Sets how many ranks each job has.
     pub fn ranks(self, ranks: usize) -> Self {
         self.each(|sim| sim.ranks(ranks))
+    }
+
+    /// Sets how many operations each run may post. See [`Sim::max_operations`].
+    pub fn max_operations(self, operations: u64) -> Self {
+        self.each(|sim| sim.max_operations(operations))
+    }
+
+    /// Sets for how much virtual time timers may tick in vain. See [`Sim::hang_after`].
+    pub fn hang_after(self, limit: Duration) -> Self {
+        self.each(|sim| sim.hang_after(limit))
     }
 
     /// Allows a [`Fault`](crate::Fault).

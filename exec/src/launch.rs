@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use muslin_models::Model;
+use muslin_sim::fabric::Limits;
 use muslin_sim::faults::{Choice, Journal, Schedule};
 use muslin_sim::search::Subject;
 use muslin_sim::{Fault, FaultError};
@@ -78,6 +79,8 @@ pub struct Launch {
     pub idle_limit: Duration,
     /// The wall time after which the job is ended, whatever it does.
     pub timeout: Option<Duration>,
+    /// How many operations the job may post, if not the default.
+    pub max_operations: Option<u64>,
     /// Whether to discard all that the programs print.
     pub is_muted: bool,
     /// What the first program reads in every run, in place of the launcher's standard input.
@@ -106,6 +109,7 @@ impl Launch {
             hang_after: Self::HANG_AFTER,
             idle_limit: Self::IDLE_LIMIT,
             timeout: None,
+            max_operations: None,
             is_muted: false,
             input: None,
             schedule: Schedule::seeded(0, [].into(), true),
@@ -115,6 +119,14 @@ impl Launch {
     /// Sets the faults that the seed may pick from, and whether it adds delays.
     pub fn allow(&mut self, faults: &[Fault], has_delays: bool) {
         self.schedule = Schedule::seeded(0, faults.into(), has_delays);
+    }
+
+    /// The fabric's own limits. The launcher itself ends a loop of sleeps, at `idle_limit`.
+    pub fn limits(&self) -> Limits {
+        Limits {
+            operations: self.max_operations,
+            hang_after: None,
+        }
     }
 
     /// What the seed and the faults make of a run.

@@ -1,7 +1,7 @@
 //! Muslin's deterministic simulator.
 //!
 //! It reads no wall clock, OS randomness, address or hash order: a model, a seed and a program
-//! decide a run.
+//! decide a run. Wall time only ends one in which a rank has blocked the thread.
 
 mod driver;
 #[doc(hidden)]

@@ -1,12 +1,13 @@
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use muslin_models::Model;
 use muslin_transport::{Blame, Finding, Job, Outcome, Report, Result};
 
 use crate::Trace;
 use crate::driver::{self, Plan};
-use crate::fabric::Rulebook;
+use crate::fabric::{Limits, Rulebook};
 use crate::faults::{Fault, Journal, Schedule};
 use crate::replay::{Program, Setting};
 
@@ -22,6 +23,7 @@ pub struct Sim {
     seed: u64,
     faults: Arc<[Fault]>,
     has_delays: bool,
+    limits: Limits,
 }
 
 impl Sim {
@@ -34,6 +36,7 @@ impl Sim {
             seed: 0,
             faults: Arc::default(),
             has_delays: true,
+            limits: Limits::default(),
         }
     }
 
@@ -64,6 +67,20 @@ impl Sim {
     /// Leaves out the seed's delays, so that times are the model's own. Use it to measure.
     pub fn plain_timing(mut self) -> Self {
         self.has_delays = false;
+        self
+    }
+
+    /// Sets how many operations a run may post before it counts as hung. The default is 10 million,
+    /// and 10,000 more for each rank. A run that delivers nothing ends after a fiftieth of that.
+    pub fn max_operations(mut self, operations: u64) -> Self {
+        self.limits.operations = Some(operations);
+        self
+    }
+
+    /// Sets for how much virtual time timers may keep a run going in which nothing is delivered.
+    /// The default is an hour. Above 10 s, it is also the wall time for which a rank may block.
+    pub fn hang_after(mut self, limit: Duration) -> Self {
+        self.limits.hang_after = Some(limit);
         self
     }
 
@@ -106,6 +123,7 @@ impl Sim {
             model: self.model.clone(),
             ranks: self.ranks,
             ranks_per_host: self.ranks_per_host.min(MOST_RANKS),
+            limits: self.limits,
         }
     }
 
@@ -113,7 +131,10 @@ impl Sim {
     #[doc(hidden)]
     pub fn set_as(setting: &Setting) -> Self {
         let sim = Self::new(setting.model.clone()).ranks(setting.ranks);
-        sim.ranks_per_host(setting.ranks_per_host)
+        Self {
+            limits: setting.limits,
+            ..sim.ranks_per_host(setting.ranks_per_host)
+        }
     }
 
     /// What the seed and the faults make of a run.
@@ -153,6 +174,7 @@ impl Sim {
                 rulebook: rulebook.clone(),
                 ranks: self.ranks,
                 ranks_per_host: self.ranks_per_host,
+                limits: self.limits,
                 schedule,
             },
             &|job| Box::pin(program(job)),

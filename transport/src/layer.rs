@@ -36,6 +36,10 @@ macro_rules! layered {
             $(fn $pass(&self, $($pass_arg: $pass_type),*) $(-> $pass_returns)? {
                 self.inner.$pass($($pass_arg),*)
             })*
+            // A layer may change peers, so it watches none. The job beneath shares its backlog.
+            fn next_connected(&self) -> Option<(EndpointId, Addr)> {
+                self.inner.next_connected()
+            }
         }
     };
 }

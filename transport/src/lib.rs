@@ -18,6 +18,8 @@ mod transport;
 mod vocabulary;
 
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use handles::is_drop;
 pub use handles::{
     Av, Counter, Cq, Domain, Endpoint, EventQueue, Gathered, Job, Listener, Pending, Region, Setup,
     Span, Submitted,

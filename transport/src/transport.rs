@@ -170,6 +170,7 @@ pub trait Transport {
     /// The seed of this run.
     fn seed(&self) -> u64;
     /// The time since this rank started: virtual in the simulator, and monotonic otherwise.
+    #[track_caller]
     fn now(&self) -> Duration;
     /// Contributes to the next round of out-of-band exchange, and returns the round's number.
     fn contribute(&self, bytes: &[u8]) -> Result<u64>;
@@ -262,8 +263,10 @@ pub trait Transport {
     /// `fi_cq_read`, or with `sources` `fi_cq_readfrom`. Returns how many entries it wrote, with 0
     /// for `FI_EAGAIN`, or else `FI_EAVAIL`. A `source` that the provider does not write is left
     /// as it was.
+    #[track_caller]
     fn cq_read(&self, cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize>;
     /// `fi_cq_readerr`
+    #[track_caller]
     fn cq_read_error(&self, cq: CqId) -> Result<Option<Completion>>;
     /// `fi_cntr_read` and `fi_cntr_readerr`
     #[track_caller]
@@ -272,6 +275,7 @@ pub trait Transport {
     #[track_caller]
     fn counter_set(&self, counter: CounterId, count: Count) -> Result;
     /// `fi_eq_read`, and `fi_eq_readerr` where that has the next event.
+    #[track_caller]
     fn eq_read(&self, eq: EqId) -> Result<Option<Event>>;
 
     /// `fi_passive_ep`, `fi_pep_bind` and `fi_listen`, on the domain's fabric.
@@ -289,4 +293,16 @@ pub trait Transport {
     /// `fi_shutdown`
     #[track_caller]
     fn shutdown(&self, endpoint: EndpointId) -> Result;
+
+    /// Returns true if posts to this peer get `FI_EAGAIN` until [`Self::next_connected`] names it.
+    /// That spares a rank with many connections under way from retrying each at every poll.
+    #[doc(hidden)]
+    fn watch_connection(&self, _endpoint: EndpointId, _peer: Addr) -> bool {
+        false
+    }
+    /// A watched peer whose connection has come up or failed.
+    #[doc(hidden)]
+    fn next_connected(&self) -> Option<(EndpointId, Addr)> {
+        None
+    }
 }

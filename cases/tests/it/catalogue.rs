@@ -83,3 +83,42 @@ fn a_core_providers_model_does_not_pass_for_the_layer_on_top() {
         assert!(!report.is_ok() && names_pair, "{report}");
     }
 }
+
+/// How a run ended, and what its ranks were told.
+fn course(report: &Report) -> impl PartialEq + use<> {
+    (report.outcome, report.digest.clone())
+}
+
+#[test]
+fn a_failure_changes_without_each_rule_that_its_report_names() {
+    let (mut faults, mut tried) = (String::new(), 0);
+    for case in muslin_cases::all() {
+        let own = Model::named(case.target.strip_prefix("sim:").unwrap()).unwrap();
+        let own = case
+            .rule()
+            .iter()
+            .fold(own, |model, rule| model.with(rule).unwrap());
+        let others = [
+            "tcp-rxm-2.6",
+            "shm-1.17",
+            "udp-rxd-1.17",
+            "cxi-2.6",
+            "gni-1.11",
+        ];
+        for model in others
+            .map(|name| Model::named(name).unwrap())
+            .into_iter()
+            .chain([own])
+        {
+            let report = run(case, model.clone());
+            let named = report.findings.iter().filter(|_| !report.is_ok());
+            for rule in named.filter_map(|it| it.rule.as_deref()) {
+                tried += 1;
+                if course(&run(case, model.without(rule).unwrap())) == course(&report) {
+                    faults += &format!("{} without {rule}: {report}\n\n", case.name);
+                }
+            }
+        }
+    }
+    assert!(faults.is_empty() && tried > 40, "{tried} tried\n{faults}");
+}

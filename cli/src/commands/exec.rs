@@ -36,6 +36,10 @@ pub struct Limits {
     /// End a job after this much wall time, whatever it does
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
+    /// Call a job hung after this many operations, or a fiftieth of them in which no data moves
+    /// [default: 10 million, and 10,000 for each rank]
+    #[arg(long, value_name = "N")]
+    max_operations: Option<u64>,
 }
 
 impl Limits {
@@ -45,6 +49,7 @@ impl Limits {
             .idle_limit
             .unwrap_or(Launch::IDLE_LIMIT.max(launch.hang_after));
         launch.timeout = self.timeout;
+        launch.max_operations = self.max_operations.or(launch.max_operations);
     }
 }
 
@@ -198,5 +203,6 @@ fn setting(launch: &Launch, command: &[OsString]) -> Setting {
         model: launch.model.clone(),
         ranks: launch.copies,
         ranks_per_host: launch.ranks_per_host,
+        limits: launch.limits(),
     }
 }

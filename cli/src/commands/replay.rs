@@ -75,6 +75,7 @@ pub fn run(args: Args) -> Result<Status> {
             let mut launch = Launch::new(setting.model.clone(), &args.command);
             launch.provider.clone_from(provider);
             (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);
+            launch.max_operations = setting.limits.operations;
             args.limits.apply(&mut launch);
             launch.is_muted = args.format.json;
             let run = Subject::run(&launch, &schedule).map_err(Into::into);

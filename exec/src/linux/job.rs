@@ -151,7 +151,8 @@ impl Job<'_> {
         let before = self.watchdog.advances;
         self.serve(index)?;
         if self.watchdog.advances != before {
-            self.sleepers.note_progress(self.service.clock(None));
+            self.sleepers
+                .note_progress(self.service.clock(None), self.service.deliveries());
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use super::job::{End, Flow, Job};
 use super::os::Pid;
 use super::streak::NANOSECOND;
 
-/// One thread's long sleeps since the job last advanced.
+/// One thread's long sleeps since data last moved.
 #[derive(Clone, Copy, Default)]
 pub struct Sleeps {
     pub count: usize,
@@ -27,19 +27,26 @@ pub struct Sleepers {
     current: BTreeMap<Pid, Duration>,
     finished: BTreeMap<Pid, Sleeps>,
     advanced_at: Time,
+    deliveries: u64,
+    /// Whether the job has posted or completed operations since its last delivery.
+    is_resending: bool,
 }
 
 impl Sleepers {
-    pub fn note_progress(&mut self, now: Time) {
-        self.finished.clear();
-        self.advanced_at = now;
+    /// The job has advanced. Unless the fabric's count of `deliveries` has too, no data has moved.
+    pub fn note_progress(&mut self, now: Time, deliveries: u64) {
+        self.is_resending = std::mem::replace(&mut self.deliveries, deliveries) == deliveries;
+        if !self.is_resending || self.finished.is_empty() {
+            self.finished.clear();
+            (self.advanced_at, self.is_resending) = (now, false);
+        }
     }
 
     pub fn of(&self, thread: Pid) -> Sleeps {
         self.finished.get(&thread).copied().unwrap_or_default()
     }
 
-    /// Whether some thread has slept more than once since the job last advanced.
+    /// Whether some thread has slept more than once since data last moved.
     pub fn has_loop(&self) -> bool {
         self.finished.values().any(|sleeps| sleeps.count > 1)
     }
@@ -71,7 +78,12 @@ impl Job<'_> {
                 {
                     return Err(End::Overslept(caller.thread));
                 }
-                if sleeps.count > 1 && self.watchdog.at_rest >= self.launch.hang_after {
+                let in_vain = if sleepers.is_resending {
+                    sleeps.total
+                } else {
+                    self.watchdog.at_rest
+                };
+                if sleeps.count > 1 && in_vain >= self.launch.hang_after {
                     park.resume = Resume::Reply(Reply::Value { value: 0 });
                 }
             }

@@ -77,7 +77,11 @@ impl Job<'_> {
             State::Asking(Request::Sleep { nanoseconds }) => {
                 caller.streak.sleep();
                 caller.invalidate();
-                self.park(index, Resume::Wake, Some(after(now, nanoseconds)), false);
+                let (until, callers) = (after(now, nanoseconds), caller.return_addresses());
+                if let Some(rank) = self.clients[caller.client].rank {
+                    self.service.note_sleep(rank, until, callers);
+                }
+                self.park(index, Resume::Wake, Some(until), false);
             }
             State::Asking(request) => return self.attempt(index, request, Attempt::First),
             State::Parked(park) => {

@@ -39,6 +39,7 @@ impl Runs {
             ..Local::default()
         };
         let sim = Sim::new(model.clone())
+            .max_operations(u64::MAX)
             .ranks(plan.ranks())
             .ranks_per_host(ranks_per_host);
         let record = bench::collect(&sim.run(|job| bench::run(job, plan.clone(), local.clone())))?;

@@ -12,9 +12,10 @@ use std::task::{Context, Poll, Wake, Waker};
 use muslin_transport::{Awaited, Blame, Error, Finding, Job, Outcome, Report, Result};
 
 use super::heap::Heap;
-use super::rank::{SPIN_CALLS, SimRank, Spin};
+use super::rank::{SPIN_CALLS, SimRank, Unwind};
+use super::watchdog::{Heartbeat, Run};
 use super::world::{RankState, Turn, World};
-use crate::fabric::{Death, Fabric, Place, Rulebook, Time, prefetch};
+use crate::fabric::{Death, Fabric, Limits, Place, Rulebook, Time, prefetch};
 use crate::faults::{Journal, Schedule};
 
 const MICROSECOND: Time = 1_000_000;
@@ -30,6 +31,7 @@ pub(crate) struct Plan<'a> {
     pub rulebook: Rc<Rulebook>,
     pub ranks: usize,
     pub ranks_per_host: usize,
+    pub limits: Limits,
     pub schedule: &'a Schedule,
 }
 
@@ -40,6 +42,15 @@ struct Nudge(AtomicBool);
 impl Wake for Nudge {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Tells the watchdog that a run has ended, even by a panic, and which run goes on around it.
+struct EndOfRun<'a>(&'a Heartbeat, Option<Run>);
+
+impl Drop for EndOfRun<'_> {
+    fn drop(&mut self) {
+        self.0.replace_run(self.1.take());
     }
 }
 
@@ -65,6 +76,7 @@ struct Executor<'a> {
 pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report, Journal) {
     let mut fabric = Fabric::new(plan.rulebook.clone(), plan.schedule.seed, Heap::default());
     fabric.disturb(plan.schedule);
+    fabric.set_limits(plan.limits);
     fabric.keep_receipts();
     fabric.expect_ranks(plan.ranks);
     for rank in 0..plan.ranks {
@@ -73,6 +85,14 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
     }
     let nudge = Arc::new(Nudge::default());
     let waker = Waker::from(nudge.clone());
+    let heartbeat = Heartbeat::current();
+    let (model, seed) = (plan.rulebook.model().clone(), plan.schedule.seed);
+    let outer_run = heartbeat.replace_run(Some(Run {
+        model,
+        seed,
+        hang_after: plan.limits.hang_after,
+    }));
+    let _watched = EndOfRun(&heartbeat, outer_run);
     let world = Rc::new(RefCell::new(World {
         fabric,
         seed: plan.schedule.seed,
@@ -82,6 +102,7 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
         observed: Vec::new(),
         turn: Turn::default(),
         waker: waker.clone(),
+        heartbeat: heartbeat.clone(),
         is_over: false,
     }));
     let start = |rank| {
@@ -118,7 +139,7 @@ impl Executor<'_> {
         while self.unfinished > 0 && self.failure.is_none() && self.futile_turns < most_futile {
             let mut world = self.world.borrow_mut();
             let rank = loop {
-                if world.fabric.death().is_some() {
+                if world.fabric.death().is_some() || world.fabric.has_reached_limit() {
                     return;
                 }
                 if let Some(rank) = world.fabric.next_woken() {
@@ -154,6 +175,7 @@ impl Executor<'_> {
                 drop(world);
                 return self.end(rank, None);
             }
+            world.heartbeat.begin_turn(rank);
             world.fabric.set_running(rank, true);
             world.turn = Turn {
                 advances_seen: self.advances_seen,
@@ -175,7 +197,10 @@ impl Executor<'_> {
                 let explain = |error| failure_of(&self.world.borrow().fabric, rank, &error);
                 self.end(rank, result.err().map(explain))
             }
-            Err(panic) => self.end(rank, Some(failure_of_panic(rank, &*panic))),
+            Err(panic) => {
+                let failure = failure_of_panic(&self.world.borrow().fabric, rank, &*panic);
+                self.end(rank, Some(failure))
+            }
         }
     }
 
@@ -299,7 +324,14 @@ fn explain_hang(world: &World, is_unfinished: impl Fn(usize) -> bool) -> Vec<Fin
             .iter()
             .map(move |(awaited, site)| (rank, *awaited, Place::Source(site)))
     });
-    let mut findings = world.fabric.explain_hang(&waits.collect::<Vec<_>>());
+    let mut waits: Vec<_> = waits.collect();
+    let mut findings = world.fabric.explain_limit();
+    if !findings.is_empty() {
+        waits.retain(|(rank, awaited, _)| world.fabric.outlasts_loop(*rank, *awaited));
+        findings.extend(world.fabric.explain_hang(&waits));
+        return findings;
+    }
+    findings = world.fabric.explain_hang(&waits);
     if let Some((rank, _)) = ranks().find(|(_, state)| state.waits.is_empty()) {
         let message = format!(
             "Rank {rank} awaits a future that is not Muslin's. Ranks can wake each other only through the job."
@@ -334,15 +366,33 @@ fn failure_of(fabric: &Fabric<Heap>, rank: usize, error: &Error) -> Failure {
     (outcome, findings)
 }
 
-fn failure_of_panic(rank: usize, panic: &(dyn Any + Send)) -> Failure {
-    if panic.is::<Spin>() {
-        let message = format!(
-            "Rank {rank} made {SPIN_CALLS} calls in a row that changed nothing, and never awaited."
-        );
-        let mut finding = about(rank, Finding::new("spin", Blame::Program, message));
-        finding.advice =
-            Some("Await `job.idle()` in every polling loop: virtual time moves only then.".into());
-        return (Outcome::Hang, vec![finding]);
+fn failure_of_unwind(fabric: &Fabric<Heap>, rank: usize, unwind: &Unwind) -> Vec<Finding> {
+    let (kind, place, what, advice) = match *unwind {
+        Unwind::Limit => return fabric.explain_limit(),
+        Unwind::Spin(place) => (
+            "spin",
+            place,
+            format!("made {SPIN_CALLS} calls in a row that changed nothing, and never awaited"),
+            "Await `job.idle()` in every polling loop: virtual time moves only then.",
+        ),
+        Unwind::Blocked(site) => (
+            "blocked",
+            Place::Source(site),
+            "blocks its thread on this future, with `block_on` or the like. All ranks share that thread, so none can run".into(),
+            "Use `.await`: a rank is itself a future, which the simulator runs.",
+        ),
+    };
+    let mut finding = about(
+        rank,
+        Finding::new(kind, Blame::Program, format!("Rank {rank} {what}.")),
+    );
+    (finding.site, finding.advice) = (fabric.name_place(rank, place), Some(advice.into()));
+    vec![finding]
+}
+
+fn failure_of_panic(fabric: &Fabric<Heap>, rank: usize, panic: &(dyn Any + Send)) -> Failure {
+    if let Some(unwind) = panic.downcast_ref() {
+        return (Outcome::Hang, failure_of_unwind(fabric, rank, unwind));
     }
     let text = panic
         .downcast_ref::<String>()

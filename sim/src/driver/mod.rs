@@ -5,6 +5,7 @@ mod heap;
 mod posts;
 mod rank;
 mod regions;
+mod watchdog;
 mod world;
 
 pub(crate) use executor::{Plan, run};

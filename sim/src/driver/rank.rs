@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use muslin_transport::{
     Addr, AtomicOp, AvId, Awaited, Binding, Buf, Caps, Code, Completion, Count, CounterId, CqId,
-    Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints, Info,
-    ListenerId, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId, Result, Site,
-    Transport,
+    Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Flags, Gathered, Hints,
+    Info, ListenerId, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId, Result,
+    Site, Transport,
 };
 
 use super::heap::Heap;
@@ -21,8 +21,27 @@ use crate::fabric::{Entry, Fabric, Place, QueueAttr, Time};
 /// So many calls in a row that change nothing, with no `await` between them, are a spin.
 pub(super) const SPIN_CALLS: u32 = 1_000_000;
 
-/// Unwinds a rank that spins. There is no other way to take the thread back from it.
-pub(super) struct Spin;
+/// An executor that polls this often within one turn, and is woken each time, will never yield.
+const NESTED_POLLS: u32 = 1000;
+
+/// Unwinds a rank that does not yield. There is no other way to take the thread back from it.
+pub(super) enum Unwind {
+    /// It polls from this place, and never awaits.
+    Spin(Place),
+    /// An executor of its own polls the future that was made here.
+    Blocked(Site),
+    /// The run has reached a limit.
+    Limit,
+}
+
+impl Unwind {
+    #[cold]
+    fn raise(self) {
+        if !std::thread::panicking() {
+            std::panic::resume_unwind(Box::new(self));
+        }
+    }
+}
 
 pub(super) struct SimRank {
     pub world: Rc<RefCell<World>>,
@@ -38,13 +57,29 @@ fn picos(time: Duration) -> Time {
 
 impl World {
     #[cold]
-    fn unwind_if_spinning(&mut self) {
+    fn unwind_if_spinning(&mut self, place: Place) {
         let advances = self.fabric.advances();
         self.turn.fruitless_calls = 0;
-        if std::mem::replace(&mut self.turn.advances_seen, advances) == advances
-            && !std::thread::panicking()
-        {
-            std::panic::resume_unwind(Box::new(Spin));
+        if self.fabric.has_reached_limit() {
+            Unwind::Limit.raise();
+        } else if std::mem::replace(&mut self.turn.advances_seen, advances) == advances {
+            Unwind::Spin(place).raise();
+        }
+    }
+
+    /// Keeps the waker of a combinator, or of an executor that the rank runs inside its turn.
+    #[cold]
+    fn keep_waker(&mut self, rank: usize, site: Site, waker: &Waker) {
+        self.ranks[rank]
+            .wakers
+            .get_or_insert_default()
+            .push(waker.clone());
+        if self.heartbeat.note_waker(waker) {
+            self.turn.nested_polls += 1;
+            waker.wake_by_ref();
+        }
+        if self.turn.nested_polls >= NESTED_POLLS {
+            Unwind::Blocked(site).raise();
         }
     }
 }
@@ -66,17 +101,24 @@ impl SimRank {
 
     /// The world, for a call that a program might repeat in a loop.
     #[inline(always)]
+    #[track_caller]
     fn polled(&self) -> RefMut<'_, World> {
+        self.polled_at(Location::caller())
+    }
+
+    #[inline(always)]
+    fn polled_at(&self, site: Site) -> RefMut<'_, World> {
         let mut world = self.world.borrow_mut();
         world.turn.fruitless_calls += 1;
         if world.turn.fruitless_calls >= SPIN_CALLS {
-            world.unwind_if_spinning();
+            world.unwind_if_spinning(Place::Source(site));
         }
         world
     }
 
     /// The fabric, for a read of a queue: it sees all that has happened by the rank's own clock.
     #[inline(always)]
+    #[track_caller]
     fn caught_up(&self) -> RefMut<'_, Fabric<Heap>> {
         let mut world = self.polled();
         if world.fabric.catch_up(self.rank) {
@@ -174,16 +216,18 @@ impl Transport for SimRank {
     #[inline]
     fn wait(&self, awaited: Awaited, site: Site, waker: &Waker) {
         let world = &mut *self.world.borrow_mut();
-        let state = &mut world.ranks[self.rank];
-        state.waits.push((awaited, site));
+        world.ranks[self.rank].waits.push((awaited, site));
         if !waker.will_wake(&world.waker) {
-            state.wakers.get_or_insert_default().push(waker.clone());
+            world.keep_waker(self.rank, site, waker);
         }
         world.turn.wants_another |= match awaited {
             Awaited::Completion(cq, _) | Awaited::Entry(cq) => world.fabric.cq_is_ready(cq),
             Awaited::Exchange(_) => false,
             Awaited::Time(time) => {
                 world.fabric.set_alarm(self.rank, picos(time));
+                world
+                    .fabric
+                    .note_sleep(self.rank, picos(time), Place::Source(site));
                 false
             }
             _ => world.fabric.is_stirred(self.rank),
@@ -257,10 +301,16 @@ impl Transport for SimRank {
         if self.world.borrow().is_over {
             return Ok(());
         }
-        self.call(|fabric, rank| match object {
+        let close = |fabric: &mut Fabric<Heap>, rank| match object {
             Object::Region(region) => regions::close(fabric, rank, region),
             _ => fabric.close(rank, object),
-        })
+        };
+        if muslin_transport::is_drop(Location::caller()) {
+            let fabric = &mut self.fabric();
+            fabric.call_from(Place::Source(Location::caller()));
+            return close(fabric, self.rank);
+        }
+        self.call(close)
     }
 
     fn av_insert(&self, av: AvId, name: &[u8]) -> Result<Addr> {
@@ -306,12 +356,17 @@ impl Transport for SimRank {
     }
 
     fn post(&self, endpoint: EndpointId, op: &Op) -> Result {
-        let fabric = &mut self.polled().fabric;
+        let fabric = &mut self.polled_at(op.site).fabric;
         let (posted, place) = (
             super::posts::post(fabric, self.rank, endpoint, op),
             Place::Source(op.site),
         );
-        posted.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, true))
+        match &posted {
+            Ok(()) if op.flags.is_some_and(|it| it.contains(Flags::PEEK)) => {}
+            Ok(()) => fabric.count_post(self.rank, || (op.call(), place)),
+            Err(error) => fabric.note_failed_call(self.rank, error, place, true),
+        }
+        posted
     }
 
     fn cancel(&self, endpoint: EndpointId, context: u64) -> Result {
@@ -329,7 +384,7 @@ impl Transport for SimRank {
     }
 
     fn cq_read(&self, cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize> {
-        let fabric = &mut *self.caught_up();
+        let (fabric, place) = (&mut *self.caught_up(), Place::Source(Location::caller()));
         let (most, mut slots) = (entries.len(), entries.iter_mut());
         let count = fabric.cq_read_with(self.rank, cq, most, |entry, heap| {
             let Some(slot) = slots.next() else { return };
@@ -342,9 +397,8 @@ impl Transport for SimRank {
                 slot.buf = locate(heap, self.rank, entry.buf);
             }
         });
-        let count = count.inspect_err(|error| {
-            fabric.note_failed_call(self.rank, error, Place::Unknown, false)
-        })?;
+        let count =
+            count.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))?;
         if count > 0 {
             let cost = fabric.poll_cost();
             fabric.charge(self.rank, cost);
@@ -397,6 +451,14 @@ impl Transport for SimRank {
 
     fn reject(&self, listener: ListenerId, request: RequestId, data: &[u8]) -> Result {
         self.call(|fabric, rank| fabric.reject(rank, listener, request, data))
+    }
+
+    fn watch_connection(&self, endpoint: EndpointId, peer: Addr) -> bool {
+        self.fabric().watch_connection(self.rank, endpoint, peer)
+    }
+
+    fn next_connected(&self) -> Option<(EndpointId, Addr)> {
+        self.fabric().next_connected(self.rank)
     }
 
     fn shutdown(&self, endpoint: EndpointId) -> Result {

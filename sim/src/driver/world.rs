@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Waker;
 
 use muslin_transport::{Awaited, Gathered, Site};
 use smallvec::SmallVec;
 
 use super::heap::Heap;
+use super::watchdog::Heartbeat;
 use crate::fabric::{Fabric, Roster, Time};
 
 pub(super) struct World {
@@ -22,6 +24,7 @@ pub(super) struct World {
     pub turn: Turn,
     /// The executor's own waker, which the fabric's wake-ups make needless.
     pub waker: Waker,
+    pub heartbeat: Arc<Heartbeat>,
     /// Once set, calls have no more effect on the report.
     pub is_over: bool,
 }
@@ -46,6 +49,8 @@ pub(super) struct Turn {
     /// Calls since the job last advanced.
     pub fruitless_calls: u32,
     pub advances_seen: u64,
+    /// How often another executor has polled its futures since the watchdog woke that executor.
+    pub nested_polls: u32,
 }
 
 #[derive(Default)]

@@ -218,8 +218,9 @@ impl<M: Memory> Fabric<M> {
         let index = av.endpoint(addr).and(av.index(addr));
         av.removed
             .insert(index.ok_or_else(|| unknown_address("fi_av_remove", addr))?);
-        for ep in &self.domains[av.domain].endpoints {
-            self.endpoints[*ep].last_route = None;
+        for ep in self.domains[av.domain].endpoints.clone() {
+            self.endpoints[ep].last_route = None;
+            self.end_watches(ep);
         }
         Ok(())
     }

@@ -182,6 +182,7 @@ impl<M: Memory> Fabric<M> {
     /// A handshake has reached the `from` side of this link.
     pub(super) fn establish(&mut self, key: LinkKey) {
         self.links[key].state = State::Up;
+        self.end_watch(key);
         let ep = self.links[key].from;
         if self.endpoints[ep].facts.has(Fact::Msg) {
             self.report_connection(ep);
@@ -281,6 +282,7 @@ impl<M: Memory> Fabric<M> {
         };
         link.epoch = epoch;
         link.is_reset = false;
+        self.end_watch(key);
         self.flush(key);
         if is_connected_type && was_up && self.endpoints[ep].is_open {
             let is_both = !self.endpoints[ep].profile.settings.ends_by_halves;

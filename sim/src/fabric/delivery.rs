@@ -15,6 +15,7 @@ use muslin_transport::{Code, Flags, OpKind};
 impl<M: Memory> Fabric<M> {
     #[inline(always)]
     pub(super) fn deliver(&mut self, tx: Tx, mut slice: Slice, treatment: Treatment) {
+        self.budget.deliveries += 1;
         let transfer = &mut self.transfers[tx];
         if transfer.kind != OpKind::Send {
             return self.perform(tx, treatment, Some(slice));

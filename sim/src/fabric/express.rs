@@ -298,6 +298,7 @@ impl<M: Memory> Fabric<M> {
         }
 
         posted.remove(position);
+        self.budget.deliveries += 1;
         link.unread_bytes -= it.size as u64;
         target.incoming -= 1;
         target.receiving -= 1;

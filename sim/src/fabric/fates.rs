@@ -1,6 +1,6 @@
 //! What became of a transfer, a refused post or the operations of an incident, in words.
 
-use muslin_models::rules::{Fact, RuleId};
+use muslin_models::rules::{AfterBreak, Fact, RuleId};
 use muslin_models::units::Picos;
 use muslin_transport::Flags;
 
@@ -92,7 +92,15 @@ impl<M: Memory> Fabric<M> {
                 causes.defers_more,
             ),
             (Stage::Posted, _) if link.state != State::Up => {
-                waiting("waits for a connection", [to, from], causes.connect)
+                // A provider that never notices a closed peer would lose the message without one too.
+                let is_unnoticed = !self.endpoints[to].is_open
+                    && self.endpoints[from].profile.settings.after_break == AfterBreak::Unnoticed;
+                let rule = if is_unnoticed {
+                    causes.after_break
+                } else {
+                    causes.connect
+                };
+                waiting("waits for a connection", [to, from], rule)
             }
             (Stage::Posted, _) if transfer.window == Window::Asked => {
                 let state = "is larger than the send window";

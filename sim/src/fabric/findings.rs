@@ -249,7 +249,8 @@ impl<M: Memory> Fabric<M> {
         let is_traced = !causes.is_empty()
             || self.death.is_some()
             || told.iter().any(|it| {
-                ["hang", "spin", "error", "refused"].contains(&&*it.kind) && it.site.is_some()
+                ["hang", "spin", "blocked", "livelock", "error", "refused"].contains(&&*it.kind)
+                    && it.site.is_some()
             })
             || told.iter().any(|it| it.kind == "hang" && it.rank.is_some());
         causes.retain(|cause| !told.iter().any(|it| it.message == cause.message));
@@ -286,8 +287,8 @@ impl<M: Memory> Fabric<M> {
             // The user allowed these faults, and wants to know which struck.
             (_, Some(rule), _) if self.rulebook.is_fault(rule) => true,
             (_, _, Failure::Traced) => false,
-            // An error that was read has a finding of its own.
-            (Effect::Failed(_), ..) if record.read_at.is_some() => false,
+            // An error entry has a finding of its own, whether or not it was read.
+            (Effect::Failed(_), ..) => false,
             (Effect::Refused(_), ..) => is_recent(),
             _ => effect.is_lasting() || effect.strands() || is_recent(),
         }

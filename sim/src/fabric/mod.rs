@@ -17,6 +17,7 @@ mod atomic;
 mod audit;
 mod batches;
 mod calls;
+mod connecting;
 mod connection;
 mod delivery;
 mod descriptors;
@@ -36,6 +37,7 @@ mod inbound;
 mod incidents;
 mod launch;
 mod ledger;
+mod limits;
 mod listening;
 mod matching;
 mod memory;
@@ -71,6 +73,7 @@ use rustc_hash::FxHashMap;
 pub use addresses::Roster;
 pub use entries::Entry;
 pub use ledger::{AtomicPost, Place, Post};
+pub use limits::Limits;
 pub use memory::{Memory, Protection, Segment};
 pub use muslin_models::rules::Death;
 pub(crate) use prefetch::prefetch;
@@ -131,6 +134,8 @@ pub struct Fabric<M> {
     calls: calls::CallLog,
     failed_calls: failures::FailedCalls,
     batches: batches::Batches,
+    budget: limits::Budget,
+    watched: connecting::Watched,
     /// Whether there is a recorder, or an endpoint to audit.
     is_watched: bool,
     /// Whether plain messages may take the `express` path: nothing watches them or may strike them.
@@ -214,6 +219,8 @@ impl<M: Memory> Fabric<M> {
             calls: calls::CallLog::default(),
             failed_calls: failures::FailedCalls::default(),
             batches: batches::Batches::default(),
+            budget: limits::Budget::default(),
+            watched: connecting::Watched::default(),
             is_watched: false,
             is_express: false,
             keeps_receipts: false,
@@ -299,6 +306,7 @@ impl<M: Memory> Fabric<M> {
             .iter()
             .fold(self.now, |latest, rank| latest.max(rank.clock));
         self.advances += 1;
+        self.budget.deliveries += 1;
         self.disturbance.iter_mut().for_each(|it| it.barriers += 1);
         for rank in 0..self.ranks.len() {
             self.ranks[rank].clock = latest;

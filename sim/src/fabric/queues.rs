@@ -367,6 +367,7 @@ impl<M: Memory> Fabric<M> {
             _ => 3 << 32,
         };
         self.tell(rank, kind);
+        self.budget.deliveries += 1;
         self.advance(rank);
         Ok(Some(event))
     }

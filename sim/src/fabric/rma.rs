@@ -184,6 +184,7 @@ impl<M: Memory> Fabric<M> {
             return true;
         }
         if transfer.kind == OpKind::Write {
+            self.budget.deliveries += 1;
             return self.copy_to_target(tx, at, size);
         }
         if transfer.kind == OpKind::Read {
@@ -203,6 +204,7 @@ impl<M: Memory> Fabric<M> {
         let mut new = std::mem::take(&mut transfer.payload);
         new.resize(old.len(), 0);
         super::atomic::apply(op, datatype, &old, &mut new, &more.compare);
+        self.budget.deliveries += u64::from(new != old);
         let is_written = new == old || memory::scatter(&mut self.memory, target, at, &new);
         transfer.payload = old;
         new.clear();
@@ -280,6 +282,7 @@ impl<M: Memory> Fabric<M> {
         let answer = std::mem::take(&mut self.transfers[tx].payload);
         let transfer = &self.transfers[tx];
         let (origin, rank) = (transfer.origin, transfer.origin.serial.rank as usize);
+        self.budget.note_answer(rank, origin.place, &answer);
         if !memory::scatter(&mut self.memory, rank, transfer.answer_buffers(), &answer) {
             self.crash_on_address(&origin);
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
 use muslin_models::source::{self, Source};
 use muslin_models::units::Picos;
@@ -12,10 +13,13 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::{Program, Replay, Setting, Trail};
+use crate::fabric::Limits;
 use crate::faults::{Cause, Kind, Stage, Trigger};
 use crate::sim::MOST_RANKS;
 
 const FORMAT: u32 = 1;
+/// The largest integer of TOML.
+const LARGEST_INTEGER: u64 = i64::MAX as u64;
 const HEADING: &str = "# A failure that Muslin found. Run it again with `muslin replay`.\n";
 
 /// Why a file or a text is not a [`Replay`].
@@ -33,6 +37,9 @@ struct File {
     seed: u64,
     ranks: Spanned<usize>,
     ranks_per_host: Spanned<usize>,
+    /// The limits, where they are not the defaults.
+    max_operations: Option<u64>,
+    hang_after_ns: Option<u64>,
     outcome: Outcome,
     digest: String,
     #[serde(default)]
@@ -168,6 +175,13 @@ impl Replay {
             seed: self.seed,
             ranks: unplaced(self.setting.ranks),
             ranks_per_host: unplaced(self.setting.ranks_per_host),
+            max_operations: self
+                .setting
+                .limits
+                .operations
+                .map(|it| it.min(LARGEST_INTEGER)),
+            hang_after_ns: (self.setting.limits.hang_after)
+                .map(|it| it.as_nanos().min(LARGEST_INTEGER.into()) as u64),
             outcome: self.outcome,
             digest: self.digest.clone(),
             ending: self.ending.clone(),
@@ -209,6 +223,10 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
             model: embedded_model(source, file.model.text.span(), file.model.text.get_ref())?,
             ranks,
             ranks_per_host: count(&file.ranks_per_host)?,
+            limits: Limits {
+                operations: file.max_operations,
+                hang_after: file.hang_after_ns.map(Duration::from_nanos),
+            },
         },
         seed: file.seed,
         outcome: file.outcome,

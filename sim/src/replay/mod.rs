@@ -46,6 +46,7 @@ pub struct Setting {
     /// Under `exec`, the copies of each program.
     pub ranks: usize,
     pub ranks_per_host: usize,
+    pub limits: crate::fabric::Limits,
 }
 
 /// A failing run, cut down to the fewest faults and delays that still make it fail.

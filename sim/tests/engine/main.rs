@@ -1,8 +1,11 @@
 //! The correct core, the futures above it, and what a run reports.
 
 mod blame;
+mod causes;
+mod endless;
 mod faults;
 mod floods;
+mod freedoms;
 mod futures;
 mod matching;
 mod reports;

@@ -77,3 +77,34 @@ fn a_rank_takes_about_4_kib() {
     let each = (many - few) / 1024;
     assert!(each < 4200, "{each} bytes");
 }
+
+#[test]
+fn sends_to_many_new_peers_keep_their_order_although_one_peer_is_gone() {
+    for (model, seed) in [("verbs-rxm-1.17", 0), ("tcp-rxm-2.6", 1), ("shm-2.6", 2)] {
+        let report = sim(model).ranks(24).seed(seed).run(async |job: Job| {
+            let endpoint = job.open(Caps::TAGGED).await?;
+            if job.rank() == 0 {
+                endpoint.close()?;
+                job.barrier().await?;
+                return job.barrier().await;
+            }
+            job.barrier().await?;
+            let (buffer, me) = (endpoint.buffer(8)?, job.rank() as u64);
+            let send =
+                |peer, round| endpoint.submit(Op::inject(&[round], Addr::rank(peer)).tag(me));
+            let sends: Vec<_> = (0..2)
+                .flat_map(|round| (0..24).map(move |peer| (peer, round)))
+                .map(|(peer, round)| (peer, send(peer, round)))
+                .collect();
+            for (peer, round) in (1..24).flat_map(|peer| [(peer, 0), (peer, 1)]) {
+                endpoint.trecv(&buffer, peer).await?;
+                assert_eq!(buffer.span(..1).to_vec()?, [round]);
+            }
+            for (_, send) in sends.into_iter().filter(|(peer, _)| *peer != 0) {
+                send.await?;
+            }
+            endpoint.barrier().await
+        });
+        assert!(report.is_ok(), "{report}");
+    }
+}

@@ -4,7 +4,7 @@
 //! reply. Order is kept per peer, so one unreachable peer holds up no other.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::{Rc, Weak};
 
 use super::job::{Job, Shared};
@@ -21,20 +21,48 @@ struct Lane {
     queue: VecDeque<(Ticket, Op<'static>)>,
 }
 
-/// Sorted by key. A map's nodes would be most of the memory of a large job that is connecting.
+/// With no more lanes than this, retrying all of them costs less than keeping track.
+const FEW_LANES: usize = 8;
+
 #[derive(Default)]
-pub(super) struct Backlog(RefCell<Vec<Lane>>);
+pub(super) struct Backlog {
+    /// The lanes to retry, sorted by key. A map's nodes would be most of the memory of a large job
+    /// that is connecting. It is empty only if `parked` is.
+    lanes: RefCell<Vec<Lane>>,
+    /// The lanes that wait for a connection, and that the transport will name once it is up.
+    parked: RefCell<BTreeMap<LaneKey, Lane>>,
+}
 
 impl Backlog {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.borrow().is_empty()
+        self.lanes.borrow().is_empty()
     }
 
     /// Whether earlier operations wait in this one's lane.
     #[inline(always)]
     pub fn holds_up(&self, endpoint: EndpointId, op: &Op) -> bool {
-        !self.is_empty() && find(&self.0.borrow(), key_of(endpoint, op)).is_ok()
+        !self.is_empty() && self.has_lane(key_of(endpoint, op))
+    }
+
+    #[cold]
+    fn has_lane(&self, key: LaneKey) -> bool {
+        find(&self.lanes.borrow(), key).is_ok() || self.parked.borrow().contains_key(&key)
+    }
+
+    /// Makes a lane one that is retried, if it is parked.
+    fn unpark(&self, key: LaneKey) {
+        let mut lanes = self.lanes.borrow_mut();
+        if let Some(lane) = self.parked.borrow_mut().remove(&key) {
+            let index = lanes.partition_point(|other| other.key < key);
+            lanes.insert(index, lane);
+        }
+    }
+
+    fn unpark_all(&self) {
+        let mut lanes = self.lanes.borrow_mut();
+        lanes.extend(self.parked.take().into_values());
+        lanes.sort_by_key(|lane| lane.key);
     }
 }
 
@@ -45,6 +73,32 @@ fn key_of(endpoint: EndpointId, op: &Op) -> LaneKey {
 #[cold]
 fn find(lanes: &[Lane], key: LaneKey) -> Result<usize, usize> {
     lanes.binary_search_by_key(&key, |lane| lane.key)
+}
+
+impl Lane {
+    /// Posts as much as the provider accepts. Returns whether anything is left.
+    fn retry(&mut self) -> bool {
+        let Some(job) = self.job.upgrade().map(Job) else {
+            return false;
+        };
+        while let Some((ticket, op)) = self.queue.front() {
+            match job.transport().post(self.key.0, op) {
+                Ok(()) => job.advance(*ticket, Stage::Posted),
+                Err(error) if error.is_again() => return true,
+                Err(error) => job.advance(*ticket, Stage::refused(error)),
+            }
+            self.queue.pop_front();
+        }
+        false
+    }
+
+    /// Returns whether the transport has taken on to say when the lane is worth retrying.
+    fn park(&self) -> bool {
+        let (Some(job), (endpoint, Some(peer))) = (self.job.upgrade().map(Job), self.key) else {
+            return false;
+        };
+        job.transport().watch_connection(endpoint, peer)
+    }
 }
 
 impl Endpoint {
@@ -62,7 +116,9 @@ impl Endpoint {
             Err(error) => return job.advance(ticket, Stage::refused(error)),
         };
         job.advance(ticket, Stage::Queued);
-        let (mut lanes, key) = (job.backlog().0.borrow_mut(), key_of(self.id(), &op));
+        let key = key_of(self.id(), &op);
+        job.backlog().unpark(key);
+        let mut lanes = job.backlog().lanes.borrow_mut();
         let index = find(&lanes, key).unwrap_or_else(|index| {
             let is_first = lanes.is_empty();
             lanes.reserve_exact(is_first.into());
@@ -109,29 +165,35 @@ impl Job {
 
     #[cold]
     fn retry_lanes(&self) {
-        let mut lanes = self.backlog().0.borrow_mut();
-        lanes.retain_mut(|lane| {
-            let Some(job) = lane.job.upgrade().map(Job) else {
-                return false;
-            };
-            while let Some((ticket, op)) = lane.queue.front() {
-                match job.transport().post(lane.key.0, op) {
-                    Ok(()) => job.advance(*ticket, Stage::Posted),
-                    Err(error) if error.is_again() => return true,
-                    Err(error) => job.advance(*ticket, Stage::refused(error)),
-                }
-                lane.queue.pop_front();
+        let backlog = self.backlog();
+        while let Some((endpoint, peer)) = self.transport().next_connected() {
+            backlog.unpark((endpoint, Some(peer)));
+        }
+        loop {
+            let mut lanes = backlog.lanes.borrow_mut();
+            lanes.retain_mut(Lane::retry);
+            if lanes.len() > FEW_LANES {
+                // The first stays, since a provider may drive progress in a post that it refuses.
+                let parked = lanes.extract_if(1.., |lane| lane.park());
+                backlog
+                    .parked
+                    .borrow_mut()
+                    .extend(parked.map(|lane| (lane.key, lane)));
             }
-            false
-        });
-        if lanes.is_empty() {
-            lanes.shrink_to_fit();
+            if !lanes.is_empty() {
+                return;
+            }
+            match backlog.parked.borrow_mut().pop_first() {
+                Some((_, lane)) => lanes.push(lane),
+                None => return lanes.shrink_to_fit(),
+            }
         }
     }
 
     /// Ends the queued operations of an endpoint that is closing.
     pub(super) fn abandon_posts(&self, closing: EndpointId) {
-        self.backlog().0.borrow_mut().retain(|lane| {
+        self.backlog().unpark_all();
+        self.backlog().lanes.borrow_mut().retain(|lane| {
             for (ticket, op) in lane.queue.iter().filter(|_| lane.key.0 == closing) {
                 self.advance(*ticket, Stage::refused(closed(op.call())));
             }
@@ -141,7 +203,8 @@ impl Job {
 
     /// Takes back an operation that the provider has not accepted yet. True if there was one.
     pub(super) fn withdraw_post(&self, endpoint: EndpointId, ticket: Ticket) -> bool {
-        let mut lanes = self.backlog().0.borrow_mut();
+        self.backlog().unpark_all();
+        let mut lanes = self.backlog().lanes.borrow_mut();
         let mut own = lanes.iter_mut().filter(|lane| lane.key.0 == endpoint);
         let withdrawn = own.find_map(|Lane { queue, .. }| {
             let at = queue.iter().position(|(queued, _)| *queued == ticket)?;

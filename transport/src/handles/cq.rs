@@ -45,6 +45,7 @@ impl Cq {
 
     /// The next entry, be it a success or an error, if there is one now. It has a source if the
     /// domain has `FI_SOURCE`.
+    #[track_caller]
     pub fn poll(&self) -> Result<Option<Completion>> {
         loop {
             if let Some(entry) = self.0.kept.borrow_mut().pop_front() {
@@ -76,16 +77,19 @@ impl Cq {
 
     /// `fi_cq_read`: returns how many entries it wrote, or `FI_EAGAIN`, or `FI_EAVAIL` when the next
     /// is an error.
+    #[track_caller]
     pub fn read(&self, entries: &mut [Completion]) -> Result<usize> {
         self.read_batch(entries, false)
     }
 
     /// `fi_cq_readfrom`: as [`Self::read`], with sources.
+    #[track_caller]
     pub fn read_from(&self, entries: &mut [Completion]) -> Result<usize> {
         self.read_batch(entries, true)
     }
 
     /// `fi_cq_readerr`: the error entry that a read announced, or `FI_EAGAIN`.
+    #[track_caller]
     pub fn read_error(&self) -> Result<Completion> {
         let mut kept = self.0.kept.borrow_mut();
         let entry = match kept.front() {
@@ -100,6 +104,7 @@ impl Cq {
     }
 
     /// Drives progress: takes all that the provider has now, and keeps it for later reads.
+    #[track_caller]
     pub fn progress(&self) -> Result {
         while self.take_one()? {}
         Ok(())
@@ -111,6 +116,7 @@ impl Cq {
         self.0.owner.close()
     }
 
+    #[track_caller]
     fn read_batch(&self, entries: &mut [Completion], sources: bool) -> Result<usize> {
         let mut count = 0;
         let mut kept = self.0.kept.borrow_mut();
@@ -146,6 +152,7 @@ impl Cq {
     }
 
     /// Takes one entry from the provider, for its future or for later. False if there was none.
+    #[track_caller]
     pub(super) fn take_one(&self) -> Result<bool> {
         let mut entry = Completion::default();
         let has_read = self.read_one(&mut entry)?;
@@ -167,6 +174,7 @@ impl Cq {
     }
 
     #[inline(always)]
+    #[track_caller]
     pub(super) fn read_one(&self, entry: &mut Completion) -> Result<bool> {
         let entries = std::slice::from_mut(entry);
         match (self.0.owner.job.transport()).cq_read(self.id(), entries, self.0.has_sources) {

@@ -103,6 +103,7 @@ impl EventQueue {
     }
 
     /// The next event or error, if there is one now.
+    #[track_caller]
     pub fn poll(&self) -> Result<Option<Event>> {
         self.0.2.job().transport().eq_read(self.id())
     }

@@ -78,6 +78,7 @@ impl Job {
     }
 
     /// The time since this rank started: virtual in the simulator, and monotonic otherwise.
+    #[track_caller]
     pub fn now(&self) -> Duration {
         self.transport().now()
     }

@@ -17,6 +17,7 @@ pub use domain::{Av, Domain};
 pub use endpoint::Endpoint;
 pub use events::{Counter, EventQueue, Listener};
 pub use job::{Gathered, Job};
+pub use owner::is_drop;
 pub use pending::{Pending, Submitted};
 pub use region::{Region, Span};
 pub use setup::Setup;

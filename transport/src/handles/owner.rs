@@ -1,7 +1,7 @@
 use std::cell::Cell;
 use std::fmt;
 
-use crate::{Job, Object, Result};
+use crate::{Job, Object, Result, Site};
 
 /// Closes an object once: when asked to, or else when dropped.
 pub(super) struct Owner {
@@ -31,6 +31,12 @@ impl Owner {
         }
         Ok(())
     }
+}
+
+/// Whether a call came from dropping a handle, so that the program never sees its result.
+#[doc(hidden)]
+pub fn is_drop(site: Site) -> bool {
+    site.file() == file!()
 }
 
 impl Drop for Owner {

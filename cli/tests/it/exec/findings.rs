@@ -103,3 +103,88 @@ fn correct_programs_have_no_findings_on_strict() {
         assert_eq!(run.report["findings"], serde_json::json!([]), "{command}");
     }
 }
+
+#[test]
+#[ignore = "needs libfabric"]
+fn a_lapse_is_explained_with_its_line_and_passes_where_the_provider_forgives_it() {
+    const SOURCE: &str = include_str!("../../c/lapses.c");
+    let forking = "efa --with fork-aborts-without-kernel-support";
+    for (lapse, model, forgiving, marker, words) in [
+        (
+            "offset_for_address",
+            "efa",
+            "tcp-rxm",
+            "write",
+            "FI_MR_VIRT_ADDR",
+        ),
+        ("unbound_region", "cxi", "efa", "write", "FI_KEY_NOTAVAIL"),
+        (
+            "constant_buffer",
+            "verbs-rxm",
+            "tcp-rxm",
+            "register",
+            "pinning-needs-writable-memory",
+        ),
+        (
+            "blocking_read",
+            "strict",
+            "ideal",
+            "wait",
+            "waits-need-a-wait-object",
+        ),
+        ("late_fork", forking, "efa", "fork", "FI_EFA_FORK_SAFE"),
+    ] {
+        let command = format!("@lapses muslin {lapse}");
+        let is_marked = |line: &str| line.ends_with(&format!("/* {marker} */"));
+        let site = format!(
+            "lapses.c:{}",
+            SOURCE.lines().position(is_marked).unwrap() + 1
+        );
+        assert_holds(
+            &run(&format!("--on sim:{model}"), &command, 1).stderr,
+            &[&site, words],
+        );
+        run(&format!("--on sim:{forgiving}"), &command, 0);
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn a_provider_that_demands_fi_context_writes_to_it() {
+    for model in ["strict", "psm2"] {
+        let run = run(
+            &format!("--on sim:{model}"),
+            "@lapses muslin own_context",
+            1,
+        );
+        assert_holds(&run.stderr, &["the request now reads: FI_CONTEXT"]);
+    }
+    run("--on sim:tcp-rxm", "@lapses muslin own_context", 0);
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn polling_a_remote_word_for_ever_ends_with_the_line() {
+    let run = run(
+        "--on sim:ideal --max-operations 50000",
+        "@lapses muslin endless_poll",
+        1,
+    );
+    assert_eq!(run.report["outcome"], "hang");
+    assert_holds(
+        &run.stderr,
+        &["livelock", "keeps starting fi_read", "lapses.c:"],
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn resending_between_sleeps_for_ever_ends_with_the_line() {
+    let run = run(
+        "--on sim:ideal --hang-after 2s --idle-limit 1m",
+        "@lapses muslin endless_resend",
+        1,
+    );
+    assert_eq!(run.report["outcome"], "hang");
+    assert_holds(&run.stderr, &["no data has moved", "lapses.c:"]);
+}

@@ -98,6 +98,7 @@ impl<'a> Service<'a> {
         };
         let mut fabric = Fabric::new(Rulebook::new(launch.model.clone()), launch.seed, memory);
         fabric.disturb(&launch.schedule());
+        fabric.set_limits(launch.limits());
         let places: Rc<RefCell<places::Places>> = Rc::default();
         let known = places.clone();
         fabric.name_code_with(move |_, number| known.borrow().name(number));
@@ -212,8 +213,20 @@ impl<'a> Service<'a> {
         self.fabric.close_journal(report)
     }
 
+    /// How the run must end now: by the provider's doing, or as a hang at one of its limits.
     pub fn death(&self) -> Option<Death> {
-        self.fabric.death()
+        let limit = self.fabric.has_reached_limit().then_some(Death::Hang);
+        self.fabric.death().or(limit)
+    }
+
+    /// Grows whenever data moves.
+    pub fn deliveries(&self) -> u64 {
+        self.fabric.deliveries()
+    }
+
+    pub fn note_sleep(&mut self, rank: usize, until: Time, return_addresses: [u64; FRAMES]) {
+        self.call_from(rank, return_addresses);
+        self.fabric.note_sleep(rank, until, self.place);
     }
 
     pub fn has_wait_fds(&self, rank: usize) -> bool {
@@ -232,7 +245,14 @@ impl<'a> Service<'a> {
     }
 
     /// `told` are the launcher's own findings.
-    pub fn report(&self, outcome: Outcome, told: Vec<Finding>) -> Report {
+    pub fn report(&self, outcome: Outcome, mut told: Vec<Finding>) -> Report {
+        if self.fabric.has_reached_limit() {
+            let outlasts = |rank: &usize| {
+                self.is_waiting(*rank) && self.fabric.outlasts_loop(*rank, Awaited::Change)
+            };
+            told.extend(self.fabric.explain_limit());
+            told.extend(self.explain_hang((0..self.ranks.len()).filter(outlasts)));
+        }
         let target = format!("sim:{}", self.launch.model.name());
         let mut report = Report::new(&target, self.launch.seed, outcome);
         report.evidence = Some(self.launch.model.evidence());
@@ -240,7 +260,7 @@ impl<'a> Service<'a> {
         report.findings = self.fabric.findings(outcome == Outcome::Ok, told);
         report.findings.extend(self.refusals.unsupported());
         report.observe("ranks", self.ranks.len().to_string());
-        if let Some(death) = self.death() {
+        if let Some(death) = self.fabric.death() {
             report.observe("died", death.to_string());
         }
         report

@@ -45,7 +45,7 @@ impl Places {
         // A return address is that of the instruction after the call.
         let locate = |address: &u64| frame_at(&maps, address.checked_sub(1)?);
         let mut frames: Vec<_> = addresses.iter().map_while(locate).collect();
-        let first = frames.iter().position(|frame| !is_in_libfabric(frame));
+        let first = frames.iter().position(|frame| !is_in_between(frame));
         frames.drain(..first.unwrap_or(0));
         // The header's wrapper, and its caller.
         frames.truncate(2);
@@ -67,8 +67,10 @@ impl Places {
     }
 }
 
-fn is_in_libfabric((object, _): &Frame) -> bool {
-    (object.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"libfabric.so"))
+/// Whether a frame is in libfabric or libc, through which some calls reach the provider.
+fn is_in_between((object, _): &Frame) -> bool {
+    let name = object.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b"libfabric.so") || name.starts_with(b"libc.so")
 }
 
 /// The addresses of one line of `/proc/PID/maps`.

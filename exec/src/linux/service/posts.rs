@@ -229,6 +229,9 @@ impl Service<'_> {
         self.fabric.post(rank, id, &translated)?;
         self.lend_vectors(call, post, mode);
         let is_peek = flags.is_some_and(|flags| flags.contains(Flags::PEEK));
+        if !is_peek {
+            self.fabric.count_post(rank, || (call.name, call.place));
+        }
         Ok((
             Reply::Done,
             if is_peek {

@@ -1,5 +1,6 @@
 //! The vocabulary of rules, tried as a user would: one inline rule over `ideal`.
 
+mod calls;
 mod effects;
 mod history;
 mod reference;

@@ -76,6 +76,7 @@ fn the_examples_on_the_page_load() {
         .split("```toml")
         .skip(1)
         .filter_map(|rest| rest.split("```").next());
+    assert!(blocks.clone().count() > 0);
     for block in blocks {
         let head = if block.contains("extends") {
             ""
