@@ -119,6 +119,12 @@ impl Target {
         self.if_simulated(Sim::plain_timing)
     }
 
+    /// Chooses a real provider's fabric, such as `efa-direct`.
+    #[must_use]
+    pub fn fabric(self, name: impl Into<String>) -> Self {
+        self.if_real(|real| real.fabric(name))
+    }
+
     /// Chooses a real provider's domain, such as `mlx5_0`.
     #[must_use]
     pub fn domain(self, name: impl Into<String>) -> Self {

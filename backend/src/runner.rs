@@ -42,6 +42,7 @@ impl Libfabric {
             settings: Settings {
                 ranks: 2,
                 seed: 0,
+                fabric: None,
                 domain: None,
                 bind: None,
                 hang_after: None,
@@ -71,6 +72,12 @@ impl Libfabric {
     /// What [`Job::seed`] returns. It has no hold on a real provider.
     pub fn seed(mut self, seed: u64) -> Self {
         self.settings.seed = seed;
+        self
+    }
+
+    /// The fabric to use, as `fi_info` names it: `efa-direct`, `10.0.0.0/24`.
+    pub fn fabric(mut self, name: impl Into<String>) -> Self {
+        self.settings.fabric = Some(name.into());
         self
     }
 
@@ -174,6 +181,7 @@ impl Libfabric {
     }
 
     /// Plays the rank that `mpirun` or `srun` gave this process, in a job of the launcher's size.
+    /// Under a launcher that does not tell the size, such as `aprun`, [`ranks`](Self::ranks) gives it.
     /// The ranks meet through a file in a folder that they share: `MUSLIN_RENDEZVOUS`, or else the
     /// current one.
     pub fn launched(mut self) -> Self {
@@ -186,11 +194,17 @@ impl Libfabric {
         job::launcher()
     }
 
+    /// This process's rank, if a launcher started it. That includes those that do not tell the
+    /// job's size, such as `aprun`.
+    pub fn launched_rank() -> Option<usize> {
+        job::launched_rank()
+    }
+
     /// Whether this process runs rank 0 or the whole job, and so is the one to write results.
     pub fn is_first_rank(&self) -> bool {
         match self.launch.meeting {
             Some(Meeting::Connect(_)) => false,
-            Some(Meeting::Launched) => Self::launcher().is_none_or(|(rank, _)| rank == 0),
+            Some(Meeting::Launched) => Self::launched_rank().is_none_or(|rank| rank == 0),
             Some(Meeting::Listen(_)) | None => true,
         }
     }

@@ -15,6 +15,7 @@ pub(crate) const MAX_RANKS: usize = 1024;
 pub(crate) struct Settings {
     pub ranks: usize,
     pub seed: u64,
+    pub fabric: Option<String>,
     pub domain: Option<String>,
     pub bind: Option<String>,
     pub hang_after: Option<Duration>,

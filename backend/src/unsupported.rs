@@ -50,6 +50,10 @@ pub(crate) fn launcher() -> Option<(usize, usize)> {
     None
 }
 
+pub(crate) fn launched_rank() -> Option<usize> {
+    None
+}
+
 pub(crate) fn run<F: Future<Output = Result>>(runner: &Libfabric, _: &impl Fn(Job) -> F) -> Report {
     match runner.opened {}
 }

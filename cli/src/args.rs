@@ -41,9 +41,12 @@ impl On {
     }
 }
 
-/// `--domain` and `--bind`.
+/// `--fabric`, `--domain` and `--bind`.
 #[derive(clap::Args, Clone, Default)]
 pub struct Device {
+    /// A real provider's fabric, such as efa-direct or 10.0.0.0/24
+    #[arg(long, value_name = "NAME")]
+    pub fabric: Option<String>,
     /// A real provider's domain, such as mlx5_0 or eth0
     #[arg(long, value_name = "NAME")]
     pub domain: Option<String>,
@@ -56,6 +59,9 @@ impl Device {
     /// Parses a target, and puts it on this device.
     pub fn target(&self, text: &str) -> Result<Target> {
         let mut target: Target = text.parse()?;
+        if let Some(name) = &self.fabric {
+            target = target.fabric(name);
+        }
         if let Some(name) = &self.domain {
             target = target.domain(name);
         }

@@ -4,8 +4,11 @@ use std::ptr::null_mut;
 
 use muslin_sys as sys;
 use muslin_transport::{Addr, AvId, AvType, Code, DomainId, Error, Object, Result};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
+use super::contact::Contact;
+use super::deferred::Wait;
+use super::providers::Quirk;
 use super::{Fabric, require};
 
 /// Far above any provider's address.
@@ -15,7 +18,17 @@ const MAX_COUNT_HINT: usize = 1 << 24;
 pub(super) struct Av {
     pub fid: *mut sys::fid_av,
     pub domain: DomainId,
-    pub known: FxHashSet<Addr>,
+    pub entries: FxHashMap<Addr, AvEntry>,
+    has_had_removal: bool,
+}
+
+pub(super) struct AvEntry {
+    /// The rank that it stands for, if that is known.
+    pub rank: Option<usize>,
+    /// Whether the name was all zeros. psm2 and psm3 give that to an endpoint that can receive
+    /// nothing, and abort when they try to connect to it.
+    pub is_blank: bool,
+    pub contact: Option<Contact>,
 }
 
 impl Fabric {
@@ -36,14 +49,20 @@ impl Fabric {
                 av_open(parent, &mut attr, &mut av, null_mut())
             )
         };
-        let (fid, known) = (opened.opened(av)?, FxHashSet::default());
-        Ok(AvId(self.avs.insert(Av { fid, domain, known })))
+        let (fid, entries) = (opened.opened(av)?, FxHashMap::default());
+        Ok(AvId(self.avs.insert(Av {
+            fid,
+            domain,
+            entries,
+            has_had_removal: false,
+        })))
     }
 
-    pub fn av_insert(&mut self, id: AvId, name: &[u8]) -> Result<Addr> {
+    pub fn av_insert(&mut self, id: AvId, name: &[u8], rank: Option<usize>) -> Result<Addr> {
         const CALL: &str = "fi_av_insert";
         let &Av { fid, domain, .. } = self.avs.get(id.0, CALL)?;
-        let name = self.padded_name(domain, name, CALL)?;
+        let is_blank = name.iter().all(|byte| *byte == 0);
+        let padded = self.padded_name(domain, name, CALL)?;
         let mut addr = Addr::NOTAVAIL;
         // SAFETY: the vector is open, and the padding covers whatever length the provider reads.
         let inserted = unsafe {
@@ -51,7 +70,7 @@ impl Fabric {
                 self.pulse,
                 "fi_av_insert",
                 (*fid).ops,
-                insert(fid, name.as_ptr().cast(), 1, &mut addr.0, 0, null_mut())
+                insert(fid, padded.as_ptr().cast(), 1, &mut addr.0, 0, null_mut())
             )
         };
         let is_inserted = inserted.count()? == 1 && addr != Addr::NOTAVAIL;
@@ -61,7 +80,20 @@ impl Fabric {
             Code::EINVAL,
             "the provider did not accept the name",
         )?;
-        self.avs.get_mut(id.0, CALL)?.known.insert(addr);
+        let av = self.avs.get(id.0, CALL)?;
+        if av.entries.contains_key(&addr) {
+            return Ok(addr);
+        }
+        // After a removal the peer may be an old one, and still connected.
+        let contact = (!av.has_had_removal)
+            .then(|| self.make_contact(id, name, addr))
+            .flatten();
+        let entry = AvEntry {
+            rank,
+            is_blank,
+            contact,
+        };
+        self.avs.get_mut(id.0, CALL)?.entries.insert(addr, entry);
         Ok(addr)
     }
 
@@ -69,7 +101,7 @@ impl Fabric {
         const CALL: &str = "fi_av_remove";
         let av = self.avs.get(id.0, CALL)?;
         self.guard(
-            av.known.contains(&addr),
+            av.entries.contains_key(&addr),
             CALL,
             Code::EINVAL,
             "the address is not in the vector",
@@ -95,7 +127,9 @@ impl Fabric {
             )
         }
         .ok()?;
-        self.avs.get_mut(id.0, CALL)?.known.remove(&addr);
+        let av = self.avs.get_mut(id.0, CALL)?;
+        av.entries.remove(&addr);
+        av.has_had_removal = true;
         Ok(())
     }
 
@@ -151,7 +185,9 @@ impl Fabric {
                     "the endpoint is not enabled",
                 )?;
                 let domain = self.domains.get_mut(endpoint.domain.0, CALL)?;
-                domain.is_parking |= domain.is_guarded_shm;
+                if domain.quirks.has(Quirk::SharesMappings) {
+                    domain.deferred.wait = Some(Wait::ForPeers);
+                }
                 // An endpoint starts with the fields of a passive one.
                 endpoint.fid.cast()
             }
@@ -175,6 +211,9 @@ impl Fabric {
         }
         .ok()?;
         name.truncate(len);
+        if let Object::Endpoint(id) = object {
+            self.endpoints.get(id.0, CALL)?.publish_name(&name);
+        }
         Ok(name)
     }
 }

@@ -16,16 +16,34 @@ use super::regions::Regions;
 use super::{Pulse, Returned};
 
 /// Vectors up to the `iov_limit` of most providers need no allocation.
-type Few<T> = SmallVec<[T; 8]>;
+const INLINE: usize = 8;
+type Few<T> = SmallVec<[T; INLINE]>;
 
-/// The addresses and descriptors of [`Op::spans`].
+/// The vectors that a call is given: the addresses and descriptors of [`Op::spans`], and the rest.
 #[derive(Default)]
 pub(super) struct Buffers {
     iov: Few<sys::iovec>,
     descriptors: Few<*mut c_void>,
+    remote: Few<sys::fi_rma_iov>,
+    elements: Few<sys::fi_ioc>,
+    remote_elements: Few<sys::fi_rma_ioc>,
 }
 
 impl Buffers {
+    /// Vectors whose addresses stay the same when this is moved, for `FI_ASYNC_IOV`.
+    pub fn on_heap() -> Self {
+        fn spilled<T>() -> Few<T> {
+            Few::with_capacity(INLINE + 1)
+        }
+        Self {
+            iov: spilled(),
+            descriptors: spilled(),
+            remote: spilled(),
+            elements: spilled(),
+            remote_elements: spilled(),
+        }
+    }
+
     #[inline]
     pub fn add(
         &mut self,
@@ -42,6 +60,9 @@ impl Buffers {
         let start = start.ok_or_else(|| {
             Error::refused(call, Code::EINVAL, "a region belongs to another domain")
         })?;
+        let is_unregistered = region.fid.is_null() && !region.descriptor.is_null();
+        let reason = "a region's registration was closed with the endpoint that it was bound to";
+        super::require(!is_unregistered, call, Code::EINVAL, reason)?;
         self.iov.push(sys::iovec {
             iov_base: start.cast(),
             iov_len: span.len(),
@@ -151,7 +172,7 @@ impl Call<'_> {
         unsafe {
             match (&self.op.atomic, self.op.kind, self.op.tag) {
                 (Some(atomic), ..) => self.atomic(atomic, buffers),
-                (None, OpKind::Read | OpKind::Write, _) => self.rma(local),
+                (None, OpKind::Read | OpKind::Write, _) => self.rma(local, &mut buffers.remote),
                 (None, _, Some(tag)) => self.tagged(local, tag),
                 (None, _, None) => self.untagged(local),
             }
@@ -222,12 +243,12 @@ impl Call<'_> {
     }
 
     #[rustfmt::skip]
-    unsafe fn rma(&self, Local { buf, len, desc, iov, descs, count }: Local) -> Returned {
+    unsafe fn rma(&self, local: Local, remote: &mut Few<sys::fi_rma_iov>) -> Returned {
+        let Local { buf, len, desc, iov, descs, count } = local;
         let Self { pulse, endpoint: ep, op, context, .. } = *self;
         let (peer, RemoteSpan { addr, key, .. }) = (op.peer.0, self.first_remote());
-        let remote: Few<_> = op.remote()
-            .map(|RemoteSpan { addr, len, key }| sys::fi_rma_iov { addr, len, key })
-            .collect();
+        remote.extend(op.remote()
+            .map(|RemoteSpan { addr, len, key }| sys::fi_rma_iov { addr, len, key }));
         let message = || sys::fi_msg_rma {
             msg_iov: iov, desc: descs, iov_count: count, addr: peer,
             rma_iov: remote.as_ptr(), rma_iov_count: remote.len(), context,
@@ -262,12 +283,12 @@ impl Call<'_> {
         let (peer, RemoteSpan { addr, key, .. }) = (op.peer.0, self.first_remote());
         let (size, count) = (atomic.datatype.size(), op.local().len());
         let (datatype, action) = (atomic.datatype as u32, atomic.op as u32);
-        let mut ioc: Few<_> = buffers.iov.iter()
-            .map(|iov| sys::fi_ioc { addr: iov.iov_base, count: iov.iov_len / size })
-            .collect();
-        let remote: Few<_> = op.remote()
-            .map(|RemoteSpan { addr, len, key }| sys::fi_rma_ioc { addr, count: len / size, key })
-            .collect();
+        let (ioc, remote) = (&mut buffers.elements, &mut buffers.remote_elements);
+        ioc.extend(buffers.iov.iter()
+            .map(|iov| sys::fi_ioc { addr: iov.iov_base, count: iov.iov_len / size }));
+        remote.extend(op.remote().map(|RemoteSpan { addr, len, key }| {
+            sys::fi_rma_ioc { addr, count: len / size, key }
+        }));
         // The result comes last, after the values to compare with. Calls use only what they have.
         let (result, compare) = (ioc.len() - 1, ioc.len().saturating_sub(2));
         let [(buf, desc), (cmp, cmp_desc), (res, res_desc)] =

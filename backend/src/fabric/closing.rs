@@ -1,6 +1,5 @@
 //! Closing objects, in an order that providers survive.
 
-use std::any::Any;
 use std::mem::{forget, replace};
 
 use muslin_sys as sys;
@@ -10,26 +9,13 @@ use muslin_transport::{
 };
 
 use super::Fabric;
+use super::domains::fabric_lock;
 use super::endpoints::Endpoint;
 use super::operations::Stage;
 use super::regions::Regions;
 use super::table::Table;
 
 const CALL: &str = "fi_close";
-
-/// What the program has closed, and the provider has not yet been told of.
-///
-/// Within one process, shm endpoints use each other's mappings, so one that closes crashes its
-/// peers. Once an shm endpoint has given out its name, its domain's objects wait here for the end
-/// of the job.
-#[derive(Default)]
-pub(super) struct Parked {
-    pub fids: Vec<*mut sys::fid>,
-    /// What they may still point into.
-    belongings: Vec<Box<dyn Any>>,
-    /// Whether they are never to be closed.
-    is_abandoned: bool,
-}
 
 impl Fabric {
     /// # Safety
@@ -44,13 +30,12 @@ impl Fabric {
             "the provider has refused to close it",
         )?;
         // SAFETY: the caller vouches for it.
-        let (class, returned) = unsafe {
-            (
-                (*fid).fclass,
-                invoke!(self.pulse, "fi_close", (*fid).ops, close(fid)),
-            )
-        };
-        // The exception is in the manual: under FI_MR_ENDPOINT these two wait for each other.
+        let class = unsafe { (*fid).fclass };
+        let _lock = (class == sys::FI_CLASS_FABRIC).then(fabric_lock);
+        // SAFETY: the same.
+        let returned = unsafe { invoke!(self.pulse, "fi_close", (*fid).ops, close(fid)) };
+        // The exception is in the manual: under FI_MR_ENDPOINT, a busy region or endpoint may be
+        // closed again later.
         let is_waiting = returned.is(Code::EBUSY)
             && matches!(class, sys::FI_CLASS_EP | sys::FI_CLASS_MR)
             && self
@@ -114,18 +99,18 @@ impl Fabric {
         if self.is_guarded
             && let Object::Endpoint(id) = object
         {
+            self.unregister_bound_regions(id)?;
             self.spare_rxm(id);
         }
-        let is_parked = self
-            .domains
-            .find(domain.0)
-            .is_some_and(|domain| domain.is_parking);
-        if is_parked {
-            self.parked.fids.push(fid);
-        } else {
+        let deferred = self.domains.find_mut(domain.0).map(|it| &mut it.deferred);
+        let is_deferred = match deferred.filter(|deferred| deferred.wait.is_some()) {
+            Some(deferred) => {
+                deferred.fids.push(fid);
+                true
+            }
             // SAFETY: it is open, and is forgotten below.
-            unsafe { self.close_fid(fid) }?;
-        }
+            None => unsafe { self.close_fid(fid) }.map(|()| false)?,
+        };
         match object {
             Object::Av(id) => drop(self.avs.remove(id.0)),
             Object::Counter(id) => drop(self.counters.remove(id.0)),
@@ -135,53 +120,19 @@ impl Fabric {
                 let orphans = self.cqs.remove(id.0).into_iter().flat_map(|cq| cq.orphans);
                 orphans.for_each(|orphan| self.operations.finish(orphan));
             }
-            Object::Endpoint(id) if is_parked => {
-                // Its operations keep their blocks and regions, since the provider still has them.
-                let raw = self.endpoints.remove(id.0).map(|endpoint| endpoint.raw);
-                self.parked.belongings.push(Box::new(raw));
+            Object::Endpoint(id) if is_deferred => self.defer_endpoint(id),
+            Object::Endpoint(id) => {
+                if let Some(endpoint) = self.endpoints.remove(id.0) {
+                    self.forget_operations(id, &endpoint);
+                }
             }
-            Object::Endpoint(id) => self.forget_endpoint(id),
             _ => {}
         }
         Ok(())
     }
 
-    /// rxm handles what is left in a connection while it closes it, and crashes over two things.
-    ///
-    /// It posts the buffer of a message that has come to the dead connection, so it gets to handle
-    /// those first. And it follows a null context when a large message is still being fetched,
-    /// at either end, so an endpoint that may have one is left open, with its domain, for good.
-    fn spare_rxm(&mut self, id: EndpointId) {
-        /// One read handles one message, and this is more than a connection has buffers.
-        const READS: usize = 1024;
-        const EAGER_LIMIT: usize = 16 << 10;
-        let is_rxm = |endpoint: &&Endpoint| {
-            endpoint.is_enabled && endpoint.info.provider.ends_with(";ofi_rxm")
-        };
-        let Some(endpoint) = self.endpoints.find(id.0).filter(is_rxm) else {
-            return;
-        };
-        let (cq, is_verbs) = (
-            endpoint.cqs[1].or(endpoint.cqs[0]),
-            endpoint.info.provider.starts_with("verbs"),
-        );
-        let is_exposed = self
-            .operations
-            .pending()
-            .any(|operation| operation.endpoint == id && operation.size > EAGER_LIMIT);
-        if is_exposed && let Some(domain) = self.domains.find_mut(endpoint.domain.0) {
-            (domain.is_parking, self.parked.is_abandoned) = (true, true);
-        } else if is_verbs && let Some((cq, _)) = cq {
-            for _ in 0..READS {
-                let _ = self.cq_read(cq, &mut [], false);
-            }
-        }
-    }
-
-    fn forget_endpoint(&mut self, id: EndpointId) {
-        let Some(endpoint) = self.endpoints.remove(id.0) else {
-            return;
-        };
+    /// Releases what the operations of an endpoint held, now that the provider has closed it.
+    pub(super) fn forget_operations(&mut self, id: EndpointId, endpoint: &Endpoint) {
         for index in 0..self.operations.records.len() {
             let record = &mut self.operations.records[index];
             if record.endpoint != id || !(record.is_pending() || record.stage == Stage::Claimed) {
@@ -210,7 +161,7 @@ impl Fabric {
 
     fn close_domain(&mut self, id: DomainId) -> Result {
         let domain = self.domains.get(id.0, CALL)?;
-        let (fid, fabric, is_parked) = (domain.fid.cast(), domain.fabric.cast(), domain.is_parking);
+        let (fid, fabric) = (domain.fid.cast(), domain.fabric.cast());
         let is_empty = self.objects_in(id).is_empty();
         self.guard(
             is_empty,
@@ -218,26 +169,15 @@ impl Fabric {
             Code::EBUSY,
             "something that was opened from it is still open",
         )?;
+        self.close_deferred_if_idle(id);
+        if self.domains.get(id.0, CALL)?.deferred.wait.is_some() {
+            self.park_domain(id);
+            return Ok(());
+        }
         let leftovers = self
             .regions
             .table
             .ids_where(|region| region.domain == id && !region.is_open);
-        if is_parked {
-            for region in leftovers
-                .into_iter()
-                .filter_map(|id| self.regions.remove(RegionId(id)))
-            {
-                self.parked
-                    .fids
-                    .extend(Some(region.fid.cast::<sys::fid>()).filter(|fid| !fid.is_null()));
-                self.parked.belongings.push(Box::new(region.memory));
-            }
-            self.parked.fids.extend([fid, fabric]);
-            self.parked
-                .belongings
-                .push(Box::new(self.domains.remove(id.0)));
-            return Ok(());
-        }
         leftovers
             .into_iter()
             .for_each(|region| self.collect(RegionId(region)));
@@ -273,34 +213,22 @@ impl Fabric {
     }
 
     /// Closes all that is still open. No other rank of this process may be using the fabric.
-    pub fn close_all(&mut self) {
+    /// `is_job_idle` says that [`Self::may_have_large_send`] is false on every rank.
+    pub fn close_all(&mut self, is_job_idle: bool) {
         self.is_guarded = true;
         for domain in self.domains.ids_where(|_| true).into_iter().map(DomainId) {
-            // Under FI_MR_ENDPOINT an endpoint may refuse to close before its regions have.
-            for _ in 0..2 {
-                self.objects_in(domain)
-                    .into_iter()
-                    .for_each(|object| _ = self.close(object));
+            for object in self.objects_in(domain) {
+                let _ = self.close(object);
             }
             let _ = self.close_domain(domain);
         }
-        let Parked {
-            fids,
-            belongings,
-            is_abandoned,
-        } = std::mem::take(&mut self.parked);
-        // SAFETY: these are open, in no table, and in the order in which the program closed them.
-        let is_refused = |fid: &_| unsafe { self.close_fid(*fid) }.is_err();
-        if is_abandoned || fids.into_iter().filter(is_refused).count() > 0 {
-            self.operations.leak();
-            forget(belongings);
-        }
+        self.close_parked(is_job_idle);
     }
 }
 
 impl Drop for Fabric {
     fn drop(&mut self) {
-        self.close_all();
+        self.close_all(false);
         if self.domains.any(|_| true) {
             // The provider would not let go, and may have a thread that still uses our memory.
             forget(replace(&mut self.domains, Table::new("domain")));

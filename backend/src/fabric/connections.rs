@@ -175,6 +175,7 @@ impl Fabric {
         let mut granted = raw.describe(own.api)?;
         // Providers fill in a request's info themselves, and some leave their name out.
         (granted.provider, granted.entry) = (own.provider.clone(), own.entry);
+        granted.fabric.clone_from(&own.fabric);
         let mut info = granted.clone();
         info.request = Some(RequestId(self.requests.insert(Request {
             listener,
@@ -239,7 +240,13 @@ impl Fabric {
         })))
     }
 
-    pub fn connect(&mut self, id: EndpointId, name: &[u8], data: &[u8]) -> Result {
+    pub fn connect(
+        &mut self,
+        id: EndpointId,
+        name: &[u8],
+        data: &[u8],
+        rank: Option<usize>,
+    ) -> Result {
         const CALL: &str = "fi_connect";
         let padded = self.padded_name(self.endpoints.get(id.0, CALL)?.domain, name, CALL)?;
         self.ready_as(Role::Connector, id, data, CALL)?;
@@ -256,7 +263,8 @@ impl Fabric {
             )
         }
         .ok()?;
-        self.endpoints.get_mut(id.0, CALL)?.role = Role::Engaged;
+        let endpoint = self.endpoints.get_mut(id.0, CALL)?;
+        (endpoint.role, endpoint.peer_rank) = (Role::Engaged, rank);
         Ok(())
     }
 

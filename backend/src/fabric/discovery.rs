@@ -5,16 +5,14 @@ use std::net::IpAddr;
 
 use muslin_models::negotiate::by_asking;
 use muslin_transport::text::suggestion;
-use muslin_transport::{Code, EndpointType, Error, Flags, Hints, Info, Mode, MrMode, Result};
+use muslin_transport::{
+    Code, EndpointType, Error, Flags, Hints, Info, Mode, MrMode, Result, Version,
+};
 
 use super::info::RawInfo;
+use super::providers::{Quirk, Quirks};
 use super::{Fabric, Library};
 use crate::LibfabricError;
-
-/// Providers that libfabric lists only where it finds their hardware.
-const HARDWARE: [&str; 9] = [
-    "verbs", "gni", "efa", "cxi", "psm", "psm2", "psm3", "opx", "usnic",
-];
 
 /// A provider that the library offers.
 #[derive(Clone, Debug)]
@@ -63,12 +61,63 @@ fn offers(library: &'static Library, provider: Option<&str>) -> Vec<Info> {
     let mut hints = Hints::default();
     hints.mode = Mode::all() - Mode::LOCAL_MR;
     hints.mr_mode = MrMode::all() - MrMode::BASIC - MrMode::SCALABLE;
-    RawInfo::hints(library, &hints, provider, None)
-        .and_then(|hints| hints.query(library.api(), None))
-        .unwrap_or_default()
-        .iter_mut()
-        .filter_map(|raw| raw.describe(library.api()))
-        .collect()
+    let query = Query {
+        library,
+        api: library.api(),
+        provider,
+        domain: None,
+        source: None,
+    };
+    let answers = query.answers(&hints).unwrap_or_default();
+    answers.into_iter().map(|(_, info)| info).collect()
+}
+
+/// What goes to `fi_getinfo` beside a program's hints.
+#[derive(Clone, Copy)]
+struct Query<'a> {
+    library: &'static Library,
+    api: Version,
+    provider: Option<&'a str>,
+    domain: Option<&'a str>,
+    source: Option<&'a str>,
+}
+
+impl Query<'_> {
+    /// The answers that are for a type of endpoint that Muslin knows, and that the provider has.
+    fn answers(self, hints: &Hints) -> Result<Vec<(RawInfo, Info)>> {
+        let ask = |hints: &Hints| {
+            RawInfo::hints(self.library, hints, self.provider, self.domain)?
+                .query(self.api, self.source)
+        };
+        let describe = |mut raw: RawInfo| raw.describe(self.api).map(|info| (raw, info));
+        let mut raws = ask(hints)?;
+        let has_untyped = raws.iter_mut().any(|raw| !raw.has_endpoint_type());
+        let mut answers: Vec<_> = raws.into_iter().filter_map(describe).collect();
+        // A provider that repeats `FI_EP_UNSPEC` back has to be asked for each type.
+        let types = [EndpointType::Rdm, EndpointType::Msg, EndpointType::Dgram];
+        let described = answers.len();
+        for endpoint in types
+            .into_iter()
+            .filter(|_| has_untyped && hints.endpoint.is_none())
+        {
+            let mut hints = hints.clone();
+            hints.endpoint = Some(endpoint);
+            for (raw, info) in ask(&hints).into_iter().flatten().filter_map(describe) {
+                let earlier = &answers[..described];
+                if earlier
+                    .iter()
+                    .all(|(_, other)| other.provider != info.provider)
+                {
+                    answers.push((raw, info));
+                }
+            }
+        }
+        answers.retain(|(_, info)| {
+            let quirks = Quirks::of(&info.provider, &info.fabric, self.library.version);
+            info.endpoint == EndpointType::Rdm || !quirks.has(Quirk::EchoesEndpointType)
+        });
+        Ok(answers)
+    }
 }
 
 fn not_found(library: &'static Library, typed: &str, name: &str) -> LibfabricError {
@@ -76,10 +125,9 @@ fn not_found(library: &'static Library, typed: &str, name: &str) -> LibfabricErr
         .into_iter()
         .map(|info| info.provider.replace(";ofi_", "-"));
     let available = Vec::from_iter(names.collect::<BTreeSet<_>>());
-    let core = name.split(';').next().unwrap_or(name);
     let hint = match std::env::var("FI_PROVIDER") {
         Ok(filter) => format!("; FI_PROVIDER is set to `{filter}`, which hides the others"),
-        _ if HARDWARE.contains(&core) => {
+        _ if Quirks::of(name, "", library.version).has(Quirk::NeedsHardware) => {
             "; either libfabric was built without it, or this machine has no such device".into()
         }
         _ => suggestion(typed, available.iter().map(String::as_str)),
@@ -96,6 +144,7 @@ fn not_found(library: &'static Library, typed: &str, name: &str) -> LibfabricErr
 pub(crate) struct Device {
     pub library: &'static Library,
     pub provider: Provider,
+    pub fabric: Option<String>,
     pub domain: Option<String>,
     pub bind: Option<String>,
     /// The address to take, if the provider offers it.
@@ -105,6 +154,10 @@ pub(crate) struct Device {
 impl Device {
     pub fn offer(&self, hints: &Hints) -> Result<Info> {
         self.ask(hints).map(|(_, granted)| granted)
+    }
+
+    pub(super) fn quirks(&self, granted: &Info) -> Quirks {
+        Quirks::of(&granted.provider, &granted.fabric, self.library.version)
     }
 
     fn provider_for(&self, hints: &Hints) -> &str {
@@ -118,7 +171,8 @@ impl Device {
         let answer = self.ask_at(hints, self.bind.as_deref())?;
         let is_unreachable = answer.0.source_ip().is_some_and(|ip| ip.is_loopback())
             && !self.preferred_ip.is_loopback();
-        if !is_unreachable || self.bind.is_some() || self.domain.is_some() {
+        if !is_unreachable || self.bind.is_some() || self.domain.is_some() || self.fabric.is_some()
+        {
             return Ok(answer);
         }
         // libfabric lists no interface until the kernel marks it as running, which can be a second
@@ -134,29 +188,33 @@ impl Device {
     }
 
     fn ask_at(&self, hints: &Hints, source: Option<&str>) -> Result<(RawInfo, Info)> {
-        let (library, device, name) = (self.library, self, self.provider_for(hints));
+        let (library, name) = (self.library, self.provider_for(hints));
         if let Some(api) = hints.api.filter(|api| *api > library.version) {
             let reason = format!("API {api} is newer than libfabric {}", library.version);
             return Err(Error::refused("fi_getinfo", Code::ENOSYS, reason));
         }
-        let api = hints.api.unwrap_or(library.api());
-        let raw = RawInfo::hints(library, hints, Some(name), device.domain.as_deref())?;
-        let answers = raw.query(api, source)?;
-        let is_chosen = |info: &Info| {
+        let query = Query {
+            library,
+            api: hints.api.unwrap_or(library.api()),
+            provider: Some(name),
+            domain: self.domain.as_deref(),
+            source,
+        };
+        let is_chosen = |(_, info): &(_, Info)| {
             // Asking for `tcp` also gives `tcp;ofi_rxm`, and not every provider heeds the domain.
             info.provider == name
-                && device
-                    .domain
-                    .as_ref()
-                    .is_none_or(|name| *name == info.domain)
+                && self.fabric.as_ref().is_none_or(|name| *name == info.fabric)
+                && self.domain.as_ref().is_none_or(|name| *name == info.domain)
         };
-        answers
-            .into_iter()
-            .filter_map(|mut raw| raw.describe(api).filter(is_chosen).map(|info| (raw, info)))
-            .min_by_key(|(raw, _)| match raw.source_ip() {
-                Some(ip) if ip == device.preferred_ip => 0,
-                Some(IpAddr::V6(_)) => 2,
-                _ => 1,
+        (query.answers(hints)?.into_iter())
+            .filter(is_chosen)
+            .min_by_key(|(raw, info)| {
+                let distance = match raw.source_ip() {
+                    Some(ip) if ip == self.preferred_ip => 0,
+                    Some(IpAddr::V6(_)) => 2,
+                    _ => 1,
+                };
+                (self.quirks(info).has(Quirk::IsLastChoice), distance)
             })
             .ok_or(Error::call("fi_getinfo", Code::ENODATA))
     }
@@ -175,21 +233,30 @@ impl Device {
         Error::refused("fi_getinfo", Code::ENODATA, reason)
     }
 
-    /// Says so if the provider has nothing at all at the chosen domain or address.
+    /// Says so if the provider has nothing at all at the chosen fabric, domain or address.
     fn missing_device(&self, name: &str) -> Option<String> {
-        let Device { domain, bind, .. } = self;
-        let offers = offers(self.library, Some(name));
-        let offers = offers.iter().filter(|info| info.provider == name);
-        let domains: BTreeSet<_> = offers.map(|info| info.domain.as_str()).collect();
-        if let Some(domain) = domain.as_deref().filter(|domain| !domains.contains(domain)) {
-            let known = Vec::from_iter(domains).join(", ");
-            return Some(format!(
-                "{name} has no domain `{domain}` that is running; it has {known}"
-            ));
+        let mut offers = offers(self.library, Some(name));
+        offers.retain(|info| info.provider == name);
+        let mut narrow = |what: &str, chosen: &Option<String>, name_of: fn(&Info) -> &String| {
+            let chosen = chosen.as_ref()?;
+            let known: BTreeSet<_> = offers.iter().map(name_of).cloned().collect();
+            offers.retain(|info| name_of(info) == chosen);
+            offers.is_empty().then(|| {
+                let known = Vec::from_iter(known).join(", ");
+                format!("{name} has no {what} `{chosen}` that is running; it has {known}")
+            })
+        };
+        let missing = narrow("fabric", &self.fabric, |info| &info.fabric)
+            .or_else(|| narrow("domain", &self.domain, |info| &info.domain));
+        if missing.is_some() {
+            return missing;
         }
         let mut anything = Hints::new(Default::default());
         (anything.endpoint, anything.order, anything.av_type) = Default::default();
-        let bind = bind.as_ref().filter(|_| self.ask(&anything).is_err())?;
+        let bind = self
+            .bind
+            .as_ref()
+            .filter(|_| self.ask(&anything).is_err())?;
         Some(format!("{name} has no device at the address `{bind}`"))
     }
 }
@@ -204,7 +271,9 @@ pub(super) struct Answer {
 impl Fabric {
     pub fn get_info(&mut self, hints: &Hints) -> Result<Info> {
         if let Some(answer) = self.answers.iter().find(|answer| answer.hints == *hints) {
-            return Ok(answer.granted.clone());
+            let granted = answer.granted.clone();
+            self.forget_failed_queries();
+            return Ok(granted);
         }
         self.check_default_flags(hints.tx_flags | hints.rx_flags, "fi_getinfo")?;
         let mut asked = hints.clone();
@@ -224,6 +293,8 @@ impl Fabric {
                 .map_err(|error| self.device.explain(&asked, error))
         };
         let (raw, mut granted) = self.pulse.during(&"fi_getinfo", ask)?;
+        self.check_demands(&asked, &granted)?;
+        self.forget_failed_queries();
         granted.entry = self.answers.len() as u32;
         self.answers.push(Answer {
             hints: hints.clone(),
@@ -254,6 +325,25 @@ impl Fabric {
         let mut raw = raw.copy()?;
         raw.narrow(granted, wanted);
         Ok((raw, granted.clone()))
+    }
+
+    /// Some providers demand what the hints did not offer. The backend meets a few such demands by
+    /// itself, and any other would go unmet.
+    fn check_demands(&self, hints: &Hints, granted: &Info) -> Result {
+        let met = Mode::CONTEXT | Mode::CONTEXT2 | Mode::ASYNC_IOV | Mode::LOCAL_MR;
+        let mode = granted.mode - hints.mode - met;
+        let demand = if !mode.is_empty() {
+            mode.to_string()
+        } else if (granted.mr_mode - hints.mr_mode).contains(MrMode::RAW) {
+            MrMode::RAW.to_string()
+        } else {
+            return Ok(());
+        };
+        let reason = format!(
+            "{} demands {demand}, which the hints do not accept",
+            granted.provider
+        );
+        self.guard(false, "fi_getinfo", Code::ENODATA, &reason)
     }
 
     /// Under a flag such as `FI_TRIGGER`, a provider would follow pointers in every context block.

@@ -1,13 +1,23 @@
 //! Domains, each on a fabric of its own.
 
 use std::ptr::null_mut;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use muslin_sys as sys;
 use muslin_transport::{DomainId, Info, Mode, MrMode, Result};
 
+use super::deferred::Deferred;
 use super::info::RawInfo;
-use super::memory::Mapping;
+use super::providers::{Quirk, Quirks};
+use super::quarantine::Quarantine;
 use super::{Fabric, Returned};
+
+/// To be held while a fabric opens or closes. psm2 and psm3 keep one for the whole process, in a
+/// variable with no lock, and ranks that are threads all open theirs at the same moment.
+pub(super) fn fabric_lock() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 pub(super) struct Domain {
     pub fabric: *mut sys::fid_fabric,
@@ -16,23 +26,25 @@ pub(super) struct Domain {
     pub raw: RawInfo,
     /// Its demands, without the legacy bits.
     pub mr_mode: MrMode,
-    /// Whether this is the shm provider, and the guards are on.
-    pub is_guarded_shm: bool,
-    /// Whether closing anything in it must wait for the end of the job.
-    pub is_parking: bool,
+    /// The quirks to guard against: none, if the guards are off.
+    pub quirks: Quirks,
+    /// Whether RMA may copy to any address that it names, so that the guards keep it in the arena.
+    pub is_confined: bool,
+    pub deferred: Deferred,
     pub next_key: u64,
-    /// The memory of closed regions that a provider may still touch.
-    pub lingering: Vec<Mapping>,
+    pub quarantine: Quarantine,
 }
 
 impl Fabric {
     pub fn open_domain(&mut self, info: &Info) -> Result<DomainId> {
         let (raw, mut granted) = self.raw_info(info, "fi_domain")?;
         let (mut fabric, mut domain) = (null_mut(), null_mut());
+        let lock = fabric_lock();
         // SAFETY: the attributes are the provider's own answer.
         let value = self.pulse.during(&"fi_fabric", || unsafe {
             (self.library.fabric)(raw.head().fabric_attr, &mut fabric, null_mut())
         }) as isize;
+        drop(lock);
         let fabric = Returned {
             call: "fi_fabric",
             value,
@@ -56,17 +68,25 @@ impl Fabric {
             mr_mode |= MrMode::LOCAL;
         }
         granted.av_type = info.av_type;
+        let quirks = match self.is_guarded {
+            true => self.device.quirks(&granted),
+            false => Quirks::default(),
+        };
+        let trusts_addresses = mr_mode.contains(MrMode::VIRT_ADDR)
+            && !quirks.has(Quirk::ChecksKeys)
+            || quirks.has(Quirk::HandsRmaToShm);
         Ok(DomainId(self.domains.insert(Domain {
             fabric,
             fid,
-            is_guarded_shm: self.is_guarded && granted.provider == "shm",
-            is_parking: false,
+            quirks,
+            is_confined: self.is_guarded && trusts_addresses,
+            deferred: Deferred::default(),
             granted,
             raw,
             mr_mode,
             // Clear of the small keys that programs choose.
             next_key: 0x1000,
-            lingering: Vec::new(),
+            quarantine: Quarantine::default(),
         })))
     }
 }

@@ -5,14 +5,17 @@ use std::ptr::null_mut;
 use muslin_sys as sys;
 use muslin_transport::{
     AtomicOp, AvId, Binding, Code, CqId, Datatype, DomainId, EndpointId, EndpointOption,
-    EndpointType, Error, Flags, Info, MrMode, Object, OpKind, Result, Version,
+    EndpointType, Error, Flags, Info, Object, OpKind, Result,
 };
 use rustc_hash::FxHashMap;
 
+use super::calls::Buffers;
 use super::connections::Role;
+use super::contact::Reads;
 use super::destination::StandIn;
 use super::domains::Domain;
 use super::info::RawInfo;
+use super::providers::{Quirk, Quirks};
 use super::{Fabric, require};
 
 pub(super) struct Endpoint {
@@ -22,10 +25,13 @@ pub(super) struct Endpoint {
     pub info: Info,
     pub rx_iov_limit: usize,
     pub is_enabled: bool,
-    pub is_guarded_shm: bool,
-    /// Whether the provider may copy to any address that RMA names. shm decides that by the info of
-    /// the domain, whatever that of the endpoint says.
-    pub trusts_addresses: bool,
+    /// These two are the domain's. shm goes by the domain's info, whatever the endpoint's says.
+    pub quirks: Quirks,
+    pub is_confined: bool,
+    /// Only where the guard in [`super::contact`] needs it.
+    pub reads: Option<Reads>,
+    /// The rank that it connected to, if that is known.
+    pub peer_rank: Option<usize>,
     pub role: Role,
     pub av: Option<AvId>,
     /// The transmit and the receive CQ, and whether each is selective.
@@ -34,6 +40,8 @@ pub(super) struct Endpoint {
     pub bound: Vec<Object>,
     /// The operations that hold a claimed message, by their context.
     pub claims: FxHashMap<u64, usize>,
+    /// Under `FI_ASYNC_IOV`, the vectors of operations whose end will not be signalled.
+    pub vectors: Vec<Buffers>,
     pub stand_in: Option<StandIn>,
     late_options: Vec<EndpointOption>,
     /// Some providers keep pointers into it.
@@ -47,7 +55,7 @@ impl Fabric {
             self.requests.get(request.0, CALL)?;
         }
         let (mut raw, granted) = self.raw_info(wanted, CALL)?;
-        let is_early = granted.provider == "verbs"
+        let is_early = (self.device.quirks(&granted)).has(Quirk::NeedsDestinationAtOpen)
             && granted.endpoint == EndpointType::Msg
             && wanted.request.is_none();
         let own_address = raw.source().filter(|_| is_early).map(<[u8]>::to_vec);
@@ -55,9 +63,8 @@ impl Fabric {
             .iter()
             .try_for_each(|address| raw.set_destination(address))?;
         let domain = self.domain_for(id, &granted, CALL)?;
-        let (parent, is_guarded_shm, mut endpoint) =
-            (domain.fid, domain.is_guarded_shm, null_mut());
-        let trusts_addresses = is_guarded_shm && domain.mr_mode.contains(MrMode::VIRT_ADDR);
+        let (parent, quirks, is_confined) = (domain.fid, domain.quirks, domain.is_confined);
+        let mut endpoint = null_mut();
         // A provider may free the request even if it fails.
         let request = wanted
             .request
@@ -80,27 +87,34 @@ impl Fabric {
         info.max_msg_size = info.max_msg_size.min(granted.max_msg_size);
         (info.mode, info.mr_mode, info.prefix_size) =
             (granted.mode, granted.mr_mode, granted.prefix_size);
-        Ok(EndpointId(self.endpoints.insert(Endpoint {
-            fid,
-            domain: id,
-            role: match (info.endpoint, request) {
-                (EndpointType::Msg, Some(_)) => Role::Acceptor,
-                (EndpointType::Msg, None) => Role::Connector,
-                _ => Role::Unconnected,
-            },
-            info,
-            rx_iov_limit: raw.rx_iov_limit(),
-            is_enabled: false,
-            is_guarded_shm,
-            trusts_addresses,
-            av: None,
-            cqs: [None; 2],
-            bound: Vec::new(),
-            claims: FxHashMap::default(),
-            stand_in: own_address.map(|_| StandIn::default()),
-            late_options: Vec::new(),
-            raw,
-        })))
+        Ok(EndpointId(
+            self.endpoints.insert(Endpoint {
+                fid,
+                domain: id,
+                role: match (info.endpoint, request) {
+                    (EndpointType::Msg, Some(_)) => Role::Acceptor,
+                    (EndpointType::Msg, None) => Role::Connector,
+                    _ => Role::Unconnected,
+                },
+                info,
+                rx_iov_limit: raw.rx_iov_limit(),
+                is_enabled: false,
+                quirks,
+                is_confined,
+                reads: quirks
+                    .has(Quirk::NeedsContactFromBothSides)
+                    .then(Reads::default),
+                peer_rank: None,
+                av: None,
+                cqs: [None; 2],
+                bound: Vec::new(),
+                claims: FxHashMap::default(),
+                vectors: Vec::new(),
+                stand_in: own_address.map(|_| StandIn::default()),
+                late_options: Vec::new(),
+                raw,
+            }),
+        ))
     }
 
     /// The domain, if it can open what `granted` describes.
@@ -112,8 +126,9 @@ impl Fabric {
     ) -> Result<&Domain> {
         let domain = self.domains.get(id.0, call)?;
         let fits = domain.granted.provider == granted.provider
+            && domain.granted.fabric == granted.fabric
             && domain.granted.endpoint == granted.endpoint;
-        let reason = "the domain was opened for another provider or type of endpoint";
+        let reason = "the domain was opened for another provider, fabric or type of endpoint";
         self.guard(fits, call, Code::EINVAL, reason)
             .map(|()| domain)
     }
@@ -172,6 +187,9 @@ impl Fabric {
             }
             _ => {}
         }
+        if let Some(reads) = endpoint.reads.clone() {
+            self.count_reads(object, reads);
+        }
         Ok(())
     }
 
@@ -180,8 +198,7 @@ impl Fabric {
         let EndpointOption::MinMultiRecv(value) = option else {
             return Err(Error::call("fi_setopt", Code::ENOPROTOOPT));
         };
-        // shm 1.17 stores it in a receive context that it makes only when enabled.
-        if endpoint.is_guarded_shm && !endpoint.is_enabled && self.library.version < Version(2, 0) {
+        if endpoint.quirks.has(Quirk::NeedsOptionsAfterEnable) && !endpoint.is_enabled {
             endpoint.late_options.push(option);
             return Ok(());
         }
@@ -224,7 +241,7 @@ impl Fabric {
                 "no event queue is bound",
             )?;
         }
-        let would_crash = endpoint.cqs[1].is_none() && self.needs_receive_cq(&endpoint.info);
+        let would_crash = endpoint.cqs[1].is_none() && endpoint.needs_receive_cq();
         let reason = "this provider crashes without a receive CQ, even if the endpoint only sends";
         self.guard(!would_crash, CALL, Code::ENOCQ, reason)?;
         let fid = endpoint.fid;
@@ -244,14 +261,6 @@ impl Fabric {
         options
             .into_iter()
             .try_for_each(|option| self.set_option(id, option))
-    }
-
-    /// shm binds the receive CQ without looking whether there is one, and from 2.0 so does rxm. With
-    /// CQ data, rxm refuses such an endpoint by itself.
-    fn needs_receive_cq(&self, info: &Info) -> bool {
-        let is_new_rxm =
-            info.provider.ends_with(";ofi_rxm") && self.library.version >= Version(2, 0);
-        info.provider == "shm" || is_new_rxm && info.cq_data_size == 0
     }
 
     pub fn atomic_limit(
@@ -323,6 +332,11 @@ fn target_of(binding: Binding, call: &'static str) -> Result<(Object, u64)> {
 }
 
 impl Endpoint {
+    fn needs_receive_cq(&self) -> bool {
+        self.quirks.has(Quirk::NeedsReceiveCq)
+            || self.quirks.has(Quirk::NeedsReceiveCqWithoutCqData) && self.info.cq_data_size == 0
+    }
+
     fn has_eq(&self) -> bool {
         self.bound
             .iter()

@@ -7,7 +7,8 @@ use muslin_transport::{
 use super::Fabric;
 use super::connections::Role;
 use super::endpoints::Endpoint;
-use super::memory::SHM_ARENA;
+use super::memory::ARENA;
+use super::providers::Quirk;
 
 /// The flags that make a provider read an operation's context, or search in place of posting.
 const PROBING: Flags = Flags::PEEK.union(Flags::CLAIM).union(Flags::DISCARD);
@@ -28,6 +29,9 @@ impl Fabric {
         flags: Flags,
     ) -> Result {
         check_state(endpoint, op)?;
+        if !endpoint.quirks.has(Quirk::SurvivesMissingCapability) {
+            check_capabilities(endpoint.info.caps, op)?;
+        }
         self.check_peer(endpoint, op)?;
         check_sizes(endpoint, op, flags)?;
         if op.flags.is_some() || flags.intersects(PROBING | Flags::MULTI_RECV) {
@@ -45,15 +49,16 @@ impl Fabric {
         let is_ignored = endpoint.role != Role::Unconnected
             || op.kind == OpKind::Recv
                 && (op.peer == Addr::UNSPEC || !endpoint.info.caps.contains(Caps::DIRECTED_RECV));
-        let av = || self.avs.find(endpoint.av?.0);
-        if is_ignored || av().is_some_and(|av| av.known.contains(&op.peer)) {
+        if is_ignored {
             return Ok(());
         }
-        refuse(
-            op,
-            Code::EINVAL,
-            format!("address {} is not in the address vector", op.peer),
-        )
+        let av = endpoint.av.and_then(|av| self.avs.find(av.0));
+        let flaw = match av.and_then(|av| av.entries.get(&op.peer)) {
+            Some(entry) if !entry.is_blank => return Ok(()),
+            Some(_) => "has a blank name: its endpoint has no capability to receive",
+            None => "is not in the address vector",
+        };
+        refuse(op, Code::EINVAL, format!("address {} {flaw}", op.peer))
     }
 
     fn check_atomic(&self, id: EndpointId, op: &Op) -> Result {
@@ -97,6 +102,32 @@ fn check_state(endpoint: &Endpoint, op: &Op) -> Result {
     } else {
         Ok(())
     }
+}
+
+/// By `fi_getinfo(3)`, a capability such as `FI_RMA` allows every direction unless some are named.
+#[inline]
+fn check_capabilities(caps: Caps, op: &Op) -> Result {
+    const OF_MESSAGES: Caps = Caps::SEND.union(Caps::RECV);
+    const INITIATES: Caps = Caps::READ.union(Caps::WRITE);
+    const OF_RMA: Caps = INITIATES.union(Caps::REMOTE_READ).union(Caps::REMOTE_WRITE);
+    let message = op.tag.map_or(Caps::MSG, |_| Caps::TAGGED);
+    let (primary, direction, directions) = match op.kind {
+        OpKind::Send => (message, Caps::SEND, OF_MESSAGES),
+        OpKind::Recv => (message, Caps::RECV, OF_MESSAGES),
+        OpKind::Write => (Caps::RMA, Caps::WRITE, OF_RMA),
+        OpKind::Read => (Caps::RMA, Caps::READ, OF_RMA),
+        OpKind::Atomic => (Caps::ATOMIC, Caps::WRITE, OF_RMA),
+        _ => (Caps::ATOMIC, INITIATES, OF_RMA),
+    };
+    let missing = if !caps.contains(primary) {
+        primary
+    } else if caps.intersects(directions) && !caps.intersects(direction) {
+        direction
+    } else {
+        return Ok(());
+    };
+    let reason = format!("the endpoint lacks {missing}; add it to the capabilities");
+    refuse(op, Code::EOPNOTSUPP, reason)
 }
 
 #[inline]
@@ -185,13 +216,13 @@ fn check_remote(endpoint: &Endpoint, op: &Op) -> Result {
         );
     }
     let is_stray = |span: muslin_transport::RemoteSpan| {
-        span.addr < SHM_ARENA.start || span.addr.saturating_add(span.len as u64) > SHM_ARENA.end
+        span.addr < ARENA.start || span.addr.saturating_add(span.len as u64) > ARENA.end
     };
-    if endpoint.trusts_addresses && op.remote().any(is_stray) {
+    if endpoint.is_confined && op.remote().any(is_stray) {
         return refuse(
             op,
             Code::EINVAL,
-            "the remote address is no region's, and shm would use it anyway",
+            "the remote address is no region's, and the provider might use it whatever the key",
         );
     }
     Ok(())

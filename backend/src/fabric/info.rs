@@ -98,8 +98,7 @@ impl RawInfo {
             hints.tx_caps.bits(),
             hints.rx_caps.bits(),
         );
-        // Our vectors of buffers last only as long as the call.
-        info.mode = (hints.mode - Mode::ASYNC_IOV).bits();
+        info.mode = hints.mode.bits();
         (tx.op_flags, rx.op_flags) = (hints.tx_flags.bits(), hints.rx_flags.bits());
         (tx.msg_order, rx.msg_order) = (hints.order.bits(), hints.order.bits());
         (tx.size, rx.size) = (hints.tx_size, hints.rx_size);
@@ -144,10 +143,11 @@ impl RawInfo {
             domain,
             fabric,
         } = self.parts();
-        // SAFETY: both names are null or C strings that the info owns.
-        let (provider, domain_name) = unsafe { (text(fabric.prov_name), text(domain.name)) };
+        let names = [fabric.prov_name, fabric.name, domain.name];
+        // SAFETY: each name is null or a C string that the info owns.
+        let [provider, fabric_name, domain_name] = names.map(|name| unsafe { text(name) });
         let mut granted = Info::new(provider, EndpointType::from_raw(endpoint.type_)?);
-        granted.domain = domain_name;
+        (granted.fabric, granted.domain) = (fabric_name, domain_name);
         granted.api = api;
         granted.caps = Caps::from_bits_retain(info.caps);
         granted.mode = Mode::from_bits_retain(info.mode);
@@ -232,6 +232,10 @@ impl RawInfo {
         // SAFETY: the info owns an address of that length, if it has one.
         (!info.src_addr.is_null())
             .then(|| unsafe { std::slice::from_raw_parts(info.src_addr.cast(), info.src_addrlen) })
+    }
+
+    pub fn has_endpoint_type(&mut self) -> bool {
+        self.parts().endpoint.type_ != sys::FI_EP_UNSPEC
     }
 
     pub fn rx_iov_limit(&mut self) -> usize {

@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use muslin_transport::{Code, Error, Result};
 
-/// The shm provider copies to any address that an initiator names, whatever the key. So its regions
+/// Some providers copy to any address that an initiator names, whatever the key. So their regions
 /// lie here in every process, far from all that the kernel places, and no other address is sent.
 /// It starts below 128 GiB because valgrind maps nothing higher.
-pub(super) const SHM_ARENA: Range<u64> = 80 << 30..320 << 30;
+pub(super) const ARENA: Range<u64> = 80 << 30..320 << 30;
+
+const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
 /// Zeroed pages between two inaccessible ones.
 pub(super) struct Mapping {
@@ -25,12 +27,9 @@ impl Mapping {
         Self::map(len, |_| None).map_err(|error| no_memory(len, &error))
     }
 
-    pub fn in_shm_arena(len: usize) -> Result<Self> {
+    pub fn in_arena(len: usize) -> Result<Self> {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let (room, mut error) = (
-            SHM_ARENA.end - SHM_ARENA.start,
-            io::ErrorKind::OutOfMemory.into(),
-        );
+        let (room, mut error) = (ARENA.end - ARENA.start, io::ErrorKind::OutOfMemory.into());
         // Once the arena has wrapped round a place may still be taken, so each try skips further.
         for skip in (0..256)
             .map(|tries| tries << 22)
@@ -38,10 +37,10 @@ impl Mapping {
         {
             let place = |outer_len| {
                 let offset = NEXT.fetch_add(skip + outer_len, Ordering::Relaxed) + skip;
-                Some((SHM_ARENA.start + offset as u64 % room) as usize)
+                Some((ARENA.start + offset as u64 % room) as usize)
             };
             match Self::map(len, place) {
-                Ok(mapping) if mapping.span().end as u64 <= SHM_ARENA.end => return Ok(mapping),
+                Ok(mapping) if mapping.span().end as u64 <= ARENA.end => return Ok(mapping),
                 Ok(_) => {}
                 Err(taken) if taken.kind() == io::ErrorKind::AlreadyExists => {}
                 Err(other) => {
@@ -77,12 +76,21 @@ impl Mapping {
             // Kernels before 4.17 take the address as a mere hint.
             return Err(io::ErrorKind::AlreadyExists.into());
         }
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: the range lies inside the new mapping.
-        match unsafe { libc::mprotect(mapping.start.cast(), outer_len - 2 * page, access) } {
-            0 => Ok(mapping),
+        mapping.allow_access().map(|()| mapping)
+    }
+
+    fn allow_access(&self) -> io::Result<()> {
+        let len = self.len.next_multiple_of(page_size());
+        // SAFETY: the range lies inside the mapping.
+        match unsafe { libc::mprotect(self.start.cast(), len, READ_WRITE) } {
+            0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }
+    }
+
+    /// The most bytes that it has room for.
+    pub fn capacity(&self) -> usize {
+        self.outer_len - 2 * page_size()
     }
 
     #[inline]
@@ -106,10 +114,30 @@ impl Mapping {
         self.outer_len = 0;
     }
 
-    /// Gives the pages back to the system, and keeps the addresses valid.
-    pub fn discard_contents(&self) {
-        // SAFETY: the range is ours, and reads as zeros afterwards.
-        unsafe { libc::madvise(self.start.cast(), self.len, libc::MADV_DONTNEED) };
+    /// Gives the pages back to the system, and keeps the addresses valid. The guard pages go too, so
+    /// that the kernel joins it to retired neighbours: it allows a process only so many mappings.
+    pub fn retire(&self) {
+        // The kernel refuses before it changes anything if it is out of mappings.
+        let _ = self.replace(READ_WRITE, libc::MAP_NORESERVE);
+    }
+
+    /// Makes a retired mapping into a new one of `len` bytes.
+    pub fn renew(&mut self, len: usize) -> io::Result<()> {
+        assert!(len <= self.capacity());
+        self.replace(libc::PROT_NONE, 0)?;
+        self.len = len;
+        self.allow_access()
+    }
+
+    /// Puts fresh pages in place of all of it, in one step.
+    fn replace(&self, access: i32, flags: i32) -> io::Result<()> {
+        let outer = self.start.wrapping_sub(page_size()).cast();
+        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+        // SAFETY: the range is this mapping's own, and no reference points into it.
+        match unsafe { libc::mmap(outer, self.outer_len, access, flags, -1, 0) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -132,7 +160,9 @@ fn no_memory(len: usize, error: &io::Error) -> Error {
     Error::refused(
         "mmap",
         Code::ENOMEM,
-        format!("cannot map {len} bytes: {error}"),
+        format!(
+            "cannot map {len} bytes: {error}. Each region also takes two of the process's vm.max_map_count mappings"
+        ),
     )
 }
 
@@ -170,7 +200,7 @@ mod tests {
         let len = page_size();
         for mapping in [
             Mapping::anywhere(len).unwrap(),
-            Mapping::in_shm_arena(len).unwrap(),
+            Mapping::in_arena(len).unwrap(),
         ] {
             let readable = [-1, 0, len as isize - 1, len as isize]
                 .map(|offset| is_readable(mapping.start().wrapping_offset(offset)));
@@ -186,7 +216,7 @@ mod tests {
                 Some(Code::ENOMEM)
             );
             assert_eq!(
-                Mapping::in_shm_arena(len).err().unwrap().code(),
+                Mapping::in_arena(len).err().unwrap().code(),
                 Some(Code::ENOMEM)
             );
         }

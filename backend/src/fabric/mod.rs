@@ -21,20 +21,29 @@ mod addresses;
 mod calls;
 mod closing;
 mod connections;
+mod contact;
+mod deferred;
 mod destination;
 mod discovery;
 mod domains;
 mod endpoints;
+mod failures;
 mod guards;
 mod info;
 mod library;
 mod memory;
+#[cfg(test)]
+mod mock;
 mod operations;
 mod posting;
+mod providers;
 mod pulse;
+mod quarantine;
 mod queues;
 mod regions;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -43,8 +52,10 @@ use std::sync::Arc;
 use muslin_transport::{Code, Error, Result};
 
 pub(crate) use discovery::{Device, Provider};
+pub(crate) use failures::Failure;
 pub(crate) use library::Library;
 pub(crate) use memory::remove_shm_files;
+pub(crate) use providers::{Quirk, Quirks};
 pub(crate) use pulse::{Beat, Pulse};
 
 use table::Table;
@@ -66,7 +77,8 @@ pub(crate) struct Fabric {
     requests: Table<connections::Request>,
     regions: regions::Regions,
     operations: operations::Operations,
-    parked: closing::Parked,
+    failures: failures::Failures,
+    parked: deferred::Parked,
     /// What the provider would not close.
     refused: RefCell<BTreeSet<*mut muslin_sys::fid>>,
 }
@@ -89,7 +101,8 @@ impl Fabric {
             requests: Table::new("connection request"),
             regions: regions::Regions::new(),
             operations: operations::Operations::new()?,
-            parked: closing::Parked::default(),
+            failures: failures::Failures::default(),
+            parked: deferred::Parked::default(),
             refused: RefCell::default(),
         })
     }

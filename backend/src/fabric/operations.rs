@@ -7,6 +7,7 @@ use muslin_sys::fi_context2;
 use muslin_transport::{Addr, Code, EndpointId, Error, Op, OpKind, RegionId, Result, Site};
 use smallvec::SmallVec;
 
+use super::calls::Buffers;
 use super::memory::Mapping;
 
 const BLOCK: usize = size_of::<fi_context2>();
@@ -45,6 +46,10 @@ pub(super) struct Operation {
     pub call: &'static str,
     pub site: Site,
     pub regions: SmallVec<[RegionId; 4]>,
+    /// Under `FI_ASYNC_IOV`, the vectors that the provider may read until the operation ends.
+    pub vectors: Option<Box<Buffers>>,
+    /// Whether the program has asked to cancel it.
+    pub is_cancelled: bool,
 }
 
 impl Operation {
@@ -60,6 +65,8 @@ impl Operation {
             call: op.call(),
             site: op.site,
             regions: SmallVec::new(),
+            vectors: None,
+            is_cancelled: false,
         }
     }
 
@@ -149,6 +156,9 @@ impl Operations {
 
     pub fn leak(&mut self) {
         self.blocks.leak();
+        for record in &mut self.records {
+            std::mem::forget(record.vectors.take());
+        }
     }
 
     pub fn pending(&self) -> impl Iterator<Item = &Operation> {

@@ -2,11 +2,12 @@
 
 use std::ptr::null_mut;
 
-use muslin_transport::{Addr, Code, EndpointId, Flags, Mode, Op, OpKind, Result, Site};
+use muslin_transport::{Code, EndpointId, Flags, Mode, Op, OpKind, Result, Site};
 
 use super::Fabric;
 use super::calls::{Buffers, Call};
 use super::endpoints::Endpoint;
+use super::failures::Peer;
 use super::operations::{Operation, Stage};
 
 const CONTEXT_MODES: Mode = Mode::CONTEXT.union(Mode::CONTEXT2);
@@ -14,6 +15,16 @@ const CONTEXT_MODES: Mode = Mode::CONTEXT.union(Mode::CONTEXT2);
 impl Fabric {
     #[inline]
     pub fn post(&mut self, id: EndpointId, op: &Op) -> Result {
+        let posted = self.try_post(id, op);
+        match &posted {
+            Ok(()) => self.note_accepted(id, op),
+            Err(error) => self.note_refused(id, op, error),
+        }
+        posted
+    }
+
+    #[inline]
+    fn try_post(&mut self, id: EndpointId, op: &Op) -> Result {
         op.check()?;
         let endpoint = self.endpoints.get(id.0, op.call())?;
         let is_receive = op.kind == OpKind::Recv;
@@ -26,6 +37,7 @@ impl Fabric {
             self.check_post(id, endpoint, op, flags)?;
         }
         if let Some(bytes) = op.injected() {
+            self.check_contact(endpoint, op)?;
             let call = Call {
                 pulse: &self.pulse,
                 endpoint: endpoint.fid,
@@ -46,10 +58,16 @@ impl Fabric {
     fn post_buffered(&mut self, id: EndpointId, op: &Op, flags: Flags) -> Result {
         let (name, is_receive) = (op.call(), op.kind == OpKind::Recv);
         let endpoint = self.endpoints.get(id.0, name)?;
-        let mut buffers = Buffers::default();
+        let keeps_vectors = endpoint.info.mode.contains(Mode::ASYNC_IOV)
+            && op.local().len().max(op.remote().len()) > 1;
+        let mut buffers = match keeps_vectors {
+            true => Buffers::on_heap(),
+            false => Buffers::default(),
+        };
         for span in op.spans() {
             buffers.add(&self.regions, endpoint.domain, span, name)?;
         }
+        self.check_contact(endpoint, op)?;
         let (stage, claim) = (
             first_stage(endpoint, is_receive, flags),
             self.claim_of(endpoint, op, flags)?,
@@ -66,7 +84,7 @@ impl Fabric {
             context: self.operations.block(index),
         };
         let posted = if is_receive && endpoint.stand_in.is_some() && op.tag.is_none() {
-            self.postpone(id, (index, buffers, flags))
+            self.postpone(id, (index, std::mem::take(&mut buffers), flags))
         } else {
             // SAFETY: the endpoint is open and the guards have seen the operation. `hold` keeps the
             // buffers and the block for as long as the provider may use them.
@@ -84,6 +102,11 @@ impl Fabric {
                 }
                 return Err(error);
             }
+        }
+        if keeps_vectors && stage == Stage::Silent {
+            self.endpoints.get_mut(id.0, name)?.vectors.push(buffers);
+        } else if keeps_vectors {
+            self.operations.records[index].vectors = Some(Box::new(buffers));
         }
         self.hold(index, op);
         if !flags.contains(Flags::PEEK) {
@@ -130,6 +153,7 @@ impl Fabric {
             }
         }
         if record.stage == Stage::Silent {
+            self.parked.note_unconfirmed(record);
             self.operations.remember_silent(index);
         }
     }
@@ -151,7 +175,10 @@ impl Fabric {
             "the endpoint is not enabled",
         )?;
         let block = match self.operations.find(id, context) {
-            Some(index) => self.operations.block(index),
+            Some(index) => {
+                self.operations.records[index].is_cancelled = true;
+                self.operations.block(index)
+            }
             // A provider that keeps its state in the block would read one that it never wrote.
             None if self.is_guarded && endpoint.info.mode.intersects(CONTEXT_MODES) => {
                 return Ok(());
@@ -173,12 +200,19 @@ impl Fabric {
     }
 
     /// Each pending operation's call, peer, context and place.
-    pub fn pending(&self) -> impl Iterator<Item = (&'static str, Addr, Option<u64>, Site)> {
+    pub fn pending(&self) -> impl Iterator<Item = (&'static str, Peer, Option<u64>, Site)> {
         let open = self
             .operations
             .pending()
             .filter(|record| self.endpoints.find(record.endpoint.0).is_some());
-        open.map(|record| (record.call, record.peer, record.context, record.site))
+        open.map(|record| {
+            (
+                record.call,
+                self.peer(record.endpoint, record.peer),
+                record.context,
+                record.site,
+            )
+        })
     }
 }
 

@@ -3,8 +3,11 @@
 use std::ptr::null_mut;
 
 use muslin_sys as sys;
-use muslin_transport::{Addr, Code, Completion, Count, CounterId, CqId, DomainId, Flags, Result};
+use muslin_transport::{
+    Addr, Code, Completion, Count, CounterId, CqId, DomainId, Error, Flags, Result,
+};
 
+use super::contact::{Reads, counting};
 use super::operations::Stage;
 use super::{Fabric, require};
 
@@ -17,6 +20,7 @@ pub(super) struct Cq {
     pub domain: DomainId,
     /// Operations of closed endpoints, whose blocks are free once the queue has been seen empty.
     pub orphans: Vec<usize>,
+    pub reads: Vec<Reads>,
     batch: usize,
     /// Zeroed between reads, since providers leave out the fields that an entry does not need.
     entries: Box<[sys::fi_cq_tagged_entry; BATCH]>,
@@ -26,6 +30,7 @@ pub(super) struct Cq {
 pub(super) struct Counter {
     pub fid: *mut sys::fid_cntr,
     pub domain: DomainId,
+    pub reads: Vec<Reads>,
     last: Count,
 }
 
@@ -73,6 +78,7 @@ impl Fabric {
             batch,
             domain,
             orphans: Vec::new(),
+            reads: Vec::new(),
             entries: Box::new([sys::fi_cq_tagged_entry::ZERO; BATCH]),
             sources: Box::new([0; BATCH]),
         })))
@@ -92,7 +98,7 @@ impl Fabric {
             cq.entries.as_mut_ptr().cast(),
         );
         // SAFETY: the queue is open, its format is that of `raw`, and both arrays have the room.
-        let returned = unsafe {
+        let returned = counting(&cq.reads, || unsafe {
             if sources {
                 for (source, entry) in cq.sources.iter_mut().zip(&*entries) {
                     *source = entry.source.0;
@@ -106,7 +112,7 @@ impl Fabric {
             } else {
                 invoke!(self.pulse, "fi_cq_read", (*fid).ops, read(fid, raw, room))
             }
-        };
+        });
         if returned.is(Code::EAGAIN) {
             while room > 0
                 && let Some(orphan) = cq.orphans.pop()
@@ -167,6 +173,12 @@ impl Fabric {
         };
         let mut entry = self.completion(id, &raw, Some(Code(err)));
         entry.olen = olen;
+        let operation = self.operations.index_of(op_context);
+        if let Some(index) = operation {
+            self.parked
+                .note_unconfirmed(&self.operations.records[index]);
+        }
+        self.note_error_entry(Error::Entry(Box::new(entry)), operation);
         // A loop of peeks that find nothing is a hang like any other.
         if err != Code::ENOMSG.0 {
             self.pulse.advance();
@@ -256,6 +268,7 @@ impl Fabric {
         Ok(CounterId(self.counters.insert(Counter {
             fid,
             domain,
+            reads: Vec::new(),
             last,
         })))
     }
@@ -264,13 +277,13 @@ impl Fabric {
         let counter = self.counters.get_mut(id.0, "fi_cntr_read")?;
         let fid = counter.fid;
         // SAFETY: the counter is open.
-        let count = unsafe {
+        let count = counting(&counter.reads, || unsafe {
             Count {
                 successes: invoke!(self.pulse, "fi_cntr_read", (*fid).ops, read(fid)).value as u64,
                 errors: invoke!(self.pulse, "fi_cntr_readerr", (*fid).ops, readerr(fid)).value
                     as u64,
             }
-        };
+        });
         if std::mem::replace(&mut counter.last, count) != count {
             self.pulse.advance();
         }

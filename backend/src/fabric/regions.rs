@@ -8,11 +8,12 @@ use std::ptr::{self, null_mut};
 use muslin_sys as sys;
 use muslin_transport::{
     Access, Buf, Code, DomainId, EndpointId, Error, MrMode, RegionId, RegionSpec, Registration,
-    Result, Version,
+    Result,
 };
 use smallvec::SmallVec;
 
 use super::memory::Mapping;
+use super::providers::Quirk;
 use super::table::{Table, not_open};
 use super::{Fabric, require};
 
@@ -23,12 +24,14 @@ pub(super) struct Region {
     pub memory: Mapping,
     /// What operations pass with it: null unless the provider demands `FI_MR_LOCAL`.
     pub descriptor: *mut c_void,
+    /// The endpoint that it is bound to, under `FI_MR_ENDPOINT`.
+    endpoint: Option<EndpointId>,
     /// Whether the program still has it.
     pub is_open: bool,
     /// Whether it may be touched by something whose end we cannot see, such as a peer's write.
     pub lingers: bool,
-    /// Whether its registration waits for the end of the job, once peers may know of it.
-    is_parked_at_close: bool,
+    /// Whether its registration is left open at first, once peers may know of it.
+    outlives_close: bool,
     /// How many pending operations name it.
     pub uses: u32,
     /// The endpoints that were given it in an operation that will never be signalled.
@@ -127,17 +130,15 @@ impl Fabric {
         self.guard(!lacks_endpoint, CALL, Code::EINVAL, reason)?;
         let endpoint = endpoint.map(|endpoint| endpoint.fid);
 
-        // shm 2 keeps a pointer to the registration while a peer's transfer is under way. A key
-        // that the program chose must be free for it to choose again.
-        let is_parked_at_close = domain.is_guarded_shm
-            && self.library.version >= Version(2, 0)
-            && is_remote
-            && spec.key.is_none();
+        // A key that the program chose must be free for it to choose again.
+        let outlives_close =
+            domain.quirks.has(Quirk::ReadsClosedRegistrations) && is_remote && spec.key.is_none();
         let len = spec.len.saturating_add(spec.margin);
-        let memory = if domain.is_guarded_shm {
-            Mapping::in_shm_arena(len)?
-        } else {
-            Mapping::anywhere(len)?
+        let domain = self.domains.get_mut(id.0, CALL)?;
+        let (memory, is_reused) = match domain.quarantine.reuse(len) {
+            Some(memory) => (memory, true),
+            None if domain.is_confined => (Mapping::in_arena(len)?, false),
+            None => (Mapping::anywhere(len)?, false),
         };
         let fid = self.register_memory(id, &memory, spec)?;
         if let Some(endpoint) = endpoint {
@@ -159,9 +160,10 @@ impl Fabric {
             } else {
                 null_mut()
             },
+            endpoint: endpoint.and(spec.endpoint),
             is_open: true,
-            lingers: is_remote,
-            is_parked_at_close,
+            lingers: is_remote || is_reused,
+            outlives_close,
             uses: 0,
             pinned_by: SmallVec::new(),
         }));
@@ -264,20 +266,51 @@ impl Fabric {
         // A provider that was given the descriptor may use it until the operation ends.
         let is_needed =
             !region.descriptor.is_null() && (region.uses > 0 || !region.pinned_by.is_empty());
-        let domain = self.domains.find(region.domain.0);
-        if !is_needed && region.is_parked_at_close && domain.is_some_and(|it| it.is_parking) {
-            self.parked.fids.push(region.fid.cast());
-        } else if !is_needed {
-            // SAFETY: it is open, and is forgotten below.
-            unsafe { self.close_fid(region.fid.cast()) }?;
-        }
-        let region = self.regions.table.get_mut(id.0, "fi_close")?;
-        region.is_open = false;
         if !is_needed {
-            region.fid = null_mut();
+            self.unregister(id)?;
         }
+        self.regions.table.get_mut(id.0, "fi_close")?.is_open = false;
         self.collect(id);
         Ok(())
+    }
+
+    /// Closes a region's registration, if that is still open. Its memory stays.
+    fn unregister(&mut self, id: RegionId) -> Result {
+        let region = self.regions.table.get(id.0, "fi_close")?;
+        let (fid, len) = (region.fid.cast::<sys::fid>(), region.memory.span().len());
+        let domain = self.domains.find(region.domain.0);
+        let has_peers = domain.is_some_and(|domain| domain.deferred.wait.is_some());
+        if fid.is_null() {
+            return Ok(());
+        } else if region.outlives_close && has_peers {
+            self.defer_registration(region.domain, fid, len);
+        } else {
+            // SAFETY: it is open, and is forgotten below.
+            unsafe { self.close_fid(fid) }?;
+        }
+        self.regions.table.get_mut(id.0, "fi_close")?.fid = null_mut();
+        Ok(())
+    }
+
+    /// Under `FI_MR_ENDPOINT` an endpoint closes only after its regions, while a Rust program drops
+    /// its handles in any order. So their registrations close with the endpoint.
+    pub(super) fn unregister_bound_regions(&mut self, id: EndpointId) -> Result {
+        let table = &self.regions.table;
+        let bound = table.ids_where(|region| region.endpoint == Some(id));
+        let has_descriptor = |region: &RegionId| {
+            let region = table.find(region.0);
+            region.is_some_and(|it| it.endpoint == Some(id) && !it.descriptor.is_null())
+        };
+        let is_used_elsewhere = !bound.is_empty()
+            && ((self.operations.pending())
+                .any(|it| it.endpoint != id && it.regions.iter().any(has_descriptor))
+                || (table.iter()).any(|(key, region)| {
+                    region.pinned_by.iter().any(|other| *other != id)
+                        && has_descriptor(&RegionId(key))
+                }));
+        let reason = "another endpoint's operation uses a region that is bound to this one";
+        require(!is_used_elsewhere, "fi_close", Code::EBUSY, reason)?;
+        (bound.into_iter()).try_for_each(|region| self.unregister(RegionId(region)))
     }
 
     /// One pending operation has finished with a region.
@@ -296,21 +329,15 @@ impl Fabric {
     pub(super) fn collect(&mut self, id: RegionId) {
         let is_unused =
             |region: &&Region| !region.is_open && region.uses == 0 && region.pinned_by.is_empty();
-        let Some(region) = self.regions.table.find(id.0).filter(is_unused) else {
-            return;
-        };
-        // SAFETY: it is open, and is forgotten below.
-        if !region.fid.is_null() && unsafe { self.close_fid(region.fid.cast()) }.is_err() {
+        if self.regions.table.find(id.0).filter(is_unused).is_none() || self.unregister(id).is_err()
+        {
             return;
         }
         let Some(region) = self.regions.remove(id).filter(|region| region.lingers) else {
             return;
         };
         match self.domains.find_mut(region.domain.0) {
-            Some(domain) => {
-                region.memory.discard_contents();
-                domain.lingering.push(region.memory);
-            }
+            Some(domain) => domain.quarantine.add(region.memory),
             None => std::mem::forget(region.memory),
         }
     }

@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
 use muslin_transport::text::counted;
-use muslin_transport::{Addr, Awaited, Blame, Code, Error, Finding, Outcome, Result};
+use muslin_transport::{Awaited, Blame, Code, Error, Finding, Outcome, Result};
 
 use super::finding_of;
 use super::link::ToHub;
 use super::rank::{Rank, stopped};
+use crate::fabric::Failure;
 
 const MAX_LISTED: usize = 8;
 
@@ -28,25 +29,70 @@ pub(super) fn of_ending(rank: &Rank, ending: std::thread::Result<Option<Result>>
             let what = "polls in a loop that awaits nothing, and nothing came";
             if_hung(finding_of(rank.rank, "spin", Blame::Unspecified, what))
         }
-        Ok(Some(Err(error))) => Some(of_error(rank.rank, &error)),
+        Ok(Some(Err(error))) => {
+            let failure = rank.fabric.borrow_mut().take_failure(&error);
+            Some(of_error(rank.rank, &error, failure.as_ref()))
+        }
         Err(panic) => Some(of_panic(rank.rank, &*panic)),
     }
 }
 
-pub(super) fn of_error(rank: usize, error: &Error) -> ToHub {
+/// `failure` is the entry or the call that the error came from.
+pub(super) fn of_error(rank: usize, error: &Error, failure: Option<&Failure>) -> ToHub {
     let (outcome, kind, what) = match error {
         Error::Wrong(_) => (Outcome::Wrong, "wrong", "found a wrong result"),
         _ => (Outcome::Error, "error", "failed"),
     };
-    ToHub::Failed(
-        outcome,
-        Box::new(finding_of(
-            rank,
-            kind,
-            Blame::Unspecified,
-            format!("{what}: {error}"),
-        )),
-    )
+    let error_text = failure.map_or_else(|| error.to_string(), describe);
+    let mut finding = finding_of(
+        rank,
+        kind,
+        Blame::Unspecified,
+        format!("{what}: {error_text}"),
+    );
+    let site = failure.and_then(|it| it.site).or(error.site());
+    finding.site = site.map(|site| site.to_string());
+    ToHub::Failed(outcome, Box::new(finding))
+}
+
+/// The errors that a rank was given shortly before the job failed, and did not return.
+pub(super) fn of_recent_failures(rank: &Rank) -> Vec<Finding> {
+    let finding = |failure: &Failure| {
+        let kind = match failure.error {
+            Error::Entry(_) => "error-entry",
+            _ => "failed-call",
+        };
+        let what = format!("met an error shortly before the end: {}", describe(failure));
+        let mut finding = finding_of(rank.rank, kind, Blame::Unspecified, what);
+        finding.site = failure.site.map(|site| site.to_string());
+        finding
+    };
+    rank.fabric
+        .borrow()
+        .recent_failures()
+        .map(finding)
+        .collect()
+}
+
+fn describe(failure: &Failure) -> String {
+    let Failure { error, peer, .. } = failure;
+    match (error, failure.call) {
+        (Error::Entry(entry), Some(call)) => {
+            format!("{call}{peer} ended with an error entry: {entry}")
+        }
+        (
+            Error::Call {
+                call, code, reason, ..
+            },
+            _,
+        ) => {
+            let reason = reason
+                .as_ref()
+                .map_or(String::new(), |why| format!(": {why}"));
+            format!("{call}{peer} returned {code}{reason}")
+        }
+        _ => error.to_string(),
+    }
 }
 
 pub(super) fn of_panic(rank: usize, panic: &(dyn Any + Send)) -> ToHub {
@@ -76,7 +122,7 @@ fn of_waits(rank: &Rank) -> Finding {
             Awaited::Completion(_, context) => {
                 match fabric.pending().find(|pending| pending.2 == Some(context)) {
                     Some((call, peer, ..)) => {
-                        format!("the completion of {}", operation(call, peer))
+                        format!("the completion of {call}{peer}")
                     }
                     None => "a completion that the provider does not owe".into(),
                 }
@@ -94,14 +140,27 @@ fn of_waits(rank: &Rank) -> Finding {
     let pending = tally(
         fabric
             .pending()
-            .map(|(call, peer, _, site)| format!("{} at {site}", operation(call, peer))),
+            .map(|(call, peer, _, site)| format!("{call}{peer} at {site}")),
     );
+    let retries = tally(fabric.retries().map(|(endpoint, retry)| {
+        let (call, peer) = (retry.call, fabric.peer(endpoint, retry.peer));
+        let tries = if retry.count > 1 {
+            "at every try"
+        } else {
+            "at its only try"
+        };
+        format!(
+            "{call}{peer} at {}, which got FI_EAGAIN {tries}",
+            retry.site
+        )
+    }));
     let message = format!(
-        "waits for {}. {}",
+        "waits for {}. {}{}",
         awaited.unwrap_or("something outside Muslin".into()),
         pending.map_or("It has no operation pending.".into(), |list| format!(
             "Pending: {list}."
         )),
+        retries.map_or(String::new(), |list| format!(" Not yet accepted: {list}.")),
     );
     let mut finding = finding_of(rank.rank, "hang", Blame::Unspecified, message);
     finding.site = waits.first().map(|(_, site)| site.to_string());
@@ -132,13 +191,6 @@ pub(super) fn of_unread_errors(rank: &Rank) -> Vec<Finding> {
         finding
     };
     counts.into_iter().map(describe).collect()
-}
-
-fn operation(call: &str, peer: Addr) -> String {
-    match peer {
-        Addr::UNSPEC => call.to_owned(),
-        _ => format!("{call} with address {peer}"),
-    }
 }
 
 /// A list in which like items are counted, if there are any.

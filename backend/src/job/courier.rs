@@ -23,15 +23,9 @@ const STACK_SIZE: usize = 8 << 20;
 /// Plays a rank to the end, and returns the hub's verdict. A child process exits instead.
 pub(super) fn attend(seat: &Seat, link: Link, program: Program) -> Report {
     if seat.place == Place::Host {
-        link.limit_writes(watchdog::silence_limit(seat.settings(), seat.place));
+        link.limit_writes(watchdog::silence_limit(seat.settings()));
     }
-    let shared = Arc::new(Shared {
-        link,
-        pulse: Arc::default(),
-        is_stopped: false.into(),
-        is_hung: false.into(),
-        is_cut_off: false.into(),
-    });
+    let shared = Arc::new(Shared::new(link));
     let ((to_rounds, rounds), (to_proceed, proceed)) = (channel(), channel());
     let play = || {
         executor::play(seat, &shared, Inbox { rounds, proceed }, program);
@@ -78,7 +72,7 @@ struct Courier<'a> {
     shared: &'a Shared,
     player: &'a Thread,
     to_rounds: Sender<Vec<Vec<u8>>>,
-    to_proceed: Sender<()>,
+    to_proceed: Sender<bool>,
 }
 
 impl Courier<'_> {
@@ -103,10 +97,11 @@ impl Courier<'_> {
     fn relay(&self, observed: &mut Vec<(String, String)>) -> io::Result<Report> {
         let (settings, link) = (self.seat.settings(), &self.shared.link);
         // A hub on this host may be suspended for as long as it likes: if it dies, the link closes.
-        let silence_limit = (self.seat.place == Place::Host)
-            .then(|| watchdog::silence_limit(settings, Place::Host));
+        let silence_limit =
+            (self.seat.place == Place::Host).then(|| watchdog::silence_limit(settings));
         let (mut next_beat, mut last_heard) = (Instant::now(), Instant::now());
         let (mut parts, mut stopped_at, mut was_interrupted) = (Vec::new(), None::<Instant>, false);
+        let mut are_all_idle = false;
         loop {
             if Instant::now() >= next_beat {
                 // The verdict may still be there to read, even if the hub no longer listens.
@@ -144,13 +139,18 @@ impl Courier<'_> {
                         self.player.unpark();
                     }
                 }
-                ToRank::Stop { is_hung } => {
+                ToRank::Stop {
+                    is_hung,
+                    is_interrupted,
+                } => {
+                    self.shared.is_interrupted.store(is_interrupted, Relaxed);
                     stopped_at = Some(last_heard);
                     self.shared.is_hung.store(is_hung, Relaxed);
                     self.shared.is_stopped.store(true, Release);
                     self.player.unpark();
                 }
-                ToRank::Proceed => _ = self.to_proceed.send(()),
+                ToRank::AllIdle => are_all_idle = true,
+                ToRank::Proceed => _ = self.to_proceed.send(std::mem::take(&mut are_all_idle)),
                 ToRank::Observed(name, value) => observed.push((name, value)),
                 ToRank::Verdict(report) => return Ok(*report),
             }

@@ -14,7 +14,7 @@ use muslin_transport::{Awaited, Job, Result, Transport};
 use super::link::ToHub;
 use super::member::Place;
 use super::rank::{Rank, Shared};
-use super::{Program, Running, Seat, account};
+use super::{Program, Running, Seat, account, crash};
 use crate::overlay::Overlay;
 
 /// Longer than a round trip on any fabric whose peer is running, so that a timed loop never yields.
@@ -25,7 +25,8 @@ const POLLS_PER_YIELD: u32 = 32;
 /// What the courier passes on to a rank.
 pub(super) struct Inbox {
     pub rounds: Receiver<Vec<Vec<u8>>>,
-    pub proceed: Receiver<()>,
+    /// Each says whether no rank has a large send under way.
+    pub proceed: Receiver<bool>,
 }
 
 struct Unpark(Thread);
@@ -41,16 +42,17 @@ impl Wake for Unpark {
 }
 
 pub(super) fn play(seat: &Seat, shared: &Arc<Shared>, inbox: Inbox, program: Program) {
+    crash::claim_thread(&shared.pulse);
     let tell = |message| _ = shared.link.send(&message);
     let wait_for_all = || {
         tell(ToHub::Ready);
-        let _ = inbox.proceed.recv();
+        inbox.proceed.recv().unwrap_or(false)
     };
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let rank = match Rank::new(seat, shared.clone(), inbox.rounds, waker) {
         Ok(rank) => Rc::new(rank),
         Err(error) => {
-            tell(account::of_error(seat.rank, &error));
+            tell(account::of_error(seat.rank, &error, None));
             return tell(ToHub::Goodbye);
         }
     };
@@ -74,6 +76,9 @@ pub(super) fn play(seat: &Seat, shared: &Arc<Shared>, inbox: Inbox, program: Pro
     // Reading queues and closing endpoints would set a rank that still runs going again.
     wait_for_all();
     let mut findings = overlay.findings(seat.rank);
+    if shared.is_stopped.load(Acquire) && !shared.is_interrupted.load(Relaxed) {
+        findings.extend(account::of_recent_failures(&rank));
+    }
     if shared.is_hung.load(Relaxed) {
         findings.extend(account::of_unread_errors(&rank));
     }
@@ -83,8 +88,11 @@ pub(super) fn play(seat: &Seat, shared: &Arc<Shared>, inbox: Inbox, program: Pro
     if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(running))) {
         tell(account::of_panic(seat.rank, &*panic));
     }
-    wait_for_all();
-    rank.fabric.borrow_mut().close_all();
+    if rank.fabric.borrow().may_have_large_send() {
+        tell(ToHub::MayBeSending);
+    }
+    let is_job_idle = wait_for_all();
+    rank.fabric.borrow_mut().close_all(is_job_idle);
     drop(rank);
     tell(ToHub::Goodbye);
 }

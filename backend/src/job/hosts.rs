@@ -19,7 +19,7 @@ use crate::settings::{MAX_RANKS, Meeting};
 
 /// Each side's first bytes. A [`Hello`] or a [`Reply`] follows, and later versions keep those too.
 const MAGIC: [u8; 8] = *b"MUSLIN\r\n";
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const MAX_HANDSHAKE: usize = 1 << 20;
 /// How long a caller has to say who it is, and how many may be about it at once.
 const HELLO_LIMIT: Duration = Duration::from_secs(5);
@@ -104,16 +104,26 @@ pub(super) fn run(
             follow(runner, || Ok((addresses.clone(), None)), program)
         }
         Meeting::Launched => {
-            let launcher =
-                Launcher::detect().ok_or("this process was not started by mpirun or srun")?;
-            if launcher.size > MAX_RANKS {
+            let launcher = Launcher::detect()
+                .ok_or("this process was not started by mpirun, srun or another launcher")?;
+            let size = launcher.size.unwrap_or(runner.settings.ranks);
+            if size > MAX_RANKS {
                 return Err(format!(
-                    "a real job has at most {MAX_RANKS} ranks, not {}",
-                    launcher.size
+                    "a real job has at most {MAX_RANKS} ranks, not {size}"
+                ));
+            } else if launcher.rank >= size {
+                return Err(format!(
+                    "this is rank {}. {}",
+                    launcher.rank,
+                    unknown_size(size)
                 ));
             }
-            let runner = &runner.clone().ranks(launcher.size);
+            let (runner, bind_to) = (&runner.clone().ranks(size), runner.settings.bind.as_deref());
             if launcher.rank > 0 {
+                // Rank 0 has failed at an unknown name too, and will never come.
+                if bind_to.is_some() {
+                    launcher.own_ip(bind_to)?;
+                }
                 let find = || {
                     launcher
                         .read_notice()
@@ -121,15 +131,20 @@ pub(super) fn run(
                 };
                 return follow(runner, find, program);
             }
-            let listener = bind(&[SocketAddr::new(
-                launcher.own_ip(runner.settings.bind.as_deref())?,
-                0,
-            )])?;
+            let listener = bind(&[SocketAddr::new(launcher.own_ip(bind_to)?, 0)])?;
             let notice = Notice::new(listener.local_addr().map_err(|error| error.to_string())?)?;
             let posted = launcher.post_notice(&notice)?;
-            lead(runner, listener, Some((&notice.secret, posted)), program)
+            let report = lead(runner, listener, Some((&notice.secret, posted)), program);
+            report.map_err(|cause| match launcher.size {
+                Some(_) => cause,
+                None => format!("{cause}. {}", unknown_size(size)),
+            })
         }
     }
+}
+
+fn unknown_size(size: usize) -> String {
+    format!("The launcher does not tell the job's size, so it must start exactly {size} ranks")
 }
 
 fn resolve(address: &str) -> Result<Vec<SocketAddr>, String> {

@@ -22,6 +22,7 @@ pub(super) struct Hub<'a> {
     report: Report,
     /// How a rank died, if one did.
     died: Option<&'static str>,
+    may_be_sending: bool,
     /// Time that the hub has been awake for, so that being suspended is not a hang.
     now: Duration,
     /// When the ranks were last told to stop or to go on winding down, and how long they may take.
@@ -38,6 +39,7 @@ impl<'a> Hub<'a> {
             members,
             report,
             died: None,
+            may_be_sending: false,
             now: Duration::ZERO,
             ordered: None,
         };
@@ -73,6 +75,7 @@ impl<'a> Hub<'a> {
             ToHub::Layered(provider) => self.report.target = format!("ofi:{provider}"),
             ToHub::Failed(outcome, finding) => self.fail(outcome, *finding),
             ToHub::Found(finding) => self.keep(*finding),
+            ToHub::MayBeSending => self.may_be_sending = true,
             ToHub::Ready => member.state = State::Ready,
             ToHub::Goodbye if member.place == Place::Process => member.state = State::Leaving,
             ToHub::Goodbye => member.state = State::Gone,
@@ -121,6 +124,9 @@ impl<'a> Hub<'a> {
                 .iter()
                 .all(|member| member.state != State::Busy)
         {
+            if !self.may_be_sending && self.members.iter().all(is_ready) {
+                self.broadcast(&link::frame(&ToRank::AllIdle), is_ready);
+            }
             self.broadcast(&link::frame(&ToRank::Proceed), is_ready);
             self.ordered = Some((self.now, self.runner.settings.set_up_patience()));
             for member in self.members.iter_mut().filter(|member| is_ready(member)) {
@@ -143,12 +149,17 @@ impl<'a> Hub<'a> {
                 outcome
             };
         }
+        let is_interrupted = finding == interrupt::finding();
         self.keep(finding);
         if is_first {
             let is_hung = outcome == Outcome::Hang;
-            self.broadcast(&link::frame(&ToRank::Stop { is_hung }), |member| {
-                member.state != State::Gone
-            });
+            self.broadcast(
+                &link::frame(&ToRank::Stop {
+                    is_hung,
+                    is_interrupted,
+                }),
+                |member| member.state != State::Gone,
+            );
             self.ordered = Some((self.now, watchdog::GRACE));
         }
     }
@@ -190,7 +201,7 @@ impl<'a> Hub<'a> {
             Some(how) => self.bury(
                 rank,
                 how,
-                finding_of(rank, "crash", Blame::Provider, &ending),
+                finding_of(rank, "crash", ending.blame(), &ending),
             ),
             None if member.state == State::Leaving && ending.is_success() => {
                 member.state = State::Gone
@@ -234,12 +245,19 @@ impl<'a> Hub<'a> {
             return;
         }
         let ordered = self.ordered.filter(|_| member.state != State::Ready);
-        match (member.watch).ailment(settings, member.place, self.now, ordered) {
+        let limit = member.silence_limit(settings);
+        match (member.watch).ailment(settings, limit, self.now, ordered) {
             None => {}
             Some(Ailment::Stuck(call)) => {
                 let what = format!("never returned from {call}");
                 let finding = finding_of(rank, "stuck", Blame::Provider, what);
                 self.bury(rank, "hang", finding);
+            }
+            // The job was ended for another reason, and until then this rank had every right to compute.
+            Some(Ailment::Deaf) if !matches!(self.report.outcome, Outcome::Ok | Outcome::Hang) => {
+                let what = "was still busy when the job ended, and was not waited for";
+                let finding = finding_of(rank, "lost", Blame::Unspecified, what);
+                self.abandon(rank, Outcome::Error, finding);
             }
             Some(Ailment::Deaf) => {
                 let what = "was told to stop, and is busy in code that never awaits";
@@ -247,8 +265,12 @@ impl<'a> Hub<'a> {
                 self.abandon(rank, Outcome::Hang, finding);
             }
             Some(Ailment::Silent) => {
-                let limit = watchdog::silence_limit(settings, member.place);
-                let what = format!("gave no sign of life for {limit:?}");
+                let what = match member.is_suspended() {
+                    true => {
+                        format!("was suspended by a signal, and did not resume within {limit:?}")
+                    }
+                    false => format!("gave no sign of life for {limit:?}"),
+                };
                 let finding = finding_of(rank, "lost", Blame::Unspecified, what);
                 self.abandon(rank, Outcome::Error, finding);
             }

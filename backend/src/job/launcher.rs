@@ -1,10 +1,10 @@
-//! Jobs under `mpirun` and `srun`, whose ranks meet through a file.
+//! Jobs under a launcher such as `mpirun` or `srun`, whose ranks meet through a file.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::{env, ptr};
 
@@ -14,17 +14,20 @@ use serde::{Deserialize, Serialize};
 struct Dialect {
     rank: &'static str,
     size: &'static str,
+    /// Whether the size may be missing, so that the rank alone shows a launch.
+    may_lack_size: bool,
     /// Together these tell the job from others.
     job: &'static [&'static str],
     /// It equals the size when all ranks are on this host.
     local_size: &'static str,
 }
 
-/// mpirun comes first, since inside an allocation its ranks inherit Slurm's variables too.
-const DIALECTS: [Dialect; 3] = [
+/// Slurm comes late, since the ranks of a launcher inside an allocation inherit its variables too.
+const DIALECTS: [Dialect; 7] = [
     Dialect {
         rank: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
+        may_lack_size: false,
         job: &[
             "PMIX_NAMESPACE",
             "OMPI_MCA_ess_base_jobid",
@@ -33,30 +36,84 @@ const DIALECTS: [Dialect; 3] = [
         local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
     },
     Dialect {
-        rank: "SLURM_PROCID",
+        rank: "FLUX_TASK_RANK",
+        size: "FLUX_JOB_SIZE",
+        may_lack_size: false,
+        job: &["FLUX_JOB_ID"],
+        local_size: "",
+    },
+    // The `aprun` of Cray XC.
+    Dialect {
+        rank: "ALPS_APP_PE",
+        size: "PMI_SIZE",
+        may_lack_size: true,
+        job: &["ALPS_APP_ID", "PALS_APID"],
+        local_size: "PALS_LOCAL_SIZE",
+    },
+    Dialect {
+        rank: SLURM_RANK,
         size: "SLURM_STEP_NUM_TASKS",
+        may_lack_size: false,
         job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
         local_size: "SLURM_STEP_TASKS_PER_NODE",
+    },
+    // The `mpiexec` and `aprun` of Cray EX.
+    Dialect {
+        rank: "PALS_RANKID",
+        size: "PMI_SIZE",
+        may_lack_size: true,
+        job: &["PALS_APID"],
+        local_size: "PALS_LOCAL_SIZE",
     },
     // MPICH's mpiexec gives a job no name, so two of them at once need a folder each.
     Dialect {
         rank: "PMI_RANK",
         size: "PMI_SIZE",
+        may_lack_size: false,
         job: &["SLURM_JOB_ID", "PBS_JOBID"],
         local_size: "MPI_LOCALNRANKS",
     },
+    // MVAPICH's `mpirun_rsh`.
+    Dialect {
+        rank: "MV2_COMM_WORLD_RANK",
+        size: "MV2_COMM_WORLD_SIZE",
+        may_lack_size: false,
+        job: &["SLURM_JOB_ID", "PBS_JOBID"],
+        local_size: "MV2_COMM_WORLD_LOCAL_SIZE",
+    },
 ];
+
+const SLURM_RANK: &str = "SLURM_PROCID";
+/// The rank variables that `srun` may set, depending on its `--mpi`.
+const SET_BY_SRUN: [&str; 3] = [SLURM_RANK, "PMI_RANK", "PALS_RANKID"];
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Launcher {
     pub rank: usize,
-    pub size: usize,
+    pub size: Option<usize>,
     is_on_one_host: bool,
     job: u64,
 }
 
 pub(crate) fn launcher() -> Option<(usize, usize)> {
-    Launcher::detect().map(|launcher| (launcher.rank, launcher.size))
+    Launcher::detect().and_then(|launcher| Some((launcher.rank, launcher.size?)))
+}
+
+pub(crate) fn launched_rank() -> Option<usize> {
+    Launcher::detect().map(|launcher| launcher.rank)
+}
+
+/// Whether this process was started from the shell of `srun --pty`. That shell is task 0 of a step
+/// whose other tasks do not run this program.
+fn is_under_slurm_shell(variable: impl Fn(&str) -> Option<String>) -> bool {
+    let task = variable("SLURM_TASK_PID").and_then(|pid| pid.trim().parse::<u32>().ok());
+    // A further `srun` from that shell passes the variable on, but gives its task a pipe to read.
+    let has_pipe = |pid| {
+        fs::metadata(format!("/proc/{pid}/fd/0")).is_ok_and(|input| input.file_type().is_fifo())
+    };
+    variable("SLURM_PTY_PORT").is_some()
+        && variable(SLURM_RANK).is_some_and(|rank| rank.trim() == "0")
+        && !task.is_some_and(|pid| pid == std::process::id() || has_pipe(pid))
 }
 
 impl Launcher {
@@ -68,23 +125,26 @@ impl Launcher {
         let number = |name| variable(name)?.trim().parse::<usize>().ok();
         // Under Slurm, MPICH starts its helpers with srun, and so its ranks see both.
         let is_hydra = variable("MPI_LOCALNRANKS").is_some();
-        let dialects = DIALECTS
-            .iter()
-            .filter(|dialect| !(is_hydra && dialect.rank == "SLURM_PROCID"));
-        dialects.into_iter().find_map(|dialect| {
-            let (rank, size) = (number(dialect.rank)?, number(dialect.size)?);
+        let is_inherited = |rank| match is_hydra {
+            true => rank == SLURM_RANK,
+            false => SET_BY_SRUN.contains(&rank) && is_under_slurm_shell(&variable),
+        };
+        let mut dialects = DIALECTS.iter().filter(|it| !is_inherited(it.rank));
+        dialects.find_map(|dialect| {
+            let (rank, size) = (number(dialect.rank)?, number(dialect.size));
             let mut job = DefaultHasher::new();
             dialect
                 .job
                 .iter()
                 .for_each(|name| variable(name).hash(&mut job));
-            let is_on_one_host = number(dialect.local_size) == Some(size);
-            (rank < size).then_some(Self {
-                rank,
-                size,
-                is_on_one_host,
-                job: job.finish(),
-            })
+            let is_on_one_host = size.is_some() && number(dialect.local_size) == size;
+            size.map_or(dialect.may_lack_size, |size| rank < size)
+                .then_some(Self {
+                    rank,
+                    size,
+                    is_on_one_host,
+                    job: job.finish(),
+                })
         })
     }
 
@@ -214,7 +274,7 @@ impl Drop for Posted {
 mod tests {
     use super::*;
 
-    fn launcher(variables: &str) -> Option<(usize, usize, bool)> {
+    fn launcher(variables: &str) -> Option<(usize, Option<usize>, bool)> {
         let variable = |name: &str| {
             let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
             pairs
@@ -228,18 +288,24 @@ mod tests {
     #[test]
     fn the_innermost_launcher_gives_the_rank() {
         let step = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=1(x2)";
-        assert_eq!(launcher(step), Some((1, 2, false)));
+        assert_eq!(launcher(step), Some((1, Some(2), false)));
         let open_mpi = "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=4";
-        assert_eq!(launcher(&format!("{step} {open_mpi}")), Some((3, 4, true)));
+        assert_eq!(
+            launcher(&format!("{step} {open_mpi}")),
+            Some((3, Some(4), true))
+        );
         let mpich = "PMI_RANK=2 PMI_SIZE=4 MPI_LOCALNRANKS=2";
-        assert_eq!(launcher(&format!("{step} {mpich}")), Some((2, 4, false)));
+        assert_eq!(
+            launcher(&format!("{step} {mpich}")),
+            Some((2, Some(4), false))
+        );
     }
 
     #[test]
     fn rank_0_listens_at_the_address_to_bind_or_nowhere() {
         let launcher = Launcher {
             rank: 0,
-            size: 2,
+            size: Some(2),
             is_on_one_host: true,
             job: 0,
         };
@@ -248,6 +314,34 @@ mod tests {
         assert_eq!(ip("fi_addr_efa://x").unwrap(), "127.0.0.1");
         // No resolver is asked about a name with a NUL in it.
         assert!(ip("no\0host").unwrap_err().starts_with("cannot bind `no"));
+    }
+
+    #[test]
+    fn the_shell_of_srun_pty_is_not_a_launch() {
+        let shell = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PTY_PORT=4 PMI_RANK=0 PMI_SIZE=2";
+        assert_eq!(launcher(shell), None);
+        let open_mpi = "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=4";
+        assert_eq!(
+            launcher(&format!("{shell} {open_mpi}")),
+            Some((0, Some(4), false))
+        );
+        // A further srun, of this program or of a script that runs it.
+        let as_task = |pid: u32| launcher(&format!("{shell} SLURM_TASK_PID={pid}"));
+        assert_eq!(as_task(std::process::id()), Some((0, Some(2), false)));
+        let mut script = std::process::Command::new("cat");
+        let mut script = script.stdin(std::process::Stdio::piped()).spawn().unwrap();
+        assert_eq!(as_task(script.id()), Some((0, Some(2), false)));
+        script.wait().unwrap();
+    }
+
+    #[test]
+    fn some_launchers_tell_only_the_rank() {
+        assert_eq!(launcher("ALPS_APP_PE=1"), Some((1, None, false)));
+        assert_eq!(launcher("PALS_RANKID=3"), Some((3, None, false)));
+        let pals = "PALS_RANKID=1 PMI_SIZE=2 PALS_LOCAL_SIZE=2";
+        assert_eq!(launcher(pals), Some((1, Some(2), true)));
+        let flux = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 FLUX_TASK_RANK=2 FLUX_JOB_SIZE=3";
+        assert_eq!(launcher(flux), Some((2, Some(3), false)));
     }
 
     #[test]

@@ -29,6 +29,8 @@ pub(super) enum ToHub {
     Layered(String),
     Failed(Outcome, Box<Finding>),
     Found(Box<Finding>),
+    /// A peer may still be fetching a large message from it.
+    MayBeSending,
     /// It leaves the fabric alone until `Proceed`.
     Ready,
     /// It has closed everything.
@@ -42,7 +44,11 @@ pub(super) enum ToRank {
     Share(Bytes),
     Stop {
         is_hung: bool,
+        #[serde(default)]
+        is_interrupted: bool,
     },
+    /// It comes just before `Proceed`, if every rank is there and none may be sending.
+    AllIdle,
     Proceed,
     /// A part of the verdict.
     Observed(String, String),

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -11,6 +12,7 @@ use super::link::{Bytes, Link, MAX_FRAME, ToHub};
 use super::processes::Child;
 use super::watchdog::{self, Watch};
 use crate::Libfabric;
+use crate::settings::Settings;
 
 type News = (usize, io::Result<ToHub>);
 
@@ -54,6 +56,27 @@ impl Member {
             observed: IndexMap::new(),
         }
     }
+
+    pub fn is_suspended(&self) -> bool {
+        self.child.as_ref().is_some_and(Child::is_suspended)
+    }
+
+    /// How long it may say nothing. A process gets longer while it starts, exits or sets something
+    /// up, which can stall all of its threads. A thread cannot freeze unless the hub does too.
+    pub fn silence_limit(&self, settings: &Settings) -> Duration {
+        let is_excused = match self.place {
+            Place::Thread => true,
+            Place::Process => {
+                let is_busy = self.state == State::Leaving || self.watch.is_setting_up();
+                is_busy && !self.is_suspended()
+            }
+            Place::Host => false,
+        };
+        match is_excused {
+            true => settings.set_up_patience(),
+            false => watchdog::silence_limit(settings),
+        }
+    }
 }
 
 impl Drop for Member {
@@ -67,7 +90,10 @@ pub(super) fn listen_to(runner: &Libfabric, members: &[Member]) -> io::Result<Re
     let (sender, news) = channel();
     for (rank, member) in members.iter().enumerate() {
         let (link, sender) = (member.link.clone(), sender.clone());
-        link.limit_writes(watchdog::silence_limit(&runner.settings, member.place));
+        link.limit_writes(match member.place {
+            Place::Thread => runner.settings.set_up_patience(),
+            Place::Process | Place::Host => watchdog::silence_limit(&runner.settings),
+        });
         std::thread::Builder::new().spawn(move || {
             loop {
                 let message = link.receive(MAX_FRAME, None);

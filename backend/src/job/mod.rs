@@ -6,6 +6,7 @@
 
 mod account;
 mod courier;
+mod crash;
 mod executor;
 mod hosts;
 mod hub;
@@ -25,10 +26,12 @@ use std::thread;
 use muslin_transport::{Blame, Finding, Hints, Info, Job, Outcome, Report, Result, Version};
 
 pub use interrupt::Interrupts;
-pub(crate) use launcher::launcher;
+pub(crate) use launcher::{launched_rank, launcher};
 pub(crate) use processes::is_child;
+#[cfg(test)]
+pub(crate) use rank::Rank;
 
-use crate::fabric::{Device, Library, Provider};
+use crate::fabric::{Device, Library, Provider, Quirk, Quirks};
 use crate::settings::{Guards, MAX_RANKS, Settings};
 use crate::{Libfabric, LibfabricError};
 use hub::Hub;
@@ -62,6 +65,7 @@ impl Opened {
         Device {
             library: self.library,
             provider: self.provider.clone(),
+            fabric: settings.fabric.clone(),
             domain: settings.domain.clone(),
             bind: settings.bind.clone(),
             preferred_ip,
@@ -132,9 +136,10 @@ fn start(runner: &Libfabric, program: Program) -> Result<Report, String> {
             settings.ranks
         ));
     }
-    if settings.bind.is_some() && runner.opened.name() == "shm" {
-        // It would name every endpoint after the address, and crash when they meet.
-        return Err("shm has no address to bind".into());
+    let name = runner.opened.name();
+    let quirks = Quirks::of(name, "", runner.version());
+    if settings.bind.is_some() && quirks.has(Quirk::HasNoAddress) {
+        return Err(format!("{name} has no address to bind"));
     }
     let has_children = launch.child_args.is_some() && launch.meeting.is_none();
     if settings.guards == Guards::OffInChildren && !has_children {
@@ -145,6 +150,15 @@ fn start(runner: &Libfabric, program: Program) -> Result<Report, String> {
     match (&launch.meeting, &launch.child_args) {
         (Some(meeting), _) => hosts::run(runner, meeting, program),
         (None, Some(args)) => processes::run(runner, args),
+        (None, None)
+            if settings.ranks > 1
+                && settings.guards == Guards::On
+                && quirks.has(Quirk::NeedsProcessPerRank) =>
+        {
+            Err(format!(
+                "{name} crashes if two ranks share a process; use `processes`"
+            ))
+        }
         (None, None) => {
             let seats = (0..settings.ranks).map(|rank| Seat::local(runner, rank, Place::Thread));
             host(runner, seats.collect(), Vec::new(), program)

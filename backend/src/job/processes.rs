@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use std::{env, fmt};
 use muslin_transport::{Blame, Outcome, Report};
 use serde::{Deserialize, Serialize};
 
+use super::crash::{self, Origin};
 use super::hub::Hub;
 use super::link::{Link, ToHub};
 use super::member::{Member, Place};
@@ -30,6 +32,8 @@ struct Orders {
     provider: String,
     settings: Settings,
     link: RawFd,
+    /// Where the child reports a fatal signal.
+    crashes: RawFd,
     /// The parent's standard output. The child's own is discarded until it reaches the run.
     output: RawFd,
 }
@@ -59,6 +63,8 @@ pub(super) fn run(runner: &Libfabric, args: &[OsString]) -> Result<Report, Strin
 
 fn spawn(runner: &Libfabric, rank: usize, args: &[OsString]) -> io::Result<Member> {
     let (near, far) = Link::pair()?;
+    let (crashes, childs_crashes) = UnixDatagram::pair()?;
+    crashes.set_nonblocking(true)?;
     let output = io::stdout().as_fd().try_clone_to_owned()?;
     let orders = Orders {
         parent: process::id(),
@@ -66,6 +72,7 @@ fn spawn(runner: &Libfabric, rank: usize, args: &[OsString]) -> io::Result<Membe
         provider: runner.opened.name().to_owned(),
         settings: runner.settings.clone(),
         link: far.descriptor(),
+        crashes: childs_crashes.as_raw_fd(),
         output: output.as_raw_fd(),
     };
     let mut command = Command::new(env::current_exe()?);
@@ -77,7 +84,7 @@ fn spawn(runner: &Libfabric, rank: usize, args: &[OsString]) -> io::Result<Membe
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .process_group(0);
-    let (parent, inherited) = (orders.parent, [orders.link, orders.output]);
+    let (parent, inherited) = (orders.parent, [orders.link, orders.crashes, orders.output]);
     // SAFETY: between fork and exec it makes only system calls.
     unsafe {
         command.pre_exec(move || {
@@ -98,7 +105,10 @@ fn spawn(runner: &Libfabric, rank: usize, args: &[OsString]) -> io::Result<Membe
     Ok(Member::new(
         near,
         Place::Process,
-        Some(Child(command.spawn()?)),
+        Some(Child {
+            process: command.spawn()?,
+            crashes,
+        }),
     ))
 }
 
@@ -110,15 +120,17 @@ pub(super) fn play_if_child(runner: &Libfabric, program: Program) {
     };
     let _only_run = ONLY_RUN.lock();
     let _ = io::stdout().flush();
-    // SAFETY: the parent left both descriptors open for this, and the lock is never released.
+    // SAFETY: the parent left these descriptors open for this, and the lock is never released.
     let link = unsafe {
         libc::dup2(orders.output, libc::STDOUT_FILENO);
         libc::close(orders.output);
         libc::fcntl(orders.link, libc::F_SETFD, libc::FD_CLOEXEC);
+        libc::fcntl(orders.crashes, libc::F_SETFD, libc::FD_CLOEXEC);
         // From here the courier sees the parent go, and can clean /dev/shm first.
         libc::signal(libc::SIGHUP, libc::SIG_IGN);
         Link::new(OwnedFd::from_raw_fd(orders.link))
     };
+    crash::report_to(orders.crashes);
     if runner.opened.name() == orders.provider {
         let runner = Libfabric {
             settings: orders.settings,
@@ -143,54 +155,90 @@ pub(super) fn play_if_child(runner: &Libfabric, program: Program) {
 }
 
 /// A child that is killed, and cleaned up after, when it is dropped.
-pub(super) struct Child(process::Child);
+pub(super) struct Child {
+    process: process::Child,
+    crashes: UnixDatagram,
+}
 
 impl Child {
     /// How it ended. Its link has closed, so it has exited or is about to.
     pub fn reap(mut self) -> Ending {
         let deadline = Instant::now() + Duration::from_secs(10);
-        loop {
-            match self.0.try_wait() {
+        let status = loop {
+            match self.process.try_wait() {
                 Ok(None) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_micros(500))
                 }
-                ended => return Ending(ended.ok().flatten()),
+                ended => break ended.ok().flatten(),
             }
+        };
+        let signal = status.and_then(|status| status.signal());
+        let origin = signal.and_then(|signal| crash::origin_of(signal, &self.crashes));
+        Ending { status, origin }
+    }
+
+    /// Whether a signal such as `SIGSTOP` has suspended it.
+    pub fn is_suspended(&self) -> bool {
+        let flags = libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT;
+        // SAFETY: zeros are a valid info, and the call names a process in it only if it finds one.
+        unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            libc::waitid(libc::P_PID, self.process.id(), &mut info, flags) == 0
+                && info.si_pid() != 0
         }
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-        remove_shm_files(self.0.id());
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+        remove_shm_files(self.process.id());
     }
 }
 
-pub(super) struct Ending(Option<ExitStatus>);
+pub(super) struct Ending {
+    status: Option<ExitStatus>,
+    origin: Option<Origin>,
+}
 
 impl Ending {
     pub fn is_success(&self) -> bool {
-        self.0.is_some_and(|status| status.success())
+        self.status.is_some_and(|status| status.success())
     }
 
     /// The value of the observation `died`, if a signal killed it.
     pub fn death(&self) -> Option<&'static str> {
-        Some(if self.0?.signal()? == libc::SIGABRT {
+        Some(if self.status?.signal()? == libc::SIGABRT {
             "abort"
         } else {
             "crash"
         })
     }
+
+    /// A death elsewhere is not surely the program's fault: it may follow from damaged memory.
+    pub fn blame(&self) -> Blame {
+        match self.origin {
+            Some(Origin::Call(_) | Origin::ProviderThread) => Blame::Provider,
+            _ => Blame::Unspecified,
+        }
+    }
 }
 
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.0 {
-            Some(status) if status.signal().is_some() => write!(f, "was killed by {status}"),
-            Some(status) => write!(f, "ended with {status}"),
-            None => f.write_str("closed its link to the parent"),
+        match self.status {
+            Some(status) if status.signal().is_some() => write!(f, "was killed by {status}")?,
+            Some(status) => write!(f, "ended with {status}")?,
+            None => f.write_str("closed its link to the parent")?,
+        }
+        match &self.origin {
+            Some(Origin::Call(call)) => write!(f, " inside {call}"),
+            Some(Origin::ProviderThread) => f.write_str(" on a thread that libfabric started"),
+            Some(Origin::Program) => f.write_str(" in the program, outside any libfabric call"),
+            Some(Origin::OtherThread) => f.write_str(" on a thread other than the rank's"),
+            Some(Origin::Sender(pid)) => write!(f, ", which process {pid} sent"),
+            None => Ok(()),
         }
     }
 }

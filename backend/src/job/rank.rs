@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
@@ -16,7 +17,7 @@ use muslin_transport::{
 };
 
 use super::link::{Bytes, Link, MAX_PAYLOAD, ToHub};
-use super::{Seat, finding_of};
+use super::{Seat, crash, finding_of};
 use crate::fabric::{Fabric, Pulse};
 use crate::settings::Guards;
 
@@ -27,17 +28,31 @@ pub(super) struct Shared {
     /// The executor is to stop.
     pub is_stopped: AtomicBool,
     pub is_hung: AtomicBool,
-    /// It has not, so calls are to fail: the program polls and never awaits.
+    pub is_interrupted: AtomicBool,
+    /// The executor has not stopped, so calls are to fail: the program polls and never awaits.
     pub is_cut_off: AtomicBool,
 }
 
-pub(super) struct Rank {
+impl Shared {
+    pub fn new(link: Link) -> Self {
+        Self {
+            link,
+            pulse: Arc::default(),
+            is_stopped: false.into(),
+            is_hung: false.into(),
+            is_interrupted: false.into(),
+            is_cut_off: false.into(),
+        }
+    }
+}
+
+pub(crate) struct Rank {
     pub rank: usize,
     size: usize,
     seed: u64,
     provider: String,
     started: Instant,
-    pub shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     pub fabric: RefCell<Fabric>,
     /// What the futures awaited in the last poll.
     pub waits: RefCell<Vec<(Awaited, Site)>>,
@@ -47,10 +62,12 @@ pub(super) struct Rank {
     /// How many rounds it has joined, and how many have come back.
     counts: Cell<(u64, u64)>,
     gathered: RefCell<BTreeMap<u64, Gathered>>,
+    /// The latest round that was no mere barrier. A name in it tells which rank an address is.
+    latest_round: RefCell<Option<Gathered>>,
 }
 
 impl Rank {
-    pub fn new(
+    pub(super) fn new(
         seat: &Seat,
         shared: Arc<Shared>,
         rounds: Receiver<Vec<Vec<u8>>>,
@@ -72,12 +89,56 @@ impl Rank {
             rounds,
             counts: Cell::default(),
             gathered: RefCell::default(),
+            latest_round: RefCell::default(),
         })
     }
 
+    /// The only rank of a job that has no hub.
+    #[cfg(test)]
+    pub fn alone(fabric: Fabric) -> Self {
+        Self {
+            rank: 0,
+            size: 1,
+            seed: 0,
+            provider: String::new(),
+            started: Instant::now(),
+            shared: Arc::new(Shared::new(Link::pair().unwrap().0)),
+            fabric: RefCell::new(fabric),
+            waits: RefCell::default(),
+            waker: Waker::noop().clone(),
+            rounds: std::sync::mpsc::channel().1,
+            counts: Cell::default(),
+            gathered: RefCell::default(),
+            latest_round: RefCell::default(),
+        }
+    }
+
     /// If the hub has gone, the courier will notice and stop the rank.
-    pub fn tell(&self, message: &ToHub) {
+    pub(super) fn tell(&self, message: &ToHub) {
         let _ = self.shared.link.send(message);
+    }
+
+    /// The rank that has just given this name to all the others.
+    fn rank_named(&self, name: &[u8]) -> Option<usize> {
+        let round = self.latest_round.borrow();
+        round.as_ref()?.iter().position(|part| part == name)
+    }
+
+    /// Makes a set-up call. Its success is progress.
+    #[track_caller]
+    fn step<T>(&self, call: impl FnOnce(&mut Fabric) -> Result<T>) -> Result<T> {
+        let result = self.checked(|fabric| crash::marking_threads(|| call(fabric)));
+        result.inspect(|_| self.shared.pulse.advance())
+    }
+
+    /// Makes a call, and keeps its failure for the report.
+    #[inline]
+    #[track_caller]
+    fn checked<T>(&self, call: impl FnOnce(&mut Fabric) -> Result<T>) -> Result<T> {
+        let (fabric, site) = (&mut *self.fabric.borrow_mut(), Location::caller());
+        // A call that no line of the program made, such as a read by a future, has no useful place.
+        let site = (site.file() != file!()).then_some(site);
+        call(fabric).inspect_err(|error| fabric.note_failed_call(error, site))
     }
 
     #[inline]
@@ -103,11 +164,11 @@ macro_rules! forward {
     (step { $(fn $step:ident($($arg:ident: $type:ty),*) -> $returns:ty;)* }
      poll { $(fn $poll:ident($($poll_arg:ident: $poll_type:ty),*) -> $poll_returns:ty;)* }) => {
         $(fn $step(&self, $($arg: $type),*) -> $returns {
-            self.fabric.borrow_mut().$step($($arg),*).inspect(|_| self.shared.pulse.advance())
+            self.step(|fabric| fabric.$step($($arg),*))
         })*
         $(fn $poll(&self, $($poll_arg: $poll_type),*) -> $poll_returns {
             self.ensure_running()?;
-            self.fabric.borrow_mut().$poll($($poll_arg),*)
+            self.checked(|fabric| fabric.$poll($($poll_arg),*))
         })*
     };
 }
@@ -148,7 +209,14 @@ impl Transport for Rank {
             self.counts.set((joined, returned + 1));
             self.shared.pulse.advance();
         }
-        Ok(gathered.remove(&round))
+        let round = gathered.remove(&round);
+        if let Some(parts) = round
+            .as_ref()
+            .filter(|it| it.iter().any(|part| !part.is_empty()))
+        {
+            self.latest_round.replace(Some(parts.clone()));
+        }
+        Ok(round)
     }
 
     fn observe(&self, name: &str, value: &str) {
@@ -181,25 +249,37 @@ impl Transport for Rank {
     }
 
     fn get_info(&self, hints: &Hints) -> Result<Info> {
-        self.fabric.borrow_mut().get_info(hints)
+        self.checked(|fabric| crash::marking_threads(|| fabric.get_info(hints)))
     }
 
     fn open_domain(&self, info: &Info) -> Result<DomainId> {
-        let domain = self.fabric.borrow_mut().open_domain(info)?;
+        let domain = self.step(|fabric| fabric.open_domain(info))?;
         if info.provider != self.provider {
             self.tell(&ToHub::Layered(info.provider.clone()));
         }
-        self.shared.pulse.advance();
         Ok(domain)
+    }
+
+    fn av_insert(&self, av: AvId, name: &[u8]) -> Result<Addr> {
+        self.step(|fabric| fabric.av_insert(av, name, self.rank_named(name)))
+    }
+
+    fn connect(&self, endpoint: EndpointId, name: &[u8], data: &[u8]) -> Result {
+        self.step(|fabric| fabric.connect(endpoint, name, data, self.rank_named(name)))
+    }
+
+    fn post(&self, endpoint: EndpointId, op: &Op) -> Result {
+        self.ensure_running()?;
+        self.fabric.borrow_mut().post(endpoint, op)
     }
 
     fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result {
         self.ensure_running()?;
-        self.fabric.borrow().copy_out(region, offset, into)
+        self.checked(|fabric| fabric.copy_out(region, offset, into))
     }
 
     fn copy_in(&self, region: RegionId, offset: usize, from: &[u8]) -> Result {
-        self.fabric.borrow().copy_in(region, offset, from)
+        self.checked(|fabric| fabric.copy_in(region, offset, from))
     }
 
     forward! {
@@ -214,18 +294,15 @@ impl Transport for Rank {
             fn enable(endpoint: EndpointId) -> Result;
             fn name(object: Object) -> Result<Vec<u8>>;
             fn close(object: Object) -> Result;
-            fn av_insert(av: AvId, name: &[u8]) -> Result<Addr>;
             fn av_remove(av: AvId, addr: Addr) -> Result;
             fn register(domain: DomainId, spec: &RegionSpec) -> Result<Registration>;
             fn counter_set(counter: CounterId, count: Count) -> Result;
             fn listen(domain: DomainId, info: &Info, eq: EqId) -> Result<ListenerId>;
-            fn connect(endpoint: EndpointId, name: &[u8], data: &[u8]) -> Result;
             fn accept(endpoint: EndpointId, data: &[u8]) -> Result;
             fn reject(listener: ListenerId, request: RequestId, data: &[u8]) -> Result;
             fn shutdown(endpoint: EndpointId) -> Result;
         }
         poll {
-            fn post(endpoint: EndpointId, op: &Op) -> Result;
             fn cancel(endpoint: EndpointId, context: u64) -> Result;
             fn atomic_limit(endpoint: EndpointId, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize>;
             fn cq_read(cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize>;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::member::Place;
 use crate::fabric::Beat;
 use crate::settings::Settings;
 
@@ -32,12 +31,9 @@ pub(super) fn call_limit(settings: &Settings, call: &str) -> Duration {
     }
 }
 
-/// How long the other end of a link may say nothing. A local rank that dies closes its link.
-pub(super) fn silence_limit(settings: &Settings, place: Place) -> Duration {
-    match place {
-        Place::Host => settings.patience().max(GRACE),
-        Place::Thread | Place::Process => settings.set_up_patience(),
-    }
+/// How long the other end of a link may say nothing.
+pub(super) fn silence_limit(settings: &Settings) -> Duration {
+    settings.patience().max(GRACE)
 }
 
 /// What is wrong with one rank.
@@ -62,6 +58,8 @@ pub(super) struct Watch {
 
 impl Watch {
     pub fn note(&mut self, beat: Beat, now: Duration) {
+        // While its whole process stood still, the call that it was in could not return.
+        self.moved += (now - self.heard).saturating_sub(GRACE / 2);
         let is_setting_up = beat
             .call
             .as_deref()
@@ -88,15 +86,21 @@ impl Watch {
         self.beat.is_some()
     }
 
+    /// Whether it has yet to reach the run, or was last seen in a call that may be slow.
+    pub fn is_setting_up(&self) -> bool {
+        let is_slow = |call: &String| SET_UP_CALLS.contains(&call.as_str());
+        (self.beat.as_ref()).is_none_or(|beat| beat.call.as_ref().is_some_and(is_slow))
+    }
+
     /// `order` is when it was last told to wind down, and how long it may then sit still.
     pub fn ailment(
         &self,
         settings: &Settings,
-        place: Place,
+        silence_limit: Duration,
         now: Duration,
         order: Option<(Duration, Duration)>,
     ) -> Option<Ailment> {
-        if now - self.heard > silence_limit(settings, place) {
+        if now - self.heard > silence_limit {
             return Some(Ailment::Silent);
         }
         let unmoved = self.heard - self.moved;

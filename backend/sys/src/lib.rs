@@ -26,8 +26,9 @@ pub use queues::*;
 pub const MANIFEST_DIR: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The newest API that these declarations describe. The library decides from the requested version
-/// how much of a structure to read and write, so never request a newer one.
-pub const API_VERSION: u32 = fi_version(1, 17);
+/// how much of a structure to read and write, so never request a newer one. 1.18 changed no
+/// structure, and before it efa leaves the RDMA of its older devices switched off.
+pub const API_VERSION: u32 = fi_version(1, 18);
 
 /// `FI_VERSION`
 pub const fn fi_version(major: u16, minor: u16) -> u32 {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muslin_backend::Libfabric;
 use muslin_backend::command::sacrificial;
-use muslin_transport::{Addr, Caps, Code, Error, Hints, Op, Outcome, Version};
+use muslin_transport::{Addr, Caps, Code, Error, Hints, Op, Outcome, Report, Result, Version};
 
 use crate::support::{ends_with, finding, on, passes, refused, ring};
 
@@ -40,7 +40,10 @@ fn a_refusal_of_hints_names_the_field() {
             "{text}"
         );
         hints.cq_data_size = 0;
-        assert_eq!(job.get_info(&hints)?.api, Version(1, 17));
+        assert_eq!(
+            job.get_info(&hints)?.api,
+            on("udp").version().min(Version(1, 18))
+        );
         hints.api = Some(Version(99, 0));
         refused(job.get_info(&hints), Code::ENOSYS);
         Ok(())
@@ -226,4 +229,94 @@ fn an_exchange_carries_any_bytes_up_to_its_limit() {
         assert!(job.exchange(&vec![0; (16 << 20) + 1]).await.is_err());
         Ok(())
     });
+}
+
+#[track_caller]
+fn is_at_observed_line(report: &Report, kind: &str) {
+    let line = format!("jobs.rs:{}:", report.observed("line").unwrap());
+    let site = finding(report, kind).site.as_ref();
+    assert!(site.is_some_and(|site| site.contains(&line)), "{report}");
+}
+
+#[test]
+#[ignore = "needs libfabric: tcp;ofi_rxm"]
+fn a_failure_names_the_error_before_it_with_its_call_line_and_peer() {
+    let truncated = |end: fn(Error) -> Result| {
+        on("tcp-rxm").run(|job| async move {
+            let endpoint = job.open(Caps::MSG | Caps::DIRECTED_RECV).await?;
+            let region = endpoint.buffer(64)?;
+            if job.rank() == 1 {
+                endpoint.send(&region, Addr::rank(0)).await?;
+                return endpoint.barrier().await;
+            }
+            job.observe("line", line!() + 1);
+            let receive = Op::recv(region.span(..8)).from(Addr::rank(1));
+            endpoint.start(receive).await.map(drop).or_else(end)?;
+            endpoint.barrier().await
+        })
+    };
+    let words = "fi_recv with address 1 (rank 1) ended with an error entry: FI_ETRUNC";
+    let returned = truncated(Err);
+    ends_with(&returned, Outcome::Error, "error", words);
+    is_at_observed_line(&returned, "error");
+    assert_eq!(returned.findings.len(), 1, "{returned}");
+    let panicked = truncated(|_| panic!("no reason given"));
+    ends_with(&panicked, Outcome::Wrong, "error-entry", words);
+    is_at_observed_line(&panicked, "error-entry");
+    assert_eq!(truncated(|_| Ok(())).findings, []);
+}
+
+#[test]
+#[ignore = "needs libfabric: shm"]
+fn a_failed_call_is_named_unless_the_program_went_on() {
+    let failing_after = |posts: usize| {
+        on("shm").ranks(1).run(|job| async move {
+            let endpoint = job.open(Caps::MSG).await?;
+            job.observe("line", line!() + 1);
+            let _ = endpoint.post(&Op::inject(&[0; 1 << 16], Addr::rank(0)));
+            for _ in 0..posts {
+                endpoint.post(&Op::recv(&endpoint.buffer(8)?))?;
+            }
+            Err(Error::wrong("nothing came"))
+        })
+    };
+    let (report, words) = (
+        failing_after(1),
+        "fi_inject with address 0 (rank 0) returned FI_EINVAL",
+    );
+    ends_with(&report, Outcome::Wrong, "failed-call", words);
+    is_at_observed_line(&report, "failed-call");
+    assert_eq!(failing_after(20).findings.len(), 1);
+}
+
+#[test]
+#[ignore = "needs libfabric: tcp;ofi_rxm"]
+fn a_hang_names_a_send_that_is_still_being_retried() {
+    let report = on("tcp-rxm").hang_after(BRIEF).run(|job| async move {
+        let endpoint = job.open(Caps::MSG).await?;
+        let region = endpoint.buffer(8)?;
+        if job.rank() == 1 {
+            // With no progress here, rxm never connects.
+            return job.barrier().await;
+        }
+        job.observe("line", line!() + 1);
+        let _sent = endpoint.send(&region, Addr::rank(1));
+        endpoint.recv(&region).await.map(drop)
+    });
+    let line = report.observed("line").unwrap();
+    let words =
+        format!("accepted: fi_send with address 1 (rank 1) at backend/tests/it/jobs.rs:{line}:");
+    ends_with(&report, Outcome::Hang, "hang", &words);
+    ends_with(&report, Outcome::Hang, "hang", "FI_EAGAIN at every try");
+}
+
+#[test]
+#[ignore = "needs libfabric: tcp;ofi_rxm"]
+fn a_fabric_is_chosen_by_name() {
+    let _ = passes(on("tcp-rxm").fabric("127.0.0.1/32"), |job| async move {
+        assert_eq!(job.open(Caps::MSG).await?.info().fabric, "127.0.0.1/32");
+        Ok(())
+    });
+    let report = on("tcp-rxm").fabric("absent").run(ring);
+    ends_with(&report, Outcome::Error, "error", "has no fabric `absent`");
 }

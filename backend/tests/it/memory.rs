@@ -6,7 +6,7 @@ use std::process::Command;
 
 use muslin_transport::{Access, Addr, Caps, Error, Flags, Op, Setup};
 
-use crate::support::{on, passes, passes_on_each, pattern, text_of};
+use crate::support::{again_as, eventually, on, passes, passes_on_each, pattern, role, text_of};
 
 const TARGET: Addr = Addr::rank(1);
 const BIG: usize = 1 << 20;
@@ -100,6 +100,34 @@ fn a_job_may_end_with_operations_in_flight() {
 }
 
 #[test]
+#[ignore = "needs libfabric: the software providers"]
+fn a_receiver_may_close_while_it_fetches_a_large_message() {
+    for flags in [Flags::empty(), Flags::MULTI_RECV] {
+        passes_on_each(&[], |job| async move {
+            let endpoint = job.open(Caps::MSG | Caps::MULTI_RECV).await?;
+            let (region, peer) = (endpoint.buffer(4 * BIG)?, Addr::rank(1 - job.rank()));
+            let greeted = endpoint.recv(region.span(..8));
+            endpoint
+                .send(region.span(8..16), peer)
+                .await
+                .and(greeted.await)?;
+            endpoint.barrier().await?;
+            let op = match job.rank() {
+                0 => Op::send(region.span(..BIG), peer),
+                _ => Op::recv(&region).flags(flags | Flags::COMPLETION),
+            };
+            endpoint.submit(op.context(1)).await?;
+            // From here the sender drives no progress, so the fetch cannot end.
+            job.barrier().await?;
+            for _ in (0..100).filter(|_| job.rank() == 1) {
+                endpoint.rx_cq()?.poll()?;
+            }
+            job.barrier().await
+        });
+    }
+}
+
+#[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn regions_that_come_and_go_are_given_back() {
     let _ = passes(on("tcp-rxm").ranks(1), |job| async move {
@@ -114,6 +142,58 @@ fn regions_that_come_and_go_are_given_back() {
         }
         Ok(())
     });
+}
+
+#[test]
+#[ignore = "needs libfabric: the software providers"]
+fn regions_that_peers_could_reach_come_and_go_without_limit() {
+    passes_on_each(&[], |job| async move {
+        let endpoint = job.open(Caps::MSG | Caps::RMA).await?;
+        // More of them than Linux allows mappings, and more bytes than shm's range of addresses.
+        for (count, len) in [(70_000, 8), (300, 1 << 30)] {
+            for _ in (0..count).filter(|_| job.rank() == 0) {
+                let region = endpoint.register(len, Access::REMOTE)?;
+                assert_eq!(region.read_u64(0)?, 0);
+                region.write_u64(0, 1)?;
+            }
+        }
+        job.barrier().await
+    });
+}
+
+#[test]
+#[ignore = "needs libfabric: tcp;ofi_rxm"]
+fn an_idle_large_receive_leaks_nothing() {
+    // The count of descriptors is the whole process's, so this test needs one of its own.
+    if role().is_none() {
+        assert!(text_of(again_as("alone", &[]).output().unwrap()).contains("1 passed"));
+        return;
+    }
+    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+    let run = |flags| {
+        passes(on("tcp-rxm"), |job| async move {
+            let endpoint = job
+                .open(Caps::MSG | Caps::TAGGED | Caps::MULTI_RECV)
+                .await?;
+            let (region, peer) = (endpoint.buffer(BIG)?, Addr::rank(1 - job.rank()));
+            let greeted = endpoint.trecv(region.span(..8), 1);
+            endpoint
+                .tsend(region.span(8..16), peer, 1)
+                .await
+                .and(greeted.await)?;
+            endpoint.post(&Op::recv(&region).flags(flags).context(1))?;
+            endpoint.barrier().await
+        })
+    };
+    let _ = run(Flags::COMPLETION);
+    let before = descriptors();
+    for flags in [Flags::empty(), Flags::MULTI_RECV] {
+        let _ = run(flags | Flags::COMPLETION);
+        // The job's own sockets close on threads that it does not wait for.
+        eventually("the run's descriptors are closed", || {
+            descriptors() <= before
+        });
+    }
 }
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });

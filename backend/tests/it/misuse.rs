@@ -1,6 +1,7 @@
 //! Misuse that would crash a provider is an error.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use muslin_transport::{
     Access, Addr, AtomicOp, Caps, Code, Datatype, Flags, Hints, MrMode, Op, OpKind, Order,
@@ -224,4 +225,48 @@ fn a_narrowed_info_reaches_the_provider() {
         refused(endpoint.post(&Op::inject(b"hello", own)), Code::EINVAL);
         Ok(())
     });
+}
+
+#[test]
+#[ignore = "needs libfabric: the software providers"]
+fn a_post_without_its_capability_crashes_no_provider() {
+    let narrow = [
+        Caps::MSG | Caps::RECV,
+        Caps::MSG | Caps::SEND,
+        Caps::TAGGED | Caps::RECV,
+        Caps::RMA | Caps::REMOTE_WRITE,
+        Caps::RMA | Caps::READ,
+    ];
+    for caps in narrow {
+        passes_on_each(&[], |job| async move {
+            let (endpoint, peer) = (job.open(caps).await?, Addr::rank(1 - job.rank()));
+            let region = endpoint.register(64, Access::LOCAL | Access::REMOTE)?;
+            let (remote, span) = (job.share(&region).await?[1 - job.rank()], || {
+                region.span(..8)
+            });
+            let ops = [
+                Op::recv(span()),
+                Op::recv(span()).tag(1),
+                Op::send(span(), peer),
+                Op::send(span(), peer).tag(1),
+                Op::write(span(), peer, remote),
+                Op::read(span(), peer, remote),
+                Op::atomic(AtomicOp::Sum, Datatype::Uint64, span(), peer, remote),
+            ];
+            let mut answered = 0;
+            for op in ops.map(|op| op.context(1)) {
+                for _ in 0..200 {
+                    let posted = endpoint.post(&op);
+                    let _ = (endpoint.tx_cq()?.poll(), endpoint.rx_cq()?.poll());
+                    if !posted.is_err_and(|error| error.is_again()) {
+                        answered += 1;
+                        break;
+                    }
+                    job.sleep(Duration::from_millis(1)).await;
+                }
+            }
+            assert!(answered > 0);
+            endpoint.barrier().await
+        });
+    }
 }

@@ -1,12 +1,15 @@
 //! Ranks as child processes. A child plays the first run that it reaches, so each test has one.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::Child;
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use muslin_backend::command::sacrificial;
-use muslin_transport::{Addr, Blame, Caps, Job, Op, Outcome, Result};
+use muslin_transport::{
+    Addr, Blame, Caps, Finding, Hints, Job, Op, Outcome, Progress, Report, Result,
+};
 
 use crate::support::{
     again_as, ends_with, eventually, finding, on, passes, ring, role, text_of, this_test,
@@ -72,6 +75,7 @@ fn a_killed_rank_keeps_its_observations_and_leaves_no_files() {
         "rank 1 was killed by signal: 9",
     );
     assert_eq!(report.observed("died"), Some("crash"));
+    assert_eq!(finding(&report, "crash").blame, Blame::Unspecified);
     assert!(!has_shm_files(report.observed("pid").unwrap()));
 }
 
@@ -85,6 +89,145 @@ fn an_abort_is_told_from_a_crash() {
         (report.outcome, report.observed("died")),
         (Outcome::Error, Some("abort"))
     );
+    is_blamed(
+        &report,
+        Blame::Unspecified,
+        "(SIGABRT)",
+        "outside any libfabric call",
+    );
+}
+
+#[track_caller]
+fn is_blamed(report: &Report, blame: Blame, signal: &str, place: &str) {
+    ends_with(report, Outcome::Error, "crash", signal);
+    ends_with(report, Outcome::Error, "crash", place);
+    assert_eq!(finding(report, "crash").blame, blame, "{report}");
+}
+
+/// Rank 1 polls without pause, so it is mostly inside libfabric, while another thread acts.
+async fn polling_beside(job: Job, act: fn()) -> Result {
+    let endpoint = job.open(Caps::MSG).await?;
+    if job.rank() == 0 {
+        return job.barrier().await;
+    }
+    std::thread::spawn(act);
+    endpoint.rx_cq()?.next().await.map(drop)
+}
+
+#[test]
+#[ignore = "needs libfabric: tcp;ofi_rxm"]
+fn a_crash_on_the_programs_other_thread_is_not_the_providers() {
+    let runner = on("tcp-rxm").processes(this_test());
+    let report = runner.run(|job| polling_beside(job, || std::process::abort()));
+    is_blamed(
+        &report,
+        Blame::Unspecified,
+        "(SIGABRT)",
+        "a thread other than the rank's",
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: tcp;ofi_rxm"]
+fn a_signal_from_another_process_is_not_the_providers() {
+    let report = on("tcp-rxm").processes(this_test()).run(|job| {
+        polling_beside(job, || {
+            let script = format!("kill -SEGV {}", std::process::id());
+            let _ = Command::new("sh").args(["-c", &script]).status();
+        })
+    });
+    is_blamed(&report, Blame::Unspecified, "(SIGSEGV)", "which process");
+}
+
+#[test]
+#[ignore = "needs libfabric: tcp;ofi_rxm"]
+fn a_crash_on_a_thread_of_the_provider_is_the_providers() {
+    let report = on("tcp-rxm")
+        .ranks(1)
+        .processes(this_test())
+        .run(|job| async move {
+            let threads = || -> BTreeSet<i32> {
+                let tasks = std::fs::read_dir("/proc/self/task").unwrap();
+                tasks
+                    .map(|it| it.unwrap().file_name().to_str().unwrap().parse().unwrap())
+                    .collect()
+            };
+            let (before, mut hints) = (threads(), Hints::new(Caps::MSG));
+            hints.progress = Some(Progress::Auto);
+            let _endpoint = job.open(hints).await?;
+            let progress_thread = *threads().difference(&before).next().unwrap();
+            // SAFETY: it touches no memory.
+            unsafe {
+                libc::syscall(
+                    libc::SYS_tgkill,
+                    std::process::id(),
+                    progress_thread,
+                    libc::SIGABRT,
+                )
+            };
+            std::future::pending().await
+        });
+    is_blamed(
+        &report,
+        Blame::Provider,
+        "(SIGABRT)",
+        "a thread that libfabric started",
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: shm"]
+fn a_stack_overflow_still_ends_as_rust_ends_it() {
+    fn descend(depth: u64) -> u64 {
+        let frame = std::hint::black_box([depth; 512]);
+        if frame[0] == u64::MAX {
+            0
+        } else {
+            descend(depth + 1) + frame[1]
+        }
+    }
+    let report = on("shm")
+        .processes(this_test())
+        .run(|job| doomed(job, || _ = descend(0)));
+    is_blamed(
+        &report,
+        Blame::Unspecified,
+        "(SIGABRT)",
+        "outside any libfabric call",
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: shm"]
+fn a_suspended_rank_is_given_up_within_the_timeout() {
+    let runner = on("shm")
+        .processes(this_test())
+        .hang_after(Duration::from_secs(1));
+    let report = runner.run(|job| doomed(job, || signal(std::process::id(), libc::SIGSTOP)));
+    let words = "rank 1 was suspended by a signal, and did not resume within 2s";
+    ends_with(&report, Outcome::Error, "lost", words);
+    assert!(!is_running(report.observed("pid").unwrap()));
+}
+
+#[test]
+#[ignore = "needs libfabric: shm"]
+fn an_interrupt_blames_nobody_for_computing() {
+    // The signal goes to the whole parent process, so this test needs one of its own.
+    if role().is_none() {
+        assert!(text_of(again_as("parent", &[]).output().unwrap()).contains("1 passed"));
+        return;
+    }
+    let runner = on("shm").processes(this_test()).stop_on_interrupt();
+    let report = runner.run(|job| {
+        doomed(job, || {
+            signal(std::os::unix::process::parent_id(), libc::SIGTERM);
+            std::thread::sleep(Duration::MAX);
+        })
+    });
+    ends_with(&report, Outcome::Error, "interrupted", "");
+    let is_neutral =
+        |it: &Finding| it.blame == Blame::Unspecified && !["hang", "spin"].contains(&&*it.kind);
+    assert!(report.findings.iter().all(is_neutral), "{report}");
 }
 
 #[test]
@@ -135,7 +278,7 @@ fn without_guards_an_unknown_address_crashes_the_child() {
             .await?
             .post(&Op::inject(b"x", Addr(1 << 40)))
     });
-    ends_with(&report, Outcome::Error, "crash", "SIGSEGV");
+    is_blamed(&report, Blame::Provider, "(SIGSEGV)", "inside fi_inject");
 }
 
 #[test]

@@ -396,3 +396,20 @@ fn a_provider_with_no_rdm_endpoint_gets_a_layer_and_says_so() {
         assert_eq!(report.target, target);
     }
 }
+
+#[test]
+#[ignore = "needs libfabric: the software providers"]
+fn a_large_answer_reaches_the_rank_that_made_first_contact() {
+    passes_on_each(&[], |job| async move {
+        let endpoint = job.open(Caps::MSG).await?;
+        let region = endpoint.buffer(1 << 20)?;
+        if job.rank() == 0 {
+            endpoint.send(region.span(..8), TARGET).await?;
+            assert_eq!(endpoint.recv(&region).await?.len, region.len());
+        } else {
+            assert_eq!(endpoint.recv(&region).await?.len, 8);
+            endpoint.send(&region, Addr::rank(0)).await?;
+        }
+        endpoint.barrier().await
+    });
+}

@@ -85,13 +85,17 @@ pub fn run(args: Args) -> Result<Status> {
     } = &args.meeting;
     let is_across_hosts = listen.is_some() || connect.is_some();
     let target = args.variation.apply(args.on.target()?)?;
-    let launched = Libfabric::launcher().filter(|&(_, size)| size > 1 && !is_across_hosts);
+    let size = Libfabric::launcher().map(|(_, size)| size);
+    let launched = Libfabric::launched_rank().filter(|_| size != Some(1) && !is_across_hosts);
     if is_across_hosts && target.model().is_some() {
         bail!("--listen and --connect need a real provider; the simulator plays all hosts itself");
     }
-    let plan = args.plan(&target, launched.filter(|_| target.model().is_none()))?;
+    let plan = args.plan(
+        &target,
+        launched.and(size).filter(|_| target.model().is_none()),
+    )?;
     // Under a launcher all ranks share a terminal and a folder, so only one of them speaks.
-    let is_speaker = launched.is_none_or(|(rank, _)| rank == 0) && !Libfabric::is_child();
+    let is_speaker = launched.is_none_or(|rank| rank == 0) && !Libfabric::is_child();
     if is_speaker {
         args.check_flags(&target)?;
     }
@@ -123,6 +127,7 @@ pub fn run(args: Args) -> Result<Status> {
 impl Args {
     fn check_flags(&self, target: &Target) -> Result<()> {
         let for_real = [
+            ("--fabric", self.on.device.fabric.is_some()),
             ("--domain", self.on.device.domain.is_some()),
             ("--bind", self.on.device.bind.is_some()),
             ("--hang-after", self.meeting.hang_after.is_some()),
@@ -134,8 +139,8 @@ impl Args {
         Ok(files::check_outputs(outputs, &[file_of(&self.on.on)])?)
     }
 
-    fn plan(&self, target: &Target, launched: Option<(usize, usize)>) -> Result<Plan> {
-        let others = launched.map_or(1, |(_, size)| u32::try_from(size - 1).unwrap_or(u32::MAX));
+    fn plan(&self, target: &Target, launched_ranks: Option<usize>) -> Result<Plan> {
+        let others = launched_ranks.map_or(1, |size| u32::try_from(size - 1).unwrap_or(u32::MAX));
         let plan = Plan {
             op: self.op,
             sizes: self

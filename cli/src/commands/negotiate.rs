@@ -58,7 +58,9 @@ pub fn asker(target: &Target) -> Result<impl Fn(&Hints) -> muslin::Result<Info>>
         .libfabric()
         .is_some_and(|real| real.get_info(&lenient()).is_err())
     {
-        bail!("{target} has no device with that --domain and --bind; `fi_info` lists its devices");
+        bail!(
+            "{target} has no device with that --fabric, --domain and --bind; `fi_info` lists its devices"
+        );
     }
     Ok(|hints: &Hints| match (target.model(), target.libfabric()) {
         (Some(model), _) => Ok(model.get_info(hints)?),

@@ -19,7 +19,7 @@ use crate::seeds::Seeds;
 /// Without a case there is only a list, on which these would have no effect.
 fn flags_of_a_run() -> ArgGroup {
     let flags = "on fixed ranks_per_host seed with without faults plain_timing seeds save trace \
-        fail_on_findings domain bind hang_after";
+        fail_on_findings fabric domain bind hang_after";
     let group = ArgGroup::new("run").args(flags.split(' '));
     group.multiple(true).requires("case")
 }
@@ -105,6 +105,7 @@ pub fn run(args: Args) -> Result<Status> {
 fn check_flags(args: &Args, target: &Target) -> Result<()> {
     let Conditions { device, hang_after } = &args.conditions;
     let for_real = [
+        ("--fabric", device.fabric.is_some()),
         ("--domain", device.domain.is_some()),
         ("--bind", device.bind.is_some()),
         ("--hang-after", hang_after.is_some()),

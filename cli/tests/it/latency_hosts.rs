@@ -119,6 +119,29 @@ fn under_mpirun_there_is_no_address_to_type() {
 }
 
 #[test]
+#[ignore = "needs libfabric and iproute2"]
+fn the_variables_of_other_launchers_are_understood() {
+    let (folder, stderr) = isolated(
+        r#"
+        SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=3 SLURM_PTY_PORT=1 $bench --iters 5 --out shell.rec
+        apart="$bench --iters 5 --bind 127.0.0.1 --senders 2"
+        for rank in 1 2; do ALPS_APP_PE=$rank $apart --out other.rec & done
+        ALPS_APP_PE=0 $apart --out aprun.rec
+        wait
+        [ ! -e other.rec ]
+        ALPS_APP_PE=3 status $apart
+        PMI_RANK=1 PMI_SIZE=2 status $bench --bind no..host
+        "#,
+    );
+    assert_eq!(counts(&folder, "shell.rec"), [5, 5]);
+    assert_eq!(counts(&folder, "aprun.rec"), [10, 10]);
+    assert_holds(
+        &stderr,
+        &["must start exactly 3 ranks", "cannot bind `no..host`"],
+    );
+}
+
+#[test]
 #[ignore = "needs libfabric and QEMU"]
 fn slow_bench_runs_on_verbs() {
     let script = r#"

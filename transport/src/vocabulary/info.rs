@@ -173,6 +173,8 @@ impl Hints {
 pub struct Info {
     /// `fabric_attr->prov_name`, such as `tcp;ofi_rxm`.
     pub provider: String,
+    /// `fabric_attr->name`, such as `efa-direct`. A model leaves it empty.
+    pub fabric: String,
     /// `domain_attr->name`
     pub domain: String,
     /// The API version that was requested.
@@ -232,6 +234,7 @@ impl Info {
     pub fn new(provider: impl Into<String>, endpoint: EndpointType) -> Self {
         Self {
             provider: provider.into(),
+            fabric: String::new(),
             domain: String::new(),
             api: Version::default(),
             endpoint,

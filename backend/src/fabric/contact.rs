@@ -1,0 +1,110 @@
+//! The guard for [`NeedsContactFromBothSides`](super::Quirk::NeedsContactFromBothSides).
+//!
+//! An shm endpoint learns where a peer in its own process has its memory only from that peer's
+//! connection request, and a peer that is already connected never sends one. So each endpoint sends
+//! its request when it inserts the address, and posts nothing more until the other has read it.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use muslin_transport::{Addr, AvId, Code, Error, Object, Op, OpKind, Result};
+
+use super::Fabric;
+use super::endpoints::Endpoint;
+
+/// Counts the starts and ends of reads that drive an endpoint's progress. It is odd during one.
+pub(super) type Reads = Arc<AtomicU64>;
+
+/// The endpoints of this process that have given out their names.
+static NAMED: Mutex<Vec<(Vec<u8>, Weak<AtomicU64>)>> = Mutex::new(Vec::new());
+
+/// A connection request that is on its way.
+pub(super) struct Contact {
+    peers_reads: Reads,
+    /// Their count after the first read that starts later than the request.
+    answered_at: u64,
+}
+
+/// Makes a read that drives the progress of the endpoints with these counts.
+#[inline(always)]
+pub(super) fn counting<T>(counts: &[Reads], read: impl FnOnce() -> T) -> T {
+    let step = || counts.iter().for_each(|it| _ = it.fetch_add(1, SeqCst));
+    step();
+    let result = read();
+    step();
+    result
+}
+
+impl Endpoint {
+    pub(super) fn publish_name(&self, name: &[u8]) {
+        if let Some(reads) = &self.reads {
+            let mut named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
+            named.retain(|(other, reads)| reads.strong_count() > 0 && other != name);
+            named.push((name.to_vec(), Arc::downgrade(reads)));
+        }
+    }
+}
+
+impl Fabric {
+    /// From now on, reads of `object` count for the endpoint that it has been bound to.
+    pub(super) fn count_reads(&mut self, object: Object, reads: Reads) {
+        let counts = match object {
+            Object::Cq(id) => self.cqs.find_mut(id.0).map(|it| &mut it.reads),
+            Object::Counter(id) => self.counters.find_mut(id.0).map(|it| &mut it.reads),
+            _ => None,
+        };
+        if let Some(counts) = counts.filter(|it| !it.iter().any(|own| Arc::ptr_eq(own, &reads))) {
+            counts.push(reads);
+        }
+    }
+
+    /// Answers `FI_EAGAIN` until the peer has read the request that [`Self::make_contact`] sent.
+    #[inline]
+    pub(super) fn check_contact(&self, endpoint: &Endpoint, op: &Op) -> Result {
+        if endpoint.reads.is_none() || op.kind == OpKind::Recv {
+            return Ok(());
+        }
+        let av = endpoint.av.and_then(|av| self.avs.find(av.0));
+        match av.and_then(|av| av.entries.get(&op.peer)?.contact.as_ref()) {
+            Some(contact) if contact.peers_reads.load(SeqCst) < contact.answered_at => {
+                Err(Error::call(op.call(), Code::EAGAIN))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Has the endpoints on a vector send their requests to a new peer, if it is in this process.
+    ///
+    /// shm sends one in place of the first post, which it answers with `FI_EAGAIN`. An endpoint that
+    /// has driven progress may be connected already and would really send, so it is left out.
+    pub(super) fn make_contact(&self, av: AvId, name: &[u8], peer: Addr) -> Option<Contact> {
+        let named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
+        let peers_reads = named.iter().find(|it| it.0 == name)?.1.upgrade()?;
+        drop(named);
+        let is_fresh = |reads: &Reads| reads.load(SeqCst) == 0;
+        let mut has_sent = false;
+        for (_, endpoint) in self.endpoints.iter() {
+            if endpoint.av == Some(av)
+                && endpoint.is_enabled
+                && endpoint.reads.as_ref().is_some_and(is_fresh)
+            {
+                let (ep, nothing) = (endpoint.fid, c"".as_ptr().cast());
+                // SAFETY: the endpoint is open, and its vector holds the address.
+                let _ = unsafe {
+                    invoke!(
+                        self.pulse,
+                        "fi_inject",
+                        (*ep).msg,
+                        inject(ep, nothing, 0, peer.0)
+                    )
+                };
+                has_sent = true;
+            }
+        }
+        has_sent.then(|| Contact {
+            answered_at: peers_reads.load(SeqCst).next_multiple_of(2) + 2,
+            peers_reads,
+        })
+    }
+}
