@@ -47,12 +47,12 @@ pub(super) struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// Runs a block on all ranks, and gives each the samples of all.
+    /// Runs a block on all ranks, and gives the receiver the samples of all.
     pub async fn run(&mut self, block: Block) -> Result<Samples> {
         let mine = self.measure(block).await?;
         self.links.barrier().await?;
         let mut sum = Samples::new(Histogram::growing());
-        for samples in super::exchange(self.job, &mine).await? {
+        for samples in super::gather(self.job, &mine).await? {
             sum.tally.add(&samples.tally);
             sum.posts.add(&samples.posts);
             sum.elapsed = sum.elapsed.max(samples.elapsed);

@@ -1,14 +1,20 @@
 //! Joins every sender to the receiver, on any type of endpoint.
 
+use std::ops::Range;
+
 use muslin_transport::{
     Access, Addr, AtomicOp, Caps, Cq, Datatype, Domain, Endpoint, Error, EventKind, EventQueue,
-    Flags, Info, Job, Listener, OpKind, Region, RemoteSpan, Result,
+    Flags, Info, Job, Listener, Mode, OpKind, Region, RemoteSpan, Result,
 };
 
 use super::plan::{Connection, Operation, Plan, Point};
 
 /// The rank that all others send to.
 pub(super) const RECEIVER: usize = 0;
+
+/// Plain writes start at offset 0 of the outbox and at this one in turn, so that every byte differs
+/// from the one that it replaces and the sender has nothing to refill.
+pub(super) const WRITE_SHIFT: usize = 64;
 
 /// The way to one peer.
 pub(super) struct Link {
@@ -23,6 +29,8 @@ pub(super) struct Links {
     pub peers: Vec<Link>,
     pub cq: Cq,
     pub info: Info,
+    /// The room that the provider wants before each message, under `FI_MSG_PREFIX`.
+    pub prefix: usize,
     /// What this rank sends from.
     pub outbox: Region,
     /// Where messages, writes and fetched values land, and what peers fetch from.
@@ -48,11 +56,7 @@ impl Links {
         let info = negotiate(job, plan)?;
         let domain = job.domain(&info)?;
         let widest = plan.windows.last().map_or(1, |&window| window as usize);
-        let peer_count = if job.rank() == RECEIVER {
-            job.size() - 1
-        } else {
-            1
-        };
+        let peer_count = peers_of(job).len();
         let cq = domain.cq((widest * peer_count * 2 + 16).max(1024))?;
         let (ends, listener) = match plan.endpoint {
             Connection::Rdm | Connection::Dgram => {
@@ -65,32 +69,51 @@ impl Links {
             Operation::Inject => info.inject_size as u64,
             Operation::Atomic => {
                 let (kind, op) = (OpKind::FetchAtomic, AtomicOp::Sum);
-                (endpoint.atomic_limit(kind, op, Datatype::Uint64)? as u64).saturating_mul(8)
+                let count = endpoint
+                    .atomic_limit(kind, op, Datatype::Uint64)
+                    .map_err(|error| {
+                        let provider = &info.provider;
+                        Error::Job(format!(
+                            "{provider} has no fetching sum of 64-bit integers: {error}"
+                        ))
+                    })?;
+                (count as u64).saturating_mul(8)
             }
             _ => info.max_msg_size,
         };
         let points = plan.points(limit, &info).map_err(super::refusal)?;
         let largest = points.iter().map(|point| point.size as usize).max();
-        let largest = largest.unwrap_or(0).max(8);
+        let has_prefix = info.mode.contains(Mode::MSG_PREFIX) && plan.op.is_message();
+        let prefix = if has_prefix { info.prefix_size } else { 0 };
+        let largest = largest.unwrap_or(0).max(8) + prefix;
         let access = if plan.op.is_message() {
             Access::LOCAL
         } else {
             Access::LOCAL | Access::REMOTE
         };
-        let outbox = endpoint.buffer(largest)?;
+        let shift = if plan.op == Operation::Write {
+            WRITE_SHIFT
+        } else {
+            0
+        };
+        let outbox = endpoint.buffer(largest + shift)?;
         // One more byte for each peer takes the message that ends a block of reads or atomics.
         let inbox =
             endpoint.register((stride(largest) * widest.max(2) + 1) * peer_count, access)?;
-        let inboxes = job.share(&inbox).await?;
-        let link = |(endpoint, addr, rank): End| Link {
-            endpoint,
-            addr,
-            remote: inboxes[rank],
+        let inboxes = job.exchange(&inbox.remote().to_bytes()).await?;
+        let link = |(endpoint, addr, rank): End| {
+            let remote = RemoteSpan::from_bytes(&inboxes[rank])?;
+            Ok(Link {
+                endpoint,
+                addr,
+                remote,
+            })
         };
         Ok(Self {
-            peers: ends.into_iter().map(link).collect(),
+            peers: ends.into_iter().map(link).collect::<Result<_>>()?,
             cq,
             info,
+            prefix,
             outbox,
             inbox,
             points,
@@ -107,6 +130,13 @@ impl Links {
 /// The distance between buffers of this size, which share no cache line.
 pub(super) fn stride(size: usize) -> usize {
     size.max(1).next_multiple_of(64)
+}
+
+fn peers_of(job: &Job) -> Range<usize> {
+    match job.rank() {
+        RECEIVER => 1..job.size(),
+        _ => RECEIVER..RECEIVER + 1,
+    }
 }
 
 /// An endpoint, and the address and rank of the peer that it reaches.
@@ -126,45 +156,73 @@ fn endpoint_on(domain: &Domain, info: &Info, cq: &Cq, eq: Option<&EventQueue>) -
 async fn open_unconnected(job: &Job, domain: &Domain, cq: &Cq) -> Result<Vec<End>> {
     let endpoint = endpoint_on(domain, domain.info(), cq, None)?;
     let names = job.exchange(&endpoint.name()?).await?;
-    let is_peer = |rank: &usize| (*rank == RECEIVER) != (job.rank() == RECEIVER);
     let end = |rank| Ok((endpoint.clone(), endpoint.av()?.insert(&names[rank])?, rank));
-    (0..job.size()).filter(is_peer).map(end).collect()
+    peers_of(job).map(end).collect()
 }
 
-/// Senders connect one at a time, so the receiver knows whose request it has.
+/// Each sender gives its rank in its request.
 async fn open_connected(
     job: &Job,
     domain: &Domain,
     cq: &Cq,
 ) -> Result<(Vec<End>, Option<Listener>)> {
+    /// How many connect at once. A listener's backlog has room for these.
+    const BATCH: usize = 32;
     let eq = domain.event_queue()?;
     let is_receiver = job.rank() == RECEIVER;
     let listener = is_receiver.then(|| domain.listen(&eq)).transpose()?;
     let name = listener.as_ref().map(Listener::name).transpose()?;
     let names = job.exchange(&name.unwrap_or_default()).await?;
-    let unexpected = |kind| Error::Job(format!("while connecting, the event queue gave {kind:?}"));
     let mut ends = Vec::new();
-    for sender in 1..job.size() {
+    for first in (1..job.size()).step_by(BATCH) {
+        let senders = first..job.size().min(first + BATCH);
         if is_receiver {
-            let request = match eq.next().await?.kind {
-                EventKind::Request(request) => request,
-                other => return Err(unexpected(other)),
-            };
-            let endpoint = endpoint_on(domain, &request, cq, Some(&eq))?;
-            endpoint.accept(&[])?;
-            ends.push((endpoint, Addr::UNSPEC, sender));
-        } else if job.rank() == sender {
+            ends.extend(accept(domain, cq, &eq, senders).await?);
+        } else if senders.contains(&job.rank()) {
             let endpoint = endpoint_on(domain, domain.info(), cq, Some(&eq))?;
-            endpoint.connect(&names[RECEIVER], &[])?;
-            ends.push((endpoint, Addr::UNSPEC, RECEIVER));
-        }
-        if is_receiver || job.rank() == sender {
+            endpoint.connect(&names[RECEIVER], &(job.rank() as u32).to_le_bytes())?;
             match eq.next().await?.kind {
-                EventKind::Connected => {}
+                EventKind::Connected => ends.push((endpoint, Addr::UNSPEC, RECEIVER)),
                 other => return Err(unexpected(other)),
             }
         }
         job.barrier().await?;
     }
     Ok((ends, listener))
+}
+
+/// The connections of these senders, in the order of their ranks.
+async fn accept(
+    domain: &Domain,
+    cq: &Cq,
+    eq: &EventQueue,
+    senders: Range<usize>,
+) -> Result<Vec<End>> {
+    let (mut ends, mut connected) = (Vec::<End>::new(), 0);
+    while connected < senders.len() {
+        let event = eq.next().await?;
+        match event.kind {
+            EventKind::Request(request) => {
+                let rank = event
+                    .data
+                    .first_chunk()
+                    .map(|it| u32::from_le_bytes(*it) as usize);
+                let is_new =
+                    |rank: &_| senders.contains(rank) && ends.iter().all(|end| end.2 != *rank);
+                let stranger = || Error::Job("a connection request names no sender".into());
+                let rank = rank.filter(is_new).ok_or_else(stranger)?;
+                let endpoint = endpoint_on(domain, &request, cq, Some(eq))?;
+                endpoint.accept(&[])?;
+                ends.push((endpoint, Addr::UNSPEC, rank));
+            }
+            EventKind::Connected => connected += 1,
+            other => return Err(unexpected(other)),
+        }
+    }
+    ends.sort_by_key(|end| end.2);
+    Ok(ends)
+}
+
+fn unexpected(kind: EventKind) -> Error {
+    Error::Job(format!("while connecting, the event queue gave {kind:?}"))
 }

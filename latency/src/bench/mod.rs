@@ -19,14 +19,14 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::record::{Basis, Histogram, Machine, Measurement, Record, Setup};
 use block::{Bench, Block, Samples};
-use links::Links;
+use links::{Links, RECEIVER};
 pub(crate) use machine::has_virtual_clock;
 use payload::Payload;
 use plan::Point;
 pub use plan::{Connection, Level, Operation, Plan};
 
 /// Changes whenever ranks of two releases would no longer understand each other.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const SETUP: &str = "bench.setup";
 const RESULT: &str = "bench.result.";
 /// Each point is measured in at least this many turns, so that all share a machine's bad moments.
@@ -64,15 +64,14 @@ pub fn spans_hosts(model: &Model) -> bool {
 /// One rank's part. The plan must have been [checked](Plan::checked).
 pub async fn run(job: Job, plan: Plan, local: Local) -> JobResult {
     agree(&job, &plan).await?;
-    let ranks = exchange(&job, &settle(&job, &local)?).await?;
+    let ranks = gather(&job, &settle(&job, &local)?).await?;
     let links = Links::open(&job, &plan).await?;
     let points = &links.points;
-    let largest = points.iter().map(|point| point.size as usize).max();
     let mut bench = Bench {
         job: &job,
         plan: &plan,
         links: &links,
-        payload: Payload::new(largest.unwrap_or(0), plan.check || !plan.op.is_message())?,
+        payload: Payload::new(links.outbox.len(), plan.check || !plan.op.is_message())?,
         has_real_clock: local.simulated_ranks_per_host.is_none() && !has_virtual_clock(),
     };
     let first_contact = bench.run(Block {
@@ -86,6 +85,7 @@ pub async fn run(job: Job, plan: Plan, local: Local) -> JobResult {
     let first_contact = first_contact.await?.tally.longest_ns();
     let setup = Setup {
         provider: links.info.provider.clone(),
+        fabric: links.info.fabric.clone(),
         domain: links.info.domain.clone(),
         api: links.info.api.to_string(),
         endpoint: plan.endpoint.to_string(),
@@ -97,7 +97,9 @@ pub async fn run(job: Job, plan: Plan, local: Local) -> JobResult {
         first_contact_ns: Some(first_contact * if plan.op.is_fetch() { 1 } else { 2 }),
         ranks,
     };
-    publish(&job, SETUP, &setup);
+    if job.rank() == RECEIVER {
+        publish(&job, SETUP, &setup);
+    }
     sweep(&mut bench, &local).await
 }
 
@@ -122,6 +124,9 @@ async fn sweep(bench: &mut Bench<'_>, local: &Local) -> JobResult {
             };
             let samples = bench.run(block).await?;
             left[index] -= iterations;
+            if job.rank() != RECEIVER {
+                continue;
+            }
             sums[index].tally.add(&samples.tally);
             sums[index].posts.add(&samples.posts);
             sums[index].elapsed += samples.elapsed;
@@ -130,7 +135,7 @@ async fn sweep(bench: &mut Bench<'_>, local: &Local) -> JobResult {
                 &format!("{RESULT}{index}"),
                 &describe(plan, point, &sums[index]),
             );
-            if let Some(progress) = local.progress.as_ref().filter(|_| job.rank() == 0) {
+            if let Some(progress) = &local.progress {
                 progress(total - left.iter().sum::<u64>(), total);
             }
         }
@@ -187,7 +192,15 @@ fn settle(job: &Job, local: &Local) -> JobResult<Machine> {
 /// Refuses to go on unless all ranks speak this protocol and have this plan.
 async fn agree(job: &Job, plan: &Plan) -> JobResult {
     let mine = serde_json::json!({ "protocol": PROTOCOL, "plan": plan });
-    for (rank, theirs) in exchange::<Value>(job, &mine).await?.iter().enumerate() {
+    let gathered = job.exchange(mine.to_string().as_bytes()).await?;
+    // It is enough that each rank agrees with the receiver, which looks at all of them.
+    let compared = if job.rank() == RECEIVER {
+        job.size()
+    } else {
+        1
+    };
+    for (rank, bytes) in gathered.iter().enumerate().take(compared) {
+        let theirs: Value = decode(rank, bytes)?;
         if theirs["protocol"] != mine["protocol"] {
             let message = format!("rank {rank} runs a release of Muslin with another protocol");
             return Err(JobError::Job(message));
@@ -211,20 +224,25 @@ async fn agree(job: &Job, plan: &Plan) -> JobResult {
     Ok(())
 }
 
-async fn exchange<T: Serialize + DeserializeOwned>(job: &Job, mine: &T) -> JobResult<Vec<T>> {
+/// Gives the receiver every rank's value, and the others nothing: if all of them decoded all, the
+/// work would grow with the square of the senders.
+async fn gather<T: Serialize + DeserializeOwned>(job: &Job, mine: &T) -> JobResult<Vec<T>> {
     let bytes = serde_json::to_vec(mine).map_err(refusal)?;
-    let read = |(rank, bytes)| {
-        let garbage = |error| JobError::Job(format!("rank {rank} sent garbage: {error}"));
-        serde_json::from_slice(bytes).map_err(garbage)
-    };
     let gathered = job.exchange(&bytes).await?;
-    gathered.iter().enumerate().map(read).collect()
+    if job.rank() != RECEIVER {
+        return Ok(Vec::new());
+    }
+    let parts = gathered.iter().enumerate();
+    parts.map(|(rank, bytes)| decode(rank, bytes)).collect()
+}
+
+fn decode<T: DeserializeOwned>(rank: usize, bytes: &[u8]) -> JobResult<T> {
+    let garbage = |error| JobError::Job(format!("rank {rank} sent garbage: {error}"));
+    serde_json::from_slice(bytes).map_err(garbage)
 }
 
 fn publish(job: &Job, name: &str, value: &impl Serialize) {
-    if job.rank() == 0 {
-        job.observe(name, serde_json::json!(value));
-    }
+    job.observe(name, serde_json::json!(value));
 }
 
 fn refusal(error: impl ToString) -> JobError {

@@ -66,7 +66,7 @@ choices! {
         Inject = "inject",
         /// `fi_writedata`, which the target sees on its CQ.
         WriteData = "writedata",
-        /// `fi_write`, which the target sees by watching the last byte.
+        /// `fi_write`, which the target sees by watching its memory.
         Write = "write",
         /// `fi_read`
         Read = "read",
@@ -325,6 +325,11 @@ impl Plan {
         if self.op == Operation::WriteData {
             hints.cq_data_size = 4;
             hints.mode |= Mode::RX_CQ_DATA;
+        }
+        if self.endpoint == Connection::Dgram {
+            // efa's datagrams need both. Its RDM endpoints would take up a prefix without need.
+            hints.mode |= Mode::MSG_PREFIX;
+            hints.resource_mgmt = None;
         }
         hints.endpoint(match self.endpoint {
             Connection::Rdm => EndpointType::Rdm,

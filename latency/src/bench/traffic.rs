@@ -7,10 +7,10 @@
 use std::time::Duration;
 
 use muslin_transport::{
-    AtomicOp, Code, Completion, Datatype, Error, Job, Mode, Op, OpKind, Result, ensure,
+    AtomicOp, Code, Completion, Datatype, Error, Job, Mode, Op, Result, ensure,
 };
 
-use super::links::{Links, RECEIVER, stride};
+use super::links::{Links, RECEIVER, WRITE_SHIFT, stride};
 use super::payload::Payload;
 use super::plan::{Operation, Plan, Point};
 
@@ -22,10 +22,17 @@ const FIRST_TRANSMIT_CONTEXT: u64 = 1 << 32;
 /// takes longer than a read, and an answer that arrives meanwhile would be seen late.
 const EAGER_READS: u32 = 256;
 
+/// A plain write has arrived once its first byte, its last, and one in every so many have. Adaptive
+/// routing reorders packets, which are at least this long at the usual MTUs.
+const WATCH_STRIDE: usize = 1024;
+/// Under `--check`, how long the rest of a plain write may take after the bytes that are watched.
+const STRAGGLER_LIMIT: Duration = Duration::from_millis(100);
+
 /// What goes one way in an iteration, on each link.
 #[derive(Clone, Copy)]
 struct Burst {
     count: usize,
+    /// With the prefix, if there is one.
     size: usize,
 }
 
@@ -65,7 +72,7 @@ impl<'a> Traffic<'a> {
         iterations: u64,
         has_real_clock: bool,
     ) -> Result<Self> {
-        let (window, size) = (point.window as usize, point.size as usize);
+        let (window, size) = (point.window as usize, links.prefix + point.size as usize);
         let is_receiver = job.rank() == RECEIVER;
         let request = Burst {
             count: window,
@@ -73,7 +80,11 @@ impl<'a> Traffic<'a> {
         };
         let answer = Burst {
             count: 1,
-            size: if window == 1 { size } else { size.min(1) },
+            size: if window == 1 {
+                size
+            } else {
+                size.min(links.prefix + 1)
+            },
         };
         let (outgoing, incoming) = if is_receiver {
             (answer, request)
@@ -115,7 +126,12 @@ impl<'a> Traffic<'a> {
 
     fn ready_memory(&mut self, size: usize) -> Result {
         let Links { inbox, outbox, .. } = self.links;
-        outbox.write(0, self.payload.bytes(0, size))?;
+        let shift = if self.op == Operation::Write {
+            WRITE_SHIFT
+        } else {
+            0
+        };
+        outbox.write(0, self.payload.bytes(0, size + shift))?;
         if self.op == Operation::Atomic {
             (0..size)
                 .step_by(8)
@@ -185,7 +201,6 @@ impl<'a> Traffic<'a> {
         match self.op {
             Operation::Inject | Operation::Read | Operation::Atomic => {}
             _ if self.check => links.outbox.write(0, bytes())?,
-            Operation::Write => links.outbox.write(size - 1, &bytes()[size - 1..])?,
             _ => {}
         }
         for peer in 0..links.peers.len() {
@@ -235,7 +250,18 @@ impl<'a> Traffic<'a> {
                 let version = if self.check { iteration } else { 0 };
                 Op::inject(self.payload.bytes(version, size), link.addr)
             }
-            Operation::Write => Op::write(from(), link.addr, remote()),
+            Operation::Write => {
+                let start = if self.check {
+                    0
+                } else {
+                    self.version(iteration) as usize
+                };
+                Op::write(
+                    self.links.outbox.span(start..start + size),
+                    link.addr,
+                    remote(),
+                )
+            }
             Operation::WriteData => Op::write(from(), link.addr, remote()).data(TAG),
             Operation::Read => Op::read(into(), link.addr, remote()),
             Operation::Atomic => {
@@ -251,6 +277,14 @@ impl<'a> Traffic<'a> {
         Ok(is_accepted)
     }
 
+    /// Which of [`Payload::bytes`] a plain write carries in this iteration.
+    fn version(&self, iteration: u64) -> u64 {
+        match self.check {
+            true => iteration,
+            false => iteration % 2 * WRITE_SHIFT as u64,
+        }
+    }
+
     /// Posts receives into the free slots, as far as the provider takes them now.
     #[inline]
     fn post_receives(&mut self) -> Result {
@@ -263,7 +297,8 @@ impl<'a> Traffic<'a> {
                     Operation::Tagged => into(self.incoming.size).tag(TAG),
                     Operation::Send | Operation::Inject => into(self.incoming.size),
                     Operation::Read | Operation::Atomic => Op::recv(self.spare_byte(peer)),
-                    _ => Op::new(OpKind::Recv, muslin_transport::Addr::UNSPEC),
+                    // CQ data needs no room, but efa-direct refuses a receive with no descriptor.
+                    _ => into(0),
                 };
                 if !accepted(
                     self.links.peers[peer]
@@ -324,7 +359,10 @@ impl<'a> Traffic<'a> {
             if self.check {
                 ensure!(len == size, "a message of {size} bytes arrived as {len}");
                 let iteration = self.arrivals / self.burst_len();
-                (self.payload).check(&self.links.inbox, slot * self.stride, size, iteration)?;
+                // The prefix holds whatever the provider put there.
+                let Links { inbox, prefix, .. } = self.links;
+                let (start, version) = (slot * self.stride + prefix, iteration + *prefix as u64);
+                self.payload.check(inbox, start, size - prefix, version)?;
             }
         }
         self.arrivals += 1;
@@ -377,29 +415,52 @@ impl<'a> Traffic<'a> {
 
     async fn await_write(&mut self, offset: usize, iteration: u64) -> Result {
         let (inbox, size) = (&self.links.inbox, self.incoming.size);
-        let mut eager_reads = self.eager_reads;
-        while self.op == Operation::Write {
+        if self.op == Operation::Write {
+            self.watch_memory(offset, iteration).await?;
+        }
+        let mut deadline = None;
+        while self.check
+            && let Err(error) = self.payload.check(inbox, offset, size, iteration)
+        {
+            // After an entry with CQ data, no byte may be missing.
+            let now = self.job.now();
+            if self.op != Operation::Write || now > *deadline.get_or_insert(now + STRAGGLER_LIMIT) {
+                return Err(error);
+            }
+            if !self.poll()? {
+                self.job.idle().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for a plain write. Its last byte alone would not do: no provider has to place that last.
+    async fn watch_memory(&mut self, offset: usize, iteration: u64) -> Result {
+        let (inbox, size) = (&self.links.inbox, self.incoming.size);
+        let (version, mut eager_reads) = (self.version(iteration), self.eager_reads);
+        let mut watched = (0..size - 1)
+            .step_by(WATCH_STRIDE)
+            .chain([size - 1])
+            .peekable();
+        loop {
             // Memory is read after the poll, which may itself have placed the data.
             let has_moved = self.poll()?;
-            let mut last = [0];
-            inbox.read(offset + size - 1, &mut last)?;
-            if self.payload.bytes(iteration, size).ends_with(&last) {
-                break;
+            while let Some(&at) = watched.peek() {
+                let mut byte = [0];
+                inbox.read(offset + at, &mut byte)?;
+                if byte[0] != self.payload.bytes(version, size)[at] {
+                    break;
+                }
+                watched.next();
+            }
+            if watched.peek().is_none() {
+                return Ok(());
             } else if eager_reads > 0 {
                 eager_reads -= 1;
             } else if !has_moved {
                 self.job.idle().await;
             }
         }
-        if self.check && self.payload.check(inbox, offset, size, iteration).is_err() {
-            // No provider promises that the last byte of a plain write lands last.
-            if self.op == Operation::Write {
-                self.job.sleep(Duration::from_millis(100)).await;
-                self.poll()?;
-            }
-            self.payload.check(inbox, offset, size, iteration)?;
-        }
-        Ok(())
     }
 
     fn check_fetched(&mut self, iteration: u64) -> Result {

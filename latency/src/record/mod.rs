@@ -54,6 +54,9 @@ impl fmt::Display for Basis {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub provider: String,
+    /// Empty for a model, and in records from before it was kept.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub fabric: String,
     pub domain: String,
     pub api: String,
     pub endpoint: String,

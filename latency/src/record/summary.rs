@@ -68,8 +68,12 @@ impl Record {
 
 impl Setup {
     fn describe(&self, basis: Basis) -> Vec<String> {
+        let fabric = match self.fabric.as_str() {
+            "" => String::new(),
+            name => format!(", fabric {name}"),
+        };
         let mut lines = vec![format!(
-            "provider {}, API {}, {} endpoint, {} completion level{}",
+            "provider {}{fabric}, API {}, {} endpoint, {} completion level{}",
             self.provider,
             self.api,
             self.endpoint,

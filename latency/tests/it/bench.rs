@@ -1,10 +1,14 @@
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
 use muslin_latency::bench::{self, Connection, Local, Operation, Plan};
 use muslin_latency::{Basis, Timed};
 use muslin_models::Model;
 use muslin_sim::Sim;
-use muslin_transport::{Code, EndpointId, Error, Layer, Op, OpKind, Result, Transport};
+use muslin_transport::{
+    Code, Completion, CqId, EndpointId, Error, Hints, Info, Layer, Mode, Op, OpKind, Result,
+    Transport,
+};
 
 use crate::{assert_near, ideal_with, measure, plain_model, plan, try_measure};
 
@@ -240,4 +244,128 @@ fn only_the_shm_models_keep_to_one_host() {
     let is_local = |name: &&str| !bench::spans_hosts(&Model::named(name).unwrap());
     let local: Vec<_> = Model::built_in().filter(is_local).collect();
     assert_eq!(local, ["shm-1.17", "shm-2.6"]);
+}
+
+/// Changes what the provider is asked and what it answers, and sees each post.
+struct Provider<A, P>(A, P);
+
+impl<A: Fn(&Hints, &mut Info), P: Fn(&Op)> Layer for Provider<A, P> {
+    fn get_info(&self, inner: &dyn Transport, hints: &Hints) -> Result<Info> {
+        let mut info = inner.get_info(hints)?;
+        self.0(hints, &mut info);
+        Ok(info)
+    }
+
+    fn post(&self, inner: &dyn Transport, endpoint: EndpointId, op: &Op) -> Result {
+        self.1(op);
+        inner.post(endpoint, op)
+    }
+}
+
+#[test]
+fn datagrams_leave_room_for_a_prefix() {
+    for op in [Operation::Send, Operation::Inject] {
+        let plan = Plan {
+            endpoint: Connection::Dgram,
+            windows: vec![1, 3],
+            check: true,
+            ..plan(op, &[8], 5)
+        };
+        let as_efa = |hints: &Hints, info: &mut Info| {
+            assert!(hints.mode.contains(Mode::MSG_PREFIX) && hints.resource_mgmt.is_none());
+            (info.mode, info.prefix_size) = (Mode::MSG_PREFIX, 40);
+        };
+        let has_room = |op: &Op| assert!([41, 48].contains(&op.size()));
+        let record = try_measure(&plain_model(), &plan, |job| {
+            job.layer(Provider(as_efa, has_room))
+        });
+        let record = record.unwrap();
+        assert_eq!((record.incomplete, record.results[1].size), (None, 8));
+    }
+}
+
+#[test]
+fn on_efa_direct_a_receive_has_a_region_and_the_record_names_the_fabric() {
+    let as_efa_direct = |_: &Hints, info: &mut Info| {
+        (info.mode, info.fabric) = (Mode::RX_CQ_DATA, "efa-direct".into());
+    };
+    let has_region = |op: &Op| assert_eq!(op.local().len(), 1);
+    let plan = plan(Operation::WriteData, &[8], 5);
+    let wrap = |job: muslin_transport::Job| job.layer(Provider(as_efa_direct, has_region));
+    let record = try_measure(&plain_model(), &plan, wrap).unwrap();
+    assert_eq!(record.incomplete, None);
+    assert!(record.to_string().contains(", fabric efa-direct, "));
+    assert_eq!(record.summary_json()["setup"]["fabric"], "efa-direct");
+}
+
+/// Holds back the bytes at these offsets of each write, and lets the rest go ahead.
+struct LateBytes {
+    offsets: std::ops::Range<usize>,
+    held: RefCell<Option<(Duration, EndpointId, Op<'static>)>>,
+}
+
+const LATENESS: Duration = Duration::from_micros(200);
+
+impl Layer for LateBytes {
+    fn post(&self, inner: &dyn Transport, endpoint: EndpointId, op: &Op) -> Result {
+        let (span, remote) = (&op.local()[0], op.remote().next().unwrap());
+        let part = |start, end| {
+            let from = span
+                .region()
+                .span(span.offset() + start..span.offset() + end);
+            Op::write(from, op.peer, remote.at(start, end - start))
+        };
+        let (start, end) = (self.offsets.start, self.offsets.end);
+        inner.post(endpoint, &part(0, start))?;
+        inner.post(endpoint, &part(end, span.len()))?;
+        let late = part(start, end).context(op.context.unwrap());
+        self.held
+            .replace(Some((inner.now() + LATENESS, endpoint, late)));
+        Ok(())
+    }
+
+    fn cq_read(
+        &self,
+        inner: &dyn Transport,
+        cq: CqId,
+        entries: &mut [Completion],
+        sources: bool,
+    ) -> Result<usize> {
+        let due = self.held.borrow_mut().take_if(|held| inner.now() >= held.0);
+        if let Some((_, endpoint, op)) = due {
+            inner.post(endpoint, &op)?;
+        }
+        inner.cq_read(cq, entries, sources)
+    }
+}
+
+#[test]
+fn a_write_is_timed_until_its_late_bytes_have_arrived() {
+    // The start, one packet in the middle, and under `check` a single byte.
+    for (offsets, check) in [(0..8, false), (2000..3024, false), (77..78, true)] {
+        let plan = Plan {
+            check,
+            ..plan(Operation::Write, &[4096], 9)
+        };
+        let late = || LateBytes {
+            offsets: offsets.clone(),
+            held: RefCell::default(),
+        };
+        let record = try_measure(&plain_model(), &plan, |job| job.layer(late())).unwrap();
+        assert_eq!(record.incomplete, None);
+        // A target that answered too soon would let the two delays overlap, and halve the figure.
+        let least = Duration::from_nanos(record.results[0].min_ns.unwrap());
+        assert!(least >= LATENESS, "{least:?}");
+    }
+}
+
+#[test]
+fn many_senders_connect_in_batches_and_keep_their_own_slots() {
+    let plan = Plan {
+        senders: 70,
+        check: true,
+        endpoint: Connection::Msg,
+        ..plan(Operation::Write, &[8], 2)
+    };
+    assert_eq!(measure(&plain_model(), &plan).results[0].count, 140);
 }
