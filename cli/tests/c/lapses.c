@@ -87,6 +87,20 @@ static void late_fork(void)
 	wait(NULL);
 }
 
+/* No lapse: fabtests asks again with the address and the format of its first answer. */
+static void answer_as_hints(void)
+{
+	struct fi_info *hints = fi_allocinfo(), *again;
+
+	SETUP(.caps = FI_TAGGED);
+	*hints->domain_attr = (struct fi_domain_attr){ .mr_mode = info->domain_attr->mr_mode };
+	hints->mode = info->mode;
+	hints->addr_format = info->addr_format;
+	hints->src_addr = info->src_addr;
+	hints->src_addrlen = info->src_addrlen;
+	check(fi_getinfo(FI_VERSION(1, 9), NULL, NULL, 0, hints, &again));
+}
+
 static void endless_poll(void)
 {
 	SETUP(.caps = FI_RMA);
@@ -117,6 +131,7 @@ int main(int argc, char **argv)
 	static const struct probe_case lapses[] = {
 		LAPSE(offset_for_address), LAPSE(unbound_region), LAPSE(constant_buffer), LAPSE(own_context),
 		LAPSE(blocking_read), LAPSE(late_fork), LAPSE(endless_poll), LAPSE(endless_resend),
+		LAPSE(answer_as_hints),
 	};
 
 	return harness_main(argc, argv, lapses, COUNT_OF(lapses));

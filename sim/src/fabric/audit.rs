@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::access::AccessError;
 use super::ledger::{Origin, Post};
-use super::memory::{self, pieces};
+use super::memory::{self, Segments, pieces};
 use super::misuse::{Misuse, Misuses};
 use super::random::Serial;
 use super::table::{Rx, Tx};
@@ -30,15 +30,38 @@ pub(super) struct Audit {
     /// By rank and address.
     contexts: FxHashMap<(u32, u64), Loan>,
     sinks: BTreeMap<(u32, u64), Loan>,
-    /// What the buffers that have yet to be read held when they were posted.
-    sources: FxHashMap<Serial, Vec<u8>>,
+    /// What the buffers that have yet to be read held when they were posted, by rank and operation.
+    sources: BTreeMap<(u32, u64), (Segments, Vec<u8>)>,
     pub misuses: Misuses,
+    /// The first posts, one from each place, whose context held something when it was overwritten.
+    pub overwritten: Vec<Origin>,
 }
 
 /// Memory that the provider holds, as it was at the post.
 struct Loan {
     origin: Origin,
     bytes: Vec<u8>,
+}
+
+fn key_of(serial: Serial) -> (u32, u64) {
+    (serial.rank, serial.number)
+}
+
+impl Audit {
+    /// A peer's write or atomic changes these bytes, which is not the doing of the rank that sends
+    /// from them. Benchmarks use one buffer as both source and target.
+    fn forget_sources_at(&mut self, rank: u32, into: &[Segment]) {
+        let end = |it: &Segment| it.address.saturating_add(it.len as u64);
+        let is_hit = |source: &Segment| {
+            into.iter()
+                .any(|it| it.address < end(source) && source.address < end(it))
+        };
+        let own = self.sources.range((rank, 0)..=(rank, u64::MAX));
+        let hit = own.filter(|(_, (segments, _))| segments.iter().any(is_hit));
+        for key in hit.map(|(key, _)| *key).collect::<Vec<_>>() {
+            self.sources.remove(&key);
+        }
+    }
 }
 
 impl<M: Memory> Fabric<M> {
@@ -61,7 +84,11 @@ impl<M: Memory> Fabric<M> {
                 self.check_source(tx);
                 let transfer = &self.transfers[tx];
                 let is_message = transfer.kind == OpKind::Send;
-                self.overwrite(self.endpoints[transfer.to].rank, into, len, is_message);
+                let rank = self.endpoints[transfer.to].rank;
+                if !is_message {
+                    self.audit.forget_sources_at(rank, into);
+                }
+                self.overwrite(rank, into, len, is_message);
             }
             Sight::Answering(tx) => {
                 let transfer = &self.transfers[tx];
@@ -72,7 +99,7 @@ impl<M: Memory> Fabric<M> {
             }
             Sight::Completed(tx) => {
                 let origin = self.transfers[tx].origin;
-                self.audit.sources.remove(&origin.serial);
+                self.audit.sources.remove(&key_of(origin.serial));
                 self.return_context(origin);
             }
             Sight::Retired(rx) => {
@@ -118,7 +145,9 @@ impl<M: Memory> Fabric<M> {
             && !flags.contains(Flags::INJECT)
             && let Some(bytes) = self.look(origin.serial.rank, post.local, size.min(WATCHED_SOURCE))
         {
-            self.audit.sources.insert(origin.serial, bytes);
+            self.audit
+                .sources
+                .insert(key_of(origin.serial), (post.local.into(), bytes));
         }
         self.lend_context(origin, flags, 0);
     }
@@ -165,6 +194,7 @@ impl<M: Memory> Fabric<M> {
         let rank = origin.serial.rank;
         let context = origin.context.unwrap_or(0);
         let bytes: Vec<_> = CONTEXT_FILLING.iter().copied().cycle().take(len).collect();
+        self.note_overwriting(origin, &bytes);
         if context == 0 || !self.memory.scribble(rank as usize, context, &bytes) {
             let what = if context == 0 {
                 "no context"
@@ -180,6 +210,26 @@ impl<M: Memory> Fabric<M> {
         {
             let detail = format!("has the context of an unfinished {}", earlier.call);
             self.accuse_over(Misuse::ContextReused, &origin, detail, earlier.place);
+        }
+    }
+
+    /// What a context holds may be garbage, so it is no misuse. It is a lead if the program fails.
+    fn note_overwriting(&mut self, origin: Origin, filling: &[u8]) {
+        const MOST_PLACES: usize = 4;
+        let known = &self.audit.overwritten;
+        if known.len() < MOST_PLACES
+            && known.iter().all(|it| it.place != origin.place)
+            && let Some(old) = self.look_at(
+                origin.serial.rank,
+                origin.context.unwrap_or(0),
+                filling.len(),
+            )
+            && old
+                .iter()
+                .zip(filling)
+                .any(|(old, new)| *old != 0 && old != new)
+        {
+            self.audit.overwritten.push(origin);
         }
     }
 
@@ -200,7 +250,7 @@ impl<M: Memory> Fabric<M> {
 
     fn check_source(&mut self, tx: Tx) {
         let origin = self.transfers[tx].origin;
-        let Some(posted) = self.audit.sources.remove(&origin.serial) else {
+        let Some((_, posted)) = self.audit.sources.remove(&key_of(origin.serial)) else {
             return;
         };
         let local = self.transfers[tx].local.clone();

@@ -260,6 +260,7 @@ impl<M: Memory> Fabric<M> {
             return Failure::Traced;
         }
         told.extend(self.earlier_errors());
+        told.extend(self.overwritten_contexts());
         Failure::Untraced
     }
 

@@ -299,6 +299,24 @@ impl<M: Memory> Fabric<M> {
             .collect()
     }
 
+    /// The posts whose context the provider overwrote while it held data, for a failure with no
+    /// other known cause.
+    pub(super) fn overwritten_contexts(&self) -> impl Iterator<Item = Finding> {
+        self.audit.overwritten.iter().map(|origin| {
+            let (rank, size) = (origin.serial.rank as usize, self.endpoints[origin.ep].profile.context_size);
+            let message = format!(
+                "The provider overwrote the {size} bytes at the context of rank {rank}'s {}, which were not empty. \
+                 That is harmless only if they are a struct fi_context{}.",
+                origin.call,
+                if size > 32 { "2" } else { "" }
+            );
+            let mut finding = self.finding("context-overwritten", None, Blame::Unspecified, message, rank, origin.place);
+            let [_, cause, advice, page] = Misuse::BadContext.words();
+            (finding.cause, finding.advice, finding.link) = (Some(cause.into()), Some(advice.into()), Some(man_page(page)));
+            finding
+        })
+    }
+
     /// The posts whose `FI_EAGAIN` was the last thing that their rank heard, in a run that failed.
     pub(super) fn retry_findings(&self, told: &[Finding]) -> Vec<Finding> {
         let finding = |(ep, endpoint): (_, &Endpoint)| {

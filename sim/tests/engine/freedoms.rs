@@ -248,3 +248,23 @@ fn a_completed_atomic_is_seen_before_a_later_send() {
         None
     );
 }
+
+#[test]
+fn a_peer_may_write_to_a_buffer_that_is_being_sent() {
+    let program = async |job: Job| {
+        let endpoint = job.open(Caps::RMA).await?;
+        let window = endpoint.register(8, Access::LOCAL | Access::REMOTE)?;
+        window.write_u64(0, job.rank() as u64)?;
+        let peer = 1 - job.rank();
+        let target = job.share(&window).await?[peer];
+        let write = Op::write(&window, Addr::rank(peer), target);
+        endpoint
+            .start(write.flags(Flags::DELIVERY_COMPLETE))
+            .await?;
+        endpoint.barrier().await
+    };
+    assert_eq!(
+        sim("strict").search(0..24, program).first_failing_seed,
+        None
+    );
+}

@@ -157,7 +157,10 @@ fn a_provider_that_demands_fi_context_writes_to_it() {
             "@lapses muslin own_context",
             1,
         );
-        assert_holds(&run.stderr, &["the request now reads: FI_CONTEXT"]);
+        assert_holds(
+            &run.stderr,
+            &["the request now reads: FI_CONTEXT", "context-overwritten"],
+        );
     }
     run("--on sim:tcp-rxm", "@lapses muslin own_context", 0);
 }
@@ -187,4 +190,16 @@ fn resending_between_sleeps_for_ever_ends_with_the_line() {
     );
     assert_eq!(run.report["outcome"], "hang");
     assert_holds(&run.stderr, &["no data has moved", "lapses.c:"]);
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn the_address_of_an_answer_is_accepted_as_a_hint() {
+    for model in ["efa", "cxi", "psm2", "gni", "shm", "tcp"] {
+        run(
+            &format!("--on sim:{model}"),
+            "@lapses muslin answer_as_hints",
+            0,
+        );
+    }
 }

@@ -1,7 +1,7 @@
 //! Which method answers which request.
 
 use muslin_provider::protocol::{Query, Reply, Request};
-use muslin_transport::{Addr, Code, Error};
+use muslin_transport::{Addr, Code};
 
 use super::{Result, Service, Yield, failed, names};
 
@@ -71,16 +71,16 @@ impl Service<'_> {
 
     /// A refusal is an answer too, so it does not count as a futile call.
     fn answer_query(&mut self, rank: usize, query: &Query) -> Reply {
-        let answer = self.get_info(rank, query);
-        match answer {
-            Ok(_) => self.fabric.note_info_granted(rank),
-            Err(code) => self.fabric.note_failed_call(
-                rank,
-                &Error::call("fi_getinfo", code),
-                self.place,
-                false,
-            ),
+        match self.get_info(rank, query) {
+            Ok(reply) => {
+                self.fabric.note_info_granted(rank);
+                reply
+            }
+            Err(error) => {
+                self.fabric
+                    .note_failed_call(rank, &error, self.place, false);
+                failed(Code::ENODATA)
+            }
         }
-        answer.unwrap_or_else(failed)
     }
 }

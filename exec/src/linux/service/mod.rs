@@ -258,6 +258,14 @@ impl<'a> Service<'a> {
         report.evidence = Some(self.launch.model.evidence());
         report.digest = Some(format!("{:016x}", self.fabric.digest()));
         report.findings = self.fabric.findings(outcome == Outcome::Ok, told);
+        if !self.has_opened_endpoint {
+            // `explain_no_endpoint` has listed every refusal.
+            let is_refusal =
+                |it: &Finding| it.kind == "failed-call" && it.message.contains("fi_getinfo");
+            report
+                .findings
+                .retain(|it| !is_refusal(it) || it.rule.is_some());
+        }
         report.findings.extend(self.refusals.unsupported());
         report.observe("ranks", self.ranks.len().to_string());
         if let Some(death) = self.fabric.death() {

@@ -107,10 +107,9 @@ fn name_of(frames: &[Frame]) -> String {
         name = format!("{file}+{address:#x}");
         let text = addr2line(object, *address).unwrap_or_default();
         let lines: Vec<_> = text.lines().collect();
+        // By name as well, since addr2line can give an inline function the file that includes it.
         let is_wrapper = |[function, source]: &[&str; 2]| {
-            source.contains("/rdma/fi_")
-                || source.contains("/rdma/fabric.h")
-                || (source.starts_with("??") && function.starts_with("fi_"))
+            function.starts_with("fi_") || source.contains("/rdma/fi_")
         };
         let calls = lines.as_chunks().0;
         match calls.iter().find(|call| !is_wrapper(call)) {

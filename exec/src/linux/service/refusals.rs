@@ -101,25 +101,25 @@ impl Refusals {
     }
 }
 
-impl Refusal {
-    /// What the model's own endpoints of the wanted type say. Real utility providers speak for
-    /// themselves, through the calls that they make.
-    fn reasons_of(&self, model: &Model) -> String {
-        let mut candidates = model.negotiate(&self.hints).candidates;
-        candidates.retain(|candidate| candidate.provider == model.provider());
-        let is_wanted = |candidate: &Candidate| candidate.endpoint == self.hints.endpoint;
-        if candidates.iter().any(is_wanted) {
-            candidates.retain(is_wanted);
-        }
-        let reasons = candidates.iter().flat_map(Candidate::reasons);
-        reasons.fold(String::new(), |text, reason| text + "\n" + &reason)
+/// Why the model's own endpoints of the wanted type refuse some hints, a line for each reason. Real
+/// utility providers speak for themselves, through the calls that they make.
+pub fn reasons_of(model: &Model, hints: &Hints) -> String {
+    let mut candidates = model.negotiate(hints).candidates;
+    candidates.retain(|candidate| candidate.provider == model.provider());
+    let is_wanted = |candidate: &Candidate| candidate.endpoint == hints.endpoint;
+    if candidates.iter().any(is_wanted) {
+        candidates.retain(is_wanted);
     }
+    let reasons = candidates.iter().flat_map(Candidate::reasons);
+    reasons.fold(String::new(), |text, reason| text + "\n" + &reason)
+}
 
+impl Refusal {
     fn finding(&self, model: &Model) -> Finding {
         let reason = self
             .objection
             .clone()
-            .unwrap_or_else(|| self.reasons_of(model));
+            .unwrap_or_else(|| reasons_of(model, &self.hints));
         let times = counted(self.times, "call", "calls");
         let message = format!(
             "{times} of fi_getinfo by {} got FI_ENODATA: {reason}",

@@ -119,7 +119,13 @@ impl Attributes<'_> {
             Some(AddrFormat::Sockaddr | AddrFormat::SockaddrIp) => format == AddrFormat::SockaddrIn,
             _ => [FI_FORMAT_UNSPEC, format as u32].contains(&asked.addr_format),
         };
-        if let Some(format) = offer.addr_format.filter(|format| !suits(*format)) {
+        // Every answer has simulated names, and a program may pass one back with its format.
+        let has_own_name =
+            asked.addr_format == FI_SOCKADDR_IN && asked.source.or(asked.destination).is_some();
+        if let Some(format) = offer
+            .addr_format
+            .filter(|format| !suits(*format) && !has_own_name)
+        {
             return Some(format!("addr_format: the provider has only {format}"));
         }
         if let Some(protocol) = offer.protocol

@@ -12,8 +12,10 @@ use muslin_transport::{
     Progress, RequestId, Threading, Version,
 };
 
+use super::refusals::reasons_of;
 use super::{Service, names};
 use attributes::Attributes;
+use muslin_transport::Error;
 
 /// libfabric sets this flag when a utility provider looks for a core.
 const CORE_PROVIDER_ONLY: u64 = 1 << 59;
@@ -252,14 +254,17 @@ impl Service<'_> {
         }
     }
 
-    pub(super) fn get_info(&mut self, rank: usize, query: &Query) -> Result<Reply, Code> {
+    pub(super) fn get_info(&mut self, rank: usize, query: &Query) -> Result<Reply, Error> {
         let mut hints = query.hints.as_ref().map_or_else(lenient, hints_in);
         hints.api = Some(self.api(query.api));
         hints.mode = query.hints.as_ref().map_or(hints.mode, accepted_modes);
         let (asked, asker) = (query.hints.clone().unwrap_or_default(), layer_in(query));
         let answers = self.grants(query, &hints, &asked).map_err(|objection| {
+            let reason = objection
+                .clone()
+                .unwrap_or_else(|| reasons_of(&self.launch.model, &hints));
             self.refusals.add(asker, objection, hints);
-            Code::ENODATA
+            Error::refused("fi_getinfo", Code::ENODATA, reason)
         })?;
         if let Some(node) = query
             .node
