@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use muslin_transport::{
     Access, Addr, AtomicOp, Caps, Cq, Datatype, Domain, Endpoint, Error, EventKind, EventQueue,
-    Flags, Info, Job, Listener, Mode, OpKind, Region, RemoteSpan, Result,
+    Flags, Info, Job, Listener, Mode, MrMode, OpKind, Region, RemoteSpan, Result,
 };
 
 use super::plan::{Connection, Operation, Plan, Point};
@@ -16,25 +16,28 @@ pub(super) const RECEIVER: usize = 0;
 /// from the one that it replaces and the sender has nothing to refill.
 pub(super) const WRITE_SHIFT: usize = 64;
 
-/// The way to one peer.
+/// The way to one peer. The regions come first, so that they close before an endpoint that they are
+/// bound to.
 pub(super) struct Link {
+    /// What this rank sends from: one of [`Links::outboxes`].
+    pub outbox: Region,
+    /// Where messages, writes and fetched values land, and what the peer fetches from.
+    pub inbox: Region,
     pub endpoint: Endpoint,
     pub addr: Addr,
-    /// The peer's inbox.
+    /// The peer's inbox for this rank.
     pub remote: RemoteSpan,
 }
 
 /// One rank's links and memory. All its operations complete on the one CQ.
 pub(super) struct Links {
+    /// One for all links, unless each endpoint can use only regions that are bound to it.
+    pub outboxes: Vec<Region>,
     pub peers: Vec<Link>,
     pub cq: Cq,
     pub info: Info,
     /// The room that the provider wants before each message, under `FI_MSG_PREFIX`.
     pub prefix: usize,
-    /// What this rank sends from.
-    pub outbox: Region,
-    /// Where messages, writes and fetched values land, and what peers fetch from.
-    pub inbox: Region,
     pub points: Vec<Point>,
     _listener: Option<Listener>,
 }
@@ -96,26 +99,30 @@ impl Links {
         } else {
             0
         };
-        let outbox = endpoint.buffer(largest + shift)?;
-        // One more byte for each peer takes the message that ends a block of reads or atomics.
-        let inbox =
-            endpoint.register((stride(largest) * widest.max(2) + 1) * peer_count, access)?;
-        let inboxes = job.exchange(&inbox.remote().to_bytes()).await?;
-        let link = |(endpoint, addr, rank): End| {
-            let remote = RemoteSpan::from_bytes(&inboxes[rank])?;
-            Ok(Link {
-                endpoint,
-                addr,
-                remote,
-            })
-        };
+        let is_shared =
+            plan.endpoint != Connection::Msg || !info.mr_mode.contains(MrMode::ENDPOINT);
+        let outboxes = (ends.iter().take(if is_shared { 1 } else { peer_count }))
+            .map(|end| end.0.buffer(largest + shift))
+            .collect::<Result<Vec<_>>>()?;
+        // One more byte takes the message that ends a block of reads or atomics.
+        let inboxes = (ends.iter())
+            .map(|end| end.0.register(stride(largest) * widest.max(2) + 1, access))
+            .collect::<Result<Vec<_>>>()?;
+        let remotes = exchange_inboxes(job, &inboxes).await?;
+        let parts = (ends.into_iter().zip(inboxes).zip(remotes)).zip(outboxes.iter().cycle());
+        let peers = parts.map(|((((endpoint, addr, _), inbox), remote), outbox)| Link {
+            outbox: outbox.clone(),
+            inbox,
+            endpoint,
+            addr,
+            remote,
+        });
         Ok(Self {
-            peers: ends.into_iter().map(link).collect::<Result<_>>()?,
+            peers: peers.collect(),
+            outboxes,
             cq,
             info,
             prefix,
-            outbox,
-            inbox,
             points,
             _listener: listener,
         })
@@ -137,6 +144,21 @@ fn peers_of(job: &Job) -> Range<usize> {
         RECEIVER => 1..job.size(),
         _ => RECEIVER..RECEIVER + 1,
     }
+}
+
+/// Gives each peer the inbox that is meant for it, and returns those that are meant for this rank.
+async fn exchange_inboxes(job: &Job, inboxes: &[Region]) -> Result<Vec<RemoteSpan>> {
+    let mine: Vec<_> = inboxes
+        .iter()
+        .flat_map(|it| it.remote().to_bytes())
+        .collect();
+    let (len, index) = (mine.len() / inboxes.len(), job.rank().saturating_sub(1));
+    let gathered = job.exchange(&mine).await?;
+    let ours = |rank: usize| gathered[rank].chunks(len).nth(index).unwrap_or_default();
+    peers_of(job)
+        .map(ours)
+        .map(RemoteSpan::from_bytes)
+        .collect()
 }
 
 /// An endpoint, and the address and rank of the peer that it reaches.

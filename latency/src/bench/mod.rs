@@ -71,7 +71,7 @@ pub async fn run(job: Job, plan: Plan, local: Local) -> JobResult {
         job: &job,
         plan: &plan,
         links: &links,
-        payload: Payload::new(links.outbox.len(), plan.check || !plan.op.is_message())?,
+        payload: Payload::new(links.outboxes[0].len(), plan.check || !plan.op.is_message())?,
         has_real_clock: local.simulated_ranks_per_host.is_none() && !has_virtual_clock(),
     };
     let first_contact = bench.run(Block {

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use muslin_transport::{
-    AtomicOp, Code, Completion, Datatype, Error, Job, Mode, Op, Result, ensure,
+    AtomicOp, Code, Completion, Datatype, Error, Job, Mode, Op, Region, Result, ensure,
 };
 
 use super::links::{Links, RECEIVER, WRITE_SHIFT, stride};
@@ -44,11 +44,9 @@ pub(super) struct Traffic<'a> {
     check: bool,
     outgoing: Burst,
     incoming: Burst,
-    /// The inbox has this many slots for each peer.
+    /// Each inbox has this many slots. They are numbered through all inboxes.
     slots: usize,
     stride: usize,
-    /// The slot of the peer's inbox at which this rank's begin.
-    first_remote_slot: usize,
     free_slots: Vec<usize>,
     /// Receives still to post in this block, for each peer.
     unposted: Vec<u64>,
@@ -109,7 +107,6 @@ impl<'a> Traffic<'a> {
             incoming,
             slots,
             stride: stride(size),
-            first_remote_slot: job.rank().saturating_sub(1) * slots,
             free_slots: (0..slots * links.peers.len()).rev().collect(),
             unposted: vec![receives; links.peers.len()],
             entries: vec![Completion::default(); ((window + 1) * links.peers.len()).min(16)],
@@ -125,26 +122,36 @@ impl<'a> Traffic<'a> {
     }
 
     fn ready_memory(&mut self, size: usize) -> Result {
-        let Links { inbox, outbox, .. } = self.links;
         let shift = if self.op == Operation::Write {
             WRITE_SHIFT
         } else {
             0
         };
-        outbox.write(0, self.payload.bytes(0, size + shift))?;
-        if self.op == Operation::Atomic {
-            (0..size)
+        for outbox in &self.links.outboxes {
+            outbox.write(0, self.payload.bytes(0, size + shift))?;
+            for at in (0..size)
                 .step_by(8)
-                .try_for_each(|at| outbox.write_u64(at, 1))?;
+                .filter(|_| self.op == Operation::Atomic)
+            {
+                outbox.write_u64(at, 1)?;
+            }
         }
         for slot in 0..self.free_slots.len() {
+            let (inbox, offset) = self.locate(slot);
             if self.op == Operation::Read && self.job.rank() == RECEIVER {
-                inbox.write(slot * self.stride, self.payload.bytes(0, size))?;
+                inbox.write(offset, self.payload.bytes(0, size))?;
             } else if !self.op.is_message() {
-                self.payload.clear(inbox, slot * self.stride, size)?;
+                self.payload.clear(inbox, offset, size)?;
             }
         }
         Ok(())
+    }
+
+    /// The inbox that holds a slot, and its offset there.
+    #[inline]
+    fn locate(&self, slot: usize) -> (&'a Region, usize) {
+        let inbox = &self.links.peers[slot / self.slots].inbox;
+        (inbox, slot % self.slots * self.stride)
     }
 
     pub async fn await_answer(&mut self, iteration: u64) -> Result {
@@ -189,7 +196,7 @@ impl<'a> Traffic<'a> {
     pub async fn finish(&mut self) -> Result {
         if self.op.is_fetch() {
             let link = &self.links.peers[0];
-            let op = Op::send(self.links.outbox.span(..1), link.addr);
+            let op = Op::send(link.outbox.span(..1), link.addr);
             link.endpoint.start(op).await?;
         }
         Ok(())
@@ -200,7 +207,7 @@ impl<'a> Traffic<'a> {
         let bytes = || self.payload.bytes(iteration, size);
         match self.op {
             Operation::Inject | Operation::Read | Operation::Atomic => {}
-            _ if self.check => links.outbox.write(0, bytes())?,
+            _ if self.check => (links.outboxes.iter()).try_for_each(|it| it.write(0, bytes()))?,
             _ => {}
         }
         for peer in 0..links.peers.len() {
@@ -233,16 +240,10 @@ impl<'a> Traffic<'a> {
     #[inline]
     fn try_post(&mut self, peer: usize, index: usize, iteration: u64) -> Result<bool> {
         let (link, size) = (&self.links.peers[peer], self.outgoing.size);
-        let from = || self.links.outbox.span(..size);
-        let into = || {
-            self.links
-                .inbox
-                .span(index * self.stride..index * self.stride + size)
-        };
-        let remote = || {
-            link.remote
-                .at((self.first_remote_slot + index) * self.stride, size)
-        };
+        let from = || link.outbox.span(..size);
+        let offset = index * self.stride;
+        let into = || link.inbox.span(offset..offset + size);
+        let remote = || link.remote.at(offset, size);
         let mut op = match self.op {
             Operation::Tagged => Op::send(from(), link.addr).tag(TAG),
             Operation::Send => Op::send(from(), link.addr),
@@ -256,11 +257,7 @@ impl<'a> Traffic<'a> {
                 } else {
                     self.version(iteration) as usize
                 };
-                Op::write(
-                    self.links.outbox.span(start..start + size),
-                    link.addr,
-                    remote(),
-                )
+                Op::write(link.outbox.span(start..start + size), link.addr, remote())
             }
             Operation::WriteData => Op::write(from(), link.addr, remote()).data(TAG),
             Operation::Read => Op::read(into(), link.addr, remote()),
@@ -291,12 +288,13 @@ impl<'a> Traffic<'a> {
         while let Some(&slot) = self.free_slots.last() {
             let peer = slot / self.slots;
             if self.unposted[peer] > 0 {
-                let start = slot * self.stride;
-                let into = |size| Op::recv(self.links.inbox.span(start..start + size));
+                let (inbox, start) = self.locate(slot);
+                let into = |size| Op::recv(inbox.span(start..start + size));
                 let op = match self.op {
                     Operation::Tagged => into(self.incoming.size).tag(TAG),
                     Operation::Send | Operation::Inject => into(self.incoming.size),
-                    Operation::Read | Operation::Atomic => Op::recv(self.spare_byte(peer)),
+                    // No read or atomic touches the last byte.
+                    Operation::Read | Operation::Atomic => Op::recv(inbox.span(inbox.len() - 1..)),
                     // CQ data needs no room, but efa-direct refuses a receive with no descriptor.
                     _ => into(0),
                 };
@@ -312,12 +310,6 @@ impl<'a> Traffic<'a> {
             self.free_slots.pop();
         }
         Ok(())
-    }
-
-    /// A byte that no read or atomic touches.
-    fn spare_byte(&self, peer: usize) -> muslin_transport::Span {
-        let at = self.links.inbox.len() - 1 - peer;
-        self.links.inbox.span(at..=at)
     }
 
     /// Reads the CQ once. False if it was empty.
@@ -360,9 +352,13 @@ impl<'a> Traffic<'a> {
                 ensure!(len == size, "a message of {size} bytes arrived as {len}");
                 let iteration = self.arrivals / self.burst_len();
                 // The prefix holds whatever the provider put there.
-                let Links { inbox, prefix, .. } = self.links;
-                let (start, version) = (slot * self.stride + prefix, iteration + *prefix as u64);
-                self.payload.check(inbox, start, size - prefix, version)?;
+                let ((inbox, offset), prefix) = (self.locate(slot), self.links.prefix);
+                self.payload.check(
+                    inbox,
+                    offset + prefix,
+                    size - prefix,
+                    iteration + prefix as u64,
+                )?;
             }
         }
         self.arrivals += 1;
@@ -406,17 +402,17 @@ impl<'a> Traffic<'a> {
         }
         for peer in 0..self.links.peers.len() {
             for index in 0..self.incoming.count {
-                self.await_write((peer * self.slots + index) * self.stride, iteration)
+                self.await_write(peer * self.slots + index, iteration)
                     .await?;
             }
         }
         Ok(())
     }
 
-    async fn await_write(&mut self, offset: usize, iteration: u64) -> Result {
-        let (inbox, size) = (&self.links.inbox, self.incoming.size);
+    async fn await_write(&mut self, slot: usize, iteration: u64) -> Result {
+        let ((inbox, offset), size) = (self.locate(slot), self.incoming.size);
         if self.op == Operation::Write {
-            self.watch_memory(offset, iteration).await?;
+            self.watch_memory(slot, iteration).await?;
         }
         let mut deadline = None;
         while self.check
@@ -435,8 +431,8 @@ impl<'a> Traffic<'a> {
     }
 
     /// Waits for a plain write. Its last byte alone would not do: no provider has to place that last.
-    async fn watch_memory(&mut self, offset: usize, iteration: u64) -> Result {
-        let (inbox, size) = (&self.links.inbox, self.incoming.size);
+    async fn watch_memory(&mut self, slot: usize, iteration: u64) -> Result {
+        let ((inbox, offset), size) = (self.locate(slot), self.incoming.size);
         let (version, mut eager_reads) = (self.version(iteration), self.eager_reads);
         let mut watched = (0..size - 1)
             .step_by(WATCH_STRIDE)
@@ -464,7 +460,7 @@ impl<'a> Traffic<'a> {
     }
 
     fn check_fetched(&mut self, iteration: u64) -> Result {
-        let (inbox, size) = (&self.links.inbox, self.outgoing.size);
+        let (inbox, size) = (&self.links.peers[0].inbox, self.outgoing.size);
         for index in (0..self.outgoing.count).filter(|_| self.check) {
             let offset = index * self.stride;
             if self.op == Operation::Atomic {

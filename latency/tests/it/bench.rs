@@ -6,7 +6,7 @@ use muslin_latency::{Basis, Timed};
 use muslin_models::Model;
 use muslin_sim::Sim;
 use muslin_transport::{
-    Code, Completion, CqId, EndpointId, Error, Hints, Info, Layer, Mode, Op, OpKind, Result,
+    Blame, Code, Completion, CqId, EndpointId, Error, Hints, Info, Layer, Mode, Op, OpKind, Result,
     Transport,
 };
 
@@ -368,4 +368,34 @@ fn many_senders_connect_in_batches_and_keep_their_own_slots() {
         ..plan(Operation::Write, &[8], 2)
     };
     assert_eq!(measure(&plain_model(), &plan).results[0].count, 140);
+}
+
+#[test]
+fn every_operation_is_right_under_all_that_the_manual_allows() {
+    let local = Local {
+        simulated_ranks_per_host: Some(1),
+        ..Local::default()
+    };
+    for &op in Operation::ALL {
+        let is_small = matches!(op, Operation::Inject | Operation::Atomic);
+        for (seed, endpoint) in (0..4).zip([Connection::Rdm, Connection::Msg].into_iter().cycle()) {
+            let plan = Plan {
+                windows: vec![1, 3],
+                senders: 3,
+                check: true,
+                endpoint,
+                ..plan(op, &[if is_small { 8 } else { 3000 }], 6)
+            };
+            let sim = Sim::new(Model::named("strict").unwrap())
+                .ranks(4)
+                .seed(seed);
+            let report = sim.run(|job| bench::run(job, plan.clone(), local.clone()));
+            let is_innocent = report.findings.iter().all(|it| it.blame != Blame::Program);
+            assert!(
+                report.is_ok() && is_innocent,
+                "{op} {endpoint}: {:#?}",
+                report.findings
+            );
+        }
+    }
 }
