@@ -72,6 +72,33 @@ static void counts(void)
 		word = rounds;
 }
 
+static void resends(void)
+{
+	while (s.rank == 0) {
+		CHECK(fi_inject(s.ep, (void *)&word, 8, s.peer)); /* resends */
+		usleep(5000);
+	}
+	pause();
+}
+
+/* This one ends: the child sleeps first, and then takes the message that the parent resends. */
+static void resends_until_answered(void)
+{
+	struct fi_cq_data_entry entry;
+
+	if (s.rank == 1) {
+		sleep(3);
+		transfer(0);
+		transfer(1);
+		return;
+	}
+	CHECK(fi_recv(s.ep, (void *)&word, 8, NULL, FI_ADDR_UNSPEC, NULL));
+	do {
+		CHECK(fi_inject(s.ep, "resent", 6, s.peer));
+		usleep(5000);
+	} while (fi_cq_read(s.rx_cq, &entry, 1) == -FI_EAGAIN);
+}
+
 /* This one ends, after five minutes of virtual time. */
 static void sleeps_and_goes_on(void)
 {
@@ -117,7 +144,7 @@ static void child_is_killed(void)
 static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(long_sleeps), CASE(short_sleeps), CASE(one_sleep), CASE(polls_and_sleeps), CASE(blocks),
 	CASE(counts), CASE(sleeps_and_goes_on), CASE(ping_pong), CASE(sends_input),
-	CASE(child_is_killed),
+	CASE(child_is_killed), CASE(resends), CASE(resends_until_answered),
 };
 
 int main(int argc, char **argv)

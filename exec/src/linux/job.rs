@@ -3,6 +3,7 @@
 //! One rule makes a run repeat: the next caller to be served is the first that is ready when the
 //! job is quiescent, and time moves only if none is.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use muslin_provider::mailbox::Spinner;
@@ -15,6 +16,7 @@ use super::census::Census;
 use super::exits::Exits;
 use super::os::{self, Pid};
 use super::programs::Programs;
+use super::retries::Retries;
 use super::service::Service;
 use super::sleepers::Sleepers;
 use super::stage::Stage;
@@ -39,6 +41,8 @@ pub enum End {
     Idle,
     /// This thread has slept for the idle limit, in virtual time, and no data has moved meanwhile.
     Overslept(Pid),
+    /// This thread keeps posting between short sleeps, and no data moves.
+    Retried(Pid),
     /// The model's provider took a process with it.
     Died,
     /// This client overwrote its mailbox.
@@ -68,6 +72,7 @@ pub struct Job<'a> {
     pub service: Service<'a>,
     pub watchdog: Watchdog,
     pub sleepers: Sleepers,
+    pub retries: Retries,
     pub exits: Exits,
     pub notes: Notes,
     pub origins: [u64; 2],
@@ -95,6 +100,7 @@ pub fn run<'a>(
         service: Service::new(launch, transcript),
         watchdog: Watchdog::new(),
         sleepers: Sleepers::default(),
+        retries: Retries::default(),
         exits: Exits::default(),
         notes: Notes::default(),
         origins: os::clock_origins(),
@@ -148,6 +154,9 @@ impl Job<'_> {
 
     fn take_turn(&mut self, index: usize) -> Flow {
         self.account_for_sleep(index)?;
+        if self.account_for_retry(index)? {
+            return Ok(());
+        }
         let before = self.watchdog.advances;
         self.serve(index)?;
         if self.watchdog.advances != before {
@@ -184,6 +193,11 @@ impl Job<'_> {
 
     fn collect(&mut self, index: usize) -> Flow<bool> {
         let caller = &mut self.callers[index];
+        if !caller.has_rung() {
+            return Ok(false);
+        }
+        self.retries
+            .note_short_sleep(caller.thread, caller.mailbox.slept.load(Relaxed));
         let is_asking = caller
             .collect(&mut self.scratch)
             .map_err(|Damaged| End::Scribbled(caller.client))?;

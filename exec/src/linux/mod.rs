@@ -6,11 +6,13 @@
 mod attach;
 mod caller;
 mod census;
+mod cutoff;
 mod exits;
 mod faults;
 mod job;
 mod os;
 mod programs;
+mod retries;
 mod segment;
 mod service;
 mod sleepers;

@@ -46,6 +46,13 @@ impl Sleepers {
         self.finished.get(&thread).copied().unwrap_or_default()
     }
 
+    /// Whether some thread is in its first long sleep since data last moved.
+    pub fn has_single_sleep(&self) -> bool {
+        self.current
+            .keys()
+            .any(|thread| !self.finished.contains_key(thread))
+    }
+
     /// Whether some thread has slept more than once since data last moved.
     pub fn has_loop(&self) -> bool {
         self.finished.values().any(|sleeps| sleeps.count > 1)

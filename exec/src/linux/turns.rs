@@ -46,13 +46,13 @@ fn patience_of(request: &Request) -> Patience {
     }
 }
 
-fn after(now: Time, nanoseconds: u64) -> Time {
+pub fn after(now: Time, nanoseconds: u64) -> Time {
     now.saturating_add(nanoseconds.saturating_mul(NANOSECOND))
         .min(END_OF_TIME)
 }
 
 impl Job<'_> {
-    fn clock_of(&self, index: usize) -> Time {
+    pub fn clock_of(&self, index: usize) -> Time {
         self.service
             .clock(self.clients[self.callers[index].client].rank)
     }
@@ -228,7 +228,7 @@ impl Job<'_> {
         self.park(index, resume, Some(deadline), is_napping);
     }
 
-    fn park(&mut self, index: usize, resume: Resume, deadline: Option<Time>, is_napping: bool) {
+    pub fn park(&mut self, index: usize, resume: Resume, deadline: Option<Time>, is_napping: bool) {
         // Of two callers, each is next but one. More would take the cores from those that work.
         let is_crowded = self.callers.len() > 2;
         let caller = &mut self.callers[index];

@@ -5,13 +5,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use humantime::format_duration;
 use muslin_sim::fabric::Death;
 use muslin_sim::faults::Journal;
 use muslin_transport::text::counted;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
-use super::caller::{Caller, Client, State};
+use super::caller::{Client, State};
 use super::census::name_of;
 use super::job::{End, Job};
 use super::os::Pid;
@@ -20,9 +19,8 @@ use super::task::{Doing, Excuse, Task};
 use crate::Error;
 
 /// How many programs or processes one report lists.
-const MOST_LISTED: usize = 8;
+pub const MOST_LISTED: usize = 8;
 const AT_REST_WORTH_TELLING: Duration = Duration::from_secs(2);
-const RAISE_IDLE_LIMIT: &str = "If the program is meant to take so long, raise --idle-limit.";
 
 /// What the launcher has seen that limits the run's worth.
 #[derive(Default)]
@@ -63,14 +61,7 @@ fn ending(status: ExitStatus) -> String {
     }
 }
 
-/// Such as `signal 2 (SIGINT)`.
-fn signal_name(signal: i32) -> String {
-    ExitStatus::from_raw(signal)
-        .to_string()
-        .replace("signal: ", "signal ")
-}
-
-fn title_of(client: &Client) -> String {
+pub fn title_of(client: &Client) -> String {
     match client.rank {
         Some(rank) => format!("Rank {rank} (`{}`)", client.name),
         None => format!("`{}`", client.name),
@@ -78,7 +69,7 @@ fn title_of(client: &Client) -> String {
 }
 
 /// What a thread does, if it is no rank that waits on a queue.
-fn occupation(task: &Task) -> String {
+pub fn occupation(task: &Task) -> String {
     let call = match task.doing {
         _ if task.excuse == Some(Excuse::Spins) => return "spins without calling libfabric".into(),
         _ if task.is_held => return "waits for its turn in the simulator".into(),
@@ -100,6 +91,9 @@ fn occupation(task: &Task) -> String {
         libc::SYS_ppoll | libc::SYS_pselect6 | libc::SYS_epoll_pwait => "on file descriptors",
         #[cfg(target_arch = "x86_64")]
         libc::SYS_poll | libc::SYS_select | libc::SYS_epoll_wait => "on file descriptors",
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_pause => "for a signal",
+        libc::SYS_rt_sigsuspend | libc::SYS_rt_sigtimedwait => "for a signal",
         _ => return format!("waits outside libfabric, in system call {call}"),
     };
     format!("waits outside libfabric, {what}")
@@ -138,7 +132,12 @@ impl Job<'_> {
                 }
                 unless_failed(Outcome::Stopped)
             }
-            End::Hung | End::Overslept(_) | End::TimedOut | End::Interrupted(_) | End::Idle => {
+            End::Hung
+            | End::Overslept(_)
+            | End::Retried(_)
+            | End::TimedOut
+            | End::Interrupted(_)
+            | End::Idle => {
                 told.extend(self.explain_hang());
                 unless_failed(Outcome::Hang)
             }
@@ -191,68 +190,6 @@ impl Job<'_> {
             }),
             None => Ok((report, journal)),
         }
-    }
-
-    /// Says which limit or signal ended the job, if one did.
-    fn explain_limit(&self, end: &End) -> Option<Finding> {
-        let limit = format_duration(self.launch.idle_limit);
-        let (kind, message) = match *end {
-            End::TimedOut => (
-                "timeout",
-                "The job was still going when its --timeout ran out.".into(),
-            ),
-            End::Interrupted(signal) => (
-                "interrupted",
-                format!(
-                    "The job was still going when {} ended it.",
-                    signal_name(signal)
-                ),
-            ),
-            End::Idle => {
-                let reader = self.programs.stdin.reader(&self.census);
-                let doing = match reader {
-                    Some(process) => format!("`{}` waits for standard input.", name_of(process)),
-                    None => self.occupations().join(" "),
-                };
-                (
-                    "idle-limit",
-                    format!("No data has moved for {limit}. {doing}"),
-                )
-            }
-            End::Overslept(thread) => return self.explain_sleeper(thread),
-            _ => return None,
-        };
-        let mut finding = Finding::new(kind, Blame::Unspecified, message);
-        finding.advice = matches!(end, End::Idle).then(|| RAISE_IDLE_LIMIT.into());
-        Some(finding)
-    }
-
-    fn explain_sleeper(&self, thread: Pid) -> Option<Finding> {
-        let caller = self.callers.iter().find(|caller| caller.thread == thread)?;
-        let (client, sleeps) = (&self.clients[caller.client], self.sleepers.of(thread));
-        let message = format!(
-            "{} has slept {}, for {} of virtual time in all, and no data has moved meanwhile.",
-            title_of(client),
-            counted(sleeps.count, "time", "times"),
-            format_duration(Duration::from_secs(sleeps.total.as_secs())),
-        );
-        let mut finding = Finding::new("idle-limit", Blame::Unspecified, message);
-        (finding.rank, finding.site) = (client.rank, self.last_call_of(caller));
-        finding.advice = Some(RAISE_IDLE_LIMIT.into());
-        Some(finding)
-    }
-
-    /// The place of a thread's last call of libfabric, long sleep or loop of short sleeps.
-    fn last_call_of(&self, caller: &Caller) -> Option<String> {
-        let rank = self.clients[caller.client].rank?;
-        self.service.name_call(rank, caller.return_addresses())
-    }
-
-    /// What the main thread of each process does.
-    fn occupations(&self) -> Vec<String> {
-        let mains = self.census.tasks.values().filter(|task| task.is_main);
-        let sentence = |task: &Task| format!("`{}` {}.", name_of(task.process), occupation(task));
-        mains.take(MOST_LISTED).map(sentence).collect()
     }
 
     /// The ranks that failed and are not themselves started programs. Those that ended alike share

@@ -35,6 +35,7 @@ fn a_rank_that_sleeps_or_blocks_for_ever_is_a_hang_at_its_line() {
         "one_sleep",
         "polls_and_sleeps",
         "blocks",
+        "resends",
     ] {
         let run = run(
             "--on sim:ideal --seed 3 --hang-after 3s --timeout 2m",
@@ -60,6 +61,16 @@ fn a_loop_of_sleeps_may_end_within_the_idle_limit() {
     assert_holds(
         &cut_short.stderr,
         &["has slept 101 times", "raise --idle-limit"],
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_loop_that_resends_lets_its_peers_sleep_end() {
+    run(
+        "--on sim:ideal --hang-after 1s --timeout 2m",
+        "@endless resends_until_answered",
+        0,
     );
 }
 
