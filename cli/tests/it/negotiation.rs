@@ -145,7 +145,7 @@ fn comparable(mut info: Info, hints: &Hints) -> Info {
     if hints.tag_format != 0 && info.provider.ends_with("rxm") {
         info.tag_format = 0;
     }
-    (info.domain, info.entry, info.api) = Default::default();
+    (info.fabric, info.domain, info.entry, info.api) = Default::default();
     info.caps &= Caps::all() - Caps::REMOTE_COMM;
     info.order &= Order::all();
     info

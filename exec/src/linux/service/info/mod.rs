@@ -197,6 +197,11 @@ impl Service<'_> {
         ))
     }
 
+    /// Whether a utility provider asks of a model that allows none. Its refusal is routine.
+    pub(super) fn is_from_absent_layer(&self, query: &Query) -> bool {
+        query.flags & CORE_PROVIDER_ONLY != 0 && self.launch.model.layers().is_empty()
+    }
+
     /// Whether a query names a host that is unknown, and that a rank may yet make known.
     pub(super) fn awaits_host(&self, query: &Query) -> bool {
         let mut offers = self.launch.model.offers().iter();
