@@ -137,10 +137,18 @@ impl Target {
         self.if_real(|real| real.bind(address))
     }
 
-    /// Sets when a run on a real provider counts as hung. The simulator knows at once.
+    /// Sets how many operations a simulated run may post. See [`Sim::max_operations`].
+    #[must_use]
+    pub fn max_operations(self, operations: u64) -> Self {
+        self.if_simulated(|sim| sim.max_operations(operations))
+    }
+
+    /// Sets how long a run may get nowhere before it counts as hung. On a model that is virtual
+    /// time, and matters only while timers keep the run going: see [`Sim::hang_after`].
     #[must_use]
     pub fn hang_after(self, limit: Duration) -> Self {
-        self.if_real(|real| real.hang_after(limit))
+        self.if_simulated(|sim| sim.hang_after(limit))
+            .if_real(|real| real.hang_after(limit))
     }
 
     /// Makes a real provider's ranks processes instead of threads. See [`Libfabric::processes`].

@@ -1,8 +1,9 @@
 //! `Check`, as a user's test uses it.
 
 use std::process::Command;
+use std::time::Duration;
 
-use muslin::{Addr, Caps, Check, Job, Result};
+use muslin::{Addr, Caps, Check, Job, Result, Target};
 
 async fn one_message(job: Job) -> Result {
     let endpoint = job.open(Caps::MSG).await?;
@@ -55,4 +56,40 @@ fn the_printed_command_replays_the_failure() {
             .map(str::to_owned)
     };
     assert_eq!(digest(&replayed).unwrap(), digest(&found).unwrap());
+}
+
+#[test]
+#[should_panic(expected = "buffer-reused")]
+fn a_finding_that_blames_the_program_fails_on_strict() {
+    Check::on(["strict"]).seeds(0..20).run(async |job: Job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        let buffer = endpoint.buffer(8)?;
+        if job.rank() == 0 {
+            let send = endpoint.send(&buffer, Addr::rank(1));
+            buffer.write_u64(0, 1)?;
+            send.await?;
+        } else {
+            endpoint.recv(&buffer).await?;
+        }
+        endpoint.barrier().await
+    });
+}
+
+async fn tick_for_ever(job: Job) -> Result {
+    loop {
+        job.sleep(Duration::from_millis(100)).await;
+    }
+}
+
+#[test]
+#[should_panic(expected = "Seed 3 fails")]
+fn a_run_that_never_ends_fails_with_its_seed() {
+    Check::on(["ideal"]).seeds(3..9).run(tick_for_ever);
+}
+
+#[test]
+fn a_target_has_its_hang_after_on_a_model_too() {
+    let target: Target = "sim:ideal".parse().unwrap();
+    let report = target.hang_after(Duration::from_secs(2)).run(tick_for_ever);
+    assert!(report.findings[0].message.contains("last 2s"), "{report}");
 }

@@ -49,7 +49,7 @@ impl Run<'_> {
         if let Some(rule) = self.added_rule() {
             target = target.with(rule)?;
         }
-        if let Some(limit) = self.conditions.hang_after {
+        if let (Some(limit), None) = (self.conditions.hang_after, target.model()) {
             target = target.hang_after(limit);
         }
         let target = (self.variation.apply(target)?)

@@ -162,7 +162,7 @@ impl Args {
 
 impl Meeting {
     fn apply(&self, mut target: Target, is_launched: bool) -> Target {
-        if let Some(limit) = self.hang_after {
+        if let (Some(limit), None) = (self.hang_after, target.model()) {
             target = target.hang_after(limit);
         }
         match (target.libfabric().cloned(), &self.listen, &self.connect) {
@@ -204,7 +204,7 @@ pub fn measure(target: Target, plan: &Plan, mut local: Local) -> Result<Record> 
         }
     }));
     // The delays that seeds add in search of bugs are no part of a fabric's latency.
-    let target = target.plain_timing();
+    let target = target.plain_timing().max_operations(u64::MAX);
     let program = |job| bench::run(job, plan.clone(), local.clone());
     let report = match target.sim() {
         Some(sim) => {
