@@ -3,7 +3,7 @@
 //! It answers `fi_getinfo` from a list, accepts every post, and writes down what it is asked to do.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::net::Ipv4Addr;
 use std::ptr::null_mut;
@@ -31,6 +31,9 @@ pub(super) struct State {
     pub open: BTreeMap<*mut sys::fid, (usize, *mut sys::fid)>,
     addresses: u64,
     pub posts: usize,
+    /// The context of the last `fi_recvmsg`, and the flags of the entries that it is to get.
+    context: usize,
+    pub entries: VecDeque<u64>,
     /// The vector of the last `fi_sendv`.
     pub vector: Option<(*const sys::iovec, usize)>,
 }
@@ -144,7 +147,7 @@ calls! {
                 (*info.fabric_attr).prov_name = name(offer.provider);
                 (*info.fabric_attr).name = name(offer.fabric);
                 (*info.ep_attr).max_msg_size = 1 << 20;
-                (*info.tx_attr).iov_limit = 4;
+                ((*info.tx_attr).iov_limit, (*info.rx_attr).iov_limit) = (4, 1);
                 *list = info;
             }
         });
@@ -206,8 +209,19 @@ calls! {
 
     fn cq_open(_: *mut sys::fid_domain, _: *mut sys::fi_cq_attr, into: *mut *mut sys::fid_cq,
         _: *mut c_void) -> c_int {
-        let ops = leak(sys::fi_ops_cq::UNSUPPORTED);
+        let ops = leak(sys::fi_ops_cq { read: Some(cq_read), ..sys::fi_ops_cq::UNSUPPORTED });
         open(sys::fid_cq { fid: new_fid(sys::FI_CLASS_CQ), ops }, into)
+    }
+
+    fn cq_read(_: *mut sys::fid_cq, into: *mut c_void, _: usize) -> isize {
+        STATE.with_borrow_mut(|state| {
+            let Some(flags) = state.entries.pop_front() else {
+                return -sys::FI_EAGAIN as isize;
+            };
+            let entry = &mut *into.cast::<sys::fi_cq_tagged_entry>();
+            (entry.op_context, entry.flags) = (state.context as *mut c_void, flags);
+            1
+        })
     }
 
     fn register(_: *mut sys::fid, buf: *const c_void, _: usize, _: u64, _: u64, key: u64, _: u64,
@@ -222,6 +236,7 @@ calls! {
             cm: leak(sys::fi_ops_cm { getname: Some(getname), ..sys::fi_ops_cm::UNSUPPORTED }),
             msg: leak(sys::fi_ops_msg {
                 recv: Some(recv),
+                recvmsg: Some(recvmsg),
                 sendv: Some(sendv),
                 inject: Some(inject),
                 ..sys::fi_ops_msg::UNSUPPORTED
@@ -240,6 +255,11 @@ calls! {
 
     fn recv(_: *mut sys::fid_ep, _: *mut c_void, _: usize, _: *mut c_void, _: u64, _: *mut c_void)
         -> isize { post() }
+
+    fn recvmsg(_: *mut sys::fid_ep, message: *const sys::fi_msg, _: u64) -> isize {
+        STATE.with_borrow_mut(|state| state.context = (*message).context.addr());
+        post()
+    }
 
     fn inject(_: *mut sys::fid_ep, _: *const c_void, _: usize, _: u64) -> isize { post() }
 

@@ -216,3 +216,31 @@ fn closed_registrations_pin_only_so_much_memory() -> Result {
     assert_eq!(STATE.with_borrow(|state| state.open.len()), 0);
     Ok(())
 }
+
+#[test]
+fn a_multi_receive_buffer_is_held_until_an_entry_releases_it() -> Result {
+    let job = job_with(with_mr_mode("unheard-of", MrMode::LOCAL));
+    let endpoint = open(&job, Caps::MSG | Caps::MULTI_RECV)?;
+    endpoint.post(
+        &Op::recv(&endpoint.buffer(64)?)
+            .flags(Flags::MULTI_RECV)
+            .context(7),
+    )?;
+    // The manual lets the release be an entry of its own, with no other flag.
+    for (flags, registrations) in [(sys::FI_MSG | sys::FI_RECV, 1), (sys::FI_MULTI_RECV, 0)] {
+        STATE.with_borrow_mut(|state| state.entries.push_back(flags));
+        assert_eq!(endpoint.rx_cq()?.poll()?.unwrap().context, Some(7));
+        assert_eq!(count_open(sys::FI_CLASS_MR), registrations);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_receive_has_an_iov_limit_of_its_own() -> Result {
+    let endpoint = open(&job_with(offer("unheard-of")), Caps::MSG)?;
+    let region = endpoint.buffer(8)?;
+    endpoint.post(&Op::send(&region, PEER).and(&region))?;
+    let received = endpoint.post(&Op::recv(&region).and(&region));
+    assert_eq!(code_of(received), Some(Code::EINVAL));
+    Ok(())
+}

@@ -320,3 +320,19 @@ fn a_fabric_is_chosen_by_name() {
     let report = on("tcp-rxm").fabric("absent").run(ring);
     ends_with(&report, Outcome::Error, "error", "has no fabric `absent`");
 }
+
+#[test]
+#[ignore = "needs libfabric: shm"]
+fn a_failed_set_up_call_and_a_wrong_result_have_their_lines() {
+    let report = on("shm").ranks(1).run(|job| async move {
+        let endpoint = job.open(Caps::MSG).await?;
+        job.observe("line", line!() + 1);
+        endpoint.domain().cq(usize::MAX).map(drop)
+    });
+    is_at_observed_line(&report, "error");
+    let report = on("shm").ranks(1).run(|job| async move {
+        job.observe("line", line!() + 1);
+        Err(Error::wrong("5 is not 6"))
+    });
+    is_at_observed_line(&report, "wrong");
+}
