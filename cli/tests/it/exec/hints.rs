@@ -87,7 +87,7 @@ fn an_unknown_host_is_refused_once_and_is_no_hang() {
     );
     assert_holds(&run.stderr, &["the host `nowhere-at-all` is unknown"]);
     assert!(
-        !run.has("hang") && run.stderr.matches("failed-call").count() == 1,
+        !run.has("hang") && run.stderr.matches("FI_ENODATA").count() == 1,
         "{}",
         run.stderr
     );

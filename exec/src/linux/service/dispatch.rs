@@ -76,6 +76,7 @@ impl Service<'_> {
                 self.fabric.note_info_granted(rank);
                 reply
             }
+            Err(_) if self.is_from_absent_layer(query) => failed(Code::ENODATA),
             Err(error) => {
                 self.fabric
                     .note_failed_call(rank, &error, self.place, false);
