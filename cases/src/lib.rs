@@ -9,6 +9,7 @@ mod catalogue;
 mod comparison;
 mod groups;
 mod planted;
+pub mod random;
 mod recording;
 mod rig;
 mod scenes;

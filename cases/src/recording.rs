@@ -18,7 +18,7 @@ use crate::Answer;
 
 const HEADER: &str = "muslin-answers";
 const VERSION: u32 = 1;
-const MAX_MIB: usize = 4;
+const MAX_MIB: usize = 64;
 
 macro_rules! bundle {
     ($($name:literal),*) => {

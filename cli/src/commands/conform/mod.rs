@@ -1,7 +1,10 @@
 //! `muslin conform`
 
+mod parallel;
+mod random;
 mod side;
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::slice;
 
@@ -30,10 +33,20 @@ pub struct Args {
     /// Leave these cases or groups out
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     except: Vec<String>,
-    /// How many cases to run at once; they mostly sleep
-    #[arg(long, short, value_name = "N", default_value_t = 4)]
+    /// Compare the programs that these seeds generate, in place of the cases
+    #[arg(long, value_name = "FROM..TO", value_parser = crate::values::seeds)]
+    #[arg(conflicts_with_all = ["only", "except"])]
+    random: Option<Range<u64>>,
+    /// How many of the generated programs that differ to shrink and print
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "random")]
+    shrink: usize,
+    /// In a rank's process: the pace, and then each script to play
+    #[arg(long, hide = true)]
+    play: Vec<String>,
+    /// How many to run at once; they mostly sleep [default: 4 cases, or 12 generated programs]
+    #[arg(long, short, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
-    jobs: u8,
+    jobs: Option<u8>,
     /// Store the second target's answers, for recorded:PATH
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
@@ -44,6 +57,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
+    if let Some((pace, scripts)) = args.play.split_first() {
+        return random::play_rank(&args.left, pace, scripts);
+    }
+    if let Some(seeds) = args.random.clone() {
+        return random::run(&args, seeds);
+    }
     let mut cases = muslin_cases::select(&args.only, &args.except)?;
     for name in &args.only {
         if muslin_cases::select(slice::from_ref(name), &[])?.is_empty() {
@@ -68,7 +87,7 @@ pub fn run(args: Args) -> Result<Status> {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?;
     let bar = ProgressBar::new(2 * cases.len() as u64).with_style(style);
     for side in [&left, &right] {
-        side.run_all(&cases, args.jobs.into(), &bar)?;
+        side.run_all(&cases, args.jobs.unwrap_or(4).into(), &bar)?;
     }
     bar.finish_and_clear();
 

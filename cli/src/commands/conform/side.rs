@@ -1,25 +1,25 @@
 //! One side of a comparison: a target to run cases on, or its recorded answers.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
-use std::thread;
 
 use indicatif::ProgressBar;
 use muslin::{EndpointType, Target};
 use muslin_cases::{Answer, Case, Group, Recording};
 
+use super::parallel::map_in_parallel;
 use crate::args::Variation;
 use crate::exit::Result;
 use crate::output::note;
 use crate::runner::{Conditions, Run};
 
 pub struct Side {
-    text: String,
+    pub text: String,
     pub name: String,
+    /// `None` for a recording.
+    pub target: Option<Target>,
     /// Its name, and for a real provider the version of libfabric.
-    description: String,
+    pub description: String,
     conditions: Conditions,
-    is_recorded: bool,
     /// Whether it is the model of a core provider, whose RDM endpoints are a generic layer's.
     is_core_model: bool,
     /// The answers so far.
@@ -46,18 +46,22 @@ impl Side {
             name,
             description,
             conditions: conditions.clone(),
-            is_recorded: recorded.is_some(),
             is_core_model: (target.as_ref().and_then(Target::model)).is_some_and(|model| {
                 !model.layers().is_empty() && !model.has_own(EndpointType::Rdm)
             }),
             known: Mutex::new(recorded.unwrap_or_default()),
+            target,
         })
     }
 
     /// Its answer, if the case has been run or recorded.
     pub fn answer(&self, case: &Case) -> Option<Answer> {
+        self.answer_named(&case.name)
+    }
+
+    pub fn answer_named(&self, name: &str) -> Option<Answer> {
         let known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        known.answers.get(&case.name).cloned()
+        known.answers.get(name).cloned()
     }
 
     /// Whether it has the type of endpoint that a group needs.
@@ -73,33 +77,20 @@ impl Side {
 
     /// Whether it has an answer to the case, or can get one.
     pub fn can_answer(&self, case: &Case) -> bool {
-        !self.is_recorded || self.answer(case).is_some()
+        self.target.is_some() || self.answer(case).is_some()
     }
 
     /// Runs the cases, `jobs` at a time.
     pub fn run_all(&self, cases: &[&'static Case], jobs: usize, bar: &ProgressBar) -> Result<()> {
-        let next = AtomicUsize::new(0);
-        let work = || {
-            while let Some(case) = cases.get(next.fetch_add(1, Ordering::Relaxed)) {
-                bar.set_message(format!("{} on {}", case.name, self.name));
-                self.run(case)?;
-                bar.inc(1);
-            }
-            Ok(())
+        let run = |case: &&'static Case| {
+            bar.set_message(format!("{} on {}", case.name, self.name));
+            self.run(case).inspect(|()| bar.inc(1))
         };
-        thread::scope(|scope| {
-            let workers: Vec<_> = (0..jobs.min(cases.len()))
-                .map(|_| scope.spawn(work))
-                .collect();
-            let mut joined = workers.into_iter().map(|worker| worker.join());
-            joined.try_for_each(|ended| {
-                ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
-        })
+        map_in_parallel(cases, jobs, run).map(drop)
     }
 
     fn run(&self, case: &'static Case) -> Result<()> {
-        if self.is_recorded || self.answer(case).is_some() {
+        if self.target.is_none() || self.answer(case).is_some() {
             return Ok(());
         }
         let run = Run {
