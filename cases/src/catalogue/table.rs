@@ -105,7 +105,7 @@ fn rxm_and_rxd() -> Vec<Case> {
         ),
         quirk(
             "inject-is-counted-at-post",
-            "sim:tcp-rxm-1.17",
+            "sim:verbs-rxm-1.17",
             one_sided::count_an_injected_write,
             "A counter says delivered before the data is there",
         ),

@@ -204,7 +204,7 @@ fn misfit(when: &When, then: &Then) -> Option<String> {
         "only RMA and atomics can have a bad key or access"
     } else if (requires(&[Fact::Unexpected, Fact::Truncated, Fact::Short])
         || when.tag_bits.is_some())
-        && !allows(&[Call::Send, Call::Recv, Call::CqRead])
+        && !allows(&[Call::Send, Call::Recv, Call::CqRead, Call::CounterWait])
     {
         "only messages have tags, or can be unexpected, truncated or short"
     } else if fields.contains(&Some(Value::Untouched)) {

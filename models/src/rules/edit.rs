@@ -144,6 +144,8 @@ pub struct Edit {
     pub flags: Option<Flags>,
     pub flags_add: Option<Flags>,
     pub flags_remove: Option<Flags>,
+    /// The entry gets those of these flags that its operation was posted with.
+    pub flags_echo: Option<Flags>,
     pub len: Option<Value>,
     pub olen: Option<Value>,
     pub buf: Option<Value>,
@@ -185,7 +187,11 @@ impl Edit {
     }
 
     pub(super) fn only_sets_fields(&self) -> bool {
-        let flags = self.flags.or(self.flags_add).or(self.flags_remove);
+        let flags = self
+            .flags
+            .or(self.flags_add)
+            .or(self.flags_remove)
+            .or(self.flags_echo);
         self.status.is_none() && flags.is_none() && self.queue.is_none()
     }
 

@@ -57,7 +57,11 @@ impl Facts {
     #[inline]
     #[must_use]
     pub fn shared_with_receive(self) -> Self {
-        const SHARED: [Fact; 7] = [
+        const SHARED: [Fact; 11] = [
+            Fact::OverHalf,
+            Fact::LastMessage,
+            Fact::LastBufferCut,
+            Fact::Stalled,
             Fact::Own,
             Fact::SameHost,
             Fact::SameProcess,
@@ -96,6 +100,8 @@ pub struct Occasion {
     pub size: u64,
     pub peer_caps: Caps,
     pub segments: u64,
+    pub remote_segments: u64,
+    pub stale_size: u64,
     pub tag: u64,
     pub data: u64,
     pub atomic: Option<(AtomicOp, Datatype)>,
@@ -254,6 +260,8 @@ impl Armed {
                 .peer_caps
                 .intersects(when.peer_caps_lack.unwrap_or_default())
             && within(when.segments, now.segments)
+            && within(when.stale_size, now.stale_size)
+            && within(when.remote_segments, now.remote_segments)
             && within(when.cq_fill, now.cq_fill)
             && within(when.unexpected, now.unexpected)
             && within(when.outstanding, now.outstanding)
@@ -294,6 +302,9 @@ impl Armed {
                 .mr_mode
                 .intersects(when.mr_mode_lack.unwrap_or_default())
             && when.order.is_none_or(|order| info.order.intersects(order))
+            && when
+                .op_flags
+                .is_none_or(|flags| info.tx_flags.intersects(flags))
             && when.api_below.is_none_or(|api| info.api < api)
     }
 }
@@ -353,6 +364,12 @@ impl RuleSet {
     #[inline]
     pub fn asks_for_strangers(&self) -> bool {
         self.asks_for_strangers
+    }
+
+    /// Whether any clause tests what an earlier transfer left in a record.
+    pub fn asks_for_stale_size(&self) -> bool {
+        let mut clauses = self.lists.iter().flatten().flatten();
+        clauses.any(|armed| armed.when.stale_size.is_some())
     }
 
     /// Whether any clause tests how many operations are outstanding.

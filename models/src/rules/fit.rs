@@ -135,11 +135,26 @@ fn out_of_reach_at_call(when: &When, then: &Then) -> Option<String> {
 
 fn calls_with(fact: Fact) -> Option<&'static [Call]> {
     Some(match fact {
-        Fact::Inject | Fact::Injectable | Fact::Oversize | Fact::Unconnected | Fact::Dead => {
-            TRANSFERS
+        Fact::Inject | Fact::Injectable | Fact::Oversize | Fact::Unconnected => TRANSFERS,
+        Fact::Accepted | Fact::Restarted => TRANSFERS,
+        Fact::Dead => &[
+            Call::Send,
+            Call::Write,
+            Call::Read,
+            Call::Atomic,
+            Call::FetchAtomic,
+            Call::CompareAtomic,
+            Call::Enable,
+        ],
+        Fact::Rendezvous | Fact::OverHalf | Fact::LastMessage => MESSAGES,
+        Fact::LastBufferCut | Fact::Stalled | Fact::Disconnected => MESSAGES,
+        Fact::MultiRecv | Fact::BadAccessPending | Fact::Contested | Fact::Discarded => {
+            &[Call::Send]
         }
-        Fact::Rendezvous => MESSAGES,
+        Fact::Directed | Fact::Closing | Fact::StaleTag => &[Call::Recv],
+        Fact::Unfetched | Fact::Retried => &[Call::CloseDomain],
         Fact::Direct => ONE_SIDED,
+
         Fact::Response => ANSWERED,
         Fact::InUse => &[
             Call::CloseCq,
@@ -176,6 +191,7 @@ fn calls_for(then: &Then) -> impl Iterator<Item = (String, &'static [Call])> {
         Payload::Overrun => &[Call::Send],
         Payload::LastBytesFirst => &[Call::Write],
         Payload::None => TRANSFERS,
+        Payload::Address => &[Call::Atomic, Call::FetchAtomic, Call::CompareAtomic],
         Payload::FirstSegment | Payload::ReadLate | Payload::Garbage => CARRIERS,
     });
     let protocol = then.protocol.map(|protocol| match protocol {

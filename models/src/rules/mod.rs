@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 pub use edit::{Edit, Field, Queue, Value};
 pub use evaluate::{Armed, Facts, Occasion, RuleId, RuleSet};
 pub use settings::{
-    AfterBreak, Causes, Connect, CqCheck, Limit, Release, Scope, Settings, SettingsPatch, Traffic,
+    AfterBreak, Causes, Connect, CqCheck, Limit, Release, RxScope, Scope, Settings, SettingsPatch,
+    Traffic,
 };
 pub use sieve::Sieve;
 pub use then::{Counted, Death, Hold, Kill, Level, Loss, Payload, Protocol, Status, Then};

@@ -27,7 +27,7 @@ fn condition_needs(when: &When) -> Vec<Need> {
     let ops = (when.op.iter()).map(|op| (format!("op = {}", word(op)), call_points(*op)));
     let facts = when.is.iter().chain(when.is_not.iter());
     let facts = facts.map(|fact| (word(fact), fact_points(*fact)));
-    let keys: [(&str, bool, &[Point]); 23] = [
+    let keys: [(&str, bool, &[Point]); 25] = [
         ("flags", when.flags.is_some(), or_call(when, OPERATIONS)),
         (
             "flags_lack",
@@ -42,6 +42,12 @@ fn condition_needs(when: &When) -> Vec<Need> {
         ("peer_caps_lack", when.peer_caps_lack.is_some(), IN_TRANSIT),
         ("peer_rank", when.peer_rank.is_some(), IN_TRANSIT),
         ("segments", when.segments.is_some(), IN_TRANSIT),
+        ("stale_size", when.stale_size.is_some(), &[Post, Arrival]),
+        (
+            "remote_segments",
+            when.remote_segments.is_some(),
+            IN_TRANSIT,
+        ),
         ("datatype", !when.datatype.is_empty(), IN_TRANSIT),
         ("atomic_op", !when.atomic_op.is_empty(), IN_TRANSIT),
         ("unexpected", when.unexpected.is_some(), IN_TRANSIT),
@@ -95,13 +101,21 @@ fn fact_points(fact: Fact) -> &'static [Point] {
         Fact::LocalDuplicate | Fact::TaggedFormat | Fact::WaitObject => &[Point::Call],
         Fact::Own | Fact::SameHost | Fact::SameProcess => &[Post, Arrival, Entry, Point::Call],
         Fact::Inject | Fact::Selective | Fact::Counted | Fact::Oversize => IN_TRANSIT,
-        Fact::Unconnected | Fact::Dead | Fact::Stranger => IN_TRANSIT,
+        Fact::Unconnected | Fact::Stranger => IN_TRANSIT,
+        Fact::Dead => &[Post, Arrival, Entry, Point::Call],
         Fact::Injectable => IN_TRANSIT,
         Fact::QueueFull | Fact::BadDescriptor => &[Post],
         Fact::Direct => FROM_ARRIVAL,
-        Fact::Rendezvous | Fact::Unexpected | Fact::Truncated | Fact::Short => FROM_ARRIVAL,
+        Fact::Rendezvous | Fact::Unexpected | Fact::Truncated => FROM_ARRIVAL,
+        Fact::Short => &[Arrival, Entry, Point::Call],
         Fact::BadKey | Fact::OutOfBounds | Fact::Forbidden | Fact::BadAccess => FROM_ARRIVAL,
-        Fact::Response => &[Arrival],
+        Fact::DefaultFlags | Fact::Accepted | Fact::Restarted => IN_TRANSIT,
+        Fact::Directed => &[Post, Entry],
+        Fact::OverHalf | Fact::LastMessage | Fact::LastBufferCut | Fact::Stalled => FROM_ARRIVAL,
+        Fact::Response | Fact::MultiRecv | Fact::BadAccessPending | Fact::Contested => &[Arrival],
+        Fact::Disconnected => &[Arrival, Post],
+        Fact::Discarded | Fact::Closing | Fact::StaleTag => &[Entry],
+        Fact::Unfetched | Fact::Retried => &[Point::Call],
         Fact::Target | Fact::Silent | Fact::CqFull => &[Entry],
     }
 }
@@ -125,16 +139,19 @@ fn effect_needs(when: &When, then: &Then) -> Vec<Need> {
         match kill {
             Kill::Connection | Kill::Reset => &[Arrival, Post, Entry],
             Kill::Cq => &[Entry],
+            Kill::Sequence => &[Post],
             Kill::Heap => AT_RUN_TIME,
         }
     };
     let points_of_payload = |payload| -> &[Point] {
         match payload {
-            Payload::FirstSegment | Payload::ReadLate | Payload::Garbage => &[Post],
+            Payload::FirstSegment | Payload::ReadLate | Payload::Garbage | Payload::Address => {
+                &[Post]
+            }
             Payload::None | Payload::Overrun | Payload::LastBytesFirst => &[Arrival],
         }
     };
-    let given: [(&str, Option<&[Point]>); 19] = [
+    let given: [(&str, Option<&[Point]>); 20] = [
         (
             "refuse",
             then.refuse.map(|_| &[Post, Read, Point::Call, Getinfo][..]),
@@ -148,6 +165,7 @@ fn effect_needs(when: &When, then: &Then) -> Vec<Need> {
         ("edit", then.edit.as_ref().map(edit_points)),
         ("extra", then.extra.map(|_| &[Entry, Post][..])),
         ("signal", then.signal.map(|_| &[Entry][..])),
+        ("error_all", then.error_all.map(|_| &[Entry][..])),
         ("count", then.count.map(|_| &[Entry][..])),
         ("count_as", then.count_as.map(|_| &[Entry][..])),
         ("payload", then.payload.map(points_of_payload)),
@@ -185,7 +203,7 @@ fn edit_points(edit: &Edit) -> &'static [Point] {
         } else {
             &[]
         }
-    } else if is_posted {
+    } else if is_posted || edit.flags_echo.is_some() {
         &[Entry]
     } else if rest == Edit::default() {
         &[Entry, Post, Read]
@@ -200,6 +218,9 @@ fn edit_points(edit: &Edit) -> &'static [Point] {
 fn operation_needs(when: &When, then: &Then) -> Vec<Need> {
     let is_only =
         |calls: &[Call]| !when.op.is_empty() && when.op.iter().all(|op| calls.contains(op));
+    // The peers of `fi_enable` are the closed endpoints in the address vector.
+    let has_peer_at_call = is_only(&[Call::Connect])
+        || (is_only(&[Call::Enable]) && when.is.contains(&Fact::Dead));
     let is_near = |fact: &Fact| matches!(fact, Fact::Own | Fact::SameHost | Fact::SameProcess);
     let mut facts = when.is.iter().chain(when.is_not.iter());
     let edit = then.edit.clone().unwrap_or_default();
@@ -220,7 +241,7 @@ fn operation_needs(when: &When, then: &Then) -> Vec<Need> {
         ];
         let given = of_message.into_iter().filter(|(_, is_given)| *is_given);
         needs.extend(given.map(|(words, _)| (words, &[Entry][..])));
-    } else if !when.op.is_empty() && !is_only(&[Call::Connect]) && facts.any(is_near) {
+    } else if !when.op.is_empty() && !has_peer_at_call && facts.any(is_near) {
         needs.push(("the peer", &[Post, Arrival, Entry]));
     }
     let unbinds_receive = is_only(&[Call::Recv]) && edit.source == Some(Value::None);

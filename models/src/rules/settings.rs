@@ -83,6 +83,18 @@ choices! {
     }
 }
 
+choices! {
+    /// What counts against `rx_limit`.
+    RxScope {
+        /// All posted receives.
+        Receives,
+        /// Tagged and untagged receives, each on their own.
+        EachQueue,
+        /// All posted receives, and the unexpected messages.
+        WithUnexpected,
+    }
+}
+
 /// The true size of a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
@@ -177,13 +189,46 @@ settings! {
     unaided: List<Traffic> = List::default(),
     /// The further traffic that does if automatic progress was granted.
     automatic: List<Traffic> = List(vec![Traffic::Connections, Traffic::Messages, Traffic::Rma, Traffic::Atomics]),
+    /// Whether a connection is a socket: a stalled stream also holds back acknowledgements and
+    /// answers, and writing to one that the peer has closed resets it.
+    byte_stream: bool = false,
+    /// Whether a stalled stream holds back the answers to reads and fetching atomics.
+    stall_holds_answers: bool = false,
+    /// Whether a reset ends a connection at once, even while its stream is stalled.
+    reset_ends_stall: bool = false,
+    /// Whether closing an endpoint gives its unfinished transfers `FI_ECANCELED` entries.
+    close_cancels_transfers: bool = false,
+    /// Whether a receive that is directed at the sender gets a message before older ones for any source.
+    directed_first: bool = false,
+    /// Whether a message from a sender that is not in the address vector matches any directed receive.
+    strangers_match_any: bool = false,
+    /// Whether `fi_av_remove` undoes the handshake with that peer, on both sides.
+    remove_undoes_handshake: bool = false,
+    /// Whether the messages of a connection that has ended get the peer of the next as their source.
+    reuses_connections: bool = false,
+    /// Whether taking a claimed message unlinks it from the unexpected messages a second time.
+    claim_unlinks_twice: bool = false,
+    /// What counts against `rx_limit`.
+    rx_limit_scope: RxScope = RxScope::Receives,
+    /// Whether a broken connection takes its unexpected messages with it.
+    break_drops_unexpected: bool = false,
+    /// Whether a rendezvous whose header has arrived goes on over the next connection.
+    rendezvous_survives_break: bool = false,
+    /// Whether a connection keeps the address of a peer that has been removed from the address vector.
+    keeps_removed_source: bool = false,
+    /// Whether operations that wait for an answer complete in the order of posting, across all peers.
+    answers_in_order: bool = false,
+    /// Whether unexpected messages count against `inbox_limit`.
+    inbox_holds_unexpected: bool = false,
+
     /// Which endpoints a read of a CQ or counter drives.
     progress_scope: Scope = Scope::Bound,
     /// Whether a post that returns `FI_EAGAIN` drives progress.
     progress_on_again: bool = false,
     /// Whether a peek drives progress.
     progress_on_peek: bool = true,
-    /// Whether a receive's ignore mask applies to messages that came before it.
+    /// Whether a receive's ignore mask applies to messages that came before it. If not, each such
+    /// message has the mask that an earlier receive left in its record.
     masks_unexpected: bool = true,
     /// How many transmit operations may be unfinished.
     tx_limit: Limit = Limit::Advertised,

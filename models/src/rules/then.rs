@@ -34,6 +34,10 @@ pub struct Then {
     pub edit: Option<Edit>,
     /// There is one more entry for the operation, with this status.
     pub extra: Option<Status>,
+    /// Each CQ of the endpoint also gets this error with no context, and each counter of its own
+    /// operations counts one.
+    #[serde(deserialize_with = "returned_code")]
+    pub error_all: Option<Code>,
     /// An entry is written although the man pages call for none.
     pub signal: Option<bool>,
     /// How counters count the operation.
@@ -123,6 +127,8 @@ choices! {
         Connection,
         /// The connection, so that the peer's next send fails even before it notices.
         Reset,
+        /// The sequence numbers to the peer, so that no later operation to it is taken up.
+        Sequence,
         /// The CQ, which from then on returns `FI_EOVERRUN`.
         Cq,
         /// The process's heap, so that it aborts when it next closes something.
@@ -153,6 +159,8 @@ choices! {
         ReadLate,
         /// Seeded garbage arrives in their place.
         Garbage,
+        /// The address of each of an atomic's operands is sent in place of its value.
+        Address,
         /// None is copied into the receive buffer.
         None,
         /// All are copied, past the end of the receive buffer if need be.
@@ -175,6 +183,8 @@ choices! {
         Received,
         /// When they are in the target's buffer.
         Delivered,
+        /// Never, although they are delivered.
+        Never,
     }
 }
 

@@ -160,7 +160,7 @@ pub enum Fact {
     SameProcess,
     /// No connection to the peer is up.
     Unconnected,
-    /// The peer has closed its endpoint.
+    /// The peer has closed its endpoint. At `fi_enable`, one in the address vector has.
     Dead,
     /// The initiator is not in the target's address vector.
     Stranger,
@@ -172,7 +172,7 @@ pub enum Fact {
     Unexpected,
     /// The message is longer than its receive.
     Truncated,
-    /// The message is shorter than its receive.
+    /// The message is shorter than its receive, or the counter is below the threshold of a wait.
     Short,
     /// The target has no region with that key.
     BadKey,
@@ -210,6 +210,42 @@ pub enum Fact {
     TaggedFormat,
     /// The CQ or counter has a wait object.
     WaitObject,
+    /// The call takes no flags, so the endpoint's `op_flags` stand in for them.
+    DefaultFlags,
+    /// The receive accepts only one source.
+    Directed,
+    /// The message goes into a multi-receive buffer.
+    MultiRecv,
+    /// The message takes more than half of its receive's room.
+    OverHalf,
+    /// The message leaves its receive with no room for another.
+    LastMessage,
+
+    /// The receive has no room for any of the message's last buffer.
+    LastBufferCut,
+    /// The target stopped reading its stream at this message.
+    Stalled,
+    /// When a receive takes the message, its stream is stopped at a later operation with a bad access.
+    BadAccessPending,
+    /// When a receive takes the message, its connection or its sender has gone. At the post of a
+    /// receive, the endpoint's connection has ended.
+    Disconnected,
+    /// The target discarded the message, with `FI_DISCARD`.
+    Discarded,
+    /// The entry is written because its endpoint is being closed.
+    Closing,
+    /// A rendezvous send of the domain was cancelled or discarded, and its data never fetched.
+    Unfetched,
+    /// The provider's record for the receive last served a tagged message.
+    StaleTag,
+    /// It was the peer that opened the connection.
+    Accepted,
+    /// One receive that is directed at the sender and one for any source both accept the message.
+    Contested,
+    /// The peer has taken the address of a closed one, which the sender still takes for connected.
+    Restarted,
+    /// An earlier `fi_close` of the domain was refused.
+    Retried,
 }
 
 /// How an operation is about to end.
@@ -281,12 +317,18 @@ pub struct When {
     pub mr_mode_lack: Option<MrMode>,
     /// The endpoint has any of these orderings.
     pub order: Option<Order>,
+    /// The endpoint's transmit `op_flags` have any of these.
+    pub op_flags: Option<Flags>,
     /// The program asked for an older API than this.
     pub api_below: Option<Version>,
     /// The size of the message, in bytes.
     pub size: Option<Range>,
     /// How many local buffers it has.
     pub segments: Option<Range>,
+    /// How many remote buffers it has.
+    pub remote_segments: Option<Range>,
+    /// The size of the transfer that last used the provider's record for this one.
+    pub stale_size: Option<Range>,
     /// Its tag has any of these bits.
     pub tag_bits: Option<Number>,
     /// Its remote CQ data has any of these bits.

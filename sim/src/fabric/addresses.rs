@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use muslin_models::rules::{Call, Fact};
+use muslin_models::rules::{AfterBreak, Call, Fact, Facts};
 use muslin_transport::{Addr, AvId, AvType, Code, DomainId, Error, Object, Result};
 use rustc_hash::FxHashMap;
 
-use super::table::{DomainKey, Ep};
+use super::connection::State;
+use super::table::{DomainKey, Ep, LinkKey};
 use super::{Fabric, Memory};
 
 const ENDPOINT_PREFIX: &[u8; 12] = b"muslin:ep:\0\0";
@@ -91,6 +92,27 @@ fn name_of(prefix: &[u8], number: u32) -> Vec<u8> {
 
 pub(super) fn endpoint_name(ep: Ep) -> Vec<u8> {
     name_of(ENDPOINT_PREFIX, ep.0)
+}
+
+/// What makes a provider name a source that the address vector does not give.
+#[derive(Default)]
+pub(super) struct StaleSources {
+    /// Under `keeps_removed_source`, the address that each link's owner had for its peer.
+    pub removed: FxHashMap<LinkKey, Addr>,
+    /// Under `reuses_connections`, the incoming links whose records are free, the latest last.
+    pub ended: FxHashMap<Ep, Vec<LinkKey>>,
+    /// The link that has taken over each such record.
+    reused_by: FxHashMap<LinkKey, LinkKey>,
+}
+
+impl StaleSources {
+    /// A link of `ep` is up, and takes a record.
+    pub fn connect(&mut self, ep: Ep, key: LinkKey) {
+        if let Some(free) = self.ended.get_mut(&ep) {
+            self.reused_by.extend(free.pop().map(|ended| (ended, key)));
+            self.reused_by.remove(&key.reverse());
+        }
+    }
 }
 
 impl<M: Memory> Fabric<M> {
@@ -199,6 +221,49 @@ impl<M: Memory> Fabric<M> {
         names.try_for_each(|name| self.av_insert(rank, av, &name).map(drop))
     }
 
+    /// A new endpoint has taken the address of a closed one, as a server that restarts on its port
+    /// does. Every entry for the old name now leads to it.
+    pub fn take_over_name(&mut self, old: &[u8], new: &[u8]) {
+        let (Ok(old), Ok(new)) = (self.endpoint_named(old), self.endpoint_named(new)) else {
+            return;
+        };
+        let holders = self
+            .avs
+            .iter()
+            .filter(|(_, av)| av.is_open && av.addr_of(old).is_some());
+        for key in holders.map(|(key, _)| key).collect::<Vec<_>>() {
+            let roster = Rc::make_mut(&mut self.avs[key].roster);
+            // The old name keeps its address too, for the messages that it sent.
+            let index = roster.indices[&old];
+            roster.endpoints[index as usize] = new;
+            roster.indices.insert(new, index);
+            for ep in self.domains[self.avs[key].domain].endpoints.clone() {
+                if self.endpoints[ep].av == Some(key) {
+                    self.redirect(ep, old, new);
+                }
+            }
+        }
+    }
+
+    fn redirect(&mut self, ep: Ep, old: Ep, new: Ep) {
+        let endpoint = &mut self.endpoints[ep];
+        endpoint.last_route = None;
+        for (_, rx) in endpoint.posted.iter().flat_map(|queue| queue.iter()) {
+            let source = &mut self.receives[rx].source;
+            *source = source.map(|it| if it == old { new } else { it });
+        }
+        let is_up =
+            |link: &LinkKey| self.links[*link].to == old && self.links[*link].state == State::Up;
+        if endpoint.profile.settings.after_break == AfterBreak::Unnoticed
+            && endpoint.links.iter().any(is_up)
+        {
+            let link = self.link(ep, new);
+            self.links[link].facts = self.links[link].facts.with(Fact::Restarted, true);
+        }
+        self.end_watches(ep);
+        self.wake(self.rank_of(ep));
+    }
+
     /// `fi_av_lookup`
     pub fn av_lookup(&self, rank: usize, av: AvId, addr: Addr) -> Result<Vec<u8>> {
         let ep = self.avs[self.find_av(rank, av, "fi_av_lookup")?].endpoint(addr);
@@ -215,14 +280,39 @@ impl<M: Memory> Fabric<M> {
             return Ok(());
         }
         let av = &mut self.avs[key];
-        let index = av.endpoint(addr).and(av.index(addr));
+        let peer = av.endpoint(addr);
+        let index = peer.and(av.index(addr));
         av.removed
             .insert(index.ok_or_else(|| unknown_address("fi_av_remove", addr))?);
         for ep in self.domains[av.domain].endpoints.clone() {
             self.endpoints[ep].last_route = None;
             self.end_watches(ep);
+            if let Some(peer) = peer.filter(|_| self.endpoints[ep].av == Some(key)) {
+                self.part_from(ep, peer, addr);
+            }
         }
         Ok(())
+    }
+
+    /// What removing `addr`, which named `peer`, does to the endpoint's link with it.
+    fn part_from(&mut self, ep: Ep, peer: Ep, addr: Addr) {
+        let endpoint = &self.endpoints[ep];
+        let mut links = endpoint.links.iter().copied();
+        let Some(key) = links.find(|link| self.links[*link].to == peer) else {
+            return;
+        };
+        let settings = &endpoint.profile.settings;
+        if settings.remove_undoes_handshake {
+            for key in [key, key.reverse()] {
+                let link = &mut self.links[key];
+                (link.state, link.facts) = (State::Idle, link.facts.without(Fact::Accepted));
+            }
+        }
+        let is_in_use =
+            self.links[key].state == State::Up || self.links[key.reverse()].unexpected > 0;
+        if settings.keeps_removed_source && is_in_use {
+            self.stale_sources.removed.insert(key, addr);
+        }
     }
 
     /// The endpoint that `ep` knows by this address.
@@ -232,6 +322,30 @@ impl<M: Memory> Fabric<M> {
             .av
             .and_then(|av| self.avs[av].endpoint(addr));
         peer.ok_or_else(|| unknown_address(call, addr))
+    }
+
+    /// The facts of the nearest endpoint of another domain that has closed, and is in `ep`'s address vector.
+    pub(super) fn closed_peer_facts(&self, ep: Ep) -> Facts {
+        let Some(av) = self.endpoints[ep].av.map(|av| &self.avs[av]) else {
+            return Facts::default();
+        };
+        let closed = (av.roster.endpoints.iter())
+            .filter(|it| !self.endpoints[**it].is_open && av.addr_of(**it).is_some());
+        let domain = self.endpoints[ep].domain;
+        let closed = closed.filter(|it| self.endpoints[**it].domain != domain);
+        let facts = closed.map(|it| self.nearness(ep, self.rank_of(*it)).with(Fact::Dead, true));
+        facts.fold(Facts::default(), Facts::and)
+    }
+
+    /// The source that the target of a link gives to what arrives on it.
+    #[inline]
+    pub(super) fn source_on(&self, key: LinkKey) -> Option<Addr> {
+        let StaleSources {
+            reused_by, removed, ..
+        } = &self.stale_sources;
+        let key = reused_by.get(&key).copied().unwrap_or(key.reverse());
+        let answer = &self.links[key];
+        (self.addr_of(answer.from, answer.to)).or_else(|| removed.get(&key).copied())
     }
 
     /// The address by which `ep` knows a peer.

@@ -85,7 +85,7 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn note_stranger(&mut self, tx: Tx) {
         let transfer = &self.transfers[tx];
         let has_av = self.endpoints[transfer.to].av.is_some();
-        let is_stranger = has_av && self.addr_of(transfer.to, transfer.origin.ep).is_none();
+        let is_stranger = has_av && self.source_on(transfer.link).is_none();
         self.transfers[tx].facts = transfer
             .facts
             .without(Fact::Stranger)
@@ -156,7 +156,12 @@ impl<M: Memory> Fabric<M> {
     /// The checks and limits of the correct core, for a post that no rule has ended.
     #[inline(always)]
     pub(super) fn admit(&mut self, tx: Tx, post: &Post, decisions: &mut Decisions) -> Result {
-        if decisions.end.is_some() {
+        if let Some((end, _)) = &mut decisions.end {
+            let link = &mut self.links[self.transfers[tx].link];
+            if let (End::Fail(code), Some(reset)) = (end, &mut link.reset) {
+                // A socket reports its reset once, ahead of any other error.
+                *code = std::mem::replace(reset, Code::ENOTCONN);
+            }
             return Ok(());
         }
         let transfer = &self.transfers[tx];
@@ -169,7 +174,7 @@ impl<M: Memory> Fabric<M> {
             && !(transfer.facts).has_any(&[Fact::Oversize, Fact::QueueFull, Fact::Dead])
             && transfer.size as u64 <= profile.info.max_msg_size
             && link.is_clear(profile)
-            && self.endpoints[link.to].incoming < profile.inbox_limit;
+            && self.endpoints[link.to].inbox_fill(profile) < profile.inbox_limit;
         if !is_clear {
             decisions.end = self.examine(tx, post, decisions.is_unchecked)?;
         }
@@ -200,13 +205,11 @@ impl<M: Memory> Fabric<M> {
         let (link, profile) = (&self.links[key], &self.endpoints[origin.ep].profile);
         let settings = &profile.settings;
         let is_refused_unconnected = link.state != State::Up && settings.connect == Connect::Refuse;
-        let (reason, rule) = if link.state == State::Broken || link.is_reset {
-            let code = if link.is_reset {
-                Code::ENOTCONN
-            } else {
-                Code::ECANCELED
-            };
-            return Ok(Some((End::Fail(code), link.broken_by)));
+        let (reason, rule) = if link.state == State::Broken || link.reset.is_some() {
+            let (code, rule) = (link.reset.unwrap_or(Code::ECANCELED), link.broken_by);
+            // A socket reports its reset once.
+            self.links[key].reset = link.reset.map(|_| Code::ENOTCONN);
+            return Ok(Some((End::Fail(code), rule)));
         } else if is_refused_unconnected {
             (
                 if facts.has(Fact::Dead) {
@@ -222,7 +225,7 @@ impl<M: Memory> Fabric<M> {
             (Reason::PeerQueueFull, settings.causes.peer_limit)
         } else if let Some((_, rule)) = link.exclusive {
             (Reason::Exclusive, Some(rule))
-        } else if self.endpoints[to].incoming >= profile.inbox_limit {
+        } else if self.endpoints[to].inbox_fill(profile) >= profile.inbox_limit {
             let rule = settings.causes.inbox_limit;
             let blocked = self.endpoints[to].blocked_senders.get_or_insert_default();
             if !blocked.contains(&origin.serial.rank) {

@@ -10,7 +10,13 @@ use super::wire::Due;
 use super::{Fabric, Memory};
 
 /// The facts of a message that are known only once its target has been looked at.
-pub(super) const KNOWN_AT_TARGET: [Fact; 4] = [
+pub(super) const KNOWN_AT_TARGET: [Fact; 10] = [
+    Fact::Contested,
+    Fact::OverHalf,
+    Fact::MultiRecv,
+    Fact::LastMessage,
+    Fact::LastBufferCut,
+    Fact::Discarded,
     Fact::Stranger,
     Fact::Unexpected,
     Fact::Truncated,

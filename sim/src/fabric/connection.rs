@@ -5,7 +5,8 @@ use muslin_models::schema::Path;
 use muslin_transport::{Code, Error, EventKind, Flags};
 
 use super::fifo::Fifo;
-use super::ledger::{Origin, Stage, Window};
+use super::incidents::Effect;
+use super::ledger::{Origin, Stage, Transfer, Window};
 use super::progress::Stall;
 use super::rulebook::Profile;
 use super::table::{Ep, LinkKey, Tx};
@@ -31,8 +32,8 @@ pub(super) struct Link {
     /// Grows with each break, so that packets from before it are known.
     pub epoch: u32,
     pub state: State,
-    /// Whether the peer has reset the connection, and `from` has yet to notice.
-    pub is_reset: bool,
+    /// The error of the next post, if the peer has reset the connection and `from` has yet to notice.
+    pub reset: Option<Code>,
     /// Whether operations whose order was not promised may pass each other.
     pub may_reorder: bool,
     pub route: Route,
@@ -60,11 +61,16 @@ pub(super) struct Link {
 }
 
 impl Link {
+    /// Whether a message's sender has closed, or its connection has gone and none has replaced it.
+    pub fn is_down_since(&self, message: &Transfer) -> bool {
+        self.facts.has(Fact::Dead) || (self.state != State::Up && self.epoch != message.epoch)
+    }
+
     /// Whether it is up, and has room for one more transfer.
     #[inline(always)]
     pub fn is_clear(&self, sender: &Profile) -> bool {
         self.state == State::Up
-            && !self.is_reset
+            && self.reset.is_none()
             && self.exclusive.is_none()
             && self.unfinished < sender.peer_limit
     }
@@ -133,7 +139,7 @@ impl<M: Memory> Fabric<M> {
                 state: State::Idle,
                 epoch: 0,
                 broken_by: None,
-                is_reset: false,
+                reset: None,
                 last_arrival: [0; 2],
                 last_by_class: None,
                 unfinished: 0,
@@ -184,6 +190,7 @@ impl<M: Memory> Fabric<M> {
         self.links[key].state = State::Up;
         self.end_watch(key);
         let ep = self.links[key].from;
+        self.stale_sources.connect(ep, key);
         if self.endpoints[ep].facts.has(Fact::Msg) {
             self.report_connection(ep);
         }
@@ -248,6 +255,14 @@ impl<M: Memory> Fabric<M> {
         Error::call(origin.call, Code::EAGAIN)
     }
 
+    /// Whether the target of a link has left bytes in its socket, so that closing it resets it.
+    fn has_unread_bytes(&self, key: LinkKey) -> bool {
+        /// What a provider reads ahead, into a buffer of its own.
+        const READ_AHEAD: usize = 9000;
+        let stall = self.links[key].stall.as_ref();
+        stall.is_some_and(|it| !it.packets.is_empty() || self.transfers[it.head].size > READ_AHEAD)
+    }
+
     /// The `from` side of a link gives up the connection, and the other side is told.
     pub(super) fn break_link(&mut self, key: LinkKey, cause: Option<RuleId>, is_abrupt: bool) {
         let link = &self.links[key];
@@ -258,12 +273,55 @@ impl<M: Memory> Fabric<M> {
         }
         self.links[key].broken_by = cause;
         self.links[key.reverse()].broken_by = cause;
-        self.links[key.reverse()].is_reset = is_abrupt;
+        let is_only_shut = profile.settings.byte_stream
+            && self.endpoints[self.links[key].from].facts.has(Fact::Msg)
+            && self.endpoints[self.links[key].from].is_open;
+        if is_only_shut {
+            // Only closing a socket resets it.
+        } else if is_abrupt {
+            self.reset(key.reverse(), Code::ENOTCONN);
+        } else if cause.is_none()
+            && profile.settings.byte_stream
+            && self.has_unread_bytes(key.reverse())
+        {
+            self.reset(key.reverse(), Code::ECONNRESET);
+        }
         self.tear_down(key, self.links[key].epoch + 1);
         if self.endpoints[self.links[key].to].is_open
             && profile.settings.after_break != AfterBreak::Unnoticed
         {
             self.send(key, Word::Reset, 0, profile.settings.break_notice.0);
+        }
+    }
+
+    /// The `from` side's socket is reset. Its next post fails with `code`.
+    #[cold]
+    fn reset(&mut self, key: LinkKey, code: Code) {
+        let link = &mut self.links[key];
+        if link.reset.is_none() {
+            link.reset = Some(code);
+            if self.endpoints[link.from].profile.settings.reset_ends_stall
+                && self.endpoints[link.from].is_open
+            {
+                self.hand_to_self(key.reverse(), Word::Abort);
+            }
+        }
+    }
+
+    /// Bytes that are written to a socket whose other end has closed bring a reset.
+    #[inline]
+    pub(super) fn reset_if_closed(&mut self, key: LinkKey, epoch: u32) {
+        let is_closed = self.links[key.reverse()].epoch > epoch;
+        let link = &self.links[key];
+        if is_closed
+            && link.epoch == epoch
+            && self.endpoints[link.from].profile.settings.byte_stream
+        {
+            // The kernel also resets a socket that gets bytes after its own shutdown.
+            if link.reset.is_none() && self.links[key.reverse()].state == State::Broken {
+                self.links[key.reverse()].reset = Some(Code::ECONNRESET);
+            }
+            self.reset(key, Code::ENOTCONN);
         }
     }
 
@@ -281,9 +339,28 @@ impl<M: Memory> Fabric<M> {
             State::Idle
         };
         link.epoch = epoch;
-        link.is_reset = false;
+        link.reset = None;
+        link.facts = link.facts.without(Fact::Accepted);
+        let settings = &endpoint.profile.settings;
+        let (drops_all, drops_stalled) = (settings.break_drops_unexpected, settings.byte_stream);
+        if self.links[key.reverse()].unexpected == 0 {
+            self.stale_sources.removed.remove(&key);
+        }
+        if was_up && self.endpoints[ep].profile.settings.reuses_connections {
+            self.stale_sources
+                .ended
+                .entry(ep)
+                .or_default()
+                .push(key.reverse());
+        }
+        if is_connected_type {
+            self.endpoints[ep].facts = self.endpoints[ep].facts.with(Fact::Disconnected, true);
+        }
         self.end_watch(key);
         self.flush(key);
+        if (drops_all || drops_stalled) && self.links[key.reverse()].unexpected > 0 {
+            self.drop_unexpected(key.reverse(), drops_all);
+        }
         if is_connected_type && was_up && self.endpoints[ep].is_open {
             let is_both = !self.endpoints[ep].profile.settings.ends_by_halves;
             let is_fault = self.links[key].broken_by.is_some();
@@ -297,11 +374,53 @@ impl<M: Memory> Fabric<M> {
         self.wake(self.rank_of(ep));
     }
 
+    /// Forgets the unexpected messages of a link: all, or only one that is still in its socket.
+    fn drop_unexpected(&mut self, key: LinkKey, drops_all: bool) {
+        let to = self.links[key].to;
+        let rule = self.endpoints[to]
+            .profile
+            .settings
+            .causes
+            .break_drops_unexpected;
+        for queue in 0..2 {
+            while let Some((position, tx)) =
+                self.endpoints[to].unexpected[queue].find(0, u64::MAX, |tx| {
+                    let it = &self.transfers[tx];
+                    it.link == key && (drops_all || it.facts.has(Fact::Stalled))
+                })
+            {
+                self.endpoints[to].unexpected[queue].remove(position);
+                self.lose(
+                    tx,
+                    Effect::ConnectionLost,
+                    rule.or(self.links[key].broken_by),
+                );
+                self.stop_waiting(tx);
+            }
+        }
+    }
+
     /// Cancels all that the `from` side has unfinished on this connection, oldest first.
     fn flush(&mut self, key: LinkKey) {
-        self.links[key].backlog = Fifo::default();
         self.drop_stall(key.reverse());
-        let unfinished = self.transfers_on(key).filter(|(_, it)| !it.is_complete);
+        self.cancel_transfers(key);
+    }
+
+    pub(super) fn cancel_transfers(&mut self, key: LinkKey) {
+        self.links[key].backlog = Fifo::default();
+        let link = &self.links[key];
+        let are_open = self.endpoints[link.from].is_open && self.endpoints[link.to].is_open;
+        let may_survive = are_open
+            && self.endpoints[link.from]
+                .profile
+                .settings
+                .rendezvous_survives_break;
+        let survives = |it: &Transfer| {
+            may_survive && it.facts.has(Fact::Rendezvous) && it.stage == Stage::Unexpected
+        };
+        let unfinished = self
+            .transfers_on(key)
+            .filter(|(_, it)| !it.is_complete && !survives(it));
         let fetching = self
             .transfers_on(key.reverse())
             .filter(|(_, it)| it.is_being_fetched());

@@ -1,6 +1,7 @@
 //! A matched message reaches its buffer: at once, or when its data has been fetched.
 
 use super::arrival::Treatment;
+use super::connection::State;
 use super::incidents::Effect;
 use super::ledger::{Slice, Stage};
 use super::memory::{Segments, pieces};
@@ -36,7 +37,18 @@ impl<M: Memory> Fabric<M> {
     fn fetch(&mut self, tx: Tx, slice: Slice) {
         let transfer = &mut self.transfers[tx];
         let answer = transfer.link.reverse();
-        if transfer.is_complete || transfer.epoch != self.links[answer].epoch {
+        let survives = self.endpoints[transfer.to]
+            .profile
+            .settings
+            .rendezvous_survives_break;
+        if survives && self.links[answer].state == State::Up {
+            transfer.epoch = self.links[answer].epoch;
+        }
+        // The target copies from the sender's process, whether or not its endpoint is open.
+        let is_readable = transfer.protocol == Protocol::Pull
+            && self.links[answer].facts.has(Fact::Dead)
+            && !self.ranks[transfer.origin.serial.rank as usize].has_ended;
+        if !is_readable && (transfer.is_complete || transfer.epoch != self.links[answer].epoch) {
             return self.end_slice(tx, &slice, Some(Code::ECANCELED));
         }
         if transfer.protocol == Protocol::Pull {
@@ -159,6 +171,9 @@ impl<M: Memory> Fabric<M> {
         }
         if has_own_entry {
             self.report_release(slice.rx);
+        }
+        if self.endpoints[self.transfers[tx].to].records.is_some() {
+            self.free_record_of_message(tx, slice.rx, is_over);
         }
         if is_over {
             self.retire_receive(slice.rx);

@@ -181,6 +181,7 @@ impl<M: Memory> Fabric<M> {
             error: ending.entry.completion.error,
             cq_fill: self.occasion_at(ending.owner, None, ending.side).cq_fill,
             segments: message.segments,
+            remote_segments: message.remote_segments,
             tag: ending
                 .message
                 .map_or(ending.truth.posted.1, |_| message.tag),
@@ -198,6 +199,9 @@ impl<M: Memory> Fabric<M> {
     fn edit_ending(&mut self, ending: &mut Ending, armed: &Armed, edit: &Edit) {
         let (rule, origin, peer) = (armed.rule, self.origin_of(ending), ending.peer);
         let mut changed = edit_entry(armed, &mut ending.entry, &ending.truth, self.random);
+        if let Some(echoed) = edit.flags_echo.map(|mask| mask & self.posted_flags(ending)) {
+            changed |= u16::from(set(&mut ending.entry.completion.flags, |old| old | echoed)) << 2;
+        }
         if edit.queue == Some(Queue::Both) {
             ending.is_on_both = true;
             changed |= 1 << 9;
@@ -256,6 +260,9 @@ impl<M: Memory> Fabric<M> {
         {
             ending.extra = then.extra.or(ending.extra);
             self.record_quirk(Effect::ExtraEntry, rule, &origin, peer);
+        }
+        if let Some(code) = then.error_all {
+            self.write_error_to_all(ending, code, rule);
         }
         if let Some(Hold::For(time)) = then.hold {
             let times = then

@@ -124,6 +124,18 @@ impl Ending {
 }
 
 impl<M: Memory> Fabric<M> {
+    /// The flags that the program gave, with `FI_COMPLETION` unless its CQ is selective.
+    pub(super) fn posted_flags(&self, ending: &Ending) -> Flags {
+        let mut flags = match ending.subject {
+            Subject::Transfer(tx) => self.transfers[tx].flags,
+            Subject::Receive(rx) => self.receives[rx].flags | self.receives[rx].removed_flags,
+        };
+        if !ending.facts.has(Fact::Selective) {
+            flags |= Flags::COMPLETION;
+        }
+        flags
+    }
+
     pub(super) fn origin_of(&self, ending: &Ending) -> Origin {
         match ending.subject {
             Subject::Transfer(tx) => self.transfers[tx].origin,

@@ -14,6 +14,9 @@ use super::watch::Sight;
 use super::wire::Due;
 use super::{Fabric, Memory};
 
+/// The flags of a message that rules also see on the receive that it matches.
+pub(super) const SHARED_FLAGS: Flags = Flags::REMOTE_CQ_DATA.union(Flags::DELIVERY_COMPLETE);
+
 /// An entry of a completion queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Entry {
@@ -50,9 +53,24 @@ impl<M: Memory> Fabric<M> {
         }
         self.free_place(key);
         (self.links[key].exclusive).take_if(|(holder, _)| *holder == tx);
+        let it = &self.transfers[tx];
+        let sender = &self.endpoints[it.origin.ep];
+        if it.facts.has(Fact::Rendezvous) {
+            let is_cut = it.facts.has(Fact::LastBufferCut);
+            self.domains[sender.domain].has_unfetched |=
+                error.is_some() || is_cut || it.facts.has(Fact::Discarded);
+            self.domains[self.endpoints[it.to].domain].has_unfetched |= is_cut;
+        }
+        let awaits_in_order = sender.awaited.is_some();
+        if let Some(records) = &mut self.endpoints[it.origin.ep].records {
+            records.free_transfer(tx);
+        }
         self.conclude(tx, error);
         if !self.links[key].backlog.is_empty() {
             self.drain_backlog(key);
+        }
+        if awaits_in_order {
+            self.stop_awaiting(self.links[key].from, tx);
         }
     }
 
@@ -88,6 +106,21 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
+    /// An error that names no operation, on each CQ and each counter of an entry's owner.
+    pub(super) fn write_error_to_all(&mut self, ending: &Ending, code: Code, rule: RuleId) {
+        let origin = self.origin_of(ending);
+        let incident = self.record(Effect::ExtraEntry, Some(rule), &origin, ending.peer);
+        let mut queued = ending.queued(Some(incident));
+        queued.entry = Entry::default();
+        queued.entry.completion.error = Some(code);
+        for cq in self.endpoints[ending.owner].cqs.into_iter().flatten() {
+            self.enqueue(cq, queued);
+        }
+        for kind in [Flags::SEND, Flags::RECV, Flags::WRITE, Flags::READ] {
+            self.count(ending.owner, kind, false);
+        }
+    }
+
     pub(super) fn report_receive_error(&mut self, rx: Rx, code: Code) {
         self.write(&mut self.ending_of_receive(rx, Some(code)));
     }
@@ -113,7 +146,7 @@ impl<M: Memory> Fabric<M> {
         let mut ending = self.ending_of_receive(slice.rx, error);
         let transfer = &self.transfers[tx];
         ending.facts = ending.facts.and(transfer.facts.shared_with_receive());
-        ending.flags |= transfer.flags & Flags::REMOTE_CQ_DATA;
+        ending.flags |= transfer.flags & SHARED_FLAGS;
         ending.truth.address = ending.truth.address.wrapping_add(slice.offset as u64);
         ending.truth.size = transfer.size;
         (ending.peer, ending.message) = (Some(transfer.origin.ep), Some(tx));
@@ -131,7 +164,7 @@ impl<M: Memory> Fabric<M> {
             ending.entry.buf = ending.truth.address;
             ending.is_silent &= !releases_buffer;
         }
-        self.name_source(&mut ending, transfer.origin.ep);
+        self.name_source(&mut ending, transfer.link);
         self.write(&mut ending);
     }
 
@@ -177,15 +210,15 @@ impl<M: Memory> Fabric<M> {
         };
         completion.context = rx.and_then(|rx| self.receives[rx].origin.context);
         (completion.len, completion.data) = (transfer.size, transfer.data);
-        self.name_source(&mut ending, transfer.origin.ep);
+        self.name_source(&mut ending, transfer.link);
         self.write(&mut ending);
     }
 
     #[inline(always)]
-    fn name_source(&self, ending: &mut Ending, sender: Ep) {
+    fn name_source(&self, ending: &mut Ending, link: LinkKey) {
         let caps = self.endpoints[ending.owner].profile.info.caps;
         if caps.contains(Caps::SOURCE) {
-            let source = self.addr_of(ending.owner, sender);
+            let source = self.source_on(link);
             ending.facts = ending.facts.with(Fact::Stranger, source.is_none());
             let completion = &mut ending.entry.completion;
             completion.source = source.unwrap_or(Addr::NOTAVAIL);

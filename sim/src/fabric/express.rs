@@ -12,7 +12,7 @@ use muslin_transport::{Addr, Caps, Completion, EndpointId, Flags, Op, OpKind};
 use super::arrival::KNOWN_AT_TARGET;
 use super::edits::{Truth, set_fields};
 use super::ending::is_unwanted;
-use super::entries::{Entry, Queued};
+use super::entries::{Entry, Queued, SHARED_FLAGS};
 use super::ledger::{Origin, Receive, Stage, Transfer};
 use super::memory::Segments;
 use super::objects::Endpoint;
@@ -217,6 +217,8 @@ impl<M: Memory> Fabric<M> {
         let is_plain = self.is_express
             && endpoint.is_ready_for(rank)
             && op.peer == Addr::UNSPEC
+            && !profile.reuses_records
+            && endpoint.relinking.is_none()
             && !flags.intersects(SPECIAL)
             && queue == queue_of(flags)
             && !facts.has(Fact::QueueFull)
@@ -263,6 +265,7 @@ impl<M: Memory> Fabric<M> {
             && it.is_staged
             && it.is_acknowledged
             && link.stall.is_none()
+            && !self.endpoints[it.to].profile.settings.directed_first
             && packet.epoch == answers_on
             && !arrival.asks_for(&KNOWN_AT_TARGET)
             && arrival.sift(it.facts, it.flags, it.size as u64).is_empty();
@@ -277,9 +280,11 @@ impl<M: Memory> Fabric<M> {
         let [buffer] = receive.local[..] else {
             return false;
         };
-        let own_facts = it.facts.with(Fact::Short, it.size < receive.size);
+        let own_facts = (it.facts.with(Fact::Short, it.size < receive.size))
+            .with(Fact::LastMessage, true)
+            .with(Fact::OverHalf, it.size > receive.size / 2);
         let facts = (receive.facts.with(Fact::Target, true)).and(own_facts.shared_with_receive());
-        let flags = receive.flags | it.flags & Flags::REMOTE_CQ_DATA;
+        let flags = receive.flags | it.flags & SHARED_FLAGS;
         let at_entry = profile.at_entry(OpKind::Recv);
         let (clauses, is_alone) = at_entry.sift_closely(facts, flags, it.size as u64);
         let is_plain = it.size <= receive.size
@@ -288,6 +293,7 @@ impl<M: Memory> Fabric<M> {
             && !profile.info.caps.contains(Caps::SOURCE)
             && target.counted.is_empty()
             && target.blocked_senders.is_none()
+            && !profile.reuses_records
             && !at_entry.asks_for(&[Fact::CqFull])
             && clauses
                 .first()

@@ -1,6 +1,6 @@
 //! What became of a transfer, a refused post or the operations of an incident, in words.
 
-use muslin_models::rules::{AfterBreak, Fact, RuleId};
+use muslin_models::rules::{AfterBreak, Fact, Level, RuleId};
 use muslin_models::units::Picos;
 use muslin_transport::Flags;
 
@@ -86,6 +86,9 @@ impl<M: Memory> Fabric<M> {
             self.awaiting_progress(format!("{subject} {state}"), endpoints, rule)
         };
         let reached = format!("has reached rank {target}");
+        if let Some((why, rule)) = self.why_answer_waits(tx) {
+            return stuck(&format!("has been answered, {why}"), rule);
+        }
         match (transfer.stage, &link.stall) {
             (Stage::Posted, _) if transfer.is_deferred => stuck(
                 "has FI_MORE, and waits for a post without that flag",
@@ -126,6 +129,11 @@ impl<M: Memory> Fabric<M> {
                 let state = "has been matched, and its data has yet to move";
                 waiting(state, [from, to], transfer.paced_by)
             }
+            (Stage::Visible, _) if transfer.level == Level::Never => stuck(
+                "has been delivered, and its provider never completes it",
+                transfer.paced_by,
+            ),
+
             (Stage::Visible, _) if !self.endpoints[from].inbox.is_empty() => {
                 waiting("has been delivered", [from; 2], None)
             }
@@ -140,6 +148,26 @@ impl<M: Memory> Fabric<M> {
             }
             (Stage::Lost, _) => stuck("was lost, and nothing reports that", transfer.cause),
         }
+    }
+
+    /// What keeps the initiator from seeing an answer that has reached it.
+    fn why_answer_waits(&self, tx: Tx) -> Option<(String, Option<RuleId>)> {
+        let transfer = &self.transfers[tx];
+        let name = |tx: Tx| lower(&self.name_transfer(&self.transfers[tx]));
+        let stall = self.links[transfer.link.reverse()].stall.as_ref();
+        if let Some(stall) =
+            stall.filter(|it| it.packets.iter().any(|it| it.word.transfer() == Some(tx)))
+        {
+            let why = format!(
+                "but its own provider has stopped reading that peer at {}",
+                name(stall.head)
+            );
+            return Some((why, Some(stall.rule)));
+        }
+        let sender = &self.endpoints[transfer.origin.ep];
+        let first = sender.awaited.as_ref()?.ahead_of_answered(tx)?;
+        let why = format!("and cannot complete before {}", name(first));
+        Some((why, sender.profile.settings.causes.answers_in_order))
     }
 
     /// Says which of two endpoints has packets that its rank does not let it take up.

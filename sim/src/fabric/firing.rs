@@ -68,7 +68,10 @@ impl<M: Memory> Fabric<M> {
             facts: transfer.facts,
             flags: transfer.flags,
             size: transfer.size as u64,
+            stale_size: (self.endpoints[transfer.origin.ep].records.as_ref())
+                .map_or(0, |it| it.stale_size(tx)),
             segments: transfer.local.len() as u64,
+            remote_segments: transfer.remote().len() as u64,
             tag: transfer.tag,
             data: transfer.data,
             atomic: transfer.atomic(),

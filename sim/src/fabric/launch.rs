@@ -39,6 +39,9 @@ impl<M: Memory> Fabric<M> {
         let endpoint = &mut self.endpoints[ep];
         let is_overfilled = endpoint.transmitting == endpoint.profile.info.tx_size as u64;
         endpoint.transmitting += 1;
+        if let Some(records) = &mut endpoint.records {
+            records.take_for_transfer(tx, &self.transfers[tx]);
+        }
         if is_overfilled && decisions.end.is_none() {
             let rule = endpoint.profile.settings.causes.tx_limit;
             self.record_on(tx, Effect::Overfilled, rule);
@@ -56,7 +59,12 @@ impl<M: Memory> Fabric<M> {
                 }
             }
         }
-        if let Some((kill, rule)) = decisions.kill {
+        if let Some((Kill::Sequence, rule)) = decisions.kill {
+            self.transfers[tx]
+                .more
+                .get_or_insert_default()
+                .ends_sequence = Some(rule);
+        } else if let Some((kill, rule)) = decisions.kill {
             self.record_on(tx, Effect::BrokeConnection, Some(rule));
             self.break_link(key, Some(rule), kill == Kill::Reset);
         }
@@ -149,6 +157,9 @@ impl<M: Memory> Fabric<M> {
         }
         if let Some(atomic) = &post.atomic {
             self.read_comparands(tx, atomic);
+            if treatment == Some(Payload::Address) {
+                self.send_addresses(tx, post, atomic);
+            }
         }
         let transfer = &self.transfers[tx];
         if !transfer.is_staged || transfer.fetches() {
@@ -206,6 +217,22 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
+    #[cold]
+    fn send_addresses(&mut self, tx: Tx, post: &Post, atomic: &AtomicPost) {
+        let transfer = &mut self.transfers[tx];
+        let comparands = &mut transfer.more.get_or_insert_default().compare;
+        for (bytes, buffers) in [
+            (&mut transfer.payload, post.local),
+            (comparands, atomic.compare),
+        ] {
+            let address = buffers.first().map_or(0, |it| it.address).to_ne_bytes();
+            bytes
+                .iter_mut()
+                .zip(address.iter().cycle())
+                .for_each(|(byte, it)| *byte = *it);
+        }
+    }
+
     fn read_comparands(&mut self, tx: Tx, atomic: &AtomicPost) {
         let transfer = &mut self.transfers[tx];
         let (origin, size) = (transfer.origin, transfer.size);
@@ -235,6 +262,15 @@ impl<M: Memory> Fabric<M> {
         let fetches_early = transfer.protocol == Protocol::EarlyFetch;
         let (arrival, packet) = self.dispatch(link, Word::Operation(tx), bytes, delay);
         self.agenda.add(arrival, Due::Packet(packet));
+        let sender = &mut self.endpoints[self.links[link].from];
+        if let Some(awaited) = sender.awaited.as_mut().filter(|_| level > Level::Sent) {
+            awaited.add(tx);
+        }
+
+        if self.links[link].facts.has(Fact::SameHost) {
+            // On one host the kernel answers during the write.
+            self.reset_if_closed(link, packet.epoch);
+        }
         if fetches_early {
             return self.fetch_early(tx);
         }

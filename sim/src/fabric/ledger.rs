@@ -172,6 +172,8 @@ pub(super) struct More {
     /// The room that a rendezvous was given, while its data is being fetched.
     pub slice: Option<Slice>,
     pub access_error: Option<AccessError>,
+    /// The rule by which its target takes up nothing after it.
+    pub ends_sequence: Option<RuleId>,
 }
 
 /// The part of a receive's buffer that one message gets.
@@ -194,6 +196,8 @@ pub(super) struct Receive {
     pub tag: u64,
     pub ignore: u64,
     pub source: Option<Ep>,
+    /// The flags that a rule took from it at the post.
+    pub removed_flags: Flags,
     pub local: Segments,
     pub size: usize,
     /// How much of a multi-receive buffer has been given out.
@@ -226,6 +230,7 @@ impl Receive {
             tag: 0,
             ignore: 0,
             source: None,
+            removed_flags: Flags::empty(),
             local: Segments::new(),
             size: 0,
             used: 0,
@@ -353,6 +358,7 @@ impl<M: Memory> Fabric<M> {
             more.result.clear();
             more.atomic = None;
             more.access_error = None;
+            more.ends_sequence = None;
         }
         if transfer.local.spilled() {
             transfer.local = Segments::new();
@@ -380,7 +386,11 @@ impl<M: Memory> Fabric<M> {
             .local
             .iter()
             .for_each(|segment| self.memory.unpin(segment.address));
-        self.endpoints[receive.origin.ep].receiving -= 1;
+        let endpoint = &mut self.endpoints[receive.origin.ep];
+        endpoint.receiving -= 1;
+        if let Some(records) = &mut endpoint.records {
+            records.free_receive(rx);
+        }
         self.receives.recycle(rx);
     }
 

@@ -62,6 +62,10 @@ impl<T: Copy> TagQueue<T> {
         self.lone.is_none() && self.others.as_ref().is_none_or(|others| others.live == 0)
     }
 
+    pub fn len(&self) -> usize {
+        usize::from(self.lone.is_some()) + self.others.as_ref().map_or(0, |others| others.live)
+    }
+
     #[inline(always)]
     pub fn lone(&self) -> Option<T> {
         self.lone

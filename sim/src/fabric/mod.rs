@@ -15,6 +15,7 @@ mod agenda;
 mod arrival;
 mod atomic;
 mod audit;
+mod awaited;
 mod batches;
 mod calls;
 mod connecting;
@@ -43,6 +44,7 @@ mod matching;
 mod memory;
 mod misuse;
 mod objects;
+mod pairing;
 mod payloads;
 mod peeking;
 mod post;
@@ -53,7 +55,9 @@ mod random;
 mod receipts;
 mod receive;
 mod recorder;
+mod records;
 mod regions;
+mod relinking;
 mod rma;
 mod rulebook;
 mod setup;
@@ -136,6 +140,7 @@ pub struct Fabric<M> {
     batches: batches::Batches,
     budget: limits::Budget,
     watched: connecting::Watched,
+    stale_sources: addresses::StaleSources,
     /// Whether there is a recorder, or an endpoint to audit.
     is_watched: bool,
     /// Whether plain messages may take the `express` path: nothing watches them or may strike them.
@@ -221,6 +226,7 @@ impl<M: Memory> Fabric<M> {
             batches: batches::Batches::default(),
             budget: limits::Budget::default(),
             watched: connecting::Watched::default(),
+            stale_sources: addresses::StaleSources::default(),
             is_watched: false,
             is_express: false,
             keeps_receipts: false,

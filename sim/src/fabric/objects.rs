@@ -10,11 +10,14 @@ use muslin_transport::{
 };
 use smallvec::SmallVec;
 
+use super::awaited::Awaited;
 use super::connection::Refusal;
 use super::entries::Queued;
 use super::fifo::Fifo;
 use super::matching::TagQueue;
 use super::receipts::Receipt;
+use super::records::Records;
+use super::relinking::Relinking;
 use super::rulebook::Profile;
 use super::table::{
     AvKey, CounterKey, CqKey, DomainKey, Ep, EqKey, LinkKey, ListenerKey, RegionKey, RequestKey,
@@ -34,6 +37,10 @@ pub(super) struct Domain {
     pub region_count: u32,
     pub registered_bytes: u64,
     pub keys_issued: u64,
+    /// Whether a rendezvous send has ended without its data being fetched.
+    pub has_unfetched: bool,
+    /// Whether a rule has refused to close it.
+    pub was_refused: bool,
 }
 
 /// What every read touches comes first, here and in [`Endpoint`], to share cache lines.
@@ -156,6 +163,11 @@ pub(super) struct Endpoint {
     pub links: SmallVec<[LinkKey; 2]>,
     /// Messages that a peek has claimed, with its context.
     pub claimed: Vec<(Option<u64>, Tx)>,
+    /// Under `answers_in_order`, the transfers that wait for an answer.
+    pub awaited: Option<Box<Awaited>>,
+    /// The provider's free records, if a rule or setting depends on what is left in them.
+    pub records: Option<Box<Records>>,
+    pub relinking: Option<Box<Relinking>>,
 }
 
 impl Endpoint {
@@ -164,6 +176,19 @@ impl Endpoint {
             .iter()
             .find(|(kinds, _)| kinds.intersects(kind))
             .map(|(_, counter)| *counter)
+    }
+
+    pub fn unexpected_count(&self) -> u64 {
+        self.unexpected.iter().map(|it| it.len() as u64).sum()
+    }
+
+    /// How many operations count against a sender's `inbox_limit`.
+    #[inline(always)]
+    pub fn inbox_fill(&self, sender: &Profile) -> u64 {
+        match sender.settings.inbox_holds_unexpected {
+            true => self.incoming + self.unexpected_count(),
+            false => self.incoming,
+        }
     }
 
     /// Whether this rank may post on it, and has no refusal to forget when it does.

@@ -1,6 +1,6 @@
 //! Looking at, claiming and discarding unexpected messages, and cancelling a receive.
 
-use muslin_models::rules::{Call, Facts, Level};
+use muslin_models::rules::{Call, Fact, Facts, Level};
 use muslin_transport::{Code, EndpointId, Error, Flags, Result};
 
 use super::ledger::{Receive, Slice, Stage};
@@ -12,15 +12,22 @@ impl<M: Memory> Fabric<M> {
     #[inline(never)]
     pub(super) fn peek_or_claim(&mut self, rx: Rx) -> Result {
         let Receive { origin, flags, .. } = self.receives[rx];
+        let relinks = self.endpoints[origin.ep].relinking.is_some();
         let tx = if flags.contains(Flags::PEEK) {
             if self.endpoints[origin.ep].profile.settings.progress_on_peek {
                 self.progress(origin.ep);
             }
             let Some((position, tx)) = self.find_message(rx) else {
+                if relinks {
+                    self.walk_to_end(&origin);
+                }
                 self.fail_receive(rx, Code::ENOMSG);
                 return Ok(());
             };
             if flags.intersects(Flags::CLAIM | Flags::DISCARD) {
+                if relinks {
+                    self.note_unlinking(tx);
+                }
                 self.endpoints[origin.ep].unexpected[1].remove(position);
             }
             tx
@@ -37,7 +44,11 @@ impl<M: Memory> Fabric<M> {
                     "no peek has claimed a message with this context",
                 ));
             };
-            claimed.remove(index).1
+            let (_, tx) = claimed.remove(index);
+            if relinks {
+                self.unlink_again(tx);
+            }
+            tx
         };
         if !flags.intersects(Flags::PEEK | Flags::DISCARD) {
             let treatment = self.judge_waiting(tx, rx);
@@ -45,7 +56,7 @@ impl<M: Memory> Fabric<M> {
                 self.fail_receive(rx, Code::ECANCELED);
                 self.give_up_waiting(tx, treatment);
             } else {
-                let slice = self.take_room(rx, tx);
+                let slice = self.take_room(rx, tx, treatment);
                 self.deliver_waiting(tx, slice, treatment);
             }
             return Ok(());
@@ -63,8 +74,12 @@ impl<M: Memory> Fabric<M> {
             None,
             false,
         );
+        if self.endpoints[origin.ep].records.is_some() {
+            self.note_peek_in_records(tx, rx);
+        }
         self.retire_receive(rx);
         if flags.contains(Flags::DISCARD) {
+            self.transfers[tx].facts = self.transfers[tx].facts.with(Fact::Discarded, true);
             self.set_stage(tx, Stage::Visible);
             self.acknowledge(tx, Level::Delivered);
             self.stop_waiting(tx);

@@ -67,6 +67,7 @@ impl Endpoint {
         size: usize,
     ) -> (Flags, Facts) {
         let info = &self.profile.info;
+        let has_default_flags = given.is_none() && !is_inject;
         let given = match is_inject {
             true => Flags::INJECT,
             false => given.unwrap_or(info.tx_flags),
@@ -80,6 +81,7 @@ impl Endpoint {
         }
         let is_injectable = size <= info.inject_size;
         let facts = (self.facts.with(Fact::Inject, is_inject))
+            .with(Fact::DefaultFlags, has_default_flags)
             .with(Fact::Selective, self.is_selective[0])
             .with(Fact::Counted, is_counted)
             .with(Fact::Injectable, is_injectable)
@@ -234,7 +236,11 @@ impl<M: Memory> Fabric<M> {
         let (flags, facts) = endpoint.describe(post.kind, post.flags, shape, size);
         let is_up = link.state == State::Up
             || (link.state == State::Idle && endpoint.profile.settings.connect == Connect::None);
-        let facts = facts.and(link.facts).with(Fact::Unconnected, !is_up);
+        let mut facts = facts.and(link.facts).with(Fact::Unconnected, !is_up);
+        if post.remote.len() > 1 || (post.data.is_some() && post.local.len() > 1) {
+            // Only a `fi_*msg` call can do that, so the backend makes one.
+            facts = facts.without(Fact::DefaultFlags);
+        }
         let older = link.newest.replace(tx);
         slot.begin(Transfer {
             origin: *origin,

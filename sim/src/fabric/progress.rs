@@ -3,9 +3,10 @@
 
 use std::collections::VecDeque;
 
-use muslin_models::rules::{Level, RuleId, Scope, Traffic};
+use muslin_models::rules::{Fact, Level, RuleId, Scope, Traffic};
 use muslin_transport::OpKind;
 
+use super::connection::State;
 use super::ledger::{Stage, Window};
 use super::objects::Endpoints;
 use super::table::{DomainKey, Ep, LinkKey, Tx};
@@ -28,6 +29,9 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn arrive(&mut self, packet: Packet) {
         if self.is_crowded() {
             self.prefetch_for(packet);
+        }
+        if matches!(packet.word, Word::Operation(_)) {
+            self.reset_if_closed(packet.link, packet.epoch);
         }
         let ep = packet.to;
         if !self.endpoints[ep].is_open {
@@ -54,7 +58,7 @@ impl<M: Memory> Fabric<M> {
             },
             // A rendezvous moves its data with an RMA read.
             Word::Fetch(_) => Traffic::Rma,
-            Word::Knock(_) | Word::Credit(_) | Word::Receipt => Traffic::Messages,
+            Word::Knock(_) | Word::Credit(_) | Word::Receipt | Word::Abort => Traffic::Messages,
             Word::Reset | Word::Ack(_) | Word::Data(_) | Word::Sent(_) | Word::Landed(_) => {
                 Traffic::Messages
             }
@@ -147,8 +151,11 @@ impl<M: Memory> Fabric<M> {
         if packet.word == Word::Receipt {
             return self.on_receipt(answer);
         }
+        let was_accepted = self.links[answer].facts.has(Fact::Accepted);
         if let Some(stall) = &mut self.links[packet.link].stall
-            && matches!(packet.word, Word::Operation(_) | Word::Reset)
+            && packet
+                .word
+                .waits_behind_stall(&self.endpoints[packet.to].profile.settings, was_accepted)
         {
             return stall.packets.push_back(packet);
         }
@@ -158,19 +165,39 @@ impl<M: Memory> Fabric<M> {
             }
             self.tear_down(answer, packet.epoch);
         }
+        if let Some(awaited) = &mut self.endpoints[packet.to].awaited
+            && awaited.holds_back(packet)
+        {
+            return;
+        }
         match packet.word {
             Word::Hello => {
+                let link = &mut self.links[answer];
+                link.facts = link.facts.with(
+                    Fact::Accepted,
+                    link.state == State::Idle && link.from != link.to,
+                );
                 self.send(answer, Word::Welcome, 0, 0);
                 self.establish(answer);
             }
             Word::Welcome => self.establish(answer),
             Word::Reset | Word::Receipt => {}
+            Word::Abort => self.tear_down(answer, packet.epoch + 1),
             Word::Knock(tx) => self.send(answer, Word::Credit(tx), 0, 0),
             Word::Credit(tx) => {
                 self.transfers[tx].window = Window::Open;
                 self.drain_backlog(answer);
             }
-            Word::Operation(tx) => self.on_operation(tx),
+            Word::Operation(tx) => {
+                self.on_operation(tx);
+                let rule = self.transfers[tx]
+                    .more
+                    .as_ref()
+                    .and_then(|it| it.ends_sequence);
+                if let Some(rule) = rule.filter(|_| self.links[packet.link].stall.is_none()) {
+                    self.stall(tx, rule, false);
+                }
+            }
             Word::Ack(tx) => self.complete(tx, self.transfers[tx].error),
             Word::Sent(tx) => self.complete(tx, None),
             Word::Fetch(tx) if self.transfers[tx].is_complete => {}
@@ -197,7 +224,7 @@ impl<M: Memory> Fabric<M> {
     }
 
     #[cold]
-    fn unblock_senders(&mut self, target: Ep) {
+    pub(super) fn unblock_senders(&mut self, target: Ep) {
         for rank in *self.endpoints[target]
             .blocked_senders
             .take()
@@ -211,6 +238,7 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn stall(&mut self, head: Tx, rule: RuleId, is_until_matched: bool) {
         let transfer = &mut self.transfers[head];
         transfer.cause = Some(rule);
+        transfer.facts = transfer.facts.with(Fact::Stalled, true);
         transfer.holders += 1;
         let stall = Stall {
             rule,

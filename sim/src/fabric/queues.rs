@@ -287,6 +287,7 @@ impl<M: Memory> Fabric<M> {
         let key = self.find_counter(rank, counter, CALL)?;
         let call = (self.domain_call(self.counters[key].domain, Call::CounterWait, CALL))
             .with_size(threshold)
+            .with(Fact::Short, self.counters[key].count.successes < threshold)
             .with(Fact::WaitObject, has_wait_object);
         let ruling = self.rule_on(&call)?;
         let is_dropped = ruling.dropped_by.is_some();

@@ -1,18 +1,30 @@
 //! Receives: posting them, matching them with messages, and filling them.
 
-use muslin_models::rules::{Armed, Fact, Facts, Level, Loss, Occasion, Point, Value};
+use muslin_models::rules::{
+    Armed, Fact, Facts, Level, Loss, Occasion, Payload, Point, RxScope, Traffic, Value,
+};
 use muslin_transport::{Addr, Caps, Code, Error, Flags, OpKind, Result};
 
 use super::arrival::Treatment;
 use super::connection::Reason;
 use super::incidents::Effect;
 use super::ledger::{Origin, Post, Receive, Slice, Stage};
-use super::matching::Position;
+
 use super::memory::{copy_of, total_len};
 use super::objects::Endpoint;
 use super::table::{Ep, Rx, Tx};
 use super::watch::Sight;
 use super::{Fabric, Memory};
+
+/// The facts that say how a message fits its receive.
+const FIT: [Fact; 6] = [
+    Fact::Truncated,
+    Fact::Short,
+    Fact::OverHalf,
+    Fact::MultiRecv,
+    Fact::LastMessage,
+    Fact::LastBufferCut,
+];
 
 /// Which of an endpoint's two queues an operation with these flags uses.
 #[inline]
@@ -24,10 +36,16 @@ impl Endpoint {
     /// The flags and facts of a receive.
     #[inline(always)]
     pub(super) fn describe_receive(&self, given: Option<Flags>, is_tagged: bool) -> (Flags, Facts) {
+        let facts = self.facts.with(Fact::DefaultFlags, given.is_none());
         let given = given.unwrap_or(self.profile.info.rx_flags);
-        let facts = (self.facts.with(Fact::Selective, self.is_selective[1]))
+        let queued = match self.profile.settings.rx_limit_scope {
+            RxScope::Receives => self.receiving,
+            RxScope::EachQueue => self.posted[usize::from(is_tagged)].len() as u64,
+            RxScope::WithUnexpected => self.receiving + self.unexpected_count(),
+        };
+        let facts = (facts.with(Fact::Selective, self.is_selective[1]))
             .with(Fact::Counted, self.counted.contains(Flags::RECV))
-            .with(Fact::QueueFull, self.receiving >= self.profile.rx_limit);
+            .with(Fact::QueueFull, queued >= self.profile.rx_limit);
         (given | OpKind::Recv.completion_flags(is_tagged), facts)
     }
 }
@@ -48,6 +66,7 @@ impl<M: Memory> Fabric<M> {
         let (rx, slot) = self.receives.vacancy(Receive::blank);
         let (local, size) = (copy_of(post.local), total_len(post.local));
         let (flags, facts) = endpoint.describe_receive(post.flags, post.tag.is_some());
+        let facts = facts.with(Fact::Directed, is_directed);
         *slot = Receive {
             origin: *origin,
             flags,
@@ -77,13 +96,16 @@ impl<M: Memory> Fabric<M> {
         receive.is_live = true;
         let flags = receive.flags;
         self.watch(Sight::PostedReceive(rx, post));
+        if self.endpoints[origin.ep].records.is_some() {
+            self.take_record_for_receive(rx);
+        }
         if let Some(code) = failure {
             self.fail_receive(rx, code);
         } else if flags.contains(Flags::TAGGED) && flags.intersects(Flags::PEEK | Flags::CLAIM) {
             return self.peek_or_claim(rx);
         } else {
             let (endpoint, receive) = (&mut self.endpoints[origin.ep], &self.receives[rx]);
-            if endpoint.unexpected[queue_of(flags)].is_empty() {
+            if endpoint.unexpected[queue_of(flags)].is_empty() && endpoint.relinking.is_none() {
                 endpoint.posted[queue_of(flags)].push(receive.tag, receive.ignore, rx);
             } else {
                 self.match_receive(rx);
@@ -169,6 +191,7 @@ impl<M: Memory> Fabric<M> {
                 } else {
                     Effect::Retagged
                 };
+                receive.removed_flags |= receive.flags - new.0;
                 (receive.flags, receive.tag, receive.ignore, receive.source) = new;
                 self.record_quirk(effect, armed.rule, &origin, None);
             }
@@ -189,7 +212,11 @@ impl<M: Memory> Fabric<M> {
             ignore,
             ..
         } = self.receives[rx];
+        let relinks = self.endpoints[ep].relinking.is_some() && flags.contains(Flags::TAGGED);
         while let Some((position, tx)) = self.find_message(rx) {
+            if relinks {
+                self.note_unlinking(tx);
+            }
             self.endpoints[ep].unexpected[queue_of(flags)].remove(position);
             let treatment = self.judge_waiting(tx, rx);
             if treatment.is_settled {
@@ -200,52 +227,35 @@ impl<M: Memory> Fabric<M> {
                 self.give_up_waiting(tx, treatment);
                 continue;
             }
-            let slice = self.take_room(rx, tx);
+            let slice = self.take_room(rx, tx, treatment);
             if slice.is_last {
                 return self.deliver_waiting(tx, slice, treatment);
             }
             // The buffer must be posted before the stream goes on, or later messages would miss it.
-            if self.holds_up_stream(tx) {
+            if self.holds_up_stream(tx) && self.endpoints[ep].profile.is_unaided(Traffic::Messages)
+            {
                 self.endpoints[ep].posted[queue_of(flags)].push(tag, ignore, rx);
                 return self.deliver_waiting(tx, slice, treatment);
             }
             self.deliver_waiting(tx, slice, treatment);
         }
+        if relinks {
+            let origin = self.receives[rx].origin;
+            self.walk_to_end(&origin);
+        }
         self.endpoints[ep].posted[queue_of(flags)].push(tag, ignore, rx);
-    }
-
-    #[inline]
-    pub(super) fn find_message(&mut self, rx: Rx) -> Option<(Position, Tx)> {
-        let receive = &self.receives[rx];
-        let is_wanted = |tx: Tx| {
-            receive
-                .source
-                .is_none_or(|source| source == self.transfers[tx].origin.ep)
-        };
-        let endpoint = &mut self.endpoints[receive.origin.ep];
-        let ignore = match endpoint.profile.settings.masks_unexpected {
-            true => receive.ignore,
-            false => 0,
-        };
-        endpoint.unexpected[queue_of(receive.flags)].find(receive.tag, ignore, is_wanted)
-    }
-
-    #[inline(always)]
-    fn find_receive(&mut self, tx: Tx) -> Option<(Position, Rx)> {
-        let transfer = &self.transfers[tx];
-        let wants = |rx: Rx| {
-            self.receives[rx]
-                .source
-                .is_none_or(|source| source == transfer.origin.ep)
-        };
-        self.endpoints[transfer.to].posted[queue_of(transfer.flags)].find(transfer.tag, 0, wants)
     }
 
     /// Notes, for the rules, how an arriving message is about to match.
     #[inline]
     pub(super) fn foresee_match(&mut self, tx: Tx) {
+        let it = &self.transfers[tx];
+        let sieve = self.endpoints[it.origin.ep].profile.on_arrival(it.kind);
+        if sieve.asks_for(&[Fact::Contested]) && self.is_contested(tx) {
+            self.transfers[tx].facts = self.transfers[tx].facts.with(Fact::Contested, true);
+        }
         match self.find_receive(tx) {
-            Some((_, rx)) => self.note_fit(tx, self.receives[rx].size - self.receives[rx].used),
+            Some((_, rx)) => self.note_fit(tx, rx),
             None => {
                 self.transfers[tx].facts = self.transfers[tx].facts.with(Fact::Unexpected, true)
             }
@@ -253,21 +263,35 @@ impl<M: Memory> Fabric<M> {
     }
 
     #[inline(always)]
-    fn note_fit(&mut self, tx: Tx, room: usize) {
-        let transfer = &mut self.transfers[tx];
-        if transfer.kind == OpKind::Send {
-            let unknown = transfer.facts.without(Fact::Truncated).without(Fact::Short);
-            transfer.facts = unknown
-                .with(Fact::Truncated, transfer.size > room)
-                .with(Fact::Short, transfer.size < room);
+    fn note_fit(&mut self, tx: Tx, rx: Rx) {
+        let (transfer, receive) = (&mut self.transfers[tx], &self.receives[rx]);
+        if transfer.kind != OpKind::Send {
+            return;
         }
+        let (size, room) = (transfer.size, receive.size - receive.used);
+        let is_multi = receive.flags.contains(Flags::MULTI_RECV);
+        let min = || self.endpoints[receive.origin.ep].min_multi_recv;
+        let is_last_cut =
+            || matches!(&transfer.local[..], [_, .., last] if size - room >= last.len);
+        transfer.facts = (FIT
+            .iter()
+            .fold(transfer.facts, |facts, it| facts.without(*it)))
+        .with(Fact::Truncated, size > room)
+        .with(Fact::Short, size < room)
+        .with(Fact::OverHalf, size > room / 2)
+        .with(Fact::MultiRecv, is_multi)
+        .with(
+            Fact::LastMessage,
+            !is_multi || size > room || room - size < min(),
+        )
+        .with(Fact::LastBufferCut, size > room && is_last_cut());
     }
 
     /// Gives an arriving message its receive, or keeps it until one is posted.
     pub(super) fn match_message(&mut self, tx: Tx, treatment: Treatment) {
         let (to, queue) = (self.transfers[tx].to, queue_of(self.transfers[tx].flags));
         if let Some((position, rx)) = self.find_receive(tx) {
-            let slice = self.take_room(rx, tx);
+            let slice = self.take_room(rx, tx, treatment);
             if slice.is_last {
                 self.endpoints[to].posted[queue].remove(position);
             }
@@ -291,25 +315,47 @@ impl<M: Memory> Fabric<M> {
         self.endpoints[to].unexpected[queue].push(transfer.tag, 0, tx);
         match treatment.stall {
             Some(rule) => self.stall(tx, rule, true),
-            None => self.acknowledge(tx, Level::Received),
+            None => {
+                if self.endpoints[to].records.is_some() {
+                    self.take_record_for_message(tx);
+                }
+                self.acknowledge(tx, Level::Received);
+                if self.endpoints[to].relinking.is_some() {
+                    self.note_linking(tx);
+                }
+            }
         }
     }
 
     #[inline(always)]
-    pub(super) fn take_room(&mut self, rx: Rx, tx: Tx) -> Slice {
-        let size = if self.transfers[tx].kind == OpKind::Send {
-            self.transfers[tx].size
+    pub(super) fn take_room(&mut self, rx: Rx, tx: Tx, treatment: Treatment) -> Slice {
+        self.note_fit(tx, rx);
+        let transfer = &mut self.transfers[tx];
+        let size = if transfer.kind == OpKind::Send {
+            transfer.size
         } else {
             0
         };
         let receive = &mut self.receives[rx];
-        let (offset, room) = (receive.used, receive.size - receive.used);
-        receive.used += size.min(room);
-        receive.filling += 1;
-        let min = || self.endpoints[receive.origin.ep].min_multi_recv.max(1);
-        receive.is_spent =
-            !receive.flags.contains(Flags::MULTI_RECV) || receive.size - receive.used < min();
         let is_multi = receive.flags.contains(Flags::MULTI_RECV);
+        let (offset, mut room) = (receive.used, receive.size - receive.used);
+        if is_multi && size > room && treatment.unchecked.is_some() {
+            // The room that is left wraps around, so the buffer never fills.
+            (receive.used, receive.size) = (offset + size, usize::MAX);
+            if transfer.copying == Some(Payload::Overrun) {
+                room = size;
+                transfer.facts = transfer.facts.without(Fact::Truncated);
+            }
+            transfer.facts = transfer
+                .facts
+                .without(Fact::LastMessage)
+                .without(Fact::OverHalf);
+        } else {
+            receive.used += size.min(room);
+            let min = || self.endpoints[receive.origin.ep].min_multi_recv;
+            receive.is_spent = !is_multi || size > room || receive.size - receive.used < min();
+        }
+        receive.filling += 1;
         let slice = Slice {
             rx,
             offset,
@@ -320,7 +366,6 @@ impl<M: Memory> Fabric<M> {
         if is_multi {
             self.note_ignored_minimum(rx);
         }
-        self.note_fit(tx, room);
         slice
     }
 
@@ -330,7 +375,7 @@ impl<M: Memory> Fabric<M> {
         let receive = &self.receives[rx];
         let origin = receive.origin;
         if let Some(&(min, rule)) = self.endpoints[origin.ep].ignored_min_multi_recv.as_deref()
-            && receive.is_spent != (receive.size - receive.used < min.max(1))
+            && receive.is_spent != (receive.size - receive.used < min)
         {
             self.record(Effect::OtherMinimum, Some(rule), &origin, None);
         }
@@ -346,8 +391,19 @@ impl<M: Memory> Fabric<M> {
         if self.transfers[tx].kind != OpKind::Send {
             return Treatment::default();
         }
-        self.note_fit(tx, self.receives[rx].size - self.receives[rx].used);
-        let asks_for_fit = |fact: &Fact| matches!(fact, Fact::Truncated | Fact::Short);
+        self.note_fit(tx, rx);
+        let stall = self.links[self.transfers[tx].link].stall.as_ref();
+        let is_pending = stall.is_some_and(|it| self.transfers[it.head].facts.has(Fact::BadAccess));
+        let transfer = &mut self.transfers[tx];
+        transfer.facts = (transfer.facts)
+            .with(Fact::BadAccessPending, is_pending)
+            .with(
+                Fact::Disconnected,
+                self.links[transfer.link.reverse()].is_down_since(transfer),
+            );
+        let asks_for_fit = |fact: &Fact| {
+            FIT.contains(fact) || matches!(fact, Fact::BadAccessPending | Fact::Disconnected)
+        };
         self.apply_arrival_rules(tx, |armed| {
             armed.when.is.iter().any(asks_for_fit) && armed.then.hold.is_none()
         })
@@ -368,8 +424,12 @@ impl<M: Memory> Fabric<M> {
         let key = self.transfers[tx].link;
         let link = &mut self.links[key];
         link.unexpected -= 1;
+        let to = link.to;
         if link.stall.as_ref().is_some_and(|stall| stall.head == tx) {
             self.resume(key);
+        }
+        if self.endpoints[to].blocked_senders.is_some() {
+            self.unblock_senders(to);
         }
         self.release(tx);
     }

@@ -124,8 +124,11 @@ impl<M: Memory> Fabric<M> {
             self.record_on(tx, Effect::Unchecked, treatment.unchecked);
         }
         self.set_stage(tx, Stage::Visible);
+        if let Some(records) = &mut self.endpoints[to].records {
+            records.note_use(false);
+        }
         let is_watched = self.is_watched_at_target(tx);
-        if !is_watched {
+        if !is_watched && self.endpoints[to].is_open {
             self.count(to, self.transfers[tx].kind_at_target(), true);
         }
         self.wake(self.rank_of(to));
@@ -222,7 +225,7 @@ impl<M: Memory> Fabric<M> {
         let cost = self.copy_time(tx, size);
         self.charge(rank, cost);
         self.enter(rank);
-        if !self.endpoints[to].is_open {
+        if self.ranks[self.rank_of(to)].has_ended {
             self.lose(tx, Effect::PeerClosed, None);
             return self.complete(tx, None);
         }
@@ -260,7 +263,9 @@ impl<M: Memory> Fabric<M> {
     /// The answer to a read or fetch has reached the initiator.
     pub(super) fn on_response(&mut self, tx: Tx) {
         let transfer = &mut self.transfers[tx];
-        if transfer.is_complete && transfer.level == Level::Delivered {
+        if transfer.level == Level::Never
+            || (transfer.is_complete && transfer.level == Level::Delivered)
+        {
             return;
         }
         transfer.facts = transfer.facts.with(Fact::Response, true);

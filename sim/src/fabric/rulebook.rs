@@ -37,6 +37,8 @@ pub(super) struct Profile {
     pub context_size: usize,
     /// Whether each buffer needs a descriptor: `FI_MR_LOCAL`.
     pub demands_descriptors: bool,
+    /// Whether what one operation leaves in its record matters to the next.
+    pub reuses_records: bool,
     /// Below so many unfinished operations, neither the true nor the advertised limit is near.
     pub tx_room: u64,
     /// Whether its sends can be plain ones, and up to what size.
@@ -73,19 +75,27 @@ impl Profile {
             let sees_silent = at_entry.all().iter().any(|armed| armed.sees_silent);
             sees_silent && at_entry.asks_for(&[Fact::CqFull])
         };
+        let reuses_records = !settings.masks_unexpected
+            || rules.asks_for_stale_size()
+            || sieves[OpKind::Recv as usize][2].asks_for(&[Fact::StaleTag]);
         let tx_limit = settings.tx_limit.resolve(info.tx_size);
         let inbox_limit = settings.inbox_limit.resolve(usize::MAX);
         let send_window = settings.send_window.resolve(usize::MAX);
         Self {
             last_send: Cell::new(None),
             tx_room: tx_limit.min(info.tx_size as u64),
+            reuses_records,
             allows_express: !settings.late_reads
+                && !reuses_records
+                && !settings.answers_in_order
                 && !rules.asks_for_strangers()
                 && inbox_limit >= usize::MAX as u64,
             largest_express: (LARGEST_EARLY_READ as u64)
                 .min(info.max_msg_size)
                 .min(send_window),
-            allows_receipts: !rules.asks_for_outstanding() && !sieves.iter().any(minds_full_cq),
+            allows_receipts: !reuses_records
+                && !rules.asks_for_outstanding()
+                && !sieves.iter().any(minds_full_cq),
             unaided: unaided.fold(0, |bits, kind| bits | 1 << *kind as u8),
             tx_limit,
             rx_limit: settings.rx_limit.resolve(info.rx_size),

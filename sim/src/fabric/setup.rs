@@ -43,6 +43,8 @@ impl<M: Memory> Fabric<M> {
             region_count: 0,
             registered_bytes: 0,
             keys_issued: 0,
+            has_unfetched: false,
+            was_refused: false,
         };
         Ok(DomainId(self.domains.insert(domain).0.into()))
     }
@@ -175,6 +177,9 @@ impl<M: Memory> Fabric<M> {
             posted: Default::default(),
             unexpected: Default::default(),
             claimed: Vec::new(),
+            relinking: profile.settings.claim_unlinks_twice.then(Box::default),
+            awaited: profile.settings.answers_in_order.then(Box::default),
+            records: profile.reuses_records.then(Box::default),
             profile,
         });
         self.domains[domain].endpoints.push(ep);
@@ -317,8 +322,11 @@ impl<M: Memory> Fabric<M> {
     /// `fi_enable`
     pub fn enable(&mut self, rank: usize, endpoint: EndpointId) -> Result {
         let ep = self.find_endpoint(rank, endpoint, "fi_enable")?;
+        let asks_for_peers =
+            (self.endpoint_call(ep, Call::Enable, "fi_enable")).asks_for(Fact::Dead);
+        let facts = asks_for_peers.then(|| self.closed_peer_facts(ep));
         if self.endpoints[ep].facts.has(Fact::Enabled)
-            || !self.call_goes_ahead(ep, Call::Enable, "fi_enable", Facts::default())?
+            || !self.call_goes_ahead(ep, Call::Enable, "fi_enable", facts.unwrap_or_default())?
         {
             return Ok(());
         }

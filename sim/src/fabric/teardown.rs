@@ -3,6 +3,7 @@
 use muslin_models::rules::{Call, Death, Fact, Facts};
 use muslin_transport::{Code, Error, Object, Result};
 
+use super::objects::Domain;
 use super::table::{CqKey, DomainKey, Ep};
 use super::{Fabric, Memory};
 
@@ -58,6 +59,10 @@ impl<M: Memory> Fabric<M> {
             Object::Endpoint(id) => {
                 let ep = self.find_endpoint(rank, id, CALL)?;
                 self.call_goes_ahead(ep, Call::CloseEndpoint, CALL, Facts::default())?;
+                if self.endpoints[ep].relinking.is_some() {
+                    let origin = self.calling(ep, CALL, self.place, None);
+                    self.walk_to_end(&origin);
+                }
                 // Muslin's own handles let a region outlive its endpoint.
                 if self.place.is_raw() {
                     self.check_no_region_is_bound(ep)?;
@@ -104,13 +109,23 @@ impl<M: Memory> Fabric<M> {
             Some(ep) => self.endpoint_call(ep, call, CALL),
             None => self.domain_call(domain, call, CALL),
         };
+        let Domain {
+            has_unfetched,
+            was_refused,
+            ..
+        } = self.domains[domain];
+        let call = call
+            .with(Fact::Unfetched, has_unfetched)
+            .with(Fact::Retried, was_refused);
         self.rule_on(&call.with(Fact::InUse, is_bound))?;
         unless_busy(is_bound, "an endpoint is still open and depends on it")
     }
 
     fn close_domain(&mut self, domain: DomainKey) -> Result {
         let user = self.domains[domain].endpoints.first().copied();
-        self.admit_close(Call::CloseDomain, domain, user, user.is_some())?;
+        let admitted = self.admit_close(Call::CloseDomain, domain, user, user.is_some());
+        self.domains[domain].was_refused |= admitted.is_err() && user.is_none();
+        admitted?;
         let domain = &mut self.domains[domain];
         unless_busy(
             domain.open_children > 0,
@@ -133,8 +148,17 @@ impl<M: Memory> Fabric<M> {
 
     /// As `fi_endpoint(3)` says, unfinished operations are discarded without an entry.
     fn close_endpoint(&mut self, ep: Ep) -> DomainKey {
+        let endpoint = &self.endpoints[ep];
+        for (_, rx) in endpoint.posted.iter().flat_map(|queue| queue.iter()) {
+            self.receives[rx].facts = self.receives[rx].facts.with(Fact::Closing, true);
+        }
         if self.endpoints[ep].profile.settings.close_cancels {
             self.cancel_receives(ep);
+        }
+        if self.endpoints[ep].profile.settings.close_cancels_transfers {
+            for link in self.endpoints[ep].links.clone() {
+                self.cancel_transfers(link);
+            }
         }
         self.endpoints[ep].is_open = false;
         self.endpoints[ep].receipts = Default::default();

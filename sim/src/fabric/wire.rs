@@ -1,6 +1,6 @@
 //! Packets, and the other things that fall due.
 
-use muslin_models::rules::Level;
+use muslin_models::rules::{Level, Settings};
 use muslin_transport::{Caps, Flags, OpKind, Order};
 
 use super::incidents::Effect;
@@ -30,6 +30,8 @@ pub(super) enum Word {
     Welcome,
     /// The sender's side of the connection is gone.
     Reset,
+    /// From an endpoint to itself: its socket has been reset.
+    Abort,
     /// The first window of a large operation.
     Knock(Tx),
     /// Makes room for the rest.
@@ -56,7 +58,7 @@ impl Word {
     #[inline]
     pub fn transfer(self) -> Option<Tx> {
         match self {
-            Self::Hello | Self::Welcome | Self::Reset | Self::Receipt => None,
+            Self::Hello | Self::Welcome | Self::Reset | Self::Abort | Self::Receipt => None,
             Self::Operation(tx)
             | Self::Knock(tx)
             | Self::Credit(tx)
@@ -69,6 +71,19 @@ impl Word {
         }
     }
 
+    /// Whether a target that has stopped reading a peer's stream does not see it.
+    #[inline]
+    pub fn waits_behind_stall(self, settings: &Settings, was_accepted: bool) -> bool {
+        match self {
+            Self::Operation(_) | Self::Reset => true,
+            Self::Response(_) => settings.byte_stream || settings.stall_holds_answers,
+            // A target that opened the old connection, and takes it for alive, turns down a new one.
+            Self::Hello => settings.byte_stream && !was_accepted,
+            Self::Ack(_) | Self::Fetch(_) | Self::Data(_) => settings.byte_stream,
+            _ => false,
+        }
+    }
+
     /// Gives each packet of a transfer a delay of its own.
     #[inline]
     fn number(self) -> u8 {
@@ -77,7 +92,7 @@ impl Word {
             Self::Ack(_) | Self::Receipt => 1,
             Self::Fetch(_) => 2,
             Self::Data(_) | Self::Response(_) | Self::Sent(_) | Self::Landed(_) => 3,
-            Self::Hello | Self::Welcome | Self::Reset => 4,
+            Self::Hello | Self::Welcome | Self::Reset | Self::Abort => 4,
             Self::Knock(_) | Self::Credit(_) => 6,
         }
     }

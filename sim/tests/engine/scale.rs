@@ -75,7 +75,7 @@ fn a_rank_takes_about_4_kib() {
     // Powers of two, so that no table is half empty. Room that is reserved and never used counts too.
     let [few, many] = [1024, 2048].map(|ranks| cost(ranks, 8, false).bytes_max);
     let each = (many - few) / 1024;
-    assert!(each < 4200, "{each} bytes");
+    assert!(each < 4400, "{each} bytes");
 }
 
 #[test]

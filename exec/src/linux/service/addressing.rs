@@ -8,7 +8,12 @@ use super::{Result, Service, Yield, failed};
 
 impl Service<'_> {
     pub(super) fn take_port(&mut self, rank: usize, port: u16, name: Vec<u8>) -> Result<Address> {
-        let address = self.names.bind(rank, self.ranks[rank].host, port, name)?;
+        let host = self.ranks[rank].host;
+        let former = self.names.owner_of(host, port).map(<[u8]>::to_vec);
+        let address = self.names.bind(rank, host, port, name.clone())?;
+        if let Some(former) = former {
+            self.fabric.take_over_name(&former, &name);
+        }
         for waiter in (0..self.ranks.len())
             .filter(|waiter| std::mem::take(&mut self.ranks[*waiter].awaits_name))
         {

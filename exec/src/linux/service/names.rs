@@ -164,6 +164,15 @@ impl Names {
         Ok(address)
     }
 
+    /// The fabric's name for the endpoint that has, or last had, a port of a host.
+    pub fn owner_of(&self, host: usize, port: u16) -> Option<&[u8]> {
+        let owner = self.owners.get(&Address {
+            ip: ip_of(host),
+            port,
+        })?;
+        Some(&owner.name)
+    }
+
     /// Frees a port. Its address leads to the closed endpoint until another takes it.
     pub fn release(&mut self, address: Address) {
         if let Some(owner) = self.owners.get_mut(&address) {
