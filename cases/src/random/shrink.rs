@@ -116,7 +116,8 @@ pub fn shrink<E>(
         Ok(compare(&scripts)?.into_iter().map(is_same).collect())
     };
     let singly = |changes: Vec<Change>| changes.into_iter().map(|it| vec![it]).collect();
-    let passes: [&dyn Fn(&Script) -> Vec<Vec<Change>>; 5] = [
+    type Pass<'a> = &'a dyn Fn(&Script) -> Vec<Vec<Change>>;
+    let passes: [Pass<'_>; 5] = [
         &|it| singly(it.removals()),
         &|it| it.removals_in_pairs().into_iter().map(Vec::from).collect(),
         &|it| singly(it.removals()),

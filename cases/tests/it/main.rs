@@ -1,5 +1,8 @@
 //! The catalogue's cases on the simulator, and its page.
 
+mod ablation;
 mod catalogue;
+
 mod digests;
 mod page;
+mod verbs;

@@ -160,7 +160,7 @@ fn recordings_are_whole_and_agree_with_the_c_probe() {
 }
 
 /// Each recording of a software provider, and its target.
-const SOFTWARE: [(&str, &str); 10] = [
+pub const SOFTWARE: [(&str, &str); 10] = [
     ("tcp-rxm-1.17", "ofi:tcp-rxm"),
     ("udp-rxd-1.17", "ofi:udp-rxd"),
     ("shm-1.17", "ofi:shm"),
@@ -173,14 +173,19 @@ const SOFTWARE: [(&str, &str); 10] = [
     ("tcp-2.6", "ofi:tcp"),
 ];
 
+/// Has a command load the release of libfabric that a model was measured on.
+pub fn on_its_libfabric<'a>(command: &'a mut Command, model: &str) -> &'a mut Command {
+    if model.ends_with("-2.6") {
+        let folder = env::var_os("MUSLIN_LIBFABRIC_2").expect("the folder of libfabric 2.6");
+        command.env("LD_LIBRARY_PATH", folder);
+    }
+    command
+}
+
 fn assert_software_has_not_drifted(options: &str) {
     for (name, target) in SOFTWARE {
         let mut command = muslin(&format!("conform recorded:{name} {target} {options}"));
-        if name.ends_with("-2.6") {
-            let folder = env::var_os("MUSLIN_LIBFABRIC_2").expect("the folder of libfabric 2.6");
-            command.env("LD_LIBRARY_PATH", folder);
-        }
-        ended(&mut command, 0);
+        ended(on_its_libfabric(&mut command, name), 0);
     }
 }
 

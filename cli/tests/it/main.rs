@@ -12,6 +12,7 @@ mod latency;
 mod latency_hosts;
 mod models;
 mod negotiation;
+mod random;
 mod repro;
 mod scrutiny;
 mod search;

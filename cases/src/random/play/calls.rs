@@ -1,21 +1,23 @@
 //! Makes the call of one step, on the node that it names.
 
 use muslin_transport::{
-    Addr, Caps, Count, Endpoint, EndpointOption, EndpointType, Flags, RemoteSpan, Result,
+    Addr, Caps, Count, Endpoint, EndpointOption, EndpointType, Error, Flags, RegionSpec,
+    RemoteSpan, Result,
 };
 
 use super::bytes::payload;
-use super::node::Node;
+use super::node::{MARGIN, Node};
 use super::posts::Operation;
 use super::{Card, Player};
 use crate::random::script::{Bindings, Call, Key, Post, Step, StepId, Verb, letter};
-use crate::rig::words::{code, returned};
+use crate::rig::words::returned;
 
 /// A key that no script chooses, and that a provider is unlikely to.
 const UNKNOWN_KEY: u64 = 0x7bad_0bad;
 /// How far past its queue's size a `Fill` goes, and the largest size that it tries to reach.
 const FILL_BEYOND: usize = 8;
 const LARGEST_FILL: usize = 4096;
+const SET_UP_CALLS: [&str; 4] = ["fi_endpoint", "fi_ep_bind", "fi_setopt", "fi_enable"];
 
 impl Player<'_> {
     /// What the call returned, or `None` if it is skipped. A post is only prepared here.
@@ -43,7 +45,9 @@ impl Player<'_> {
             }
             Call::Remove(peer) => node.remove(*peer),
             Call::Register { len, access, key } => {
-                let region = node.allocate(*len, *access, *key)?;
+                let mut spec = RegionSpec::new(*len, *access);
+                (spec.key, spec.margin) = (*key, MARGIN);
+                let region = node.allocate(spec)?;
                 Some(region.and_then(|region| {
                     let RemoteSpan { addr, key, .. } = region.remote();
                     self.cards[step.node].regions.insert(id, (addr, key, true));
@@ -194,14 +198,14 @@ impl Card {
     }
 }
 
-/// `ok`, or the call that failed with its code.
+/// `ok` or the code, and which call failed if the step makes several.
 pub(super) fn outcome(result: &Result) -> String {
-    match result {
-        Err(muslin_transport::Error::Call { call, code: it, .. }) => {
-            format!("{},from,{call}", code(*it))
-        }
-        _ => returned(result),
-    }
+    let call = match result {
+        Err(Error::Call { call, .. }) if call.ends_with("atomicvalid") => "fi_atomicvalid",
+        Err(Error::Call { call, .. }) if SET_UP_CALLS.contains(call) => call,
+        _ => return returned(result),
+    };
+    format!("{},from,{call}", returned(result))
 }
 
 pub(super) fn key(step: StepId, node: usize) -> String {

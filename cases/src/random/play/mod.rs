@@ -160,7 +160,9 @@ fn negotiate(job: &Job, wishes: &Wishes) -> (Hints, Result<Info>) {
 }
 
 fn attributes(info: &Info) -> String {
-    let (caps, mode, mr_mode) = (bare(info.caps), bare(info.mode), bare(info.mr_mode));
+    // These two describe the network interface: on loopback, a provider leaves out the second.
+    let caps = info.caps - Caps::LOCAL_COMM - Caps::REMOTE_COMM;
+    let (caps, mode, mr_mode) = (bare(caps), bare(info.mode), bare(info.mr_mode));
     let sizes = format!(
         "inject_size={};cq_data_size={};iov_limit={};rma_iov_limit={}",
         info.inject_size, info.cq_data_size, info.iov_limit, info.rma_iov_limit
@@ -234,6 +236,8 @@ impl Player<'_> {
                 };
                 self.sweep(None);
                 self.job.sleep(pause).await;
+                // No rank may still be polling when the post is tried again.
+                any(self.job, false).await?;
             }
             if done > 0 && result != Some(Ok(())) {
                 accepted = format!(",after={done}");

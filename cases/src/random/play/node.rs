@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use muslin_transport::{
-    Access, Addr, Av, Caps, Count, Counter, Cq, Domain, Endpoint, EndpointOption, EndpointType,
-    EventQueue, Flags, Hints, Info, Job, Listener, MrMode, Region, RegionSpec, Result,
+    Addr, Av, Caps, Count, Counter, Cq, Domain, Endpoint, EndpointOption, EndpointType, EventQueue,
+    Flags, Hints, Info, Job, Listener, MrMode, Region, RegionSpec, Result,
 };
 
 use super::bytes::payload;
@@ -117,9 +117,7 @@ impl Node {
     }
 
     /// `None` if the provider binds regions to an endpoint, and there is none.
-    pub fn allocate(&self, len: usize, access: Access, key: Option<u64>) -> Option<Result<Region>> {
-        let mut spec = RegionSpec::new(len, access);
-        (spec.key, spec.margin) = (key, MARGIN);
+    pub fn allocate(&self, mut spec: RegionSpec) -> Option<Result<Region>> {
         if self.info().mr_mode.contains(MrMode::ENDPOINT) {
             spec.endpoint = Some(self.endpoint.as_ref()?.id());
         }
@@ -164,6 +162,7 @@ impl Node {
         self.cqs.iter().try_for_each(Cq::close)?;
         self.av.iter().try_for_each(Av::close)?;
         self.eq.iter().try_for_each(EventQueue::close)?;
-        self.domain.close()
+        // Dropping the handle would try again, and a provider may have freed half of the domain.
+        (self.domain.close()).inspect_err(|_| std::mem::forget(self.domain.clone()))
     }
 }

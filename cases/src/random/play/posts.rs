@@ -1,7 +1,7 @@
 //! Turns a script's post into operations, within what the provider granted.
 
 use muslin_transport::{
-    Access, Addr, Caps, Flags, Info, Mode, Op, OpKind, Region, RemoteSpan, Result, Span,
+    Access, Addr, Caps, Flags, Info, Mode, Op, OpKind, Region, RegionSpec, RemoteSpan, Result, Span,
 };
 
 use super::bytes::{operands, payload};
@@ -12,6 +12,9 @@ use crate::random::script::{Post, StepId, Verb};
 pub(super) const CONTEXTS_PER_STEP: u64 = 1 << 20;
 /// The bytes between two buffers of a vector, which nothing may touch.
 const GAP: usize = 32;
+/// Room behind a multi-receive buffer for all that a script sends. A provider that writes past the
+/// end then gives the same answer in every run, instead of corrupting the heap.
+const MULTI_RECV_MARGIN: usize = 2 << 20;
 
 /// A post that has its memory.
 pub(super) struct Operation {
@@ -103,7 +106,11 @@ impl Operation {
             _ if post.verb.atomic().is_some() => 3,
             _ => 1,
         };
-        let region = node.allocate(parts * post.stride(), Access::LOCAL, None)?;
+        let mut spec = RegionSpec::new(parts * post.stride(), Access::LOCAL);
+        if post.has(Flags::MULTI_RECV) {
+            spec.margin = MULTI_RECV_MARGIN;
+        }
+        let region = node.allocate(spec)?;
         Some(region.and_then(|region| {
             let mut operation = Self {
                 id,

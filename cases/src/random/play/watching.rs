@@ -44,6 +44,10 @@ impl Node {
     fn take_event(&mut self, event: Event) {
         // Providers may pad the data.
         let end = event.data.iter().rposition(|byte| *byte != 0);
+        // Only the side that connects is sent data with FI_CONNECTED. tcp 2.6 gives the other side
+        // bytes of its stack, which differ from run to run.
+        let has_accepted = self.listener.is_some() && matches!(event.kind, EventKind::Connected);
+        let end = end.filter(|_| !has_accepted);
         let data = describe(&event.data[..end.map_or(0, |last| last + 1)]);
         (self.news).push(format!("eq,{},data={data}", words::event(Some(&event))));
         self.is_upset = true;
@@ -183,8 +187,14 @@ impl Operation {
     fn delivered(&self, entry: &Completion) -> Result<Vec<String>> {
         let offset = self.region.offset_of(entry.buf);
         if self.post.has(Flags::MULTI_RECV) {
-            let Some(offset) = offset else {
-                return Ok(vec!["buf=none".into()]);
+            let is_inside = |offset: &usize| offset.saturating_add(entry.len) <= self.region.len();
+            let Some(offset) = offset.filter(is_inside) else {
+                let place = if entry.buf == Buf::Null {
+                    "none"
+                } else {
+                    "outside"
+                };
+                return Ok(vec![format!("buf={place}")]);
             };
             let bytes = self
                 .region

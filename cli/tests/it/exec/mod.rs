@@ -5,6 +5,7 @@ mod faults;
 mod findings;
 mod hints;
 mod mpi;
+mod objects;
 mod probe;
 mod programs;
 mod search;
