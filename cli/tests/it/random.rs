@@ -95,6 +95,15 @@ fn rdm_models() -> Vec<(&'static str, &'static str)> {
 }
 
 #[test]
+fn posts_that_are_retried_in_vain_are_no_hang() {
+    let result = json(
+        "conform sim:tcp-rxm-1.17 sim:tcp-rxm-1.17 --random 858..859",
+        0,
+    );
+    assert_eq!(result["died"].as_array().unwrap().len(), 0, "{result}");
+}
+
+#[test]
 fn models_of_different_providers_behave_differently() {
     let models = [
         "tcp-rxm-1.17",

@@ -151,7 +151,7 @@ fn effect_needs(when: &When, then: &Then) -> Vec<Need> {
             Payload::None | Payload::Overrun | Payload::LastBytesFirst => &[Arrival],
         }
     };
-    let given: [(&str, Option<&[Point]>); 20] = [
+    let given: [(&str, Option<&[Point]>); 21] = [
         (
             "refuse",
             then.refuse.map(|_| &[Post, Read, Point::Call, Getinfo][..]),
@@ -166,6 +166,7 @@ fn effect_needs(when: &When, then: &Then) -> Vec<Need> {
         ("extra", then.extra.map(|_| &[Entry, Post][..])),
         ("signal", then.signal.map(|_| &[Entry][..])),
         ("error_all", then.error_all.map(|_| &[Entry][..])),
+        ("repeat_per", then.repeat_per.map(|_| &[Entry][..])),
         ("count", then.count.map(|_| &[Entry][..])),
         ("count_as", then.count_as.map(|_| &[Entry][..])),
         ("payload", then.payload.map(points_of_payload)),
@@ -219,8 +220,8 @@ fn operation_needs(when: &When, then: &Then) -> Vec<Need> {
     let is_only =
         |calls: &[Call]| !when.op.is_empty() && when.op.iter().all(|op| calls.contains(op));
     // The peers of `fi_enable` are the closed endpoints in the address vector.
-    let has_peer_at_call = is_only(&[Call::Connect])
-        || (is_only(&[Call::Enable]) && when.is.contains(&Fact::Dead));
+    let has_peer_at_call =
+        is_only(&[Call::Connect]) || (is_only(&[Call::Enable]) && when.is.contains(&Fact::Dead));
     let is_near = |fact: &Fact| matches!(fact, Fact::Own | Fact::SameHost | Fact::SameProcess);
     let mut facts = when.is.iter().chain(when.is_not.iter());
     let edit = then.edit.clone().unwrap_or_default();

@@ -34,6 +34,8 @@ pub struct Then {
     pub edit: Option<Edit>,
     /// There is one more entry for the operation, with this status.
     pub extra: Option<Status>,
+    /// A truncated receive ends once for each piece of this many bytes that did not fit.
+    pub repeat_per: Option<Number>,
     /// Each CQ of the endpoint also gets this error with no context, and each counter of its own
     /// operations counts one.
     #[serde(deserialize_with = "returned_code")]

@@ -96,6 +96,9 @@ pub(super) fn edit_entry(armed: &Armed, entry: &mut Entry, truth: &Truth, random
         | u16::from(set(&mut it.error, status))
 }
 
+/// Keeps a small `repeat_per` from filling memory with entries.
+const MOST_REPEATS: u32 = 1024;
+
 impl Ending {
     #[inline(always)]
     fn is_seen_by(&self, armed: &Armed, is_silent_landing: bool) -> bool {
@@ -260,6 +263,21 @@ impl<M: Memory> Fabric<M> {
         {
             ending.extra = then.extra.or(ending.extra);
             self.record_quirk(Effect::ExtraEntry, rule, &origin, peer);
+        }
+        if let Some(piece) = then
+            .repeat_per
+            .filter(|_| ending.facts.has(Fact::Truncated))
+        {
+            let (piece, room) = (piece.0.max(1), ending.truth.posted.0);
+            let cut = (ending.truth.size as u64)
+                .div_ceil(piece)
+                .saturating_sub(room / piece);
+            ending.repeats = u32::try_from(cut.saturating_sub(1))
+                .unwrap_or(u32::MAX)
+                .min(MOST_REPEATS);
+            if ending.repeats > 0 {
+                self.record_quirk(Effect::ExtraEntry, rule, &origin, peer);
+            }
         }
         if let Some(code) = then.error_all {
             self.write_error_to_all(ending, code, rule);

@@ -40,6 +40,8 @@ pub(super) struct Ending {
     pub cause: Option<RuleId>,
     pub delay: Time,
     pub extra: Option<Status>,
+    /// How many more times its error is written and counted.
+    pub repeats: u32,
     /// Whether the other CQ gets a copy.
     pub is_on_both: bool,
 }
@@ -103,6 +105,7 @@ impl Ending {
             cause: None,
             delay: 0,
             extra: None,
+            repeats: 0,
             is_on_both: false,
         }
     }

@@ -282,6 +282,12 @@ impl<M: Memory> Fabric<M> {
                     Due::Entry(self.late_entries.insert((cq, queued))),
                 );
             }
+            for _ in 0..ending.repeats {
+                self.enqueue(cq, queued);
+                if ending.counted == Counted::Error {
+                    self.count(ending.owner, ending.kind, false);
+                }
+            }
             if let Some(other) = cqs[1 - ending.side].filter(|_| ending.is_on_both) {
                 self.enqueue(other, queued);
             }

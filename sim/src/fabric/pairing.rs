@@ -26,7 +26,15 @@ impl<M: Memory> Fabric<M> {
             .profile
             .settings
             .strangers_match_any;
-        let is_wanted = |tx: Tx| receive.accepts_source(&self.transfers[tx], accepts_strangers);
+        // A removed peer's messages may keep an address that the receive's source now has.
+        let removed = &self.stale_sources.removed;
+        let address = (receive.source.filter(|_| !removed.is_empty()))
+            .and_then(|source| self.addr_of(receive.origin.ep, source));
+        let is_wanted = |tx: Tx| {
+            let message = &self.transfers[tx];
+            receive.accepts_source(message, accepts_strangers)
+                || address.is_some_and(|it| removed.get(&message.link.reverse()) == Some(&it))
+        };
         let endpoint = &mut self.endpoints[receive.origin.ep];
         let (queue, settings) = (
             &mut endpoint.unexpected[queue_of(receive.flags)],

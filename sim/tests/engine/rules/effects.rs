@@ -13,6 +13,7 @@ pub const TRIALS: &[Trial] = &[
     ("when.op = 'getinfo'\nthen.refuse = 'ENODATA'", MESSAGE, "outcome: error"),
     ("when.op = 'send'\nthen.fail = 'EIO'", MESSAGE, "sender tx: [EIO"),
     ("when.op = 'send'\nthen.error_all = 'EIO'", MESSAGE, "sender rx: [EIO"),
+    ("when.op = 'recv'\nthen.repeat_per = 4", TOO_LONG, "; ETRUNC"),
     ("when.op = 'send'\nthen.complete = 'never'", MESSAGE, "sender tx: []"),
     ("when = { op = 'send', nth = 1 }\nthen.kill = 'sequence'", TWO_MESSAGES, "target memory: [1, 20,"),
     ("when.op = 'recv'\nthen.edit.flags_echo = 'COMPLETION'", MESSAGE, "COMPLETION"),

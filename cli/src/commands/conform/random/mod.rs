@@ -92,7 +92,11 @@ impl<'a> Party<'a> {
         let hang_after = args.conditions.hang_after.unwrap_or(HANG_AFTER);
         let runner = side.target.clone().map(|target| Runner {
             text: &side.text,
-            target: target.hang_after(hang_after),
+            // A model sleeps through the programs' waits, which is no hang.
+            target: match target.model() {
+                Some(_) => target,
+                None => target.hang_after(hang_after),
+            },
             jobs: args.jobs.unwrap_or(12).into(),
             bar,
         });
