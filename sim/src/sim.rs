@@ -71,7 +71,7 @@ impl Sim {
     }
 
     /// Sets how many operations a run may post before it counts as hung. The default is 10 million,
-    /// and 10,000 more for each rank. A run that delivers nothing ends after a fiftieth of that.
+    /// and 10,000 more for each rank. A run that delivers nothing ends after a hundredth of that.
     pub fn max_operations(mut self, operations: u64) -> Self {
         self.limits.operations = Some(operations);
         self

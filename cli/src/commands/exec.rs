@@ -36,7 +36,7 @@ pub struct Limits {
     /// End a job after this much wall time, whatever it does
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
-    /// Call a job hung after this many operations, or a fiftieth of them in which no data moves
+    /// Call a job hung after this many operations, or a hundredth of them in which no data moves
     /// [default: 10 million, and 10,000 for each rank]
     #[arg(long, value_name = "N")]
     max_operations: Option<u64>,

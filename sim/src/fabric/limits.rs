@@ -18,7 +18,7 @@ const HOUR: Time = 3600 * 10_u64.pow(12);
 const DEFAULT_OPERATIONS: u64 = 10_000_000;
 const OPERATIONS_PER_RANK: u64 = 10_000;
 /// The limit of operations is this many windows. Two windows in a row with no delivery end a run.
-const WINDOWS: u64 = 100;
+const WINDOWS: u64 = 200;
 /// The limit of operations, divided by these, gives the timers that a run may start: with no
 /// delivery, and in all. Either ends it only once `hang_after` has passed too.
 const TIMERS_WITHOUT_DELIVERY: u64 = 500;
