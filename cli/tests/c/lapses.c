@@ -79,6 +79,34 @@ static void blocking_read(void)
 	check(fi_cq_sread(A->rx.cq, &entry, 1, NULL, 1) != -FI_EAGAIN); /* wait */
 }
 
+static void region_for_descriptor(void)
+{
+	SETUP(.caps = FI_TAGGED);
+	trecv(B, 0, 1024, 5, 1);
+	check(RETRY(fi_tsend(A->ep, A->buf, 1024, A->buf_mr, addr_of(A, B), 5, CTX(2)))); /* descriptor */
+	check(!await(&B->rx, 1) || !await(&A->tx, 2));
+}
+
+static void zeroed_name(void)
+{
+	const char name[FI_NAME_MAX] = { 0 };
+
+	SETUP(.caps = FI_TAGGED);
+	int count = fi_av_insert(A->av, name, 1, NULL, 0, NULL);
+
+	/* It tells its peer before it gives up. */
+	check(RETRY(fi_tinject(A->ep, A->buf, 8, addr_of(A, B), 5)) || count != 1);
+}
+
+static void short_wait(void)
+{
+	struct fi_cntr_attr attr = { .wait_obj = FI_WAIT_UNSPEC };
+	struct fid_cntr *counter;
+
+	SETUP(.caps = FI_TAGGED);
+	check(fi_cntr_open(A->domain, &attr, &counter, NULL) || fi_cntr_wait(counter, 1, 5));
+}
+
 static void late_fork(void)
 {
 	SETUP(.caps = FI_TAGGED);
@@ -131,7 +159,7 @@ int main(int argc, char **argv)
 	static const struct probe_case lapses[] = {
 		LAPSE(offset_for_address), LAPSE(unbound_region), LAPSE(constant_buffer), LAPSE(own_context),
 		LAPSE(blocking_read), LAPSE(late_fork), LAPSE(endless_poll), LAPSE(endless_resend),
-		LAPSE(answer_as_hints),
+		LAPSE(answer_as_hints), LAPSE(region_for_descriptor), LAPSE(zeroed_name), LAPSE(short_wait),
 	};
 
 	return harness_main(argc, argv, lapses, COUNT_OF(lapses));

@@ -1,6 +1,5 @@
 //! Runs the ranks that can run, jumps to the next event when none can, and stops when neither is left.
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
@@ -9,10 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
-use muslin_transport::{Awaited, Blame, Error, Finding, Job, Outcome, Report, Result};
+use muslin_transport::{Awaited, Job, Outcome, Report, Result};
 
+use super::failures::{Failure, explain_hang, failure_of, failure_of_panic};
 use super::heap::Heap;
-use super::rank::{SPIN_CALLS, SimRank, Unwind};
+use super::rank::SimRank;
 use super::watchdog::{Heartbeat, Run};
 use super::world::{RankState, Turn, World};
 use crate::fabric::{Death, Fabric, Limits, Place, Rulebook, Time, prefetch};
@@ -23,7 +23,7 @@ const MICROSECOND: Time = 1_000_000;
 const LONGEST_IDLE: Time = 3600 * 1_000_000 * MICROSECOND;
 /// Once nothing is due, polling loops get this many more turns in all, in case they count them.
 const LAST_TURNS: usize = 20_000;
-/// So many turns in which nothing advances are a hang, even if timers keep the job awake.
+/// So many turns in which nothing advances are a hang, even if a rank keeps waking itself.
 const FUTILE_TURNS: usize = 1_000_000;
 
 /// All that decides a run, but for its program.
@@ -57,9 +57,6 @@ impl Drop for EndOfRun<'_> {
 /// A rank's program.
 pub(crate) type Task<'a> = Pin<Box<dyn Future<Output = Result> + 'a>>;
 
-/// How a rank failed, and why.
-type Failure = (Outcome, Vec<Finding>);
-
 struct Executor<'a> {
     world: Rc<RefCell<World>>,
     /// `None` once a rank has ended.
@@ -68,6 +65,7 @@ struct Executor<'a> {
     nudge: Arc<Nudge>,
     waker: Waker,
     advances_seen: u64,
+    timers_seen: u64,
     futile_turns: usize,
     /// The first rank to fail ends the run.
     failure: Option<Failure>,
@@ -98,6 +96,7 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
         seed: plan.schedule.seed,
         ranks: (0..plan.ranks).map(|_| RankState::default()).collect(),
         exchange: Default::default(),
+        exchange_place: Place::Unknown,
         roster: None,
         observed: Vec::new(),
         turn: Turn::default(),
@@ -120,6 +119,7 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
         nudge,
         waker,
         advances_seen: 0,
+        timers_seen: 0,
         futile_turns: 0,
         failure: None,
     };
@@ -212,10 +212,13 @@ impl Executor<'_> {
         fabric.set_running(rank, false);
         let has_advanced =
             std::mem::replace(&mut self.advances_seen, fabric.advances()) != fabric.advances();
+        // Timers have limits of their own.
+        let has_new_timer =
+            std::mem::replace(&mut self.timers_seen, fabric.timers()) != fabric.timers();
         self.futile_turns = if has_advanced {
             0
         } else {
-            self.futile_turns + 1
+            self.futile_turns + usize::from(!has_new_timer)
         };
         let now = fabric.clock(rank);
         if world.turn.wants_another {
@@ -308,102 +311,4 @@ fn rouse_pollers(world: &mut World, futile_turns: usize) -> bool {
         has_any = true;
     }
     has_any
-}
-
-fn explain_hang(world: &World, is_unfinished: impl Fn(usize) -> bool) -> Vec<Finding> {
-    let ranks = || {
-        world
-            .ranks
-            .iter()
-            .enumerate()
-            .filter(|(rank, _)| is_unfinished(*rank))
-    };
-    let waits = ranks().flat_map(|(rank, state)| {
-        state
-            .waits
-            .iter()
-            .map(move |(awaited, site)| (rank, *awaited, Place::Source(site)))
-    });
-    let mut waits: Vec<_> = waits.collect();
-    let mut findings = world.fabric.explain_limit();
-    if !findings.is_empty() {
-        waits.retain(|(rank, awaited, _)| world.fabric.outlasts_loop(*rank, *awaited));
-        findings.extend(world.fabric.explain_hang(&waits));
-        return findings;
-    }
-    findings = world.fabric.explain_hang(&waits);
-    if let Some((rank, _)) = ranks().find(|(_, state)| state.waits.is_empty()) {
-        let message = format!(
-            "Rank {rank} awaits a future that is not Muslin's. Ranks can wake each other only through the job."
-        );
-        findings.push(about(rank, Finding::new("hang", Blame::Program, message)));
-    }
-    findings
-}
-
-fn about(rank: usize, mut finding: Finding) -> Finding {
-    finding.rank = Some(rank);
-    finding
-}
-
-fn failure_of(fabric: &Fabric<Heap>, rank: usize, error: &Error) -> Failure {
-    let (outcome, kind) = match error {
-        Error::Wrong(_) => (Outcome::Wrong, "wrong"),
-        _ => (Outcome::Error, "error"),
-    };
-    let message = format!("Rank {rank}: {error}");
-    let mut finding = about(rank, Finding::new(kind, Blame::Unspecified, message));
-    finding.site = (error.site()).and_then(|site| fabric.name_place(rank, Place::Source(site)));
-    let findings = match fabric.explain_error(rank, error) {
-        None => vec![finding],
-        // A refusal that blames the program is a finding of its own kind, under any driver.
-        Some(cause) if cause.kind == "refused" => vec![finding, cause],
-        Some(mut cause) => {
-            cause.kind = finding.kind;
-            vec![cause]
-        }
-    };
-    (outcome, findings)
-}
-
-fn failure_of_unwind(fabric: &Fabric<Heap>, rank: usize, unwind: &Unwind) -> Vec<Finding> {
-    let (kind, place, what, advice) = match *unwind {
-        Unwind::Limit => return fabric.explain_limit(),
-        Unwind::Spin(place) => (
-            "spin",
-            place,
-            format!("made {SPIN_CALLS} calls in a row that changed nothing, and never awaited"),
-            "Await `job.idle()` in every polling loop: virtual time moves only then.",
-        ),
-        Unwind::Blocked(site) => (
-            "blocked",
-            Place::Source(site),
-            "blocks its thread on this future, with `block_on` or the like. All ranks share that thread, so none can run".into(),
-            "Use `.await`: a rank is itself a future, which the simulator runs.",
-        ),
-    };
-    let mut finding = about(
-        rank,
-        Finding::new(kind, Blame::Program, format!("Rank {rank} {what}.")),
-    );
-    (finding.site, finding.advice) = (fabric.name_place(rank, place), Some(advice.into()));
-    vec![finding]
-}
-
-fn failure_of_panic(fabric: &Fabric<Heap>, rank: usize, panic: &(dyn Any + Send)) -> Failure {
-    if let Some(unwind) = panic.downcast_ref() {
-        return (Outcome::Hang, failure_of_unwind(fabric, rank, unwind));
-    }
-    let text = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(panic.downcast_ref::<&str>().copied());
-    let message = format!("Rank {rank} panicked: {}", text.unwrap_or("no message"));
-    (
-        Outcome::Wrong,
-        vec![about(
-            rank,
-            Finding::new("panic", Blame::Unspecified, message),
-        )],
-    )
 }

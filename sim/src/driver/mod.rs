@@ -1,6 +1,7 @@
 //! The in-process driver: every rank is a future, and all share one thread and one address space.
 
 mod executor;
+mod failures;
 mod heap;
 mod posts;
 mod rank;

@@ -184,6 +184,13 @@ impl Transport for SimRank {
         let world = &mut *self.world.borrow_mut();
         let (round, size) = (world.ranks[self.rank].rounds_joined, world.ranks.len());
         world.ranks[self.rank].rounds_joined += 1;
+        world.fabric.count_post(self.rank, || {
+            ("a barrier or exchange", world.exchange_place)
+        });
+        // A job of one rank never waits in a barrier.
+        if size == 1 && world.fabric.has_reached_limit() {
+            Unwind::Limit.raise();
+        }
         if world.exchange.contribute(round, (self.rank, size), bytes) {
             world.roster = None;
             world.fabric.synchronize();
@@ -222,7 +229,10 @@ impl Transport for SimRank {
         }
         world.turn.wants_another |= match awaited {
             Awaited::Completion(cq, _) | Awaited::Entry(cq) => world.fabric.cq_is_ready(cq),
-            Awaited::Exchange(_) => false,
+            Awaited::Exchange(_) => {
+                world.exchange_place = Place::Source(site);
+                false
+            }
             Awaited::Time(time) => {
                 world.fabric.set_alarm(self.rank, picos(time));
                 world
@@ -241,7 +251,7 @@ impl Transport for SimRank {
     fn get_info(&self, hints: &Hints) -> Result<Info> {
         self.call(|fabric, rank| {
             let info = fabric.get_info(hints)?;
-            fabric.note_info_granted(rank);
+            fabric.forget_failure(rank, "fi_getinfo");
             Ok(info)
         })
     }

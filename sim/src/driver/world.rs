@@ -10,13 +10,15 @@ use smallvec::SmallVec;
 
 use super::heap::Heap;
 use super::watchdog::Heartbeat;
-use crate::fabric::{Fabric, Roster, Time};
+use crate::fabric::{Fabric, Place, Roster, Time};
 
 pub(super) struct World {
     pub fabric: Fabric<Heap>,
     pub seed: u64,
     pub ranks: Vec<RankState>,
     pub exchange: Exchange,
+    /// Where a rank last waited in an exchange.
+    pub exchange_place: Place,
     /// The last names that were inserted all at once, resolved. They are kept until the next barrier.
     pub roster: Option<(Gathered, Rc<Roster>)>,
     /// By rank and name, in the order given.

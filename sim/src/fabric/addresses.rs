@@ -288,6 +288,7 @@ impl<M: Memory> Fabric<M> {
             self.endpoints[ep].last_route = None;
             self.end_watches(ep);
             if let Some(peer) = peer.filter(|_| self.endpoints[ep].av == Some(key)) {
+                self.check_nothing_goes_to(ep, peer);
                 self.part_from(ep, peer, addr);
             }
         }

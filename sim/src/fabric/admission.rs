@@ -68,6 +68,9 @@ impl<M: Memory> Fabric<M> {
                 || self.fires(armed, &self.occasion_of(tx), &origin, Some(to), Point::Post)
             {
                 let effect = self.apply_at_post(tx, armed, decisions);
+                if armed.is_mechanism && effect == Some(Effect::CompletedEarly) {
+                    self.note_freedom(Some(armed.rule), &origin);
+                }
                 quirks.extend(
                     effect
                         .filter(|_| !armed.is_mechanism)

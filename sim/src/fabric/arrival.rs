@@ -150,6 +150,7 @@ impl<M: Memory> Fabric<M> {
         }
         if then.payload == Some(Payload::LastBytesFirst) {
             self.land_last_bytes(tx);
+            self.note_freedom(Some(rule), &origin);
         } else if let Some(payload) = then.payload {
             transfer.copying = Some(payload);
             self.record_quirk(Effect::Damaged, rule, &origin, Some(to));

@@ -5,16 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use muslin_models::rules::Release;
+use muslin_models::rules::{Fact, Release};
 use muslin_transport::{AtomicOp, Flags, Mode, OpKind};
 use rustc_hash::FxHashMap;
 
 use super::access::AccessError;
-use super::ledger::{Origin, Post};
+use super::ledger::{Origin, Post, Stage, Transfer};
 use super::memory::{self, Segments, pieces};
 use super::misuse::{Misuse, Misuses};
 use super::random::Serial;
-use super::table::{Rx, Tx};
+use super::table::{Ep, Rx, Tx};
 use super::watch::Sight;
 use super::{Fabric, Memory, Segment};
 
@@ -140,14 +140,19 @@ impl<M: Memory> Fabric<M> {
         }
         let is_read =
             post.kind == OpKind::Read || (post.atomic).is_some_and(|it| it.op == AtomicOp::Read);
+        let compare = post.atomic.map_or(&[][..], |it| it.compare);
+        let watched: Segments = post.local.iter().chain(compare).copied().collect();
+        let len = size
+            .saturating_add(memory::total_len(compare))
+            .min(WATCHED_SOURCE);
         if !is_read
             && self.is_audited(&origin)
             && !flags.contains(Flags::INJECT)
-            && let Some(bytes) = self.look(origin.serial.rank, post.local, size.min(WATCHED_SOURCE))
+            && let Some(bytes) = self.look(origin.serial.rank, &watched, len)
         {
             self.audit
                 .sources
-                .insert(key_of(origin.serial), (post.local.into(), bytes));
+                .insert(key_of(origin.serial), (watched, bytes));
         }
         self.lend_context(origin, flags, 0);
     }
@@ -250,19 +255,21 @@ impl<M: Memory> Fabric<M> {
 
     fn check_source(&mut self, tx: Tx) {
         let origin = self.transfers[tx].origin;
-        let Some((_, posted)) = self.audit.sources.remove(&key_of(origin.serial)) else {
+        let Some((watched, posted)) = self.audit.sources.remove(&key_of(origin.serial)) else {
             return;
         };
         let local = self.transfers[tx].local.clone();
         self.check_registered(origin, &local);
         if self.is_audited(&origin)
-            && let Some(now) = self.look(origin.serial.rank, &local, posted.len())
+            && let Some(now) = self.look(origin.serial.rank, &watched, posted.len())
             && let Some(offset) = now.iter().zip(&posted).position(|(now, then)| now != then)
         {
-            let detail = format!(
-                "to rank {} had not completed when its buffer changed, at byte {offset}. The new bytes were sent",
-                self.rank_of(self.transfers[tx].to)
-            );
+            let (to, size) = (self.rank_of(self.transfers[tx].to), self.transfers[tx].size);
+            let change = match offset.checked_sub(size) {
+                Some(offset) => format!("compare buffer changed, at byte {offset}"),
+                None => format!("buffer changed, at byte {offset}. The new bytes were sent"),
+            };
+            let detail = format!("to rank {to} had not completed when its {change}");
             self.accuse(Misuse::BufferReused, &origin, detail);
         }
     }
@@ -311,6 +318,28 @@ impl<M: Memory> Fabric<M> {
         {
             let detail = "had not completed when the region of its buffer was closed";
             self.accuse(Misuse::LocalRegionClosed, &origin, detail.into());
+        }
+    }
+
+    /// An endpoint's address for a peer is being removed. An operation that has landed, or that
+    /// gives no entry, is one that the program cannot be expected to wait for.
+    pub(super) fn check_nothing_goes_to(&mut self, ep: Ep, peer: Ep) {
+        if !self.endpoints[ep].profile.settings.audit {
+            return;
+        }
+        let is_under_way = |it: &Transfer| {
+            (it.origin.ep, it.to) == (ep, peer)
+                && !it.is_complete
+                && matches!(it.stage, Stage::Posted | Stage::Sent)
+                && !it.facts.has_any(&[Fact::Inject, Fact::Selective])
+        };
+        let found = self.live_transfers().find(|(_, it)| is_under_way(it));
+        if let Some(origin) = found.map(|(_, it)| it.origin) {
+            let detail = format!(
+                "to rank {} had not completed when its address was removed",
+                self.rank_of(peer)
+            );
+            self.accuse(Misuse::AddressRemoved, &origin, detail);
         }
     }
 

@@ -162,6 +162,20 @@ impl<M: Memory> Fabric<M> {
                 endpoints.retain(|ep| !self.endpoints[*ep].counters.is_empty());
                 clues.extend(self.explain_count(&endpoints));
                 clues.extend(self.explain_requests(rank));
+                let counters = self
+                    .counters
+                    .iter()
+                    .filter(|(_, it)| it.is_open && it.rank as usize == rank);
+                let counts: Vec<_> = counters
+                    .map(|(_, it)| it.count.successes.to_string())
+                    .take(MOST_RANKS)
+                    .collect();
+                if !counts.is_empty() {
+                    clues.push(Clue::new(
+                        format!("Its counters stand at {}", counts.join(", ")),
+                        None,
+                    ));
+                }
                 ("polls, and nothing more can come".into(), clues)
             }
         };
@@ -258,6 +272,18 @@ impl<M: Memory> Fabric<M> {
             if receive {
                 clues.extend(self.explain_receive_side(ep));
             }
+        }
+        let is_selective = |ep: &Ep| {
+            self.endpoints[*ep]
+                .is_selective
+                .iter()
+                .zip([transmit, receive])
+                .any(|(is, side)| *is && side)
+        };
+        if clues.is_empty() && endpoints.iter().any(is_selective) {
+            let text =
+                "Under FI_SELECTIVE_COMPLETION, only a post with FI_COMPLETION gives an entry";
+            clues.push(Clue::new(text.into(), None));
         }
         clues
     }

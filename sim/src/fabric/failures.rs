@@ -18,6 +18,7 @@ const MOST_ERRORS: usize = 8;
 /// How many different failed calls are kept for each rank.
 const KEPT_CALLS: usize = 4;
 
+#[derive(Clone)]
 struct FailedCall {
     call: &'static str,
     code: Code,
@@ -95,9 +96,9 @@ impl<M: Memory> Fabric<M> {
         });
     }
 
-    /// A rank's `fi_getinfo` has succeeded, so that its earlier ones were only questions.
-    pub fn note_info_granted(&mut self, rank: usize) {
-        self.failed_calls.forget(rank, "fi_getinfo");
+    /// A call that programs repeat has succeeded, so that its earlier failures do not matter.
+    pub fn forget_failure(&mut self, rank: usize, call: &str) {
+        self.failed_calls.forget(rank, call);
     }
 
     /// Records an error entry, with the reason for it.
@@ -155,8 +156,14 @@ impl<M: Memory> Fabric<M> {
             Some(it.incident.effect) == error.code().map(Effect::Failed)
                 && self.rank_of(it.incident.ep) == rank
         };
-        let read = self.errors_read().filter(is_it);
-        Some(self.entry_finding(read.max_by_key(|it| it.read_at)?, true))
+        let own = match error {
+            Error::Entry(entry) => entry
+                .context
+                .and_then(|it| self.incidents.with_context(it).find(is_it)),
+            _ => None,
+        };
+        let latest = || self.errors_read().filter(is_it).max_by_key(|it| it.read_at);
+        Some(self.entry_finding(own.or_else(latest)?, true))
     }
 
     fn errors_read(&self) -> impl Iterator<Item = &Record> {
@@ -186,13 +193,28 @@ impl<M: Memory> Fabric<M> {
         entries.chain(calls).take(MOST_ERRORS).collect()
     }
 
-    /// The error entries that ranks read and then went on from. None names its rule.
+    /// The errors that ranks were given and then went on from. None names its rule.
     pub(super) fn earlier_errors(&self) -> Vec<Finding> {
         let earlier = self
             .errors_read()
             .filter(|it| self.posts_since(it) > RECENT_POSTS);
+        let calls = self.failed_calls.by_rank.iter().filter_map(|(&rank, own)| {
+            let last = own
+                .last()
+                .filter(|it| self.work_since(rank, it.work) <= RECENT_POSTS)?;
+            let mut finding = self.call_finding(
+                rank,
+                &FailedCall {
+                    rule: None,
+                    ..last.clone()
+                },
+            );
+            finding.message += " The rank went on, so it may have handled that.";
+            Some(finding)
+        });
         earlier
             .map(|it| self.entry_finding(it, false))
+            .chain(calls)
             .take(MOST_ERRORS)
             .collect()
     }
@@ -206,7 +228,9 @@ impl<M: Memory> Fabric<M> {
 
     /// The program's, for a mistake of its own that no earlier wrong entry can have led it into.
     pub(super) fn blame_for(&self, record: &Record) -> Blame {
-        match record.reason.as_ref().is_some_and(|it| it.is_mistake) && !self.was_misled() {
+        match record.reason.as_ref().is_some_and(|it| it.is_mistake)
+            && !self.was_misled(Some(&record.incident))
+        {
             true => Blame::Program,
             false => Blame::Unspecified,
         }

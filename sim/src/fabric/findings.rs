@@ -230,6 +230,13 @@ impl<M: Memory> Fabric<M> {
                 ));
             }
         }
+        if failure == Failure::Untraced
+            && told
+                .iter()
+                .all(|it| it.blame == Blame::Unspecified && it.rule.is_none())
+        {
+            told.extend(self.recent_freedoms());
+        }
         // A refusal matters if it was the last word, and hints that were not met if a result is wrong.
         let was_refused = !went_well && self.failed_calls.has_failed("fi_getinfo");
         if was_refused || failure == Failure::Untraced {

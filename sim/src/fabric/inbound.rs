@@ -69,6 +69,26 @@ impl<M: Memory> Fabric<M> {
             let text = format!("It has {count} posted, starting with {name}{place}");
             clues.insert(0, Clue::new(text, None));
         }
+        let waiting = || {
+            endpoint
+                .unexpected
+                .iter()
+                .flat_map(|it| it.iter())
+                .map(|(_, tx)| &self.transfers[tx])
+        };
+        if let Some(write) = waiting().find(|it| it.kind != OpKind::Send) {
+            let why = "has CQ data, which under FI_RX_CQ_DATA waits for a posted fi_recv";
+            clues.insert(
+                0,
+                Clue::new(format!("{} {why}", self.name_transfer(write)), None),
+            );
+        } else if let Some(message) = waiting().next().filter(|_| oldest.is_none()) {
+            let text = format!(
+                "{} has arrived, and no receive is posted",
+                self.name_transfer(message)
+            );
+            clues.push(Clue::new(text, None));
+        }
         clues
     }
 

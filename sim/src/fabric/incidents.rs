@@ -222,15 +222,21 @@ impl Incidents {
         self.records[key].read_at = Some(work);
     }
 
-    /// The latest incident that left this operation without its entry.
-    pub fn loss_of(&self, endpoints: &[Ep], context: u64) -> Option<&Record> {
+    /// The incidents that left operations with this context without their usual entry, latest first.
+    pub fn with_context(&self, context: u64) -> impl Iterator<Item = &Record> {
         let losses = self
             .losses
             .iter()
             .rev()
-            .filter(|(lost, _)| *lost == context);
-        let records = losses.map(|(_, key)| &self.records[*key]);
-        let mut own = records.filter(|it| endpoints.contains(&it.incident.ep));
+            .filter(move |(lost, _)| *lost == context);
+        losses.map(|(_, key)| &self.records[*key])
+    }
+
+    /// The latest incident that left this operation without its entry.
+    pub fn loss_of(&self, endpoints: &[Ep], context: u64) -> Option<&Record> {
+        let mut own = self
+            .with_context(context)
+            .filter(|it| endpoints.contains(&it.incident.ep));
         let latest = own.next()?;
         // An error alone does not say why its entry never came; the edit just before it does.
         let Incident { effect, rule, .. } = latest.incident;
@@ -343,6 +349,7 @@ impl<M: Memory> Fabric<M> {
             self.record(effect, Some(rule), origin, peer);
         } else {
             self.watch(Sight::Incident(origin, effect, Some(rule)));
+            self.note_freedom(Some(rule), origin);
         }
     }
 }

@@ -23,6 +23,8 @@ const WINDOWS: u64 = 200;
 /// delivery, and in all. Either ends it only once `hang_after` has passed too.
 const TIMERS_WITHOUT_DELIVERY: u64 = 500;
 const TIMERS_IN_ALL: u64 = 100;
+/// The same for timers with no delivery that are too short ever to add up to `hang_after`.
+const FAST_TIMERS: u64 = 5;
 /// A `hang_after` that the user chose spares only a rank that sleeps once or twice.
 const FEWEST_TIMERS: u64 = 3;
 /// How many of the last posts of a window show where the job loops.
@@ -84,18 +86,20 @@ pub(super) struct Budget {
     timers: u64,
     timers_mark: Mark,
     sleeps: FxHashMap<usize, Sleep>,
-    /// A hash of the last answer that each rank fetched from each place.
+    /// A hash of the last answer that each rank fetched from each place, with its remote address.
     answers: FxHashMap<(usize, Place), u64>,
+    /// Whether a region has been closed since the last registration.
+    pub has_closed_region: bool,
     loops: Vec<(Loop, u64)>,
     reached: Option<Reached>,
 }
 
 impl Budget {
-    pub fn note_answer(&mut self, rank: usize, place: Place, answer: &[u8]) {
+    pub fn note_answer(&mut self, rank: usize, place: Place, address: u64, answer: &[u8]) {
         let hash = || {
             answer
                 .iter()
-                .fold(0, |hash, byte| mix(hash, (*byte).into()))
+                .fold(address, |hash, byte| mix(hash, (*byte).into()))
         };
         let is_new = answer.len() > LONGEST_POLLED
             || self.answers.insert((rank, place), hash()) != Some(hash());
@@ -138,10 +142,9 @@ impl Budget {
     fn end_window(&mut self, window: u64, now: Time) {
         let (_, start) = std::mem::replace(&mut self.window_start, (self.posts, now));
         // The others may be waiting for what this rank will do when it wakes, such as unlock.
-        let has_sleeper = self
-            .sleeps
-            .values()
-            .any(|it| it.from <= start && it.until > now);
+        let is_looping = |rank: usize| self.loops.iter().any(|(it, _)| it.rank == rank);
+        let has_sleeper = (self.sleeps.iter())
+            .any(|(rank, it)| it.until > now && (it.from <= start || !is_looping(*rank)));
         let idle_posts = self.posts - self.posts_mark.count;
         if has_sleeper || self.deliveries != self.posts_mark.deliveries {
             self.posts_mark = self.mark(self.posts, now);
@@ -180,7 +183,9 @@ impl Budget {
         };
         if idle_timers >= fewest && idle_time >= patience {
             self.reached = Some(Reached::TimersWithoutDelivery(idle_timers, idle_time));
-        } else if self.timers >= most / TIMERS_IN_ALL && now >= patience.max(HOUR) {
+        } else if idle_timers >= most / FAST_TIMERS
+            || (self.timers >= most / TIMERS_IN_ALL && now >= patience.max(HOUR))
+        {
             self.reached = Some(Reached::Timers(self.timers, now));
         } else {
             return;
@@ -215,6 +220,11 @@ impl<M: Memory> Fabric<M> {
             Sleep { from, until },
             self.ranks.len(),
         );
+    }
+
+    /// How many timers the ranks have started.
+    pub(crate) fn timers(&self) -> u64 {
+        self.budget.timers
     }
 
     /// How many deliveries there have been.

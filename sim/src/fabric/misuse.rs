@@ -6,7 +6,7 @@ use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use super::connection::{Reason, Refusal};
 use super::findings::man_page;
-use super::incidents::Effect;
+use super::incidents::{Effect, Incident};
 use super::ledger::Origin;
 use super::objects::Endpoint;
 use super::{Fabric, Memory, Place};
@@ -31,6 +31,7 @@ pub(super) enum Misuse {
     WideData,
     WideTag,
     UnfinishedBatch,
+    AddressRemoved,
 }
 
 impl Misuse {
@@ -108,6 +109,12 @@ impl Misuse {
                 "The upper bits that are 0 in mem_tag_format are the provider's, and must be 0 in every tag.",
                 "Ask for the bits in ep_attr->mem_tag_format, or fit the tags to the answer; `muslin tags` checks a layout.",
                 "fi_endpoint.3.md#mem_tag_format---memory-tag-format",
+            ],
+            Self::AddressRemoved => [
+                "address-removed",
+                "What becomes of an operation in progress is undefined once its address is removed.",
+                "Wait for the completions of all operations to a peer before fi_av_remove.",
+                "fi_av.3.md#fi_av_remove",
             ],
             Self::UnfinishedBatch => [
                 "unfinished-batch",
@@ -229,21 +236,28 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// A program that was given an entry too many, too early or wrong may have acted in good faith.
-    pub(super) fn was_misled(&self) -> bool {
-        self.incidents.iter().any(|it| {
-            matches!(
-                it.incident.effect,
-                Effect::ExtraEntry
-                    | Effect::CompletedEarly
-                    | Effect::ReleasedEarly
-                    | Effect::ReadLate
-                    | Effect::Edited(_)
-            )
-        })
+    /// The entries of the operations of `mistake` itself came too late to mislead it.
+    pub(super) fn was_misled(&self, mistake: Option<&Incident>) -> bool {
+        let is_own = |it: &Incident| {
+            mistake.is_some_and(|own| (own.ep, own.call, own.place) == (it.ep, it.call, it.place))
+        };
+        self.incidents
+            .iter()
+            .filter(|it| !is_own(&it.incident))
+            .any(|it| {
+                matches!(
+                    it.incident.effect,
+                    Effect::ExtraEntry
+                        | Effect::CompletedEarly
+                        | Effect::ReleasedEarly
+                        | Effect::ReadLate
+                        | Effect::Edited(_)
+                )
+            })
     }
 
     pub(super) fn misuse_findings(&self) -> Vec<Finding> {
-        let was_misled = self.was_misled();
+        let was_misled = self.was_misled(None);
         let finding = |charge: &Charge| {
             let Charge {
                 misuse,

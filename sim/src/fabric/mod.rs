@@ -34,6 +34,7 @@ mod fates;
 mod fifo;
 mod findings;
 mod firing;
+mod freedoms;
 mod inbound;
 mod incidents;
 mod launch;
@@ -139,6 +140,9 @@ pub struct Fabric<M> {
     failed_calls: failures::FailedCalls,
     batches: batches::Batches,
     budget: limits::Budget,
+    /// The rank that nothing but its own missed peek has stirred, with the advances and the time then.
+    quiet_peek: Option<(usize, u64, Time)>,
+    freedoms: freedoms::Freedoms,
     watched: connecting::Watched,
     stale_sources: addresses::StaleSources,
     /// Whether there is a recorder, or an endpoint to audit.
@@ -227,6 +231,8 @@ impl<M: Memory> Fabric<M> {
             budget: limits::Budget::default(),
             watched: connecting::Watched::default(),
             stale_sources: addresses::StaleSources::default(),
+            freedoms: freedoms::Freedoms::new(),
+            quiet_peek: None,
             is_watched: false,
             is_express: false,
             keeps_receipts: false,

@@ -21,6 +21,9 @@ impl<M: Memory> Fabric<M> {
                 if relinks {
                     self.walk_to_end(&origin);
                 }
+                let rank = origin.serial.rank as usize;
+                self.quiet_peek =
+                    (!self.is_stirred(rank)).then_some((rank, self.advances, self.now));
                 self.fail_receive(rx, Code::ENOMSG);
                 return Ok(());
             };

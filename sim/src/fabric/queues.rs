@@ -217,6 +217,9 @@ impl<M: Memory> Fabric<M> {
             // That is an empty poll, and takes no operation's number.
             let operations = &mut self.ranks[rank].operations;
             *operations -= u64::from(*operations == serial.number + 1);
+            if self.quiet_peek.take() == Some((rank, self.advances, self.now)) {
+                self.ranks[rank].is_stirred = false;
+            }
             return;
         }
         let reader = &mut self.ranks[rank];

@@ -57,6 +57,11 @@ impl<M: Memory> Fabric<M> {
         self.admit_region(&region, mode, requested_key)?;
         region.key = requested_key.unwrap_or_else(|| self.unused_key(owner));
         self.adopt(rank, domain, REGISTER)?;
+        // Registering and closing by turns can go on for ever, as posting can.
+        if std::mem::take(&mut self.budget.has_closed_region) {
+            let place = self.place;
+            self.count_post(rank, || (REGISTER, place));
+        }
         region.generation = self.advances as u32;
 
         let domain = &mut self.domains[owner];
@@ -223,6 +228,7 @@ impl<M: Memory> Fabric<M> {
             call = call.with(Fact::InUse, self.is_region_in_use(id, key));
         }
         let lingers = self.rule_on(&call)?.dropped_by.is_some();
+        self.budget.has_closed_region = true;
         let region = &mut self.regions[key];
         region.is_open = false;
         let (owner, remote_key) = (region.domain, region.key);

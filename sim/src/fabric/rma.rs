@@ -287,7 +287,9 @@ impl<M: Memory> Fabric<M> {
         let answer = std::mem::take(&mut self.transfers[tx].payload);
         let transfer = &self.transfers[tx];
         let (origin, rank) = (transfer.origin, transfer.origin.serial.rank as usize);
-        self.budget.note_answer(rank, origin.place, &answer);
+        let address = transfer.remote().first().map_or(0, |span| span.addr);
+        self.budget
+            .note_answer(rank, origin.place, address, &answer);
         if !memory::scatter(&mut self.memory, rank, transfer.answer_buffers(), &answer) {
             self.crash_on_address(&origin);
         }

@@ -320,7 +320,12 @@ impl<M: Memory> Fabric<M> {
         for place in classes.iter().copied().chain(small_places) {
             last[place] = last[place].max(arrival);
         }
-        link.last_arrival[1] = link.last_arrival[1].max(arrival);
+        let (origin, reorder) = (transfer.origin, profile.settings.causes.reorder);
+        if arrival < link.last_arrival[1] {
+            self.note_freedom(reorder, &origin);
+        } else {
+            link.last_arrival[1] = arrival;
+        }
         if arrival < in_message_order {
             self.record_on(tx, Effect::Overtook, cause);
         }

@@ -157,3 +157,87 @@ fn a_bad_rank_and_a_failed_check_have_their_lines() {
     });
     assert_explains(&report, Blame::Unspecified, &["not the first"]);
 }
+
+#[test]
+fn of_two_errors_with_one_code_the_returned_one_is_explained() {
+    let report = sim("ideal").run(async |job: Job| {
+        let endpoint = job.open(Caps::RMA).await?;
+        let window = endpoint.register(64, Access::REMOTE | Access::LOCAL)?;
+        let (mut stray, beyond) = {
+            let all = job.share(&window).await?;
+            (all[1], all[1].at(0, 64))
+        };
+        stray.key ^= 1;
+        if job.rank() == 0 {
+            let first = endpoint.read(&window, peer(&job), stray).await;
+            let _ = endpoint
+                .read(
+                    &window,
+                    peer(&job),
+                    RemoteSpan {
+                        addr: beyond.addr + 8,
+                        ..beyond
+                    },
+                )
+                .await;
+            first?;
+        }
+        endpoint.barrier().await
+    });
+    assert_explains(&report, Blame::Program, &["no region with key"]);
+}
+
+#[test]
+fn a_failed_check_on_strict_lists_the_freedoms_that_were_taken() {
+    let report = sim("strict").run(async |job: Job| {
+        let mut hints = Hints::new(Caps::MSG);
+        hints.order = Order::empty();
+        let endpoint = job.open(hints).await?;
+        let buffer = endpoint.buffer(1)?;
+        for number in 0..16 {
+            if job.rank() == 0 {
+                endpoint.submit(Op::inject(&[number], peer(&job))).await?;
+            } else {
+                endpoint.recv(&buffer).await?;
+                ensure!(buffer.span(..).to_vec()? == [number], "out of order");
+            }
+        }
+        endpoint.barrier().await
+    });
+    let leads = report
+        .findings
+        .iter()
+        .find(|it| it.kind == "freedoms")
+        .unwrap();
+    assert!(
+        leads
+            .message
+            .contains("`unpromised-order` with rank 0's fi_inject"),
+        "{report}"
+    );
+    assert!(
+        report.findings.iter().all(|it| it.rule.is_none()),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_write_that_waits_for_a_receive_under_rx_cq_data_is_named() {
+    let report = sim("strict").run(async |job: Job| {
+        let mut hints = Hints::new(Caps::RMA | Caps::MSG);
+        (hints.cq_data_size, hints.mode) = (4, hints.mode | Mode::RX_CQ_DATA);
+        let endpoint = job.open(hints).await?;
+        let window = endpoint.register(8, Access::REMOTE | Access::LOCAL)?;
+        let target = job.share(&window).await?[1];
+        match job.rank() {
+            0 => {
+                endpoint
+                    .submit(Op::write(&window, peer(&job), target).data(1))
+                    .await?
+            }
+            _ => drop(endpoint.rx_cq()?.next().await?),
+        }
+        endpoint.barrier().await
+    });
+    assert_explains(&report, Blame::Unspecified, &["FI_RX_CQ_DATA"]);
+}

@@ -179,6 +179,7 @@ fn a_run_may_use_all_of_its_limit() {
         }
         endpoint.barrier().await
     };
+    // Each rank also joins three barriers.
     let outcome = |limit| {
         sim("verbs-rxm-1.17")
             .max_operations(limit)
@@ -186,7 +187,7 @@ fn a_run_may_use_all_of_its_limit() {
             .outcome
     };
     assert_eq!(
-        [2999, 3000, u64::MAX].map(outcome),
+        [3005, 3006, u64::MAX].map(outcome),
         [Outcome::Hang, Outcome::Ok, Outcome::Ok]
     );
     assert_eq!(outcome(0), Outcome::Hang);
@@ -255,4 +256,79 @@ fn a_rank_that_waits_on_a_channel_ends_the_process_with_a_report() {
         stderr.contains("seed 7") && stderr.contains("rank 1 has kept its thread"),
         "{stderr}"
     );
+}
+
+#[test]
+fn a_loop_of_awaited_peeks_lets_its_sender_run() {
+    let probe = async |job: Job, delay: Option<Duration>| {
+        let endpoint = job.open(Caps::TAGGED).await?;
+        let buffer = endpoint.buffer(8)?;
+        if job.rank() == 1 {
+            let peek = Op::recv(&buffer).tag(9).flags(Flags::PEEK); // peek
+            while endpoint.start(peek.clone()).await.is_err() {}
+            endpoint.trecv(&buffer, 9).await?;
+        } else if let Some(delay) = delay {
+            job.sleep(delay).await;
+            endpoint.tsend(&buffer, Addr::rank(1), 9).await?;
+        }
+        endpoint.barrier().await
+    };
+    for model in ["ideal", "strict", "tcp-rxm-1.17"] {
+        let report = sim(model).run(|job| probe(job, Some(Duration::from_secs(1))));
+        assert!(report.is_ok(), "{report}");
+    }
+    assert_hangs(
+        &sim("ideal").run(|job| probe(job, None)),
+        "hang",
+        "peek",
+        "polls",
+    );
+}
+
+#[test]
+fn a_scan_of_equal_words_is_no_polling_and_a_holder_may_work_in_steps() {
+    let report = limited("verbs-rxm-1.17").run(async |job: Job| {
+        let endpoint = job.open(Caps::RMA).await?;
+        let words = endpoint.register(64, Access::LOCAL | Access::REMOTE)?;
+        let home = job.share(&words).await?[0];
+        let read =
+            |index: usize| endpoint.read(words.span(..8), Addr::rank(0), home.at(8 * index, 8));
+        for index in (0..5000).filter(|_| job.rank() == 1) {
+            read(index % 8).await?;
+        }
+        endpoint.barrier().await?;
+        while job.rank() == 1 && words.read_u64(0)? == 0 {
+            read(0).await?;
+        }
+        for _ in (0..200).filter(|_| job.rank() == 0) {
+            within(job.sleep(TICK / 1000), endpoint.rx_cq()?.next()).await;
+        }
+        words.write_u64(0, 1)?;
+        endpoint.barrier().await
+    });
+    assert!(report.is_ok(), "{report}");
+}
+
+#[test]
+fn loops_that_post_nothing_end_too() {
+    let report = limited("ideal").run(async |job: Job| {
+        loop {
+            job.barrier().await?; // barrier
+        }
+    });
+    assert_hangs(&report, "livelock", "barrier", "limit of 100000");
+    let report = limited("ideal").run(async |job: Job| {
+        let endpoint = job.open(Caps::MSG).await?;
+        loop {
+            endpoint.buffer(8)?; // register
+            job.idle().await;
+        }
+    });
+    assert_hangs(&report, "livelock", "register", "fi_mr_reg");
+    let report = limited("ideal").run(async |job: Job| {
+        loop {
+            job.sleep(Duration::from_micros(1)).await; // fast
+        }
+    });
+    assert_hangs(&report, "livelock", "fast", "timers");
 }

@@ -268,3 +268,51 @@ fn a_peer_may_write_to_a_buffer_that_is_being_sent() {
         None
     );
 }
+
+#[test]
+fn a_compare_buffer_is_the_providers_too() {
+    assert_caught(
+        "audit",
+        "compare buffer changed",
+        async |job: Job, is_fixed| {
+            let endpoint = job.open(Caps::ATOMIC).await?;
+            let words = endpoint.register(24, Access::LOCAL | Access::REMOTE)?;
+            let target = job.share(&words).await?[1].at(0, 8);
+            if job.rank() == 0 {
+                let swap = Op::atomic(
+                    AtomicOp::Cswap,
+                    Datatype::Uint64,
+                    words.span(..8),
+                    OWNER,
+                    target,
+                );
+                let pending = endpoint.start(swap.compare(words.span(8..16), words.span(16..)));
+                words.write_u64(8, u64::from(!is_fixed))?;
+                pending.await?;
+            }
+            endpoint.barrier().await
+        },
+    );
+}
+
+#[test]
+fn an_address_outlives_its_operations() {
+    assert_caught(
+        "audit",
+        "address was removed",
+        async |job: Job, is_fixed| {
+            let endpoint = job.open(Caps::MSG).await?;
+            let buffer = endpoint.buffer(8)?;
+            if job.rank() == 0 {
+                endpoint.submit(Op::send(&buffer, OWNER)).await?;
+                if is_fixed {
+                    endpoint.tx_cq()?.next().await?;
+                }
+                endpoint.av()?.remove(OWNER)?;
+            } else {
+                endpoint.recv(&buffer).await?;
+            }
+            endpoint.barrier().await
+        },
+    );
+}

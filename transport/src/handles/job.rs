@@ -1,4 +1,4 @@
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::future::poll_fn;
 use std::ops::Index;
@@ -24,6 +24,8 @@ pub(super) struct Shared {
     /// The unlayered job, whose backlog all its layers share. `None` for that job itself.
     base: Option<Job>,
     backlog: Backlog,
+    /// How many awaited peeks in a row have found nothing.
+    pub missed_peeks: Cell<u32>,
 }
 
 impl Job {
@@ -44,6 +46,7 @@ impl Job {
             tickets: RefCell::default(),
             base,
             backlog: Backlog::default(),
+            missed_peeks: Cell::new(0),
         }))
     }
 

@@ -13,7 +13,14 @@ use crate::{Awaited, Code, Completion, Cq, Endpoint, Error, Flags, Op, OpKind, R
 /// into [`Error::Entry`]. Dropping it cancels nothing: the entry is then left for raw reads.
 #[derive(Debug)]
 #[must_use = "the operation has started, but only awaiting it shows how it ended"]
-pub struct Pending(Watch);
+pub struct Pending(
+    Watch,
+    /// The entry of a peek that found nothing, while the rank yields before it is told.
+    Option<Box<Completion>>,
+);
+
+/// A peek completes at once, so a loop of them would never yield. After this many it does.
+const EAGER_PEEKS: u32 = 1000;
 
 /// An operation on its way to the provider. Awaiting it retries until the post is accepted.
 #[derive(Debug)]
@@ -128,7 +135,26 @@ impl Pending {
                 endpoint.set_back(op, watch.ticket, error);
             }
         }
-        Self(watch)
+        if !op.flags.is_some_and(|it| it.contains(Flags::PEEK)) {
+            endpoint.job().0.missed_peeks.set(0);
+        }
+        Self(watch, None)
+    }
+
+    /// Returns an error entry. In a loop of peeks that find nothing, it first waits for a change.
+    #[cold]
+    fn fail(&mut self, entry: Box<Completion>, cx: &Context) -> Poll<Result<Completion>> {
+        let job = self.0.endpoint.job();
+        let missed = &job.0.missed_peeks;
+        if entry.error == Some(Code::ENOMSG)
+            && missed.replace(missed.get().saturating_add(1)) >= EAGER_PEEKS
+        {
+            job.transport()
+                .wait(Awaited::Change, self.0.site, cx.waker());
+            self.1 = Some(entry);
+            return Poll::Pending;
+        }
+        Poll::Ready(Err(Error::Entry(entry)))
     }
 
     /// `fi_cancel`. If it succeeds, the future ends with `FI_ECANCELED`.
@@ -148,7 +174,20 @@ impl Future for Pending {
     type Output = Result<Completion>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        if let Some(entry) = self.1.take() {
+            return Poll::Ready(Err(Error::Entry(entry)));
+        }
+        match self.poll_entry(cx) {
+            Poll::Ready(Err(Error::Entry(entry))) => self.fail(entry, cx),
+            other => other,
+        }
+    }
+}
+
+impl Pending {
+    #[inline(always)]
+    fn poll_entry(&self, cx: &Context) -> Poll<Result<Completion>> {
         let watch = &self.0;
         let job = watch.endpoint.job();
         // With nothing to retry, the next entry is mostly this one's, and can skip its slot.

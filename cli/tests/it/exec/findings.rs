@@ -132,6 +132,13 @@ fn a_lapse_is_explained_with_its_line_and_passes_where_the_provider_forgives_it(
             "wait",
             "waits-need-a-wait-object",
         ),
+        (
+            "region_for_descriptor",
+            "strict",
+            "verbs-rxm",
+            "descriptor",
+            "bad-descriptor",
+        ),
         ("late_fork", forking, "efa", "fork", "FI_EFA_FORK_SAFE"),
     ] {
         let command = format!("@lapses muslin {lapse}");
@@ -201,5 +208,17 @@ fn the_address_of_an_answer_is_accepted_as_a_hint() {
             "@lapses muslin answer_as_hints",
             0,
         );
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn calls_that_fail_outside_the_fabric_are_explained_too() {
+    for (lapse, words) in [
+        ("zeroed_name", "fi_av_insert returned FI_EINVAL"),
+        ("short_wait", "counter stood at 0"),
+    ] {
+        let run = run("--on sim:ideal", &format!("@lapses muslin {lapse}"), 1);
+        assert_holds(&run.stderr, &["failed-call", words, "lapses.c:"]);
     }
 }

@@ -9,7 +9,7 @@ use super::{
     address_at, ask_address, ask_value, copy_out, items, perform, text, unsupported, writable,
     write_text,
 };
-use crate::protocol::{Address, Opening, Reply, Request};
+use crate::protocol::{Address, Opening, Refusal, Reply, Request};
 
 entry_points! {
     fn open(domain: *mut fid_domain, attr: *mut fi_av_attr, out: *mut *mut fid_av,
@@ -38,6 +38,7 @@ entry_points! {
         let mut inserted = 0;
         for (index, name) in names.iter().enumerate() {
             let addr = address_at(name)
+                .map_err(|code| super::refuse(Refusal::MalformedName, code))
                 .and_then(|address| ask_value(Request::AvInsert { fid: id(av), address }));
             inserted += c_int::from(addr.is_ok());
             if !addrs.is_null() {

@@ -7,7 +7,7 @@ use muslin_sys::*;
 use super::object::{self, Head, Object, State, header, table};
 use super::{atomics, av, counter, cq, endpoint, given, info, items, unsupported};
 use crate::link::Result;
-use crate::protocol::{MAX_VECTOR, Opening, Reply};
+use crate::protocol::{DESCRIPTOR_OFFSET, MAX_VECTOR, Opening, Refusal, Reply};
 
 unsafe fn register_attr(
     domain: *mut fid,
@@ -17,7 +17,7 @@ unsafe fn register_attr(
     // SAFETY: the contract of fi_mr_regattr. On success `out` holds an object that we just made.
     unsafe {
         let [buffer] = items(attr.mr_iov, attr.iov_count, MAX_VECTOR)? else {
-            return Err(FI_EINVAL);
+            return Err(super::refuse(Refusal::SeveralBuffers, FI_EINVAL));
         };
         let what = Opening::Region {
             address: buffer.iov_base as u64,
@@ -37,7 +37,7 @@ unsafe fn register_attr(
             return Err(FI_EIO);
         };
         let region = (*out).cast::<Object>();
-        (*region).head.region.mem_desc = region.cast();
+        (*region).head.region.mem_desc = region.byte_add(DESCRIPTOR_OFFSET as usize).cast();
         (*region).head.region.key = key;
         (*region).state.base = base;
         Ok(0)

@@ -9,7 +9,7 @@ use super::{
     address_at, ask_address, ask_value, atomics, copy_out, event_data, given, info, messages,
     perform, rma,
 };
-use crate::protocol::{Address, Opening, Request};
+use crate::protocol::{Address, Opening, Refusal, Request};
 
 /// A passive endpoint is the first three fields of an active one.
 fn head(class: usize, context: *mut c_void) -> Head {
@@ -76,7 +76,10 @@ entry_points! {
     }
 
     fn get_name(endpoint: *mut fid, name: *mut c_void, len: *mut usize) -> c_int {
+        // With no buffer, the program only asks for the length.
+        let has_buffer = !name.is_null() && *given(len)? > 0;
         copy_out(&ask_address(Request::GetName { fid: id(endpoint) })?.to_bytes(), name, len)
+            .map_err(|code| if has_buffer { super::refuse(Refusal::ShortNameBuffer, code) } else { code })
     }
 
     fn get_peer(endpoint: *mut fid_ep, name: *mut c_void, len: *mut usize) -> c_int {

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use muslin_sys::{FI_EINVAL, FI_EIO, FI_ENOSYS, FI_EOTHER, FI_ETOOSMALL};
 
 use crate::link::{self, Result};
-use crate::protocol::{Address, MAX_EVENT_DATA, Reply, Request};
+use crate::protocol::{Address, MAX_EVENT_DATA, Refusal, Reply, Request};
 
 /// Defines entry points whose bodies give a `Result`, and which let no panic out.
 macro_rules! entry_points {
@@ -85,6 +85,12 @@ fn guarded<T: Failure>(body: impl FnOnce() -> Result<T>) -> T {
 fn unsupported(call: &str) -> c_int {
     let _ = link::call(&Request::Unsupported { call: call.into() });
     FI_ENOSYS
+}
+
+/// Returns `code`, and has the failure explained in the report.
+fn refuse(why: Refusal, code: c_int) -> c_int {
+    let _ = link::call(&Request::Refused { why });
+    code
 }
 
 /// Makes a call that returns 0 on success.

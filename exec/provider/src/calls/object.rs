@@ -9,7 +9,7 @@ use muslin_sys::*;
 use super::{ask_value, given, perform, unsupported, writable, write_text};
 use crate::link::{self, Result};
 use crate::os;
-use crate::protocol::{Fid, Opening, Patience, Reply, Request};
+use crate::protocol::{Fid, Opening, Patience, Refusal, Reply, Request};
 
 /// The part that the program sees.
 #[repr(C)]
@@ -123,7 +123,7 @@ pub fn patience(timeout: c_int) -> Patience {
 
 fn wait_fd(fid: Fid, state: &State) -> Result<c_int> {
     if !matches!(state.wait_obj, FI_WAIT_FD | FI_WAIT_UNSPEC) {
-        return Err(FI_ENODATA);
+        return Err(super::refuse(Refusal::NoWaitDescriptor, FI_ENODATA));
     }
     let mut kept = state.wait_fd.lock().map_err(|_| FI_EOTHER)?;
     if let Some(fd) = &*kept {

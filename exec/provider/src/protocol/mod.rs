@@ -24,6 +24,9 @@ pub const MAX_EVENT_DATA: usize = 1024;
 /// libfabric's on its way from the program.
 pub const FRAMES: usize = 6;
 
+/// A region's descriptor lies this far past its `struct fid_mr`, so that the two can be told apart.
+pub const DESCRIPTOR_OFFSET: u64 = 8;
+
 /// An object, named by the address of its `struct fid`.
 pub type Fid = u64;
 
@@ -152,6 +155,10 @@ wire_enums! {
     #[derive(Copy, PartialEq, Eq)]
     Patience { Poll, For { milliseconds: u32 }, Forever }
 
+    /// Why the provider fails a call without asking the launcher.
+    #[derive(Copy)]
+    Refusal { SeveralBuffers, MalformedName, ShortNameBuffer, NoWaitDescriptor }
+
     /// An object to open.
     Opening {
         Fabric { api: u32 },
@@ -212,6 +219,8 @@ wire_enums! {
         /// The process is about to fork.
         Fork,
         Unsupported { call: String },
+        /// The provider itself is failing a call.
+        Refused { why: Refusal },
     }
 
     /// An answer.

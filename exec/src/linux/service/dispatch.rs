@@ -19,7 +19,7 @@ impl Service<'_> {
             CqRead { fid, count, patience } => return self.cq_read(rank, fid, count, patience),
             CqReadError { fid } => return self.cq_read_error(rank, fid),
             CounterRead { fid } => return self.counter_read(rank, fid),
-            CounterWait { fid, threshold, .. } => return self.counter_wait(rank, fid, threshold),
+            CounterWait { fid, threshold, .. } => return self.counter_wait(rank, fid, threshold, is_last_chance),
             EqRead { fid, room, peek, .. } => return self.eq_read(rank, fid, room, peek),
             Post { ref post } => return self.post(rank, post),
             AvInsert { fid, address } => return self.av_insert(rank, fid, address, is_last_chance),
@@ -54,7 +54,7 @@ impl Service<'_> {
             Cancel { fid, context } => self.cancel(rank, fid, context)?,
             AtomicLimit { fid, verb, datatype, op } => self
                 .atomic_limit(rank, fid, verb, datatype, op)
-                .unwrap_or_else(|failure| failed(failure.code)),
+                .unwrap_or_else(|failure| self.fail(rank, request, failure).0),
             CqSignal { fid } => self.cq_signal(rank, fid)?,
             CounterChange { fid, errors, add, value } => {
                 self.counter_change(rank, fid, errors, add, value)?
@@ -63,6 +63,7 @@ impl Service<'_> {
             EqWrite { fid, kind, ref data } => self.eq_write(rank, fid, kind, data)?,
             WaitFd { fid, fd } => self.adopt_wait_fd(rank, fid, fd)?,
             Fork => self.fabric.fork(rank).map(|()| Reply::Done)?,
+            Refused { why } => self.fail(rank, request, why.into()).0,
             Unsupported { ref call } => return self.unsupported(call),
             Idle | Nap { .. } | Sleep { .. } => Reply::Done,
         };
@@ -73,7 +74,7 @@ impl Service<'_> {
     fn answer_query(&mut self, rank: usize, query: &Query) -> Reply {
         match self.get_info(rank, query) {
             Ok(reply) => {
-                self.fabric.note_info_granted(rank);
+                self.fabric.forget_failure(rank, "fi_getinfo");
                 reply
             }
             Err(_) if self.is_from_absent_layer(query) => failed(Code::ENODATA),

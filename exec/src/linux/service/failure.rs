@@ -1,6 +1,6 @@
 //! A call that failed, as the program sees it and as a report tells of it.
 
-use muslin_provider::protocol::Request;
+use muslin_provider::protocol::{Refusal, Request};
 use muslin_transport::{Code, Error};
 
 use super::posts::call_name;
@@ -61,6 +61,30 @@ impl Failure {
     }
 }
 
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let (call, code, reason) = match refusal {
+            Refusal::SeveralBuffers => ("fi_mr_regv", Code::EINVAL, "mr_iov_limit is 1"),
+            Refusal::MalformedName => (
+                "fi_av_insert",
+                Code::EINVAL,
+                "the name is not one that fi_getname or fi_getinfo gave",
+            ),
+            Refusal::ShortNameBuffer => (
+                "fi_getname",
+                Code::ETOOSMALL,
+                "the name does not fit in the buffer",
+            ),
+            Refusal::NoWaitDescriptor => (
+                "FI_GETWAIT",
+                Code::ENODATA,
+                "the object was opened without FI_WAIT_FD or FI_WAIT_UNSPEC",
+            ),
+        };
+        Error::refused(call, code, reason).into()
+    }
+}
+
 fn name_of(request: &Request) -> Option<&'static str> {
     Some(match request {
         Request::Post { post } => call_name(post),
@@ -79,6 +103,8 @@ fn name_of(request: &Request) -> Option<&'static str> {
         Request::AvInsert { .. } => "fi_av_insert",
         Request::AvRemove { .. } => "fi_av_remove",
         Request::Cancel { .. } => "fi_cancel",
+        Request::AvLookup { .. } => "fi_av_lookup",
+        Request::AtomicLimit { .. } => "fi_atomicvalid",
         Request::CqRead { .. } => "fi_cq_read",
         Request::CounterWait { .. } => "fi_cntr_wait",
         _ => return None,

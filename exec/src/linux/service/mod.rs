@@ -80,6 +80,7 @@ pub struct Service<'a> {
     refusals: refusals::Refusals,
     /// Where the program made the call that is being answered.
     place: Place,
+    is_audited: bool,
     has_opened_endpoint: bool,
     /// The ranks whose process has gone, and of which the fabric has not been told.
     detached: Vec<usize>,
@@ -110,6 +111,7 @@ impl<'a> Service<'a> {
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),
             place: Place::Unknown,
+            is_audited: launch.model.compiled().settings().audit,
             has_opened_endpoint: false,
             detached: Vec::new(),
             advanced_at: 0,

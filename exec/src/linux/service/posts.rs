@@ -1,6 +1,6 @@
 //! Posts, in the fabric's terms.
 
-use muslin_provider::protocol::{Buffer, Fid, Post, Reply, Verb};
+use muslin_provider::protocol::{Buffer, DESCRIPTOR_OFFSET, Fid, Post, Reply, Verb};
 use muslin_sim::fabric::{self, AtomicPost, Segment};
 use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, Mode, OpKind, RegionId, RemoteSpan};
 
@@ -160,10 +160,14 @@ fn remote_spans(post: &Post, size: usize) -> Result<Vec<RemoteSpan>> {
 
 impl Service<'_> {
     fn segments(&self, rank: usize, buffers: &[Buffer]) -> Vec<Segment> {
-        let region = |desc| match self.ranks[rank].objects.get(&desc) {
-            Some(Held::Region(region)) => region.id,
-            _ => BOGUS_REGION,
-        };
+        // Most providers' descriptor is the region itself, so only the audit minds that in its place.
+        let held = |fid| self.ranks[rank].objects.get(&fid);
+        let itself = |desc| held(desc).filter(|_| !self.is_audited);
+        let region =
+            |desc: u64| match held(desc.wrapping_sub(DESCRIPTOR_OFFSET)).or_else(|| itself(desc)) {
+                Some(Held::Region(region)) => region.id,
+                _ => BOGUS_REGION,
+            };
         let segment = |buffer: &Buffer| Segment {
             address: buffer.address,
             len: buffer.len,

@@ -2,7 +2,7 @@
 
 use muslin_provider::protocol::{Entry, Fid, MAX_ENTRIES, Patience, Reply};
 use muslin_sim::fabric;
-use muslin_transport::{Code, Flags};
+use muslin_transport::{Code, Error, Flags};
 
 use super::objects::Counter;
 use super::{Result, Service, Yield, failed};
@@ -121,6 +121,7 @@ impl Service<'_> {
         rank: usize,
         fid: Fid,
         threshold: u64,
+        is_last_chance: bool,
     ) -> Result<(Reply, Yield)> {
         let &mut Counter {
             id,
@@ -135,10 +136,20 @@ impl Service<'_> {
         };
         self.counter(rank, fid)?.seen = count;
         if count.successes >= threshold {
+            self.fabric.forget_failure(rank, "fi_cntr_wait");
             Ok((Reply::Done, Yield::Something))
         } else if count.errors != seen.errors {
             Err(Code::EAVAIL.into())
         } else {
+            if is_last_chance {
+                let why = format!(
+                    "the counter stood at {}, and not at {threshold}",
+                    count.successes
+                );
+                let error = Error::refused("fi_cntr_wait", Code::ETIMEDOUT, why);
+                self.fabric
+                    .note_failed_call(rank, &error, self.place, false);
+            }
             Ok((failed(Code::ETIMEDOUT), Yield::Empty(fid)))
         }
     }

@@ -254,7 +254,7 @@ impl Player<'_> {
             let buffer = |index: u64| Buffer {
                 address: memory + 512 * (index + 1),
                 len,
-                desc: REGION,
+                desc: REGION + muslin_provider::protocol::DESCRIPTOR_OFFSET,
                 vector: memory,
                 descs: memory,
             };
