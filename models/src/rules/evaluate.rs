@@ -57,7 +57,8 @@ impl Facts {
     #[inline]
     #[must_use]
     pub fn shared_with_receive(self) -> Self {
-        const SHARED: [Fact; 11] = [
+        const SHARED: [Fact; 12] = [
+            Fact::LaterMessage,
             Fact::OverHalf,
             Fact::LastMessage,
             Fact::LastBufferCut,

@@ -146,7 +146,7 @@ fn calls_with(fact: Fact) -> Option<&'static [Call]> {
             Call::CompareAtomic,
             Call::Enable,
         ],
-        Fact::Rendezvous | Fact::OverHalf | Fact::LastMessage => MESSAGES,
+        Fact::Rendezvous | Fact::OverHalf | Fact::LastMessage | Fact::LaterMessage => MESSAGES,
         Fact::LastBufferCut | Fact::Stalled | Fact::Disconnected => MESSAGES,
         Fact::MultiRecv | Fact::BadAccessPending | Fact::Contested | Fact::Discarded => {
             &[Call::Send]

@@ -42,7 +42,7 @@ fn condition_needs(when: &When) -> Vec<Need> {
         ("peer_caps_lack", when.peer_caps_lack.is_some(), IN_TRANSIT),
         ("peer_rank", when.peer_rank.is_some(), IN_TRANSIT),
         ("segments", when.segments.is_some(), IN_TRANSIT),
-        ("stale_size", when.stale_size.is_some(), &[Post, Arrival]),
+        ("stale_size", when.stale_size.is_some(), IN_TRANSIT),
         (
             "remote_segments",
             when.remote_segments.is_some(),
@@ -112,6 +112,7 @@ fn fact_points(fact: Fact) -> &'static [Point] {
         Fact::DefaultFlags | Fact::Accepted | Fact::Restarted => IN_TRANSIT,
         Fact::Directed => &[Post, Entry],
         Fact::OverHalf | Fact::LastMessage | Fact::LastBufferCut | Fact::Stalled => FROM_ARRIVAL,
+        Fact::LaterMessage => FROM_ARRIVAL,
         Fact::Response | Fact::MultiRecv | Fact::BadAccessPending | Fact::Contested => &[Arrival],
         Fact::Disconnected => &[Arrival, Post],
         Fact::Discarded | Fact::Closing | Fact::StaleTag => &[Entry],

@@ -220,6 +220,8 @@ pub enum Fact {
     OverHalf,
     /// The message leaves its receive with no room for another.
     LastMessage,
+    /// Earlier messages have used a part of its multi-receive buffer.
+    LaterMessage,
 
     /// The receive has no room for any of the message's last buffer.
     LastBufferCut,

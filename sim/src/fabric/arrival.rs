@@ -10,7 +10,8 @@ use super::wire::Due;
 use super::{Fabric, Memory};
 
 /// The facts of a message that are known only once its target has been looked at.
-pub(super) const KNOWN_AT_TARGET: [Fact; 10] = [
+pub(super) const KNOWN_AT_TARGET: [Fact; 11] = [
+    Fact::LaterMessage,
     Fact::Contested,
     Fact::OverHalf,
     Fact::MultiRecv,

@@ -183,6 +183,7 @@ impl<M: Memory> Fabric<M> {
             size: ending.truth.size as u64,
             error: ending.entry.completion.error,
             cq_fill: self.occasion_at(ending.owner, None, ending.side).cq_fill,
+            stale_size: message.stale_size,
             segments: message.segments,
             remote_segments: message.remote_segments,
             tag: ending

@@ -17,7 +17,8 @@ use super::watch::Sight;
 use super::{Fabric, Memory};
 
 /// The facts that say how a message fits its receive.
-const FIT: [Fact; 6] = [
+const FIT: [Fact; 7] = [
+    Fact::LaterMessage,
     Fact::Truncated,
     Fact::Short,
     Fact::OverHalf,
@@ -280,6 +281,7 @@ impl<M: Memory> Fabric<M> {
         .with(Fact::Short, size < room)
         .with(Fact::OverHalf, size > room / 2)
         .with(Fact::MultiRecv, is_multi)
+        .with(Fact::LaterMessage, receive.used > 0)
         .with(
             Fact::LastMessage,
             !is_multi || size > room || room - size < min(),
