@@ -17,6 +17,8 @@ mod model;
 #[doc(hidden)]
 pub mod negotiate;
 #[doc(hidden)]
+pub mod random;
+#[doc(hidden)]
 pub mod rules;
 #[doc(hidden)]
 pub mod saved;

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use muslin_models::rules::{self, Armed, Call, Edit, Fact, Hold, Loss, Point, RuleId, Value};
+use muslin_models::rules::{
+    self, Call, CompiledClause, Edit, Fact, Hold, Loss, Point, RuleId, Value,
+};
 use muslin_transport::{
     Addr, Buf, Code, Completion, CqId, EndpointId, Error, Flags, Result, Transport,
 };
@@ -59,7 +61,7 @@ impl Queue {
             .position(|subject| (subject.call == Call::Recv) == is_receive)
             .unwrap_or(0);
         let subject = *subjects.get(index)?;
-        let has_more = subject.occasion.flags.contains(Flags::MULTI_RECV)
+        let has_more = subject.situation.flags.contains(Flags::MULTI_RECV)
             && !entry.flags.contains(Flags::MULTI_RECV);
         if !has_more || entry.error == Some(Code::ECANCELED) {
             subjects.remove(index);
@@ -187,8 +189,8 @@ impl State {
             .find(|(flags, _)| entry.flags.intersects(*flags))
             .map_or(Call::Send, |(_, call)| call);
         let mut subject = self.subject(inner, *id, call, entry.source);
-        subject.occasion.facts = subject.occasion.facts.with(Fact::Enabled, true);
-        subject.occasion.size = entry.len as u64;
+        subject.situation.facts = subject.situation.facts.with(Fact::Enabled, true);
+        subject.situation.size = entry.len as u64;
         Some(subject)
     }
 
@@ -202,10 +204,10 @@ impl State {
         let is_receive = subject.call == Call::Recv;
         if is_receive && entry.source != Addr::NOTAVAIL {
             let sender = self.subject(inner, subject.endpoint, subject.call, entry.source);
-            subject.occasion.facts = subject.occasion.facts.and(sender.occasion.facts);
-            (subject.peer, subject.occasion.peer_rank) = (sender.peer, sender.occasion.peer_rank);
+            subject.situation.facts = subject.situation.facts.union(sender.situation.facts);
+            (subject.peer, subject.situation.peer_rank) = (sender.peer, sender.situation.peer_rank);
         }
-        let now = &mut subject.occasion;
+        let now = &mut subject.situation;
         let is_target = is_receive
             || entry
                 .flags
@@ -258,34 +260,34 @@ impl State {
             return self.queues.entry(cq).or_default().push(written);
         };
         let (mut extras, mut is_lost) = (Vec::new(), false);
-        subject.occasion.time = written.due;
-        for armed in rules
+        subject.situation.time = written.due;
+        for clause in rules
             .at(Point::Entry, subject.call)
             .iter()
             .chain(rules.at(Point::Read, Call::CqRead))
         {
-            subject.occasion.error = written.entry.error;
-            if is_lost || !armed.matches(&subject.occasion) || !self.is_due(armed, &subject) {
+            subject.situation.error = written.entry.error;
+            if is_lost || !clause.matches(&subject.situation) || !self.is_due(clause, &subject) {
                 continue;
             }
-            if let Some(edit) = &armed.then.edit {
-                self.misreport(armed, edit, &subject, &mut written, &mut cq);
+            if let Some(edit) = &clause.then.edit {
+                self.misreport(clause, edit, &subject, &mut written, &mut cq);
             }
-            if let Some(Hold::For(time)) = armed.then.hold {
-                let times = armed
+            if let Some(Hold::For(time)) = clause.then.hold {
+                let times = clause
                     .then
                     .hold_per
-                    .map_or(1, |bytes| subject.occasion.size / bytes.0);
+                    .map_or(1, |bytes| subject.situation.size / bytes.0);
                 written.due = written.due.saturating_add(time.0.saturating_mul(times));
-                self.note(armed, "reported late", &subject);
+                self.note(clause, "reported late", &subject);
             }
-            if let Some(status) = armed.then.extra {
-                extras.push((status.0, armed.rule));
-                self.note(armed, "given an extra entry", &subject);
+            if let Some(status) = clause.then.extra {
+                extras.push((status.0, clause.rule));
+                self.note(clause, "given an extra entry", &subject);
             }
-            if armed.then.drop == Some(Loss::Entry) || armed.then.hold == Some(Hold::Forever) {
+            if clause.then.drop == Some(Loss::Entry) || clause.then.hold == Some(Hold::Forever) {
                 is_lost = true;
-                self.note(armed, "left without an entry", &subject);
+                self.note(clause, "left without an entry", &subject);
             }
         }
         let queue = self.queues.entry(cq).or_default();
@@ -301,19 +303,19 @@ impl State {
     /// Edits an entry and chooses its queue, and notes it if either changed.
     fn misreport(
         &mut self,
-        armed: &Armed,
+        clause: &CompiledClause,
         edit: &Edit,
         subject: &Subject,
         written: &mut Written,
         cq: &mut CqId,
     ) {
         let before = (written.entry, written.leaves_source, *cq);
-        self.edit(edit, written, subject.occasion.size);
+        self.edit(edit, written, subject.situation.size);
         let moved = |queue| self.cq_of(subject.endpoint, queue == rules::Queue::Rx);
         *cq = edit.queue.and_then(moved).unwrap_or(*cq);
-        written.author = edit.status.map(|_| armed.rule).or(written.author);
+        written.author = edit.status.map(|_| clause.rule).or(written.author);
         if before != (written.entry, written.leaves_source, *cq) {
-            self.note(armed, "reported wrongly", subject);
+            self.note(clause, "reported wrongly", subject);
         }
     }
 

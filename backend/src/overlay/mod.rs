@@ -11,7 +11,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use muslin_models::rules::{Armed, Call, Fact, Facts, Occasion, Rule, RuleId, RuleSet};
+use muslin_models::rules::{Call, CompiledClause, Fact, Facts, Rule, RuleId, RuleSet, Situation};
 use muslin_transport::text::counted;
 use muslin_transport::{
     Addr, Binding, Completion, CqId, DomainId, EndpointId, Finding, Flags, Info, Layer, Object, Op,
@@ -58,7 +58,7 @@ struct Subject {
     endpoint: EndpointId,
     call: Call,
     peer: Addr,
-    occasion: Occasion,
+    situation: Situation,
     site: Option<Site>,
 }
 
@@ -129,43 +129,43 @@ impl State {
         let mut facts = endpoint
             .map(|endpoint| endpoint.facts)
             .unwrap_or_default()
-            .and(self.neighbours);
+            .union(self.neighbours);
         for fact in [Fact::Own, Fact::SameHost, Fact::SameProcess] {
             facts = facts.with(fact, peer.0 == rank);
         }
         let peer_rank = (peer != Addr::UNSPEC).then_some(peer.0);
-        let occasion = Occasion {
+        let situation = Situation {
             facts,
             rank,
             peer_rank,
             time: picos(inner),
-            ..Occasion::default()
+            ..Situation::default()
         };
         Subject {
             endpoint: id,
             call,
             peer,
-            occasion,
+            situation,
             site: None,
         }
     }
 
     /// Whether a clause that matches fires this time.
-    fn is_due(&mut self, armed: &Armed, subject: &Subject) -> bool {
-        if !armed.is_occasional {
+    fn is_due(&mut self, clause: &CompiledClause, subject: &Subject) -> bool {
+        if !clause.is_occasional {
             return true;
         }
         let count = self
             .matches
-            .entry((armed.number, subject.endpoint, subject.peer))
+            .entry((clause.number, subject.endpoint, subject.peer))
             .or_default();
         *count += 1;
-        armed.is_due(*count, self.random.next_u64())
+        clause.is_due(*count, self.random.next_u64())
     }
 
-    fn note(&mut self, armed: &Armed, effect: &'static str, subject: &Subject) {
+    fn note(&mut self, clause: &CompiledClause, effect: &'static str, subject: &Subject) {
         self.effects
-            .entry((armed.rule, effect))
+            .entry((clause.rule, effect))
             .or_insert((0, subject.site))
             .0 += 1;
     }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use muslin_models::rules::{Armed, Fact, Hold, Loss, Point, RuleId, Value};
+use muslin_models::rules::{CompiledClause, Fact, Hold, Loss, Point, RuleId, Value};
 use muslin_transport::{Code, Completion, EndpointId, Error, Flags, Op, OpKind, Result, Transport};
 use rand_xoshiro::rand_core::RngCore;
 
@@ -21,34 +21,34 @@ impl State {
         describe(&mut subject, endpoint, op);
         let earlier = self.retried.remove(&(id, op.peer)).unwrap_or_default();
         let (mut op, mut decided, mut fired) = (Cow::Borrowed(op), Vec::new(), Vec::new());
-        for armed in rules.at(Point::Post, subject.call) {
-            if !armed.matches(&subject.occasion) {
+        for clause in rules.at(Point::Post, subject.call) {
+            if !clause.matches(&subject.situation) {
                 continue;
             }
             let is_due = match earlier
                 .iter()
-                .find(|(clause, _)| armed.is_occasional && *clause == armed.number)
+                .find(|(number, _)| clause.is_occasional && *number == clause.number)
             {
-                Some((_, was_due)) => *was_due && armed.then.refuse.is_none(),
-                None => self.is_due(armed, &subject),
+                Some((_, was_due)) => *was_due && clause.then.refuse.is_none(),
+                None => self.is_due(clause, &subject),
             };
-            decided.push((armed.number, is_due));
+            decided.push((clause.number, is_due));
             if is_due {
-                let is_altered = self.alter(armed, &mut op, &mut subject);
-                fired.push((armed, is_altered));
-                if ends_post(armed) {
+                let is_altered = self.alter(clause, &mut op, &mut subject);
+                fired.push((clause, is_altered));
+                if ends_post(clause) {
                     break;
                 }
             }
         }
         let ending = fired
             .last()
-            .map(|(armed, _)| *armed)
-            .filter(|armed| ends_post(armed));
+            .map(|(clause, _)| *clause)
+            .filter(|clause| ends_post(clause));
         let result = match ending {
-            Some(armed) => self.end(inner, armed, &op, &subject),
-            None if subject.occasion.size < op.size() as u64 => {
-                let short = shortened(&op, subject.occasion.size as usize);
+            Some(clause) => self.end(inner, clause, &op, &subject),
+            None if subject.situation.size < op.size() as u64 => {
+                let short = shortened(&op, subject.situation.size as usize);
                 inner
                     .post(id, &short)
                     .map(|()| self.expect_entry(&op, &subject))
@@ -61,23 +61,23 @@ impl State {
             self.retried.insert((id, op.peer), decided);
             return result;
         }
-        for (armed, is_altered) in fired {
+        for (clause, is_altered) in fired {
             if is_altered {
-                self.note(armed, "altered", &subject);
+                self.note(clause, "altered", &subject);
             }
-            if let Some(status) = armed.then.extra {
-                self.note(armed, "given an extra entry", &subject);
-                self.make_entry(inner, &op, &subject, status.0, armed.rule);
+            if let Some(status) = clause.then.extra {
+                self.note(clause, "given an extra entry", &subject);
+                self.make_entry(inner, &op, &subject, status.0, clause.rule);
             }
         }
         result
     }
 
     /// Applies `edit`, and `cut` to the size, and says whether they changed anything.
-    fn alter(&mut self, armed: &Armed, op: &mut Cow<Op>, subject: &mut Subject) -> bool {
-        let now = &mut subject.occasion;
+    fn alter(&mut self, clause: &CompiledClause, op: &mut Cow<Op>, subject: &mut Subject) -> bool {
+        let now = &mut subject.situation;
         let before = (now.flags, now.tag, now.data, now.size);
-        if let Some(edit) = &armed.then.edit {
+        if let Some(edit) = &clause.then.edit {
             let mut edited = |value: Option<Value>, old| {
                 value.map_or(old, |value| {
                     value
@@ -99,7 +99,7 @@ impl State {
                 op.flags = Some(now.flags - kind_flags(op));
             }
         }
-        if let Some(cut) = armed
+        if let Some(cut) = clause
             .then
             .cut
             .filter(|cut| cut.0 < now.size && op.atomic.is_none())
@@ -110,25 +110,31 @@ impl State {
     }
 
     /// Stands in for the provider, which never sees the post.
-    fn end(&mut self, inner: &dyn Transport, armed: &Armed, op: &Op, subject: &Subject) -> Result {
-        if let Some(code) = armed.then.refuse {
-            self.note(armed, "refused", subject);
-            let name = &self.rules[usize::from(armed.rule.0)].name;
+    fn end(
+        &mut self,
+        inner: &dyn Transport,
+        clause: &CompiledClause,
+        op: &Op,
+        subject: &Subject,
+    ) -> Result {
+        if let Some(code) = clause.then.refuse {
+            self.note(clause, "refused", subject);
+            let name = &self.rules[usize::from(clause.rule.0)].name;
             return Err(Error::refused(op.call(), code, format!("rule {name}")));
         }
-        if armed.then.fail.is_some() {
-            self.note(armed, "failed", subject);
-            self.make_entry(inner, op, subject, armed.then.fail, armed.rule);
+        if clause.then.fail.is_some() {
+            self.note(clause, "failed", subject);
+            self.make_entry(inner, op, subject, clause.then.fail, clause.rule);
             return Ok(());
         }
-        self.note(armed, "lost", subject);
-        let is_acknowledged = match armed.then.drop {
+        self.note(clause, "lost", subject);
+        let is_acknowledged = match clause.then.drop {
             Some(Loss::Data) => true,
-            Some(Loss::Message) => subject.occasion.facts.has(Fact::Dgram),
+            Some(Loss::Message) => subject.situation.facts.has(Fact::Dgram),
             _ => false,
         };
         if is_acknowledged && is_signalled(subject) {
-            self.make_entry(inner, op, subject, None, armed.rule);
+            self.make_entry(inner, op, subject, None, clause.rule);
         }
         Ok(())
     }
@@ -164,13 +170,13 @@ impl State {
     }
 }
 
-fn ends_post(armed: &Armed) -> bool {
-    armed.then.is_final() || armed.then.hold == Some(Hold::Forever)
+fn ends_post(clause: &CompiledClause) -> bool {
+    clause.then.is_final() || clause.then.hold == Some(Hold::Forever)
 }
 
-fn is_signalled(Subject { occasion, .. }: &Subject) -> bool {
-    !occasion.facts.has(Fact::Inject)
-        && (!occasion.facts.has(Fact::Selective) || occasion.flags.contains(Flags::COMPLETION))
+fn is_signalled(Subject { situation, .. }: &Subject) -> bool {
+    !situation.facts.has(Fact::Inject)
+        && (!situation.facts.has(Fact::Selective) || situation.flags.contains(Flags::COMPLETION))
 }
 
 fn describe(subject: &mut Subject, endpoint: &Endpoint, op: &Op) {
@@ -191,7 +197,7 @@ fn describe(subject: &mut Subject, endpoint: &Endpoint, op: &Op) {
             op.flags.unwrap_or(defaults)
         };
     flags.set(Flags::REMOTE_CQ_DATA, op.data.is_some());
-    let now = &mut subject.occasion;
+    let now = &mut subject.situation;
     now.facts = (now.facts)
         .with(Fact::Enabled, true)
         .with(Fact::Inject, is_inject)

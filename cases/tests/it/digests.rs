@@ -70,7 +70,6 @@ fn seeds_produce_what_they_did() {
     );
 }
 
-/// A traced run sends no message by the express path.
 #[test]
 fn tracing_changes_no_report() {
     let verbs = Model::named(MODELS[0]).unwrap();

@@ -17,7 +17,7 @@ pub use real::by_asking;
 pub use search::{Change, lenient};
 
 use crate::Model;
-use crate::rules::{Call, Facts, Occasion, Point, Rule};
+use crate::rules::{Call, Facts, Point, Rule, Situation};
 use crate::schema::{MESSAGING, ONE_SIDED, Offer, Utility};
 use matching::Request;
 pub(crate) use matching::tag_bits;
@@ -205,14 +205,14 @@ impl Model {
         if self.compiled().at(Point::Getinfo, Call::Getinfo).is_empty() {
             return None;
         }
-        let occasion = Occasion {
+        let situation = Situation {
             facts: Facts::of(info),
-            ..Occasion::default()
+            ..Situation::default()
         };
         let narrowed = self.compiled().narrowed_to(info);
         let clauses = narrowed.at(Point::Getinfo, Call::Getinfo).iter();
         let (id, code) = clauses
-            .filter(|clause| clause.matches(&occasion))
+            .filter(|clause| clause.matches(&situation))
             .find_map(|clause| Some((clause.rule, clause.then.refuse?)))?;
         let rule = &self.rules()[usize::from(id.0)];
         let advice = rule.advice.as_deref().unwrap_or_default();

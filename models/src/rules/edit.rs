@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Status;
 use super::then::choices;
+use crate::random::{Purpose, Random, Serial};
 use crate::units::Number;
 
 choices! {
@@ -158,7 +159,17 @@ pub struct Edit {
     pub queue: Option<Queue>,
 }
 
-/// A field of an entry that holds a number. Each has a bit of its own, for sets of fields.
+/// The fields of an operation that an edit can change at its post.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the field of that name in `Edit`")]
+pub struct Posted {
+    pub flags: Flags,
+    pub tag: u64,
+    pub data: u64,
+    pub ignore: u64,
+}
+
+/// A field of an entry that holds a number. A seed's garbage is keyed by these values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is the field of that name in `Edit`")]
 pub enum Field {
@@ -193,6 +204,20 @@ impl Edit {
             .or(self.flags_remove)
             .or(self.flags_echo);
         self.status.is_none() && flags.is_none() && self.queue.is_none()
+    }
+
+    /// What this edit makes of a post of `size` bytes.
+    pub fn apply_to_post(&self, post: Posted, size: u64, random: Random, serial: Serial) -> Posted {
+        let edited = |value: Option<Value>, old, field| {
+            let garbage = || random.draw(serial, Purpose::Garbage(field));
+            value.map_or(old, |it| it.apply(old, size, 0, garbage).unwrap_or(0))
+        };
+        Posted {
+            flags: self.apply_to_flags(post.flags),
+            tag: edited(self.tag, post.tag, 0),
+            data: edited(self.data, post.data, 1),
+            ignore: edited(self.ignore, post.ignore, 2),
+        }
     }
 
     /// `flags`, as this edit leaves them.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use muslin_transport::{AtomicOp, Caps, Code, Datatype, EndpointType, Flags, Info, Progress};
 
-use super::{Call, Edit, Fact, Field, Point, Rule, Settings, Then, Value, Verdict, When};
+use super::pools;
+use super::{Call, Edit, Fact, Field, Point, PoolSet, Rule, Settings, Then, Value, Verdict, When};
 use crate::units::Range;
 
 /// A rule's place in its model's list.
@@ -77,7 +78,7 @@ impl Facts {
     /// The facts of both.
     #[inline]
     #[must_use]
-    pub fn and(self, other: Self) -> Self {
+    pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
@@ -95,7 +96,7 @@ impl Facts {
     missing_docs,
     reason = "each answers the condition of that name in `When`"
 )]
-pub struct Occasion {
+pub struct Situation {
     pub facts: Facts,
     pub flags: Flags,
     pub size: u64,
@@ -115,11 +116,12 @@ pub struct Occasion {
     pub rank: u64,
     pub peer_rank: Option<u64>,
     pub time: u64,
+    pub empty_pools: PoolSet,
 }
 
 /// One clause, ready to test.
 #[derive(Clone, Debug)]
-pub struct Armed {
+pub struct CompiledClause {
     pub(super) fact_mask: u64,
     fact_bits: u64,
     pub(super) flag_mask: u64,
@@ -127,6 +129,7 @@ pub struct Armed {
     pub(super) size: Range,
     allows_success: bool,
     has_rare_conditions: bool,
+    needs_situation: bool,
     /// Whether it has `nth`, `every` or `chance`, which [`Self::is_due`] tests.
     pub is_occasional: bool,
     /// Whether it acts on entries that the man pages leave unwritten.
@@ -136,6 +139,10 @@ pub struct Armed {
     /// The fields that its edit sets.
     pub fields: Arc<[(Field, Value)]>,
     is_filler: bool,
+    /// The pools that it makes a post take from, and those that it spares again.
+    pub takes: PoolSet,
+    /// See `takes`.
+    pub spares: PoolSet,
     /// Its rule.
     pub rule: RuleId,
     /// Its number among all the model's clauses.
@@ -146,7 +153,7 @@ pub struct Armed {
     pub then: Arc<Then>,
 }
 
-impl Armed {
+impl CompiledClause {
     fn new((rule, is_mechanism): (RuleId, bool), number: u32, when: When, then: Then) -> Self {
         let (needed, barred) = (Facts::listed(&when.is), Facts::listed(&when.is_not));
         let flags = when.flags.unwrap_or_default();
@@ -163,6 +170,13 @@ impl Armed {
             mr_mode: when.mr_mode,
             mr_mode_lack: when.mr_mode_lack,
             ..When::default()
+        };
+        let counting = When {
+            nth: when.nth,
+            every: when.every,
+            counted_from: when.counted_from,
+            chance: when.chance,
+            ..common.clone()
         };
         let rest = Then {
             edit: None,
@@ -182,6 +196,9 @@ impl Armed {
             flag_bits: flags.bits(),
             size: when.size.unwrap_or(Range::ALL),
             has_rare_conditions: common != when,
+            needs_situation: counting != when,
+            takes: pools::exclusive_if(then.exclusive == Some(true)),
+            spares: pools::exclusive_if(then.exclusive == Some(false)),
             is_occasional: when.nth.is_some() || when.every.is_some() || when.chance.is_some(),
             sees_silent: needed.has(Fact::Silent)
                 || then.signal.is_some()
@@ -196,10 +213,17 @@ impl Armed {
 
     /// Whether its conditions hold, leaving aside `nth`, `every` and `chance`.
     #[inline]
-    pub fn matches(&self, occasion: &Occasion) -> bool {
-        self.may_match(occasion.facts, occasion.flags, occasion.size)
-            && self.may_end_so(occasion.error)
-            && (!self.has_rare_conditions || self.rare_conditions_hold(occasion))
+    pub fn matches(&self, situation: &Situation) -> bool {
+        self.may_match(situation.facts, situation.flags, situation.size)
+            && self.may_end_so(situation.error)
+            && (!self.has_rare_conditions || self.rare_conditions_hold(situation))
+    }
+
+    /// Whether the conditions hold that [`Self::may_match`] and [`Self::may_end_so`] leave out, apart
+    /// from `nth`, `every` and `chance`. Most clauses have none, and then `situation` is not called.
+    #[inline(always)]
+    pub fn other_conditions_hold(&self, situation: impl FnOnce() -> Situation) -> bool {
+        !self.needs_situation || self.rare_conditions_hold(&situation())
     }
 
     /// Whether it is plain, and only sets fields of an entry as a mechanism, which leaves no trace.
@@ -230,7 +254,7 @@ impl Armed {
         self.sees_silent && Facts(self.fact_bits).has(Fact::Target)
     }
 
-    /// A quick test that spares the caller most of an [`Occasion`].
+    /// A quick test that spares the caller most of an [`Situation`].
     #[inline]
     pub fn may_match(&self, facts: Facts, flags: Flags, size: u64) -> bool {
         self.fits(facts, flags) && self.size.contains(size)
@@ -253,7 +277,7 @@ impl Armed {
             && self.when.chance.is_none_or(|chance| chance.hits(random))
     }
 
-    fn rare_conditions_hold(&self, now: &Occasion) -> bool {
+    fn rare_conditions_hold(&self, now: &Situation) -> bool {
         let when = &*self.when;
         let within = |range: Option<Range>, value| range.is_none_or(|range| range.contains(value));
         now.peer_caps.contains(when.peer_caps.unwrap_or_default())
@@ -313,7 +337,7 @@ impl Armed {
 /// A model's clauses, sorted by point and kind of operation.
 #[derive(Clone, Debug)]
 pub struct RuleSet {
-    lists: Box<[[Vec<Armed>; Call::COUNT]; Point::ALL.len()]>,
+    lists: Box<[[Vec<CompiledClause>; Call::COUNT]; Point::ALL.len()]>,
     asks_for_strangers: bool,
 }
 
@@ -330,12 +354,12 @@ impl RuleSet {
         });
         for (number, (rule, clause)) in (0..).zip(clauses) {
             let Ok(point) = clause.point() else { continue };
-            let armed = Armed::new(rule, number, clause.when, clause.then);
-            set.asks_for_strangers |= Facts(armed.fact_mask).has(Fact::Stranger);
+            let clause = CompiledClause::new(rule, number, clause.when, clause.then);
+            set.asks_for_strangers |= Facts(clause.fact_mask).has(Fact::Stranger);
             for (call, list) in set.lists[point as usize].iter_mut().enumerate() {
-                let is_named = armed.when.op.iter().any(|op| *op as usize == call);
-                if is_named || (armed.when.op.is_empty() && !Call::NAMED_ONLY.contains(&call)) {
-                    list.push(armed.clone());
+                let is_named = clause.when.op.iter().any(|op| *op as usize == call);
+                if is_named || (clause.when.op.is_empty() && !Call::NAMED_ONLY.contains(&call)) {
+                    list.push(clause.clone());
                 }
             }
         }
@@ -343,7 +367,7 @@ impl RuleSet {
     }
 
     /// Only the clauses whose conditions on capabilities, type, modes and API this info meets.
-    /// [`Armed::matches`] does not test those again.
+    /// [`CompiledClause::matches`] does not test those again.
     #[must_use]
     pub fn narrowed_to(&self, info: &Info) -> Self {
         let mut narrowed = self.clone();
@@ -351,13 +375,13 @@ impl RuleSet {
             .lists
             .iter_mut()
             .flatten()
-            .for_each(|list| list.retain(|armed| armed.suits(info)));
+            .for_each(|list| list.retain(|clause| clause.suits(info)));
         narrowed
     }
 
     /// The clauses that may fire for this call at this point, in order.
     #[inline]
-    pub fn at(&self, point: Point, call: Call) -> &[Armed] {
+    pub fn at(&self, point: Point, call: Call) -> &[CompiledClause] {
         &self.lists[point as usize][call as usize]
     }
 
@@ -370,23 +394,30 @@ impl RuleSet {
     /// Whether any clause tests what an earlier transfer left in a record.
     pub fn asks_for_stale_size(&self) -> bool {
         let mut clauses = self.lists.iter().flatten().flatten();
-        clauses.any(|armed| armed.when.stale_size.is_some())
+        clauses.any(|clause| clause.when.stale_size.is_some())
     }
 
     /// Whether any clause tests how many operations are outstanding.
     pub fn asks_for_outstanding(&self) -> bool {
         let mut clauses = self.lists.iter().flatten().flatten();
-        clauses.any(|armed| armed.when.outstanding.is_some())
+        clauses.any(|clause| clause.when.outstanding.is_some())
     }
 
     /// The settings that a narrowed set gives its endpoints.
     pub fn settings(&self) -> Settings {
         let mut settings = Settings::default();
-        for armed in self.at(Point::Open, Call::Open) {
-            if let Some(patch) = &armed.then.set {
-                settings.apply(patch, armed.rule);
+        for clause in self.at(Point::Open, Call::Open) {
+            if let Some(patch) = &clause.then.set {
+                settings.apply(patch, clause.rule);
             }
         }
+        let has_exclusive = self
+            .lists
+            .iter()
+            .flatten()
+            .flatten()
+            .any(|it| !it.takes.is_empty());
+        settings.pools = pools::of_limits(&settings, has_exclusive);
         settings
     }
 }

@@ -2,24 +2,30 @@
 
 mod check;
 mod edit;
+mod entry;
 mod evaluate;
+mod filter;
 mod fit;
 mod points;
+mod pools;
 mod settings;
-mod sieve;
+mod tallies;
 mod then;
 mod when;
 
 use muslin_transport::{Blame, Evidence, Finding, Standing};
 use serde::{Deserialize, Serialize};
 
-pub use edit::{Edit, Field, Queue, Value};
-pub use evaluate::{Armed, Facts, Occasion, RuleId, RuleSet};
+pub use edit::{Edit, Field, Posted, Queue, Value};
+pub use entry::{Entry, EntryFields, Original};
+pub use evaluate::{CompiledClause, Facts, RuleId, RuleSet, Situation};
+pub use filter::ClauseFilter;
+pub use pools::{Held, Per, Pool, PoolId, PoolSet, TakenBy, Unit, WhenEmpty};
 pub use settings::{
     AfterBreak, Causes, Connect, CqCheck, Limit, Release, RxScope, Scope, Settings, SettingsPatch,
     Traffic,
 };
-pub use sieve::Sieve;
+pub use tallies::{Tallies, Trial};
 pub use then::{Counted, Death, Hold, Kill, Level, Loss, Payload, Protocol, Status, Then};
 pub use when::{Call, Fact, List, Point, Verdict, When};
 

@@ -149,6 +149,8 @@ macro_rules! settings {
             $($(#[$doc])* pub $name: $type,)*
             /// Which rule gave each setting.
             pub causes: Causes,
+            /// The pools that its operations take from.
+            pub pools: Vec<super::Pool>,
         }
 
         /// The settings that one rule changes.
@@ -162,7 +164,7 @@ macro_rules! settings {
 
         impl Default for Settings {
             fn default() -> Self {
-                Self { $($name: $default,)* causes: Causes::default() }
+                Self { $($name: $default,)* causes: Causes::default(), pools: Vec::new() }
             }
         }
 

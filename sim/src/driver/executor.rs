@@ -75,7 +75,7 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
     let mut fabric = Fabric::new(plan.rulebook.clone(), plan.schedule.seed, Heap::default());
     fabric.disturb(plan.schedule);
     fabric.set_limits(plan.limits);
-    fabric.keep_receipts();
+
     fabric.expect_ranks(plan.ranks);
     for rank in 0..plan.ranks {
         fabric.add_rank(rank / plan.ranks_per_host);
@@ -146,7 +146,6 @@ impl Executor<'_> {
                     break rank;
                 }
                 if !world.fabric.step()
-                    && !world.fabric.post_all_receipts()
                     && (self.futile_turns >= LAST_TURNS
                         || !rouse_pollers(&mut world, self.futile_turns))
                 {

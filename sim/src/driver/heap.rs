@@ -14,14 +14,17 @@ struct Allocation {
     rank: usize,
     /// The region that it was made for.
     region: u64,
-    /// That region, and every operation that may touch it.
-    holders: u32,
+    is_live: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Heap {
     allocations: Vec<Allocation>,
     free: Vec<usize>,
+    /// The allocations whose region has closed, and which an operation may still touch.
+    closed: Vec<usize>,
+    /// How many of those, and how many bytes, have been added since the last sweep.
+    unswept: (usize, usize),
 }
 
 #[inline]
@@ -33,7 +36,7 @@ fn split(address: u64) -> (usize, usize) {
 }
 
 impl Heap {
-    /// Zeroed memory with one holder, and its address, unless the machine has no room for it.
+    /// Zeroed memory, and its address, unless the machine has no room for it.
     pub fn allocate(&mut self, rank: usize, len: usize) -> Option<u64> {
         // Only `vec!` gets untouched zero pages, and it aborts where this fails.
         if len >= LARGE {
@@ -47,9 +50,38 @@ impl Heap {
             bytes: vec![0; len],
             rank,
             region: 0,
-            holders: 1,
+            is_live: true,
         };
         Some((index as u64 + 1) << SPACING_BITS)
+    }
+
+    /// Marks an allocation to be freed once no operation can touch it. Returns whether a sweep is due.
+    ///
+    /// A sweep looks at every live operation, so with many of those it waits until it has much to free.
+    pub fn retire(&mut self, address: u64, live_operations: usize) -> bool {
+        const OPERATIONS_PER_ALLOCATION: usize = 16;
+        const MOST_UNSWEPT_BYTES: usize = 64 << 20;
+        let index = split(address).0;
+        self.closed.push(index);
+        self.unswept.0 += 1;
+        self.unswept.1 += self.allocations[index].bytes.len();
+        self.unswept.0 * OPERATIONS_PER_ALLOCATION >= live_operations
+            || self.unswept.1 >= MOST_UNSWEPT_BYTES
+    }
+
+    /// Frees the retired allocations that hold none of these addresses.
+    pub fn sweep(&mut self, in_use: Vec<u64>) {
+        let mut in_use: Vec<_> = in_use.into_iter().map(|it| split(it).0).collect();
+        in_use.sort_unstable();
+        for index in self
+            .closed
+            .extract_if(.., |it| in_use.binary_search(it).is_err())
+        {
+            self.allocations[index].bytes = Vec::new();
+            self.allocations[index].is_live = false;
+            self.free.push(index);
+        }
+        self.unswept = (0, 0);
     }
 
     pub fn label(&mut self, address: u64, region: u64) {
@@ -63,7 +95,7 @@ impl Heap {
         let found = self
             .allocations
             .get(index)
-            .filter(|it| it.holders > 0 && it.rank == rank && offset <= it.bytes.len());
+            .filter(|it| it.is_live && it.rank == rank && offset <= it.bytes.len());
         found.map(|allocation| (allocation.region, offset))
     }
 
@@ -130,21 +162,5 @@ impl Memory for Heap {
         self.allocations
             .get(split(address).0)
             .inspect(|it| prefetch(*it));
-    }
-
-    #[inline]
-    fn pin(&mut self, address: u64) {
-        self.allocations[split(address).0].holders += 1;
-    }
-
-    #[inline(always)]
-    fn unpin(&mut self, address: u64) {
-        let index = split(address).0;
-        let allocation = &mut self.allocations[index];
-        allocation.holders -= 1;
-        if allocation.holders == 0 {
-            allocation.bytes = Vec::new();
-            self.free.push(index);
-        }
     }
 }

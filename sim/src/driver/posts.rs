@@ -1,34 +1,10 @@
 //! Turns an [`Op`], which names regions, into the fabric's post, which names addresses.
 
-use muslin_transport::{EndpointId, Op, OpKind, RemoteSpan, Result, Span};
+use muslin_transport::{EndpointId, Op, RemoteSpan, Result, Span};
 use smallvec::SmallVec;
 
 use super::heap::Heap;
 use crate::fabric::{AtomicPost, Fabric, Place, Post, Segment};
-
-#[inline(always)]
-pub(super) fn post(
-    fabric: &mut Fabric<Heap>,
-    rank: usize,
-    endpoint: EndpointId,
-    op: &Op,
-) -> Result {
-    if op.is_plain_message() {
-        let span = op.local().first();
-        let buffer = span.map(|span| segment(fabric, rank, "", span).ok());
-        let is_posted = match (op.kind, buffer) {
-            (_, Some(None)) | (OpKind::Recv, None) => false,
-            (OpKind::Recv, Some(Some(buffer))) => {
-                fabric.receive_express(rank, endpoint, op, buffer)
-            }
-            _ => fabric.send_express(rank, endpoint, op, buffer.flatten()),
-        };
-        if is_posted {
-            return Ok(());
-        }
-    }
-    post_in_full(fabric, rank, endpoint, op)
-}
 
 #[inline(always)]
 fn segment(fabric: &Fabric<Heap>, rank: usize, call: &'static str, span: &Span) -> Result<Segment> {
@@ -40,8 +16,12 @@ fn segment(fabric: &Fabric<Heap>, rank: usize, call: &'static str, span: &Span) 
     })
 }
 
-#[inline(never)]
-fn post_in_full(fabric: &mut Fabric<Heap>, rank: usize, endpoint: EndpointId, op: &Op) -> Result {
+pub(super) fn post(
+    fabric: &mut Fabric<Heap>,
+    rank: usize,
+    endpoint: EndpointId,
+    op: &Op,
+) -> Result {
     op.check()?;
     let call = op.call();
     let segments = |spans: &[Span]| -> Result<SmallVec<[Segment; 4]>> {

@@ -5,7 +5,7 @@ use muslin_transport::{
 };
 
 use super::heap::{self, Heap};
-use crate::fabric::{Fabric, Memory};
+use crate::fabric::Fabric;
 
 const CALL: &str = "fi_mr_reg";
 
@@ -32,7 +32,7 @@ pub(super) fn register(
     };
     let mut registration =
         (fabric.register(rank, domain, (address, spec.len), spec.access, spec.key))
-            .inspect_err(|_| fabric.memory.unpin(address))?;
+            .inspect_err(|_| free(fabric, address))?;
     let id = registration.id;
     fabric.memory.label(address, id.0);
     if let Some(endpoint) = spec.endpoint.filter(|_| binds) {
@@ -46,6 +46,17 @@ pub(super) fn register(
 pub(super) fn close(fabric: &mut Fabric<Heap>, rank: usize, region: RegionId) -> Result {
     let address = fabric.region_address(rank, region, "fi_close")?;
     fabric.close(rank, Object::Region(region))?;
-    fabric.memory.unpin(address);
+    // Where a rule drops the close, peers go on using the memory.
+    if !fabric.is_region_reachable(region) {
+        free(fabric, address);
+    }
     Ok(())
+}
+
+fn free(fabric: &mut Fabric<Heap>, address: u64) {
+    let live = fabric.live_operations();
+    if fabric.memory.retire(address, live) {
+        let in_use = fabric.addresses_in_use().collect();
+        fabric.memory.sweep(in_use);
+    }
 }

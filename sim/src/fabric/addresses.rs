@@ -180,7 +180,7 @@ impl<M: Memory> Fabric<M> {
         );
         let av = &self.avs[key];
         let mut call = self.domain_call(av.domain, Call::AvInsert, "fi_av_insert");
-        call.occasion.outstanding = (av.roster.endpoints.len() - av.removed.len()) as u64;
+        call.situation.outstanding = (av.roster.endpoints.len() - av.removed.len()) as u64;
         self.rule_on(&call.with(Fact::Duplicate, av.addr_of(ep).is_some()))?;
         self.advance_setup(rank);
         let av = &mut self.avs[key];
@@ -335,7 +335,7 @@ impl<M: Memory> Fabric<M> {
         let domain = self.endpoints[ep].domain;
         let closed = closed.filter(|it| self.endpoints[**it].domain != domain);
         let facts = closed.map(|it| self.nearness(ep, self.rank_of(*it)).with(Fact::Dead, true));
-        facts.fold(Facts::default(), Facts::and)
+        facts.fold(Facts::default(), Facts::union)
     }
 
     /// The source that the target of a link gives to what arrives on it.

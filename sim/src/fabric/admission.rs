@@ -8,8 +8,8 @@ use super::random::{Purpose, Random};
 use super::table::Tx;
 use super::{Fabric, Memory};
 use muslin_models::rules::{
-    AfterBreak, Armed, Connect, Edit, Fact, Hold, Kill, Loss, Payload, Point, Protocol, RuleId,
-    Value,
+    AfterBreak, CompiledClause, Connect, Edit, Fact, Hold, Kill, Loss, Payload, Point, Protocol,
+    RuleId, Value,
 };
 use muslin_transport::{Code, Error, Result};
 
@@ -58,26 +58,32 @@ impl<M: Memory> Fabric<M> {
             self.note_stranger(tx);
         }
         let it = &self.transfers[tx];
-        for armed in (profile.at_post(it.kind)).sift(it.facts, it.flags, it.size as u64) {
+        for clause in (profile.at_post(it.kind)).sift(it.facts, it.flags, it.size as u64) {
             let transfer = &self.transfers[tx];
-            if !armed.may_match(transfer.facts, transfer.flags, transfer.size as u64) {
+            if !clause.may_match(transfer.facts, transfer.flags, transfer.size as u64) {
                 continue;
             }
             let (origin, to) = (transfer.origin, transfer.to);
-            if armed.is_plain()
-                || self.fires(armed, &self.occasion_of(tx), &origin, Some(to), Point::Post)
+            if clause.is_plain()
+                || self.fires(
+                    clause,
+                    &self.occasion_of(tx),
+                    &origin,
+                    Some(to),
+                    Point::Post,
+                )
             {
-                let effect = self.apply_at_post(tx, armed, decisions);
-                if armed.is_mechanism && effect == Some(Effect::CompletedEarly) {
-                    self.note_freedom(Some(armed.rule), &origin);
+                let effect = self.apply_at_post(tx, clause, decisions);
+                if clause.is_mechanism && effect == Some(Effect::CompletedEarly) {
+                    self.note_freedom(Some(clause.rule), &origin);
                 }
                 quirks.extend(
                     effect
-                        .filter(|_| !armed.is_mechanism)
-                        .map(|it| (it, armed.rule)),
+                        .filter(|_| !clause.is_mechanism)
+                        .map(|it| (it, clause.rule)),
                 );
-                self.apply_to_call(armed, &origin, Some(to))?;
-                if armed.then.is_final() {
+                self.apply_to_call(clause, &origin, Some(to))?;
+                if clause.then.is_final() {
                     break;
                 }
             }
@@ -98,10 +104,10 @@ impl<M: Memory> Fabric<M> {
     fn apply_at_post(
         &mut self,
         tx: Tx,
-        armed: &Armed,
+        clause: &CompiledClause,
         decisions: &mut Decisions,
     ) -> Option<Effect> {
-        let (then, rule) = (&*armed.then, armed.rule);
+        let (then, rule) = (&*clause.then, clause.rule);
         let transfer = &mut self.transfers[tx];
         let mut effect = (then.edit.as_ref()).and_then(|edit| transfer.edit(edit, self.random));
         if let Some(level) = then.complete {

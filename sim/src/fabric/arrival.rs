@@ -1,6 +1,6 @@
 //! The target's provider takes up an operation.
 
-use muslin_models::rules::{Armed, Fact, Hold, Kill, Level, Loss, Payload, Point, RuleId};
+use muslin_models::rules::{CompiledClause, Fact, Hold, Kill, Level, Loss, Payload, Point, RuleId};
 use muslin_transport::{Flags, Mode, OpKind};
 
 use super::incidents::Effect;
@@ -70,7 +70,7 @@ impl<M: Memory> Fabric<M> {
             self.note_access(tx);
         }
         let treatment =
-            self.apply_arrival_rules(tx, |armed| !armed.when.is.contains(&Fact::Response));
+            self.apply_arrival_rules(tx, |clause| !clause.when.is.contains(&Fact::Response));
         if !treatment.is_settled {
             self.accept_operation(tx, treatment);
         }
@@ -103,24 +103,24 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn apply_arrival_rules(
         &mut self,
         tx: Tx,
-        is_relevant: impl Fn(&Armed) -> bool,
+        is_relevant: impl Fn(&CompiledClause) -> bool,
     ) -> Treatment {
         let mut treatment = Treatment::default();
         let profile = self.endpoints[self.transfers[tx].origin.ep].profile.clone();
         let it = &self.transfers[tx];
-        for armed in (profile.on_arrival(it.kind)).sift(it.facts, it.flags, it.size as u64) {
+        for clause in (profile.on_arrival(it.kind)).sift(it.facts, it.flags, it.size as u64) {
             let transfer = &self.transfers[tx];
-            if !armed.may_match(transfer.facts, transfer.flags, transfer.size as u64)
-                || !is_relevant(armed)
+            if !clause.may_match(transfer.facts, transfer.flags, transfer.size as u64)
+                || !is_relevant(clause)
             {
                 continue;
             }
             let (origin, to) = (transfer.origin, transfer.to);
             let target = self.occasion_at(to, None, 1);
-            let mut occasion = self.occasion_of(tx);
-            (occasion.cq_fill, occasion.outstanding) = (target.cq_fill, target.outstanding);
-            if self.fires(armed, &occasion, &origin, Some(to), Point::Arrival) {
-                self.apply_at_arrival(tx, armed, &mut treatment);
+            let mut situation = self.occasion_of(tx);
+            (situation.cq_fill, situation.outstanding) = (target.cq_fill, target.outstanding);
+            if self.fires(clause, &situation, &origin, Some(to), Point::Arrival) {
+                self.apply_at_arrival(tx, clause, &mut treatment);
                 if treatment.is_settled {
                     break;
                 }
@@ -130,8 +130,8 @@ impl<M: Memory> Fabric<M> {
     }
 
     #[cold]
-    fn apply_at_arrival(&mut self, tx: Tx, armed: &Armed, treatment: &mut Treatment) {
-        let (then, rule) = (&*armed.then, armed.rule);
+    fn apply_at_arrival(&mut self, tx: Tx, clause: &CompiledClause, treatment: &mut Treatment) {
+        let (then, rule) = (&*clause.then, clause.rule);
         let transfer = &mut self.transfers[tx];
         let (origin, to, link, size) = (transfer.origin, transfer.to, transfer.link, transfer.size);
         let here = if transfer.facts.has(Fact::Response) {

@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use muslin_models::rules::{Call, Occasion, Point, Settings};
+use muslin_models::rules::{Call, Point, Settings, Situation};
 use muslin_transport::{AtomicOp, Code, Datatype, EndpointId, Error, Info, OpKind, Result};
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::{Double, Single};
@@ -105,17 +105,17 @@ impl<M: Memory> Fabric<M> {
 
 /// An atomic is not valid if a rule would always refuse it.
 fn limit(profile: &Profile, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize> {
-    let occasion = Occasion {
+    let situation = Situation {
         facts: muslin_models::rules::Facts::of(&profile.info),
         flags: kind.completion_flags(false),
         size: datatype.size() as u64,
         atomic: Some((op, datatype)),
-        ..Occasion::default()
+        ..Situation::default()
     };
     let clauses = profile.rules.at(Point::Post, Call::from(kind)).iter();
-    let refusals = clauses.filter(|armed| !armed.is_occasional && armed.matches(&occasion));
+    let refusals = clauses.filter(|clause| !clause.is_occasional && clause.matches(&situation));
     match refusals
-        .filter_map(|armed| armed.then.refuse)
+        .filter_map(|clause| clause.then.refuse)
         .find(|code| *code != Code::EAGAIN)
     {
         Some(code) => Err(Error::call("fi_atomicvalid", code)),

@@ -3,7 +3,9 @@
 
 use std::rc::Rc;
 
-use muslin_models::rules::{Armed, Call, Fact, Facts, Hold, Kill, Loss, Occasion, Point, RuleId};
+use muslin_models::rules::{
+    Call, CompiledClause, Fact, Facts, Hold, Kill, Loss, Point, RuleId, Situation,
+};
 use muslin_transport::{Error, Result};
 use rustc_hash::FxHashMap;
 
@@ -21,7 +23,7 @@ pub(super) struct SetupCall {
     rank: usize,
     ep: Option<Ep>,
     profile: Rc<Profile>,
-    pub occasion: Occasion,
+    pub situation: Situation,
 }
 
 /// What the rules decided for a call that they did not refuse.
@@ -74,12 +76,12 @@ impl CallLog {
 
 impl SetupCall {
     pub fn with(mut self, fact: Fact, holds: bool) -> Self {
-        self.occasion.facts = self.occasion.facts.with(fact, holds);
+        self.situation.facts = self.situation.facts.with(fact, holds);
         self
     }
 
     pub fn with_size(mut self, size: u64) -> Self {
-        self.occasion.size = size;
+        self.situation.size = size;
         self
     }
 
@@ -95,15 +97,15 @@ impl SetupCall {
 
     /// A clause that does not say otherwise means the usual case of its call: the close of a CQ or
     /// domain that is in use, and the option `FI_OPT_MIN_MULTI_RECV`.
-    fn is_seen_by(&self, armed: &Armed) -> bool {
+    fn is_seen_by(&self, clause: &CompiledClause) -> bool {
         let is_meant = match self.call {
             Call::CloseCq | Call::CloseDomain => {
-                self.occasion.facts.has(Fact::InUse) || armed.when.is_not.contains(&Fact::InUse)
+                self.situation.facts.has(Fact::InUse) || clause.when.is_not.contains(&Fact::InUse)
             }
-            Call::Setopt => self.occasion.option == 0 || armed.when.option.is_some(),
+            Call::Setopt => self.situation.option == 0 || clause.when.option.is_some(),
             _ => true,
         };
-        is_meant && armed.matches(&self.occasion)
+        is_meant && clause.matches(&self.situation)
     }
 }
 
@@ -121,11 +123,11 @@ impl<M: Memory> Fabric<M> {
         call: Call,
         name: &'static str,
     ) -> SetupCall {
-        let occasion = Occasion {
+        let situation = Situation {
             facts: Facts::of(&profile.info),
             rank: rank as u64,
             time: self.clock(rank),
-            ..Occasion::default()
+            ..Situation::default()
         };
         SetupCall {
             call,
@@ -133,7 +135,7 @@ impl<M: Memory> Fabric<M> {
             rank,
             ep: None,
             profile,
-            occasion,
+            situation,
         }
     }
 
@@ -145,7 +147,7 @@ impl<M: Memory> Fabric<M> {
     pub(super) fn endpoint_call(&self, ep: Ep, call: Call, name: &'static str) -> SetupCall {
         let endpoint = &self.endpoints[ep];
         let mut it = self.call_with(self.rank_of(ep), endpoint.profile.clone(), call, name);
-        (it.ep, it.occasion.facts) = (Some(ep), endpoint.facts);
+        (it.ep, it.situation.facts) = (Some(ep), endpoint.facts);
         it
     }
 
@@ -158,17 +160,17 @@ impl<M: Memory> Fabric<M> {
         facts: Facts,
     ) -> Result<bool> {
         let mut call = self.endpoint_call(ep, call, name);
-        call.occasion.facts = call.occasion.facts.and(facts);
+        call.situation.facts = call.situation.facts.union(facts);
         Ok(self.rule_on(&call)?.dropped_by.is_none())
     }
 
     pub(super) fn rule_on(&mut self, call: &SetupCall) -> Result<Ruling> {
         self.enter(call.rank);
         let mut ruling = Ruling::default();
-        for armed in call.profile.rules.at(Point::Call, call.call) {
-            if call.is_seen_by(armed) && self.is_due_on(call, armed) {
-                self.apply_at_call(call, armed, &mut ruling)?;
-                if armed.then.is_final() {
+        for clause in call.profile.rules.at(Point::Call, call.call) {
+            if call.is_seen_by(clause) && self.is_due_on(call, clause) {
+                self.apply_at_call(call, clause, &mut ruling)?;
+                if clause.then.is_final() {
                     break;
                 }
             }
@@ -176,22 +178,31 @@ impl<M: Memory> Fabric<M> {
         Ok(ruling)
     }
 
-    fn is_due_on(&mut self, call: &SetupCall, armed: &Armed) -> bool {
-        if !armed.is_occasional {
+    fn is_due_on(&mut self, call: &SetupCall, clause: &CompiledClause) -> bool {
+        if !clause.is_occasional {
             return true;
         }
-        let matches = (self.calls.matches.entry((armed.number, call.rank, call.ep))).or_default();
+        let matches = (self
+            .calls
+            .matches
+            .entry((clause.number, call.rank, call.ep)))
+        .or_default();
         *matches += 1;
         let serial = Serial {
             rank: call.rank as u32,
             number: *matches,
         };
-        let random = self.random.draw(serial, Purpose::Chance(armed.number));
-        armed.is_due(*matches, random)
+        let random = self.random.draw(serial, Purpose::Chance(clause.number));
+        clause.is_due(*matches, random)
     }
 
-    fn apply_at_call(&mut self, call: &SetupCall, armed: &Armed, ruling: &mut Ruling) -> Result {
-        let (then, rule, rank) = (&*armed.then, armed.rule, call.rank);
+    fn apply_at_call(
+        &mut self,
+        call: &SetupCall,
+        clause: &CompiledClause,
+        ruling: &mut Ruling,
+    ) -> Result {
+        let (then, rule, rank) = (&*clause.then, clause.rule, call.rank);
         if then.kill == Some(Kill::Heap) {
             self.ranks[rank].doom = Some(rule);
         }
@@ -200,7 +211,7 @@ impl<M: Memory> Fabric<M> {
         }
         match then.hold {
             Some(Hold::For(time)) => {
-                let times = (then.hold_per).map_or(1, |bytes| call.occasion.size / bytes.0);
+                let times = (then.hold_per).map_or(1, |bytes| call.situation.size / bytes.0);
                 self.charge(rank, time.0.saturating_mul(times));
                 self.enter(rank);
             }
@@ -248,8 +259,8 @@ impl<M: Memory> Fabric<M> {
         for key in own.map(|(key, _)| key).collect::<Vec<_>>() {
             let mut call = self.domain_call(key, Call::Fork, "fork");
             let domain = &self.domains[key];
-            call.occasion.outstanding = domain.region_count.into();
-            call.occasion.registered = domain.registered_bytes;
+            call.situation.outstanding = domain.region_count.into();
+            call.situation.registered = domain.registered_bytes;
             self.rule_on(&call)?;
         }
         Ok(())

@@ -237,7 +237,7 @@ impl<M: Memory> Fabric<M> {
         rule: Option<RuleId>,
     ) -> Error {
         self.watch(Sight::Again(origin, reason, rule));
-        self.post_receipts(origin.ep);
+
         let last = self.endpoints[origin.ep].last_refusal.as_ref();
         let earlier = last.filter(|last| last.origin.serial == origin.serial);
         let refusal = Refusal {
@@ -389,7 +389,7 @@ impl<M: Memory> Fabric<M> {
                     it.link == key && (drops_all || it.facts.has(Fact::Stalled))
                 })
             {
-                self.endpoints[to].unexpected[queue].remove(position);
+                self.remove_unexpected(to, queue, position);
                 self.lose(
                     tx,
                     Effect::ConnectionLost,

@@ -1,6 +1,6 @@
 //! `FI_MR_LOCAL`: every buffer comes with the descriptor of a region that covers it.
 
-use muslin_models::rules::{Armed, Fact};
+use muslin_models::rules::{CompiledClause, Fact};
 use muslin_transport::{Access, AtomicOp, Code, Error, Flags, OpKind, Result};
 
 use super::ledger::{Origin, Post};
@@ -24,9 +24,9 @@ impl<M: Memory> Fabric<M> {
                 endpoint.describe(kind, post.flags, shape, size)
             }
         };
-        let handles_it = |armed: &&Armed| {
-            armed.when.is.contains(&Fact::BadDescriptor)
-                && armed.may_match(facts.with(Fact::BadDescriptor, true), flags, size as u64)
+        let handles_it = |clause: &&CompiledClause| {
+            clause.when.is.contains(&Fact::BadDescriptor)
+                && clause.may_match(facts.with(Fact::BadDescriptor, true), flags, size as u64)
         };
         let clause = endpoint
             .profile
@@ -34,7 +34,7 @@ impl<M: Memory> Fabric<M> {
             .all()
             .iter()
             .find(handles_it);
-        let Some(is_tolerated) = clause.map(|armed| armed.then.unchecked == Some(true)) else {
+        let Some(is_tolerated) = clause.map(|clause| clause.then.unchecked == Some(true)) else {
             let error = Error::refused(post.call, Code::EINVAL, format!("it {flaw}"));
             self.accuse(
                 Misuse::BadDescriptor,

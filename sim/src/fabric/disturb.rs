@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::incidents::Effect;
 use super::ledger::Origin;
-use super::random::{Serial, mix};
+use super::random::mix;
 use super::table::{Ep, LinkKey, Tx};
 use super::wire::{Due, Word};
 use super::{Fabric, Memory, Place, Post, Time};
@@ -60,12 +60,6 @@ impl Disturbance {
     }
 }
 
-impl Serial {
-    pub(super) fn at(self, stage: Stage) -> Trigger {
-        Trigger::Operation(self.number + 1, stage)
-    }
-}
-
 /// The stage at which a packet may be delayed. A cause names one packet, so no two of a transfer
 /// share a stage.
 #[inline(always)]
@@ -96,9 +90,6 @@ impl<M: Memory> Fabric<M> {
                 steps: Vec::new(),
             })
         });
-        let may_strike =
-            self.may_refuse_by_fault() || self.may_strike_transfers() || self.may_strike_entries();
-        self.is_express = !(may_strike || self.is_watched || self.notes_steps());
     }
 
     /// Whether a fault has killed a rank. [`Self::next_woken`] still names it, for the driver to
@@ -224,7 +215,7 @@ impl<M: Memory> Fabric<M> {
             let serial = self.transfers[tx].origin.serial;
             let moment = Moment {
                 rank: serial.rank,
-                trigger: serial.at(stage),
+                trigger: crate::faults::Trigger::Operation(serial.number + 1, stage),
                 victim: from,
                 peer: Some(to),
                 op: None,

@@ -6,7 +6,8 @@ use super::incidents::Effect;
 use super::random::{Purpose, Random, Serial};
 use super::{Fabric, Memory};
 use muslin_models::rules::{
-    Armed, Counted, Edit, Fact, Field, Hold, Kill, Loss, Occasion, Point, Queue, RuleId, Value,
+    CompiledClause, Counted, Edit, Fact, Field, Hold, Kill, Loss, Point, Queue, RuleId, Situation,
+    Value,
 };
 use muslin_transport::{Addr, Flags, OpKind};
 
@@ -34,20 +35,30 @@ pub(super) struct Truth {
 
 /// Sets the fields that a clause names, and returns which of [`FIELDS`] changed.
 #[inline(always)]
-pub(super) fn set_fields(armed: &Armed, entry: &mut Entry, truth: &Truth, random: Random) -> u16 {
+pub(super) fn set_fields(
+    clause: &CompiledClause,
+    entry: &mut Entry,
+    truth: &Truth,
+    random: Random,
+) -> u16 {
     // Most providers do this, and nothing else, to every receive's entry.
-    if let [(Field::Buf, Value::Address)] = *armed.fields {
+    if let [(Field::Buf, Value::Address)] = *clause.fields {
         return u16::from(set(&mut entry.buf, |_| truth.address)) << Field::Buf as u32;
     }
-    let (edited, changed) = with_fields(armed, *entry, *truth, random);
+    let (edited, changed) = with_fields(clause, *entry, *truth, random);
     *entry = edited;
     changed
 }
 
 #[inline(never)]
-fn with_fields(armed: &Armed, mut entry: Entry, truth: Truth, random: Random) -> (Entry, u16) {
+fn with_fields(
+    clause: &CompiledClause,
+    mut entry: Entry,
+    truth: Truth,
+    random: Random,
+) -> (Entry, u16) {
     let mut changed = 0;
-    for &(field, value) in armed.fields.iter() {
+    for &(field, value) in clause.fields.iter() {
         let garbage = || random.draw(truth.serial, Purpose::Garbage(field as u32)) >> 1;
         let new = |old| value.apply(old, truth.size as u64, truth.address, garbage);
         let number = |old, posted| match value {
@@ -84,11 +95,16 @@ fn set<T: Copy + PartialEq>(field: &mut T, new: impl FnOnce(T) -> T) -> bool {
 }
 
 /// Applies a clause's edit, and returns which of [`FIELDS`] it changed.
-pub(super) fn edit_entry(armed: &Armed, entry: &mut Entry, truth: &Truth, random: Random) -> u16 {
-    let Some(edit) = &armed.then.edit else {
+pub(super) fn edit_entry(
+    clause: &CompiledClause,
+    entry: &mut Entry,
+    truth: &Truth,
+    random: Random,
+) -> u16 {
+    let Some(edit) = &clause.then.edit else {
         return 0;
     };
-    let changed = set_fields(armed, entry, truth, random);
+    let changed = set_fields(clause, entry, truth, random);
     let it = &mut entry.completion;
     let status = |old| edit.status.map_or(old, |status| status.0);
     changed
@@ -101,11 +117,11 @@ const MOST_REPEATS: u32 = 1024;
 
 impl Ending {
     #[inline(always)]
-    fn is_seen_by(&self, armed: &Armed, is_silent_landing: bool) -> bool {
-        armed.may_end_so(self.entry.completion.error)
-            && armed.may_match(self.facts, self.flags, self.truth.size as u64)
-            && (!self.is_silent || armed.sees_silent)
-            && (!is_silent_landing || armed.watches_target())
+    fn is_seen_by(&self, clause: &CompiledClause, is_silent_landing: bool) -> bool {
+        clause.may_end_so(self.entry.completion.error)
+            && clause.may_match(self.facts, self.flags, self.truth.size as u64)
+            && (!self.is_silent || clause.sees_silent)
+            && (!is_silent_landing || clause.watches_target())
     }
 }
 
@@ -126,15 +142,15 @@ impl<M: Memory> Fabric<M> {
         };
         let is_silent_landing = ending.is_silent && ending.is_landing();
         // A mechanism that only fills in fields leaves no trace, and most entries meet no other.
-        for (index, armed) in clauses.iter().enumerate() {
-            if !ending.is_seen_by(armed, is_silent_landing) {
+        for (index, clause) in clauses.iter().enumerate() {
+            if !ending.is_seen_by(clause, is_silent_landing) {
                 continue;
             }
-            if !armed.is_filler() || self.is_watched {
+            if !clause.is_filler() || self.is_watched {
                 let first = sieve.all().len() - clauses.len() + index;
                 return self.apply_entry_rules_from(first, ending, is_silent_landing);
             }
-            set_fields(armed, &mut ending.entry, &ending.truth, self.random);
+            set_fields(clause, &mut ending.entry, &ending.truth, self.random);
         }
         None
     }
@@ -150,21 +166,21 @@ impl<M: Memory> Fabric<M> {
             self.origin_of(ending),
         );
         let mut kill = None;
-        for armed in &profile.at_entry(ending.op).all()[first..] {
-            if !ending.is_seen_by(armed, is_silent_landing) {
+        for clause in &profile.at_entry(ending.op).all()[first..] {
+            if !ending.is_seen_by(clause, is_silent_landing) {
                 continue;
             }
-            if armed.is_plain()
+            if clause.is_plain()
                 || self.fires(
-                    armed,
+                    clause,
                     &self.occasion_of_ending(ending),
                     &origin,
                     ending.peer,
                     Point::Entry,
                 )
             {
-                kill = self.apply_at_entry(ending, armed).or(kill);
-                if armed.then.is_final() {
+                kill = self.apply_at_entry(ending, clause).or(kill);
+                if clause.then.is_final() {
                     break;
                 }
             }
@@ -172,12 +188,12 @@ impl<M: Memory> Fabric<M> {
         kill
     }
 
-    fn occasion_of_ending(&self, ending: &Ending) -> Occasion {
+    fn occasion_of_ending(&self, ending: &Ending) -> Situation {
         let message = ending
             .message
             .map(|tx| self.occasion_of(tx))
             .unwrap_or_default();
-        Occasion {
+        Situation {
             facts: ending.facts,
             flags: ending.flags,
             size: ending.truth.size as u64,
@@ -200,9 +216,9 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
-    fn edit_ending(&mut self, ending: &mut Ending, armed: &Armed, edit: &Edit) {
-        let (rule, origin, peer) = (armed.rule, self.origin_of(ending), ending.peer);
-        let mut changed = edit_entry(armed, &mut ending.entry, &ending.truth, self.random);
+    fn edit_ending(&mut self, ending: &mut Ending, clause: &CompiledClause, edit: &Edit) {
+        let (rule, origin, peer) = (clause.rule, self.origin_of(ending), ending.peer);
+        let mut changed = edit_entry(clause, &mut ending.entry, &ending.truth, self.random);
         if let Some(echoed) = edit.flags_echo.map(|mask| mask & self.posted_flags(ending)) {
             changed |= u16::from(set(&mut ending.entry.completion.flags, |old| old | echoed)) << 2;
         }
@@ -231,19 +247,23 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
-    fn apply_at_entry(&mut self, ending: &mut Ending, armed: &Armed) -> Option<(Kill, RuleId)> {
+    fn apply_at_entry(
+        &mut self,
+        ending: &mut Ending,
+        clause: &CompiledClause,
+    ) -> Option<(Kill, RuleId)> {
         let (then, rule, origin, peer) = (
-            &*armed.then,
-            armed.rule,
+            &*clause.then,
+            clause.rule,
             self.origin_of(ending),
             ending.peer,
         );
         if let Some(edit) = &then.edit {
-            self.edit_ending(ending, armed, edit);
+            self.edit_ending(ending, clause, edit);
         }
         // A target's counter is left to the clauses that name the target.
         let is_landing = ending.is_landing();
-        let may_count = !is_landing || armed.watches_target();
+        let may_count = !is_landing || clause.watches_target();
         if let Some(counted) = then.count.filter(|it| may_count && *it != ending.counted) {
             ending.counted = counted;
             if ending.facts.has(Fact::Counted) {

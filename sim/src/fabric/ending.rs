@@ -3,7 +3,6 @@
 use muslin_models::rules::{Counted, Fact, Facts, RuleId, Status};
 use muslin_transport::{Code, Flags, OpKind};
 
-use super::arrival::KNOWN_AT_TARGET;
 use super::edits::Truth;
 use super::entries::{Entry, Queued};
 use super::ledger::Origin;
@@ -54,21 +53,16 @@ pub(super) fn is_unwanted(facts: Facts, flags: Flags) -> bool {
 
 impl Endpoint {
     /// Whether no entry, counter or rule will have anything to do with a transfer's success.
-    #[inline(always)]
-    pub(super) fn is_success_unseen(
-        &self,
-        kind: OpKind,
-        facts: Facts,
-        flags: Flags,
-        size: usize,
-    ) -> bool {
-        let (sieve, facts) = (self.profile.at_entry(kind), facts.with(Fact::Silent, true));
-        is_unwanted(facts, flags)
-            && kind == OpKind::Send
-            && self.counted.is_empty()
-            && self.profile.allows_receipts
-            && !sieve.asks_for(&KNOWN_AT_TARGET)
-            && sieve.sift(facts, flags, size as u64).is_empty()
+    pub(super) fn is_success_unseen(&self, it: &super::ledger::Transfer) -> bool {
+        let (filter, facts) = (
+            self.profile.at_entry(it.kind),
+            it.facts.with(Fact::Silent, true),
+        );
+        let has_no_rule = |facts| filter.sift(facts, it.flags, it.size as u64).is_empty();
+        is_unwanted(facts, it.flags)
+            && !facts.has(Fact::Counted)
+            && has_no_rule(facts)
+            && has_no_rule(facts.with(Fact::CqFull, true))
     }
 }
 

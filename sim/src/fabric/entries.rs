@@ -2,12 +2,13 @@
 
 mod faults;
 
-use muslin_models::rules::{Armed, Counted, Fact, Kill, RuleId, Status};
+use muslin_models::rules::{CompiledClause, Counted, Fact, Kill, RuleId, Status};
 use muslin_transport::{Addr, Caps, Code, Completion, Flags, OpKind};
 
 use super::ending::Ending;
 use super::incidents::Effect;
 use super::ledger::Slice;
+use super::progress::FollowUp;
 use super::random::Serial;
 use super::table::{CqKey, Ep, IncidentKey, LinkKey, Rx, Tx};
 use super::watch::Sight;
@@ -67,7 +68,7 @@ impl<M: Memory> Fabric<M> {
         }
         self.conclude(tx, error);
         if !self.links[key].backlog.is_empty() {
-            self.drain_backlog(key);
+            self.follow_ups.push_back(FollowUp::Drain(key));
         }
         if awaits_in_order {
             self.stop_awaiting(self.links[key].from, tx);
@@ -85,7 +86,18 @@ impl<M: Memory> Fabric<M> {
     /// Tells the initiator of a complete transfer, if there is anything to tell, and lets go of it.
     #[inline(always)]
     pub(super) fn conclude(&mut self, tx: Tx, error: Option<Code>) {
-        if !(self.is_express && error.is_none() && self.transfers[tx].is_success_unseen) {
+        if error.is_none() && self.transfers[tx].is_success_unseen {
+            let origin = self.transfers[tx].origin;
+            self.watch(Sight::Completed(tx));
+            if self.endpoints[origin.ep].is_open {
+                self.watch(Sight::Entry {
+                    serial: origin.serial,
+                    owner: origin.ep,
+                    error: None,
+                    is_silent: true,
+                });
+            }
+        } else {
             self.report_completion(tx, error);
         }
         self.release(tx);
@@ -145,7 +157,7 @@ impl<M: Memory> Fabric<M> {
     ) {
         let mut ending = self.ending_of_receive(slice.rx, error);
         let transfer = &self.transfers[tx];
-        ending.facts = ending.facts.and(transfer.facts.shared_with_receive());
+        ending.facts = ending.facts.union(transfer.facts.shared_with_receive());
         ending.flags |= transfer.flags & SHARED_FLAGS;
         ending.truth.address = ending.truth.address.wrapping_add(slice.offset as u64);
         ending.truth.size = transfer.size;
@@ -175,7 +187,7 @@ impl<M: Memory> Fabric<M> {
         let sieve = self.endpoints[transfer.origin.ep]
             .profile
             .at_entry(transfer.kind);
-        sieve.all().iter().any(Armed::watches_target)
+        sieve.all().iter().any(CompiledClause::watches_target)
     }
 
     /// The target's entry for remote CQ data. `rx` is the receive that it used up.
@@ -299,15 +311,13 @@ impl<M: Memory> Fabric<M> {
         if let Some(((kill, rule), tx)) = kill.zip(ending.message) {
             let link = self.transfers[tx].link;
             self.record(Effect::BrokeConnection, Some(rule), &origin, peer);
-            self.break_link(
-                if ending.facts.has(Fact::Target) {
-                    link.reverse()
-                } else {
-                    link
-                },
-                Some(rule),
-                kill == Kill::Reset,
-            );
+            let link = if ending.facts.has(Fact::Target) {
+                link.reverse()
+            } else {
+                link
+            };
+            self.follow_ups
+                .push_back(FollowUp::Break(link, rule, kill == Kill::Reset));
         }
     }
 

@@ -61,19 +61,6 @@ impl<T: Copy> Fifo<T> {
         }
     }
 
-    /// Adds to a queue that is sorted by `key`, behind any equals.
-    #[inline(always)]
-    pub fn insert_by(&mut self, item: T, key: impl Fn(&T) -> u64) {
-        match self.front {
-            None => self.front = Some(item),
-            Some(front) if key(&item) < key(&front) => self.insert(0, item),
-            Some(_) => {
-                let rest = self.rest();
-                rest.insert(rest.partition_point(|it| key(it) <= key(&item)), item);
-            }
-        }
-    }
-
     #[inline(always)]
     pub fn drop_front(&mut self) {
         match &mut self.rest {

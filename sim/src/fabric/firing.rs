@@ -1,6 +1,6 @@
 //! Asking whether a rule fires, and the effects that are the same at every point.
 
-use muslin_models::rules::{Armed, Death, Kill, Occasion, Point, RuleId};
+use muslin_models::rules::{CompiledClause, Death, Kill, Point, RuleId, Situation};
 use muslin_transport::{Blame, Code, Error, Finding, Result};
 use rustc_hash::FxHashMap;
 
@@ -45,9 +45,9 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// What can be said of an endpoint and its peer, with no operation in mind.
-    pub(super) fn occasion_at(&self, ep: Ep, peer: Option<Ep>, side: usize) -> Occasion {
+    pub(super) fn occasion_at(&self, ep: Ep, peer: Option<Ep>, side: usize) -> Situation {
         let endpoint = &self.endpoints[ep];
-        Occasion {
+        Situation {
             facts: endpoint.facts,
             peer_caps: peer
                 .map(|peer| self.endpoints[peer].profile.info.caps)
@@ -57,14 +57,14 @@ impl<M: Memory> Fabric<M> {
             rank: endpoint.rank.into(),
             peer_rank: peer.map(|peer| self.endpoints[peer].rank.into()),
             time: self.acting_at,
-            ..Occasion::default()
+            ..Situation::default()
         }
     }
 
     /// What can be said of a transfer, as its initiator sees it.
-    pub(super) fn occasion_of(&self, tx: Tx) -> Occasion {
+    pub(super) fn occasion_of(&self, tx: Tx) -> Situation {
         let transfer = &self.transfers[tx];
-        Occasion {
+        Situation {
             facts: transfer.facts,
             flags: transfer.flags,
             size: transfer.size as u64,
@@ -84,35 +84,35 @@ impl<M: Memory> Fabric<M> {
     /// is refused by chance at most once.
     pub(super) fn fires(
         &mut self,
-        armed: &Armed,
-        occasion: &Occasion,
+        clause: &CompiledClause,
+        situation: &Situation,
         origin: &Origin,
         peer: Option<Ep>,
         point: Point,
     ) -> bool {
-        if !armed.matches(occasion) {
+        if !clause.matches(situation) {
             return false;
         }
-        if !armed.is_occasional {
+        if !clause.is_occasional {
             return true;
         }
         let tally = self
             .tallies
-            .entry((armed.number, origin.ep, peer))
+            .entry((clause.number, origin.ep, peer))
             .or_default();
         let may_repeat =
-            point == Point::Post || (point == Point::Read && armed.then.edit.is_none());
+            point == Point::Post || (point == Point::Read && clause.then.edit.is_none());
         if let Some((_, fired)) = tally
             .last_call
             .filter(|(number, _)| may_repeat && *number == origin.serial.number)
         {
-            return fired && armed.then.refuse.is_none();
+            return fired && clause.then.refuse.is_none();
         }
         tally.matches += 1;
-        let fired = armed.is_due(
+        let fired = clause.is_due(
             tally.matches,
             self.random
-                .draw(origin.serial, Purpose::Chance(armed.number)),
+                .draw(origin.serial, Purpose::Chance(clause.number)),
         );
         tally.last_call = Some((origin.serial.number, fired));
         fired
@@ -121,37 +121,37 @@ impl<M: Memory> Fabric<M> {
     /// The effects that end a call or its process: `kill = "heap"`, `die` and `refuse`.
     pub(super) fn apply_to_call(
         &mut self,
-        armed: &Armed,
+        clause: &CompiledClause,
         origin: &Origin,
         peer: Option<Ep>,
     ) -> Result {
         let rank = origin.serial.rank as usize;
-        if armed.then.kill == Some(Kill::Heap) {
-            self.ranks[rank].doom = Some(armed.rule);
+        if clause.then.kill == Some(Kill::Heap) {
+            self.ranks[rank].doom = Some(clause.rule);
         }
-        if let Some(death) = armed.then.die {
-            return Err(self.die(rank, Some(armed.rule), death, origin.call, origin.place));
+        if let Some(death) = clause.then.die {
+            return Err(self.die(rank, Some(clause.rule), death, origin.call, origin.place));
         }
-        match armed.then.refuse {
+        match clause.then.refuse {
             None => Ok(()),
             Some(Code::EAGAIN) => {
-                if armed.is_occasional {
+                if clause.is_occasional {
                     self.wake(rank);
                 }
                 Err(self.again(
                     origin,
                     peer,
                     super::connection::Reason::Rule,
-                    Some(armed.rule),
+                    Some(clause.rule),
                 ))
             }
             Some(code) => {
-                self.record(Effect::Refused(code), Some(armed.rule), origin, peer);
+                self.record(Effect::Refused(code), Some(clause.rule), origin, peer);
                 self.tell(rank, code.0 as u64);
-                self.failed_calls.expect(Some(armed.rule), peer);
+                self.failed_calls.expect(Some(clause.rule), peer);
                 // Only `FI_EAGAIN` invites a retry, so the next call is counted and drawn anew.
-                self.ranks[rank].operations += u64::from(armed.is_occasional);
-                let why = format!("rule {}", self.rulebook.rule(armed.rule).name);
+                self.ranks[rank].operations += u64::from(clause.is_occasional);
+                let why = format!("rule {}", self.rulebook.rule(clause.rule).name);
                 Err(Error::refused(origin.call, code, why))
             }
         }

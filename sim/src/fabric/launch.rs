@@ -73,7 +73,7 @@ impl<M: Memory> Fabric<M> {
     #[cold]
     fn hold_back(&mut self, tx: Tx) {
         let link = self.transfers[tx].link;
-        self.post_receipts(self.links[link].from);
+
         self.links[link].backlog.push_back(tx);
         self.drain_backlog(link);
     }
@@ -129,9 +129,7 @@ impl<M: Memory> Fabric<M> {
         if transfer.bytes_on_wire() as u64 > profile.send_window {
             transfer.window = Window::Closed;
         }
-        let sender = &self.endpoints[transfer.origin.ep];
-        transfer.is_success_unseen =
-            sender.is_success_unseen(transfer.kind, transfer.facts, transfer.flags, transfer.size);
+
         link.exclusive = decisions.exclusive.map(|rule| (tx, rule));
         transfer.is_deferred = profile.settings.defers_more && transfer.flags.contains(Flags::MORE);
         let must_wait = transfer.flags.contains(Flags::FENCE)
@@ -160,10 +158,6 @@ impl<M: Memory> Fabric<M> {
             if treatment == Some(Payload::Address) {
                 self.send_addresses(tx, post, atomic);
             }
-        }
-        let transfer = &self.transfers[tx];
-        if !transfer.is_staged || transfer.fetches() {
-            self.pin(tx);
         }
     }
 

@@ -130,7 +130,7 @@ pub(super) struct Transfer {
     /// Its bytes, once they have been read from the buffer; then the answer to a read or fetch.
     pub payload: Vec<u8>,
     pub is_staged: bool,
-    pub is_pinned: bool,
+
     /// Whether its buffer is read at delivery, even if that is after its completion.
     pub is_read_late: bool,
     /// How a rule has its target copy its bytes.
@@ -260,7 +260,7 @@ impl Transfer {
             more: None,
             payload: Vec::new(),
             is_staged: false,
-            is_pinned: false,
+
             is_read_late: false,
             copying: None,
             is_unordered: false,
@@ -347,11 +347,6 @@ impl<M: Memory> Fabric<M> {
 
     fn retire_transfer(&mut self, tx: Tx) {
         let transfer = &mut self.transfers[tx];
-        if transfer.is_pinned {
-            transfer
-                .buffers()
-                .for_each(|segment| self.memory.unpin(segment.address));
-        }
         if let Some(more) = &mut transfer.more {
             more.remote.clear();
             more.compare.clear();
@@ -382,10 +377,7 @@ impl<M: Memory> Fabric<M> {
         self.watch(Sight::Retired(rx));
         let receive = &mut self.receives[rx];
         receive.is_live = false;
-        receive
-            .local
-            .iter()
-            .for_each(|segment| self.memory.unpin(segment.address));
+
         let endpoint = &mut self.endpoints[receive.origin.ep];
         endpoint.receiving -= 1;
         if let Some(records) = &mut endpoint.records {

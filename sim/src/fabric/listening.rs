@@ -232,6 +232,7 @@ impl<M: Memory> Fabric<M> {
         if !self.endpoints[client].is_open {
             self.tear_down(link, 1);
         }
+        self.run_follow_ups();
         Ok(())
     }
 
@@ -281,6 +282,7 @@ impl<M: Memory> Fabric<M> {
             }
             self.break_link(link, None, false);
             self.cancel_receives(ep);
+            self.run_follow_ups();
         }
         Ok(())
     }

@@ -44,12 +44,6 @@ pub trait Memory {
 
     /// The memory at this address will soon be touched. It is only a hint.
     fn expect(&self, _address: u64) {}
-
-    /// An operation may touch the memory at this address until it is unpinned.
-    fn pin(&mut self, _address: u64) {}
-
-    /// Ends one [`Self::pin`].
-    fn unpin(&mut self, _address: u64) {}
 }
 
 /// How a range of addresses is mapped.

@@ -5,7 +5,7 @@
 //!
 //! One send passes through `post`, `admission`, `launch`, `wire`, `progress`, `arrival`, `receive`,
 //! `delivery` and `entries`, in that order.
-//! A plain one takes the same steps in `express`.
+
 //! Its record in the `ledger` says where it is, and the model's rules act in between.
 
 mod access;
@@ -27,7 +27,6 @@ mod edits;
 mod ending;
 mod entries;
 mod explain;
-mod express;
 mod external;
 mod failures;
 mod fates;
@@ -52,8 +51,6 @@ mod post;
 mod prefetch;
 mod progress;
 mod queues;
-mod random;
-mod receipts;
 mod receive;
 mod recorder;
 mod records;
@@ -80,9 +77,9 @@ pub use entries::Entry;
 pub use ledger::{AtomicPost, Place, Post};
 pub use limits::Limits;
 pub use memory::{Memory, Protection, Segment};
+pub(crate) use muslin_models::random::{self, mix};
 pub use muslin_models::rules::Death;
 pub(crate) use prefetch::prefetch;
-pub(crate) use random::mix;
 pub use rulebook::Rulebook;
 pub use setup::QueueAttr;
 
@@ -147,9 +144,7 @@ pub struct Fabric<M> {
     stale_sources: addresses::StaleSources,
     /// Whether there is a recorder, or an endpoint to audit.
     is_watched: bool,
-    /// Whether plain messages may take the `express` path: nothing watches them or may strike them.
-    is_express: bool,
-    keeps_receipts: bool,
+    follow_ups: std::collections::VecDeque<progress::FollowUp>,
     audit: audit::Audit,
     recorder: Option<Box<recorder::Recorder>>,
     findings: Vec<Finding>,
@@ -234,8 +229,7 @@ impl<M: Memory> Fabric<M> {
             freedoms: freedoms::Freedoms::new(),
             quiet_peek: None,
             is_watched: false,
-            is_express: false,
-            keeps_receipts: false,
+            follow_ups: Default::default(),
             audit: audit::Audit::default(),
             recorder: None,
             findings: Vec::new(),

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use muslin_models::rules::{Fact, Facts, RuleId};
+use muslin_models::rules::{Facts, RuleId};
 use muslin_transport::{
     Access, Addr, AvId, Code, Count, CounterId, CqId, DomainId, EndpointId, EqId, Error, Event,
     Flags, ListenerId, RegionId, Result,
@@ -15,7 +15,7 @@ use super::connection::Refusal;
 use super::entries::Queued;
 use super::fifo::Fifo;
 use super::matching::TagQueue;
-use super::receipts::Receipt;
+
 use super::records::Records;
 use super::relinking::Relinking;
 use super::rulebook::Profile;
@@ -137,7 +137,7 @@ pub(super) struct Endpoint {
     pub receiving: u64,
     /// Packets that have arrived and wait for progress.
     pub inbox: Fifo<Packet>,
-    pub receipts: Fifo<Receipt>,
+
     /// Ranks that found no room among the incoming operations.
     #[allow(clippy::box_collection, reason = "it keeps the busy fields close")]
     pub blocked_senders: Option<Box<Vec<u32>>>,
@@ -189,15 +189,6 @@ impl Endpoint {
             true => self.incoming + self.unexpected_count(),
             false => self.incoming,
         }
-    }
-
-    /// Whether this rank may post on it, and has no refusal to forget when it does.
-    #[inline(always)]
-    pub fn is_ready_for(&self, rank: usize) -> bool {
-        self.rank as usize == rank
-            && self.is_open
-            && self.facts.has(Fact::Enabled)
-            && self.last_refusal.is_none()
     }
 }
 

@@ -7,15 +7,6 @@ use super::watch::Sight;
 use super::{Fabric, Memory, Segment};
 
 impl<M: Memory> Fabric<M> {
-    /// Keeps a transfer's buffers allocated for as long as it lives.
-    pub(super) fn pin(&mut self, tx: Tx) {
-        let transfer = &mut self.transfers[tx];
-        transfer.is_pinned = true;
-        transfer
-            .buffers()
-            .for_each(|segment| self.memory.pin(segment.address));
-    }
-
     /// Reads a transfer's buffer, if that has not happened yet.
     #[inline(always)]
     pub(super) fn stage_payload(&mut self, tx: Tx) {

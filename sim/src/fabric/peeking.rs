@@ -31,7 +31,7 @@ impl<M: Memory> Fabric<M> {
                 if relinks {
                     self.note_unlinking(tx);
                 }
-                self.endpoints[origin.ep].unexpected[1].remove(position);
+                self.remove_unexpected(origin.ep, 1, position);
             }
             tx
         } else {
@@ -108,6 +108,7 @@ impl<M: Memory> Fabric<M> {
                 break;
             }
         }
+        self.run_follow_ups();
         Ok(())
     }
 }

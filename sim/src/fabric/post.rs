@@ -119,6 +119,7 @@ impl<M: Memory> Fabric<M> {
         if self.endpoints[ep].profile.settings.defers_more {
             self.batch(&origin, post, result.is_ok());
         }
+        self.run_follow_ups();
         if let Err(error) = result {
             if !error.is_again() && post.kind != OpKind::Recv {
                 let route = self.endpoints[ep]
@@ -159,10 +160,6 @@ impl<M: Memory> Fabric<M> {
 
     fn post_transfer(&mut self, origin: &Origin, post: &Post) -> Result {
         let link = self.route(origin.ep, post.peer, post.call)?;
-        let (endpoint, route) = (&self.endpoints[origin.ep], &self.links[link]);
-        if endpoint.transmitting >= endpoint.profile.tx_room || !route.is_clear(&endpoint.profile) {
-            self.post_receipts(origin.ep);
-        }
         let tx = self.draft(origin, link, post);
         let (it, profile) = (&self.transfers[tx], &self.endpoints[origin.ep].profile);
         let sieve = profile.at_post(it.kind);
@@ -236,7 +233,7 @@ impl<M: Memory> Fabric<M> {
         let (flags, facts) = endpoint.describe(post.kind, post.flags, shape, size);
         let is_up = link.state == State::Up
             || (link.state == State::Idle && endpoint.profile.settings.connect == Connect::None);
-        let mut facts = facts.and(link.facts).with(Fact::Unconnected, !is_up);
+        let mut facts = facts.union(link.facts).with(Fact::Unconnected, !is_up);
         if post.remote.len() > 1 || (post.data.is_some() && post.local.len() > 1) {
             // Only a `fi_*msg` call can do that, so the backend makes one.
             facts = facts.without(Fact::DefaultFlags);

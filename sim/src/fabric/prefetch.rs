@@ -48,7 +48,7 @@ impl<M: Memory> Fabric<M> {
         if let Some(Due::Packet(packet)) = next {
             let (sender, target) = (self.links[packet.link].from, &self.endpoints[packet.to]);
             prefetch(&self.endpoints[sender].rank);
-            prefetch(&self.endpoints[sender].receipts);
+
             prefetch(&self.ranks[target.rank as usize]);
             target.cqs[1].inspect(|cq| prefetch(&self.cqs[*cq]));
             (target.lone_receives()).for_each(|rx| prefetch(&self.receives[rx]));

@@ -13,6 +13,14 @@ use super::table::{DomainKey, Ep, LinkKey, Tx};
 use super::wire::{Packet, Word};
 use super::{Fabric, Memory};
 
+/// Work that one step leaves for after it has ended.
+pub(super) enum FollowUp {
+    Drain(LinkKey),
+    Break(LinkKey, RuleId, bool),
+    TakeUp(Packet),
+    Resume(LinkKey, Tx),
+}
+
 /// A target has stopped reading one peer's stream.
 pub(super) struct Stall {
     pub rule: RuleId,
@@ -43,12 +51,59 @@ impl<M: Memory> Fabric<M> {
                 self.acknowledge(tx, Level::Arrived);
             }
         }
-        self.hand_over(ep, packet);
+        let is_silent = matches!(packet.word, Word::Ack(tx) if self.is_silent_ack(tx));
+        if self.needs_no_progress(packet) {
+            self.take_up(packet);
+        } else {
+            self.endpoints[ep].inbox.push_back(packet);
+        }
+        if !is_silent {
+            self.wake(self.rank_of(ep));
+        }
     }
 
-    /// Gives a packet to an endpoint's provider.
-    #[inline(always)]
-    pub(super) fn hand_over(&mut self, ep: Ep, packet: Packet) {
+    /// Whether taking up an acknowledgement changes nothing that its rank could be waiting for.
+    fn is_silent_ack(&mut self, tx: Tx) -> bool {
+        let it = &mut self.transfers[tx];
+        if it.is_complete {
+            return true;
+        }
+        let sender = &self.endpoints[it.origin.ep];
+        it.is_success_unseen = it.error.is_none() && sender.is_success_unseen(it);
+        if it.is_success_unseen {
+            self.fail_unseen_success(tx);
+        }
+        let it = &self.transfers[tx];
+        let sender = &self.endpoints[it.origin.ep];
+        it.is_success_unseen
+            && sender.last_refusal.is_none()
+            && sender.awaited.is_none()
+            && self.links[it.link].backlog.is_empty()
+    }
+
+    pub(super) fn run_follow_ups(&mut self) {
+        while let Some(next) = self.follow_ups.pop_front() {
+            match next {
+                FollowUp::Drain(link) => self.drain_backlog(link),
+                FollowUp::Break(link, rule, is_abrupt) => {
+                    self.break_link(link, Some(rule), is_abrupt)
+                }
+                FollowUp::TakeUp(packet) if self.endpoints[packet.to].is_open => self.heed(packet),
+                FollowUp::TakeUp(packet) => self.discard(packet),
+                FollowUp::Resume(link, head) => {
+                    if self.links[link]
+                        .stall
+                        .as_ref()
+                        .is_some_and(|it| it.head == head)
+                    {
+                        self.resume(link)
+                    }
+                }
+            }
+        }
+    }
+
+    fn needs_no_progress(&self, packet: Packet) -> bool {
         let traffic = match packet.word {
             Word::Hello | Word::Welcome => Traffic::Connections,
             Word::Operation(tx) | Word::Response(tx) => match self.transfers[tx].kind {
@@ -58,28 +113,12 @@ impl<M: Memory> Fabric<M> {
             },
             // A rendezvous moves its data with an RMA read.
             Word::Fetch(_) => Traffic::Rma,
-            Word::Knock(_) | Word::Credit(_) | Word::Receipt | Word::Abort => Traffic::Messages,
+            Word::Knock(_) | Word::Credit(_) | Word::Abort => Traffic::Messages,
             Word::Reset | Word::Ack(_) | Word::Data(_) | Word::Sent(_) | Word::Landed(_) => {
                 Traffic::Messages
             }
         };
-        let endpoint = &mut self.endpoints[ep];
-        let rank = endpoint.rank as usize;
-        if endpoint.profile.is_unaided(traffic) {
-            self.take_up_unaided(ep, packet);
-        } else {
-            endpoint.inbox.push_back(packet);
-        }
-        self.wake(rank);
-    }
-
-    #[inline(never)]
-    fn take_up_unaided(&mut self, ep: Ep, packet: Packet) {
-        // A NIC that serves RMA by itself does not empty the send queue too.
-        if self.endpoints[ep].profile.is_unaided(Traffic::Messages) {
-            self.collect_receipts(ep);
-        }
-        self.take_up(packet);
+        self.endpoints[packet.to].profile.is_unaided(traffic)
     }
 
     /// Hands over a packet that never travels: the provider's note to itself.
@@ -94,7 +133,14 @@ impl<M: Memory> Fabric<M> {
             to: self.links[incoming].to,
             epoch: self.links[incoming.reverse()].epoch,
         };
-        self.hand_over(packet.to, packet);
+        if self.needs_no_progress(packet) && self.endpoints[packet.to].is_open {
+            self.follow_ups.push_back(FollowUp::TakeUp(packet));
+        } else if self.endpoints[packet.to].is_open {
+            self.endpoints[packet.to].inbox.push_back(packet);
+        } else {
+            return self.discard(packet);
+        }
+        self.wake(self.rank_of(packet.to));
     }
 
     /// The endpoints that a read of a queue with these bindings drives.
@@ -114,9 +160,7 @@ impl<M: Memory> Fabric<M> {
         let endpoint = &mut self.endpoints[ep];
         endpoint.last_progress = Some(self.acting_at);
         let has_packets = !endpoint.inbox.is_empty();
-        if !endpoint.receipts.is_empty() {
-            self.collect_receipts(ep);
-        }
+
         if has_packets {
             self.empty_inbox(ep);
         }
@@ -140,17 +184,14 @@ impl<M: Memory> Fabric<M> {
 
     #[inline(always)]
     fn take_up(&mut self, packet: Packet) {
-        if !matches!(packet.word, Word::Operation(tx) if self.deliver_express(packet, tx)) {
-            self.heed(packet);
-        }
+        self.heed(packet);
+        self.run_follow_ups();
     }
 
     #[inline(never)]
     fn heed(&mut self, packet: Packet) {
         let answer = packet.link.reverse();
-        if packet.word == Word::Receipt {
-            return self.on_receipt(answer);
-        }
+
         let was_accepted = self.links[answer].facts.has(Fact::Accepted);
         if let Some(stall) = &mut self.links[packet.link].stall
             && packet
@@ -181,8 +222,9 @@ impl<M: Memory> Fabric<M> {
                 self.establish(answer);
             }
             Word::Welcome => self.establish(answer),
-            Word::Reset | Word::Receipt => {}
+            Word::Reset => {}
             Word::Abort => self.tear_down(answer, packet.epoch + 1),
+            Word::Knock(tx) if self.transfers[tx].is_complete => {}
             Word::Knock(tx) => self.send(answer, Word::Credit(tx), 0, 0),
             Word::Credit(tx) => {
                 self.transfers[tx].window = Window::Open;
@@ -262,7 +304,7 @@ impl<M: Memory> Fabric<M> {
         if self.endpoints[ep].profile.is_unaided(Traffic::Messages) {
             let mut packets = stall.packets;
             while let Some(packet) = packets.pop_front() {
-                self.heed(packet);
+                self.take_up(packet);
                 if let Some(next) = &mut self.links[key].stall {
                     next.packets = packets;
                     break;

@@ -1,6 +1,6 @@
 //! Reading completion queues, counters and event queues. Each read drives progress.
 
-use muslin_models::rules::{Armed, Call, Fact, Hold, Occasion, Point, RuleId, Scope};
+use muslin_models::rules::{Call, CompiledClause, Fact, Hold, Point, RuleId, Scope, Situation};
 use muslin_transport::{Code, Count, CounterId, CqId, EqId, Error, Event, EventKind, Result};
 
 use super::calls::SetupCall;
@@ -142,9 +142,9 @@ impl<M: Memory> Fabric<M> {
         (self.cqs[key].reader, self.cqs[key].sole) = (reader, sole);
     }
 
-    fn occasion_of_read(&self, cq: CqKey, ep: Ep, next: Option<&Queued>) -> Occasion {
+    fn occasion_of_read(&self, cq: CqKey, ep: Ep, next: Option<&Queued>) -> Situation {
         let next = next.map(|next| next.entry.completion).unwrap_or_default();
-        Occasion {
+        Situation {
             flags: next.flags,
             size: next.len as u64,
             tag: next.tag,
@@ -157,20 +157,20 @@ impl<M: Memory> Fabric<M> {
     /// Runs the clauses that act on the call itself.
     fn read_makes_progress(&mut self, cq: CqKey, ep: Ep) -> Result<bool> {
         let profile = self.endpoints[ep].profile.clone();
-        let acts_on_call = |armed: &&Armed| armed.then.edit.is_none();
-        for armed in profile
+        let acts_on_call = |clause: &&CompiledClause| clause.then.edit.is_none();
+        for clause in profile
             .rules
             .at(Point::Read, Call::CqRead)
             .iter()
             .filter(acts_on_call)
         {
             let origin = self.calling(ep, READ, self.place, None);
-            let occasion = self.occasion_of_read(cq, ep, self.cqs[cq].entries.front());
-            if self.fires(armed, &occasion, &origin, None, Point::Read) {
-                self.apply_to_call(armed, &origin, None)?;
-                if armed.then.hold == Some(Hold::Forever) {
+            let situation = self.occasion_of_read(cq, ep, self.cqs[cq].entries.front());
+            if self.fires(clause, &situation, &origin, None, Point::Read) {
+                self.apply_to_call(clause, &origin, None)?;
+                if clause.then.hold == Some(Hold::Forever) {
                     if !self.endpoints[ep].inbox.is_empty() {
-                        self.record(Effect::Starved, Some(armed.rule), &origin, None);
+                        self.record(Effect::Starved, Some(clause.rule), &origin, None);
                     }
                     return Ok(false);
                 }
@@ -235,9 +235,9 @@ impl<M: Memory> Fabric<M> {
     #[inline(never)]
     fn edit_front_entry(&mut self, cq: CqKey, ep: Ep) {
         let profile = self.endpoints[ep].profile.clone();
-        for armed in profile.rules.at(Point::Read, Call::CqRead) {
+        for clause in profile.rules.at(Point::Read, Call::CqRead) {
             let front = self.cqs[cq].entries.front().copied();
-            let Some(mut next) = front.filter(|_| armed.then.edit.is_some()) else {
+            let Some(mut next) = front.filter(|_| clause.then.edit.is_some()) else {
                 continue;
             };
             let origin = super::ledger::Origin {
@@ -245,7 +245,7 @@ impl<M: Memory> Fabric<M> {
                 ..self.calling(ep, READ, self.place, None)
             };
             if self.fires(
-                armed,
+                clause,
                 &self.occasion_of_read(cq, ep, Some(&next)),
                 &origin,
                 None,
@@ -257,14 +257,14 @@ impl<M: Memory> Fabric<M> {
                     posted: (next.entry.completion.len as u64, next.entry.completion.tag),
                     serial: next.serial,
                 };
-                let changed = edit_entry(armed, &mut next.entry, &truth, self.random);
+                let changed = edit_entry(clause, &mut next.entry, &truth, self.random);
                 self.cqs[cq]
                     .entries
                     .front_mut()
                     .into_iter()
                     .for_each(|it| *it = next);
                 if changed != 0 {
-                    self.record_quirk(Effect::Edited(changed), armed.rule, &origin, None);
+                    self.record_quirk(Effect::Edited(changed), clause.rule, &origin, None);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Receives: posting them, matching them with messages, and filling them.
 
 use muslin_models::rules::{
-    Armed, Fact, Facts, Level, Loss, Occasion, Payload, Point, RxScope, Traffic, Value,
+    CompiledClause, Fact, Facts, Level, Loss, Payload, Point, RxScope, Situation, Value,
 };
 use muslin_transport::{Addr, Caps, Code, Error, Flags, OpKind, Result};
 
@@ -91,7 +91,7 @@ impl<M: Memory> Fabric<M> {
                 }
             }
         }
-        (post.local.iter()).for_each(|segment| self.memory.pin(segment.address));
+
         self.endpoints[origin.ep].receiving += 1;
         let receive = &mut self.receives[rx];
         receive.is_live = true;
@@ -120,11 +120,11 @@ impl<M: Memory> Fabric<M> {
     fn admit_receive(&mut self, receive: &mut Receive) -> Result<Option<Result<(), Code>>> {
         let origin = receive.origin;
         let profile = self.endpoints[origin.ep].profile.clone();
-        for armed in profile.at_post(OpKind::Recv).all() {
-            if !armed.may_match(receive.facts, receive.flags, receive.size as u64) {
+        for clause in profile.at_post(OpKind::Recv).all() {
+            if !clause.may_match(receive.facts, receive.flags, receive.size as u64) {
                 continue;
             }
-            let occasion = Occasion {
+            let situation = Situation {
                 facts: receive.facts,
                 flags: receive.flags,
                 size: receive.size as u64,
@@ -132,17 +132,17 @@ impl<M: Memory> Fabric<M> {
                 tag: receive.tag,
                 ..self.occasion_at(origin.ep, receive.source, 1)
             };
-            if !self.fires(armed, &occasion, &origin, receive.source, Point::Post) {
+            if !self.fires(clause, &situation, &origin, receive.source, Point::Post) {
                 continue;
             }
-            self.apply_to_call(armed, &origin, receive.source)?;
-            self.alter_receive(receive, armed);
-            if armed.then.drop == Some(Loss::Operation) {
-                self.record(Effect::Forgotten, Some(armed.rule), &origin, None);
+            self.apply_to_call(clause, &origin, receive.source)?;
+            self.alter_receive(receive, clause);
+            if clause.then.drop == Some(Loss::Operation) {
+                self.record(Effect::Forgotten, Some(clause.rule), &origin, None);
                 return Ok(None);
             }
-            if let Some(code) = armed.then.fail {
-                self.record(Effect::Altered, Some(armed.rule), &origin, None);
+            if let Some(code) = clause.then.fail {
+                self.record(Effect::Altered, Some(clause.rule), &origin, None);
                 return Ok(Some(Err(code)));
             }
         }
@@ -174,9 +174,9 @@ impl<M: Memory> Fabric<M> {
         Ok(Some(Ok(())))
     }
 
-    fn alter_receive(&mut self, receive: &mut Receive, armed: &Armed) {
+    fn alter_receive(&mut self, receive: &mut Receive, clause: &CompiledClause) {
         let origin = receive.origin;
-        if let Some(edit) = &armed.then.edit {
+        if let Some(edit) = &clause.then.edit {
             let edited = |value: Option<Value>, old: u64| {
                 value.map_or(old, |value| value.apply(old, 0, 0, || !old).unwrap_or(0))
             };
@@ -194,12 +194,12 @@ impl<M: Memory> Fabric<M> {
                 };
                 receive.removed_flags |= receive.flags - new.0;
                 (receive.flags, receive.tag, receive.ignore, receive.source) = new;
-                self.record_quirk(effect, armed.rule, &origin, None);
+                self.record_quirk(effect, clause.rule, &origin, None);
             }
         }
-        if let Some(cut) = armed.then.cut.filter(|cut| receive.size as u64 > cut.0) {
+        if let Some(cut) = clause.then.cut.filter(|cut| receive.size as u64 > cut.0) {
             receive.size = cut.0 as usize;
-            self.record_quirk(Effect::Altered, armed.rule, &origin, None);
+            self.record_quirk(Effect::Altered, clause.rule, &origin, None);
         }
     }
 
@@ -218,24 +218,14 @@ impl<M: Memory> Fabric<M> {
             if relinks {
                 self.note_unlinking(tx);
             }
-            self.endpoints[ep].unexpected[queue_of(flags)].remove(position);
+            self.remove_unexpected(ep, queue_of(flags), position);
             let treatment = self.judge_waiting(tx, rx);
             if treatment.is_settled {
-                if self.holds_up_stream(tx) {
-                    self.endpoints[ep].posted[queue_of(flags)].push(tag, ignore, rx);
-                    return self.give_up_waiting(tx, treatment);
-                }
                 self.give_up_waiting(tx, treatment);
                 continue;
             }
             let slice = self.take_room(rx, tx, treatment);
             if slice.is_last {
-                return self.deliver_waiting(tx, slice, treatment);
-            }
-            // The buffer must be posted before the stream goes on, or later messages would miss it.
-            if self.holds_up_stream(tx) && self.endpoints[ep].profile.is_unaided(Traffic::Messages)
-            {
-                self.endpoints[ep].posted[queue_of(flags)].push(tag, ignore, rx);
                 return self.deliver_waiting(tx, slice, treatment);
             }
             self.deliver_waiting(tx, slice, treatment);
@@ -383,9 +373,17 @@ impl<M: Memory> Fabric<M> {
         }
     }
 
-    fn holds_up_stream(&self, tx: Tx) -> bool {
-        let stall = self.links[self.transfers[tx].link].stall.as_ref();
-        stall.is_some_and(|stall| stall.head == tx)
+    pub(super) fn remove_unexpected(
+        &mut self,
+        ep: Ep,
+        queue: usize,
+        position: super::matching::Position,
+    ) {
+        let endpoint = &mut self.endpoints[ep];
+        endpoint.unexpected[queue].remove(position);
+        if endpoint.profile.settings.inbox_holds_unexpected {
+            self.unblock_senders(ep);
+        }
     }
 
     /// Runs the rules on a message that has waited, now that they can see how it fits.
@@ -406,8 +404,8 @@ impl<M: Memory> Fabric<M> {
         let asks_for_fit = |fact: &Fact| {
             FIT.contains(fact) || matches!(fact, Fact::BadAccessPending | Fact::Disconnected)
         };
-        self.apply_arrival_rules(tx, |armed| {
-            armed.when.is.iter().any(asks_for_fit) && armed.then.hold.is_none()
+        self.apply_arrival_rules(tx, |clause| {
+            clause.when.is.iter().any(asks_for_fit) && clause.then.hold.is_none()
         })
     }
 
@@ -426,12 +424,10 @@ impl<M: Memory> Fabric<M> {
         let key = self.transfers[tx].link;
         let link = &mut self.links[key];
         link.unexpected -= 1;
-        let to = link.to;
+
         if link.stall.as_ref().is_some_and(|stall| stall.head == tx) {
-            self.resume(key);
-        }
-        if self.endpoints[to].blocked_senders.is_some() {
-            self.unblock_senders(to);
+            self.follow_ups
+                .push_back(super::progress::FollowUp::Resume(key, tx));
         }
         self.release(tx);
     }

@@ -67,8 +67,7 @@ impl<M: Memory> Fabric<M> {
         let domain = &mut self.domains[owner];
         domain.region_count += 1;
         domain.registered_bytes = domain.registered_bytes.saturating_add(len as u64);
-        // The express path checks no descriptors, and a receive into this region would be refused.
-        self.is_express &= !domain.profile.demands_descriptors || access.intersects(WRITABLE);
+
         let (generation, base, key) = (region.generation, region.base, region.key);
         let is_key_known = region.is_enabled || !mode.contains(MrMode::PROV_KEY);
         let slot = self.regions.insert(region);
@@ -104,8 +103,8 @@ impl<M: Memory> Fabric<M> {
         let mut is_unchecked = false;
         if call.has_rules() {
             let domain = &self.domains[region.domain];
-            call.occasion.outstanding = domain.region_count.into();
-            call.occasion.registered = domain.registered_bytes.saturating_add(region.len as u64);
+            call.situation.outstanding = domain.region_count.into();
+            call.situation.registered = domain.registered_bytes.saturating_add(region.len as u64);
             let is_overlapping = call.asks_for(Fact::Overlapping)
                 && self.regions.iter().any(|(_, it)| it.overlaps(region));
             let call = (call.with(Fact::Duplicate, holder.is_some()))
@@ -151,7 +150,7 @@ impl<M: Memory> Fabric<M> {
 
     fn region_call(&self, region: &Region, call: Call, name: &'static str) -> SetupCall {
         let mut call = self.domain_call(region.domain, call, name);
-        call.occasion.flags = Flags::from_bits_truncate(region.access.bits());
+        call.situation.flags = Flags::from_bits_truncate(region.access.bits());
         call.with_size(region.len as u64)
     }
 
@@ -236,15 +235,40 @@ impl<M: Memory> Fabric<M> {
         domain.region_count -= 1;
         domain.registered_bytes = domain.registered_bytes.saturating_sub(region.len as u64);
         if lingers {
-            self.memory.pin(region.address);
             return Ok(owner);
         }
         if self.region_by_key.get(&(owner, remote_key)) == Some(&key) {
             self.region_by_key.remove(&(owner, remote_key));
             self.closed_keys.note(owner, remote_key);
         }
+        self.regions[key].len = usize::MAX;
         self.regions.recycle(key);
         Ok(owner)
+    }
+
+    /// How many operations are live.
+    pub(crate) fn live_operations(&self) -> usize {
+        self.transfers.len() + self.receives.len()
+    }
+
+    /// The addresses that an operation, or a region whose close was dropped, may still touch.
+    pub(crate) fn addresses_in_use(&self) -> impl Iterator<Item = u64> {
+        let receives = self
+            .receives
+            .iter()
+            .filter(|(_, it)| it.is_live)
+            .flat_map(|(_, it)| &it.local);
+        let transfers = self
+            .live_transfers()
+            .filter(|(_, it)| !it.is_staged || it.fetches())
+            .flat_map(|(_, it)| it.buffers());
+        receives.chain(transfers).map(|it| it.address)
+    }
+
+    pub(crate) fn is_region_reachable(&self, id: RegionId) -> bool {
+        self.regions
+            .find(id.0 & u64::from(u32::MAX))
+            .is_some_and(|(_, it)| it.len != usize::MAX)
     }
 
     /// Whether an unfinished operation has the region's descriptor, or is on its way to it.

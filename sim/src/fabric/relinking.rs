@@ -91,8 +91,8 @@ impl<M: Memory> Fabric<M> {
     fn cut_off(&mut self, tx: Tx) {
         let endpoint = &mut self.endpoints[self.transfers[tx].to];
         if let Some((position, _)) = endpoint.unexpected[1].find(0, u64::MAX, |it| it == tx) {
-            endpoint.unexpected[1].remove(position);
             let rule = endpoint.profile.settings.causes.claim_unlinks_twice;
+            self.remove_unexpected(self.transfers[tx].to, 1, position);
             self.lose(tx, Effect::FalseSuccess, rule);
             self.stop_waiting(tx);
         }

@@ -87,7 +87,7 @@ impl<M: Memory> Fabric<M> {
 
     pub(super) fn note_access(&mut self, tx: Tx) {
         let (_, facts) = self.aim(tx);
-        self.transfers[tx].facts = self.transfers[tx].facts.and(facts);
+        self.transfers[tx].facts = self.transfers[tx].facts.union(facts);
         if facts.has(Fact::BadAccess) {
             self.note_access_error(tx);
         }
@@ -104,7 +104,7 @@ impl<M: Memory> Fabric<M> {
             size,
             ..
         } = self.transfers[tx];
-        self.transfers[tx].facts = self.transfers[tx].facts.and(facts);
+        self.transfers[tx].facts = self.transfers[tx].facts.union(facts);
         let is_allowed = !facts.has(Fact::BadAccess) || treatment.unchecked.is_some();
         if !is_allowed || !self.touch(tx, &segments) {
             let code = if is_allowed {
@@ -230,8 +230,8 @@ impl<M: Memory> Fabric<M> {
             return self.complete(tx, None);
         }
         self.transfers[tx].holders += 1;
-        let treatment = self.apply_arrival_rules(tx, |armed| {
-            armed.then.hold.is_none() && !armed.when.is.contains(&Fact::Response)
+        let treatment = self.apply_arrival_rules(tx, |clause| {
+            clause.then.hold.is_none() && !clause.when.is.contains(&Fact::Response)
         });
         if !treatment.is_settled {
             self.perform(tx, treatment, None);
@@ -269,8 +269,8 @@ impl<M: Memory> Fabric<M> {
             return;
         }
         transfer.facts = transfer.facts.with(Fact::Response, true);
-        let treatment = self.apply_arrival_rules(tx, |armed| {
-            armed.then.hold.is_none() && armed.when.is.contains(&Fact::Response)
+        let treatment = self.apply_arrival_rules(tx, |clause| {
+            clause.then.hold.is_none() && clause.when.is.contains(&Fact::Response)
         });
         if !treatment.is_settled {
             self.store_answer(tx);

@@ -1,14 +1,11 @@
 //! A model, made ready for the endpoints that programs open on it. Runs on one thread share it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use muslin_models::Model;
-use muslin_models::rules::{Fact, Point, Rule, RuleId, RuleSet, Settings, Sieve, Traffic};
+use muslin_models::rules::{ClauseFilter, Fact, Point, Rule, RuleId, RuleSet, Settings, Traffic};
 use muslin_transport::{Error, Finding, Hints, Info, Mode, MrMode, OpKind, Progress, Result};
-
-use super::express::{Plan, Shape};
-use super::launch::LARGEST_EARLY_READ;
 
 /// How many different hints and infos are remembered.
 const REMEMBERED: usize = 16;
@@ -39,18 +36,9 @@ pub(super) struct Profile {
     pub demands_descriptors: bool,
     /// Whether what one operation leaves in its record matters to the next.
     pub reuses_records: bool,
-    /// Below so many unfinished operations, neither the true nor the advertised limit is near.
-    pub tx_room: u64,
-    /// Whether its sends can be plain ones, and up to what size.
-    pub allows_express: bool,
-    pub largest_express: u64,
-    /// Whether no rule asks how many of its operations are unfinished, or whether a CQ is full.
-    pub allows_receipts: bool,
-    /// The last send that tried that path. The next is mostly like it.
-    pub last_send: Cell<Option<(Shape, Option<Plan>)>>,
     unaided: u8,
     /// By kind of operation: at the post, on arrival, and at the entry.
-    sieves: [[Sieve; 3]; OPERATIONS.len()],
+    sieves: [[ClauseFilter; 3]; OPERATIONS.len()],
 }
 
 /// In the order of [`OpKind`].
@@ -70,11 +58,8 @@ impl Profile {
         let automatic = (settings.automatic.iter()).filter(|_| info.progress == Progress::Auto);
         let unaided = settings.unaided.iter().chain(automatic);
         let points = [Point::Post, Point::Arrival, Point::Entry];
-        let sieves = OPERATIONS.map(|kind| points.map(|at| Sieve::new(rules.at(at, kind.into()))));
-        let minds_full_cq = |[.., at_entry]: &[Sieve; 3]| {
-            let sees_silent = at_entry.all().iter().any(|armed| armed.sees_silent);
-            sees_silent && at_entry.asks_for(&[Fact::CqFull])
-        };
+        let sieves =
+            OPERATIONS.map(|kind| points.map(|at| ClauseFilter::new(rules.at(at, kind.into()))));
         let reuses_records = !settings.masks_unexpected
             || rules.asks_for_stale_size()
             || sieves[OpKind::Recv as usize][2].asks_for(&[Fact::StaleTag]);
@@ -82,20 +67,7 @@ impl Profile {
         let inbox_limit = settings.inbox_limit.resolve(usize::MAX);
         let send_window = settings.send_window.resolve(usize::MAX);
         Self {
-            last_send: Cell::new(None),
-            tx_room: tx_limit.min(info.tx_size as u64),
             reuses_records,
-            allows_express: !settings.late_reads
-                && !reuses_records
-                && !settings.answers_in_order
-                && !rules.asks_for_strangers()
-                && inbox_limit >= usize::MAX as u64,
-            largest_express: (LARGEST_EARLY_READ as u64)
-                .min(info.max_msg_size)
-                .min(send_window),
-            allows_receipts: !reuses_records
-                && !rules.asks_for_outstanding()
-                && !sieves.iter().any(minds_full_cq),
             unaided: unaided.fold(0, |bits, kind| bits | 1 << *kind as u8),
             tx_limit,
             rx_limit: settings.rx_limit.resolve(info.rx_size),
@@ -122,17 +94,17 @@ impl Profile {
     }
 
     #[inline]
-    pub fn at_post(&self, kind: OpKind) -> &Sieve {
+    pub fn at_post(&self, kind: OpKind) -> &ClauseFilter {
         &self.sieves[kind as usize][0]
     }
 
     #[inline]
-    pub fn on_arrival(&self, kind: OpKind) -> &Sieve {
+    pub fn on_arrival(&self, kind: OpKind) -> &ClauseFilter {
         &self.sieves[kind as usize][1]
     }
 
     #[inline]
-    pub fn at_entry(&self, kind: OpKind) -> &Sieve {
+    pub fn at_entry(&self, kind: OpKind) -> &ClauseFilter {
         &self.sieves[kind as usize][2]
     }
 

@@ -28,11 +28,10 @@ impl<M: Memory> Fabric<M> {
     pub fn open_domain(&mut self, rank: usize, info: &Info) -> Result<DomainId> {
         let profile = self.rulebook.profile(info);
         let mut call = self.call_with(rank, profile.clone(), Call::OpenDomain, "fi_domain");
-        call.occasion.outstanding = self.ranks[rank].open_domains.into();
+        call.situation.outstanding = self.ranks[rank].open_domains.into();
         self.rule_on(&call)?;
         self.advance_setup(rank);
-        // The express path checks no descriptors, and one could now be of the wrong domain.
-        self.is_express &= !profile.demands_descriptors || self.ranks[rank].open_domains == 0;
+
         self.ranks[rank].open_domains += 1;
         let domain = Domain {
             rank: rank as u32,
@@ -144,12 +143,12 @@ impl<M: Memory> Fabric<M> {
         let profile = self.rulebook.profile(info);
         let siblings = &self.domains[self.find_domain(rank, domain, "fi_endpoint")?].endpoints;
         let mut call = self.call_with(rank, profile.clone(), Call::OpenEndpoint, "fi_endpoint");
-        call.occasion.outstanding = siblings.len() as u64;
+        call.situation.outstanding = siblings.len() as u64;
         self.rule_on(&call)?;
         let domain = self.adopt(rank, domain, "fi_endpoint")?;
         let lends_contexts = profile.context_size > 0 && self.place.is_raw();
         self.is_watched |= profile.settings.audit || lends_contexts;
-        self.is_express &= !self.is_watched && !profile.settings.defers_more;
+
         let ep = self.endpoints.insert(Endpoint {
             rank: rank as u32,
             is_open: true,
@@ -166,7 +165,7 @@ impl<M: Memory> Fabric<M> {
             links: Default::default(),
             last_route: None,
             inbox: Default::default(),
-            receipts: Default::default(),
+
             counted: Flags::empty(),
             last_progress: None,
             incoming: 0,
@@ -296,7 +295,7 @@ impl<M: Memory> Fabric<M> {
             Call::Setopt,
             CALL,
         );
-        call.occasion.option = option;
+        call.situation.option = option;
         let why = || {
             Error::refused(
                 CALL,
@@ -315,7 +314,7 @@ impl<M: Memory> Fabric<M> {
             Call::Getopt,
             CALL,
         );
-        call.occasion.option = option;
+        call.situation.option = option;
         self.rule_on(&call).map(drop)
     }
 

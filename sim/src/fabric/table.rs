@@ -79,6 +79,10 @@ impl<K: Key, T> Table<K, T> {
         K::at(self.items.len() - 1)
     }
 
+    pub fn len(&self) -> usize {
+        self.items.len() - self.free.len()
+    }
+
     pub fn reserve(&mut self, count: usize) {
         self.items.reserve_exact(count);
     }
@@ -107,12 +111,6 @@ impl<K: Key, T> Table<K, T> {
     pub fn find(&self, number: u64) -> Option<(K, &T)> {
         let index = usize::try_from(number).ok()?;
         Some((K::at(index), self.items.get(index)?))
-    }
-
-    #[inline(always)]
-    pub fn find_mut(&mut self, number: u64) -> Option<(K, &mut T)> {
-        let index = usize::try_from(number).ok()?;
-        Some((K::at(index), self.items.get_mut(index)?))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (K, &T)> {

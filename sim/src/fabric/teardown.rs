@@ -161,7 +161,7 @@ impl<M: Memory> Fabric<M> {
             }
         }
         self.endpoints[ep].is_open = false;
-        self.endpoints[ep].receipts = Default::default();
+
         let links = self.endpoints[ep].links.clone();
         for link in &links {
             let facts = &mut self.links[link.reverse()].facts;
@@ -179,7 +179,13 @@ impl<M: Memory> Fabric<M> {
         for queue in std::mem::take(&mut endpoint.unexpected) {
             messages.extend(queue.iter().map(|(_, tx)| tx));
         }
-        messages.into_iter().for_each(|tx| self.release(tx));
+        if self.endpoints[ep].profile.settings.inbox_holds_unexpected {
+            self.unblock_senders(ep);
+        }
+        for tx in messages {
+            self.links[self.transfers[tx].link].unexpected -= 1;
+            self.release(tx);
+        }
 
         let endpoint = &self.endpoints[ep];
         let others = |other: &mut Ep| *other != ep;
@@ -200,6 +206,7 @@ impl<M: Memory> Fabric<M> {
         let (domain, cqs) = (endpoint.domain, endpoint.cqs);
         self.domains[domain].endpoints.retain(others);
         cqs.into_iter().flatten().for_each(|cq| self.rewire(cq));
+        self.run_follow_ups();
         domain
     }
 }

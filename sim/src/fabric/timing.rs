@@ -122,12 +122,6 @@ impl Network {
         tariff.price(bytes as u64).overhead
     }
 
-    /// How long a packet of no bytes takes at the least.
-    #[inline(always)]
-    pub fn bare_flight(&self, route: Route) -> Time {
-        self.tariffs[route.path as usize].prices[0].flight
-    }
-
     /// When a packet's last byte arrives. `random` picks its extra delay.
     #[inline(always)]
     pub fn arrival(&mut self, route: Route, bytes: usize, departure: Time, random: u64) -> Time {

@@ -40,8 +40,7 @@ pub(super) enum Word {
     Operation(Tx),
     /// The operation has reached its level of completion, or has failed.
     Ack(Tx),
-    /// The same, for an operation that has already ended. See `receipts`.
-    Receipt,
+
     /// Asks for the data of a rendezvous.
     Fetch(Tx),
     /// The data of a rendezvous.
@@ -58,7 +57,7 @@ impl Word {
     #[inline]
     pub fn transfer(self) -> Option<Tx> {
         match self {
-            Self::Hello | Self::Welcome | Self::Reset | Self::Abort | Self::Receipt => None,
+            Self::Hello | Self::Welcome | Self::Reset | Self::Abort => None,
             Self::Operation(tx)
             | Self::Knock(tx)
             | Self::Credit(tx)
@@ -89,7 +88,7 @@ impl Word {
     fn number(self) -> u8 {
         match self {
             Self::Operation(_) => 0,
-            Self::Ack(_) | Self::Receipt => 1,
+            Self::Ack(_) => 1,
             Self::Fetch(_) => 2,
             Self::Data(_) | Self::Response(_) | Self::Sent(_) | Self::Landed(_) => 3,
             Self::Hello | Self::Welcome | Self::Reset | Self::Abort => 4,
@@ -145,6 +144,7 @@ impl<M: Memory> Fabric<M> {
             Due::Entry(late) => self.write_late(late),
             Due::Request(request) => self.on_request(request),
         }
+        self.run_follow_ups();
         true
     }
 
@@ -352,7 +352,7 @@ impl<M: Memory> Fabric<M> {
         if is_needed && !transfer.is_read_late {
             self.stage_payload(tx);
         }
-        if self.links[link].epoch == epoch && !self.leave_receipt(tx) {
+        if self.links[link].epoch == epoch {
             self.send(link, Word::Ack(tx), 0, 0);
         }
     }

@@ -24,6 +24,29 @@ impl<M: Memory> Fabric<M> {
         (self.disturbance.as_ref()).is_some_and(|it| it.chooser.may_strike(&ON_ENTRIES))
     }
 
+    /// The only fault that can strike a success which has no entry.
+    pub(in crate::fabric) fn fail_unseen_success(&mut self, tx: crate::fabric::table::Tx) {
+        let it = &mut self.transfers[tx];
+        let serial = it.origin.serial;
+        let moment = Moment {
+            rank: serial.rank,
+            trigger: crate::faults::Trigger::Operation(serial.number + 1, Stage::Entry),
+            victim: serial.rank,
+            peer: Some(self.endpoints[it.to].rank),
+            op: Some(it.kind),
+            time: self.acting_at,
+        };
+        let kind = Kind::FailedCompletion;
+        if let Some(cause) = self
+            .disturbance
+            .as_mut()
+            .and_then(|it| it.chooser.fault(kind, &moment))
+        {
+            (it.error, it.cause, it.is_success_unseen) =
+                (Some(cause.error()), Some(kind.rule()), false);
+        }
+    }
+
     /// Strikes the entry for a transfer that succeeded. A target's entry is named by its message,
     /// since which receive takes that depends on timing.
     pub(super) fn strike_entry(&mut self, ending: &mut Ending) {
@@ -42,7 +65,7 @@ impl<M: Memory> Fabric<M> {
         };
         let moment = Moment {
             rank: serial.rank,
-            trigger: serial.at(stage),
+            trigger: crate::faults::Trigger::Operation(serial.number + 1, stage),
             victim,
             peer: Some(peer),
             op: Some(op),

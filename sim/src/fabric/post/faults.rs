@@ -22,7 +22,7 @@ impl<M: Memory> Fabric<M> {
     fn moment_of_post(&self, origin: &Origin, op: OpKind, peer: Option<u32>) -> Moment {
         Moment {
             rank: origin.serial.rank,
-            trigger: origin.serial.at(Stage::Post),
+            trigger: crate::faults::Trigger::Operation(origin.serial.number + 1, Stage::Post),
             victim: origin.serial.rank,
             peer,
             op: Some(op),

@@ -4,17 +4,17 @@ use std::cell::Cell;
 
 use muslin_transport::Flags;
 
-use super::{Armed, Fact, Facts};
+use super::{CompiledClause, Fact, Facts};
 use crate::units::Range;
 
 /// The clauses for one call at one point. Operations mostly repeat, so it remembers its last answer
 /// and all that the answer depended on.
 #[derive(Debug)]
-pub struct Sieve {
+pub struct ClauseFilter {
     fact_mask: u64,
     flag_mask: u64,
     last: Cell<Answer>,
-    clauses: Box<[Armed]>,
+    clauses: Box<[CompiledClause]>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,10 +26,11 @@ struct Answer {
     is_alone: bool,
 }
 
-impl Sieve {
+impl ClauseFilter {
     /// A sieve for these clauses.
-    pub fn new(clauses: &[Armed]) -> Self {
-        let all = |mask: fn(&Armed) -> u64| clauses.iter().map(mask).fold(0, |all, it| all | it);
+    pub fn new(clauses: &[CompiledClause]) -> Self {
+        let all =
+            |mask: fn(&CompiledClause) -> u64| clauses.iter().map(mask).fold(0, |all, it| all | it);
         let (facts, flags, first, is_alone) = (0, 0, 0, false);
         let sizes = Range { min: 1, max: 0 };
         Self {
@@ -48,7 +49,7 @@ impl Sieve {
 
     /// All its clauses, in order.
     #[inline]
-    pub fn all(&self) -> &[Armed] {
+    pub fn all(&self) -> &[CompiledClause] {
         &self.clauses
     }
 
@@ -60,13 +61,13 @@ impl Sieve {
 
     /// The clauses from the first that may fire on an operation with no error.
     #[inline(always)]
-    pub fn sift(&self, facts: Facts, flags: Flags, size: u64) -> &[Armed] {
+    pub fn sift(&self, facts: Facts, flags: Flags, size: u64) -> &[CompiledClause] {
         self.sift_closely(facts, flags, size).0
     }
 
     /// The same, and whether the first of them is the only one that may.
     #[inline(always)]
-    pub fn sift_closely(&self, facts: Facts, flags: Flags, size: u64) -> (&[Armed], bool) {
+    pub fn sift_closely(&self, facts: Facts, flags: Flags, size: u64) -> (&[CompiledClause], bool) {
         if self.clauses.is_empty() {
             return (&[], false);
         }
@@ -84,18 +85,18 @@ impl Sieve {
     #[cold]
     fn search(&self, facts: Facts, flags: Flags, size: u64) -> (usize, bool) {
         let (mut first, mut count, mut sizes) = (self.clauses.len(), 0, Range::ALL);
-        for (index, armed) in self.clauses.iter().enumerate() {
-            let is_blind = facts.has(Fact::Silent) && !armed.sees_silent;
-            if is_blind || !armed.may_end_so(None) || !armed.fits(facts, flags) {
+        for (index, clause) in self.clauses.iter().enumerate() {
+            let is_blind = facts.has(Fact::Silent) && !clause.sees_silent;
+            if is_blind || !clause.may_end_so(None) || !clause.fits(facts, flags) {
                 continue;
             }
-            if size < armed.size.min {
-                sizes.max = sizes.max.min(armed.size.min - 1);
-            } else if size > armed.size.max {
-                sizes.min = sizes.min.max(armed.size.max + 1);
+            if size < clause.size.min {
+                sizes.max = sizes.max.min(clause.size.min - 1);
+            } else if size > clause.size.max {
+                sizes.min = sizes.min.max(clause.size.max + 1);
             } else {
-                sizes.min = sizes.min.max(armed.size.min);
-                sizes.max = sizes.max.min(armed.size.max);
+                sizes.min = sizes.min.max(clause.size.min);
+                sizes.max = sizes.max.min(clause.size.max);
                 (first, count) = (first.min(index), count + 1);
             }
         }
