@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures how close calibrated models come to real providers, and what the recorder costs.
 
-It rewrites the figures in docs/calibrate.md and the software models' timing in
+It rewrites the figures in docs/reference/calibrate.md and the software models' timing in
 models/data/timing/. Run it on an idle machine with two cores or more, with libfabric and
 fi_pingpong installed. Everything runs on loopback, in a network namespace of its own.
 """
@@ -129,7 +129,7 @@ def measure_targets() -> None:
     ]
     figures = "\n".join(lines)
     print(figures)
-    page = ROOT / "docs/calibrate.md"
+    page = ROOT / "docs/reference/calibrate.md"
     marked = r"(?s)(<!-- figures -->\n).*?(<!-- end of figures -->)"
     text = re.sub(marked, lambda old: f"{old[1]}{figures}\n{old[2]}", page.read_text("utf-8"))
     page.write_text(text, encoding="utf-8")

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Measures the simulator beside madsim, turmoil and SimGrid, and prints the ratios of docs/speed.md.
+# Measures the simulator beside madsim, turmoil and SimGrid, and prints the ratios of docs/contributing/speed.md.
 # Needs Linux, two idle cores, g++ and Debian's libsimgrid-dev. RUNS sets the runs per figure.
 set -euo pipefail
 cd "$(dirname "$0")/.."

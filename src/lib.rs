@@ -66,16 +66,16 @@ pub mod transport {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
-    #[doc = include_str!("../docs/measure.md")]
+    #[doc = include_str!("../docs/guide/measure.md")]
     struct Measure;
-    #[doc = include_str!("../docs/models.md")]
+    #[doc = include_str!("../docs/reference/models.md")]
     struct Models;
-    #[doc = include_str!("../docs/prototype.md")]
+    #[doc = include_str!("../docs/guide/prototype.md")]
     struct Prototype;
-    #[doc = include_str!("../docs/search.md")]
+    #[doc = include_str!("../docs/reference/search.md")]
     struct Search;
-    #[doc = include_str!("../docs/timeline.md")]
+    #[doc = include_str!("../docs/reference/timeline.md")]
     struct Timeline;
-    #[doc = include_str!("../docs/tutorial.md")]
+    #[doc = include_str!("../docs/guide/tutorial.md")]
     struct Tutorial;
 }

@@ -1,4 +1,4 @@
-//! Generates `docs/catalogue.md` from the rules, the models and the cases.
+//! Generates `docs/reference/catalogue.md` from the rules, the models and the cases.
 
 use std::{env, fs};
 
@@ -7,7 +7,10 @@ use muslin_models::{Model, catalogue};
 
 use crate::catalogue::shown;
 
-const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/catalogue.md");
+const PATH: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../docs/reference/catalogue.md"
+);
 const REGENERATE: &str = "MUSLIN_BLESS=1 cargo test -p muslin-cases --test it page";
 
 const INTRODUCTION: &str = "
@@ -94,6 +97,6 @@ fn the_page_is_up_to_date() {
     let stored = fs::read_to_string(PATH).unwrap().replace("\r\n", "\n");
     assert!(
         stored == page,
-        "docs/catalogue.md is stale; run: {REGENERATE}"
+        "docs/reference/catalogue.md is stale; run: {REGENERATE}"
     );
 }

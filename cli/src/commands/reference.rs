@@ -1,11 +1,11 @@
-//! The tables of docs/commands.md are written from the definitions of the arguments.
+//! The tables of docs/reference/commands.md are written from the definitions of the arguments.
 
 use std::fmt::Write;
 use std::{env, fs};
 
 use clap::{Arg, Command, CommandFactory};
 
-const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/commands.md");
+const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/commands.md");
 const MARK: &str =
     "<!-- The rest is generated: MUSLIN_BLESS=1 cargo test --bin muslin reference -->\n";
 
@@ -57,6 +57,9 @@ fn the_page_lists_every_command_and_flag() {
     if env::var_os("MUSLIN_BLESS").is_some() {
         fs::write(PATH, page).unwrap();
     } else {
-        assert!(page == committed, "docs/commands.md is out of date. {MARK}");
+        assert!(
+            page == committed,
+            "docs/reference/commands.md is out of date. {MARK}"
+        );
     }
 }

@@ -76,7 +76,7 @@ fn mismatch_table() -> String {
 
 /// Checks the text between two marks of the page, or under `MUSLIN_BLESS` rewrites it.
 fn assert_documented(mark: &str, expected: &str) {
-    let path = format!("{ROOT}/docs/conformance.md");
+    let path = format!("{ROOT}/docs/reference/conformance.md");
     let page = fs::read_to_string(&path).unwrap();
     let (start, end) = (format!("<!-- {mark} -->\n"), "<!-- end -->");
     let (before, rest) = page.split_once(&start).unwrap();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::{Edit, SettingsPatch};
 use crate::units::{Number, Picos, serde_as_text};
 
-/// The effects of a clause. `docs/rules.md` says at which points each has meaning.
+/// The effects of a clause. `docs/reference/rules.md` says at which points each has meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Then {

@@ -288,7 +288,7 @@ impl fmt::Display for Verdict {
 
 serde_as_text!(Verdict, "\"success\", \"error\" or an error code");
 
-/// The conditions of a clause. All must hold. `docs/rules.md` says what each means at each point.
+/// The conditions of a clause. All must hold. `docs/reference/rules.md` says what each means at each point.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct When {

@@ -16,7 +16,7 @@ const MODELS: [(&str, &str); 8] = [
     ("tcp-2.6", "tcp"),
 ];
 
-/// Where a model is known to differ. docs/conformance.md says how.
+/// Where a model is known to differ. docs/reference/conformance.md says how.
 const MISMATCHES: [(&str, &str); 2] =
     [("shm-1.17", "counter_wait"), ("tcp-rxm-2.6", "shared_keys")];
 

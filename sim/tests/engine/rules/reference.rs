@@ -1,10 +1,10 @@
-//! `docs/rules.md` against the schema.
+//! `docs/reference/rules.md` against the schema.
 
 use muslin_models::rules::Rule;
 
 use super::effects::TRIALS;
 
-const PAGE: &str = include_str!("../../../../docs/rules.md");
+const PAGE: &str = include_str!("../../../../docs/reference/rules.md");
 
 /// The words that may stand where this line has `unknown`, as the parser lists them.
 fn choices(line: &str) -> Vec<String> {
@@ -43,7 +43,10 @@ fn words() -> Vec<(String, String)> {
 fn the_page_names_every_key_and_choice() {
     let mut missing = words();
     missing.retain(|(_, word)| !PAGE.contains(&format!("`{word}`")));
-    assert!(missing.is_empty(), "docs/rules.md lacks {missing:?}");
+    assert!(
+        missing.is_empty(),
+        "docs/reference/rules.md lacks {missing:?}"
+    );
 }
 
 #[test]
