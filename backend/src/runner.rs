@@ -59,6 +59,7 @@ impl Libfabric {
     }
 
     /// The provider as a target, such as `ofi:tcp;ofi_rxm`.
+    #[doc(hidden)]
     pub fn target(&self) -> String {
         format!("ofi:{}", self.opened.name())
     }
@@ -143,6 +144,7 @@ impl Libfabric {
     }
 
     /// Whether this process was started by [`Self::processes`].
+    #[doc(hidden)]
     pub fn is_child() -> bool {
         job::is_child()
     }
@@ -190,6 +192,7 @@ impl Libfabric {
     }
 
     /// This process's rank and the job's size, if `mpirun` or `srun` started it.
+    #[doc(hidden)]
     pub fn launcher() -> Option<(usize, usize)> {
         job::launcher()
     }

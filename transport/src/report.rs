@@ -106,6 +106,7 @@ pub struct Finding {
 
 impl Finding {
     /// A finding with no rule, rank or place.
+    #[doc(hidden)]
     pub fn new(kind: &str, blame: Blame, message: impl Into<String>) -> Self {
         Self {
             kind: kind.to_owned(),
@@ -174,6 +175,7 @@ pub struct Report {
 
 impl Report {
     /// A report with nothing in it, for a transport to fill in.
+    #[doc(hidden)]
     pub fn new(target: impl Into<String>, seed: u64, outcome: Outcome) -> Self {
         Self {
             target: target.into(),
@@ -192,6 +194,7 @@ impl Report {
     }
 
     /// Adds a named value, or replaces it.
+    #[doc(hidden)]
     pub fn observe(&mut self, name: impl Into<String>, value: impl Into<String>) {
         self.observed.insert(name.into(), value.into());
     }

@@ -21,6 +21,7 @@ pub enum TagField {
 
 impl TagField {
     /// Every field, in the order in which a layout is written.
+    #[doc(hidden)]
     pub const ALL: &'static [Self] = &[Self::Comm, Self::Source, Self::Proto, Self::Tag];
 }
 
@@ -78,6 +79,7 @@ impl TagLayout {
     /// `ofi_tag_2` of Open MPI 4.0 and later.
     pub const OFI_TAG_2: Self = Self::new(24, 18, 2, 20);
     /// The layouts that Open MPI shipped, by name.
+    #[doc(hidden)]
     pub const PRESETS: &'static [(&'static str, Self)] = &[
         ("openmpi-3.1", Self::OPENMPI_3_1),
         ("ofi_tag_full", Self::OFI_TAG_FULL),

@@ -94,6 +94,7 @@ pub struct RegionSpec {
     /// The key to request, where the program chooses keys. By default, an unused one.
     pub key: Option<u64>,
     /// Unregistered bytes behind the region, in which to see a write that went too far.
+    #[doc(hidden)]
     pub margin: usize,
     /// The endpoint to bind it to, if the provider demands `FI_MR_ENDPOINT`.
     pub endpoint: Option<EndpointId>,

@@ -40,6 +40,7 @@ named_enum! {
 
 impl AtomicOp {
     /// Whether it needs a value to compare with, and so `fi_compare_atomic`.
+    #[doc(hidden)]
     pub fn compares(self) -> bool {
         self >= Self::Cswap
     }

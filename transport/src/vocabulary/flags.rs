@@ -56,6 +56,7 @@ named_flags! {
 impl MrMode {
     /// The same demands without the legacy bits: `FI_MR_BASIC` stands for three others, and
     /// `FI_MR_SCALABLE` for none.
+    #[doc(hidden)]
     pub fn spelled_out(self) -> Self {
         let modern = self - Self::BASIC - Self::SCALABLE;
         if self.contains(Self::BASIC) {

@@ -162,9 +162,11 @@ macro_rules! named_enum {
 
         impl $name {
             /// Every value, in libfabric's order.
+            #[doc(hidden)]
             pub const ALL: &'static [Self] = &[$(Self::$variant),*];
 
             /// The value that libfabric numbers so. `as u32` is the way back.
+            #[doc(hidden)]
             pub fn from_raw(raw: u32) -> Option<Self> {
                 Self::ALL.iter().copied().find(|value| *value as u32 == raw)
             }
