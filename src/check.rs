@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
-use muslin_latency::files;
 use muslin_models::Model;
 use muslin_sim::replay::Program;
 use muslin_sim::search::Search;
 use muslin_sim::{Replay, Sim};
-use muslin_transport::text::shell_word;
+use muslin_text::files;
+use muslin_text::shell_word;
 use muslin_transport::{Job, Result};
 
 /// Runs a program over many seeds and models, from a test. It panics at the first failure, with

@@ -8,7 +8,7 @@ use std::time::Duration;
 use muslin_backend::{Libfabric, LibfabricError};
 use muslin_models::{Model, ModelError};
 use muslin_sim::Sim;
-use muslin_transport::text::printable;
+use muslin_text::printable;
 use muslin_transport::{Job, Report, Result};
 
 /// A model in the simulator, or a real provider: `sim:MODEL`, `sim:PATH.toml` or `ofi:PROVIDER`.

@@ -1,5 +1,5 @@
+use muslin_text::printable;
 use muslin_transport::Version;
-use muslin_transport::text::printable;
 
 /// Why a real provider cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

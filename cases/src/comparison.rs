@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use muslin_transport::text::paragraph;
+use muslin_text::paragraph;
 use serde::Serialize;
 
 use crate::{Answer, Case, Group};

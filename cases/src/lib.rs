@@ -16,7 +16,7 @@ mod scenes;
 
 use std::sync::LazyLock;
 
-use muslin_transport::text::suggestion;
+use muslin_text::suggestion;
 
 pub use answer::Answer;
 pub use case::{Case, Group, Program};

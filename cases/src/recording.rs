@@ -11,8 +11,8 @@ use std::fs::File;
 use std::str::FromStr;
 
 use indexmap::IndexMap;
-use muslin_models::saved;
-use muslin_transport::text::suggestion;
+use muslin_text::input;
+use muslin_text::suggestion;
 
 use crate::Answer;
 
@@ -73,7 +73,7 @@ impl Recording {
                 "no bundled recording is named `{name}`, and as a file: {error}{hint}"
             ))
         })?;
-        let parsed = match saved::read(file, MAX_MIB) {
+        let parsed = match input::read(file, MAX_MIB) {
             Ok((text, true)) => text.parse(),
             Ok((_, false)) => Err(RecordingError("it is not UTF-8 text".into())),
             Err(why) => Err(RecordingError(why)),
@@ -118,7 +118,7 @@ impl FromStr for Recording {
     type Err = RecordingError;
 
     fn from_str(text: &str) -> Result<Self, RecordingError> {
-        let text = saved::output(text);
+        let text = input::normalize_output(text);
         let mut lines = (1..)
             .zip(text.lines().map(str::trim))
             .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use muslin_backend::command::Interrupts;
-use muslin_latency::files;
-use muslin_transport::text::printable;
+use muslin_text::files;
+use muslin_text::printable;
 use serde::Serialize;
 
 use crate::exit::{Context, Result};

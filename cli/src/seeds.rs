@@ -12,7 +12,7 @@ use muslin::{Fault, Replay, Report, SearchSummary};
 use muslin_sim::faults::Schedule;
 use muslin_sim::replay::{Program, Setting};
 use muslin_sim::search::{Search, Subject};
-use muslin_transport::text::shell_word;
+use muslin_text::shell_word;
 use serde::Serialize;
 
 use crate::exit::{Result, Status, bail};

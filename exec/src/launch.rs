@@ -9,7 +9,7 @@ use muslin_sim::fabric::Limits;
 use muslin_sim::faults::{Choice, Journal, Schedule};
 use muslin_sim::search::Subject;
 use muslin_sim::{Fault, FaultError};
-use muslin_transport::text::printable;
+use muslin_text::printable;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use crate::Input;

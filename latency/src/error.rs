@@ -1,7 +1,7 @@
 use std::fmt;
 use std::path::Path;
 
-use muslin_transport::text::printable;
+use muslin_text::printable;
 
 pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
 

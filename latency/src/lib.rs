@@ -10,8 +10,8 @@ pub mod calibrate;
 #[doc(hidden)]
 pub mod compare;
 mod error;
-#[doc(hidden)]
-pub mod files;
+mod file;
+
 #[doc(hidden)]
 pub mod import;
 mod record;

@@ -1,6 +1,6 @@
 //! Sizes, times and tables, as people read them.
 
-use muslin_transport::text::printable;
+use muslin_text::printable;
 
 const SIZE_UNITS: [(char, u64); 3] = [('G', 1 << 30), ('M', 1 << 20), ('K', 1 << 10)];
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use muslin_transport::text::suggestion;
+use muslin_text::suggestion;
 use serde::Deserialize;
 use toml::Spanned;
 

@@ -31,7 +31,7 @@ pub fn unknown(files: &'static [File], what: &str, name: &str) -> String {
         let (stem, version) = name.rsplit_once('-')?;
         version.parse::<Version>().is_ok().then_some(stem)
     });
-    match muslin_transport::text::closest(name, names().chain(unversioned)) {
+    match muslin_text::closest(name, names().chain(unversioned)) {
         Some(best) => format!("unknown {what} `{name}`; did you mean `{best}`?"),
         None => {
             let known = names().collect::<Vec<_>>().join(", ");

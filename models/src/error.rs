@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use muslin_transport::text::printable;
+use muslin_text::printable;
 
 /// Why a model, a rule or a file of hints cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]

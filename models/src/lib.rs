@@ -20,8 +20,7 @@ pub mod negotiate;
 pub mod random;
 #[doc(hidden)]
 pub mod rules;
-#[doc(hidden)]
-pub mod saved;
+
 #[doc(hidden)]
 pub mod schema;
 #[doc(hidden)]

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use muslin_transport::text::suggestion;
+use muslin_text::suggestion;
 use muslin_transport::{EndpointType, Evidence, Version};
 use serde::Serialize;
 

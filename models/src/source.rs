@@ -5,13 +5,13 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use muslin_transport::text::closest;
+use muslin_text::{closest, input};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::DeTable;
 
-use crate::{ModelError, saved};
+use crate::ModelError;
 
 /// The newest version of the model, rule and hint formats.
 pub const FORMAT: u32 = 1;
@@ -35,7 +35,7 @@ pub fn read(path: &Path) -> Result<String, ModelError> {
 
 /// The text of a stream.
 pub fn read_from(input: impl Read, origin: &str) -> Result<String, ModelError> {
-    match saved::read(input, MAX_MIB) {
+    match input::read(input, MAX_MIB) {
         Ok((text, true)) => Ok(text),
         Ok((text, false)) => {
             let source = Source::new(&text, origin);
@@ -54,7 +54,7 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn new(text: &'a str, origin: &'a str) -> Self {
-        let text = saved::lines(text);
+        let text = input::normalize(text);
         Self { origin, text }
     }
 

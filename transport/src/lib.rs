@@ -12,8 +12,7 @@ mod handles;
 mod layer;
 mod report;
 mod tags;
-#[doc(hidden)]
-pub mod text;
+
 mod transport;
 mod vocabulary;
 

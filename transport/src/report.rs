@@ -3,9 +3,8 @@
 use std::fmt;
 
 use indexmap::IndexMap;
+use muslin_text::{paragraph, printable};
 use serde::{Deserialize, Serialize};
-
-use crate::text::{paragraph, printable};
 
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::text::{printable, suggestion};
+use muslin_text::{printable, suggestion};
 
 /// One part of an envelope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

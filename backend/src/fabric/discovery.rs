@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use muslin_models::negotiate::by_asking;
-use muslin_transport::text::suggestion;
+use muslin_text::suggestion;
 use muslin_transport::{
     Code, EndpointType, Error, Flags, Hints, Info, Mode, MrMode, Result, Version,
 };

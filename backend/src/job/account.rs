@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Awaited, Blame, Code, Error, Finding, Outcome, Result};
 
 use super::finding_of;

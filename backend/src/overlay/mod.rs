@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use muslin_models::rules::{Call, CompiledClause, Fact, Facts, Rule, RuleId, RuleSet, Situation};
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{
     Addr, Binding, Completion, CqId, DomainId, EndpointId, Finding, Flags, Info, Layer, Object, Op,
     Result, Site, Transport,

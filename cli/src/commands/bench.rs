@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use muslin::{Libfabric, Record, Target};
 use muslin_backend::command::Interrupts;
 use muslin_latency::bench::{self, Connection, Level, Local, Operation, Plan};
-use muslin_latency::files;
+use muslin_text::files;
 
 use crate::args::{On, Variation, file_of, note_unused};
 use crate::exit::{Result, Status, bail};

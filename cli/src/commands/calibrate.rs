@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indicatif::{ProgressBar, ProgressStyle};
 use muslin::Model;
 use muslin_latency::calibrate::{Calibration, HoldOut};
-use muslin_latency::files;
+use muslin_text::files;
 
 use super::export::load;
 use crate::args::file_of;

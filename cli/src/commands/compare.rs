@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use muslin::Record;
 use muslin_latency::bench::{Connection, Local, Operation, Plan, spans_hosts};
 use muslin_latency::compare::{Comparison, Threshold};
-use muslin_latency::files;
+use muslin_text::files;
 
 use super::bench::measure;
 use super::export;

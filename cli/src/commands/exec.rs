@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use muslin::Report;
 use muslin_exec::{Error, Input, Launch};
-use muslin_latency::files;
 use muslin_sim::faults::Journal;
 use muslin_sim::replay::{Program, Setting};
 use muslin_sim::search::Subject;
-use muslin_transport::text::shell_word;
+use muslin_text::files;
+use muslin_text::shell_word;
 
 use crate::args::{Variation, file_of};
 use crate::exit::{Result, Status, bail};

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use muslin::Record;
-use muslin_latency::{files, import};
+use muslin_latency::import;
+use muslin_text::files;
 
 use crate::exit::{Result, Status};
 use crate::output::{Format, note, uninterrupted, written};

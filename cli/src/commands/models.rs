@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use muslin::Evidence;
 use muslin_models::rules::Rule;
 use muslin_models::{Model, catalogue, diff, import};
-use muslin_transport::text::{counted, paragraph};
+use muslin_text::{counted, paragraph};
 use serde_json::{Value, json};
 
 use crate::exit::{Result, Status};

@@ -6,10 +6,10 @@ use std::process::Command;
 
 use muslin::{Check, Replay, Report, Sim};
 use muslin_exec::Launch;
-use muslin_latency::files;
 use muslin_sim::replay::Program;
 use muslin_sim::search::Subject;
-use muslin_transport::text::printable;
+use muslin_text::files;
+use muslin_text::printable;
 use serde::Serialize;
 
 use super::exec::{Limits, unless_interrupted};

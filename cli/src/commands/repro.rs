@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use clap::ArgGroup;
 use muslin::{Report, Sim, Target};
 use muslin_cases::{Case, Group};
-use muslin_latency::files;
 use muslin_sim::replay::Program;
+use muslin_text::files;
 use serde_json::json;
 
 use crate::args::{Variation, file_of, note_unused};

@@ -2,7 +2,7 @@
 
 use muslin::{TagField, TagLayout};
 use muslin_models::tags::{self, Verdict};
-use muslin_transport::text::paragraph;
+use muslin_text::paragraph;
 use serde_json::{Map, Value, json};
 
 use super::negotiate::asker;

@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use humantime::format_duration;
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Blame, Finding};
 
 use super::caller::Caller;

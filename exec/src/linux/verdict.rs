@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use muslin_sim::fabric::Death;
 use muslin_sim::faults::Journal;
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use super::caller::{Client, State};

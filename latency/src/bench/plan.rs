@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use muslin_models::Model;
-use muslin_transport::text::suggestion;
+use muslin_text::suggestion;
 use muslin_transport::{Caps, EndpointType, Flags, Hints, Info, Mode};
 use serde::{Deserialize, Serialize};
 

@@ -10,10 +10,11 @@ mod table;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use muslin_models::saved;
+use muslin_text::input;
 
 use crate::error::{Error, Result, refuse};
-use crate::files;
+use crate::file::read_text;
+
 use crate::record::{Basis, Record};
 use crate::units::size_text;
 use table::Table;
@@ -36,8 +37,8 @@ use regex;
 
 /// As [`Record::from_file`], with notes on what was left out of another tool's output.
 pub fn from_file(path: &Path) -> Result<(Record, Vec<String>)> {
-    let text = files::read_text(path)?;
-    let plain = saved::output(&text);
+    let text = read_text(path)?;
+    let plain = input::normalize_output(&text);
     let loaded = match plain.trim_start().chars().next() {
         None | Some('{') => text.parse().map(|record| (record, Vec::new())),
         Some(_) => with_notes(&plain),

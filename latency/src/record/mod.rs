@@ -10,12 +10,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use muslin_models::saved;
+use muslin_text::{files, input};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refuse};
-use crate::{files, import};
+use crate::file::read_text;
+use crate::import;
 pub(crate) use histogram::Histogram;
 pub use measurement::{Measurement, Timed};
 pub(crate) use tally::Tally;
@@ -120,7 +121,7 @@ impl Record {
     /// Reads a record, or the saved output of `osu_latency`, `ib_write_lat` or `fi_pingpong`.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let record = files::read_text(path)?.parse();
+        let record = read_text(path)?.parse();
         record.map_err(|error| Error::in_file(path, error))
     }
 
@@ -134,7 +135,7 @@ impl Record {
             Some("hlog") => export::hdr_log(self)?,
             _ => serde_json::to_string_pretty(self).map_err(Error::new)? + "\n",
         };
-        files::write(path, &text)
+        files::write(path, &text).map_err(Error::new)
     }
 
     /// What `muslin bench --json` prints: all but the histograms, and the warnings.
@@ -230,7 +231,7 @@ impl std::str::FromStr for Record {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let text = saved::output(text);
+        let text = input::normalize_output(text);
         let record = match text.trim_start().chars().next() {
             None => refuse!("it is empty"),
             Some('{') => Self::from_json(&text)?,

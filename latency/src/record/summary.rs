@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use muslin_transport::text::counted;
+use muslin_text::counted;
 
 use super::{Basis, Machine, Measurement, Record, Setup};
 use crate::units::{one_line, size_text, table, time_text};

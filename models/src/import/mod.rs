@@ -7,11 +7,11 @@ mod progress;
 use std::io::Read;
 use std::path::Path;
 
-use muslin_transport::text::{paragraph, suggestion};
+use muslin_text::{input, paragraph, suggestion};
 use muslin_transport::{EndpointType, Version};
 
 use crate::source::{self, FORMAT, Source};
-use crate::{Model, ModelError, saved};
+use crate::{Model, ModelError};
 use entries::{Entry, Key};
 
 const PROVIDER: Key = ("fi_fabric_attr", "prov_name");
@@ -55,7 +55,7 @@ pub fn from_reader(input: impl Read, origin: &str, choice: Choice) -> Result<Imp
 
 /// Imports a text, which `origin` names in errors.
 pub fn from_text(text: &str, origin: &str, choice: Choice) -> Result<Imported, ModelError> {
-    let text = saved::output(text);
+    let text = input::normalize_output(text);
     let source = Source::new(&text, origin);
     let mut entries = entries::parse(&source)?;
     for entry in &mut entries {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use muslin_transport::text::paragraph;
+use muslin_text::paragraph;
 use muslin_transport::{Caps, Code, EndpointType, Error, Hints, Info};
 use serde::Serialize;
 

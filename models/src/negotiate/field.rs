@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use muslin_text::suggestion;
 use muslin_transport::Hints;
-use muslin_transport::text::suggestion;
 
 macro_rules! fields {
     ($($variant:ident: $name:ident,)*) => {

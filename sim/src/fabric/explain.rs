@@ -1,7 +1,7 @@
 //! Why a run can no longer advance: what each rank waits for, and what became of it.
 
 use muslin_models::rules::{Call, RuleId};
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Awaited, Blame, Finding};
 
 use super::calls::CallIncident;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use muslin_models::rules::{Fact, RuleId};
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Blame, Code, Error, Finding, OpKind};
 
 use super::ending::Ending;

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use muslin_models::rules::{Call, RuleId};
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Blame, Finding, Standing};
 use rustc_hash::FxHashMap;
 

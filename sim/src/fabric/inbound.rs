@@ -1,6 +1,6 @@
 //! Why nothing has come for a receive, or for a rank that waits on its receive side.
 
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Flags, Mode, OpKind};
 
 use super::edits::ADDRESSING;

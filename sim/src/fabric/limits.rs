@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use muslin_models::units::Picos;
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Awaited, Blame, Finding};
 use rustc_hash::FxHashMap;
 

@@ -1,7 +1,7 @@
 //! What the audit has caught, and what is wrong with a retry, as findings.
 
 use muslin_models::rules::Fact;
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use super::connection::{Reason, Refusal};

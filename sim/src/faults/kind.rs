@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 
 use muslin_models::rules::{Rule, RuleId};
-use muslin_transport::text::{printable, suggestion};
+use muslin_text::{printable, suggestion};
 
 /// Far above the id of any rule of a model.
 const FIRST_RULE: u16 = 0xff00;

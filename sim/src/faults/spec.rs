@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use muslin_models::units::{Chance, Number, Picos, Range};
-use muslin_transport::text::{printable, suggestion};
+use muslin_text::{printable, suggestion};
 use muslin_transport::{Code, OpKind};
 
 use super::{Kind, Moment};

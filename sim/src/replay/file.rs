@@ -7,7 +7,7 @@ use std::time::Duration;
 use muslin_models::source::{self, Source};
 use muslin_models::units::Picos;
 use muslin_models::{Model, ModelError};
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Code, Outcome};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;

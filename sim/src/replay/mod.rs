@@ -7,7 +7,7 @@ mod trail;
 use std::fmt;
 
 use muslin_models::Model;
-use muslin_transport::text::{counted, paragraph};
+use muslin_text::{counted, paragraph};
 use muslin_transport::{Job, Outcome, Report, Result};
 use serde::{Deserialize, Serialize};
 

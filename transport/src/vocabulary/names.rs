@@ -40,7 +40,7 @@ pub(super) fn look_up<T>(
     if let Some((_, value)) = known.clone().find(|(name, _)| *name == bare) {
         return Ok(value);
     }
-    let suggestion = crate::text::closest(bare, known.map(|(name, _)| name))
+    let suggestion = muslin_text::closest(bare, known.map(|(name, _)| name))
         .map_or_else(String::new, |name| {
             format!("; did you mean `{prefix}{name}`?")
         });

@@ -10,7 +10,7 @@ use std::slice;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use muslin_cases::{Case, Comparison, Group, Row};
-use muslin_latency::files;
+use muslin_text::files;
 use serde_json::json;
 
 use self::side::Side;
@@ -122,7 +122,7 @@ fn leave_out_unanswerable(side: &Side, cases: &mut Vec<&'static Case>) -> Result
     let before = cases.len();
     cases.retain(|case| side.can_answer(case));
     if cases.len() < before {
-        let count = muslin_transport::text::counted(before - cases.len(), "case", "cases");
+        let count = muslin_text::counted(before - cases.len(), "case", "cases");
         reasons.push(format!("{count} that {} does not hold", side.name));
     }
     Ok(reasons)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use muslin_models::Model;
 use muslin_models::negotiate::Candidate;
-use muslin_transport::text::counted;
+use muslin_text::counted;
 use muslin_transport::{Blame, Finding, Hints};
 
 /// How many different refusals of each sort are kept.

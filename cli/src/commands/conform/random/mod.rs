@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use muslin::EndpointType;
 use muslin_cases::random::{Difference, Script, Verdict, endpoint_types, shrink};
 use muslin_cases::{Answer, Group, Recording};
-use muslin_latency::files;
+use muslin_text::files;
 
 pub use self::runner::play_rank;
 use self::runner::{HANG_AFTER, Runner};

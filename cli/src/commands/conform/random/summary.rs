@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use muslin_cases::random::{Difference, Place, Script, Verdict};
-use muslin_transport::text::{counted, paragraph, shell_word};
+use muslin_text::{counted, paragraph, shell_word};
 use serde_json::{Value, json};
 
 use super::Trial;

@@ -6,7 +6,7 @@ use muslin_models::negotiate::lenient;
 use muslin_models::schema::Offer;
 use muslin_provider::protocol::{Address, Description, Query, Reply};
 use muslin_sys::*;
-use muslin_transport::text::printable;
+use muslin_text::printable;
 use muslin_transport::{
     AddrFormat, AvType, Caps, Code, EndpointType, Flags, Hints, Info, Mode, MrMode, Order,
     Progress, RequestId, Threading, Version,

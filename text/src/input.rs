@@ -1,13 +1,13 @@
-//! Text as people save and paste it. Every file that Muslin reads comes through here.
+//! Decodes and normalizes text that people have saved or pasted.
 
 use std::borrow::Cow;
 use std::io::Read;
 
 use encoding_rs::{Encoding, UTF_8};
 
-/// The text of a file of at most `limit_mib`, and whether it was sound. If not, U+FFFD marks where.
+/// Reads at most `limit_mib`. Returns the text, and false if invalid bytes were replaced by U+FFFD.
 ///
-/// It is UTF-8, or UTF-16 with a byte-order mark, as Windows shells write it.
+/// The input is UTF-8, or UTF-16 with a byte-order mark, as Windows shells write it.
 pub fn read(input: impl Read, limit_mib: usize) -> Result<(String, bool), String> {
     let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
     let read = input.take(limit as u64 + 1).read_to_end(&mut bytes);
@@ -19,8 +19,8 @@ pub fn read(input: impl Read, limit_mib: usize) -> Result<(String, bool), String
     Ok((text.into_owned(), !has_errors))
 }
 
-/// The same lines, each ending in `\n`, with no byte-order mark and no Markdown fence around them.
-pub fn lines(text: &str) -> Cow<'_, str> {
+/// Converts line endings to `\n`, and removes a byte-order mark and an enclosing Markdown fence.
+pub fn normalize(text: &str) -> Cow<'_, str> {
     let mut text = Cow::from(text.trim_start_matches('\u{feff}'));
     if text.contains('\r') {
         let lines = text.replace("\r\r\n", "\n").replace("\r\n", "\n");
@@ -28,7 +28,7 @@ pub fn lines(text: &str) -> Cow<'_, str> {
     }
     let fenced = text.trim().strip_prefix("```");
     match fenced.and_then(|rest| rest.strip_suffix("```")?.split_once('\n')) {
-        // The fence's own line stays, so that errors name the right ones.
+        // A blank line replaces the fence, so that line numbers in errors stay right.
         Some((_, body)) => {
             let blank = &text[..text.len() - text.trim_start().len()];
             format!("{blank}\n{body}").into()
@@ -37,13 +37,13 @@ pub fn lines(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// The [`lines`] of a program's output, without the colours that it had on a terminal.
-pub fn output(text: &str) -> Cow<'_, str> {
-    let text = lines(text);
+/// Like [`normalize`], and also strips the ANSI colour codes from a program's output.
+pub fn normalize_output(text: &str) -> Cow<'_, str> {
+    let text = normalize(text);
     if !text.contains('\x1b') {
         return text;
     }
-    // Line by line, so that a sequence that is cut short swallows nothing more.
+    // Line by line, so that a truncated escape sequence cannot swallow the next line.
     let plain = |line| anstream::adapter::strip_str(line).chain(["\n"]);
     text.lines().flat_map(plain).collect::<String>().into()
 }

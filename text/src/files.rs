@@ -1,38 +1,36 @@
-//! Bounded reads, and writes that are whole or do not happen.
+//! Atomic file writes.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use muslin_models::saved;
+use crate::wording::printable;
 
-use crate::error::{Error, Result};
+/// Why a file cannot be written.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", printable(.0))]
+pub struct Error(String);
 
-const MAX_MIB: usize = 64;
+type Result = std::result::Result<(), Error>;
 
-/// A job's log may hold anything around its table, so bytes that are not text are let through.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let file = File::open(path).map_err(|error| Error::in_file(path, error))?;
-    let (text, _) = saved::read(file, MAX_MIB).map_err(|why| Error::in_file(path, why))?;
-    Ok(text)
-}
-
-/// Says now whether [`write`] could succeed, so that a long run is not wasted, and refuses an output
-/// that would replace an input or another output.
+/// Checks before a long run that [`write()`] will succeed for each of `outputs`, and that none would
+/// replace an input or another output.
 pub fn check_outputs<'a>(outputs: impl IntoIterator<Item = &'a Path>, inputs: &[&Path]) -> Result {
     let inputs: Vec<_> = inputs.iter().flat_map(fs::canonicalize).collect();
     let mut earlier = Vec::new();
     for path in outputs.into_iter().filter(|path| !is_stream(path)) {
         let cannot = |error| cannot_write(path, &error);
+        let refused = |why| Error(format!("{}: {why}", path.display()));
         let destination = Destination::of(path).map_err(cannot)?;
         if inputs.contains(&destination.path) {
-            return Err(Error::in_file(path, "it is an input, and would be lost"));
+            return Err(refused("it is an input, and would be lost"));
         }
         if earlier.contains(&destination.path) {
-            let why = "it is named for two outputs, and one would be lost";
-            return Err(Error::in_file(path, why));
+            return Err(refused(
+                "it is named for two outputs, and one would be lost",
+            ));
         }
-        // A file with no name cannot be left behind.
+        // An unnamed file tests the folder, and leaves nothing behind if we are killed.
         tempfile::tempfile_in(destination.folder()).map_err(cannot)?;
         earlier.push(destination.path);
     }
@@ -62,7 +60,7 @@ pub fn write(path: &Path, text: &str) -> Result {
     written.map_err(|error| cannot_write(path, &error))
 }
 
-/// `/dev/stdout` may lead to a file, which holds what was printed and must not be replaced.
+/// `/dev/stdout` may be redirected to a regular file, which must be appended to, not replaced.
 fn is_stream(path: &Path) -> bool {
     let descriptors = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
     descriptors.iter().any(|name| path.starts_with(name))
@@ -71,9 +69,9 @@ fn is_stream(path: &Path) -> bool {
 
 /// A file that may be made or replaced.
 struct Destination {
-    /// With links followed.
+    /// With symbolic links resolved.
     path: PathBuf,
-    /// Those of the file that is there.
+    /// The permissions of the existing file, if there is one.
     permissions: Option<Permissions>,
 }
 
@@ -96,7 +94,7 @@ impl Destination {
     }
 }
 
-/// The one name of a file that is not there yet.
+/// Like `fs::canonicalize`, for a file that does not exist yet.
 fn canonical_new(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     match path.parent().zip(path.file_name()) {
@@ -106,5 +104,5 @@ fn canonical_new(path: &Path) -> io::Result<PathBuf> {
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> Error {
-    Error::new(format_args!("cannot write {}: {error}", path.display()))
+    Error(format!("cannot write {}: {error}", path.display()))
 }

@@ -1,10 +1,10 @@
-//! Wording that Muslin's crates share. Not part of the public API.
+//! Helpers for messages: plurals, spelling suggestions, escaping and wrapping.
 
 use std::borrow::Cow;
 
 /// The candidate that `name` is most likely a misspelling of.
 pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    // The distance takes time and memory in the product of the lengths.
+    // Edit distance is quadratic in time and memory.
     const LONGEST: usize = 80;
     if name.len() > LONGEST {
         return None;
@@ -55,7 +55,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
-/// A word as a POSIX shell must be given it.
+/// Quotes `word` for a POSIX shell, if it needs quoting.
 pub fn shell_word(word: &str) -> Cow<'_, str> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,+@".contains(c);
     if !word.is_empty() && word.chars().all(is_plain) {
