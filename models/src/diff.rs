@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use toml::{Table, Value};
 
-use crate::Model;
+use crate::model::Model;
 
 /// One value that two models do not share.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

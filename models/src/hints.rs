@@ -8,10 +8,11 @@ use muslin_transport::{
 use serde::Deserialize;
 use serde::de::{Error, Visitor};
 
-use crate::negotiate::to_usize;
-use crate::source::{self, Source};
-use crate::units::Number;
-use crate::{ModelError, data};
+use crate::files::data;
+use crate::files::error::ModelError;
+use crate::files::source::{self, Source};
+use crate::files::units::Number;
+use crate::schema::field::to_usize;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

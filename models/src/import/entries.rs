@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use crate::ModelError;
-use crate::source::Source;
+use crate::files::error::ModelError;
+use crate::files::source::Source;
 
 const MAX_ENTRIES: usize = 100_000;
 const SECTIONS: &[&str] = &[

@@ -10,8 +10,9 @@ use std::path::Path;
 use muslin_text::{input, paragraph, suggestion};
 use muslin_transport::{EndpointType, Version};
 
-use crate::source::{self, FORMAT, Source};
-use crate::{Model, ModelError};
+use crate::files::error::ModelError;
+use crate::files::source::{self, FORMAT, Source};
+use crate::model::Model;
 use entries::{Entry, Key};
 
 const PROVIDER: Key = ("fi_fabric_attr", "prov_name");

@@ -11,10 +11,12 @@ use muslin_transport::{Caps, EndpointType, Info, Mode, MrMode, Order, Progress, 
 
 use super::entries::{Entry, Key};
 use super::progress;
+use crate::files::error::ModelError;
+use crate::files::units::Number;
+use crate::model::Model;
 use crate::negotiate::lenient;
-use crate::schema::{MESSAGING, ONE_SIDED, Offer};
-use crate::units::Number;
-use crate::{Model, ModelError};
+use crate::schema::Offer;
+use crate::schema::bits::{MESSAGING, ONE_SIDED};
 
 const CAPS: Key = ("fi_info", "caps");
 

@@ -4,7 +4,7 @@
 use muslin_transport::{EndpointType, Progress};
 
 use super::entries::{Entry, Key};
-use crate::Model;
+use crate::model::Model;
 
 /// Where an entry gives its data progress. libfabric 2 renamed the field.
 pub fn key(entry: &Entry) -> Key {

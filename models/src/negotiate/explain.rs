@@ -6,10 +6,11 @@ use muslin_text::paragraph;
 use muslin_transport::{Caps, Code, EndpointType, Error, Hints, Info};
 use serde::Serialize;
 
-use super::{Change, Field};
+use super::search::Change;
+use crate::files::units::Number;
 use crate::rules::Rule;
-use crate::schema::{INITIATOR_ROLES, MESSAGE_ROLES, MESSAGING, ONE_SIDED, TARGET_ROLES};
-use crate::units::Number;
+use crate::schema::bits::{INITIATOR_ROLES, MESSAGE_ROLES, MESSAGING, ONE_SIDED, TARGET_ROLES};
+use crate::schema::field::Field;
 
 /// One field that a candidate refuses.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

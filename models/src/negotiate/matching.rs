@@ -3,20 +3,20 @@
 
 use muslin_transport::{Caps, Hints, Info, Mode, MrMode, Progress, Threading, Version};
 
-use super::field::to_usize;
-use super::{Field, Mismatch};
-use crate::schema::{INITIATOR_ROLES, MESSAGE_ROLES, ONE_SIDED, Offer, TARGET_ROLES, with_roles};
-use crate::units::Number;
+use super::explain::Mismatch;
+use crate::files::units::Number;
+use crate::schema::Offer;
+use crate::schema::bits::{
+    INITIATOR_ROLES, LEGACY, MODE_BITS_API, ONE_SIDED, REACH, ROLES, TARGET_ROLES, is_target,
+    tag_bits, with_roles,
+};
+use crate::schema::field::{Field, to_usize};
 
-/// The first API in which `mr_mode` is a set of bits.
-pub const MODE_BITS_API: Version = Version(1, 5);
-pub const LEGACY: MrMode = MrMode::BASIC.union(MrMode::SCALABLE);
 /// The demands that matter only to the target of RMA.
 const TARGET_DEMANDS: MrMode = MrMode::RAW
     .union(MrMode::VIRT_ADDR)
     .union(MrMode::PROV_KEY)
     .union(MrMode::RMA_EVENT);
-pub const REACH: Caps = Caps::LOCAL_COMM.union(Caps::REMOTE_COMM);
 const SECONDARY: Caps = Caps::TRIGGER
     .union(Caps::FENCE)
     .union(Caps::RMA_PMEM)
@@ -265,9 +265,9 @@ impl Request<'_> {
             Some(unasked) => unasked,
             None => secondary,
         };
-        let roles = MESSAGE_ROLES | INITIATOR_ROLES | TARGET_ROLES;
+
         let caps = asked | ((unasked & offer.caps) - offer.on_request);
-        let caps = caps | (with_roles(caps) & roles & offer.caps);
+        let caps = caps | (with_roles(caps) & ROLES & offer.caps);
         // A program that cannot meet the demands on a target is quietly not made one.
         let mr_mode = self.hints.mr_mode;
         let can_be_target = mr_mode == MrMode::BASIC
@@ -296,16 +296,6 @@ impl Request<'_> {
             demands_for(caps, offered & asked)
         }
     }
-}
-
-/// How many bits of a tag a `mem_tag_format` leaves usable.
-pub fn tag_bits(format: u64) -> u32 {
-    u64::BITS - format.leading_zeros()
-}
-
-/// Whether peers may read or write the memory of an endpoint with these capabilities.
-pub fn is_target(caps: Caps) -> bool {
-    caps.intersects(ONE_SIDED) && with_roles(caps).intersects(TARGET_ROLES)
 }
 
 /// The demands that matter to an endpoint with these capabilities.

@@ -2,8 +2,9 @@
 
 use muslin_transport::{Hints, Info, Result};
 
-use super::explain::{as_hints, warnings};
-use super::{Candidate, Change, Field, Mismatch, Negotiation, search};
+use super::explain::{Candidate, Mismatch, Negotiation, as_hints, warnings};
+use super::search::{self, Change};
+use crate::schema::field::Field;
 
 /// Explains a provider's answer by asking it again with parts of the hints left out.
 ///

@@ -3,8 +3,8 @@
 use muslin_transport::{Hints, Mode, MrMode, Version};
 use serde::Serialize;
 
-use super::Field;
-use super::matching::{LEGACY, MODE_BITS_API, tag_bits};
+use crate::schema::bits::{LEGACY, MODE_BITS_API, tag_bits};
+use crate::schema::field::Field;
 
 /// A change to one field of the hints.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

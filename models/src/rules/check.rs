@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Point::{Entry, Post};
 use super::{Call, Clause, Edit, Fact, Hold, Point, Rule, SettingsPatch, Then, Value, When};
 use super::{fit, points};
-use crate::units::{Number, Range};
+use crate::files::units::{Number, Range};
 
 const MAX_CLAUSES: usize = 64;
 

@@ -8,9 +8,9 @@ use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Status;
+use super::random::{Purpose, Random, Serial};
 use super::then::choices;
-use crate::random::{Purpose, Random, Serial};
-use crate::units::Number;
+use crate::files::units::Number;
 
 choices! {
     /// One of an endpoint's two CQs.

@@ -4,8 +4,8 @@ use std::fmt;
 
 use muslin_transport::{Addr, Completion};
 
+use super::random::{Purpose, Random, Serial};
 use super::{CompiledClause, Field, Value};
-use crate::random::{Purpose, Random, Serial};
 
 /// An entry of a completion queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -7,7 +7,7 @@ use muslin_transport::{AtomicOp, Caps, Code, Datatype, EndpointType, Flags, Info
 
 use super::pools;
 use super::{Call, Edit, Fact, Field, Point, PoolSet, Rule, Settings, Then, Value, Verdict, When};
-use crate::units::Range;
+use crate::files::units::Range;
 
 /// A rule's place in its model's list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

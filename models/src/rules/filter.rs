@@ -5,7 +5,7 @@ use std::cell::Cell;
 use muslin_transport::Flags;
 
 use super::{CompiledClause, Fact, Facts};
-use crate::units::Range;
+use crate::files::units::Range;
 
 /// The clauses for one call at one point. Operations mostly repeat, so it remembers its last answer
 /// and all that the answer depended on.

@@ -8,6 +8,7 @@ mod filter;
 mod fit;
 mod points;
 mod pools;
+pub mod random;
 mod settings;
 mod tallies;
 mod then;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::then::choices;
 use super::{List, RuleId};
-use crate::units::{Number, Picos, serde_as_text};
+use crate::files::units::{Number, Picos, serde_as_text};
 
 choices! {
     /// What happens at first contact with a peer.

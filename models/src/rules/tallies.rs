@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::CompiledClause;
-use crate::random::{Purpose, Random, Serial};
+use super::random::{Purpose, Random, Serial};
 
 /// The event on which a clause is tried.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,7 @@ use muslin_transport::{Code, Flags};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Edit, SettingsPatch};
-use crate::units::{Number, Picos, serde_as_text};
+use crate::files::units::{Number, Picos, serde_as_text};
 
 /// The effects of a clause. `docs/reference/rules.md` says at which points each has meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::units::{Chance, Number, Picos, Range, serde_as_text};
+use crate::files::units::{Chance, Number, Picos, Range, serde_as_text};
 
 /// Where in the life of an operation a rule acts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

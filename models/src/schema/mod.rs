@@ -1,12 +1,12 @@
-//! The parts of a model file.
+//! The parts of a model other than its rules: its offers, its layers and its timing.
 
-mod offer;
+pub(crate) mod bits;
+pub(crate) mod field;
+pub(crate) mod layer;
+pub(crate) mod offer;
 mod spread;
 mod timing;
 
 pub use offer::{CompletionOrder, Offer, Utility, Variant};
-pub(crate) use offer::{
-    INITIATOR_ROLES, MESSAGE_ROLES, MESSAGING, ONE_SIDED, OfferPatch, TARGET_ROLES, with_roles,
-};
 pub use spread::Spread;
 pub use timing::{Path, Piece, Timing};

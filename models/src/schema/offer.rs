@@ -6,8 +6,8 @@ use muslin_transport::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::negotiate::tag_bits;
-use crate::units::Number;
+use super::bits::{LEGACY, MESSAGING, ONE_SIDED, tag_bits, with_roles};
+use crate::files::units::Number;
 
 macro_rules! offer {
     (
@@ -62,6 +62,7 @@ macro_rules! offer {
                 if let Some(variant) = patch.variant {
                     self.variant = variant;
                 }
+                self.caps = with_roles(self.caps);
             }
         }
     };
@@ -165,25 +166,7 @@ offer! {
 }
 
 /// `FI_TAG_GENERIC`: 64 usable bits.
-pub(crate) const GENERIC_TAGS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
-pub(crate) const MESSAGING: Caps = Caps::MSG.union(Caps::TAGGED);
-pub(crate) const MESSAGE_ROLES: Caps = Caps::SEND.union(Caps::RECV);
-pub(crate) const ONE_SIDED: Caps = Caps::RMA.union(Caps::ATOMIC);
-pub(crate) const INITIATOR_ROLES: Caps = Caps::READ.union(Caps::WRITE);
-pub(crate) const TARGET_ROLES: Caps = Caps::REMOTE_READ.union(Caps::REMOTE_WRITE);
-
-/// Capabilities with the roles that they imply: naming no role means all of them.
-pub(crate) fn with_roles(mut caps: Caps) -> Caps {
-    for (kinds, roles) in [
-        (MESSAGING, MESSAGE_ROLES),
-        (ONE_SIDED, INITIATOR_ROLES | TARGET_ROLES),
-    ] {
-        if caps.intersects(kinds) && !caps.intersects(roles) {
-            caps |= roles;
-        }
-    }
-    caps
-}
+const GENERIC_TAGS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
 /// A utility provider, which makes an RDM endpoint out of a core provider's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -301,9 +284,8 @@ impl Offer {
     }
 
     fn narrow_to(&mut self, hints: &Hints) {
-        let legacy = MrMode::BASIC | MrMode::SCALABLE;
-        let mut accepted = hints.mr_mode | legacy;
-        if hints.mode.contains(Mode::LOCAL_MR) && hints.mr_mode.intersects(legacy) {
+        let mut accepted = hints.mr_mode | LEGACY;
+        if hints.mode.contains(Mode::LOCAL_MR) && hints.mr_mode.intersects(LEGACY) {
             accepted |= MrMode::LOCAL;
         }
         self.mr_mode &= accepted;

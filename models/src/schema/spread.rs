@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::units::serde_as_text;
+use crate::files::units::serde_as_text;
 
 const MILLION: u64 = 1_000_000;
 const MAX_POINTS: usize = 64;

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Spread;
-use crate::units::{Number, Picos};
+use super::spread::Spread;
+use crate::files::units::{Number, Picos};
 
 /// How two endpoints reach each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,11 +10,14 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use crate::model::{Definition, MAX_NAME, MAX_RULES, too_many_rules};
+use super::catalogue;
+use super::definition::{Definition, MAX_NAME, MAX_RULES, too_many_rules};
+use crate::files::data;
+use crate::files::error::ModelError;
+use crate::files::source::{self, Source};
 use crate::rules::{List, Rule};
-use crate::schema::{Offer, OfferPatch, Timing, Utility, with_roles};
-use crate::source::{self, Source};
-use crate::{ModelError, catalogue, data};
+use crate::schema::offer::OfferPatch;
+use crate::schema::{Offer, Timing, Utility};
 
 /// How many files a chain of `extends` may have.
 const MAX_DEPTH: usize = 32;
@@ -277,7 +280,6 @@ fn set_offers(
         });
         let offer = &mut model.offers[index];
         offer.apply(patch);
-        offer.caps = with_roles(offer.caps);
         offer.check().map_err(|why| source.error(span, why))?;
     }
     if model.offers.is_empty() {

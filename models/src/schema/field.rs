@@ -23,7 +23,7 @@ macro_rules! fields {
             }
 
             /// Gives `to` the value that `from` has.
-            pub(super) fn copy(self, from: &Hints, to: &mut Hints) {
+            pub(crate) fn copy(self, from: &Hints, to: &mut Hints) {
                 match self { $(Self::$variant => to.$name = from.$name,)* }
             }
         }
@@ -92,7 +92,7 @@ impl Field {
     }
 
     /// Its value, if it is a size.
-    pub(super) fn size(self, hints: &Hints) -> Option<u64> {
+    pub(crate) fn size(self, hints: &Hints) -> Option<u64> {
         Some(match self {
             Self::InjectSize => hints.inject_size as u64,
             Self::TxSize => hints.tx_size as u64,
@@ -110,7 +110,7 @@ impl Field {
     }
 
     /// Its bits, if it is a set of flags.
-    pub(super) fn bits(self, hints: &Hints) -> Option<u64> {
+    pub(crate) fn bits(self, hints: &Hints) -> Option<u64> {
         Some(match self {
             Self::Caps => hints.caps.bits(),
             Self::TxCaps => hints.tx_caps.bits(),
@@ -125,7 +125,7 @@ impl Field {
     }
 
     /// The same hints with another value for a size, a set of flags or the tag format.
-    pub(super) fn set(self, hints: &Hints, value: u64) -> Hints {
+    pub(crate) fn set(self, hints: &Hints, value: u64) -> Hints {
         use muslin_transport::{Caps, Flags, Mode, MrMode, Order};
         let (mut hints, size) = (hints.clone(), to_usize(value));
         match self {
@@ -155,7 +155,7 @@ impl Field {
     }
 
     /// The names of some of its bits.
-    pub(super) fn flag_names(self, bits: u64) -> String {
+    pub(crate) fn flag_names(self, bits: u64) -> String {
         self.value(&self.set(&Hints::default(), bits))
     }
 }

@@ -39,7 +39,7 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                input.deserialize_any($crate::units::TextVisitor(
+                input.deserialize_any($crate::files::units::TextVisitor(
                     $expecting,
                     std::marker::PhantomData,
                 ))

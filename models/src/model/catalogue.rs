@@ -7,11 +7,12 @@ use muslin_text::suggestion;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::model::MAX_NAME;
-use crate::negotiate::Field;
+use super::definition::MAX_NAME;
+use crate::files::data;
+use crate::files::error::ModelError;
+use crate::files::source::Source;
 use crate::rules::Rule;
-use crate::source::Source;
-use crate::{ModelError, data};
+use crate::schema::field::Field;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,7 +55,7 @@ pub fn to_toml(rule: &Rule) -> String {
     } else {
         "rule"
     };
-    crate::model::toml_of(&BTreeMap::from([(key, [rule])]))
+    super::definition::toml_of(&BTreeMap::from([(key, [rule])]))
 }
 
 fn parsed(index: usize) -> Result<&'static [Rule], ModelError> {
@@ -80,8 +81,8 @@ pub(crate) fn declared(
         tables.push(mechanism);
     }
     tables.sort_by_key(|table| table.span().start);
-    if let Some(excess) = tables.get(crate::model::MAX_RULES) {
-        return Err(source.error(excess.span(), crate::model::too_many_rules()));
+    if let Some(excess) = tables.get(super::definition::MAX_RULES) {
+        return Err(source.error(excess.span(), super::definition::too_many_rules()));
     }
     let (mut rules, mut names) = (Vec::new(), BTreeSet::new());
     for table in tables {

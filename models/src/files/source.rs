@@ -5,13 +5,13 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use muslin_text::{closest, input};
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IntoDeserializer};
+use muslin_text::input;
+use serde::de::DeserializeOwned;
 use toml::Spanned;
-use toml::de::DeTable;
+use toml::de::{DeTable, DeValue};
 
-use crate::ModelError;
+use super::error::ModelError;
+use super::reader::{self, Mistake, Node};
 
 /// The newest version of the model, rule and hint formats.
 pub const FORMAT: u32 = 1;
@@ -67,26 +67,46 @@ impl<'a> Source<'a> {
         self.parse_as(|format| self.check_format(format.as_ref(), FORMAT))
     }
 
-    /// `check` sees its `format` first, so a newer one is not refused for the keys that it adds.
+    /// Like [`Self::parse`], for a kind of file with formats of its own, which `check` accepts or refuses.
     pub fn parse_as<T: DeserializeOwned>(
         &self,
         check: impl Fn(Option<Spanned<u32>>) -> Result<(), ModelError>,
     ) -> Result<T, ModelError> {
+        let (document, format) = self.document()?;
+        check(format)?;
+        self.read(&document)
+    }
+
+    /// Parses the TOML and returns it with its `format`. Callers check the format before they read the
+    /// rest, so that a file of a newer format is not refused for a key that the format added.
+    pub(crate) fn document(&self) -> Result<(Node<'_>, Option<Spanned<u32>>), ModelError> {
         self.check_size()?;
-        let refusal = |error: toml::de::Error| {
-            let span = error.span().unwrap_or_default();
-            let message = reworded(error.message().trim_end());
-            self.error(span.clone(), message + self.pasted_mark(span.start))
-        };
-        let table = DeTable::parse(&self.text).map_err(refusal)?;
-        if let Some(format) = table.get_ref().get("format")
-            && let Ok(number) = u32::deserialize(format.clone().into_deserializer())
-        {
-            check(Some(Spanned::new(format.span(), number)))?;
-        } else if !table.get_ref().contains_key("format") {
-            check(None)?;
-        }
-        T::deserialize(table.into_deserializer()).map_err(refusal)
+        let table = DeTable::parse(&self.text).map_err(|error| {
+            let message = error.message().trim_end().to_owned();
+            self.locate(Mistake {
+                message,
+                span: error.span(),
+            })
+        })?;
+        let format = table
+            .get_ref()
+            .get("format")
+            .map(|format| self.read(format));
+        let format = format.transpose()?;
+        Ok((
+            Node::new(table.span(), DeValue::Table(table.into_inner())),
+            format,
+        ))
+    }
+
+    /// Deserializes a value of this file.
+    pub(crate) fn read<T: DeserializeOwned>(&self, node: &Node) -> Result<T, ModelError> {
+        reader::read(node).map_err(|mistake| self.locate(mistake))
+    }
+
+    fn locate(&self, Mistake { message, span }: Mistake) -> ModelError {
+        let span = span.unwrap_or_default();
+        self.error(span.clone(), message + self.pasted_mark(span.start))
     }
 
     fn check_size(&self) -> Result<(), ModelError> {
@@ -135,22 +155,4 @@ impl<'a> Source<'a> {
         };
         Err(self.error(format.span(), message))
     }
-}
-
-/// Puts serde's complaints in a TOML user's words, with a suggestion where one is close.
-fn reworded(message: &str) -> String {
-    let message = message
-        .replacen("unknown field", "unknown key", 1)
-        .replacen("expected u32", "expected a whole number, without quotes", 1)
-        .replacen("expected a string", "expected text in quotes", 1)
-        .replacen("missing field", "missing key", 1)
-        .replacen("unknown variant", "unknown word", 1);
-    let suggested = message
-        .split_once("`, expected ")
-        .and_then(|(head, known)| {
-            let (_, word) = head.strip_prefix("unknown ")?.split_once('`')?;
-            let best = closest(word, known.split('`').skip(1).step_by(2))?;
-            Some(format!("{head}`; did you mean `{best}`?"))
-        });
-    suggested.unwrap_or(message)
 }

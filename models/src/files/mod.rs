@@ -1,0 +1,9 @@
+//! Reading text and TOML files, the numbers in them, and reporting their mistakes.
+
+pub(crate) mod data;
+pub(crate) mod error;
+mod reader;
+#[doc(hidden)]
+pub mod source;
+#[doc(hidden)]
+pub mod units;
