@@ -1,4 +1,4 @@
-"""Prints the words that users give the command, one a line: flags, models, rules and cases."""
+"""Prints the names that the command accepts, one a line: flags, models, rules and cases."""
 
 import json
 import re
@@ -13,22 +13,22 @@ def output(*command: str) -> str:
 
 def arguments(muslin: str, *path: str) -> Iterator[str]:
     name = " ".join(["muslin", *path])
-    usage, *sections = output(muslin, *path, "-h").partition("Usage: ")[2].split("\n\n")
-    yield f"command {' '.join(usage.split())}"
+    _, *sections = output(muslin, *path, "-h").partition("Usage: ")[2].split("\n\n")
+    yield f"command {name}"
     for section in sections:
         if section.startswith("Commands:"):
             for child in sorted(set(re.findall(r"^  ([\w-]+)", section, re.M)) - {"help"}):
                 yield from arguments(muslin, *path, child)
             continue
         flags = re.findall(r"^ {2}(-\w(?:, --[\w-]+)?| {4}--[\w-]+)( \[?<)?", section, re.M)
-        for flag, value in sorted(flags):
-            if flag != "-h, --help":
-                yield f"flag {name} {flag.strip()}{' VALUE' if value else ''}"
+        for spellings, value in flags:
+            for flag in set(spellings.strip().split(", ")) - {"-h", "--help"}:
+                yield f"flag {name} {flag}{' VALUE' if value else ''}"
 
 
 def names(muslin: str, kind: str, *path: str) -> list[str]:
     listed = json.loads(output(muslin, *path, "--json"))[f"{kind}s"]
-    return sorted(f"{kind} {each['name']}" for each in listed)
+    return [f"{kind} {each['name']}" for each in listed]
 
 
 def main(muslin: str) -> None:
@@ -38,7 +38,7 @@ def main(muslin: str) -> None:
         names(muslin, "rule", "models", "rules"),
         names(muslin, "case", "repro"),
     ):
-        print("", *lines, sep="\n")
+        print(*lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs the `muslin` command and reads its latency records. The format is in docs/reference/bench.md."""
+"""Runs the `muslin` command and reads its latency records (see docs/reference/bench.md)."""
 
 from __future__ import annotations
 

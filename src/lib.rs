@@ -79,3 +79,8 @@ mod manual {
     #[doc = include_str!("../docs/guide/tutorial.md")]
     struct Tutorial;
 }
+
+/// Runs the Rust examples that earlier releases documented.
+#[cfg(doctest)]
+#[doc = include_str!("../tests/api/docs.md")]
+struct Promised;
