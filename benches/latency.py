@@ -111,17 +111,15 @@ def measure_targets() -> None:
         [*accuracy(provider, model), cost(provider, op, iterations, 20_000 + 10 * index)]
         for index, (provider, model, op, iterations) in enumerate(TARGETS)
     ]
-    goals = [
-        ("p50, on sizes that the fit did not see", "5%"),
-        ("p99, on the same sizes", "20%"),
-        ("Bandwidth at a window of 16, fitted on 1 and 64", "15%"),
-        ("Our mean over `fi_pingpong`'s", "1.05"),
+    labels = [
+        "p50, on sizes that the fit did not see",
+        "p99, on the same sizes",
+        "Bandwidth at a window of 16, fitted on 1 and 64",
+        "The mean of `bench` over that of `fi_pingpong`",
     ]
     rank = json.loads(Path("first.rec").read_text(encoding="utf-8"))["setup"]["ranks"][0]
-    lines = ["| What | Goal | `shm` | `tcp;ofi_rxm` |", "|---|---|---|---|"]
-    lines += [
-        f"| {' | '.join([*goal, *cells])} |" for goal, *cells in zip(goals, *columns, strict=True)
-    ]
+    lines = ["| What | `shm` | `tcp;ofi_rxm` |", "|---|---|---|"]
+    lines += [f"| {' | '.join(row)} |" for row in zip(labels, *columns, strict=True)]
     lines += [
         "",
         f"Measured with libfabric {rank['library']} on {os.cpu_count()} cores ({rank['cpu']}),",

@@ -4,7 +4,7 @@ mod course;
 
 use muslin::{Addr, Caps, Job, Result, ensure};
 
-/// How many numbers each rank sums for the others.
+/// The numbers in a chunk. A vector has one chunk for each rank.
 const CHUNK: usize = 64;
 
 async fn all_reduce(job: Job) -> Result {
@@ -18,11 +18,11 @@ async fn all_reduce(job: Job) -> Result {
         vector.write_u64(8 * index, (index + me) as u64)?;
     }
 
-    // In the first lap each chunk gathers its sum, and in the second the sums go round.
+    // The chunks go round the ring twice: first to be summed, then to give every rank the sums.
     for step in 0..2 * (ranks - 1) {
         let start_of = |behind: usize| (me + 2 * ranks - behind) % ranks * 8 * CHUNK;
         let (outgoing, incoming) = (start_of(step), start_of(step + 1));
-        // The receive goes first: if all ranks waited for a large send, none would complete.
+        // Post the receive first. If every rank waited for a large send, they would deadlock.
         let receive = endpoint.trecv(&inbox, step as u64);
         let chunk = vector.span(outgoing..outgoing + 8 * CHUNK);
         endpoint

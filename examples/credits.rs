@@ -1,4 +1,4 @@
-//! Lesson 4: a sender never has more messages out than the receiver has buffers posted.
+//! Lesson 4: a sender never has more messages in flight than the receiver has buffers posted.
 
 mod course;
 
@@ -17,7 +17,7 @@ async fn produce(endpoint: &Endpoint) -> Result {
         // Each credit stands for one posted receive.
         endpoint.trecv(&inbox, CREDIT).await?;
         outbox.write_u64(0, number)?;
-        // The buffer is the provider's until the send completes.
+        // The provider owns the buffer until the send completes.
         endpoint.tsend(&outbox, Addr::rank(1), DATA).await?;
     }
     Ok(())
@@ -30,7 +30,7 @@ async fn consume(endpoint: &Endpoint) -> Result {
     for number in 0..MESSAGES {
         while posted.len() < CREDITS && granted < MESSAGES {
             let offset = 8 * (granted as usize % CREDITS);
-            // First the receive, and only then the credit for it.
+            // Post the receive before sending its credit, so that no message is unexpected.
             posted.push_back((
                 offset,
                 endpoint.trecv(buffers.span(offset..offset + 8), DATA),

@@ -5,10 +5,10 @@ mod course;
 use muslin::{Access, Addr, Caps, Endpoint, Job, Region, RemoteSpan, Result, ensure};
 
 const SLOTS: u64 = 16;
-/// A key, which is never 0, and its value.
+/// The bytes of a slot: a key and its value. Key 0 marks an empty slot.
 const SLOT: usize = 16;
 
-/// Where a key may be, in the order to look: open addressing.
+/// The offsets of the slots that may hold a key, in the order to try them (linear probing).
 fn offsets(key: u64) -> impl Iterator<Item = usize> {
     (0..SLOTS).map(move |step| ((key + step) % SLOTS) as usize * SLOT)
 }
@@ -54,7 +54,7 @@ async fn key_value(job: Job) -> Result {
             ensure!(found == expected, "key {key} gave {found:?}");
         }
     }
-    // Without an RDMA NIC, the server's provider answers reads only while it is driven, as here.
+    // A software provider answers reads only while the server reads its CQ, as this barrier does.
     endpoint.barrier().await
 }
 

@@ -6,12 +6,17 @@ use muslin::{
     Access, Addr, AtomicOp, Caps, Datatype, Endpoint, Flags, Job, Op, RemoteSpan, Result, ensure,
 };
 
-const HOME: Addr = Addr::rank(0);
+const SERVER: Addr = Addr::rank(0);
 const FREE: u64 = 0;
 const TURNS: u64 = 2;
 
 /// Replaces the word with `new` if it holds `expected`, and says whether it did.
-async fn swap(endpoint: &Endpoint, word: RemoteSpan, expected: u64, new: u64) -> Result<bool> {
+async fn compare_and_swap(
+    endpoint: &Endpoint,
+    word: RemoteSpan,
+    expected: u64,
+    new: u64,
+) -> Result<bool> {
     let values = endpoint.buffer(24)?;
     values.write_u64(0, new)?;
     values.write_u64(8, expected)?;
@@ -19,7 +24,7 @@ async fn swap(endpoint: &Endpoint, word: RemoteSpan, expected: u64, new: u64) ->
         AtomicOp::Cswap,
         Datatype::Uint64,
         values.span(..8),
-        HOME,
+        SERVER,
         word,
     );
     endpoint
@@ -31,21 +36,22 @@ async fn swap(endpoint: &Endpoint, word: RemoteSpan, expected: u64, new: u64) ->
 async fn lock(job: Job) -> Result {
     let endpoint = job.open(Caps::RMA | Caps::ATOMIC).await?;
     let shared = endpoint.register(16, Access::REMOTE)?;
-    let home = job.share(&shared).await?[0];
-    let (lock, total) = (home.at(0, 8), home.at(8, 8));
+    let remote = job.share(&shared).await?[0];
+    let (lock, total) = (remote.at(0, 8), remote.at(8, 8));
 
     if job.rank() != 0 {
         let (me, copy) = (job.rank() as u64, endpoint.buffer(8)?);
         for _ in 0..TURNS {
-            while !swap(&endpoint, lock, FREE, me).await? {}
-            endpoint.read(&copy, HOME, total).await?;
+            while !compare_and_swap(&endpoint, lock, FREE, me).await? {}
+            endpoint.read(&copy, SERVER, total).await?;
             copy.write_u64(0, copy.read_u64(0)? + 1)?;
-            // A plain completion only frees the buffer. The next holder must see the write.
+            // An ordinary completion means only that the buffer is free. Wait for delivery, so that
+            // the lock's next holder sees the write.
             endpoint
-                .start(Op::write(&copy, HOME, total).flags(Flags::DELIVERY_COMPLETE))
+                .start(Op::write(&copy, SERVER, total).flags(Flags::DELIVERY_COMPLETE))
                 .await?;
             ensure!(
-                swap(&endpoint, lock, me, FREE).await?,
+                compare_and_swap(&endpoint, lock, me, FREE).await?,
                 "rank {me} lost the lock"
             );
         }

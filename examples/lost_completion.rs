@@ -1,7 +1,9 @@
-//! What a lost completion does to the tail: `cargo run --example lost_completion -- sim:ideal a.rec`
+//! Shows how lost completions affect tail latency.
+//!
+//! `cargo run --example lost_completion -- sim:ideal a.rec`
 //!
 //! A client makes requests, and asks again when a reply's completion has not come in time. Run it on
-//! a model that loses some, as `notebooks/lost-completion.ipynb` does.
+//! a model that loses completions, as `notebooks/lost-completion.ipynb` does.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -11,17 +13,16 @@ use std::time::Duration;
 use muslin::{Addr, Caps, Endpoint, Job, Op, Pending, Recorder, Result, Target};
 
 const REQUESTS: u64 = 5000;
-const PATIENCE: Duration = Duration::from_millis(1);
+const TIMEOUT: Duration = Duration::from_millis(1);
 const SIZE: usize = 64;
 const REQUEST: u64 = 1;
 const REPLY: u64 = 2;
 
-/// Whether the operation completed in time.
-async fn completes(job: &Job, mut operation: Pending) -> Result<bool> {
-    let mut alarm = pin!(job.sleep(PATIENCE));
+async fn completes_in_time(job: &Job, mut operation: Pending) -> Result<bool> {
+    let mut timer = pin!(job.sleep(TIMEOUT));
     poll_fn(|context| match pin!(&mut operation).poll(context) {
         Poll::Ready(entry) => Poll::Ready(entry.map(|_| true)),
-        Poll::Pending => alarm.as_mut().poll(context).map(|()| Ok(false)),
+        Poll::Pending => timer.as_mut().poll(context).map(|()| Ok(false)),
     })
     .await
 }
@@ -34,10 +35,10 @@ async fn client(job: &Job, endpoint: &Endpoint, recorder: &Recorder) -> Result {
         loop {
             let answer = endpoint.trecv(&reply, REPLY);
             endpoint.tsend(&request, Addr::rank(1), REQUEST).await?;
-            if completes(job, answer).await? {
+            if completes_in_time(job, answer).await? {
                 break;
             }
-            // A buffer is the provider's until its completion comes, and this one's never may.
+            // The provider owns the old buffer until its completion, which may never come.
             reply = endpoint.buffer(SIZE)?;
         }
         recorder.add("request", SIZE, job.now() - start);

@@ -1,4 +1,4 @@
-//! Lesson 1: two ranks pass a counter to and fro, each send meeting a receive.
+//! Lesson 1: two ranks pass a counter back and forth. Each send needs a receive.
 
 mod course;
 
@@ -9,17 +9,20 @@ const ROUNDS: u64 = 5;
 async fn ping_pong(job: Job) -> Result {
     // Every rank runs this function. Opening an endpoint also tells the ranks each other's addresses.
     let endpoint = job.open(Caps::TAGGED).await?;
-    let ball = endpoint.buffer(8)?;
+    let buffer = endpoint.buffer(8)?;
     let peer = Addr::rank(1 - job.rank());
     let start = job.now();
-    for hit in 0..2 * ROUNDS {
-        if hit % 2 == job.rank() as u64 {
-            ball.write_u64(0, hit)?;
+    for count in 0..2 * ROUNDS {
+        if count % 2 == job.rank() as u64 {
+            buffer.write_u64(0, count)?;
             // The call posts the send, and `await` waits for its completion. 7 is a tag: see lesson 2.
-            endpoint.tsend(&ball, peer, 7).await?;
+            endpoint.tsend(&buffer, peer, 7).await?;
         } else {
-            endpoint.trecv(&ball, 7).await?;
-            ensure!(ball.read_u64(0)? == hit, "hit {hit} is out of order");
+            endpoint.trecv(&buffer, 7).await?;
+            ensure!(
+                buffer.read_u64(0)? == count,
+                "count {count} is out of order"
+            );
         }
     }
     if job.rank() == 0 {

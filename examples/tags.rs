@@ -1,4 +1,4 @@
-//! Lesson 2: a tag picks the message, and one that comes early waits for its receive.
+//! Lesson 2: a receive chooses its message by tag, and an early message waits for its receive.
 
 mod course;
 
@@ -21,14 +21,14 @@ async fn tags(job: Job) -> Result {
         return endpoint.barrier().await;
     }
     let inbox = endpoint.buffer(4)?;
-    // The reading arrives first. It is "unexpected": the provider keeps it, and goes on.
+    // The reading arrives first. No receive matches it, so the provider keeps it as "unexpected".
     endpoint.trecv(&inbox, GREETING).await?;
     ensure!(
         inbox.span(..).to_vec()? == b"hiya",
         "the wrong message matched"
     );
 
-    // An ignore mask takes any reading, and the completion says which it was.
+    // The ignore mask makes any reading match. The completion has the message's whole tag.
     let entry = endpoint
         .start(Op::recv(&inbox).tag(READING).ignore(NUMBER))
         .await?;

@@ -24,7 +24,7 @@ def _log_axes(title: str, across: str) -> Axes:
 
 
 def by_size(title: str, records: dict[str, Record], percentile: float = 50) -> None:
-    """One percentile of each record, against the size of the message."""
+    """Plots one percentile of each record against the size of the message."""
     axes = _log_axes(title, "bytes")
     for label, record in records.items():
         style = "o-" if record.basis == "measured" else ".--"
@@ -35,7 +35,7 @@ def by_size(title: str, records: dict[str, Record], percentile: float = 50) -> N
 
 
 def tails(title: str, results: dict[str, Result]) -> None:
-    """Each result's times by percentile, with the tail stretched out."""
+    """Plots each result's times by percentile, on a log scale that expands the tail."""
     axes = _log_axes(title, "percentile")
     for label, result in results.items():
         axes.plot(*result.tail(), label=label)

@@ -36,9 +36,9 @@ class Result:
         return [values[percentile] / 1000 for percentile in percentiles]
 
     def tail(self) -> tuple[list[float], list[float]]:
-        """Values of n, and for each the microseconds that one sample in n exceeded."""
-        rarities = [n for step in range(1, 90) if (n := 10 ** (step / 10)) <= self.count]
-        return rarities, self.percentiles_us([100 - 100 / n for n in rarities])
+        """Values of n, and for each the time in microseconds that one sample in n exceeded."""
+        one_in = [n for step in range(1, 90) if (n := 10 ** (step / 10)) <= self.count]
+        return one_in, self.percentiles_us([100 - 100 / n for n in one_in])
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Holds Muslin's files against HdrHistogram's own Python package. Needs `muslin` on the PATH."""
+"""Checks Muslin's files with HdrHistogram's own Python package. Needs `muslin` on the PATH."""
 
 import csv
 import json

@@ -16,7 +16,7 @@ use muslin_text::shell_word;
 use muslin_transport::{Job, Result};
 
 /// Runs a program over many seeds and models, from a test. It panics at the first failure, with
-/// the failure's story and the command that replays it.
+/// the report, the causes and a command that replays the run.
 ///
 /// ```
 /// use muslin::{Addr, Caps, Check, Job};
@@ -43,7 +43,8 @@ impl Check {
     #[doc(hidden)]
     pub const REPLAY: &str = "MUSLIN_REPLAY";
 
-    /// Seeds 0 to 999 of two ranks, on each of these models: names or paths, as for [`Model::load`].
+    /// Checks two ranks under seeds 0 to 999 on each model. A model is a name or a path, as for
+    /// [`Model::load`].
     ///
     /// # Panics
     ///
@@ -60,7 +61,7 @@ impl Check {
         Self::new(sims)
     }
 
-    /// Seeds 0 to 999 of each of these jobs.
+    /// Checks each of these simulated jobs under seeds 0 to 999.
     pub fn new(sims: impl IntoIterator<Item = Sim>) -> Self {
         Self {
             sims: sims.into_iter().collect(),
@@ -83,7 +84,8 @@ impl Check {
         self.each(|sim| sim.max_operations(operations))
     }
 
-    /// Sets for how much virtual time timers may tick in vain. See [`Sim::hang_after`].
+    /// Sets how much virtual time may pass on timers alone before a run counts as hung. See
+    /// [`Sim::hang_after`].
     pub fn hang_after(self, limit: Duration) -> Self {
         self.each(|sim| sim.hang_after(limit))
     }
@@ -92,7 +94,7 @@ impl Check {
     ///
     /// # Panics
     ///
-    /// If the text does not describe one.
+    /// If the text does not describe a fault.
     #[track_caller]
     pub fn fault(self, fault: &str) -> Self {
         match fault.parse::<crate::Fault>() {
@@ -158,7 +160,8 @@ impl Check {
     }
 }
 
-/// Which check this is: the harness names each test's thread, and a test may make several.
+/// Identifies this check by its test's name, which the harness gives to the thread, and by its
+/// number within that test.
 fn identity() -> Program {
     thread_local!(static CHECKS: Cell<u32> = const { Cell::new(0) });
     CHECKS.set(CHECKS.get() + 1);
@@ -168,7 +171,7 @@ fn identity() -> Program {
     }
 }
 
-/// The replay that the environment names, if it is of this check.
+/// The replay that `MUSLIN_REPLAY` names, if this check wrote it.
 fn replay_for(identity: &Program) -> Result<Option<Replay>, String> {
     let Some(path) = env::var_os(Check::REPLAY).filter(|path| !path.is_empty()) else {
         return Ok(None);
@@ -182,15 +185,15 @@ fn run_again<F: Future<Output = Result>>(
     program: impl Fn(Job) -> F,
 ) -> Result<(), String> {
     let replayed = replay.run(program);
-    let account = format!("{replay}\n\n{replayed}");
+    let text = format!("{replay}\n\n{replayed}");
     if !replayed.report.is_ok() {
-        return Err(account);
+        return Err(text);
     }
-    eprintln!("{account}");
+    eprintln!("{text}");
     Ok(())
 }
 
-/// Writes the replay, and says how to run it.
+/// Writes the replay to a file, and returns a message that says how to run it.
 fn save(replay: &Replay) -> String {
     let thread = thread::current();
     let test = thread.name().filter(|name| *name != "main");
@@ -207,18 +210,19 @@ fn save(replay: &Replay) -> String {
         .filter(|c| c.is_ascii_alphanumeric() || *c == '_')
         .take(64)
         .collect();
-    let folder = folder();
+    let folder = replay_folder();
     let path = folder.join(format!("{stem}-{hash:08x}.toml"));
     // A failure to make the folder shows when the file is written.
     let _ = std::fs::create_dir_all(&folder);
     match files::write(&path, &text) {
-        Ok(()) => format!("Replay it with:\n  {}", command(&path, test)),
+        Ok(()) => format!("Replay it with:\n  {}", replay_command(&path, test)),
         Err(error) => format!("The replay was not saved: {error}"),
     }
 }
 
-/// Beside the test's binary where that is in Cargo's target directory.
-fn folder() -> PathBuf {
+/// The folder for replays: in Cargo's target directory if the test binary is there, and otherwise
+/// in the temporary directory.
+fn replay_folder() -> PathBuf {
     let binary = env::current_exe().unwrap_or_default();
     let deps = binary.parent().filter(|folder| folder.ends_with("deps"));
     let base = deps
@@ -227,7 +231,7 @@ fn folder() -> PathBuf {
     base.join("muslin-replays")
 }
 
-fn command(path: &Path, test: Option<&str>) -> String {
+fn replay_command(path: &Path, test: Option<&str>) -> String {
     let path = path.display().to_string();
     let mut command = match cfg!(windows) {
         true => format!(

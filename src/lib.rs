@@ -27,7 +27,7 @@
 //! |---|---|
 //! | Write a program | [`Job`], [`Endpoint`], [`Op`], [`Region`], [`Cq`] |
 //! | Run it | [`Target`], or [`Sim`] with a [`Model`], or [`Libfabric`] |
-//! | Hunt a bug | [`Check`], [`Fault`], [`Sim::search`], [`Replay`], [`Trace`] |
+//! | Find a bug | [`Check`], [`Fault`], [`Sim::search`], [`Replay`], [`Trace`] |
 //! | Measure it | [`Recorder`], [`Record`] |
 //! | Watch or change its calls | [`transport`] |
 //!
@@ -52,8 +52,9 @@ pub use muslin_transport::{
 };
 pub use target::{Target, TargetError};
 
-/// What lies under the handles: the [`Transport`](transport::Transport) trait, a
-/// [`Layer`](transport::Layer) to wrap one in, and the numbers by which they know objects.
+/// The interface under the handles. The simulator and the real backend implement
+/// [`Transport`](transport::Transport), and a [`Layer`](transport::Layer) wraps one to watch or change
+/// its calls. Both refer to objects by the IDs here.
 pub mod transport {
     pub use muslin_transport::{
         AvId, Awaited, Binding, CounterId, CqId, DomainId, EndpointId, EqId, Layer, ListenerId,
@@ -72,10 +73,8 @@ mod manual {
     struct Models;
     #[doc = include_str!("../docs/guide/prototype.md")]
     struct Prototype;
-    #[doc = include_str!("../docs/reference/search.md")]
-    struct Search;
-    #[doc = include_str!("../docs/reference/timeline.md")]
-    struct Timeline;
+    #[doc = include_str!("../docs/reference/findings.md")]
+    struct Findings;
     #[doc = include_str!("../docs/guide/tutorial.md")]
     struct Tutorial;
 }

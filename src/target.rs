@@ -13,8 +13,8 @@ use muslin_transport::{Job, Report, Result};
 
 /// A model in the simulator, or a real provider: `sim:MODEL`, `sim:PATH.toml` or `ofi:PROVIDER`.
 ///
-/// A setting that means nothing to the kind of target is ignored, so one chain of calls serves both
-/// kinds. [`Sim`] and [`Libfabric`] have the settings that only one of them knows.
+/// A model ignores the settings for real providers, and the reverse, so one chain of calls serves
+/// both. [`Sim`] and [`Libfabric`] have further settings of their own.
 ///
 /// ```
 /// use muslin::{Job, Target};
@@ -44,7 +44,7 @@ pub enum TargetError {
     /// The model, or one of its rules, is unknown or broken.
     #[error(transparent)]
     Model(#[from] ModelError),
-    /// libfabric or the provider is missing, or a rule cannot be laid over it.
+    /// libfabric or the provider is missing, or a rule cannot be applied to a real provider.
     #[error(transparent)]
     Libfabric(#[from] LibfabricError),
     /// A real provider's own behaviour cannot be switched off.
@@ -113,7 +113,7 @@ impl Target {
         self.if_simulated(|sim| sim.ranks_per_host(ranks))
     }
 
-    /// Leaves out a simulated seed's delays. See [`Sim::plain_timing`].
+    /// Leaves out the random delays that a seed adds to a simulated run. See [`Sim::plain_timing`].
     #[must_use]
     pub fn plain_timing(self) -> Self {
         self.if_simulated(Sim::plain_timing)
@@ -143,8 +143,8 @@ impl Target {
         self.if_simulated(|sim| sim.max_operations(operations))
     }
 
-    /// Sets how long a run may get nowhere before it counts as hung. On a model that is virtual
-    /// time, and matters only while timers keep the run going: see [`Sim::hang_after`].
+    /// Sets how long a run may make no progress before it counts as hung. On a model the limit is
+    /// in virtual time, and matters only while timers keep the run going: see [`Sim::hang_after`].
     #[must_use]
     pub fn hang_after(self, limit: Duration) -> Self {
         self.if_simulated(|sim| sim.hang_after(limit))
@@ -157,7 +157,7 @@ impl Target {
         self.if_real(|real| real.processes(arguments))
     }
 
-    /// Adds a rule from the catalogue to the model, or lays it over the real provider.
+    /// Adds a rule from the catalogue to the model, or applies it on top of the real provider.
     pub fn with(mut self, rule: &str) -> Result<Self, TargetError> {
         match &mut self.0 {
             Kind::Simulated(sim) => *sim = sim.clone().on(sim.model().with(rule)?),

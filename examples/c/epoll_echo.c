@@ -42,7 +42,7 @@ static void run_until(const int *count, int wanted)
 	struct epoll_event event;
 
 	for (read_both(); *count < wanted; read_both())
-		/* Blocking is safe only once fi_trywait has said so. */
+		/* Blocking is safe only after fi_trywait succeeds. */
 		if (fi_trywait(side.fabric, queues, 2) == FI_SUCCESS)
 			epoll_wait(epoll, &event, 1, -1);
 }

@@ -51,7 +51,7 @@ static inline struct side fork_pair(void)
 	return (struct side){ .rank = rank, .socket = sockets[rank] };
 }
 
-/* Gives the other process `mine`, and waits for its own. */
+/* Sends `mine` to the other process, and receives its value into `theirs`. */
 static inline void swap(const struct side *side, const void *mine, void *theirs, size_t len)
 {
 	if (write(side->socket, mine, len) != (ssize_t)len ||
@@ -59,7 +59,7 @@ static inline void swap(const struct side *side, const void *mine, void *theirs,
 		exit(1);
 }
 
-/* Takes the hints. `tx_flags` are extra flags for binding the transmit CQ. */
+/* Opens the endpoint, and frees `hints`. `tx_flags` are extra flags for binding the transmit CQ. */
 static inline void open_side(struct side *side, struct fi_info *hints, enum fi_wait_obj wait,
 			     uint64_t tx_flags)
 {
@@ -86,7 +86,7 @@ static inline void open_side(struct side *side, struct fi_info *hints, enum fi_w
 	CHECK(fi_av_insert(side->av, peer_name, 1, &side->peer, 0, NULL) - 1);
 }
 
-/* Keeps the provider going until the other process is done too. Returns the exit status. */
+/* Drives progress until the other process is done too. Returns the exit status. */
 static inline int leave(struct side *side)
 {
 	char token = 0;

@@ -60,7 +60,7 @@ int main(int argc, char **argv)
 	hints->caps = FI_RMA | FI_REMOTE_WRITE | FI_RMA_EVENT | (fixed ? FI_WRITE : 0);
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
 	hints->domain_attr->mr_mode = FI_MR_BASIC;
-	/* It asks for no completions, so it sees no reason to read the transmit CQ. */
+	/* The program asks for no completions, so it never reads the transmit CQ. */
 	open_side(&side, hints, FI_WAIT_NONE, FI_SELECTIVE_COMPLETION);
 	CHECK(fi_mr_reg(side.domain, inbox, sizeof inbox, FI_REMOTE_WRITE, 0, 0, 0, &region, NULL));
 	struct fi_rma_iov own_inbox = { (uintptr_t)inbox, sizeof inbox, fi_mr_key(region) };
@@ -74,7 +74,7 @@ int main(int argc, char **argv)
 		for (int count = 0; count < WRITES; count++)
 			await_write(&side);
 		printf("%d writes arrived\n", WRITES);
-		/* One write back says so. */
+		/* Tell the child that all its writes arrived. */
 		write_slot(&side, 0);
 	}
 	return leave(&side);

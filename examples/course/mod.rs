@@ -1,11 +1,11 @@
-//! What the lessons share: running on the target that the command line names.
+//! Runs a lesson on the target that the command line names.
 
 use std::io::Write;
 
 use muslin::{Job, Result, Target};
 
-/// Runs a lesson on so many ranks, prints its report, and exits. A second argument names a page
-/// for its timeline.
+/// Runs a lesson on `ranks` ranks, prints its report, and exits. The first command-line argument is
+/// the target. The second, if given, is an HTML file for the timeline.
 pub fn run<F: Future<Output = Result>>(ranks: usize, lesson: impl Fn(Job) -> F + Sync) -> ! {
     let name = std::env::args().nth(1).unwrap_or("sim:ideal".into());
     let target: Target = name.parse().unwrap_or_else(|error| {

@@ -52,7 +52,7 @@ jobs:
           muslin exec --on "sim:$MODEL" --seeds 0..50 --jobs 1 --timeout 2m
           --save bug.toml --trace bug.html --report report.json -- ./app
 
-      # At home: muslin replay bug.toml -- ./app
+      # To repeat a failure locally: muslin replay bug.toml -- ./app
       - uses: actions/upload-artifact@v4
         if: failure()
         with:

@@ -1,4 +1,4 @@
-//! Past a limit of `docs/reference/limits.md`, the command refuses within 400 MB and 20 seconds of CPU time.
+//! Past a limit of `docs/reference/commands.md`, the command refuses within 400 MB and 20 seconds of CPU time.
 
 use serde_json::{Value, json};
 
