@@ -59,7 +59,7 @@ pub(super) fn play(seat: &Seat, shared: &Arc<Shared>, inbox: Inbox, program: Pro
     let (rules, is_one_host) = (&seat.settings().rules, seat.runner.launch.meeting.is_none());
     let overlay = Overlay::new(
         rules,
-        &*rank,
+        seat.settings().seed,
         is_one_host,
         is_one_host && seat.place == Place::Thread,
     );

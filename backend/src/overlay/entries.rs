@@ -1,21 +1,21 @@
-//! The rules that act on an entry, and the queue in which entries wait after them.
+//! Applies rules to completion entries, and queues the results until they are due.
 
 use std::collections::VecDeque;
 
+use muslin_models::rules;
 use muslin_models::rules::{
-    self, Call, CompiledClause, Edit, Fact, Hold, Loss, Point, RuleId, Value,
+    Call, CompiledClause, Entry, EntryFields, Fact, Hold, Loss, Original, Point, RuleId,
 };
 use muslin_transport::{
     Addr, Buf, Code, Completion, CqId, EndpointId, Error, Flags, Result, Transport,
 };
-use rand_xoshiro::rand_core::RngCore;
 use rustc_hash::FxHashMap;
 
 use super::{State, Subject, picos};
 
 #[derive(Default)]
 pub(super) struct Queue {
-    /// The operations that the provider owes an entry, by their context.
+    /// The operations that await an entry from the provider, by their context.
     pub awaiting: FxHashMap<Option<u64>, VecDeque<Subject>>,
     /// In the order in which they are due.
     written: VecDeque<Written>,
@@ -25,7 +25,7 @@ pub(super) struct Queue {
 struct Written {
     entry: Completion,
     due: u64,
-    /// The rule that made it up, or changed its status.
+    /// The rule that created the entry, or changed its status.
     author: Option<RuleId>,
     leaves_source: bool,
 }
@@ -46,7 +46,7 @@ impl Queue {
         });
     }
 
-    /// The operation that an entry of the provider's is for.
+    /// Finds the posted operation that a provider's entry belongs to.
     fn take_subject(&mut self, entry: &Completion) -> Option<Subject> {
         if entry
             .flags
@@ -165,9 +165,10 @@ impl State {
         );
     }
 
-    /// For remote CQ data, and for the error of an operation that was not to be signalled.
+    /// Describes an entry that no post awaits: remote CQ data, or the error of an unsignalled
+    /// operation.
     fn guess_subject(
-        &self,
+        &mut self,
         inner: &dyn Transport,
         cq: CqId,
         entry: &Completion,
@@ -191,10 +192,13 @@ impl State {
         let mut subject = self.subject(inner, *id, call, entry.source);
         subject.situation.facts = subject.situation.facts.with(Fact::Enabled, true);
         subject.situation.size = entry.len as u64;
+        // The initiator's serial is unknown here. Counting down keeps these apart from this rank's posts.
+        subject.serial.number = u64::MAX - self.unposted_entries;
+        self.unposted_entries += 1;
         Some(subject)
     }
 
-    /// Adds what the entry tells of its operation.
+    /// Adds the entry's own facts, such as its source and length, to those of its operation.
     fn as_completed(
         &self,
         inner: &dyn Transport,
@@ -205,7 +209,7 @@ impl State {
         if is_receive && entry.source != Addr::NOTAVAIL {
             let sender = self.subject(inner, subject.endpoint, subject.call, entry.source);
             subject.situation.facts = subject.situation.facts.union(sender.situation.facts);
-            (subject.peer, subject.situation.peer_rank) = (sender.peer, sender.situation.peer_rank);
+            subject.situation.peer_rank = sender.situation.peer_rank;
         }
         let now = &mut subject.situation;
         let is_target = is_receive
@@ -235,7 +239,8 @@ impl State {
         subject
     }
 
-    /// Puts an entry through the rules and into a queue. `author` is the rule that made it up.
+    /// Puts an entry through the rules and into a queue. `author` is the rule that created the
+    /// entry, if one did.
     pub(super) fn write(
         &mut self,
         inner: &dyn Transport,
@@ -267,12 +272,10 @@ impl State {
             .chain(rules.at(Point::Read, Call::CqRead))
         {
             subject.situation.error = written.entry.error;
-            if is_lost || !clause.matches(&subject.situation) || !self.is_due(clause, &subject) {
+            if is_lost || !self.fires(clause, &subject, Point::Entry) {
                 continue;
             }
-            if let Some(edit) = &clause.then.edit {
-                self.misreport(clause, edit, &subject, &mut written, &mut cq);
-            }
+            self.edit(clause, &subject, &mut written, &mut cq);
             if let Some(Hold::For(time)) = clause.then.hold {
                 let times = clause
                     .then
@@ -300,52 +303,49 @@ impl State {
         }
     }
 
-    /// Edits an entry and chooses its queue, and notes it if either changed.
-    fn misreport(
+    /// Applies a clause's edit to an entry, and to the choice of its queue.
+    fn edit(
         &mut self,
         clause: &CompiledClause,
-        edit: &Edit,
         subject: &Subject,
         written: &mut Written,
         cq: &mut CqId,
     ) {
-        let before = (written.entry, written.leaves_source, *cq);
-        self.edit(edit, written, subject.situation.size);
-        let moved = |queue| self.cq_of(subject.endpoint, queue == rules::Queue::Rx);
-        *cq = edit.queue.and_then(moved).unwrap_or(*cq);
+        let Some(edit) = &clause.then.edit else {
+            return;
+        };
+        // A layer sees no addresses, so 1 stands for whatever buffer the provider named.
+        let address = u64::from(written.entry.buf != Buf::Null);
+        let mut entry = Entry {
+            completion: written.entry,
+            buf: address,
+            leaves_source: written.leaves_source,
+        };
+        let original = Original {
+            size: subject.situation.size as usize,
+            address,
+            posted_len: subject.posted.0,
+            posted_tag: subject.posted.1,
+            serial: subject.serial,
+        };
+        let mut changed = entry.edit(clause, &original, self.random);
+        (written.entry, written.leaves_source) = (entry.completion, entry.leaves_source);
+        if changed.contains(EntryFields::BUF) {
+            written.entry.buf = if entry.buf == 0 {
+                Buf::Null
+            } else {
+                Buf::Foreign
+            };
+        }
+        if let Some(moved) = edit
+            .queue
+            .and_then(|queue| self.cq_of(subject.endpoint, queue == rules::Queue::Rx))
+        {
+            changed |= EntryFields::CQ.if_changed(cq, moved);
+        }
         written.author = edit.status.map(|_| clause.rule).or(written.author);
-        if before != (written.entry, written.leaves_source, *cq) {
+        if !changed.is_empty() {
             self.note(clause, "reported wrongly", subject);
         }
-    }
-
-    fn edit(&mut self, edit: &Edit, written: &mut Written, size: u64) {
-        let entry = &mut written.entry;
-        let mut edited = |value: Option<Value>, old| {
-            value.map_or(Some(old), |value| {
-                value.apply(old, size, 0, || self.random.next_u64())
-            })
-        };
-        entry.error = edit.status.map_or(entry.error, |status| status.0);
-        entry.flags = edit.apply_to_flags(entry.flags);
-        entry.len = edited(edit.len, entry.len as u64).unwrap_or(0) as usize;
-        entry.olen = edited(edit.olen, entry.olen as u64).unwrap_or(0) as usize;
-        entry.data = edited(edit.data, entry.data).unwrap_or(0);
-        entry.tag = edited(edit.tag, entry.tag).unwrap_or(0);
-        entry.source = edited(edit.source, entry.source.0).map_or(Addr::NOTAVAIL, Addr);
-        written.leaves_source = edit
-            .source
-            .map_or(written.leaves_source, |source| source == Value::Untouched);
-        entry.context = match edit.context {
-            None => entry.context,
-            Some(Value::None | Value::Constant(0)) => None,
-            Some(_) => Some(Completion::FOREIGN_CONTEXT),
-        };
-        entry.buf = match edit.buf {
-            // Where the data went is known only if the provider said so.
-            None | Some(Value::Address) => entry.buf,
-            Some(Value::None | Value::Constant(0)) => Buf::Null,
-            Some(_) => Buf::Foreign,
-        };
     }
 }

@@ -1,27 +1,30 @@
 //! A model's rules laid over a real provider, as a [`Layer`] that changes posts and entries.
 //!
-//! From outside, a peer is only an address. Rules that ask for its rank get that address, which is
-//! right for a table that holds the ranks in order.
+//! The simulator and the overlay decide with the same code, from `muslin_models::rules`. A layer
+//! knows a peer only by its address, so conditions on a peer's rank test that address. The two are
+//! equal if the address vector holds the ranks in order.
 
 mod entries;
 mod posts;
-mod scope;
+mod supported;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use muslin_models::rules::{Call, CompiledClause, Fact, Facts, Rule, RuleId, RuleSet, Situation};
+use muslin_models::rules::random::{Random, Serial};
+use muslin_models::rules::{
+    Call, CompiledClause, Fact, Facts, Point, Rule, RuleId, RuleSet, Situation, Tallies, Trial,
+};
 use muslin_text::counted;
 use muslin_transport::{
     Addr, Binding, Completion, CqId, DomainId, EndpointId, Finding, Flags, Info, Layer, Object, Op,
     Result, Site, Transport,
 };
-use rand_xoshiro::SplitMix64;
-use rand_xoshiro::rand_core::{RngCore, SeedableRng};
 use rustc_hash::FxHashMap;
-
-pub(crate) use scope::check;
+pub(crate) use supported::check;
 
 /// Clones share one state, so that the runner can ask afterwards what the rules did.
 #[derive(Clone)]
@@ -29,17 +32,18 @@ pub(crate) struct Overlay(Rc<RefCell<State>>);
 
 struct State {
     rules: Vec<Rule>,
-    /// What is true of every other rank.
+    /// The facts that hold for every other rank: same host, same process.
     neighbours: Facts,
     endpoints: BTreeMap<EndpointId, Endpoint>,
     queues: FxHashMap<CqId, entries::Queue>,
-    /// How often each clause has matched, for each endpoint and peer.
-    matches: FxHashMap<(u32, EndpointId, Addr), u64>,
-    /// The clauses that fired on the post that last got `FI_EAGAIN`, which is counted only once.
-    retried: FxHashMap<(EndpointId, Addr), Vec<(u32, bool)>>,
-    random: SplitMix64,
+    tallies: Tallies,
+    random: Random,
+    /// The number of the rank's next operation, counted as the simulator counts.
+    posts: u64,
+    /// How many entries have been read that belong to no post of this rank.
+    unposted_entries: u64,
     effects: BTreeMap<(RuleId, &'static str), (usize, Option<Site>)>,
-    /// Error entries of a rule's making that were in a queue when it closed.
+    /// Error entries that a rule made, and that were still in a queue when it closed.
     unread: Vec<(RuleId, Completion)>,
 }
 
@@ -55,21 +59,17 @@ struct Endpoint {
 /// An operation, as rules see it.
 #[derive(Clone, Copy)]
 struct Subject {
+    serial: Serial,
+    /// The length and the tag that the program posted.
+    posted: (usize, u64),
     endpoint: EndpointId,
     call: Call,
-    peer: Addr,
     situation: Situation,
     site: Option<Site>,
 }
 
 impl Overlay {
-    pub fn new(
-        rules: &[Rule],
-        transport: &dyn Transport,
-        same_host: bool,
-        same_process: bool,
-    ) -> Self {
-        let seed = SplitMix64::seed_from_u64(transport.seed()).next_u64();
+    pub fn new(rules: &[Rule], seed: u64, same_host: bool, same_process: bool) -> Self {
         Self(Rc::new(RefCell::new(State {
             rules: rules.to_vec(),
             neighbours: Facts::default()
@@ -77,9 +77,10 @@ impl Overlay {
                 .with(Fact::SameProcess, same_process),
             endpoints: BTreeMap::new(),
             queues: FxHashMap::default(),
-            matches: FxHashMap::default(),
-            retried: FxHashMap::default(),
-            random: SplitMix64::seed_from_u64(seed ^ transport.rank() as u64),
+            tallies: Tallies::default(),
+            random: Random::new(seed),
+            posts: 0,
+            unposted_entries: 0,
             effects: BTreeMap::new(),
             unread: Vec::new(),
         })))
@@ -104,11 +105,8 @@ impl Overlay {
             *unread.entry((rule, entry.error)).or_default() += 1;
         }
         let unread = unread.into_iter().filter_map(|((rule, code), count)| {
-            let what = format!(
-                "has {count} unread {} {}",
-                code?,
-                if count == 1 { "entry" } else { "entries" }
-            );
+            let noun = if count == 1 { "entry" } else { "entries" };
+            let what = format!("has {count} unread {} {noun}", code?);
             Some(finding(rule, "unread-errors", what, None))
         });
         let effects = state.effects.iter().map(|((rule, effect), (count, site))| {
@@ -123,7 +121,7 @@ impl Overlay {
 }
 
 impl State {
-    /// What can be said of an endpoint and a peer, with no operation in mind.
+    /// The facts of an endpoint and a peer, without those of any operation.
     fn subject(&self, inner: &dyn Transport, id: EndpointId, call: Call, peer: Addr) -> Subject {
         let (endpoint, rank) = (self.endpoints.get(&id), inner.rank() as u64);
         let mut facts = endpoint
@@ -142,25 +140,25 @@ impl State {
             ..Situation::default()
         };
         Subject {
+            serial: Serial {
+                rank: rank as u32,
+                number: self.posts,
+            },
+            posted: (0, 0),
             endpoint: id,
             call,
-            peer,
             situation,
             site: None,
         }
     }
 
-    /// Whether a clause that matches fires this time.
-    fn is_due(&mut self, clause: &CompiledClause, subject: &Subject) -> bool {
-        if !clause.is_occasional {
-            return true;
-        }
-        let count = self
-            .matches
-            .entry((clause.number, subject.endpoint, subject.peer))
-            .or_default();
-        *count += 1;
-        clause.is_due(*count, self.random.next_u64())
+    fn fires(&mut self, clause: &CompiledClause, subject: &Subject, point: Point) -> bool {
+        let trial = Trial {
+            serial: subject.serial,
+            pair: (subject.endpoint.0, subject.situation.peer_rank),
+            may_be_retry: point == Point::Post,
+        };
+        clause.matches(&subject.situation) && self.tallies.is_due(clause, &trial, self.random)
     }
 
     fn note(&mut self, clause: &CompiledClause, effect: &'static str, subject: &Subject) {

@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 
-use muslin_models::rules::{CompiledClause, Fact, Hold, Loss, Point, RuleId, Value};
+use muslin_models::rules::{CompiledClause, Fact, Hold, Loss, Point, Posted, RuleId};
 use muslin_transport::{Code, Completion, EndpointId, Error, Flags, Op, OpKind, Result, Transport};
-use rand_xoshiro::rand_core::RngCore;
 
 use super::{Endpoint, State, Subject};
 
@@ -19,23 +18,10 @@ impl State {
             self.subject(inner, id, op.kind.into(), op.peer),
         );
         describe(&mut subject, endpoint, op);
-        let earlier = self.retried.remove(&(id, op.peer)).unwrap_or_default();
-        let (mut op, mut decided, mut fired) = (Cow::Borrowed(op), Vec::new(), Vec::new());
+        let (mut op, mut fired) = (Cow::Borrowed(op), Vec::new());
         for clause in rules.at(Point::Post, subject.call) {
-            if !clause.matches(&subject.situation) {
-                continue;
-            }
-            let is_due = match earlier
-                .iter()
-                .find(|(number, _)| clause.is_occasional && *number == clause.number)
-            {
-                Some((_, was_due)) => *was_due && clause.then.refuse.is_none(),
-                None => self.is_due(clause, &subject),
-            };
-            decided.push((clause.number, is_due));
-            if is_due {
-                let is_altered = self.alter(clause, &mut op, &mut subject);
-                fired.push((clause, is_altered));
+            if self.fires(clause, &subject, Point::Post) {
+                fired.push((clause, self.alter(clause, &mut op, &mut subject)));
                 if ends_post(clause) {
                     break;
                 }
@@ -58,9 +44,11 @@ impl State {
                 .map(|()| self.expect_entry(&op, &subject)),
         };
         if result.as_ref().is_err_and(Error::is_again) {
-            self.retried.insert((id, op.peer), decided);
             return result;
         }
+        // A refusal by `nth`, `every` or `chance` uses up the number, or the next post would pass for its retry.
+        self.posts +=
+            u64::from(result.is_ok() || ending.is_some_and(|clause| clause.is_occasional));
         for (clause, is_altered) in fired {
             if is_altered {
                 self.note(clause, "altered", &subject);
@@ -74,19 +62,18 @@ impl State {
     }
 
     /// Applies `edit`, and `cut` to the size, and says whether they changed anything.
-    fn alter(&mut self, clause: &CompiledClause, op: &mut Cow<Op>, subject: &mut Subject) -> bool {
+    fn alter(&self, clause: &CompiledClause, op: &mut Cow<Op>, subject: &mut Subject) -> bool {
         let now = &mut subject.situation;
         let before = (now.flags, now.tag, now.data, now.size);
         if let Some(edit) = &clause.then.edit {
-            let mut edited = |value: Option<Value>, old| {
-                value.map_or(old, |value| {
-                    value
-                        .apply(old, before.3, 0, || self.random.next_u64())
-                        .unwrap_or(0)
-                })
+            let posted = Posted {
+                flags: now.flags,
+                tag: now.tag,
+                data: now.data,
+                ignore: op.ignore,
             };
-            (now.tag, now.data) = (edited(edit.tag, now.tag), edited(edit.data, now.data));
-            now.flags = edit.apply_to_flags(now.flags);
+            let edited = edit.apply_to_post(posted, now.size, self.random, subject.serial);
+            (now.flags, now.tag, now.data) = (edited.flags, edited.tag, edited.data);
             let op = op.to_mut();
             op.tag = op.tag.map(|_| now.tag);
             op.data = now
@@ -109,7 +96,7 @@ impl State {
         before != (now.flags, now.tag, now.data, now.size)
     }
 
-    /// Stands in for the provider, which never sees the post.
+    /// Refuses, fails or drops a post, which then never reaches the provider.
     fn end(
         &mut self,
         inner: &dyn Transport,
@@ -212,11 +199,12 @@ fn describe(subject: &mut Subject, endpoint: &Endpoint, op: &Op) {
         );
     (now.flags, now.size, now.segments) = (flags, op.size() as u64, op.local().len() as u64);
     (now.tag, now.data) = (op.tag.unwrap_or(0), op.data.unwrap_or(0));
+    now.remote_segments = op.remote().len() as u64;
     now.atomic = op
         .atomic
         .as_ref()
         .map(|atomic| (atomic.op, atomic.datatype));
-    subject.site = Some(op.site);
+    (subject.site, subject.posted) = (Some(op.site), (op.size(), now.tag));
 }
 
 fn kind_flags(op: &Op) -> Flags {
