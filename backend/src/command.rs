@@ -4,10 +4,10 @@ use crate::Libfabric;
 pub use crate::job::Interrupts;
 use crate::settings::Guards;
 
-/// Switches off the guards as [`Libfabric::unguarded`] does, in child processes that may be lost.
+/// Like [`Libfabric::unguarded`], but safe because only disposable child processes run the ranks.
 ///
-/// The caller's own process never plays such a rank: without [`Libfabric::processes`] the run is
-/// refused. A child's memory may be corrupted, so believe nothing of it but its report.
+/// The run is refused without [`Libfabric::processes`]. A child's memory may be corrupted, so trust
+/// nothing from it but its report.
 pub fn sacrificial(mut runner: Libfabric) -> Libfabric {
     runner.settings.guards = Guards::OffInChildren;
     runner

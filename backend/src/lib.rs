@@ -9,11 +9,15 @@ pub mod command;
 mod error;
 #[cfg(target_os = "linux")]
 mod fabric;
+#[cfg(all(test, target_os = "linux"))]
+mod fuzz_tests;
 #[cfg(target_os = "linux")]
 mod job;
 #[cfg(not(target_os = "linux"))]
 #[path = "unsupported.rs"]
 mod job;
+#[cfg(all(test, target_os = "linux"))]
+mod mock_tests;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod overlay;
 mod runner;

@@ -7,7 +7,7 @@ use muslin_models::catalogue;
 use muslin_models::rules::Rule;
 use muslin_transport::{Hints, Info, Job, Report, Result, Version};
 
-use crate::settings::{Guards, Launch, Meeting, Settings};
+use crate::settings::{Guards, Launch, Rendezvous, Settings};
 use crate::{LibfabricError, job, overlay};
 
 /// A real provider, and how to run a job on it.
@@ -70,7 +70,7 @@ impl Libfabric {
         self
     }
 
-    /// What [`Job::seed`] returns. It has no hold on a real provider.
+    /// What [`Job::seed`] returns. It does not affect a real provider.
     pub fn seed(mut self, seed: u64) -> Self {
         self.settings.seed = seed;
         self
@@ -101,8 +101,8 @@ impl Libfabric {
         self
     }
 
-    /// Lays a rule from the catalogue over the provider. Only one that acts on a post or an entry,
-    /// and asks nothing that only the provider knows, can be.
+    /// Applies a rule from the catalogue on top of the provider. The rule must act on a post or an
+    /// entry, and use no condition that only the provider can see.
     pub fn with(self, rule: &str) -> Result<Self, LibfabricError> {
         let rule = catalogue::rule(rule).map_err(|error| LibfabricError::Rule {
             message: error.to_string(),
@@ -133,7 +133,7 @@ impl Libfabric {
 
     /// Makes each rank a process, so that a provider's crash or spin is an outcome like any other.
     ///
-    /// Each is this executable, started with `args`. It plays its rank in the first [`run`] that it
+    /// Each is this executable, started with `args`. It runs its rank in the first [`run`] that it
     /// reaches, with the settings of its parent, and exits there. So `args` must lead to this run
     /// and no other: in a test, `["--exact", "the_tests_name"]`.
     ///
@@ -167,27 +167,27 @@ impl Libfabric {
         self
     }
 
-    /// Plays rank 0 only, and waits at `address`, a host and port, for the others to
-    /// [`connect`](Self::connect). The sides must agree on Muslin's version, the provider, the number
-    /// of ranks, the seed and the rules. Every side gets the whole report.
+    /// Runs rank 0 only, and waits at `address`, a host and port, for the others to
+    /// [`connect`](Self::connect). The sides must agree on Muslin's version, the provider, the
+    /// number of ranks, the seed and the rules. Every side gets the whole report.
     pub fn listen(mut self, address: impl Into<String>) -> Self {
-        self.launch.meeting = Some(Meeting::Listen(address.into()));
+        self.launch.rendezvous = Some(Rendezvous::Listen(address.into()));
         self
     }
 
-    /// Plays one rank of the job that [`listen`](Self::listen)s at `address`. Ranks are numbered in
+    /// Runs one rank of the job that [`listen`](Self::listen)s at `address`. Ranks are numbered in
     /// the order in which they come.
     pub fn connect(mut self, address: impl Into<String>) -> Self {
-        self.launch.meeting = Some(Meeting::Connect(address.into()));
+        self.launch.rendezvous = Some(Rendezvous::Connect(address.into()));
         self
     }
 
-    /// Plays the rank that `mpirun` or `srun` gave this process, in a job of the launcher's size.
-    /// Under a launcher that does not tell the size, such as `aprun`, [`ranks`](Self::ranks) gives it.
-    /// The ranks meet through a file in a folder that they share: `MUSLIN_RENDEZVOUS`, or else the
-    /// current one.
+    /// Runs the rank that `mpirun` or `srun` gave this process, in a job of the launcher's size.
+    /// Under a launcher that does not tell the size, such as `aprun`, [`ranks`](Self::ranks) gives
+    /// it. The ranks meet through a file in a folder that they share: `MUSLIN_RENDEZVOUS`, or else
+    /// the current one.
     pub fn launched(mut self) -> Self {
-        self.launch.meeting = Some(Meeting::Launched);
+        self.launch.rendezvous = Some(Rendezvous::Launched);
         self
     }
 
@@ -205,19 +205,27 @@ impl Libfabric {
 
     /// Whether this process runs rank 0 or the whole job, and so is the one to write results.
     pub fn is_first_rank(&self) -> bool {
-        match self.launch.meeting {
-            Some(Meeting::Connect(_)) => false,
-            Some(Meeting::Launched) => Self::launched_rank().is_none_or(|rank| rank == 0),
-            Some(Meeting::Listen(_)) | None => true,
+        match self.launch.rendezvous {
+            Some(Rendezvous::Connect(_)) => false,
+            Some(Rendezvous::Launched) => Self::launched_rank().is_none_or(|rank| rank == 0),
+            Some(Rendezvous::Listen(_)) | None => true,
         }
     }
 
     /// Runs `program` on every rank. A job that cannot start has the outcome `error` and a finding
     /// of kind `launch`.
     ///
-    /// A thread cannot be taken out of a call that never returns. Unless ranks are
-    /// [`processes`](Self::processes), that prints the report and ends the process with status 101.
+    /// A thread that is stuck in a libfabric call cannot be stopped. Unless ranks are
+    /// [`processes`](Self::processes), such a call prints the report and ends the process with
+    /// status 101.
     pub fn run<F: Future<Output = Result>>(&self, program: impl Fn(Job) -> F + Sync) -> Report {
-        job::run(self, &program)
+        job::run(&self.opened, &self.settings, &self.launch, &program)
+    }
+
+    /// Feeds a script to the handshake, to a rank and to a hub. Returns which of them parsed any of it.
+    #[cfg(all(any(test, fuzzing), target_os = "linux"))]
+    #[doc(hidden)]
+    pub fn fuzz_links(&self, script: &str) -> [bool; 3] {
+        job::fuzz_links(&self.opened, &self.settings, script)
     }
 }

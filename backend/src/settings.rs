@@ -1,4 +1,4 @@
-//! What the builder collects.
+//! The settings that `Libfabric`'s builder methods collect.
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
@@ -25,25 +25,25 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// How long the job may go without progress.
-    pub fn patience(&self) -> Duration {
+    pub fn hang_timeout(&self) -> Duration {
         let limit = self.hang_after.unwrap_or(Duration::from_secs(5));
         limit.min(Duration::from_secs(u32::MAX.into()))
     }
 
     /// How long a rank may take to start, or to return from a call that opens something.
-    pub fn set_up_patience(&self) -> Duration {
-        self.patience().max(Duration::from_secs(60))
+    pub fn set_up_timeout(&self) -> Duration {
+        self.hang_timeout().max(Duration::from_secs(60))
     }
 
     /// How long one host waits for the others to come.
-    pub fn meeting_patience(&self) -> Duration {
+    pub fn rendezvous_timeout(&self) -> Duration {
         self.hang_after
-            .map_or(Duration::from_secs(60), |_| self.patience())
+            .map_or(Duration::from_secs(60), |_| self.hang_timeout())
     }
 
-    /// How often a rank gives a sign of life.
-    pub fn beat(&self) -> Duration {
-        (self.patience() / 8).clamp(Duration::from_millis(5), Duration::from_millis(250))
+    /// How often a rank sends a heartbeat.
+    pub fn heartbeat_interval(&self) -> Duration {
+        (self.hang_timeout() / 8).clamp(Duration::from_millis(5), Duration::from_millis(250))
     }
 }
 
@@ -56,7 +56,7 @@ pub(crate) enum Guards {
 
 /// How ranks on several hosts find each other.
 #[derive(Clone, Debug)]
-pub(crate) enum Meeting {
+pub(crate) enum Rendezvous {
     Listen(String),
     Connect(String),
     Launched,
@@ -66,6 +66,6 @@ pub(crate) enum Meeting {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Launch {
     pub child_args: Option<Vec<OsString>>,
-    pub meeting: Option<Meeting>,
+    pub rendezvous: Option<Rendezvous>,
     pub stops_on_interrupt: bool,
 }

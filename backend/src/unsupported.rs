@@ -2,8 +2,8 @@
 
 use muslin_transport::{Hints, Info, Job, Report, Result, Version};
 
-use crate::settings::Settings;
-use crate::{Libfabric, LibfabricError};
+use crate::LibfabricError;
+use crate::settings::{Launch, Settings};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Opened {}
@@ -35,7 +35,7 @@ impl Interrupts {
         Self(())
     }
 
-    pub fn has_come(&self) -> bool {
+    pub fn is_pending(&self) -> bool {
         false
     }
 
@@ -54,6 +54,11 @@ pub(crate) fn launched_rank() -> Option<usize> {
     None
 }
 
-pub(crate) fn run<F: Future<Output = Result>>(runner: &Libfabric, _: &impl Fn(Job) -> F) -> Report {
-    match runner.opened {}
+pub(crate) fn run<F: Future<Output = Result>>(
+    opened: &Opened,
+    _: &Settings,
+    _: &Launch,
+    _: &impl Fn(Job) -> F,
+) -> Report {
+    match *opened {}
 }

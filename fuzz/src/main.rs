@@ -27,7 +27,7 @@ static JOB: Target = Target {
     },
     run: |script| {
         static RUNNER: LazyLock<Libfabric> = LazyLock::new(|| Libfabric::new("shm").unwrap());
-        RUNNER.hear_impostor(script);
+        RUNNER.fuzz_links(script);
         true
     },
 };

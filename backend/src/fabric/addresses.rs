@@ -6,30 +6,14 @@ use muslin_sys as sys;
 use muslin_transport::{Addr, AvId, AvType, Code, DomainId, Error, Object, Result};
 use rustc_hash::FxHashMap;
 
-use super::contact::Contact;
-use super::deferred::Wait;
+use super::objects::{Av, AvEntry, Wait};
 use super::providers::Quirk;
-use super::{Fabric, require};
+use super::returned::require;
+use super::state::Fabric;
 
 /// Far above any provider's address.
 const MAX_NAME: usize = 1024;
 const MAX_COUNT_HINT: usize = 1 << 24;
-
-pub(super) struct Av {
-    pub fid: *mut sys::fid_av,
-    pub domain: DomainId,
-    pub entries: FxHashMap<Addr, AvEntry>,
-    has_had_removal: bool,
-}
-
-pub(super) struct AvEntry {
-    /// The rank that it stands for, if that is known.
-    pub rank: Option<usize>,
-    /// Whether the name was all zeros. psm2 and psm3 give that to an endpoint that can receive
-    /// nothing, and abort when they try to connect to it.
-    pub is_blank: bool,
-    pub contact: Option<Contact>,
-}
 
 impl Fabric {
     pub fn open_av(&mut self, domain: DomainId, count: usize) -> Result<AvId> {
@@ -43,7 +27,7 @@ impl Fabric {
         // SAFETY: the domain is open.
         let opened = unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_av_open",
                 (*parent).ops,
                 av_open(parent, &mut attr, &mut av, null_mut())
@@ -67,7 +51,7 @@ impl Fabric {
         // SAFETY: the vector is open, and the padding covers whatever length the provider reads.
         let inserted = unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_av_insert",
                 (*fid).ops,
                 insert(fid, padded.as_ptr().cast(), 1, &mut addr.0, 0, null_mut())
@@ -84,7 +68,7 @@ impl Fabric {
         if av.entries.contains_key(&addr) {
             return Ok(addr);
         }
-        // After a removal the peer may be an old one, and still connected.
+        // After a removal, this peer may be an earlier one that is still connected.
         let contact = (!av.has_had_removal)
             .then(|| self.make_contact(id, name, addr))
             .flatten();
@@ -120,7 +104,7 @@ impl Fabric {
         // SAFETY: the vector is open and holds the address.
         unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_av_remove",
                 (*fid).ops,
                 remove(fid, &mut addr.0, 1, 0)
@@ -133,7 +117,7 @@ impl Fabric {
         Ok(())
     }
 
-    /// A peer's name, aligned and followed by zeros: libfabric takes no length with it.
+    /// Aligns a peer's name and pads it with zeros, since libfabric takes a name without a length.
     pub(super) fn padded_name(
         &self,
         domain: DomainId,
@@ -203,7 +187,7 @@ impl Fabric {
         // SAFETY: the object is open, and the buffer is as long as `len` says.
         unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_getname",
                 (*fid).cm,
                 getname(fid.cast(), name.as_mut_ptr().cast(), &mut len)

@@ -12,14 +12,15 @@ use muslin_transport::{
 };
 use smallvec::SmallVec;
 
-use super::regions::Regions;
-use super::{Pulse, Returned};
+use super::Activity;
+use super::region_table::Regions;
+use super::returned::{Returned, require};
 
 /// Vectors up to the `iov_limit` of most providers need no allocation.
 const INLINE: usize = 8;
 type Few<T> = SmallVec<[T; INLINE]>;
 
-/// The vectors that a call is given: the addresses and descriptors of [`Op::spans`], and the rest.
+/// The arrays passed to a call: the addresses and descriptors of [`Op::spans`], and remote spans.
 #[derive(Default)]
 pub(super) struct Buffers {
     iov: Few<sys::iovec>,
@@ -30,7 +31,7 @@ pub(super) struct Buffers {
 }
 
 impl Buffers {
-    /// Vectors whose addresses stay the same when this is moved, for `FI_ASYNC_IOV`.
+    /// Allocates the arrays on the heap, so that moving `self` keeps them valid for `FI_ASYNC_IOV`.
     pub fn on_heap() -> Self {
         fn spilled<T>() -> Few<T> {
             Few::with_capacity(INLINE + 1)
@@ -62,7 +63,7 @@ impl Buffers {
         })?;
         let is_unregistered = region.fid.is_null() && !region.descriptor.is_null();
         let reason = "a region's registration was closed with the endpoint that it was bound to";
-        super::require(!is_unregistered, call, Code::EINVAL, reason)?;
+        require(!is_unregistered, call, Code::EINVAL, reason)?;
         self.iov.push(sys::iovec {
             iov_base: start.cast(),
             iov_len: span.len(),
@@ -71,7 +72,7 @@ impl Buffers {
         Ok(())
     }
 
-    /// A receive into all of them, from a connected endpoint's peer.
+    /// The `fi_msg` for a receive into these buffers, on a connected endpoint.
     pub fn as_receive(&mut self, context: *mut c_void) -> sys::fi_msg {
         sys::fi_msg {
             msg_iov: self.iov.as_ptr(),
@@ -84,7 +85,7 @@ impl Buffers {
     }
 }
 
-/// The local buffers, in the form of each kind of call.
+/// The local buffers, both as one pointer (`fi_send`) and as an array (`fi_sendv`).
 #[derive(Clone, Copy)]
 struct Local {
     buf: *mut c_void,
@@ -98,7 +99,7 @@ struct Local {
 /// Every method needs `endpoint` to be open, `op` to have passed its checks, and the buffers and
 /// `context` to outlive the operation.
 pub(super) struct Call<'a> {
-    pub pulse: &'a Pulse,
+    pub activity: &'a Activity,
     pub endpoint: *mut sys::fid_ep,
     pub op: &'a Op<'a>,
     /// The operation's own flags, or else the endpoint's defaults.
@@ -126,27 +127,27 @@ impl Call<'_> {
     #[inline]
     #[rustfmt::skip]
     pub unsafe fn inject(&self, bytes: &[u8]) -> Returned {
-        let Self { pulse, endpoint: ep, op, .. } = *self;
+        let Self { activity, endpoint: ep, op, .. } = *self;
         let (buf, len, peer) = (bytes.as_ptr().cast(), bytes.len(), op.peer.0);
         // SAFETY: see the type. An inject is done with the bytes when it returns.
         unsafe {
             if op.kind == OpKind::Write {
                 let RemoteSpan { addr, key, .. } = self.first_remote();
                 return match op.data {
-                    None => invoke!(pulse, "fi_inject_write", (*ep).rma,
+                    None => invoke!(activity, "fi_inject_write", (*ep).rma,
                         inject(ep, buf, len, peer, addr, key)),
-                    Some(data) => invoke!(pulse, "fi_inject_writedata", (*ep).rma,
+                    Some(data) => invoke!(activity, "fi_inject_writedata", (*ep).rma,
                         injectdata(ep, buf, len, data, peer, addr, key)),
                 };
             }
             match (op.tag, op.data) {
-                (None, None) => invoke!(pulse, "fi_inject", (*ep).msg,
+                (None, None) => invoke!(activity, "fi_inject", (*ep).msg,
                     inject(ep, buf, len, peer)),
-                (None, Some(data)) => invoke!(pulse, "fi_injectdata", (*ep).msg,
+                (None, Some(data)) => invoke!(activity, "fi_injectdata", (*ep).msg,
                     injectdata(ep, buf, len, data, peer)),
-                (Some(tag), None) => invoke!(pulse, "fi_tinject", (*ep).tagged,
+                (Some(tag), None) => invoke!(activity, "fi_tinject", (*ep).tagged,
                     inject(ep, buf, len, peer, tag)),
-                (Some(tag), Some(data)) => invoke!(pulse, "fi_tinjectdata", (*ep).tagged,
+                (Some(tag), Some(data)) => invoke!(activity, "fi_tinjectdata", (*ep).tagged,
                     injectdata(ep, buf, len, data, peer, tag)),
             }
         }
@@ -182,7 +183,7 @@ impl Call<'_> {
     #[inline]
     #[rustfmt::skip]
     unsafe fn untagged(&self, Local { buf, len, desc, iov, descs, count }: Local) -> Returned {
-        let Self { pulse, endpoint: ep, op, context, .. } = *self;
+        let Self { activity, endpoint: ep, op, context, .. } = *self;
         let peer = op.peer.0;
         let message = || sys::fi_msg {
             msg_iov: iov, desc: descs, iov_count: count, addr: peer, context,
@@ -192,19 +193,19 @@ impl Call<'_> {
         unsafe {
             let table = (*ep).msg;
             match (op.kind, op.flags, op.data, count) {
-                (OpKind::Recv, None, _, ..=1) => invoke!(pulse, "fi_recv", table,
+                (OpKind::Recv, None, _, ..=1) => invoke!(activity, "fi_recv", table,
                     recv(ep, buf, len, desc, peer, context)),
-                (OpKind::Recv, None, ..) => invoke!(pulse, "fi_recvv", table,
+                (OpKind::Recv, None, ..) => invoke!(activity, "fi_recvv", table,
                     recvv(ep, iov, descs, count, peer, context)),
-                (OpKind::Recv, ..) => invoke!(pulse, "fi_recvmsg", table,
+                (OpKind::Recv, ..) => invoke!(activity, "fi_recvmsg", table,
                     recvmsg(ep, &message(), self.message_flags())),
-                (_, None, None, ..=1) => invoke!(pulse, "fi_send", table,
+                (_, None, None, ..=1) => invoke!(activity, "fi_send", table,
                     send(ep, buf, len, desc, peer, context)),
-                (_, None, Some(data), ..=1) => invoke!(pulse, "fi_senddata", table,
+                (_, None, Some(data), ..=1) => invoke!(activity, "fi_senddata", table,
                     senddata(ep, buf, len, desc, data, peer, context)),
-                (_, None, None, _) => invoke!(pulse, "fi_sendv", table,
+                (_, None, None, _) => invoke!(activity, "fi_sendv", table,
                     sendv(ep, iov, descs, count, peer, context)),
-                _ => invoke!(pulse, "fi_sendmsg", table,
+                _ => invoke!(activity, "fi_sendmsg", table,
                     sendmsg(ep, &message(), self.message_flags())),
             }
         }
@@ -214,7 +215,7 @@ impl Call<'_> {
     #[rustfmt::skip]
     unsafe fn tagged(&self, local: Local, tag: u64) -> Returned {
         let Local { buf, len, desc, iov, descs, count } = local;
-        let Self { pulse, endpoint: ep, op, context, .. } = *self;
+        let Self { activity, endpoint: ep, op, context, .. } = *self;
         let (peer, ignore) = (op.peer.0, op.ignore);
         let message = || sys::fi_msg_tagged {
             msg_iov: iov, desc: descs, iov_count: count, addr: peer, tag, ignore, context,
@@ -224,19 +225,19 @@ impl Call<'_> {
         unsafe {
             let table = (*ep).tagged;
             match (op.kind, op.flags, op.data, count) {
-                (OpKind::Recv, None, _, ..=1) => invoke!(pulse, "fi_trecv", table,
+                (OpKind::Recv, None, _, ..=1) => invoke!(activity, "fi_trecv", table,
                     recv(ep, buf, len, desc, peer, tag, ignore, context)),
-                (OpKind::Recv, None, ..) => invoke!(pulse, "fi_trecvv", table,
+                (OpKind::Recv, None, ..) => invoke!(activity, "fi_trecvv", table,
                     recvv(ep, iov, descs, count, peer, tag, ignore, context)),
-                (OpKind::Recv, ..) => invoke!(pulse, "fi_trecvmsg", table,
+                (OpKind::Recv, ..) => invoke!(activity, "fi_trecvmsg", table,
                     recvmsg(ep, &message(), self.message_flags())),
-                (_, None, None, ..=1) => invoke!(pulse, "fi_tsend", table,
+                (_, None, None, ..=1) => invoke!(activity, "fi_tsend", table,
                     send(ep, buf, len, desc, peer, tag, context)),
-                (_, None, Some(data), ..=1) => invoke!(pulse, "fi_tsenddata", table,
+                (_, None, Some(data), ..=1) => invoke!(activity, "fi_tsenddata", table,
                     senddata(ep, buf, len, desc, data, peer, tag, context)),
-                (_, None, None, _) => invoke!(pulse, "fi_tsendv", table,
+                (_, None, None, _) => invoke!(activity, "fi_tsendv", table,
                     sendv(ep, iov, descs, count, peer, tag, context)),
-                _ => invoke!(pulse, "fi_tsendmsg", table,
+                _ => invoke!(activity, "fi_tsendmsg", table,
                     sendmsg(ep, &message(), self.message_flags())),
             }
         }
@@ -245,7 +246,7 @@ impl Call<'_> {
     #[rustfmt::skip]
     unsafe fn rma(&self, local: Local, remote: &mut Few<sys::fi_rma_iov>) -> Returned {
         let Local { buf, len, desc, iov, descs, count } = local;
-        let Self { pulse, endpoint: ep, op, context, .. } = *self;
+        let Self { activity, endpoint: ep, op, context, .. } = *self;
         let (peer, RemoteSpan { addr, key, .. }) = (op.peer.0, self.first_remote());
         remote.extend(op.remote()
             .map(|RemoteSpan { addr, len, key }| sys::fi_rma_iov { addr, len, key }));
@@ -259,19 +260,19 @@ impl Call<'_> {
         unsafe {
             let table = (*ep).rma;
             match (op.kind, is_plain, op.data, count) {
-                (OpKind::Read, true, _, ..=1) => invoke!(pulse, "fi_read", table,
+                (OpKind::Read, true, _, ..=1) => invoke!(activity, "fi_read", table,
                     read(ep, buf, len, desc, peer, addr, key, context)),
-                (OpKind::Read, true, ..) => invoke!(pulse, "fi_readv", table,
+                (OpKind::Read, true, ..) => invoke!(activity, "fi_readv", table,
                     readv(ep, iov, descs, count, peer, addr, key, context)),
-                (OpKind::Read, ..) => invoke!(pulse, "fi_readmsg", table,
+                (OpKind::Read, ..) => invoke!(activity, "fi_readmsg", table,
                     readmsg(ep, &message(), self.message_flags())),
-                (_, true, None, ..=1) => invoke!(pulse, "fi_write", table,
+                (_, true, None, ..=1) => invoke!(activity, "fi_write", table,
                     write(ep, buf, len, desc, peer, addr, key, context)),
-                (_, true, Some(data), ..=1) => invoke!(pulse, "fi_writedata", table,
+                (_, true, Some(data), ..=1) => invoke!(activity, "fi_writedata", table,
                     writedata(ep, buf, len, desc, data, peer, addr, key, context)),
-                (_, true, None, _) => invoke!(pulse, "fi_writev", table,
+                (_, true, None, _) => invoke!(activity, "fi_writev", table,
                     writev(ep, iov, descs, count, peer, addr, key, context)),
-                _ => invoke!(pulse, "fi_writemsg", table,
+                _ => invoke!(activity, "fi_writemsg", table,
                     writemsg(ep, &message(), self.message_flags())),
             }
         }
@@ -279,7 +280,7 @@ impl Call<'_> {
 
     #[rustfmt::skip]
     unsafe fn atomic(&self, atomic: &Atomic, buffers: &mut Buffers) -> Returned {
-        let Self { pulse, endpoint: ep, op, context, .. } = *self;
+        let Self { activity, endpoint: ep, op, context, .. } = *self;
         let (peer, RemoteSpan { addr, key, .. }) = (op.peer.0, self.first_remote());
         let (size, count) = (atomic.datatype.size(), op.local().len());
         let (datatype, action) = (atomic.datatype as u32, atomic.op as u32);
@@ -289,7 +290,8 @@ impl Call<'_> {
         remote.extend(op.remote().map(|RemoteSpan { addr, len, key }| {
             sys::fi_rma_ioc { addr, count: len / size, key }
         }));
-        // The result comes last, after the values to compare with. Calls use only what they have.
+        // The result buffer is last, after the compare buffer. A call that has neither ignores
+        // them.
         let (result, compare) = (ioc.len() - 1, ioc.len().saturating_sub(2));
         let [(buf, desc), (cmp, cmp_desc), (res, res_desc)] =
             [0, compare, result].map(|index| (ioc[index].addr, buffers.descriptors[index]));
@@ -308,27 +310,27 @@ impl Call<'_> {
         unsafe {
             let table = (*ep).atomic;
             match (op.kind, is_plain, count) {
-                (OpKind::CompareAtomic, true, 1) => invoke!(pulse, "fi_compare_atomic", table,
+                (OpKind::CompareAtomic, true, 1) => invoke!(activity, "fi_compare_atomic", table,
                     compwrite(ep, buf, elements, desc, cmp, cmp_desc, res, res_desc,
                         peer, addr, key, datatype, action, context)),
-                (OpKind::CompareAtomic, true, _) => invoke!(pulse, "fi_compare_atomicv", table,
+                (OpKind::CompareAtomic, true, _) => invoke!(activity, "fi_compare_atomicv", table,
                     compwritev(ep, iov, descs, count, cmpv, cmp_descs, 1, resv, res_descs, 1,
                         peer, addr, key, datatype, action, context)),
-                (OpKind::CompareAtomic, ..) => invoke!(pulse, "fi_compare_atomicmsg", table,
+                (OpKind::CompareAtomic, ..) => invoke!(activity, "fi_compare_atomicmsg", table,
                     compwritemsg(ep, &message, cmpv, cmp_descs, 1, resv, res_descs, 1, flags)),
-                (OpKind::FetchAtomic, true, 1) => invoke!(pulse, "fi_fetch_atomic", table,
+                (OpKind::FetchAtomic, true, 1) => invoke!(activity, "fi_fetch_atomic", table,
                     readwrite(ep, buf, elements, desc, res, res_desc,
                         peer, addr, key, datatype, action, context)),
-                (OpKind::FetchAtomic, true, _) => invoke!(pulse, "fi_fetch_atomicv", table,
+                (OpKind::FetchAtomic, true, _) => invoke!(activity, "fi_fetch_atomicv", table,
                     readwritev(ep, iov, descs, count, resv, res_descs, 1,
                         peer, addr, key, datatype, action, context)),
-                (OpKind::FetchAtomic, ..) => invoke!(pulse, "fi_fetch_atomicmsg", table,
+                (OpKind::FetchAtomic, ..) => invoke!(activity, "fi_fetch_atomicmsg", table,
                     readwritemsg(ep, &message, resv, res_descs, 1, flags)),
-                (_, true, 1) => invoke!(pulse, "fi_atomic", table,
+                (_, true, 1) => invoke!(activity, "fi_atomic", table,
                     write(ep, buf, elements, desc, peer, addr, key, datatype, action, context)),
-                (_, true, _) => invoke!(pulse, "fi_atomicv", table,
+                (_, true, _) => invoke!(activity, "fi_atomicv", table,
                     writev(ep, iov, descs, count, peer, addr, key, datatype, action, context)),
-                _ => invoke!(pulse, "fi_atomicmsg", table, writemsg(ep, &message, flags)),
+                _ => invoke!(activity, "fi_atomicmsg", table, writemsg(ep, &message, flags)),
             }
         }
     }

@@ -2,75 +2,18 @@
 
 use std::mem::{forget, replace};
 
-use muslin_sys as sys;
 use muslin_transport::{
-    AvId, Code, CounterId, CqId, DomainId, EndpointId, EqId, Error, ListenerId, MrMode, Object,
-    RegionId, RequestId, Result,
+    AvId, Code, CounterId, CqId, DomainId, EndpointId, EqId, ListenerId, Object, RegionId,
+    RequestId, Result,
 };
 
-use super::Fabric;
-use super::domains::fabric_lock;
-use super::endpoints::Endpoint;
-use super::operations::Stage;
-use super::regions::Regions;
+use super::region_table::Regions;
+use super::state::Fabric;
 use super::table::Table;
 
 const CALL: &str = "fi_close";
 
 impl Fabric {
-    /// # Safety
-    /// `fid` is open, and is not used again if this succeeds.
-    pub(super) unsafe fn close_fid(&self, fid: *mut sys::fid) -> Result {
-        // rxm frees half of an object that it then refuses to close, so nothing is tried twice.
-        let was_refused = self.refused.borrow().contains(&fid);
-        self.guard(
-            !was_refused,
-            CALL,
-            Code::EBUSY,
-            "the provider has refused to close it",
-        )?;
-        // SAFETY: the caller vouches for it.
-        let class = unsafe { (*fid).fclass };
-        let _lock = (class == sys::FI_CLASS_FABRIC).then(fabric_lock);
-        // SAFETY: the same.
-        let returned = unsafe { invoke!(self.pulse, "fi_close", (*fid).ops, close(fid)) };
-        // The exception is in the manual: under FI_MR_ENDPOINT, a busy region or endpoint may be
-        // closed again later.
-        let is_waiting = returned.is(Code::EBUSY)
-            && matches!(class, sys::FI_CLASS_EP | sys::FI_CLASS_MR)
-            && self
-                .domains
-                .any(|domain| domain.mr_mode.contains(MrMode::ENDPOINT));
-        if returned.value != 0 && !is_waiting {
-            self.refused.borrow_mut().insert(fid);
-        }
-        returned.ok()
-    }
-
-    /// An object's `fid` and its domain.
-    pub(super) fn locate(
-        &self,
-        object: Object,
-        call: &'static str,
-    ) -> Result<(*mut sys::fid, DomainId)> {
-        macro_rules! place {
-            ($table:ident, $id:ident) => {
-                self.$table
-                    .get($id.0, call)
-                    .map(|object| (object.fid.cast(), object.domain))
-            };
-        }
-        match object {
-            Object::Av(id) => place!(avs, id),
-            Object::Cq(id) => place!(cqs, id),
-            Object::Counter(id) => place!(counters, id),
-            Object::Eq(id) => place!(eqs, id),
-            Object::Endpoint(id) => place!(endpoints, id),
-            Object::Listener(id) => place!(listeners, id),
-            _ => Err(Error::call(call, Code::EINVAL)),
-        }
-    }
-
     pub fn close(&mut self, object: Object) -> Result {
         match object {
             Object::Domain(id) => return self.close_domain(id),
@@ -100,7 +43,7 @@ impl Fabric {
             && let Object::Endpoint(id) = object
         {
             self.unregister_bound_regions(id)?;
-            self.spare_rxm(id);
+            self.prepare_rxm_close(id);
         }
         let deferred = self.domains.find_mut(domain.0).map(|it| &mut it.deferred);
         let is_deferred = match deferred.filter(|deferred| deferred.wait.is_some()) {
@@ -131,34 +74,6 @@ impl Fabric {
         Ok(())
     }
 
-    /// Releases what the operations of an endpoint held, now that the provider has closed it.
-    pub(super) fn forget_operations(&mut self, id: EndpointId, endpoint: &Endpoint) {
-        for index in 0..self.operations.records.len() {
-            let record = &mut self.operations.records[index];
-            if record.endpoint != id || !(record.is_pending() || record.stage == Stage::Claimed) {
-                continue;
-            }
-            record.stage = Stage::Orphaned;
-            let cq = endpoint.cqs[usize::from(record.is_receive)];
-            match cq.and_then(|(cq, _)| self.cqs.find_mut(cq.0)) {
-                Some(cq) => cq.orphans.push(index),
-                None => self.operations.finish(index),
-            }
-            self.let_go(index, true);
-        }
-        for pinned in self
-            .regions
-            .table
-            .ids_where(|region| region.pinned_by.contains(&id))
-        {
-            if let Some(region) = self.regions.table.find_mut(pinned) {
-                region.pinned_by.retain(|endpoint| *endpoint != id);
-                region.lingers = true;
-            }
-            self.collect(RegionId(pinned));
-        }
-    }
-
     fn close_domain(&mut self, id: DomainId) -> Result {
         let domain = self.domains.get(id.0, CALL)?;
         let (fid, fabric) = (domain.fid.cast(), domain.fabric.cast());
@@ -180,16 +95,16 @@ impl Fabric {
             .ids_where(|region| region.domain == id && !region.is_open);
         leftovers
             .into_iter()
-            .for_each(|region| self.collect(RegionId(region)));
+            .for_each(|region| self.free_if_unused(RegionId(region)));
         // SAFETY: it is open, and is forgotten below.
         unsafe { self.close_fid(fid) }?;
-        // SAFETY: the same. A fabric that will not close is leaked, since its domain is gone.
+        // SAFETY: as above. A fabric that fails to close is leaked, since its domain is gone.
         let _ = unsafe { self.close_fid(fabric) };
         self.domains.remove(id.0);
         Ok(())
     }
 
-    /// What the program has open in a domain, in the order in which to close it.
+    /// The objects that the program has open in a domain, in the order in which to close them.
     fn objects_in(&self, id: DomainId) -> Vec<Object> {
         let mut objects = Vec::new();
         macro_rules! add {
@@ -230,7 +145,7 @@ impl Drop for Fabric {
     fn drop(&mut self) {
         self.close_all(false);
         if self.domains.any(|_| true) {
-            // The provider would not let go, and may have a thread that still uses our memory.
+            // The provider refused a close, and may have a thread that still uses our memory.
             forget(replace(&mut self.domains, Table::new("domain")));
             forget(replace(&mut self.endpoints, Table::new("endpoint")));
             forget(replace(&mut self.listeners, Table::new("listener")));

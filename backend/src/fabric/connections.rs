@@ -9,44 +9,12 @@ use muslin_transport::{
 };
 
 use super::info::RawInfo;
-use super::queues::Padded;
-use super::{Fabric, require};
+use super::objects::{Eq, Listener, Padded, Request, Role};
+use super::returned::require;
+use super::state::Fabric;
 
 /// Far above any provider's `FI_OPT_CM_DATA_SIZE`.
 const MAX_DATA: usize = 4096;
-
-/// Where an endpoint stands with its connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    /// It is not of a type that connects.
-    Unconnected,
-    /// It may connect.
-    Connector,
-    /// It was opened from a request, and may accept.
-    Acceptor,
-    /// It has done one or the other.
-    Engaged,
-}
-
-pub(super) struct Eq {
-    pub fid: *mut sys::fid_eq,
-    pub domain: DomainId,
-}
-
-pub(super) struct Listener {
-    pub fid: *mut sys::fid_pep,
-    pub domain: DomainId,
-    pub eq: EqId,
-    granted: Info,
-    /// Some providers keep pointers into it.
-    _raw: RawInfo,
-}
-
-pub(super) struct Request {
-    pub listener: ListenerId,
-    pub raw: RawInfo,
-    pub granted: Info,
-}
 
 #[repr(C)]
 struct EventBuffer {
@@ -68,7 +36,7 @@ impl Fabric {
             // SAFETY: the fabric is open.
             unsafe {
                 invoke!(
-                    self.pulse,
+                    self.activity,
                     "fi_eq_open",
                     (*fabric).ops,
                     eq_open(fabric, &mut attr, &mut eq, null_mut())
@@ -76,7 +44,7 @@ impl Fabric {
             }
             .opened(eq)
         };
-        // A wait object makes some providers start a thread, so it is the second choice.
+        // A wait object makes some providers start a thread, so try without one first.
         let fid = open(sys::FI_WAIT_NONE).or_else(|_| open(sys::FI_WAIT_UNSPEC))?;
         Ok(EqId(self.eqs.insert(Eq { fid, domain })))
     }
@@ -91,7 +59,7 @@ impl Fabric {
         // SAFETY: the queue is open, and the buffer has that room.
         let returned = unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_eq_read",
                 (*fid).ops,
                 read(fid, &mut event, (&raw mut buffer).cast(), room, 0)
@@ -107,7 +75,7 @@ impl Fabric {
             .min(room)
             .saturating_sub(size_of::<sys::fi_eq_cm_entry>());
         let object = self.object_at(buffer.entry.fid);
-        self.pulse.advance();
+        self.activity.advance();
         let kind = match event {
             sys::FI_CONNECTED => Some(EventKind::Connected),
             sys::FI_SHUTDOWN => Some(EventKind::Shutdown),
@@ -118,7 +86,7 @@ impl Fabric {
         };
         match kind {
             Some(kind) => Ok(Some(Event::new(kind, object, buffer.data[..len].to_vec()))),
-            // A request to a listener that has closed, or news of a call that Muslin never makes.
+            // Skip a request to a closed listener, or an event of a call that Muslin never makes.
             None => self.eq_read(id),
         }
     }
@@ -129,7 +97,7 @@ impl Fabric {
         // SAFETY: the queue is open. With no `err_data_size` the provider lends its own buffer.
         let returned = unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_eq_readerr",
                 (*fid).ops,
                 readerr(fid, (&raw mut padded).cast(), 0)
@@ -142,10 +110,10 @@ impl Fabric {
         let mut data = Vec::new();
         if !entry.err_data.is_null() {
             let len = entry.err_data_size.min(MAX_DATA);
-            // SAFETY: the loan lasts until the queue's next read.
+            // SAFETY: the provider's buffer is valid until the queue's next read.
             data.extend(unsafe { std::slice::from_raw_parts(entry.err_data.cast::<u8>(), len) });
         }
-        self.pulse.advance();
+        self.activity.advance();
         Ok(Some(Event::new(
             EventKind::Error(Code(entry.err)),
             self.object_at(entry.fid),
@@ -153,7 +121,7 @@ impl Fabric {
         )))
     }
 
-    /// The endpoint or listener at a pointer from the provider, which is compared and never followed.
+    /// Finds the endpoint or listener with this `fid`, without dereferencing the pointer.
     fn object_at(&self, fid: *mut sys::fid) -> Option<Object> {
         let endpoint = self
             .endpoints
@@ -214,20 +182,20 @@ impl Fabric {
         // SAFETY: the fabric and the queue are open, and nothing else sees the listener if it fails.
         let fid = unsafe {
             let opened = invoke!(
-                self.pulse,
+                self.activity,
                 "fi_passive_ep",
                 (*fabric).ops,
                 passive_ep(fabric, raw.as_ptr(), &mut pep, null_mut())
             );
             let fid = opened.opened(pep)?;
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_pep_bind",
                 (*fid).fid.ops,
                 bind(fid.cast(), queue.fid.cast(), 0)
             )
             .ok()
-            .and_then(|()| invoke!(self.pulse, "fi_listen", (*fid).cm, listen(fid)).ok())
+            .and_then(|()| invoke!(self.activity, "fi_listen", (*fid).cm, listen(fid)).ok())
             .inspect_err(|_| _ = self.close_fid(fid.cast()))?;
             fid
         };
@@ -250,13 +218,13 @@ impl Fabric {
         const CALL: &str = "fi_connect";
         let padded = self.padded_name(self.endpoints.get(id.0, CALL)?.domain, name, CALL)?;
         self.ready_as(Role::Connector, id, data, CALL)?;
-        self.aim(id, name)?;
+        self.replace_placeholder(id, name)?;
         let fid = self.endpoints.get(id.0, CALL)?.fid;
         let (name, bytes) = (padded.as_ptr().cast(), data.as_ptr().cast());
         // SAFETY: the endpoint is open, the name is padded, and the data is copied during the call.
         unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_connect",
                 (*fid).cm,
                 connect(fid, name, bytes, data.len())
@@ -264,7 +232,7 @@ impl Fabric {
         }
         .ok()?;
         let endpoint = self.endpoints.get_mut(id.0, CALL)?;
-        (endpoint.role, endpoint.peer_rank) = (Role::Engaged, rank);
+        (endpoint.role, endpoint.peer_rank) = (Role::Started, rank);
         Ok(())
     }
 
@@ -273,14 +241,14 @@ impl Fabric {
         // SAFETY: the endpoint is open, and the data is copied during the call.
         unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_accept",
                 (*fid).cm,
                 accept(fid, data.as_ptr().cast(), data.len())
             )
         }
         .ok()?;
-        self.endpoints.get_mut(id.0, "fi_accept")?.role = Role::Engaged;
+        self.endpoints.get_mut(id.0, "fi_accept")?.role = Role::Started;
         Ok(())
     }
 
@@ -300,7 +268,7 @@ impl Fabric {
                 "the endpoint was not opened from a request",
             ),
             Role::Acceptor => (Code::EOPBADSTATE, "the endpoint was opened from a request"),
-            Role::Engaged => (Code::EOPBADSTATE, "an endpoint connects only once"),
+            Role::Started => (Code::EOPBADSTATE, "an endpoint connects only once"),
         };
         self.guard(endpoint.role == role, call, code, reason)?;
         let fid = endpoint.fid;
@@ -323,7 +291,7 @@ impl Fabric {
         // SAFETY: the caller vouches for the object, and this option is a `size_t`.
         let asked = unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_getopt",
                 (*fid).ops,
                 getopt(fid.cast(), level, name, (&raw mut limit).cast(), &mut len)
@@ -354,7 +322,7 @@ impl Fabric {
         let returned = unsafe {
             self.check_data(fid, data, CALL)?;
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_reject",
                 (*fid).cm,
                 reject(fid, handle, bytes, data.len())
@@ -366,7 +334,7 @@ impl Fabric {
 
     pub fn shutdown(&mut self, id: EndpointId) -> Result {
         let endpoint = self.endpoints.get(id.0, "fi_shutdown")?;
-        if self.is_guarded && endpoint.role != Role::Engaged {
+        if self.is_guarded && endpoint.role != Role::Started {
             return Err(Error::refused(
                 "fi_shutdown",
                 Code::ENOTCONN,
@@ -375,6 +343,6 @@ impl Fabric {
         }
         let fid = endpoint.fid;
         // SAFETY: the endpoint is open.
-        unsafe { invoke!(self.pulse, "fi_shutdown", (*fid).cm, shutdown(fid, 0)) }.ok()
+        unsafe { invoke!(self.activity, "fi_shutdown", (*fid).cm, shutdown(fid, 0)) }.ok()
     }
 }

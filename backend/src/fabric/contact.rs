@@ -10,23 +10,13 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use muslin_transport::{Addr, AvId, Code, Error, Object, Op, OpKind, Result};
 
-use super::Fabric;
-use super::endpoints::Endpoint;
-
-/// Counts the starts and ends of reads that drive an endpoint's progress. It is odd during one.
-pub(super) type Reads = Arc<AtomicU64>;
+use super::objects::{Contact, Endpoint, Reads};
+use super::state::Fabric;
 
 /// The endpoints of this process that have given out their names.
 static NAMED: Mutex<Vec<(Vec<u8>, Weak<AtomicU64>)>> = Mutex::new(Vec::new());
 
-/// A connection request that is on its way.
-pub(super) struct Contact {
-    peers_reads: Reads,
-    /// Their count after the first read that starts later than the request.
-    answered_at: u64,
-}
-
-/// Makes a read that drives the progress of the endpoints with these counts.
+/// Runs a queue read, and counts its start and end for each endpoint that it drives.
 #[inline(always)]
 pub(super) fn counting<T>(counts: &[Reads], read: impl FnOnce() -> T) -> T {
     let step = || counts.iter().for_each(|it| _ = it.fetch_add(1, SeqCst));
@@ -47,7 +37,7 @@ impl Endpoint {
 }
 
 impl Fabric {
-    /// From now on, reads of `object` count for the endpoint that it has been bound to.
+    /// Makes later reads of the queue or counter `object` count in `reads`.
     pub(super) fn count_reads(&mut self, object: Object, reads: Reads) {
         let counts = match object {
             Object::Cq(id) => self.cqs.find_mut(id.0).map(|it| &mut it.reads),
@@ -74,10 +64,10 @@ impl Fabric {
         }
     }
 
-    /// Has the endpoints on a vector send their requests to a new peer, if it is in this process.
+    /// Makes the endpoints bound to `av` send connection requests to a new peer in this process.
     ///
-    /// shm sends one in place of the first post, which it answers with `FI_EAGAIN`. An endpoint that
-    /// has driven progress may be connected already and would really send, so it is left out.
+    /// shm sends the request instead of the first post, which gets `FI_EAGAIN`. An endpoint that
+    /// has driven progress is skipped: it may be connected already, and would deliver the message.
     pub(super) fn make_contact(&self, av: AvId, name: &[u8], peer: Addr) -> Option<Contact> {
         let named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
         let peers_reads = named.iter().find(|it| it.0 == name)?.1.upgrade()?;
@@ -93,7 +83,7 @@ impl Fabric {
                 // SAFETY: the endpoint is open, and its vector holds the address.
                 let _ = unsafe {
                     invoke!(
-                        self.pulse,
+                        self.activity,
                         "fi_inject",
                         (*ep).msg,
                         inject(ep, nothing, 0, peer.0)

@@ -1,72 +1,27 @@
-//! Objects that the program has closed, and that the provider would not survive closing yet.
+//! Deferred closes: objects that the program has closed, but whose close would crash the provider
+//! now.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::mem::{forget, take};
 
 use muslin_sys as sys;
-use muslin_transport::{Code, DomainId, EndpointId, MrMode, RegionId};
+use muslin_transport::{Code, DomainId, EndpointId, RegionId};
 
-use super::Fabric;
-use super::domains::Domain;
-use super::endpoints::Endpoint;
-use super::operations::{Operation, Stage};
+use super::objects::{Endpoint, Padded, Wait};
+use super::operations::{EAGER_LIMIT, Operation, Stage};
 use super::providers::Quirk;
-use super::queues::Padded;
-use super::regions::Region;
-
-/// rxm fetches a larger message from its sender, in what is called a rendezvous.
-const EAGER_LIMIT: usize = 16 << 10;
-/// How many closed registrations, and how many bytes of them, may keep their pages pinned.
-const PINNED_REGISTRATIONS: usize = 1024;
-const PINNED_BYTES: usize = 1 << 30;
-
-/// Why nothing in a domain is closed when the program asks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Wait {
-    /// Other ranks of this process may use its mappings until the job ends.
-    ForPeers,
-    /// One of its endpoints was closed with an operation that may be in a rendezvous.
-    ForRendezvous,
-}
-
-/// What one open domain has put off closing.
-#[derive(Default)]
-pub(super) struct Deferred {
-    pub wait: Option<Wait>,
-    /// In the order in which the program closed them.
-    pub fids: Vec<*mut sys::fid>,
-    /// Each with its length, oldest first.
-    registrations: VecDeque<(*mut sys::fid, usize)>,
-    registered_bytes: usize,
-    /// Each with its CQs. Its operations keep their blocks and regions, since the provider has them.
-    endpoints: Vec<(EndpointId, Endpoint, Vec<*mut sys::fid_cq>)>,
-}
-
-/// What closed domains have left for the end of the job.
-#[derive(Default)]
-pub(super) struct Parked {
-    /// Each domain with what is open in it, in the order in which to close them.
-    domains: Vec<(Domain, Vec<*mut sys::fid>, Vec<Region>)>,
-    /// Whether a large send has failed, or will never be signalled.
-    has_unconfirmed_send: bool,
-}
-
-impl Parked {
-    /// The provider will never say that this operation has succeeded.
-    pub fn note_unconfirmed(&mut self, operation: &Operation) {
-        self.has_unconfirmed_send |= is_large_send(operation);
-    }
-}
+use super::state::Fabric;
 
 impl Fabric {
-    /// Prepares an rxm endpoint for closing, or makes its domain wait.
-    pub(super) fn spare_rxm(&mut self, id: EndpointId) {
+    /// Drains an rxm endpoint before its close, or defers its domain's closes if that is unsafe.
+    pub(super) fn prepare_rxm_close(&mut self, id: EndpointId) {
         /// One read handles one message, and this is more than a connection has buffers.
         const READS: usize = 1024;
         let Some(endpoint) = self.endpoints.find(id.0).filter(|it| it.is_enabled) else {
             return;
         };
-        // The end of a job spares rxm even if the endpoint was opened with the guards off.
+        // Not `endpoint.quirks`: the final close is guarded even if the guards were off at the
+        // open.
         let quirks = self.device.quirks(&endpoint.info);
         let cq = endpoint.cqs[1].or(endpoint.cqs[0]);
         if !quirks.has(Quirk::CrashesClosingInRendezvous) {
@@ -84,7 +39,7 @@ impl Fabric {
         }
     }
 
-    /// Takes an endpoint from the program, and leaves it open.
+    /// Invalidates an endpoint's id, and leaves it open in the provider.
     pub(super) fn defer_endpoint(&mut self, id: EndpointId) {
         let Some(endpoint) = self.endpoints.remove(id.0) else {
             return;
@@ -98,34 +53,8 @@ impl Fabric {
         }
     }
 
-    /// Leaves a registration open. Where registrations pin memory, only the latest ones stay.
-    pub(super) fn defer_registration(&mut self, id: DomainId, fid: *mut sys::fid, len: usize) {
-        let Some(domain) = self.domains.find_mut(id.0) else {
-            return;
-        };
-        let (is_pinned, deferred) = (
-            domain.mr_mode.contains(MrMode::ALLOCATED),
-            &mut domain.deferred,
-        );
-        let mut oldest = Vec::new();
-        while is_pinned
-            && (deferred.registrations.len() >= PINNED_REGISTRATIONS
-                || deferred.registered_bytes + len > PINNED_BYTES)
-            && let Some((fid, len)) = deferred.registrations.pop_front()
-        {
-            deferred.registered_bytes -= len;
-            oldest.push(fid);
-        }
-        deferred.registrations.push_back((fid, len));
-        deferred.registered_bytes += len;
-        for fid in oldest {
-            // SAFETY: it is open, and in no table.
-            let _ = unsafe { self.close_fid(fid) };
-        }
-    }
-
-    /// Closes what waited for a rendezvous, if none turns out to be under way. The program has
-    /// closed all of the domain's queues, so it misses none of the entries that this reads.
+    /// Performs a domain's deferred closes if no rendezvous is under way. This reads the domain's
+    /// queues, which is harmless because the program has closed them.
     pub(super) fn close_deferred_if_idle(&mut self, id: DomainId) {
         let Some(deferred) = self.domains.find(id.0).map(|domain| &domain.deferred) else {
             return;
@@ -148,9 +77,9 @@ impl Fabric {
         }
     }
 
-    /// Cancels an endpoint's receives and empties its queues. True if all that is large has ended:
-    /// a receive that is fetching its message can no longer be cancelled. A multi-receive buffer
-    /// can, so it leaves that open.
+    /// Cancels an endpoint's receives and drains its queues. Returns whether every large operation
+    /// has ended. A receive in a rendezvous cannot be cancelled, so its end proves that there was
+    /// none. A multi-receive buffer can, so it never counts as ended.
     fn quiesce(&self, id: EndpointId, endpoint: &Endpoint, cqs: &[*mut sys::fid_cq]) -> bool {
         let (mut large, fid) = (BTreeSet::new(), endpoint.fid);
         for (index, record) in self.operations.records.iter().enumerate() {
@@ -163,7 +92,7 @@ impl Fabric {
                 // SAFETY: the endpoint is open, and the block is that of one of its operations.
                 let _ = unsafe {
                     invoke!(
-                        self.pulse,
+                        self.activity,
                         "fi_cancel",
                         (*fid).ops,
                         cancel(fid.cast(), block)
@@ -194,10 +123,10 @@ impl Fabric {
         let into = (&raw mut padded).cast();
         // SAFETY: the caller vouches for the queue. Every format is the start of an error entry.
         let returned = unsafe {
-            match invoke!(self.pulse, "fi_cq_read", (*cq).ops, read(cq, into, 1)) {
+            match invoke!(self.activity, "fi_cq_read", (*cq).ops, read(cq, into, 1)) {
                 returned if returned.is(Code::EAVAIL) => {
                     invoke!(
-                        self.pulse,
+                        self.activity,
                         "fi_cq_readerr",
                         (*cq).ops,
                         readerr(cq, into.cast(), 0)
@@ -209,7 +138,7 @@ impl Fabric {
         (returned.value > 0).then_some(padded.0)
     }
 
-    /// Takes a domain from the program, and leaves it open until the job ends.
+    /// Invalidates a domain's id, and leaves it open until the job ends.
     pub(super) fn park_domain(&mut self, id: DomainId) {
         let Some(mut domain) = self.domains.remove(id.0) else {
             return;
@@ -230,10 +159,10 @@ impl Fabric {
     pub fn may_have_large_send(&self) -> bool {
         !self.is_guarded
             || self.parked.has_unconfirmed_send
-            || self.operations.pending().any(is_large_send)
+            || self.operations.pending().any(Operation::is_large_send)
     }
 
-    /// Closes what waited for the end of the job. What may still be in a rendezvous is leaked.
+    /// Closes the parked domains, and leaks any that may still be in a rendezvous.
     pub(super) fn close_parked(&mut self, is_job_idle: bool) {
         for (domain, fids, regions) in take(&mut self.parked.domains) {
             let is_safe = domain.deferred.wait == Some(Wait::ForPeers) || is_job_idle;
@@ -249,8 +178,4 @@ impl Fabric {
 
 fn is_large(operation: &Operation, endpoint: EndpointId) -> bool {
     operation.endpoint == endpoint && operation.size > EAGER_LIMIT
-}
-
-fn is_large_send(operation: &Operation) -> bool {
-    !operation.is_receive && operation.size > EAGER_LIMIT
 }

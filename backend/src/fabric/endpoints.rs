@@ -4,49 +4,15 @@ use std::ptr::null_mut;
 
 use muslin_sys as sys;
 use muslin_transport::{
-    AtomicOp, AvId, Binding, Code, CqId, Datatype, DomainId, EndpointId, EndpointOption,
-    EndpointType, Error, Flags, Info, Object, OpKind, Result,
+    AtomicOp, Binding, Code, Datatype, DomainId, EndpointId, EndpointOption, EndpointType, Error,
+    Flags, Info, Object, OpKind, Result,
 };
 use rustc_hash::FxHashMap;
 
-use super::calls::Buffers;
-use super::connections::Role;
-use super::contact::Reads;
-use super::destination::StandIn;
-use super::domains::Domain;
-use super::info::RawInfo;
-use super::providers::{Quirk, Quirks};
-use super::{Fabric, require};
-
-pub(super) struct Endpoint {
-    pub fid: *mut sys::fid_ep,
-    pub domain: DomainId,
-    /// What it was opened from, with no limit above what was granted.
-    pub info: Info,
-    pub rx_iov_limit: usize,
-    pub is_enabled: bool,
-    /// These two are the domain's. shm goes by the domain's info, whatever the endpoint's says.
-    pub quirks: Quirks,
-    pub is_confined: bool,
-    /// Only where the guard in [`super::contact`] needs it.
-    pub reads: Option<Reads>,
-    /// The rank that it connected to, if that is known.
-    pub peer_rank: Option<usize>,
-    pub role: Role,
-    pub av: Option<AvId>,
-    /// The transmit and the receive CQ, and whether each is selective.
-    pub cqs: [Option<(CqId, bool)>; 2],
-    /// All that is bound to it.
-    pub bound: Vec<Object>,
-    /// The operations that hold a claimed message, by their context.
-    pub claims: FxHashMap<u64, usize>,
-    /// Under `FI_ASYNC_IOV`, the vectors of operations whose end will not be signalled.
-    pub vectors: Vec<Buffers>,
-    pub stand_in: Option<StandIn>,
-    late_options: Vec<EndpointOption>,
-    /// Some providers keep pointers into it.
-    pub raw: RawInfo,
-}
+use super::objects::{Endpoint, Placeholder, Reads, Role};
+use super::providers::Quirk;
+use super::returned::require;
+use super::state::Fabric;
 
 impl Fabric {
     pub fn open_endpoint(&mut self, id: DomainId, wanted: &Info) -> Result<EndpointId> {
@@ -72,7 +38,7 @@ impl Fabric {
         // SAFETY: the domain is open, and the info is this provider's, with a live request or none.
         let opened = unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_endpoint",
                 (*parent).ops,
                 endpoint(parent, raw.as_ptr(), &mut endpoint, null_mut())
@@ -110,27 +76,11 @@ impl Fabric {
                 bound: Vec::new(),
                 claims: FxHashMap::default(),
                 vectors: Vec::new(),
-                stand_in: own_address.map(|_| StandIn::default()),
+                placeholder: own_address.map(|_| Placeholder::default()),
                 late_options: Vec::new(),
                 raw,
             }),
         ))
-    }
-
-    /// The domain, if it can open what `granted` describes.
-    pub(super) fn domain_for(
-        &self,
-        id: DomainId,
-        granted: &Info,
-        call: &'static str,
-    ) -> Result<&Domain> {
-        let domain = self.domains.get(id.0, call)?;
-        let fits = domain.granted.provider == granted.provider
-            && domain.granted.fabric == granted.fabric
-            && domain.granted.endpoint == granted.endpoint;
-        let reason = "the domain was opened for another provider, fabric or type of endpoint";
-        self.guard(fits, call, Code::EINVAL, reason)
-            .map(|()| domain)
     }
 
     pub fn bind(&mut self, id: EndpointId, binding: Binding) -> Result {
@@ -157,10 +107,10 @@ impl Fabric {
             "one is already bound",
         )?;
         let fid = endpoint.fid;
-        // SAFETY: both are open, and `close` keeps the target so while the endpoint is.
+        // SAFETY: both are open, and `close` refuses the target while the endpoint is open.
         unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_ep_bind",
                 (*fid).fid.ops,
                 bind(fid.cast(), target, flags)
@@ -169,8 +119,8 @@ impl Fabric {
         .ok()?;
         let endpoint = self.endpoints.get_mut(id.0, CALL)?;
         endpoint.bound.push(object);
-        if let Some(stand_in) = &mut endpoint.stand_in {
-            stand_in.bindings.push((target, flags));
+        if let Some(placeholder) = &mut endpoint.placeholder {
+            placeholder.bindings.push((target, flags));
         }
         match binding {
             Binding::Av(av) => endpoint.av = Some(av),
@@ -211,7 +161,7 @@ impl Fabric {
         // SAFETY: the endpoint is open, and this option is a `size_t`.
         unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_setopt",
                 (*fid).ops,
                 setopt(fid.cast(), level, name, value, len)
@@ -248,7 +198,7 @@ impl Fabric {
         // SAFETY: the endpoint is open.
         unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_enable",
                 (*fid).fid.ops,
                 control(fid.cast(), sys::FI_ENABLE, null_mut())
@@ -278,19 +228,19 @@ impl Fabric {
             let table = (*fid).atomic;
             match kind {
                 OpKind::Atomic => invoke!(
-                    self.pulse,
+                    self.activity,
                     "fi_atomicvalid",
                     table,
                     writevalid(fid, datatype, op, &mut count)
                 ),
                 OpKind::FetchAtomic => invoke!(
-                    self.pulse,
+                    self.activity,
                     "fi_fetch_atomicvalid",
                     table,
                     readwritevalid(fid, datatype, op, &mut count)
                 ),
                 OpKind::CompareAtomic => invoke!(
-                    self.pulse,
+                    self.activity,
                     "fi_compare_atomicvalid",
                     table,
                     compwritevalid(fid, datatype, op, &mut count)
@@ -329,27 +279,4 @@ fn target_of(binding: Binding, call: &'static str) -> Result<(Object, u64)> {
         }
         _ => return Err(Error::call(call, Code::ENOSYS)),
     })
-}
-
-impl Endpoint {
-    fn needs_receive_cq(&self) -> bool {
-        self.quirks.has(Quirk::NeedsReceiveCq)
-            || self.quirks.has(Quirk::NeedsReceiveCqWithoutCqData) && self.info.cq_data_size == 0
-    }
-
-    fn has_eq(&self) -> bool {
-        self.bound
-            .iter()
-            .any(|object| matches!(object, Object::Eq(_)))
-    }
-
-    fn has_one_like(&self, binding: Binding) -> bool {
-        match binding {
-            Binding::Av(_) => self.av.is_some(),
-            Binding::Eq(_) => self.has_eq(),
-            Binding::Cq { directions, .. } => (self.cqs.iter().zip([Flags::SEND, Flags::RECV]))
-                .any(|(cq, direction)| cq.is_some() && directions.contains(direction)),
-            _ => false,
-        }
-    }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use muslin_transport::{Addr, Code, EndpointId, Error, Op, OpKind, Site};
 
-use super::Fabric;
+use super::operations::Operation;
 
 /// How many different failures are kept.
 const KEPT: usize = 8;
@@ -15,12 +15,12 @@ const RECENT_POSTS: u64 = 8;
 /// The other end of an operation. `Display` gives words that follow the name of the call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Peer {
-    addr: Addr,
-    rank: Option<usize>,
+    pub addr: Addr,
+    pub rank: Option<usize>,
 }
 
 impl Peer {
-    const UNKNOWN: Self = Self {
+    pub const UNKNOWN: Self = Self {
         addr: Addr::UNSPEC,
         rank: None,
     };
@@ -45,8 +45,8 @@ pub(crate) struct Failure {
     pub call: Option<&'static str>,
     pub peer: Peer,
     pub site: Option<Site>,
-    /// The number of accepted posts at which it stops counting as recent. A cancel that the program
-    /// asked for never does count.
+    /// The count of accepted posts at which this failure stops being recent. It is 0 for a cancel
+    /// that the program asked for.
     recent_until: u64,
 }
 
@@ -59,12 +59,16 @@ pub(crate) struct Retry {
 }
 
 #[derive(Default)]
-pub(super) struct Failures {
+pub(crate) struct Failures {
     /// Oldest first.
     latest: VecDeque<Failure>,
     /// By endpoint and destination, which for receives is `None`.
-    retries: BTreeMap<(EndpointId, Option<Addr>), Retry>,
+    pub(super) retries: BTreeMap<(EndpointId, Option<Addr>), Retry>,
     accepted_posts: u64,
+}
+
+fn queue_of(endpoint: EndpointId, op: &Op) -> (EndpointId, Option<Addr>) {
+    (endpoint, (op.kind != OpKind::Recv).then_some(op.peer))
 }
 
 impl Failures {
@@ -72,80 +76,79 @@ impl Failures {
         let key = |it: &Failure| (it.error.code(), it.call, it.peer, it.site);
         self.latest.retain(|it| key(it) != key(&failure));
         if self.latest.len() == KEPT {
-            // The first is the likeliest cause of the rest.
+            // Keep the oldest failure, which is the likeliest cause of the rest.
             self.latest.remove(1);
         }
         self.latest.push_back(failure);
     }
-}
 
-fn queue_of(endpoint: EndpointId, op: &Op) -> (EndpointId, Option<Addr>) {
-    (endpoint, (op.kind != OpKind::Recv).then_some(op.peer))
-}
+    /// A post got `FI_EAGAIN`.
+    #[cold]
+    pub(super) fn note_retry(&mut self, endpoint: EndpointId, op: &Op) {
+        let queue = queue_of(endpoint, op);
+        let count = self.retries.get(&queue).map_or(0, |retry| retry.count) + 1;
+        self.retries.insert(
+            queue,
+            Retry {
+                call: op.call(),
+                peer: op.peer,
+                site: op.site,
+                count,
+            },
+        );
+    }
 
-impl Fabric {
-    pub fn peer(&self, endpoint: EndpointId, addr: Addr) -> Peer {
-        let rank = self.endpoints.find(endpoint.0).and_then(|endpoint| {
-            let av = endpoint.av.and_then(|av| self.avs.find(av.0));
-            av.map_or(endpoint.peer_rank, |av| av.entries.get(&addr)?.rank)
+    #[cold]
+    pub(super) fn note_refused(
+        &mut self,
+        endpoint: EndpointId,
+        op: &Op,
+        peer: Peer,
+        error: &Error,
+    ) {
+        self.retries.remove(&queue_of(endpoint, op));
+        self.keep(Failure {
+            error: error.clone(),
+            call: Some(op.call()),
+            peer,
+            site: Some(op.site),
+            recent_until: self.accepted_posts + RECENT_POSTS + 1,
         });
-        Peer { addr, rank }
     }
 
     #[inline]
     pub(super) fn note_accepted(&mut self, endpoint: EndpointId, op: &Op) {
-        self.failures.accepted_posts += 1;
-        if !self.failures.retries.is_empty() {
-            self.failures.retries.remove(&queue_of(endpoint, op));
+        self.accepted_posts += 1;
+        if !self.retries.is_empty() {
+            self.retries.remove(&queue_of(endpoint, op));
         }
     }
 
+    /// `record` is the operation that the entry names.
     #[cold]
-    pub(super) fn note_refused(&mut self, endpoint: EndpointId, op: &Op, error: &Error) {
-        let (call, peer, site, queue) = (op.call(), op.peer, op.site, queue_of(endpoint, op));
-        if error.is_again() {
-            let count = 0;
-            let first = Retry {
-                call,
-                peer,
-                site,
-                count,
-            };
-            let retry = self.failures.retries.entry(queue).or_insert(first);
-            (retry.call, retry.site, retry.count) = (call, site, retry.count + 1);
-            return;
-        }
-        self.failures.retries.remove(&queue);
-        self.failures.keep(Failure {
-            error: error.clone(),
-            call: Some(call),
-            peer: self.peer(endpoint, peer),
-            site: Some(site),
-            recent_until: self.failures.accepted_posts + RECENT_POSTS + 1,
-        });
-    }
-
-    /// `operation` is the index of the record that the entry names.
-    #[cold]
-    pub(super) fn note_error_entry(&mut self, error: Error, operation: Option<usize>) {
-        let record = operation.map(|index| &self.operations.records[index]);
+    pub(super) fn note_error_entry(
+        &mut self,
+        error: Error,
+        record: Option<&Operation>,
+        peer: Peer,
+    ) {
         let is_expected = match error.code() {
             Some(Code::ENOMSG) => true,
             Some(Code::ECANCELED) => record.is_some_and(|it| it.is_cancelled),
             _ => false,
         };
-        let recent_until = self.failures.accepted_posts + RECENT_POSTS + 1;
-        self.failures.keep(Failure {
+        let recent_until = self.accepted_posts + RECENT_POSTS + 1;
+        self.keep(Failure {
             error,
             call: record.map(|it| it.call),
-            peer: record.map_or(Peer::UNKNOWN, |it| self.peer(it.endpoint, it.peer)),
+            peer,
             site: record.map(|it| it.site),
             recent_until: if is_expected { 0 } else { recent_until },
         });
     }
 
-    /// A call other than a post has failed. Programs ask for features and go on without them, so
-    /// this counts as recent only until the next post.
+    /// Records the failure of a call other than a post. Programs probe for features and go on
+    /// without them, so this counts as recent only until the next post.
     #[cold]
     pub fn note_failed_call(&mut self, error: &Error, site: Option<Site>) {
         let &Error::Call { call, code, .. } = error else {
@@ -154,18 +157,18 @@ impl Fabric {
         if [Code::EAGAIN, Code::EAVAIL].contains(&code) {
             return;
         }
-        self.failures.keep(Failure {
+        self.keep(Failure {
             error: error.clone(),
             call: Some(call),
             peer: Peer::UNKNOWN,
             site,
-            recent_until: self.failures.accepted_posts + 1,
+            recent_until: self.accepted_posts + 1,
         });
     }
 
-    /// An `fi_getinfo` has succeeded, so the earlier ones were only questions.
+    /// Once an `fi_getinfo` succeeds, the earlier failed ones were probes, not errors.
     pub(super) fn forget_failed_queries(&mut self) {
-        let latest = &mut self.failures.latest;
+        let latest = &mut self.latest;
         latest.retain(|it| it.call != Some("fi_getinfo"));
     }
 
@@ -178,20 +181,14 @@ impl Fabric {
             }
             (own, other) => own == other,
         };
-        let latest = &mut self.failures.latest;
+        let latest = &mut self.latest;
         latest.remove(latest.iter().rposition(is_it)?)
     }
 
     /// The failures after which the rank posted little or nothing.
     pub fn recent_failures(&self) -> impl Iterator<Item = &Failure> {
-        let failures = &self.failures;
-        (failures.latest.iter()).filter(|it| failures.accepted_posts < it.recent_until)
-    }
-
-    /// The posts to open endpoints that the provider has yet to accept.
-    pub fn retries(&self) -> impl Iterator<Item = (EndpointId, &Retry)> {
-        let retries = self.failures.retries.iter();
-        let retries = retries.map(|((endpoint, _), retry)| (*endpoint, retry));
-        retries.filter(|(endpoint, _)| self.endpoints.find(endpoint.0).is_some())
+        self.latest
+            .iter()
+            .filter(|it| self.accepted_posts < it.recent_until)
     }
 }

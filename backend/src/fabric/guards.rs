@@ -4,13 +4,12 @@ use muslin_transport::{
     Addr, Caps, Code, EndpointId, Error, Flags, Mode, Op, OpKind, Result, Span,
 };
 
-use super::Fabric;
-use super::connections::Role;
-use super::endpoints::Endpoint;
 use super::memory::ARENA;
+use super::objects::{Endpoint, Role};
 use super::providers::Quirk;
+use super::state::Fabric;
 
-/// The flags that make a provider read an operation's context, or search in place of posting.
+/// The flags that make a receive search the unexpected messages.
 const PROBING: Flags = Flags::PEEK.union(Flags::CLAIM).union(Flags::DISCARD);
 
 #[cold]

@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::net::{IpAddr, Ipv4Addr};
-use std::ptr::{self, NonNull};
+use std::ptr;
+use std::ptr::NonNull;
 
 use muslin_sys as sys;
 use muslin_transport::{
@@ -11,6 +12,7 @@ use muslin_transport::{
 };
 
 use super::Library;
+use super::returned::{Returned, require};
 
 /// One `fi_info` with all five of its attributes, which the library allocated.
 pub(super) struct RawInfo {
@@ -133,7 +135,7 @@ impl RawInfo {
         Ok(raw)
     }
 
-    /// What it grants, unless it is for a type of endpoint that Muslin does not know.
+    /// Converts to an [`Info`], unless the endpoint type is unknown to Muslin.
     pub fn describe(&mut self, api: Version) -> Option<Info> {
         let Parts {
             info,
@@ -209,7 +211,7 @@ impl RawInfo {
     pub fn set_destination(&mut self, address: &[u8]) -> Result {
         let info = self.parts().info;
         let reason = "the name is not in the domain's address format";
-        super::require(
+        require(
             address.len() == info.src_addrlen,
             "fi_connect",
             Code::EINVAL,
@@ -267,14 +269,14 @@ impl RawInfo {
         let value = unsafe {
             (self.library.getinfo)(version, node, ptr::null(), flags, self.as_ptr(), &mut next)
         } as isize;
-        super::Returned {
+        Returned {
             call: "fi_getinfo",
             value,
         }
         .ok()?;
         let mut answers = Vec::new();
         while !next.is_null() {
-            // SAFETY: the list is ours. Each entry is cut loose before it gets an owner.
+            // SAFETY: the list is ours. Each entry is unlinked before it is adopted.
             unsafe {
                 let entry = next;
                 next = std::mem::take(&mut (*entry).next);

@@ -1,18 +1,18 @@
 //! Memory that a provider or a peer may touch at any time. Rust never holds a reference to it.
 
-use std::io;
 use std::ops::Range;
-use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{io, ptr};
 
 use muslin_transport::{Code, Error, Result};
+use rustix::mm;
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags};
+use rustix::param::page_size;
 
 /// Some providers copy to any address that an initiator names, whatever the key. So their regions
 /// lie here in every process, far from all that the kernel places, and no other address is sent.
 /// It starts below 128 GiB because valgrind maps nothing higher.
 pub(super) const ARENA: Range<u64> = 80 << 30..320 << 30;
-
-const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
 /// Zeroed pages between two inaccessible ones.
 pub(super) struct Mapping {
@@ -30,7 +30,8 @@ impl Mapping {
     pub fn in_arena(len: usize) -> Result<Self> {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let (room, mut error) = (ARENA.end - ARENA.start, io::ErrorKind::OutOfMemory.into());
-        // Once the arena has wrapped round a place may still be taken, so each try skips further.
+        // After the arena has wrapped around, an address may still be in use, so each try skips
+        // further.
         for skip in (0..256)
             .map(|tries| tries << 22)
             .filter(|_| len as u64 <= room)
@@ -58,15 +59,12 @@ impl Mapping {
             .and_then(|len| len.checked_add(2 * page))
             .ok_or(io::ErrorKind::OutOfMemory)?;
         let address = place(outer_len);
-        let flags = libc::MAP_PRIVATE
-            | libc::MAP_ANONYMOUS
-            | address.map_or(0, |_| libc::MAP_FIXED_NOREPLACE);
+        let flags = address.map_or(MapFlags::PRIVATE, |_| {
+            MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE
+        });
         let hint = ptr::without_provenance_mut(address.unwrap_or(0));
         // SAFETY: these flags replace no mapping.
-        let outer = unsafe { libc::mmap(hint, outer_len, libc::PROT_NONE, flags, -1, 0) };
-        if outer == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
+        let outer = unsafe { mm::mmap_anonymous(hint, outer_len, ProtFlags::empty(), flags) }?;
         let mapping = Self {
             start: outer.cast::<u8>().wrapping_add(page),
             len,
@@ -82,10 +80,13 @@ impl Mapping {
     fn allow_access(&self) -> io::Result<()> {
         let len = self.len.next_multiple_of(page_size());
         // SAFETY: the range lies inside the mapping.
-        match unsafe { libc::mprotect(self.start.cast(), len, READ_WRITE) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        Ok(unsafe {
+            mm::mprotect(
+                self.start.cast(),
+                len,
+                MprotectFlags::READ | MprotectFlags::WRITE,
+            )
+        }?)
     }
 
     /// The most bytes that it has room for.
@@ -118,26 +119,24 @@ impl Mapping {
     /// that the kernel joins it to retired neighbours: it allows a process only so many mappings.
     pub fn retire(&self) {
         // The kernel refuses before it changes anything if it is out of mappings.
-        let _ = self.replace(READ_WRITE, libc::MAP_NORESERVE);
+        let _ = self.replace(ProtFlags::READ | ProtFlags::WRITE, MapFlags::NORESERVE);
     }
 
-    /// Makes a retired mapping into a new one of `len` bytes.
+    /// Reuses a retired mapping for `len` zeroed bytes.
     pub fn renew(&mut self, len: usize) -> io::Result<()> {
         assert!(len <= self.capacity());
-        self.replace(libc::PROT_NONE, 0)?;
+        self.replace(ProtFlags::empty(), MapFlags::empty())?;
         self.len = len;
         self.allow_access()
     }
 
-    /// Puts fresh pages in place of all of it, in one step.
-    fn replace(&self, access: i32, flags: i32) -> io::Result<()> {
+    /// Atomically replaces the whole mapping with fresh pages.
+    fn replace(&self, access: ProtFlags, flags: MapFlags) -> io::Result<()> {
         let outer = self.start.wrapping_sub(page_size()).cast();
-        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+        let flags = flags | MapFlags::PRIVATE | MapFlags::FIXED;
         // SAFETY: the range is this mapping's own, and no reference points into it.
-        match unsafe { libc::mmap(outer, self.outer_len, access, flags, -1, 0) } {
-            libc::MAP_FAILED => Err(io::Error::last_os_error()),
-            _ => Ok(()),
-        }
+        unsafe { mm::mmap_anonymous(outer, self.outer_len, access, flags) }?;
+        Ok(())
     }
 }
 
@@ -147,13 +146,8 @@ impl Drop for Mapping {
             return;
         }
         // SAFETY: this is the range that `map` got. Owners drop it once no provider can reach it.
-        unsafe { libc::munmap(self.start.wrapping_sub(page_size()).cast(), self.outer_len) };
+        let _ = unsafe { mm::munmap(self.start.wrapping_sub(page_size()).cast(), self.outer_len) };
     }
-}
-
-fn page_size() -> usize {
-    // SAFETY: it only reads a setting.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 fn no_memory(len: usize, error: &io::Error) -> Error {
@@ -169,8 +163,7 @@ fn no_memory(len: usize, error: &io::Error) -> Error {
 /// Removes the files that the shm provider made for a process that could not close its endpoints.
 /// It names them `PID:UID:INDEX`.
 pub(crate) fn remove_shm_files(pid: u32) {
-    // SAFETY: it has no preconditions.
-    let prefix = format!("{pid}:{}:", unsafe { libc::getuid() });
+    let prefix = format!("{pid}:{}:", rustix::process::getuid().as_raw());
     for file in std::fs::read_dir("/dev/shm")
         .into_iter()
         .flatten()

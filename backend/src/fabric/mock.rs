@@ -1,6 +1,6 @@
-//! A stand-in for libfabric, to test providers whose hardware is not at hand.
+//! A mock of libfabric, to test providers whose hardware is not at hand.
 //!
-//! It answers `fi_getinfo` from a list, accepts every post, and writes down what it is asked to do.
+//! It answers `fi_getinfo` from a list, accepts every post, and records the calls.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -11,11 +11,12 @@ use std::ptr::null_mut;
 use muslin_sys as sys;
 use muslin_transport::{Mode, MrMode, Version};
 
-use super::{Device, Fabric, Library, Provider};
+use super::state::Fabric;
+use super::{Device, Library, Provider};
 
 /// One entry of `fi_getinfo`'s list. Its capabilities and type of endpoint are those of the hints.
 #[derive(Clone, Copy)]
-pub(super) struct Offer {
+pub(crate) struct Offer {
     pub provider: &'static str,
     pub fabric: &'static str,
     pub mode: Mode,
@@ -23,7 +24,7 @@ pub(super) struct Offer {
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(crate) struct State {
     offers: Vec<Offer>,
     /// The API version of the last `fi_getinfo`.
     pub api: u32,
@@ -38,7 +39,7 @@ pub(super) struct State {
     pub vector: Option<(*const sys::iovec, usize)>,
 }
 
-thread_local!(pub(super) static STATE: RefCell<State> = RefCell::default());
+thread_local!(pub(crate) static STATE: RefCell<State> = RefCell::default());
 
 static LIBRARY: Library = Library {
     version: Version(2, 6),
@@ -49,7 +50,7 @@ static LIBRARY: Library = Library {
 };
 
 /// A guarded fabric on the provider of the first offer.
-pub(super) fn fabric_with(offers: &[Offer], fabric: Option<&str>) -> Fabric {
+pub(crate) fn fabric_with(offers: &[Offer], fabric: Option<&str>) -> Fabric {
     STATE.set(State {
         offers: offers.to_vec(),
         ..State::default()
@@ -65,7 +66,7 @@ pub(super) fn fabric_with(offers: &[Offer], fabric: Option<&str>) -> Fabric {
     Fabric::new(device, true, Default::default()).unwrap()
 }
 
-pub(super) fn count_open(class: usize) -> usize {
+pub(crate) fn count_open(class: usize) -> usize {
     STATE.with_borrow(|state| state.open.values().filter(|it| it.0 == class).count())
 }
 

@@ -13,11 +13,13 @@ use super::memory::Mapping;
 const BLOCK: usize = size_of::<fi_context2>();
 /// How many operations a rank can have pending. Only the pages in use take memory.
 const MAX_PENDING: usize = 1 << 20;
-/// A finished operation's block rests while this many others finish, so that an entry that the
-/// provider repeats still shows its context.
-const RESTING: usize = 64;
+/// A finished operation's block is reused only after this many others finish, so that a duplicate
+/// entry from the provider still shows the right context.
+const REUSE_DELAY: usize = 64;
 /// How many operations that will not be signalled are remembered, for their error entries.
 const MAX_SILENT: usize = 1 << 16;
+/// rxm fetches a larger message from its sender, in what is called a rendezvous.
+pub(super) const EAGER_LIMIT: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -71,6 +73,11 @@ impl Operation {
     }
 
     #[inline]
+    pub fn is_large_send(&self) -> bool {
+        !self.is_receive && self.size > EAGER_LIMIT
+    }
+
+    #[inline]
     pub fn is_pending(&self) -> bool {
         matches!(
             self.stage,
@@ -89,7 +96,7 @@ pub(super) struct Operations {
 impl Operations {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            blocks: Mapping::anywhere((MAX_PENDING + MAX_SILENT + RESTING) * BLOCK)?,
+            blocks: Mapping::anywhere((MAX_PENDING + MAX_SILENT + REUSE_DELAY) * BLOCK)?,
             records: Vec::new(),
             finished: VecDeque::new(),
             silent: VecDeque::new(),
@@ -99,7 +106,7 @@ impl Operations {
     /// Takes a block for an operation that is about to be posted.
     #[inline]
     pub fn begin(&mut self, operation: Operation) -> Result<usize> {
-        if self.finished.len() > RESTING
+        if self.finished.len() > REUSE_DELAY
             && let Some(index) = self.finished.pop_front()
         {
             self.records[index as usize] = operation;
@@ -141,12 +148,12 @@ impl Operations {
         self.blocks.start().wrapping_add(index * BLOCK).cast()
     }
 
-    /// A block that no operation has, to cancel what is not there.
+    /// A block that belongs to no operation, for an `fi_cancel` that must find nothing.
     pub fn unused_block(&self) -> *mut c_void {
         self.block(self.records.len())
     }
 
-    /// The operation whose block this is. The pointer is compared, and never followed.
+    /// Finds the operation that owns `block`, without dereferencing the pointer.
     #[inline]
     pub fn index_of(&self, block: *mut c_void) -> Option<usize> {
         let offset = block.addr().wrapping_sub(self.blocks.span().start);
@@ -218,6 +225,6 @@ mod tests {
             operations.remember_silent(silent);
             assert_eq!(operations.records[signalled].context, Some(context));
         }
-        assert!(operations.records.len() <= MAX_SILENT + RESTING + 2);
+        assert!(operations.records.len() <= MAX_SILENT + REUSE_DELAY + 2);
     }
 }

@@ -1,14 +1,14 @@
-//! What a post takes hold of: a context block, and the regions that it names.
+//! Posting and cancelling. A post holds a context block and the regions that it names.
 
 use std::ptr::null_mut;
 
 use muslin_transport::{Code, EndpointId, Flags, Mode, Op, OpKind, Result, Site};
 
-use super::Fabric;
 use super::calls::{Buffers, Call};
-use super::endpoints::Endpoint;
 use super::failures::Peer;
+use super::objects::Endpoint;
 use super::operations::{Operation, Stage};
+use super::state::Fabric;
 
 const CONTEXT_MODES: Mode = Mode::CONTEXT.union(Mode::CONTEXT2);
 
@@ -17,8 +17,11 @@ impl Fabric {
     pub fn post(&mut self, id: EndpointId, op: &Op) -> Result {
         let posted = self.try_post(id, op);
         match &posted {
-            Ok(()) => self.note_accepted(id, op),
-            Err(error) => self.note_refused(id, op, error),
+            Ok(()) => self.failures.note_accepted(id, op),
+            Err(error) if error.is_again() => self.failures.note_retry(id, op),
+            Err(error) => self
+                .failures
+                .note_refused(id, op, self.peer(id, op.peer), error),
         }
         posted
     }
@@ -39,7 +42,7 @@ impl Fabric {
         if let Some(bytes) = op.injected() {
             self.check_contact(endpoint, op)?;
             let call = Call {
-                pulse: &self.pulse,
+                activity: &self.activity,
                 endpoint: endpoint.fid,
                 op,
                 flags,
@@ -48,7 +51,7 @@ impl Fabric {
             // SAFETY: the endpoint is open, and the guards have seen the operation.
             return unsafe { call.inject(bytes) }
                 .ok()
-                .inspect(|()| self.pulse.advance());
+                .inspect(|()| self.activity.advance());
         }
         self.post_buffered(id, op, flags)
     }
@@ -77,13 +80,13 @@ impl Fabric {
             None => self.operations.begin(Operation::new(stage, id, op))?,
         };
         let call = Call {
-            pulse: &self.pulse,
+            activity: &self.activity,
             endpoint: endpoint.fid,
             op,
             flags,
             context: self.operations.block(index),
         };
-        let posted = if is_receive && endpoint.stand_in.is_some() && op.tag.is_none() {
+        let posted = if is_receive && endpoint.placeholder.is_some() && op.tag.is_none() {
             self.postpone(id, (index, std::mem::take(&mut buffers), flags))
         } else {
             // SAFETY: the endpoint is open and the guards have seen the operation. `hold` keeps the
@@ -110,7 +113,7 @@ impl Fabric {
         }
         self.hold(index, op);
         if !flags.contains(Flags::PEEK) {
-            self.pulse.advance();
+            self.activity.advance();
         }
         Ok(())
     }
@@ -153,16 +156,8 @@ impl Fabric {
             }
         }
         if record.stage == Stage::Silent {
-            self.parked.note_unconfirmed(record);
+            self.parked.has_unconfirmed_send |= record.is_large_send();
             self.operations.remember_silent(index);
-        }
-    }
-
-    /// Lets go of an operation's regions. They linger if it ended in a way that is not understood.
-    #[inline]
-    pub(super) fn let_go(&mut self, index: usize, lingers: bool) {
-        while let Some(region) = self.operations.records[index].regions.pop() {
-            self.release(region, lingers);
         }
     }
 
@@ -179,7 +174,7 @@ impl Fabric {
                 self.operations.records[index].is_cancelled = true;
                 self.operations.block(index)
             }
-            // A provider that keeps its state in the block would read one that it never wrote.
+            // Under `FI_CONTEXT`, the provider would read state from a block that it never wrote.
             None if self.is_guarded && endpoint.info.mode.intersects(CONTEXT_MODES) => {
                 return Ok(());
             }
@@ -189,7 +184,7 @@ impl Fabric {
         // SAFETY: the endpoint is open, and the block is this operation's or will only be compared.
         unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_cancel",
                 (*fid).ops,
                 cancel(fid.cast(), block)

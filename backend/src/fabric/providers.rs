@@ -1,18 +1,20 @@
 //! The one table of what is particular to a provider.
 //!
-//! Guards go by capabilities and attributes wherever those tell. A provider that is not listed here
-//! gets all of those guards, so two rows say where one of them is known to be unnecessary.
+//! Where possible, guards depend on capabilities and attributes, not on names. An unlisted provider
+//! gets all such guards. `SurvivesMissingCapability` and `ChecksKeys` switch one off where it is
+//! known to be unnecessary.
 
 use std::ops::Range;
 
 use muslin_transport::Version;
 
-/// Something about a provider that `fi_getinfo` does not tell. Paths are in libfabric's source.
+/// A property of a provider that `fi_getinfo` does not report. In each variant's comment, "it" is
+/// the provider, and paths are in libfabric's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Quirk {
     /// libfabric lists it only where it finds the hardware.
     NeedsHardware,
-    /// It would name every endpoint after the address to bind, and crash when they meet.
+    /// It has no address to bind: all endpoints would get that one name, and crash on contact.
     HasNoAddress,
     /// Two ranks in one process lose each other's messages, and crash when they close.
     NeedsProcessPerRank,

@@ -1,13 +1,13 @@
 //! The memory of closed regions, which a provider or a peer may still touch.
 //!
-//! Its addresses never go back to the allocator while the domain is open. They serve new regions
-//! instead, but only once so many have been closed since that any transfer has long ended.
+//! These addresses stay mapped while the domain is open. They are reused for new regions, but only
+//! after so many later closes that any transfer has long ended.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use super::memory::Mapping;
 
-/// A mapping is held back until this many later ones, or this many bytes of them, have come.
+/// A mapping is reused only after this many later mappings, or bytes, have been closed.
 const HELD_MAPPINGS: usize = 1 << 16;
 const HELD_BYTES: usize = 4 << 30;
 

@@ -7,37 +7,14 @@ use muslin_transport::{
     Addr, Code, Completion, Count, CounterId, CqId, DomainId, Error, Flags, Result,
 };
 
-use super::contact::{Reads, counting};
-use super::operations::Stage;
-use super::{Fabric, require};
+use super::contact::counting;
+use super::failures::Peer;
+use super::objects::{BATCH, Counter, Cq, Padded};
+use super::operations::{Operation, Stage};
+use super::returned::require;
+use super::state::Fabric;
 
 const MAX_CQ_SIZE: usize = 1 << 24;
-/// The most entries that one read asks for.
-const BATCH: usize = 256;
-
-pub(super) struct Cq {
-    pub fid: *mut sys::fid_cq,
-    pub domain: DomainId,
-    /// Operations of closed endpoints, whose blocks are free once the queue has been seen empty.
-    pub orphans: Vec<usize>,
-    pub reads: Vec<Reads>,
-    batch: usize,
-    /// Zeroed between reads, since providers leave out the fields that an entry does not need.
-    entries: Box<[sys::fi_cq_tagged_entry; BATCH]>,
-    sources: Box<[sys::fi_addr_t; BATCH]>,
-}
-
-pub(super) struct Counter {
-    pub fid: *mut sys::fid_cntr,
-    pub domain: DomainId,
-    pub reads: Vec<Reads>,
-    last: Count,
-}
-
-/// An error entry, with room for what newer libraries append.
-#[repr(C)]
-#[derive(Default)]
-pub(super) struct Padded<T>(pub T, [u64; 8]);
 
 impl Fabric {
     pub fn open_cq(&mut self, domain: DomainId, size: usize) -> Result<CqId> {
@@ -60,7 +37,7 @@ impl Fabric {
             // SAFETY: the domain is open.
             let opened = unsafe {
                 invoke!(
-                    self.pulse,
+                    self.activity,
                     "fi_cq_open",
                     (*parent).ops,
                     cq_open(parent, &mut attr, &mut cq, null_mut())
@@ -68,7 +45,7 @@ impl Fabric {
             };
             opened.opened(cq).map(|fid| (fid, batch))
         };
-        // verbs has no tags. Its shorter entry is the start of a tagged one, if they come singly.
+        // verbs has no tags. Its shorter entry is a prefix of a tagged one, so read one at a time.
         let (fid, batch) = match open(sys::FI_CQ_FORMAT_TAGGED, BATCH) {
             Err(error) if error.code() == Some(Code::ENOSYS) => open(sys::FI_CQ_FORMAT_DATA, 1),
             opened => opened,
@@ -104,13 +81,18 @@ impl Fabric {
                     *source = entry.source.0;
                 }
                 invoke!(
-                    self.pulse,
+                    self.activity,
                     "fi_cq_readfrom",
                     (*fid).ops,
                     readfrom(fid, raw, room, cq.sources.as_mut_ptr())
                 )
             } else {
-                invoke!(self.pulse, "fi_cq_read", (*fid).ops, read(fid, raw, room))
+                invoke!(
+                    self.activity,
+                    "fi_cq_read",
+                    (*fid).ops,
+                    read(fid, raw, room)
+                )
             }
         });
         if returned.is(Code::EAGAIN) {
@@ -132,7 +114,7 @@ impl Fabric {
             let raw = std::mem::take(&mut cq.entries[index]);
             *entry = self.completion(id, &raw, None);
             entry.source = source;
-            self.pulse.advance();
+            self.activity.advance();
         }
         Ok(count)
     }
@@ -143,7 +125,7 @@ impl Fabric {
         // SAFETY: the queue is open. With no `err_data_size` the provider keeps its own details.
         let returned = unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_cq_readerr",
                 (*fid).ops,
                 readerr(fid, (&raw mut padded).cast(), 0)
@@ -173,15 +155,17 @@ impl Fabric {
         };
         let mut entry = self.completion(id, &raw, Some(Code(err)));
         entry.olen = olen;
-        let operation = self.operations.index_of(op_context);
-        if let Some(index) = operation {
-            self.parked
-                .note_unconfirmed(&self.operations.records[index]);
-        }
-        self.note_error_entry(Error::Entry(Box::new(entry)), operation);
-        // A loop of peeks that find nothing is a hang like any other.
+        let record = self
+            .operations
+            .index_of(op_context)
+            .map(|index| &self.operations.records[index]);
+        self.parked.has_unconfirmed_send |= record.is_some_and(Operation::is_large_send);
+        let peer = record.map_or(Peer::UNKNOWN, |it| self.peer(it.endpoint, it.peer));
+        self.failures
+            .note_error_entry(Error::Entry(Box::new(entry)), record, peer);
+        // A peek that finds nothing is no progress, so that a loop of them counts as a hang.
         if err != Code::ENOMSG.0 {
-            self.pulse.advance();
+            self.activity.advance();
         }
         Ok(Some(entry))
     }
@@ -230,7 +214,7 @@ impl Fabric {
             }
             _ => return,
         }
-        self.let_go(index, entry.error.is_some() && !is_withdrawn);
+        self.release_regions(index, entry.error.is_some() && !is_withdrawn);
     }
 
     /// Empties every queue, and returns the error entries that lay there.
@@ -258,7 +242,7 @@ impl Fabric {
         // SAFETY: the domain is open.
         let opened = unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_cntr_open",
                 (*parent).ops,
                 cntr_open(parent, &mut attr, &mut counter, null_mut())
@@ -279,13 +263,14 @@ impl Fabric {
         // SAFETY: the counter is open.
         let count = counting(&counter.reads, || unsafe {
             Count {
-                successes: invoke!(self.pulse, "fi_cntr_read", (*fid).ops, read(fid)).value as u64,
-                errors: invoke!(self.pulse, "fi_cntr_readerr", (*fid).ops, readerr(fid)).value
+                successes: invoke!(self.activity, "fi_cntr_read", (*fid).ops, read(fid)).value
+                    as u64,
+                errors: invoke!(self.activity, "fi_cntr_readerr", (*fid).ops, readerr(fid)).value
                     as u64,
             }
         });
         if std::mem::replace(&mut counter.last, count) != count {
-            self.pulse.advance();
+            self.activity.advance();
         }
         Ok(count)
     }
@@ -295,14 +280,14 @@ impl Fabric {
         // SAFETY: the counter is open.
         unsafe {
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_cntr_set",
                 (*fid).ops,
                 set(fid, count.successes)
             )
             .ok()?;
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_cntr_seterr",
                 (*fid).ops,
                 seterr(fid, count.errors)

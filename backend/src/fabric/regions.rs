@@ -1,106 +1,25 @@
-//! Registered memory, and how long it must outlive its handle.
+//! Registering memory, and keeping it for as long as an operation or a peer may touch it.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::ffi::c_void;
-use std::ptr::{self, null_mut};
+use std::ptr;
+use std::ptr::null_mut;
 
 use muslin_sys as sys;
 use muslin_transport::{
-    Access, Buf, Code, DomainId, EndpointId, Error, MrMode, RegionId, RegionSpec, Registration,
-    Result,
+    Access, Code, DomainId, EndpointId, MrMode, RegionId, RegionSpec, Registration, Result,
 };
 use smallvec::SmallVec;
 
 use super::memory::Mapping;
+use super::objects::Endpoint;
+use super::operations::Stage;
 use super::providers::Quirk;
-use super::table::{Table, not_open};
-use super::{Fabric, require};
+use super::region_table::Region;
+use super::returned::require;
+use super::state::Fabric;
 
-pub(super) struct Region {
-    /// Null once the registration is closed.
-    pub fid: *mut sys::fid_mr,
-    pub domain: DomainId,
-    pub memory: Mapping,
-    /// What operations pass with it: null unless the provider demands `FI_MR_LOCAL`.
-    pub descriptor: *mut c_void,
-    /// The endpoint that it is bound to, under `FI_MR_ENDPOINT`.
-    endpoint: Option<EndpointId>,
-    /// Whether the program still has it.
-    pub is_open: bool,
-    /// Whether it may be touched by something whose end we cannot see, such as a peer's write.
-    pub lingers: bool,
-    /// Whether its registration is left open at first, once peers may know of it.
-    outlives_close: bool,
-    /// How many pending operations name it.
-    pub uses: u32,
-    /// The endpoints that were given it in an operation that will never be signalled.
-    pub pinned_by: SmallVec<[EndpointId; 2]>,
-}
-
-pub(super) struct Regions {
-    pub table: Table<Region>,
-    by_address: BTreeMap<usize, RegionId>,
-    /// The start and id of the region that was last located. The next entry is usually in it too.
-    recent: Cell<Option<(usize, RegionId)>>,
-}
-
-impl Regions {
-    pub fn new() -> Self {
-        Self {
-            table: Table::new("region"),
-            by_address: BTreeMap::new(),
-            recent: Cell::new(None),
-        }
-    }
-
-    #[inline]
-    pub fn open(&self, id: RegionId, call: &'static str) -> Result<&Region> {
-        let region = self.table.find(id.0).filter(|region| region.is_open);
-        region.ok_or_else(|| not_open("region", call))
-    }
-
-    /// What a pointer from the provider points at. It is compared, and never followed.
-    #[inline]
-    pub fn locate(&self, pointer: *mut c_void) -> Buf {
-        if pointer.is_null() {
-            return Buf::Null;
-        }
-        let address = pointer.addr();
-        let holds_it = |&(start, id): &(usize, RegionId)| {
-            let region = self.table.find(id.0);
-            region.is_some_and(|region| (start..=region.memory.span().end).contains(&address))
-        };
-        let found = self.recent.get().filter(holds_it).or_else(|| {
-            let below = self.by_address.range(..=address).next_back();
-            below.map(|(&start, &id)| (start, id)).filter(holds_it)
-        });
-        self.recent.set(found);
-        found.map_or(Buf::Foreign, |(start, id)| Buf::In(id, address - start))
-    }
-
-    pub fn remove(&mut self, id: RegionId) -> Option<Region> {
-        let region = self.table.remove(id.0)?;
-        self.by_address.remove(&region.memory.span().start);
-        Some(region)
-    }
-
-    #[inline]
-    fn bytes(
-        &self,
-        id: RegionId,
-        offset: usize,
-        len: usize,
-        call: &'static str,
-    ) -> Result<*mut u8> {
-        let memory = &self.open(id, call)?.memory;
-        memory.at(offset, len).ok_or_else(|| {
-            let room = memory.span().len();
-            let reason = format!("{len} bytes at offset {offset} do not fit in a region of {room}");
-            Error::refused(call, Code::EINVAL, reason)
-        })
-    }
-}
+/// How many closed registrations, and how many bytes of them, may keep their pages pinned.
+const PINNED_REGISTRATIONS: usize = 1024;
+const PINNED_BYTES: usize = 1 << 30;
 
 impl Fabric {
     pub fn register(&mut self, id: DomainId, spec: &RegionSpec) -> Result<Registration> {
@@ -130,7 +49,7 @@ impl Fabric {
         self.guard(!lacks_endpoint, CALL, Code::EINVAL, reason)?;
         let endpoint = endpoint.map(|endpoint| endpoint.fid);
 
-        // A key that the program chose must be free for it to choose again.
+        // A registration with the program's own key closes at once, so that the key can be reused.
         let outlives_close =
             domain.quirks.has(Quirk::ReadsClosedRegistrations) && is_remote && spec.key.is_none();
         let len = spec.len.saturating_add(spec.margin);
@@ -195,7 +114,7 @@ impl Fabric {
             // SAFETY: the domain is open, and the memory outlives the registration.
             let returned = unsafe {
                 invoke!(
-                    self.pulse,
+                    self.activity,
                     "fi_mr_reg",
                     (*fid).mr,
                     reg(
@@ -226,14 +145,14 @@ impl Fabric {
         unsafe {
             let ops = (*mr).fid.ops;
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_mr_bind",
                 ops,
                 bind(mr.cast(), endpoint.cast(), 0)
             )
             .ok()?;
             invoke!(
-                self.pulse,
+                self.activity,
                 "fi_mr_enable",
                 ops,
                 control(mr.cast(), sys::FI_ENABLE, null_mut())
@@ -270,7 +189,7 @@ impl Fabric {
             self.unregister(id)?;
         }
         self.regions.table.get_mut(id.0, "fi_close")?.is_open = false;
-        self.collect(id);
+        self.free_if_unused(id);
         Ok(())
     }
 
@@ -313,20 +232,20 @@ impl Fabric {
         (bound.into_iter()).try_for_each(|region| self.unregister(RegionId(region)))
     }
 
-    /// One pending operation has finished with a region.
+    /// Drops one pending operation's use of a region.
     #[inline]
     pub(super) fn release(&mut self, id: RegionId, lingers: bool) {
         if let Some(region) = self.regions.table.find_mut(id.0) {
             region.uses -= 1;
             region.lingers |= lingers;
             if !region.is_open {
-                self.collect(id);
+                self.free_if_unused(id);
             }
         }
     }
 
     /// Frees a region if neither the program nor any operation has it.
-    pub(super) fn collect(&mut self, id: RegionId) {
+    pub(super) fn free_if_unused(&mut self, id: RegionId) {
         let is_unused =
             |region: &&Region| !region.is_open && region.uses == 0 && region.pinned_by.is_empty();
         if self.regions.table.find(id.0).filter(is_unused).is_none() || self.unregister(id).is_err()
@@ -339,6 +258,68 @@ impl Fabric {
         match self.domains.find_mut(region.domain.0) {
             Some(domain) => domain.quarantine.add(region.memory),
             None => std::mem::forget(region.memory),
+        }
+    }
+
+    /// Releases an operation's regions. `lingers` says that the provider may still touch them.
+    #[inline]
+    pub(super) fn release_regions(&mut self, index: usize, lingers: bool) {
+        while let Some(region) = self.operations.records[index].regions.pop() {
+            self.release(region, lingers);
+        }
+    }
+
+    /// Releases what the operations of an endpoint held, now that the provider has closed it.
+    pub(super) fn forget_operations(&mut self, id: EndpointId, endpoint: &Endpoint) {
+        for index in 0..self.operations.records.len() {
+            let record = &mut self.operations.records[index];
+            if record.endpoint != id || !(record.is_pending() || record.stage == Stage::Claimed) {
+                continue;
+            }
+            record.stage = Stage::Orphaned;
+            let cq = endpoint.cqs[usize::from(record.is_receive)];
+            match cq.and_then(|(cq, _)| self.cqs.find_mut(cq.0)) {
+                Some(cq) => cq.orphans.push(index),
+                None => self.operations.finish(index),
+            }
+            self.release_regions(index, true);
+        }
+        for pinned in self
+            .regions
+            .table
+            .ids_where(|region| region.pinned_by.contains(&id))
+        {
+            if let Some(region) = self.regions.table.find_mut(pinned) {
+                region.pinned_by.retain(|endpoint| *endpoint != id);
+                region.lingers = true;
+            }
+            self.free_if_unused(RegionId(pinned));
+        }
+    }
+
+    /// Leaves a registration open. Where registrations pin memory, only the latest ones stay.
+    pub(super) fn defer_registration(&mut self, id: DomainId, fid: *mut sys::fid, len: usize) {
+        let Some(domain) = self.domains.find_mut(id.0) else {
+            return;
+        };
+        let (is_pinned, deferred) = (
+            domain.mr_mode.contains(MrMode::ALLOCATED),
+            &mut domain.deferred,
+        );
+        let mut oldest = Vec::new();
+        while is_pinned
+            && (deferred.registrations.len() >= PINNED_REGISTRATIONS
+                || deferred.registered_bytes + len > PINNED_BYTES)
+            && let Some((fid, len)) = deferred.registrations.pop_front()
+        {
+            deferred.registered_bytes -= len;
+            oldest.push(fid);
+        }
+        deferred.registrations.push_back((fid, len));
+        deferred.registered_bytes += len;
+        for fid in oldest {
+            // SAFETY: it is open, and in no table.
+            let _ = unsafe { self.close_fid(fid) };
         }
     }
 }

@@ -1,43 +1,38 @@
 //! Objects by id. An id is never valid again once its object is removed.
 
 use muslin_transport::{Code, Error, Result};
+use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
 pub(super) struct Table<T> {
     noun: &'static str,
-    /// Each slot's generation, which is the upper half of its id, and its object.
-    slots: Vec<(u32, Option<T>)>,
-    free: Vec<u32>,
+    slots: SlotMap<DefaultKey, T>,
+}
+
+#[inline]
+fn key(id: u64) -> DefaultKey {
+    KeyData::from_ffi(id).into()
 }
 
 impl<T> Table<T> {
     pub fn new(noun: &'static str) -> Self {
         Self {
             noun,
-            slots: Vec::new(),
-            free: Vec::new(),
+            slots: SlotMap::new(),
         }
     }
 
     pub fn insert(&mut self, object: T) -> u64 {
-        let index = self.free.pop().unwrap_or_else(|| {
-            self.slots.push((0, None));
-            self.slots.len() as u32 - 1
-        });
-        let slot = &mut self.slots[index as usize];
-        slot.1 = Some(object);
-        u64::from(slot.0) << 32 | u64::from(index)
+        self.slots.insert(object).data().as_ffi()
     }
 
     #[inline]
     pub fn find(&self, id: u64) -> Option<&T> {
-        let (generation, object) = self.slots.get(id as u32 as usize)?;
-        object.as_ref().filter(|_| *generation == (id >> 32) as u32)
+        self.slots.get(key(id))
     }
 
     #[inline]
     pub fn find_mut(&mut self, id: u64) -> Option<&mut T> {
-        let (generation, object) = self.slots.get_mut(id as u32 as usize)?;
-        object.as_mut().filter(|_| *generation == (id >> 32) as u32)
+        self.slots.get_mut(key(id))
     }
 
     #[inline]
@@ -52,18 +47,13 @@ impl<T> Table<T> {
     }
 
     pub fn remove(&mut self, id: u64) -> Option<T> {
-        self.find(id)?;
-        self.free.push(id as u32);
-        let (generation, object) = &mut self.slots[id as u32 as usize];
-        *generation = generation.wrapping_add(1);
-        object.take()
+        self.slots.remove(key(id))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        (0..).zip(&self.slots).filter_map(|(index, slot)| {
-            let id: u64 = u64::from(slot.0) << 32 | index;
-            Some((id, slot.1.as_ref()?))
-        })
+        self.slots
+            .iter()
+            .map(|(key, object)| (key.data().as_ffi(), object))
     }
 
     pub fn any(&self, test: impl Fn(&T) -> bool) -> bool {

@@ -2,15 +2,15 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixDatagram;
 use std::sync::{Arc, OnceLock};
-use std::{mem, ptr};
+use std::{io, mem, ptr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::fabric::Pulse;
+use crate::fabric::Activity;
 
 const SIGNALS: [c_int; 6] = [
     libc::SIGSEGV,
@@ -20,7 +20,7 @@ const SIGNALS: [c_int; 6] = [
     libc::SIGABRT,
     libc::SIGTRAP,
 ];
-/// A rank's thread has this name during set-up calls, and so the threads that they start keep it.
+/// A rank's thread takes this name during set-up calls, so that the provider's threads inherit it.
 const PROVIDER_THREAD: &CStr = c"libfabric";
 const MAX_NOTE: usize = 128;
 
@@ -29,7 +29,7 @@ static REPORTING: OnceLock<(RawFd, [libc::sigaction; SIGNALS.len()])> = OnceLock
 
 thread_local! {
     /// Null on every thread but a rank's.
-    static PULSE: Cell<*const Pulse> = const { Cell::new(ptr::null()) };
+    static ACTIVITY: Cell<*const Activity> = const { Cell::new(ptr::null()) };
 }
 
 /// Where a signal arose. `Name` is the type of a call's name.
@@ -68,10 +68,10 @@ pub(super) fn report_to(socket: RawFd) {
 }
 
 /// In a child, marks this thread as the rank's.
-pub(super) fn claim_thread(pulse: &Arc<Pulse>) {
+pub(super) fn claim_thread(activity: &Arc<Activity>) {
     if REPORTING.get().is_some() {
         // It is never freed: a signal may come until the process has exited.
-        PULSE.set(Arc::into_raw(pulse.clone()));
+        ACTIVITY.set(Arc::into_raw(activity.clone()));
     }
 }
 
@@ -80,15 +80,14 @@ pub(super) fn marking_threads<T>(call: impl FnOnce() -> T) -> T {
     if REPORTING.get().is_none() {
         return call();
     }
-    // SAFETY: both names end in a zero.
-    let rename = |name: *const u8| unsafe { libc::prctl(libc::PR_SET_NAME, name) };
-    let own = thread_name();
-    rename(PROVIDER_THREAD.as_ptr().cast());
+    let own = rustix::thread::name().unwrap_or_default();
+    let _ = rustix::thread::set_name(PROVIDER_THREAD);
     let result = call();
-    rename(own.as_ptr());
+    let _ = rustix::thread::set_name(&own);
     result
 }
 
+/// Unlike `rustix::thread::name`, this does not allocate, so a signal handler may call it.
 fn thread_name() -> [u8; 16] {
     let mut name = [0; 16];
     // SAFETY: the kernel writes at most 16 bytes, the last of them a zero.
@@ -98,8 +97,8 @@ fn thread_name() -> [u8; 16] {
 
 fn origin_of_own_signal() -> Origin<&'static str> {
     // SAFETY: the pointer is null, or `claim_thread` leaked what it points at.
-    match unsafe { PULSE.get().as_ref() } {
-        Some(pulse) => pulse.call().map_or(Origin::Program, Origin::Call),
+    match unsafe { ACTIVITY.get().as_ref() } {
+        Some(activity) => activity.call().map_or(Origin::Program, Origin::Call),
         None if thread_name().starts_with(PROVIDER_THREAD.to_bytes_with_nul()) => {
             Origin::ProviderThread
         }
@@ -107,7 +106,7 @@ fn origin_of_own_signal() -> Origin<&'static str> {
     }
 }
 
-/// It allocates nothing and takes no lock.
+/// Async-signal-safe: it allocates nothing and takes no lock.
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     let Some((socket, earlier)) = REPORTING.get() else {
         return;
@@ -124,10 +123,11 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_voi
     unsafe {
         let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         libc::send(*socket, note.get_ref().as_ptr().cast(), MAX_NOTE, flags);
-        // A fault comes again on return, and the earlier handler may have something to say, as
-        // Rust's has of a stack overflow. Any other signal has to be raised again.
+        // A fault recurs on return, so restore the earlier handler, such as Rust's for stack
+        // overflows. Any other signal has to be raised again.
         if sender.is_none() && signal != libc::SIGTRAP {
-            // That handler may abort, and the signal stack has no room for this one on top of it.
+            // Restore all of them: that handler may abort, and the signal stack has no room for
+            // ours too.
             for (signal, action) in SIGNALS.into_iter().zip(earlier) {
                 libc::sigaction(signal, action, ptr::null_mut());
             }
@@ -138,7 +138,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_voi
     }
 }
 
-/// In the parent, what a child said of the signal that killed it. `socket` must not block.
+/// In the parent, reads the child's report of its fatal signal. `socket` must be non-blocking.
 pub(super) fn origin_of(signal: c_int, socket: &UnixDatagram) -> Option<Origin> {
     let mut note = [b' '; MAX_NOTE];
     socket.recv(&mut note).ok()?;

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::mpsc::Receiver;
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::thread;
+use std::thread::Thread;
 use std::time::Duration;
 
 use muslin_transport::{Awaited, Job, Result, Transport};
 
+use super::config::{LocalRank, Place, Program, Running};
 use super::link::ToHub;
-use super::member::Place;
 use super::rank::{Rank, Shared};
-use super::{Program, Running, Seat, account, crash};
+use super::{crash, findings};
 use crate::overlay::Overlay;
 
 /// Longer than a round trip on any fabric whose peer is running, so that a timed loop never yields.
@@ -22,10 +23,10 @@ const POLLS_BEFORE_YIELDING: u32 = 256;
 /// Seldom enough that the passive target of RMA, which sees no progress, still answers at once.
 const POLLS_PER_YIELD: u32 = 32;
 
-/// What the courier passes on to a rank.
+/// The channels from the supervisor to the rank.
 pub(super) struct Inbox {
     pub rounds: Receiver<Vec<Vec<u8>>>,
-    /// Each says whether no rank has a large send under way.
+    /// Lets the rank go on winding down. True means that no rank has a large send under way.
     pub proceed: Receiver<bool>,
 }
 
@@ -41,27 +42,30 @@ impl Wake for Unpark {
     }
 }
 
-pub(super) fn play(seat: &Seat, shared: &Arc<Shared>, inbox: Inbox, program: Program) {
-    crash::claim_thread(&shared.pulse);
+pub(super) fn run_program(local: &LocalRank, shared: &Arc<Shared>, inbox: Inbox, program: Program) {
+    crash::claim_thread(&shared.activity);
     let tell = |message| _ = shared.link.send(&message);
     let wait_for_all = || {
         tell(ToHub::Ready);
         inbox.proceed.recv().unwrap_or(false)
     };
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    let rank = match Rank::new(seat, shared.clone(), inbox.rounds, waker) {
+    let rank = match Rank::new(local, shared.clone(), inbox.rounds, waker) {
         Ok(rank) => Rc::new(rank),
         Err(error) => {
-            tell(account::of_error(seat.rank, &error, None));
+            tell(findings::of_error(local.rank, &error, None));
             return tell(ToHub::Goodbye);
         }
     };
-    let (rules, is_one_host) = (&seat.settings().rules, seat.runner.launch.meeting.is_none());
+    let (rules, is_one_host) = (
+        &local.settings().rules,
+        local.config.launch.rendezvous.is_none(),
+    );
     let overlay = Overlay::new(
         rules,
-        seat.settings().seed,
+        local.settings().seed,
         is_one_host,
-        is_one_host && seat.place == Place::Thread,
+        is_one_host && local.place == Place::Thread,
     );
     let mut job = Job::new(rank.clone());
     if !rules.is_empty() {
@@ -72,21 +76,23 @@ pub(super) fn play(seat: &Seat, shared: &Arc<Shared>, inbox: Inbox, program: Pro
     let ending = catch_unwind(AssertUnwindSafe(|| {
         drive(&rank, running.insert(program(job)))
     }));
-    account::of_ending(&rank, ending).into_iter().for_each(tell);
-    // Reading queues and closing endpoints would set a rank that still runs going again.
+    findings::of_ending(&rank, ending)
+        .into_iter()
+        .for_each(tell);
+    // Wait first: reading queues or closing endpoints could unblock a rank that is still running.
     wait_for_all();
-    let mut findings = overlay.findings(seat.rank);
+    let mut found = overlay.findings(local.rank);
     if shared.is_stopped.load(Acquire) && !shared.is_interrupted.load(Relaxed) {
-        findings.extend(account::of_recent_failures(&rank));
+        found.extend(findings::of_recent_failures(&rank));
     }
     if shared.is_hung.load(Relaxed) {
-        findings.extend(account::of_unread_errors(&rank));
+        found.extend(findings::of_unread_errors(&rank));
     }
-    findings
+    found
         .into_iter()
         .for_each(|finding| tell(ToHub::Found(Box::new(finding))));
     if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(running))) {
-        tell(account::of_panic(seat.rank, &*panic));
+        tell(findings::of_panic(local.rank, &*panic));
     }
     if rank.fabric.borrow().may_have_large_send() {
         tell(ToHub::MayBeSending);
@@ -100,7 +106,7 @@ pub(super) fn play(seat: &Seat, shared: &Arc<Shared>, inbox: Inbox, program: Pro
 /// Polls the program until it returns or the job is stopped.
 fn drive(rank: &Rank, program: &mut Running) -> Option<Result> {
     let (shared, mut context) = (&*rank.shared, Context::from_waker(&rank.waker));
-    let (mut progress, mut fruitless, mut is_last_poll) = (0, 0u32, false);
+    let (mut progress, mut idle_polls, mut is_last_poll) = (0, 0u32, false);
     loop {
         rank.waits.borrow_mut().clear();
         if let Poll::Ready(result) = program.as_mut().poll(&mut context) {
@@ -109,14 +115,14 @@ fn drive(rank: &Rank, program: &mut Running) -> Option<Result> {
         if is_last_poll {
             return None;
         }
-        if !rest(rank) {
-            let earlier = std::mem::replace(&mut progress, shared.pulse.progress());
-            fruitless = if progress == earlier {
-                fruitless.wrapping_add(1)
+        if !park_if_idle(rank) {
+            let earlier = std::mem::replace(&mut progress, shared.activity.progress());
+            idle_polls = if progress == earlier {
+                idle_polls.wrapping_add(1)
             } else {
                 0
             };
-            if fruitless >= POLLS_BEFORE_YIELDING && fruitless % POLLS_PER_YIELD == 0 {
+            if idle_polls >= POLLS_BEFORE_YIELDING && idle_polls % POLLS_PER_YIELD == 0 {
                 thread::yield_now();
             }
         }
@@ -124,15 +130,16 @@ fn drive(rank: &Rank, program: &mut Running) -> Option<Result> {
             if shared.is_hung.load(Relaxed) {
                 return None;
             }
-            // It may have been about to fail or observe in the same way as the rank that did.
+            // Poll once more: this rank may be about to fail or observe as the failed rank did.
             is_last_poll = true;
         }
     }
 }
 
-/// Sleeps, if nothing that the program awaits needs polling. The courier wakes it for news.
+/// Sleeps, if nothing that the program awaits needs polling. The supervisor wakes it when the hub
+/// sends something.
 #[inline]
-fn rest(rank: &Rank) -> bool {
+fn park_if_idle(rank: &Rank) -> bool {
     let (mut needs_polling, mut alarm) = (false, None::<Duration>);
     for (awaited, _) in rank.waits.borrow().iter() {
         match awaited {
@@ -141,19 +148,19 @@ fn rest(rank: &Rank) -> bool {
             _ => needs_polling = true,
         }
     }
-    let pulse = &rank.shared.pulse;
+    let activity = &rank.shared.activity;
     if alarm.is_some() {
-        pulse.note_timer();
+        activity.note_timer();
     }
     if needs_polling {
         return false;
     }
-    pulse.set_sleeping(alarm.is_some());
+    activity.set_sleeping(alarm.is_some());
     match alarm {
         _ if rank.shared.is_stopped.load(Relaxed) => {}
         Some(time) => thread::park_timeout(time.saturating_sub(rank.now())),
         None => thread::park(),
     }
-    pulse.set_sleeping(false);
+    activity.set_sleeping(false);
     true
 }

@@ -1,34 +1,34 @@
-//! Ranks on several hosts: how they meet, and what they agree on first.
+//! Ranks on several hosts: the TCP rendezvous and its handshake.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::sync::mpsc::channel;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use muslin_transport::Report;
 use serde::{Deserialize, Serialize};
+use tempfile::TempPath;
 
-use super::launcher::{Launcher, Notice, Posted};
-use super::link::{self, Link};
-use super::member::{Member, Place};
-use super::{Program, Seat, courier, interrupt};
-use crate::Libfabric;
-use crate::settings::{MAX_RANKS, Meeting};
+use super::config::{Config, LocalRank, Place, Program};
+use super::launcher::{Launcher, RendezvousFile};
+use super::link::Link;
+use super::member::Member;
+use super::{interrupt, link, supervisor};
+use crate::settings::{MAX_RANKS, Rendezvous};
 
 /// Each side's first bytes. A [`Hello`] or a [`Reply`] follows, and later versions keep those too.
 const MAGIC: [u8; 8] = *b"MUSLIN\r\n";
 const PROTOCOL: u32 = 2;
 const MAX_HANDSHAKE: usize = 1 << 20;
-/// How long a caller has to say who it is, and how many may be about it at once.
+/// How long a client has for its handshake, and how many handshakes may be under way at once.
 const HELLO_LIMIT: Duration = Duration::from_secs(5);
-const MAX_STRANGERS: usize = 64;
+const MAX_HANDSHAKES: usize = 64;
 const RETRY: Duration = Duration::from_millis(10);
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
-    /// What both sides must have alike, by name.
+    /// The settings on which both sides must agree, by name.
     terms: Vec<(String, String)>,
     /// Under a launcher: the secret from the rendezvous file, and the caller's rank.
     ticket: Option<(String, usize)>,
@@ -40,8 +40,8 @@ enum Reply {
     Refused(String),
 }
 
-fn terms(runner: &Libfabric) -> Vec<(String, String)> {
-    let rules: Vec<_> = runner
+fn terms(config: &Config) -> Vec<(String, String)> {
+    let rules: Vec<_> = config
         .settings
         .rules
         .iter()
@@ -50,9 +50,9 @@ fn terms(runner: &Libfabric) -> Vec<(String, String)> {
     let terms = [
         ("protocol", PROTOCOL.to_string()),
         ("Muslin's version", env!("CARGO_PKG_VERSION").to_owned()),
-        ("the provider", runner.opened.name().to_owned()),
-        ("the number of ranks", runner.settings.ranks.to_string()),
-        ("the seed", runner.settings.seed.to_string()),
+        ("the provider", config.opened.name().to_owned()),
+        ("the number of ranks", config.settings.ranks.to_string()),
+        ("the seed", config.settings.seed.to_string()),
         ("the rules", rules.join(" ")),
     ];
     terms.map(|(name, value)| (name.to_owned(), value)).into()
@@ -74,39 +74,44 @@ fn disagreement(ours: &[(String, String)], theirs: &[(String, String)]) -> Optio
 
 /// The time left for the hosts to meet.
 #[derive(Clone, Copy)]
-struct Deadline<'a>(&'a Libfabric, Instant);
+struct Deadline<'a>(&'a Config, Instant);
 
 impl<'a> Deadline<'a> {
-    fn new(runner: &'a Libfabric) -> Self {
-        Self(runner, Instant::now() + runner.settings.meeting_patience())
+    fn new(config: &'a Config) -> Self {
+        Self(
+            config,
+            Instant::now() + config.settings.rendezvous_timeout(),
+        )
     }
 
     fn has_passed(&self) -> bool {
-        Instant::now() >= self.1 || interrupt::has_come(self.0)
+        Instant::now() >= self.1 || interrupt::is_pending(self.0)
     }
 }
 
 impl std::fmt::Display for Deadline<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "within {:?}", self.0.settings.meeting_patience())
+        write!(f, "within {:?}", self.0.settings.rendezvous_timeout())
     }
 }
 
 pub(super) fn run(
-    runner: &Libfabric,
-    meeting: &Meeting,
+    config: &Config,
+    rendezvous: &Rendezvous,
     program: Program,
 ) -> Result<Report, String> {
-    match meeting {
-        Meeting::Listen(address) => lead(runner, bind(&resolve(address)?)?, None, program),
-        Meeting::Connect(address) => {
-            let addresses = resolve(address)?;
-            follow(runner, || Ok((addresses.clone(), None)), program)
+    match rendezvous {
+        Rendezvous::Listen(address) => {
+            run_listener(config, bind(&resolve(address)?)?, None, program)
         }
-        Meeting::Launched => {
+        Rendezvous::Connect(address) => {
+            let addresses = resolve(address)?;
+            run_client(config, || Ok((addresses.clone(), None)), program)
+        }
+        Rendezvous::Launched => {
             let launcher = Launcher::detect()
                 .ok_or("this process was not started by mpirun, srun or another launcher")?;
-            let size = launcher.size.unwrap_or(runner.settings.ranks);
+            let size = launcher.size.unwrap_or(config.settings.ranks);
             if size > MAX_RANKS {
                 return Err(format!(
                     "a real job has at most {MAX_RANKS} ranks, not {size}"
@@ -118,23 +123,30 @@ pub(super) fn run(
                     unknown_size(size)
                 ));
             }
-            let (runner, bind_to) = (&runner.clone().ranks(size), runner.settings.bind.as_deref());
+            let mut config = config.clone();
+            config.settings.ranks = size;
+            let (config, bind_to) = (&config, config.settings.bind.as_deref());
             if launcher.rank > 0 {
-                // Rank 0 has failed at an unknown name too, and will never come.
+                // Fail now on an unknown host name: rank 0 has failed on it too, and will never
+                // listen.
                 if bind_to.is_some() {
                     launcher.own_ip(bind_to)?;
                 }
                 let find = || {
-                    launcher
-                        .read_notice()
-                        .map(|notice| (vec![notice.address], Some((notice.secret, launcher.rank))))
+                    launcher.read_rendezvous().map(|contents| {
+                        (
+                            vec![contents.address],
+                            Some((contents.secret, launcher.rank)),
+                        )
+                    })
                 };
-                return follow(runner, find, program);
+                return run_client(config, find, program);
             }
             let listener = bind(&[SocketAddr::new(launcher.own_ip(bind_to)?, 0)])?;
-            let notice = Notice::new(listener.local_addr().map_err(|error| error.to_string())?)?;
-            let posted = launcher.post_notice(&notice)?;
-            let report = lead(runner, listener, Some((&notice.secret, posted)), program);
+            let contents =
+                RendezvousFile::new(listener.local_addr().map_err(|error| error.to_string())?)?;
+            let posted = launcher.write_rendezvous(&contents)?;
+            let report = run_listener(config, listener, Some((&contents.secret, posted)), program);
             report.map_err(|cause| match launcher.size {
                 Some(_) => cause,
                 None => format!("{cause}. {}", unknown_size(size)),
@@ -165,15 +177,15 @@ fn bind(addresses: &[SocketAddr]) -> Result<TcpListener, String> {
 }
 
 /// Waits for the other ranks, and then runs the hub and rank 0.
-fn lead(
-    runner: &Libfabric,
+fn run_listener(
+    config: &Config,
     listener: TcpListener,
-    secret: Option<(&str, Posted)>,
+    secret: Option<(&str, TempPath)>,
     program: Program,
 ) -> Result<Report, String> {
-    let mut callers: Vec<Option<Caller>> = (1..runner.settings.ranks).map(|_| None).collect();
+    let mut callers: Vec<Option<Caller>> = (1..config.settings.ranks).map(|_| None).collect();
     let gathered = gather(
-        runner,
+        config,
         &listener,
         secret.as_ref().map(|secret| secret.0),
         &mut callers,
@@ -190,15 +202,15 @@ fn lead(
         }
     }
     gathered?;
-    let mut seat = Seat::local(runner, 0, Place::Thread);
-    // If any rank comes from afar, loopback will not do.
+    let mut local = LocalRank::local(config, 0, Place::Thread);
+    // Loopback is used only if every rank connected over it.
     let ips = callers.iter().flatten().map(|caller| caller.our_ip);
-    seat.ip = ips.min_by_key(IpAddr::is_loopback).unwrap_or(seat.ip);
+    local.ip = ips.min_by_key(IpAddr::is_loopback).unwrap_or(local.ip);
     let others = callers
         .into_iter()
         .flatten()
         .map(|caller| Member::new(caller.link, Place::Host, None));
-    super::host(runner, vec![seat], others.collect(), program)
+    super::threads::run(config, vec![local], others.collect(), program)
 }
 
 struct Caller {
@@ -207,14 +219,14 @@ struct Caller {
     our_ip: IpAddr,
 }
 
-/// Fills `callers`, which stands for the ranks from 1 up. Strangers are dropped, and delay nobody.
+/// Accepts ranks 1 and up into `callers`. Other connections are dropped without delaying these.
 fn gather(
-    runner: &Libfabric,
+    config: &Config,
     listener: &TcpListener,
     secret: Option<&str>,
     callers: &mut [Option<Caller>],
 ) -> Result<(), String> {
-    let (deadline, terms, greeters) = (Deadline::new(runner), terms(runner), Arc::new(()));
+    let (deadline, terms, handshakes) = (Deadline::new(config), terms(config), Arc::new(()));
     let (sender, greeted) = channel();
     while let Some(vacancy) = callers.iter().position(Option::is_none) {
         if deadline.has_passed() {
@@ -225,13 +237,13 @@ fn gather(
                 callers.len()
             ));
         }
-        while Arc::strong_count(&greeters) <= MAX_STRANGERS
+        while Arc::strong_count(&handshakes) <= MAX_HANDSHAKES
             && let Ok((socket, _)) = listener.accept()
         {
-            let (sender, greeter) = (sender.clone(), greeters.clone());
+            let (sender, handshake) = (sender.clone(), handshakes.clone());
             let _ = thread::Builder::new().spawn(move || {
-                let _ = greet(socket).map(|caller| sender.send(caller));
-                drop(greeter);
+                let _ = read_hello(socket).map(|caller| sender.send(caller));
+                drop(handshake);
             });
         }
         let Ok(caller) = greeted.recv_timeout(RETRY) else {
@@ -260,7 +272,7 @@ fn gather(
     Ok(())
 }
 
-fn greet(socket: TcpStream) -> io::Result<Caller> {
+fn read_hello(socket: TcpStream) -> io::Result<Caller> {
     let (our_ip, link) = adopt(socket)?;
     let hello = receive(&link, Instant::now() + HELLO_LIMIT)?;
     Ok(Caller {
@@ -290,20 +302,20 @@ fn send(link: &Link, message: &impl Serialize) -> io::Result<()> {
     link.send_bytes(&[&MAGIC[..], &link::frame(message)].concat())
 }
 
-/// A caller that has gone is noticed when the job starts.
+/// Ignores errors: a client that has gone is noticed when the job starts.
 fn reply(link: &Link, reply: &Reply) {
     let _ = send(link, reply);
 }
 
-type Directions = (Vec<SocketAddr>, Option<(String, usize)>);
+type ListenerAddress = (Vec<SocketAddr>, Option<(String, usize)>);
 
-/// Calls the listener until it is there, and then plays the rank that it gives.
-fn follow(
-    runner: &Libfabric,
-    find: impl Fn() -> Result<Directions, String>,
+/// Connects to the listener, with retries, and runs the rank that it assigns.
+fn run_client(
+    config: &Config,
+    find: impl Fn() -> Result<ListenerAddress, String>,
     program: Program,
 ) -> Result<Report, String> {
-    let deadline = Deadline::new(runner);
+    let deadline = Deadline::new(config);
     let (socket, ticket) = loop {
         match find().and_then(|(addresses, ticket)| Ok((call(&addresses, deadline)?, ticket))) {
             Ok(called) => break called,
@@ -321,23 +333,23 @@ fn follow(
     send(
         &link,
         &Hello {
-            terms: terms(runner),
+            terms: terms(config),
             ticket,
         },
     )
     .map_err(broken)?;
-    let deadline = Deadline::new(runner);
+    let deadline = Deadline::new(config);
     while !link.is_readable(RETRY) && !deadline.has_passed() {}
     let limit = if deadline.has_passed() {
         Duration::ZERO
     } else {
-        HELLO_LIMIT.min(runner.settings.patience())
+        HELLO_LIMIT.min(config.settings.hang_timeout())
     };
     match receive(&link, Instant::now() + limit).map_err(broken)? {
-        Reply::Welcome { rank } if (1..runner.settings.ranks).contains(&rank) => {
-            Ok(courier::attend(
-                &Seat {
-                    runner,
+        Reply::Welcome { rank } if (1..config.settings.ranks).contains(&rank) => {
+            Ok(supervisor::run_rank(
+                &LocalRank {
+                    config,
                     rank,
                     place: Place::Host,
                     ip,
@@ -372,11 +384,11 @@ fn call(addresses: &[SocketAddr], deadline: Deadline) -> Result<TcpStream, Strin
     Err(cause)
 }
 
-/// Whether either side of the handshake understood what it heard.
+/// Whether the link's bytes parse as either side of the handshake.
 #[cfg(any(test, fuzzing))]
-pub(super) fn hear_impostor(runner: &Libfabric, link: impl Fn() -> Link) -> bool {
+pub(super) fn fuzz_links(config: &Config, link: impl Fn() -> Link) -> bool {
     let deadline = Instant::now() + HELLO_LIMIT;
     let hello = receive(&link(), deadline);
-    let hello = hello.map(|hello: Hello| disagreement(&terms(runner), &hello.terms));
+    let hello = hello.map(|hello: Hello| disagreement(&terms(config), &hello.terms));
     hello.is_ok() | receive::<Reply>(&link(), deadline).is_ok()
 }

@@ -1,15 +1,15 @@
-//! The one place that knows how the whole job stands.
+//! The hub, which coordinates a job: it relays exchanges, detects hangs and writes the report.
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
-use super::link::{self, ToHub, ToRank};
-use super::member::{Member, Place, State, listen_to};
-use super::watchdog::{self, Ailment};
-use super::{finding_of, interrupt};
-use crate::Libfabric;
+use super::config::{Config, Place, finding_of};
+use super::link::{ToHub, ToRank};
+use super::member::{Member, State, listen_to};
+use super::watchdog::Stall;
+use super::{interrupt, link, watchdog};
 
 /// How many observations or unfinished exchanges one rank may have.
 const MAX_ITEMS: usize = 1 << 20;
@@ -17,7 +17,7 @@ const MAX_ITEMS: usize = 1 << 20;
 const MAX_FINDINGS: usize = 8192;
 
 pub(super) struct Hub<'a> {
-    runner: &'a Libfabric,
+    config: &'a Config,
     members: Vec<Member>,
     report: Report,
     /// How a rank died, if one did.
@@ -30,12 +30,12 @@ pub(super) struct Hub<'a> {
 }
 
 impl<'a> Hub<'a> {
-    pub fn run(runner: &'a Libfabric, members: Vec<Member>) -> Result<Report, String> {
-        let news = listen_to(runner, &members)
+    pub fn run(config: &'a Config, members: Vec<Member>) -> Result<Report, String> {
+        let incoming = listen_to(config, &members)
             .map_err(|error| format!("cannot start a thread: {error}"))?;
-        let report = Report::new(runner.target(), runner.settings.seed, Outcome::Ok);
+        let report = Report::new(config.target(), config.settings.seed, Outcome::Ok);
         let mut hub = Self {
-            runner,
+            config,
             members,
             report,
             died: None,
@@ -43,11 +43,11 @@ impl<'a> Hub<'a> {
             now: Duration::ZERO,
             ordered: None,
         };
-        let (beat, mut last_check) = (runner.settings.beat(), Instant::now());
+        let (beat, mut last_check) = (config.settings.heartbeat_interval(), Instant::now());
         while hub.members.iter().any(|member| member.state != State::Gone) {
-            match news.recv_timeout(beat.saturating_sub(last_check.elapsed())) {
+            match incoming.recv_timeout(beat.saturating_sub(last_check.elapsed())) {
                 Ok((rank, _)) if hub.members[rank].state == State::Gone => {}
-                Ok((rank, Ok(message))) => hub.hear(rank, message),
+                Ok((rank, Ok(message))) => hub.handle(rank, message),
                 Ok((rank, Err(error))) => hub.lose(rank, &error),
                 Err(_) => {}
             }
@@ -61,7 +61,7 @@ impl<'a> Hub<'a> {
         Ok(hub.conclude())
     }
 
-    fn hear(&mut self, rank: usize, message: ToHub) {
+    fn handle(&mut self, rank: usize, message: ToHub) {
         let member = &mut self.members[rank];
         match message {
             ToHub::Beat(beat) => member.watch.note(beat, self.now),
@@ -91,7 +91,7 @@ impl<'a> Hub<'a> {
         }
     }
 
-    /// Gives out a round of exchange, if every rank has joined it.
+    /// Broadcasts a round of exchange, once every rank has contributed.
     fn share(&mut self) {
         if self
             .members
@@ -109,7 +109,7 @@ impl<'a> Hub<'a> {
         }
     }
 
-    /// A link that breaks is noticed by its reader.
+    /// Ignores errors: a link's reader thread reports a break.
     fn broadcast(&self, frames: &[u8], is_for: impl Fn(&Member) -> bool) {
         for member in self.members.iter().filter(|member| is_for(member)) {
             let _ = member.link.send_bytes(frames);
@@ -128,7 +128,7 @@ impl<'a> Hub<'a> {
                 self.broadcast(&link::frame(&ToRank::AllIdle), is_ready);
             }
             self.broadcast(&link::frame(&ToRank::Proceed), is_ready);
-            self.ordered = Some((self.now, self.runner.settings.set_up_patience()));
+            self.ordered = Some((self.now, self.config.settings.set_up_timeout()));
             for member in self.members.iter_mut().filter(|member| is_ready(member)) {
                 member.state = State::Busy;
             }
@@ -178,7 +178,7 @@ impl<'a> Hub<'a> {
     }
 
     /// A death decides the outcome, since it explains what the other ranks went through.
-    fn bury(&mut self, rank: usize, how: &'static str, finding: Finding) {
+    fn record_death(&mut self, rank: usize, how: &'static str, finding: Finding) {
         let outcome = if how == "hang" {
             Outcome::Hang
         } else {
@@ -198,7 +198,7 @@ impl<'a> Hub<'a> {
         };
         let ending = child.reap();
         match ending.death() {
-            Some(how) => self.bury(
+            Some(how) => self.record_death(
                 rank,
                 how,
                 finding_of(rank, "crash", ending.blame(), &ending),
@@ -230,41 +230,43 @@ impl<'a> Hub<'a> {
         self.broadcast(&link::frame(&ToRank::Beat), |member| {
             member.place == Place::Host
         });
-        if self.report.is_ok() && interrupt::has_come(self.runner) {
+        if self.report.is_ok() && interrupt::is_pending(self.config) {
             self.fail(Outcome::Error, interrupt::finding());
         }
         (0..self.members.len()).for_each(|rank| self.check_rank(rank));
-        if self.ordered.is_none() && self.stillness() > self.runner.settings.patience() {
+        if self.ordered.is_none() && self.stalled_for() > self.config.settings.hang_timeout() {
             self.fail(Outcome::Hang, self.timeout());
         }
     }
 
     fn check_rank(&mut self, rank: usize) {
-        let (settings, member) = (&self.runner.settings, &self.members[rank]);
+        let (settings, member) = (&self.config.settings, &self.members[rank]);
         if member.state == State::Gone {
             return;
         }
         let ordered = self.ordered.filter(|_| member.state != State::Ready);
         let limit = member.silence_limit(settings);
-        match (member.watch).ailment(settings, limit, self.now, ordered) {
+        match (member.watch).stall(settings, limit, self.now, ordered) {
             None => {}
-            Some(Ailment::Stuck(call)) => {
+            Some(Stall::Stuck(call)) => {
                 let what = format!("never returned from {call}");
                 let finding = finding_of(rank, "stuck", Blame::Provider, what);
-                self.bury(rank, "hang", finding);
+                self.record_death(rank, "hang", finding);
             }
-            // The job was ended for another reason, and until then this rank had every right to compute.
-            Some(Ailment::Deaf) if !matches!(self.report.outcome, Outcome::Ok | Outcome::Hang) => {
+            // The job failed for another reason, so this rank is not to blame for computing.
+            Some(Stall::IgnoresStop)
+                if !matches!(self.report.outcome, Outcome::Ok | Outcome::Hang) =>
+            {
                 let what = "was still busy when the job ended, and was not waited for";
                 let finding = finding_of(rank, "lost", Blame::Unspecified, what);
                 self.abandon(rank, Outcome::Error, finding);
             }
-            Some(Ailment::Deaf) => {
+            Some(Stall::IgnoresStop) => {
                 let what = "was told to stop, and is busy in code that never awaits";
                 let finding = finding_of(rank, "spin", Blame::Program, what);
                 self.abandon(rank, Outcome::Hang, finding);
             }
-            Some(Ailment::Silent) => {
+            Some(Stall::Silent) => {
                 let what = match member.is_suspended() {
                     true => {
                         format!("was suspended by a signal, and did not resume within {limit:?}")
@@ -278,7 +280,7 @@ impl<'a> Hub<'a> {
     }
 
     fn timeout(&self) -> Finding {
-        let patience = self.runner.settings.patience();
+        let hang_timeout = self.config.settings.hang_timeout();
         let has_returned = |rank: &usize| self.members[*rank].state == State::Ready;
         let returned: Vec<_> = (0..self.members.len()).filter(has_returned).collect();
         let returned = match &returned[..] {
@@ -288,17 +290,17 @@ impl<'a> Hub<'a> {
                 format!("; rank {first} and {} more have returned", others.len())
             }
         };
-        let message = format!("no rank made progress for {patience:?}{returned}");
+        let message = format!("no rank made progress for {hang_timeout:?}{returned}");
         Finding::new("timeout", Blame::Unspecified, message)
     }
 
     /// For how long every rank is known to have made no progress.
-    fn stillness(&self) -> Duration {
+    fn stalled_for(&self) -> Duration {
         let (since, until) =
             self.members
                 .iter()
                 .fold((Duration::ZERO, self.now), |(since, until), member| {
-                    let (advanced, heard) = member.watch.still();
+                    let (advanced, heard) = member.watch.last_times();
                     (since.max(advanced), until.min(heard))
                 });
         until.saturating_sub(since)

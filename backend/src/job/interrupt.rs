@@ -1,4 +1,4 @@
-//! Ctrl-C, for the runs and writes that ask to survive it.
+//! Catches Ctrl-C during the runs and file writes that ask for it.
 
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -6,17 +6,17 @@ use std::{mem, ptr};
 
 use muslin_transport::{Blame, Finding};
 
-use crate::Libfabric;
+use super::config::Config;
 
 const SIGNALS: [i32; 2] = [libc::SIGINT, libc::SIGTERM];
 
 /// The signal that was caught, or 0.
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
-/// How many runs listen, and the actions from before the first.
+/// The number of live [`Interrupts`], and the signal actions from before the first.
 static INSTALLED: Mutex<Option<(usize, [libc::sigaction; 2])>> = Mutex::new(None);
 
-pub(super) fn has_come(runner: &Libfabric) -> bool {
-    runner.launch.stops_on_interrupt && CAUGHT.load(Ordering::Relaxed) != 0
+pub(super) fn is_pending(config: &Config) -> bool {
+    config.launch.stops_on_interrupt && CAUGHT.load(Ordering::Relaxed) != 0
 }
 
 pub(super) fn finding() -> Finding {
@@ -51,11 +51,11 @@ impl Interrupts {
     }
 
     /// Whether one has been caught.
-    pub fn has_come(&self) -> bool {
+    pub fn is_pending(&self) -> bool {
         CAUGHT.load(Ordering::Relaxed) != 0
     }
 
-    /// Stops catching, and lets one that was caught take its course.
+    /// Stops catching, and raises again a signal that was caught.
     pub fn pass_on(self) {
         drop(self);
         let signal = CAUGHT.load(Ordering::Relaxed);

@@ -1,30 +1,32 @@
 //! Jobs under a launcher such as `mpirun` or `srun`, whose ranks meet through a file.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
-use std::{env, ptr};
+use std::{env, fs, io};
 
+use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
+use tempfile::{NamedTempFile, TempPath};
 
 /// The variables in which one launcher describes a job.
-struct Dialect {
+struct Variables {
     rank: &'static str,
     size: &'static str,
     /// Whether the size may be missing, so that the rank alone shows a launch.
     may_lack_size: bool,
-    /// Together these tell the job from others.
+    /// Variables whose values together identify the job.
     job: &'static [&'static str],
-    /// It equals the size when all ranks are on this host.
+    /// The number of ranks on this host.
     local_size: &'static str,
 }
 
 /// Slurm comes late, since the ranks of a launcher inside an allocation inherit its variables too.
-const DIALECTS: [Dialect; 7] = [
-    Dialect {
+const LAUNCHERS: [Variables; 7] = [
+    Variables {
         rank: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
         may_lack_size: false,
@@ -35,7 +37,7 @@ const DIALECTS: [Dialect; 7] = [
         ],
         local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
     },
-    Dialect {
+    Variables {
         rank: "FLUX_TASK_RANK",
         size: "FLUX_JOB_SIZE",
         may_lack_size: false,
@@ -43,14 +45,14 @@ const DIALECTS: [Dialect; 7] = [
         local_size: "",
     },
     // The `aprun` of Cray XC.
-    Dialect {
+    Variables {
         rank: "ALPS_APP_PE",
         size: "PMI_SIZE",
         may_lack_size: true,
         job: &["ALPS_APP_ID", "PALS_APID"],
         local_size: "PALS_LOCAL_SIZE",
     },
-    Dialect {
+    Variables {
         rank: SLURM_RANK,
         size: "SLURM_STEP_NUM_TASKS",
         may_lack_size: false,
@@ -58,7 +60,7 @@ const DIALECTS: [Dialect; 7] = [
         local_size: "SLURM_STEP_TASKS_PER_NODE",
     },
     // The `mpiexec` and `aprun` of Cray EX.
-    Dialect {
+    Variables {
         rank: "PALS_RANKID",
         size: "PMI_SIZE",
         may_lack_size: true,
@@ -66,7 +68,7 @@ const DIALECTS: [Dialect; 7] = [
         local_size: "PALS_LOCAL_SIZE",
     },
     // MPICH's mpiexec gives a job no name, so two of them at once need a folder each.
-    Dialect {
+    Variables {
         rank: "PMI_RANK",
         size: "PMI_SIZE",
         may_lack_size: false,
@@ -74,7 +76,7 @@ const DIALECTS: [Dialect; 7] = [
         local_size: "MPI_LOCALNRANKS",
     },
     // MVAPICH's `mpirun_rsh`.
-    Dialect {
+    Variables {
         rank: "MV2_COMM_WORLD_RANK",
         size: "MV2_COMM_WORLD_SIZE",
         may_lack_size: false,
@@ -129,16 +131,16 @@ impl Launcher {
             true => rank == SLURM_RANK,
             false => SET_BY_SRUN.contains(&rank) && is_under_slurm_shell(&variable),
         };
-        let mut dialects = DIALECTS.iter().filter(|it| !is_inherited(it.rank));
-        dialects.find_map(|dialect| {
-            let (rank, size) = (number(dialect.rank)?, number(dialect.size));
+        let mut launchers = LAUNCHERS.iter().filter(|it| !is_inherited(it.rank));
+        launchers.find_map(|names| {
+            let (rank, size) = (number(names.rank)?, number(names.size));
             let mut job = DefaultHasher::new();
-            dialect
+            names
                 .job
                 .iter()
                 .for_each(|name| variable(name).hash(&mut job));
-            let is_on_one_host = size.is_some() && number(dialect.local_size) == size;
-            size.map_or(dialect.may_lack_size, |size| rank < size)
+            let is_on_one_host = size.is_some() && number(names.local_size) == size;
+            size.map_or(names.may_lack_size, |size| rank < size)
                 .then_some(Self {
                     rank,
                     size,
@@ -148,31 +150,26 @@ impl Launcher {
         })
     }
 
-    fn notice_path(&self) -> PathBuf {
+    fn rendezvous_path(&self) -> PathBuf {
         let folder = env::var_os("MUSLIN_RENDEZVOUS").unwrap_or(".".into());
         PathBuf::from(folder).join(format!(".muslin-{:016x}", self.job))
     }
 
-    /// Tells the other ranks where rank 0 listens, for as long as the result lives.
-    pub fn post_notice(&self, notice: &Notice) -> Result<Posted, String> {
-        let path = self.notice_path();
-        let draft = Posted(path.with_extension(std::process::id().to_string()));
+    /// Writes the rendezvous file, which is removed when the result is dropped.
+    pub fn write_rendezvous(&self, contents: &RendezvousFile) -> Result<TempPath, String> {
+        let path = self.rendezvous_path();
         let write = || {
-            let mut file = File::options()
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(&draft.0)?;
-            file.write_all(&serde_json::to_vec(notice)?)?;
-            file.sync_all()?;
-            fs::rename(&draft.0, &path)
+            let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+            draft.write_all(&serde_json::to_vec(contents)?)?;
+            draft.as_file().sync_all()?;
+            draft.persist(&path)?;
+            TempPath::try_from_path(&path)
         };
-        write().map_err(|error| format!("cannot write {}: {error}. {ADVICE}", path.display()))?;
-        Ok(Posted(path))
+        write().map_err(|error| format!("cannot write {}: {error}. {ADVICE}", path.display()))
     }
 
-    pub fn read_notice(&self) -> Result<Notice, String> {
-        let path = self.notice_path();
+    pub fn read_rendezvous(&self) -> Result<RendezvousFile, String> {
+        let path = self.rendezvous_path();
         let read = || -> io::Result<_> {
             // NFS remembers that a file was absent until its folder is opened again.
             let _ = path.parent().map(fs::read_dir);
@@ -197,12 +194,12 @@ impl Launcher {
         if self.is_on_one_host {
             return Ok(Ipv4Addr::LOCALHOST.into());
         }
-        let own = interface_addresses();
-        let named = lookup(
-            fs::read_to_string("/proc/sys/kernel/hostname")
-                .unwrap_or_default()
-                .trim(),
-        );
+        let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+        interfaces.retain(|interface| interface.ip().is_ipv4() && !interface.is_loopback());
+        // A new interface may carry traffic before the kernel marks it as running.
+        interfaces.sort_by_key(|interface| !interface.is_oper_up());
+        let own: Vec<_> = interfaces.iter().map(if_addrs::Interface::ip).collect();
+        let named = lookup(&rustix::system::uname().nodename().to_string_lossy());
         let chosen = named.iter().find(|ip| own.contains(ip)).or(own.first());
         chosen
             .copied()
@@ -213,60 +210,22 @@ impl Launcher {
 const ADVICE: &str =
     "Start the job in a folder that all hosts share, or name one in MUSLIN_RENDEZVOUS";
 
-/// The IPv4 addresses of the interfaces that are up, other than loopback.
-fn interface_addresses() -> Vec<IpAddr> {
-    let (mut first, mut addresses) = (ptr::null_mut(), Vec::new());
-    // SAFETY: the list is read only until it is freed, and an address only as its family says.
-    unsafe {
-        if libc::getifaddrs(&mut first) != 0 {
-            return addresses;
-        }
-        for entry in std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref()) {
-            let is_ipv4 = entry
-                .ifa_addr
-                .as_ref()
-                .is_some_and(|address| i32::from(address.sa_family) == libc::AF_INET);
-            if is_ipv4
-                && entry.ifa_flags as i32 & (libc::IFF_UP | libc::IFF_LOOPBACK) == libc::IFF_UP
-            {
-                let address = entry
-                    .ifa_addr
-                    .cast::<libc::sockaddr_in>()
-                    .read_unaligned()
-                    .sin_addr;
-                addresses.push(Ipv4Addr::from(u32::from_be(address.s_addr)).into());
-            }
-        }
-        libc::freeifaddrs(first);
-    }
-    addresses
-}
-
 #[derive(Serialize, Deserialize)]
-pub(super) struct Notice {
+pub(super) struct RendezvousFile {
     pub address: SocketAddr,
-    /// Only a caller that could read the file is let in.
+    /// A client must show this, which proves that it could read the file.
     pub secret: String,
 }
 
-impl Notice {
+impl RendezvousFile {
     pub fn new(address: SocketAddr) -> Result<Self, String> {
         let mut bytes = [0; 16];
-        let random = File::open("/dev/urandom").and_then(|mut file| file.read_exact(&mut bytes));
-        random.map_err(|error| format!("cannot read /dev/urandom: {error}"))?;
+        let random = getrandom(&mut bytes, GetRandomFlags::empty());
+        random.map_err(|error| format!("cannot make a secret: {error}"))?;
         Ok(Self {
             address,
             secret: format!("{:032x}", u128::from_ne_bytes(bytes)),
         })
-    }
-}
-
-/// A file that is removed when this is dropped.
-pub(super) struct Posted(PathBuf);
-
-impl Drop for Posted {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
     }
 }
 

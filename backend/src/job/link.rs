@@ -1,6 +1,7 @@
 //! The out-of-band channel between a rank and the hub: frames of JSON on a stream socket.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -10,10 +11,11 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use muslin_transport::{Finding, Outcome, Report};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::fabric::Beat;
+use crate::fabric::Heartbeat;
 
 /// The most that one exchange or observation may hold.
 pub(super) const MAX_PAYLOAD: usize = 16 << 20;
@@ -22,18 +24,18 @@ pub(super) const MAX_FRAME: usize = 8 * MAX_PAYLOAD;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum ToHub {
-    Beat(Beat),
+    Beat(Heartbeat),
     Observed(String, String),
     Contributed(Bytes),
-    /// It got a utility provider on top of the one that was named.
+    /// The rank got a utility provider on top of the one that was named.
     Layered(String),
     Failed(Outcome, Box<Finding>),
     Found(Box<Finding>),
-    /// A peer may still be fetching a large message from it.
+    /// A peer may still be fetching a large message from the rank.
     MayBeSending,
-    /// It leaves the fabric alone until `Proceed`.
+    /// The rank makes no libfabric call until `Proceed`.
     Ready,
-    /// It has closed everything.
+    /// The rank has closed everything.
     Goodbye,
 }
 
@@ -47,7 +49,7 @@ pub(super) enum ToRank {
         #[serde(default)]
         is_interrupted: bool,
     },
-    /// It comes just before `Proceed`, if every rank is there and none may be sending.
+    /// Sent just before `Proceed`, if every rank is ready and none may be sending.
     AllIdle,
     Proceed,
     /// A part of the verdict.
@@ -76,7 +78,7 @@ impl TryFrom<String> for Bytes {
 /// Any thread may send, and one receives.
 #[derive(Debug)]
 pub(super) struct Link {
-    /// It may be a Unix socket: the calls are the same, and this type never raises `SIGPIPE`.
+    /// May really be a Unix socket: the calls are the same, and `TcpStream` never raises `SIGPIPE`.
     socket: TcpStream,
     sending: Mutex<()>,
 }
@@ -120,17 +122,11 @@ impl Link {
 
     /// Whether there is something to receive, or the other side has gone, within `limit`.
     pub fn is_readable(&self, limit: Duration) -> bool {
-        let mut watched = libc::pollfd {
-            fd: self.descriptor(),
-            events: libc::POLLIN,
-            revents: 0,
-        };
-        let millis = limit.as_micros().div_ceil(1000).min(i32::MAX as u128) as i32;
-        // SAFETY: it is given one structure, and told so.
-        unsafe { libc::poll(&mut watched, 1, millis) > 0 }
+        let mut watched = [PollFd::new(&self.socket, PollFlags::IN)];
+        poll(&mut watched, Timespec::try_from(limit).ok().as_ref()).is_ok_and(|ready| ready > 0)
     }
 
-    /// Memory grows only as bytes come, so a false length costs nothing.
+    /// Allocates only as bytes arrive, so a false length prefix costs nothing.
     pub fn receive<T: DeserializeOwned>(
         &self,
         max_len: usize,
@@ -165,7 +161,7 @@ fn garbage(what: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
 }
 
-/// What the other side did, to follow its name in a sentence.
+/// Describes a link error, as the predicate of a sentence about the other side.
 pub(super) fn describe(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::InvalidData => format!("sent garbage ({error})"),

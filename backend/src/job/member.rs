@@ -8,21 +8,14 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use super::child::Child;
+use super::config::{Config, Place};
 use super::link::{Bytes, Link, MAX_FRAME, ToHub};
-use super::processes::Child;
-use super::watchdog::{self, Watch};
-use crate::Libfabric;
+use super::watchdog;
+use super::watchdog::Watchdog;
 use crate::settings::Settings;
 
-type News = (usize, io::Result<ToHub>);
-
-/// Where a rank runs, as the hub sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
-    Thread,
-    Process,
-    Host,
-}
+type Incoming = (usize, io::Result<ToHub>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -39,7 +32,7 @@ pub(super) struct Member {
     pub place: Place,
     pub child: Option<Child>,
     pub state: State,
-    pub watch: Watch,
+    pub watch: Watchdog,
     pub contributions: VecDeque<Bytes>,
     pub observed: IndexMap<String, String>,
 }
@@ -51,7 +44,7 @@ impl Member {
             place,
             child,
             state: State::Busy,
-            watch: Watch::default(),
+            watch: Watchdog::default(),
             contributions: VecDeque::new(),
             observed: IndexMap::new(),
         }
@@ -61,10 +54,11 @@ impl Member {
         self.child.as_ref().is_some_and(Child::is_suspended)
     }
 
-    /// How long it may say nothing. A process gets longer while it starts, exits or sets something
-    /// up, which can stall all of its threads. A thread cannot freeze unless the hub does too.
+    /// How long the rank may go without a heartbeat. A process gets longer while it starts, exits
+    /// or makes a set-up call, which can stall all its threads. A thread cannot freeze unless the
+    /// hub does too.
     pub fn silence_limit(&self, settings: &Settings) -> Duration {
-        let is_excused = match self.place {
+        let may_be_slow = match self.place {
             Place::Thread => true,
             Place::Process => {
                 let is_busy = self.state == State::Leaving || self.watch.is_setting_up();
@@ -72,8 +66,8 @@ impl Member {
             }
             Place::Host => false,
         };
-        match is_excused {
-            true => settings.set_up_patience(),
+        match may_be_slow {
+            true => settings.set_up_timeout(),
             false => watchdog::silence_limit(settings),
         }
     }
@@ -85,14 +79,14 @@ impl Drop for Member {
     }
 }
 
-/// Starts a reader for each link. It ends when the link closes.
-pub(super) fn listen_to(runner: &Libfabric, members: &[Member]) -> io::Result<Receiver<News>> {
-    let (sender, news) = channel();
+/// Starts a reader thread for each link, which ends when the link closes.
+pub(super) fn listen_to(config: &Config, members: &[Member]) -> io::Result<Receiver<Incoming>> {
+    let (sender, incoming) = channel();
     for (rank, member) in members.iter().enumerate() {
         let (link, sender) = (member.link.clone(), sender.clone());
         link.limit_writes(match member.place {
-            Place::Thread => runner.settings.set_up_patience(),
-            Place::Process | Place::Host => watchdog::silence_limit(&runner.settings),
+            Place::Thread => config.settings.set_up_timeout(),
+            Place::Process | Place::Host => watchdog::silence_limit(&config.settings),
         });
         std::thread::Builder::new().spawn(move || {
             loop {
@@ -104,5 +98,5 @@ pub(super) fn listen_to(runner: &Libfabric, members: &[Member]) -> io::Result<Re
             }
         })?;
     }
-    Ok(news)
+    Ok(incoming)
 }

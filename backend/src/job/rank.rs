@@ -16,15 +16,16 @@ use muslin_transport::{
     Transport,
 };
 
+use super::config::{LocalRank, finding_of};
+use super::crash;
 use super::link::{Bytes, Link, MAX_PAYLOAD, ToHub};
-use super::{Seat, crash, finding_of};
-use crate::fabric::{Fabric, Pulse};
+use crate::fabric::{Activity, Fabric};
 use crate::settings::Guards;
 
-/// What a rank shares with its courier.
+/// What a rank shares with its supervisor thread.
 pub(super) struct Shared {
     pub link: Link,
-    pub pulse: Arc<Pulse>,
+    pub activity: Arc<Activity>,
     /// The executor is to stop.
     pub is_stopped: AtomicBool,
     pub is_hung: AtomicBool,
@@ -37,7 +38,7 @@ impl Shared {
     pub fn new(link: Link) -> Self {
         Self {
             link,
-            pulse: Arc::default(),
+            activity: Arc::default(),
             is_stopped: false.into(),
             is_hung: false.into(),
             is_interrupted: false.into(),
@@ -62,22 +63,26 @@ pub(crate) struct Rank {
     /// How many rounds it has joined, and how many have come back.
     counts: Cell<(u64, u64)>,
     gathered: RefCell<BTreeMap<u64, Gathered>>,
-    /// The latest round that was no mere barrier. A name in it tells which rank an address is.
+    /// The latest exchange that carried data. The position of a name in it is that endpoint's rank.
     latest_round: RefCell<Option<Gathered>>,
 }
 
 impl Rank {
     pub(super) fn new(
-        seat: &Seat,
+        local: &LocalRank,
         shared: Arc<Shared>,
         rounds: Receiver<Vec<Vec<u8>>>,
         waker: Waker,
     ) -> Result<Self> {
-        let (opened, settings) = (&seat.runner.opened, seat.settings());
-        let device = opened.device(settings, seat.ip);
-        let fabric = Fabric::new(device, settings.guards == Guards::On, shared.pulse.clone())?;
+        let (opened, settings) = (&local.config.opened, local.settings());
+        let device = opened.device(settings, local.ip);
+        let fabric = Fabric::new(
+            device,
+            settings.guards == Guards::On,
+            shared.activity.clone(),
+        )?;
         Ok(Self {
-            rank: seat.rank,
+            rank: local.rank,
             size: settings.ranks,
             seed: settings.seed,
             provider: opened.name().to_owned(),
@@ -113,12 +118,12 @@ impl Rank {
         }
     }
 
-    /// If the hub has gone, the courier will notice and stop the rank.
+    /// If the hub has gone, the supervisor will notice and stop the rank.
     pub(super) fn tell(&self, message: &ToHub) {
         let _ = self.shared.link.send(message);
     }
 
-    /// The rank that has just given this name to all the others.
+    /// The rank that contributed this name to the latest exchange.
     fn rank_named(&self, name: &[u8]) -> Option<usize> {
         let round = self.latest_round.borrow();
         round.as_ref()?.iter().position(|part| part == name)
@@ -128,7 +133,7 @@ impl Rank {
     #[track_caller]
     fn step<T>(&self, call: impl FnOnce(&mut Fabric) -> Result<T>) -> Result<T> {
         let result = self.checked(|fabric| crash::marking_threads(|| call(fabric)));
-        result.inspect(|_| self.shared.pulse.advance())
+        result.inspect(|_| self.shared.activity.advance())
     }
 
     /// Makes a call, and keeps its failure for the report.
@@ -138,7 +143,7 @@ impl Rank {
         let (fabric, site) = (&mut *self.fabric.borrow_mut(), Location::caller());
         // A call that no line of the program made, such as a read by a future, has no useful place.
         let site = (site.file() != file!()).then_some(site);
-        call(fabric).inspect_err(|error| fabric.note_failed_call(error, site))
+        call(fabric).inspect_err(|error| fabric.failures.note_failed_call(error, site))
     }
 
     #[inline]
@@ -197,7 +202,7 @@ impl Transport for Rank {
         let (round, returned) = self.counts.get();
         self.counts.set((round + 1, returned));
         self.tell(&ToHub::Contributed(Bytes(bytes.to_vec())));
-        self.shared.pulse.advance();
+        self.shared.activity.advance();
         Ok(round)
     }
 
@@ -207,7 +212,7 @@ impl Transport for Rank {
             let (joined, returned) = self.counts.get();
             gathered.insert(returned, parts.into_iter().collect());
             self.counts.set((joined, returned + 1));
-            self.shared.pulse.advance();
+            self.shared.activity.advance();
         }
         let round = gathered.remove(&round);
         if let Some(parts) = round

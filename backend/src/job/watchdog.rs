@@ -1,11 +1,11 @@
-//! Judges, from each rank's beats, whether it is getting anywhere.
+//! Detects stalled ranks from their heartbeats.
 
 use std::time::Duration;
 
-use crate::fabric::Beat;
+use crate::fabric::Heartbeat;
 use crate::settings::Settings;
 
-/// The least time that a rank gets to obey, however short the timeout.
+/// The least time that a rank gets to stop when told to, however short the hang timeout.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 
 /// Calls that take seconds on a busy machine or a real device, and that no quirk is known to hang.
@@ -25,40 +25,41 @@ const SET_UP_CALLS: &[&str] = &[
 
 pub(super) fn call_limit(settings: &Settings, call: &str) -> Duration {
     if SET_UP_CALLS.contains(&call) {
-        settings.set_up_patience()
+        settings.set_up_timeout()
     } else {
-        settings.patience().max(GRACE)
+        settings.hang_timeout().max(GRACE)
     }
 }
 
-/// How long the other end of a link may say nothing.
+/// How long the other end of a link may go without a heartbeat.
 pub(super) fn silence_limit(settings: &Settings) -> Duration {
-    settings.patience().max(GRACE)
+    settings.hang_timeout().max(GRACE)
 }
 
-/// What is wrong with one rank.
+/// How a rank has stalled.
 #[derive(Debug, PartialEq)]
-pub(super) enum Ailment {
+pub(super) enum Stall {
     Silent,
     /// It does not return from this call.
     Stuck(String),
     /// It was told to stop, and is busy in the program's own code.
-    Deaf,
+    IgnoresStop,
 }
 
-/// One rank's signs of life. Times are on the hub's clock.
+/// One rank's heartbeat history. Times are on the hub's clock.
 #[derive(Default)]
-pub(super) struct Watch {
-    beat: Option<Beat>,
+pub(super) struct Watchdog {
+    beat: Option<Heartbeat>,
     heard: Duration,
-    /// When it was last seen to advance, and to enter or leave a call.
+    /// When the rank last made progress, and when it last entered or left a call.
     advanced: Duration,
     moved: Duration,
 }
 
-impl Watch {
-    pub fn note(&mut self, beat: Beat, now: Duration) {
-        // While its whole process stood still, the call that it was in could not return.
+impl Watchdog {
+    pub fn note(&mut self, beat: Heartbeat, now: Duration) {
+        // A gap in heartbeats means that the whole process was stopped, so do not count it against
+        // the call.
         self.moved += (now - self.heard).saturating_sub(GRACE / 2);
         let is_setting_up = beat
             .call
@@ -77,8 +78,8 @@ impl Watch {
         (self.beat, self.heard) = (Some(beat), now);
     }
 
-    /// When it last advanced, and the latest time at which it is known not to have advanced again.
-    pub fn still(&self) -> (Duration, Duration) {
+    /// The times of the rank's last progress and of its last heartbeat.
+    pub fn last_times(&self) -> (Duration, Duration) {
         (self.advanced, self.heard)
     }
 
@@ -93,26 +94,26 @@ impl Watch {
     }
 
     /// `order` is when it was last told to wind down, and how long it may then sit still.
-    pub fn ailment(
+    pub fn stall(
         &self,
         settings: &Settings,
         silence_limit: Duration,
         now: Duration,
         order: Option<(Duration, Duration)>,
-    ) -> Option<Ailment> {
+    ) -> Option<Stall> {
         if now - self.heard > silence_limit {
-            return Some(Ailment::Silent);
+            return Some(Stall::Silent);
         }
         let unmoved = self.heard - self.moved;
         match (&self.beat.as_ref()?.call, order) {
             (Some(call), _) if unmoved > call_limit(settings, call) => {
-                Some(Ailment::Stuck(call.clone()))
+                Some(Stall::Stuck(call.clone()))
             }
             (Some(_), _) if !unmoved.is_zero() => None,
             (_, Some((ordered, limit))) => {
                 let quiet = self.heard.saturating_sub(ordered);
-                let is_deaf = quiet.min(unmoved) > limit || quiet > settings.set_up_patience();
-                is_deaf.then_some(Ailment::Deaf)
+                let is_deaf = quiet.min(unmoved) > limit || quiet > settings.set_up_timeout();
+                is_deaf.then_some(Stall::IgnoresStop)
             }
             _ => None,
         }

@@ -138,9 +138,11 @@ impl State {
             .map(|written| written.entry))
     }
 
-    /// Takes up to `most` entries from the provider.
+    /// Reads from the provider until it has no more, or `most` entries have survived the rules.
     fn fetch(&mut self, inner: &dyn Transport, cq: CqId, most: usize, sources: bool) -> Result {
-        for _ in 0..most {
+        let queued = |state: &Self| state.queues.get(&cq).map_or(0, |queue| queue.written.len());
+        let enough = queued(self) + most;
+        while queued(self) < enough {
             let mut entry = [Completion::default()];
             let entry = match inner.cq_read(cq, &mut entry, sources) {
                 Ok(count) => (count > 0).then_some(entry[0]),

@@ -1,4 +1,4 @@
-//! Ranks as child processes. A child plays the first run that it reaches, so each test has one.
+//! Ranks as child processes. A child joins the first run that it reaches, so each test has one.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
@@ -32,7 +32,7 @@ fn signal(pid: u32, signal: i32) {
     assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
 }
 
-/// Rank 1 meets its fate with an endpoint open, while rank 0 waits for it.
+/// Rank 1 dies with an endpoint open, while rank 0 waits for it.
 async fn doomed(job: Job, fate: impl Fn()) -> Result {
     let _endpoint = job.open(Caps::MSG).await?;
     if job.rank() == 1 {

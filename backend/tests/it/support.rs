@@ -20,7 +20,7 @@ pub fn chosen_provider() -> Option<String> {
     std::env::var("MUSLIN_TEST_PROVIDER").ok()
 }
 
-/// The RDM providers, less those that cannot do a thing in libfabric 1.17.
+/// The RDM providers, except those that lack the tested feature in libfabric 1.17.
 pub fn rdm_providers(unable_when_old: &[&str]) -> Vec<String> {
     if let Some(provider) = chosen_provider() {
         return vec![provider];

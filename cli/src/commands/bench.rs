@@ -223,7 +223,7 @@ async fn until_interrupted(
     program: impl Future<Output = muslin::Result>,
 ) -> muslin::Result {
     let mut program = pin!(program);
-    poll_fn(|context| match interrupts.has_come() {
+    poll_fn(|context| match interrupts.is_pending() {
         true => Poll::Ready(Err(muslin::Error::Job("the run was interrupted".into()))),
         false => program.as_mut().poll(context),
     })

@@ -1,4 +1,4 @@
-//! What a rank has to say of how its program ended.
+//! The findings that describe how a rank's program ended.
 
 use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use muslin_text::counted;
 use muslin_transport::{Awaited, Blame, Code, Error, Finding, Outcome, Result};
 
-use super::finding_of;
+use super::config::finding_of;
 use super::link::ToHub;
 use super::rank::{Rank, stopped};
 use crate::fabric::Failure;
@@ -30,7 +30,7 @@ pub(super) fn of_ending(rank: &Rank, ending: std::thread::Result<Option<Result>>
             if_hung(finding_of(rank.rank, "spin", Blame::Unspecified, what))
         }
         Ok(Some(Err(error))) => {
-            let failure = rank.fabric.borrow_mut().take_failure(&error);
+            let failure = rank.fabric.borrow_mut().failures.take_failure(&error);
             Some(of_error(rank.rank, &error, failure.as_ref()))
         }
         Err(panic) => Some(of_panic(rank.rank, &*panic)),
@@ -69,6 +69,7 @@ pub(super) fn of_recent_failures(rank: &Rank) -> Vec<Finding> {
     };
     rank.fabric
         .borrow()
+        .failures
         .recent_failures()
         .map(finding)
         .collect()
@@ -193,7 +194,7 @@ pub(super) fn of_unread_errors(rank: &Rank) -> Vec<Finding> {
     counts.into_iter().map(describe).collect()
 }
 
-/// A list in which like items are counted, if there are any.
+/// Joins the items, with a count for each repeated one. `None` if there are no items.
 fn tally(items: impl Iterator<Item = String>) -> Option<String> {
     let mut counts = IndexMap::<_, usize>::new();
     items.for_each(|item| *counts.entry(item).or_default() += 1);

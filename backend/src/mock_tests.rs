@@ -5,7 +5,7 @@ use std::rc::Rc;
 use muslin_sys as sys;
 use muslin_transport::*;
 
-use super::mock::{Offer, STATE, count_open, fabric_with};
+use crate::fabric::mock::{Offer, STATE, count_open, fabric_with};
 use crate::job::Rank;
 
 const PEER: Addr = Addr::rank(0);
@@ -71,7 +71,7 @@ fn a_post_without_its_capability_never_reaches_the_provider() -> Result {
             }
         }
     }
-    // gni fails such a write by itself, which is a behaviour that people come to see.
+    // gni fails such a write by itself, and users want to reproduce that.
     open(&job_with(offer("gni")), Caps::RMA | Caps::REMOTE_WRITE)?.post(&write)
 }
 
@@ -91,7 +91,7 @@ fn nothing_is_sent_to_a_blank_name() -> Result {
 fn rma_stays_among_regions_unless_the_provider_checks_keys() -> Result {
     let cases = [
         (with_mr_mode("efa", MrMode::VIRT_ADDR), false),
-        // An initiator's domain need not have the mode, and the shm domain inside it always has.
+        // efa's own domain may lack `FI_MR_VIRT_ADDR`, but the shm domain inside it always has it.
         (offer("efa"), false),
         (with_mr_mode("lnx", MrMode::VIRT_ADDR), false),
         (with_mr_mode("unheard-of", MrMode::BASIC), false),

@@ -1,81 +1,82 @@
-//! Speaks for one rank, which may be busy or stuck inside the provider.
+//! A rank's supervisor thread. It talks to the hub while the rank is busy or stuck in the provider.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::mpsc::{Sender, channel};
-use std::thread::{self, ScopedJoinHandle, Thread};
+use std::thread::{ScopedJoinHandle, Thread};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
-use super::executor::{self, Inbox};
-use super::link::{self, Link, MAX_FRAME, ToHub, ToRank};
-use super::member::Place;
+use super::config::{LocalRank, Place, Program, failure, finding_of};
+use super::executor::Inbox;
+use super::link::{Link, MAX_FRAME, ToHub, ToRank};
 use super::rank::Shared;
-use super::watchdog::{self, GRACE};
-use super::{Program, Seat, failure, finding_of, interrupt};
+use super::watchdog::GRACE;
+use super::{executor, interrupt, link, watchdog};
 use crate::fabric::remove_shm_files;
 
-/// That of a main thread, since a provider may count on it.
+/// The stack size of a main thread, since a provider may count on that much.
 const STACK_SIZE: usize = 8 << 20;
 
-/// Plays a rank to the end, and returns the hub's verdict. A child process exits instead.
-pub(super) fn attend(seat: &Seat, link: Link, program: Program) -> Report {
-    if seat.place == Place::Host {
-        link.limit_writes(watchdog::silence_limit(seat.settings()));
+/// Runs a rank to its end, and returns the hub's report. In a child process it exits instead.
+pub(super) fn run_rank(local: &LocalRank, link: Link, program: Program) -> Report {
+    if local.place == Place::Host {
+        link.limit_writes(watchdog::silence_limit(local.settings()));
     }
     let shared = Arc::new(Shared::new(link));
     let ((to_rounds, rounds), (to_proceed, proceed)) = (channel(), channel());
-    let play = || {
-        executor::play(seat, &shared, Inbox { rounds, proceed }, program);
-        if seat.place == Place::Process {
+    let body = || {
+        executor::run_program(local, &shared, Inbox { rounds, proceed }, program);
+        if local.place == Place::Process {
             let _ = io::stdout().flush();
             remove_shm_files(std::process::id());
             std::process::exit(0);
         }
     };
     thread::scope(|scope| {
-        let builder = thread::Builder::new().name(format!("rank {}", seat.rank));
-        let player = match builder.stack_size(STACK_SIZE).spawn_scoped(scope, play) {
-            Ok(player) => player,
+        let builder = thread::Builder::new().name(format!("rank {}", local.rank));
+        let rank_thread = match builder.stack_size(STACK_SIZE).spawn_scoped(scope, body) {
+            Ok(rank_thread) => rank_thread,
             Err(error) => {
                 let what = format!("could not start: {error}");
                 return failure(
-                    seat.runner,
-                    finding_of(seat.rank, "launch", Blame::Unspecified, what),
+                    local.config,
+                    finding_of(local.rank, "launch", Blame::Unspecified, what),
                 );
             }
         };
-        let courier = Courier {
-            seat,
+        let supervisor = Supervisor {
+            local,
             shared: &shared,
-            player: player.thread(),
+            rank_thread: rank_thread.thread(),
             to_rounds,
             to_proceed,
         };
-        let report = courier.serve();
-        if seat.place == Place::Process {
+        let report = supervisor.serve();
+        if local.place == Place::Process {
             // The parent has gone.
-            leave(1);
+            exit_now(1);
         }
         shared.is_cut_off.store(true, Relaxed);
         shared.is_stopped.store(true, Release);
-        player.thread().unpark();
-        outwait(seat, &shared, &player, &report);
+        rank_thread.thread().unpark();
+        join_rank(local, &shared, &rank_thread, &report);
         report
     })
 }
 
-struct Courier<'a> {
-    seat: &'a Seat<'a>,
+struct Supervisor<'a> {
+    local: &'a LocalRank<'a>,
     shared: &'a Shared,
-    player: &'a Thread,
+    rank_thread: &'a Thread,
     to_rounds: Sender<Vec<Vec<u8>>>,
     to_proceed: Sender<bool>,
 }
 
-impl Courier<'_> {
+impl Supervisor<'_> {
     fn serve(self) -> Report {
         let mut observed = Vec::new();
         let mut report = self.relay(&mut observed).unwrap_or_else(|error| {
@@ -84,7 +85,7 @@ impl Courier<'_> {
                 link::describe(&error)
             );
             failure(
-                self.seat.runner,
+                self.local.config,
                 Finding::new("lost", Blame::Unspecified, message),
             )
         });
@@ -95,24 +96,24 @@ impl Courier<'_> {
     }
 
     fn relay(&self, observed: &mut Vec<(String, String)>) -> io::Result<Report> {
-        let (settings, link) = (self.seat.settings(), &self.shared.link);
-        // A hub on this host may be suspended for as long as it likes: if it dies, the link closes.
+        let (settings, link) = (self.local.settings(), &self.shared.link);
+        // A hub on this host needs no timeout: it may be suspended, and its death closes the link.
         let silence_limit =
-            (self.seat.place == Place::Host).then(|| watchdog::silence_limit(settings));
+            (self.local.place == Place::Host).then(|| watchdog::silence_limit(settings));
         let (mut next_beat, mut last_heard) = (Instant::now(), Instant::now());
         let (mut parts, mut stopped_at, mut was_interrupted) = (Vec::new(), None::<Instant>, false);
         let mut are_all_idle = false;
         loop {
             if Instant::now() >= next_beat {
-                // The verdict may still be there to read, even if the hub no longer listens.
-                let _ = link.send(&ToHub::Beat(self.shared.pulse.beat()));
-                next_beat = Instant::now() + settings.beat();
+                // Ignore a failed send: the report may still be there to read.
+                let _ = link.send(&ToHub::Beat(self.shared.activity.beat()));
+                next_beat = Instant::now() + settings.heartbeat_interval();
                 if stopped_at.is_some_and(|time| time.elapsed() > GRACE / 4) {
                     self.shared.is_cut_off.store(true, Relaxed);
                 }
-                if self.seat.place == Place::Host
+                if self.local.place == Place::Host
                     && !was_interrupted
-                    && interrupt::has_come(self.seat.runner)
+                    && interrupt::is_pending(self.local.config)
                 {
                     was_interrupted = true;
                     let _ = link.send(&ToHub::Failed(
@@ -136,7 +137,7 @@ impl Courier<'_> {
                     parts.push(bytes.0);
                     if parts.len() == settings.ranks {
                         let _ = self.to_rounds.send(std::mem::take(&mut parts));
-                        self.player.unpark();
+                        self.rank_thread.unpark();
                     }
                 }
                 ToRank::Stop {
@@ -147,7 +148,7 @@ impl Courier<'_> {
                     stopped_at = Some(last_heard);
                     self.shared.is_hung.store(is_hung, Relaxed);
                     self.shared.is_stopped.store(true, Release);
-                    self.player.unpark();
+                    self.rank_thread.unpark();
                 }
                 ToRank::AllIdle => are_all_idle = true,
                 ToRank::Proceed => _ = self.to_proceed.send(std::mem::take(&mut are_all_idle)),
@@ -158,38 +159,44 @@ impl Courier<'_> {
     }
 }
 
-/// Waits for a rank's thread after the job has ended. It borrows the program, so it cannot be left.
-fn outwait(seat: &Seat, shared: &Shared, player: &ScopedJoinHandle<()>, report: &Report) {
-    let (mut since, mut seen, mut has_warned) = (Instant::now(), shared.pulse.beat(), false);
-    let mut nap = Duration::from_micros(50);
-    while !player.is_finished() {
-        thread::sleep(nap);
-        nap = (2 * nap).min(Duration::from_millis(20));
-        let beat = shared.pulse.beat();
+/// Waits for a rank's thread after the job has ended. The thread borrows the program, so it cannot
+/// be detached.
+fn join_rank(
+    local: &LocalRank,
+    shared: &Shared,
+    rank_thread: &ScopedJoinHandle<()>,
+    report: &Report,
+) {
+    let (mut since, mut seen, mut has_warned) = (Instant::now(), shared.activity.beat(), false);
+    let mut pause = Duration::from_micros(50);
+    while !rank_thread.is_finished() {
+        thread::sleep(pause);
+        pause = (2 * pause).min(Duration::from_millis(20));
+        let beat = shared.activity.beat();
         if beat != seen {
             (since, seen) = (Instant::now(), beat);
         } else if let Some(call) = &seen.call {
-            if since.elapsed() > watchdog::call_limit(seat.settings(), call) {
+            if since.elapsed() > watchdog::call_limit(local.settings(), call) {
                 let advice = "Run ranks as processes to survive this";
                 let _ = writeln!(
                     io::stderr(),
                     "{report}\n\nrank {} cannot be taken out of {call}. {advice}.",
-                    seat.rank
+                    local.rank
                 );
-                leave(101);
+                exit_now(101);
             }
         } else if since.elapsed() > GRACE && !std::mem::replace(&mut has_warned, true) {
             let _ = writeln!(
                 io::stderr(),
                 "{report}\n\nwaiting for the thread of rank {} to return",
-                seat.rank
+                local.rank
             );
         }
     }
 }
 
-/// Ends the process while a rank may be inside the provider, so libfabric's destructors cannot run.
-fn leave(status: i32) -> ! {
+/// Exits without running libfabric's destructors, since a rank may be inside the provider.
+fn exit_now(status: i32) -> ! {
     remove_shm_files(std::process::id());
     // SAFETY: it has no preconditions.
     unsafe { libc::_exit(status) }

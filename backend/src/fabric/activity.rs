@@ -1,4 +1,4 @@
-//! Signs of life that another thread can read while a rank is inside the provider.
+//! Activity counters that another thread can read while a rank is inside the provider.
 
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 use serde::{Deserialize, Serialize};
 
-/// Only the rank's own thread counts, so counting needs no locked instruction.
+/// Only the rank's own thread writes these, so an increment needs no locked instruction.
 #[derive(Default)]
-pub(crate) struct Pulse {
+pub(crate) struct Activity {
     progress: AtomicU64,
     timers: AtomicU64,
     calls: AtomicU64,
@@ -16,9 +16,9 @@ pub(crate) struct Pulse {
     is_sleeping: AtomicBool,
 }
 
-/// One reading of a [`Pulse`].
+/// One reading of a [`Activity`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Beat {
+pub(crate) struct Heartbeat {
     pub progress: u64,
     pub calls: u64,
     /// The libfabric call that the rank is inside.
@@ -26,7 +26,7 @@ pub(crate) struct Beat {
     pub is_sleeping: bool,
 }
 
-impl Pulse {
+impl Activity {
     #[inline(always)]
     pub fn during<T>(&self, name: &'static &'static str, call: impl FnOnce() -> T) -> T {
         self.calls.store(self.calls.load(Relaxed) + 1, Relaxed);
@@ -36,7 +36,7 @@ impl Pulse {
         result
     }
 
-    /// Something happened that a hung job would not do.
+    /// Records progress: an event that a hung job would not have.
     #[inline]
     pub fn advance(&self) {
         self.progress.store(self.progress() + 1, Relaxed);
@@ -47,7 +47,7 @@ impl Pulse {
         self.progress.load(Relaxed)
     }
 
-    /// The program awaits a time, which will come.
+    /// Records that the program awaits a timer, which is not a hang.
     pub fn note_timer(&self) {
         self.timers.store(self.timers.load(Relaxed) + 1, Relaxed);
     }
@@ -61,8 +61,8 @@ impl Pulse {
         unsafe { self.call.load(Relaxed).as_ref() }.copied()
     }
 
-    pub fn beat(&self) -> Beat {
-        Beat {
+    pub fn beat(&self) -> Heartbeat {
+        Heartbeat {
             progress: self.progress() + self.timers.load(Relaxed),
             calls: self.calls.load(Relaxed),
             call: self.call().map(str::to_owned),
