@@ -36,7 +36,8 @@ macro_rules! layered {
             $(fn $pass(&self, $($pass_arg: $pass_type),*) $(-> $pass_returns)? {
                 self.inner.$pass($($pass_arg),*)
             })*
-            // A layer may change peers, so it watches none. The job beneath shares its backlog.
+            // `watch_connection` is not forwarded, since a layer may change peers. This is, because
+            // the unlayered job shares the backlog.
             fn next_connected(&self) -> Option<(EndpointId, Addr)> {
                 self.inner.next_connected()
             }

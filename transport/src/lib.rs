@@ -7,31 +7,32 @@
 //! Handles are cheap to clone and are not `Send`: a rank is one thread, as under
 //! `FI_THREAD_DOMAIN`. An object closes when its last handle is dropped.
 
-mod error;
+mod few;
 mod handles;
 mod layer;
+mod op;
+mod owner;
+mod region;
 mod report;
 mod tags;
 
 mod transport;
 mod vocabulary;
 
-pub use error::{Error, Result};
-#[doc(hidden)]
-pub use handles::is_drop;
 pub use handles::{
-    Av, Counter, Cq, Domain, Endpoint, EventQueue, Gathered, Job, Listener, Pending, Region, Setup,
-    Span, Submitted,
+    Av, Counter, Cq, Domain, Endpoint, EventQueue, Job, Listener, Pending, Setup, Submitted,
 };
 pub use layer::Layer;
+pub use op::{Atomic, Op, OpKind};
+#[doc(hidden)]
+pub use owner::is_drop;
+pub use region::{Region, Span};
 pub use report::{Blame, Evidence, Finding, Outcome, Report, Standing};
 pub use tags::{TagError, TagField, TagLayout};
-pub use transport::{
-    AvId, Awaited, Binding, CounterId, CqId, DomainId, EndpointId, EndpointOption, EqId,
-    ListenerId, Object, RegionId, RegionSpec, Registration, RequestId, Site, Transport,
-};
+pub use transport::{Awaited, Binding, EndpointOption, RegionSpec, Registration, Transport};
 pub use vocabulary::{
-    Access, Addr, AddrFormat, Atomic, AtomicOp, AvType, Buf, Caps, Code, Completion, Count,
-    Datatype, EndpointType, Event, EventKind, Flags, Hints, Info, Mode, MrMode, Op, OpKind, Order,
-    Progress, RemoteSpan, Threading, UnknownName, Version, WireProtocol,
+    Access, Addr, AddrFormat, AtomicOp, AvId, AvType, Buf, Caps, Code, Completion, Count,
+    CounterId, CqId, Datatype, DomainId, EndpointId, EndpointType, EqId, Error, Event, EventKind,
+    Flags, Gathered, Hints, Info, ListenerId, Mode, MrMode, Object, Order, Progress, RegionId,
+    RemoteSpan, RequestId, Result, Site, Threading, UnknownName, Version, WireProtocol,
 };

@@ -52,7 +52,7 @@ words! {
 }
 
 words! {
-    /// How a provider's behaviour stands against the man pages.
+    /// Whether the man pages allow a provider's behaviour.
     Standing {
         /// They allow it.
         Legal = "legal",
@@ -75,7 +75,7 @@ words! {
     }
 }
 
-/// One thing that a run has to tell.
+/// One problem or notable behaviour that a run found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
@@ -95,7 +95,7 @@ pub struct Finding {
     pub cause: Option<String>,
     /// How to get round it.
     pub advice: Option<String>,
-    /// How the rule stands against the man pages.
+    /// Whether the man pages allow the rule's behaviour.
     pub standing: Option<Standing>,
     /// How the rule is known.
     pub evidence: Option<Evidence>,
@@ -167,7 +167,8 @@ pub struct Report {
     pub outcome: Outcome,
     /// Its findings.
     pub findings: Vec<Finding>,
-    /// A hash of all that the ranks were told, and when. A real provider has none.
+    /// A hash of every result and entry that the ranks got, with its time. A real provider has
+    /// none.
     pub digest: Option<String>,
     observed: IndexMap<String, String>,
 }

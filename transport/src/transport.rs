@@ -1,58 +1,13 @@
 //! The one trait that the simulator and the real backend implement.
 
-use std::panic::Location;
 use std::task::Waker;
 use std::time::Duration;
 
 use crate::{
-    Access, Addr, AtomicOp, Completion, Count, Datatype, Event, Flags, Gathered, Hints, Info, Op,
-    OpKind, Result,
+    Access, Addr, AtomicOp, AvId, Completion, Count, CounterId, CqId, Datatype, DomainId,
+    EndpointId, EqId, Event, Flags, Gathered, Hints, Info, ListenerId, Object, Op, OpKind,
+    RegionId, RequestId, Result, Site,
 };
-
-/// The place in a program that made a call.
-pub type Site = &'static Location<'static>;
-
-macro_rules! ids {
-    ($($name:ident: $what:literal),* $(,)?) => {$(
-        #[doc = concat!("A transport's own number for ", $what, ".")]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub u64);
-    )*};
-}
-
-ids! {
-    DomainId: "a domain and its fabric",
-    AvId: "an address vector",
-    CqId: "a completion queue",
-    CounterId: "a counter",
-    EqId: "an event queue",
-    EndpointId: "an endpoint",
-    ListenerId: "a passive endpoint",
-    RegionId: "a region of registered memory",
-    RequestId: "a connection request",
-}
-
-/// Anything that can be closed: `fid`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Object {
-    /// A domain and its fabric.
-    Domain(DomainId),
-    /// An address vector.
-    Av(AvId),
-    /// A completion queue.
-    Cq(CqId),
-    /// A counter.
-    Counter(CounterId),
-    /// An event queue.
-    Eq(EqId),
-    /// An endpoint.
-    Endpoint(EndpointId),
-    /// A passive endpoint.
-    Listener(ListenerId),
-    /// Registered memory.
-    Region(RegionId),
-}
 
 /// What `fi_ep_bind` attaches to an endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +87,7 @@ impl Registration {
     }
 }
 
-/// What a future cannot go on without.
+/// What a pending future is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Awaited {
@@ -150,7 +105,7 @@ pub enum Awaited {
     Exchange(u64),
     /// The clock to reach this time.
     Time(Duration),
-    /// Nothing in itself: the future drives progress while it awaits something else.
+    /// No particular event: the future drives progress while it awaits something else.
     Progress,
     /// Anything at all: the program polls by itself.
     Change,
@@ -181,7 +136,7 @@ pub trait Transport {
     fn observe(&self, name: &str, value: &str);
     /// A future is about to return `Pending`. Wakes `waker` when it is worth polling again.
     fn wait(&self, awaited: Awaited, site: Site, waker: &Waker);
-    /// One future took from a queue what another awaits. Wakes all that wait.
+    /// Wakes every waiting future, because one has read an entry that another awaits.
     fn wake(&self);
 
     /// `fi_getinfo`: the provider's best answer to the hints.
@@ -251,7 +206,7 @@ pub trait Transport {
     /// `fi_cancel`
     #[track_caller]
     fn cancel(&self, endpoint: EndpointId, context: u64) -> Result;
-    /// `fi_atomicvalid` and its kin: how many elements one such atomic may have.
+    /// `fi_atomicvalid` and its variants: how many elements one such atomic may have.
     #[track_caller]
     fn atomic_limit(
         &self,

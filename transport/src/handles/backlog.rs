@@ -9,14 +9,14 @@ use std::rc::{Rc, Weak};
 
 use super::job::{Job, Shared};
 use super::tickets::{Stage, Ticket};
-use crate::{Addr, Code, Endpoint, EndpointId, Error, Flags, Op, OpKind, Result, Span};
+use crate::{Addr, Code, EndpointId, Error, Op, OpKind, Result};
 
 /// An endpoint, and a destination or (as `None`) its receive queue.
 type LaneKey = (EndpointId, Option<Addr>);
 
 struct Lane {
     key: LaneKey,
-    /// The layer of the job that the endpoint was opened from, and keeps alive.
+    /// The (possibly layered) job that the endpoint was opened from. The endpoint keeps it alive.
     job: Weak<Shared>,
     queue: VecDeque<(Ticket, Op<'static>)>,
 }
@@ -26,8 +26,8 @@ const FEW_LANES: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    /// The lanes to retry, sorted by key. A map's nodes would be most of the memory of a large job
-    /// that is connecting. It is empty only if `parked` is.
+    /// The lanes to retry, sorted by key. A `Vec`, since map nodes would dominate the memory of a
+    /// large job that is connecting. It is empty only if `parked` is too.
     lanes: RefCell<Vec<Lane>>,
     /// The lanes that wait for a connection, and that the transport will name once it is up.
     parked: RefCell<BTreeMap<LaneKey, Lane>>,
@@ -41,7 +41,7 @@ impl Backlog {
 
     /// Whether earlier operations wait in this one's lane.
     #[inline(always)]
-    pub fn holds_up(&self, endpoint: EndpointId, op: &Op) -> bool {
+    pub fn is_blocked(&self, endpoint: EndpointId, op: &Op) -> bool {
         !self.is_empty() && self.has_lane(key_of(endpoint, op))
     }
 
@@ -50,7 +50,7 @@ impl Backlog {
         find(&self.lanes.borrow(), key).is_ok() || self.parked.borrow().contains_key(&key)
     }
 
-    /// Makes a lane one that is retried, if it is parked.
+    /// Moves a lane from `parked` back to `lanes`.
     fn unpark(&self, key: LaneKey) {
         let mut lanes = self.lanes.borrow_mut();
         if let Some(lane) = self.parked.borrow_mut().remove(&key) {
@@ -92,7 +92,7 @@ impl Lane {
         false
     }
 
-    /// Returns whether the transport has taken on to say when the lane is worth retrying.
+    /// Returns whether the transport will report when this lane's connection is up.
     fn park(&self) -> bool {
         let (Some(job), (endpoint, Some(peer))) = (self.job.upgrade().map(Job), self.key) else {
             return false;
@@ -101,59 +101,29 @@ impl Lane {
     }
 }
 
-impl Endpoint {
-    /// Queues an operation that got `FI_EAGAIN`, and ends one that got another error.
-    #[cold]
-    pub(super) fn set_back(&self, op: &Op, ticket: Ticket, error: Error) {
-        let job = self.job();
-        let kept = if error.is_again() {
-            self.keep(op)
-        } else {
-            Err(error)
-        };
-        let op = match kept {
-            Ok(op) => op,
-            Err(error) => return job.advance(ticket, Stage::refused(error)),
-        };
-        job.advance(ticket, Stage::Queued);
-        let key = key_of(self.id(), &op);
-        job.backlog().unpark(key);
-        let mut lanes = job.backlog().lanes.borrow_mut();
-        let index = find(&lanes, key).unwrap_or_else(|index| {
-            let is_first = lanes.is_empty();
-            lanes.reserve_exact(is_first.into());
-            let (job, queue) = (Rc::downgrade(&job.0), VecDeque::with_capacity(1));
-            lanes.insert(index, Lane { key, job, queue });
-            index
-        });
-        lanes[index].queue.push_back((ticket, op));
-    }
-
-    /// A copy for later. Under `FI_INJECT` the caller may reuse its buffers at once, so their bytes
-    /// are copied too.
-    fn keep(&self, op: &Op) -> Result<Op<'static>> {
-        let mut op = op.clone().into_owned();
-        let flags = op.flags.unwrap_or(self.info().tx_flags);
-        let sends_bytes = !matches!(op.kind, OpKind::Recv | OpKind::Read);
-        if sends_bytes && flags.contains(Flags::INJECT) && op.size() <= self.info().inject_size {
-            op.replace_sources(|span: &Span| {
-                let copy = self.buffer(span.len().max(1))?;
-                copy.write(0, &span.to_vec()?)?;
-                Ok(copy.span(..span.len()))
-            })?;
-        }
-        Ok(op)
-    }
-}
-
 impl Job {
     /// Posts, unless earlier operations wait in the same lane. That gives `FI_EAGAIN` too.
     #[inline(always)]
     pub(super) fn post_in_turn(&self, endpoint: EndpointId, op: &Op) -> Result {
-        if self.backlog().holds_up(endpoint, op) {
+        if self.backlog().is_blocked(endpoint, op) {
             return Err(Error::call(op.call(), Code::EAGAIN));
         }
         self.transport().post(endpoint, op)
+    }
+
+    pub(super) fn queue_post(&self, endpoint: EndpointId, ticket: Ticket, op: Op<'static>) {
+        self.advance(ticket, Stage::Queued);
+        let key = key_of(endpoint, &op);
+        self.backlog().unpark(key);
+        let mut lanes = self.backlog().lanes.borrow_mut();
+        let index = find(&lanes, key).unwrap_or_else(|index| {
+            let is_first = lanes.is_empty();
+            lanes.reserve_exact(is_first.into());
+            let (job, queue) = (Rc::downgrade(&self.0), VecDeque::with_capacity(1));
+            lanes.insert(index, Lane { key, job, queue });
+            index
+        });
+        lanes[index].queue.push_back((ticket, op));
     }
 
     #[inline]
@@ -173,7 +143,8 @@ impl Job {
             let mut lanes = backlog.lanes.borrow_mut();
             lanes.retain_mut(Lane::retry);
             if lanes.len() > FEW_LANES {
-                // The first stays, since a provider may drive progress in a post that it refuses.
+                // One lane is always retried, since a provider may drive progress in a post that it
+                // refuses.
                 let parked = lanes.extract_if(1.., |lane| lane.park());
                 backlog
                     .parked

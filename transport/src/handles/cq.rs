@@ -3,8 +3,8 @@ use std::collections::VecDeque;
 use std::panic::Location;
 use std::rc::Rc;
 
-use super::owner::Owner;
-use crate::{Awaited, Caps, Code, Completion, CqId, Domain, Error, Object, Result};
+use crate::owner::Owner;
+use crate::{Awaited, Caps, Code, Completion, CqId, Domain, Error, Job, Object, Result};
 
 /// A completion queue.
 ///
@@ -15,7 +15,7 @@ pub struct Cq(Rc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    owner: Owner,
+    owner: Owner<Job>,
     id: CqId,
     has_sources: bool,
     kept: RefCell<VecDeque<Completion>>,
@@ -24,19 +24,6 @@ struct Inner {
 }
 
 impl Cq {
-    #[track_caller]
-    pub(super) fn open(domain: &Domain, size: usize) -> Result<Self> {
-        let id = domain.job().transport().open_cq(domain.id(), size)?;
-        Ok(Self(Rc::new(Inner {
-            owner: Owner::new(domain.job(), Object::Cq(id)),
-            id,
-            has_sources: domain.info().caps.contains(Caps::SOURCE),
-            kept: RefCell::default(),
-            is_awaited: Cell::new(false),
-            _domain: domain.clone(),
-        })))
-    }
-
     /// The transport's number for it.
     #[inline]
     pub fn id(&self) -> CqId {
@@ -205,5 +192,21 @@ impl Cq {
             job.transport().wake();
         }
         true
+    }
+}
+
+impl Domain {
+    /// `fi_cq_open`. A size of 0 is the provider's default.
+    #[track_caller]
+    pub fn cq(&self, size: usize) -> Result<Cq> {
+        let id = self.job().transport().open_cq(self.id(), size)?;
+        Ok(Cq(Rc::new(Inner {
+            owner: Owner::new(self.job(), Object::Cq(id)),
+            id,
+            has_sources: self.info().caps.contains(Caps::SOURCE),
+            kept: RefCell::default(),
+            is_awaited: Cell::new(false),
+            _domain: self.clone(),
+        })))
     }
 }

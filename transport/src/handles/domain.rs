@@ -1,13 +1,12 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::owner::Owner;
+use crate::owner::Owner;
 use crate::{
-    Access, Addr, AvId, Counter, Cq, DomainId, Endpoint, EventQueue, Gathered, Info, Job, Listener,
-    Object, Region, RegionSpec, Result,
+    Access, Addr, AvId, DomainId, Gathered, Info, Job, Object, Region, RegionSpec, Result,
 };
 
-/// A copy of an info. The ranks of a simulated job are on one thread, and mostly open the same.
+/// Shares one allocation among equal infos: a simulated job's ranks mostly open the same one.
 pub(super) fn shared(info: &Info) -> Rc<Info> {
     thread_local!(static LAST: Cell<Option<Rc<Info>>> = const { Cell::new(None) });
     let last = LAST.take().filter(|last| **last == *info);
@@ -18,19 +17,9 @@ pub(super) fn shared(info: &Info) -> Rc<Info> {
 
 /// A domain, with a fabric of its own. It stays open while anything opened from it does.
 #[derive(Clone, Debug)]
-pub struct Domain(Rc<(Owner, DomainId, Rc<Info>)>);
+pub struct Domain(Rc<(Owner<Job>, DomainId, Rc<Info>)>);
 
 impl Domain {
-    #[track_caller]
-    pub(super) fn open(job: &Job, info: &Info) -> Result<Self> {
-        let id = job.transport().open_domain(info)?;
-        Ok(Self(Rc::new((
-            Owner::new(job, Object::Domain(id)),
-            id,
-            shared(info),
-        ))))
-    }
-
     #[inline]
     pub(super) fn job(&self) -> &Job {
         &self.0.0.job
@@ -58,37 +47,8 @@ impl Domain {
         ))))
     }
 
-    /// `fi_cq_open`. A size of 0 is the provider's default.
-    #[track_caller]
-    pub fn cq(&self, size: usize) -> Result<Cq> {
-        Cq::open(self, size)
-    }
-
-    /// `fi_cntr_open`
-    #[track_caller]
-    pub fn counter(&self) -> Result<Counter> {
-        Counter::open(self)
-    }
-
-    /// `fi_eq_open`
-    pub fn event_queue(&self) -> Result<EventQueue> {
-        EventQueue::open(self)
-    }
-
-    /// `fi_endpoint`. Bind and enable it next.
-    #[track_caller]
-    pub fn endpoint(&self, info: &Info) -> Result<Endpoint> {
-        Endpoint::open(self, info)
-    }
-
-    /// Opens a passive endpoint and listens. Requests arrive on `eq`.
-    #[track_caller]
-    pub fn listen(&self, eq: &EventQueue) -> Result<Listener> {
-        Listener::open(self, eq)
-    }
-
     /// Allocates and registers `len` zeroed bytes. Where the provider demands `FI_MR_ENDPOINT`,
-    /// use [`Endpoint::register`].
+    /// use [`Endpoint::register`](crate::Endpoint::register).
     #[track_caller]
     pub fn register(&self, len: usize, access: Access) -> Result<Region> {
         self.register_with(&RegionSpec::new(len, access))
@@ -97,7 +57,14 @@ impl Domain {
     /// As [`Self::register`], with every choice.
     #[track_caller]
     pub fn register_with(&self, spec: &RegionSpec) -> Result<Region> {
-        Region::register(self, spec)
+        let transport = &self.job().0.transport;
+        let registration = transport.register(self.id(), spec)?;
+        Ok(Region::new(
+            transport,
+            registration,
+            spec.len,
+            self.0.clone(),
+        ))
     }
 
     /// `fi_close`, now. It gives `FI_EBUSY` while anything opened from it is open.
@@ -109,7 +76,7 @@ impl Domain {
 
 /// An address vector. It turns endpoints' names into the addresses that operations take.
 #[derive(Clone, Debug)]
-pub struct Av(Rc<(Owner, AvId, Domain)>);
+pub struct Av(Rc<(Owner<Job>, AvId, Domain)>);
 
 impl Av {
     /// The transport's number for it.
@@ -117,7 +84,7 @@ impl Av {
         self.0.1
     }
 
-    /// `fi_av_insert`, of a name from [`Endpoint::name`].
+    /// `fi_av_insert`, of a name from [`Endpoint::name`](crate::Endpoint::name).
     #[track_caller]
     pub fn insert(&self, name: &[u8]) -> Result<Addr> {
         self.0.2.job().transport().av_insert(self.id(), name)
@@ -139,5 +106,18 @@ impl Av {
     #[track_caller]
     pub fn close(&self) -> Result {
         self.0.0.close()
+    }
+}
+
+impl Job {
+    /// Opens a domain, on a fabric of its own.
+    #[track_caller]
+    pub fn domain(&self, info: &Info) -> Result<Domain> {
+        let id = self.transport().open_domain(info)?;
+        Ok(Domain(Rc::new((
+            Owner::new(self, Object::Domain(id)),
+            id,
+            shared(info),
+        ))))
     }
 }

@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 
-use super::owner::Owner;
 use super::tickets::Ticket;
+use crate::owner::Owner;
 use crate::{
     Access, Addr, AtomicOp, Av, Awaited, Binding, Code, Counter, Cq, Datatype, Domain, EndpointId,
     EndpointOption, Error, EventQueue, Flags, Info, Job, Object, Op, OpKind, Pending, Region,
@@ -23,14 +23,15 @@ use crate::{
 /// | [`submit`](Self::submit) | retries | a future of the post's acceptance |
 /// | [`start`](Self::start) | retries | a future of the completion |
 ///
-/// All three post at once, not when awaited. [`send`](Self::send) and its kin are short for `start`.
+/// All three post at once, not when awaited. [`send`](Self::send) and the like are short for
+/// `start`.
 #[derive(Clone, Debug)]
 pub struct Endpoint(Rc<Inner>);
 
 /// The owner comes first, so that the endpoint closes before what it is bound to.
 #[derive(Debug)]
 struct Inner {
-    owner: Owner,
+    owner: Owner<Job>,
     id: EndpointId,
     info: Rc<Info>,
     bound: RefCell<Bound>,
@@ -54,18 +55,6 @@ impl Drop for Inner {
 
 /// Set-up and teardown.
 impl Endpoint {
-    #[track_caller]
-    pub(super) fn open(domain: &Domain, info: &Info) -> Result<Self> {
-        let id = domain.job().transport().open_endpoint(domain.id(), info)?;
-        Ok(Self(Rc::new(Inner {
-            owner: Owner::new(domain.job(), Object::Endpoint(id)),
-            id,
-            info: super::domain::shared(info),
-            bound: RefCell::default(),
-            domain: domain.clone(),
-        })))
-    }
-
     #[inline]
     pub(super) fn job(&self) -> &Job {
         &self.0.owner.job
@@ -259,11 +248,11 @@ impl Endpoint {
 impl Endpoint {
     /// Posts once. `FI_EAGAIN` is an ordinary answer, and the entry is the caller's to read.
     ///
-    /// It does not pass a future's operation to the same peer that still waits to be accepted.
+    /// It never overtakes a future's operation to the same peer that still waits to be accepted.
     #[inline]
     pub fn post(&self, op: &Op) -> Result {
         Ticket::check_context(op)?;
-        if self.job().backlog().holds_up(self.id(), op) {
+        if self.job().backlog().is_blocked(self.id(), op) {
             self.job().retry_posts();
         }
         self.job().post_in_turn(self.id(), op)
@@ -310,7 +299,7 @@ impl Endpoint {
         self.start_tagged(&mut Op::recv(into), tag)
     }
 
-    /// In place, since each move of an operation is a copy that shows in a profile.
+    /// Sets the tag in place, since moving an `Op` is a copy that shows in profiles.
     #[inline(always)]
     fn start_tagged(&self, op: &mut Op, tag: u64) -> Pending {
         op.tag = Some(tag);
@@ -335,7 +324,7 @@ impl Endpoint {
         self.job().transport().cancel(self.id(), context)
     }
 
-    /// `fi_atomicvalid` and its kin: how many elements one such atomic may have.
+    /// `fi_atomicvalid` and its variants: how many elements one such atomic may have.
     #[track_caller]
     pub fn atomic_limit(&self, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize> {
         self.job()
@@ -367,5 +356,20 @@ impl Endpoint {
             })
             .await
         }
+    }
+}
+
+impl Domain {
+    /// `fi_endpoint`. Bind and enable it next.
+    #[track_caller]
+    pub fn endpoint(&self, info: &Info) -> Result<Endpoint> {
+        let id = self.job().transport().open_endpoint(self.id(), info)?;
+        Ok(Endpoint(Rc::new(Inner {
+            owner: Owner::new(self.job(), Object::Endpoint(id)),
+            id,
+            info: super::domain::shared(info),
+            bound: RefCell::default(),
+            domain: self.clone(),
+        })))
     }
 }

@@ -1,33 +1,23 @@
-//! The other ways to learn what happened: counters, event queues and listeners.
+//! Counters, event queues and listeners.
 
 use std::cell::Cell;
 use std::panic::Location;
 use std::rc::Rc;
 
-use super::owner::Owner;
+use crate::owner::Owner;
 use crate::{
-    Awaited, Code, Count, CounterId, Domain, EqId, Error, Event, Info, ListenerId, Object, Result,
+    Awaited, Code, Count, CounterId, Domain, EqId, Error, Event, Info, Job, ListenerId, Object,
+    Result,
 };
 
 /// Counts completed operations. Reading it drives progress.
 #[derive(Clone, Debug)]
-pub struct Counter(Rc<(Owner, CounterId, Domain, KnownErrors)>);
+pub struct Counter(Rc<(Owner<Job>, CounterId, Domain, KnownErrors)>);
 
 /// The count of errors that the program last read or set.
 type KnownErrors = Cell<u64>;
 
 impl Counter {
-    #[track_caller]
-    pub(super) fn open(domain: &Domain) -> Result<Self> {
-        let id = domain.job().transport().open_counter(domain.id())?;
-        Ok(Self(Rc::new((
-            Owner::new(domain.job(), Object::Counter(id)),
-            id,
-            domain.clone(),
-            Cell::new(0),
-        ))))
-    }
-
     /// The transport's number for it.
     pub fn id(&self) -> CounterId {
         self.0.1
@@ -84,19 +74,9 @@ impl Counter {
 
 /// An event queue, which reports on connections. It is not named `Eq`, which would hide the trait.
 #[derive(Clone, Debug)]
-pub struct EventQueue(Rc<(Owner, EqId, Domain)>);
+pub struct EventQueue(Rc<(Owner<Job>, EqId, Domain)>);
 
 impl EventQueue {
-    #[track_caller]
-    pub(super) fn open(domain: &Domain) -> Result<Self> {
-        let id = domain.job().transport().open_eq(domain.id())?;
-        Ok(Self(Rc::new((
-            Owner::new(domain.job(), Object::Eq(id)),
-            id,
-            domain.clone(),
-        ))))
-    }
-
     /// The transport's number for it.
     pub fn id(&self) -> EqId {
         self.0.1
@@ -129,19 +109,9 @@ impl EventQueue {
 
 /// A passive endpoint that is listening.
 #[derive(Clone, Debug)]
-pub struct Listener(Rc<(Owner, ListenerId, EventQueue, Domain)>);
+pub struct Listener(Rc<(Owner<Job>, ListenerId, EventQueue, Domain)>);
 
 impl Listener {
-    #[track_caller]
-    pub(super) fn open(domain: &Domain, eq: &EventQueue) -> Result<Self> {
-        let id = domain
-            .job()
-            .transport()
-            .listen(domain.id(), domain.info(), eq.id())?;
-        let owner = Owner::new(domain.job(), Object::Listener(id));
-        Ok(Self(Rc::new((owner, id, eq.clone(), domain.clone()))))
-    }
-
     /// The transport's number for it.
     pub fn id(&self) -> ListenerId {
         self.0.1
@@ -168,5 +138,40 @@ impl Listener {
     #[track_caller]
     pub fn close(&self) -> Result {
         self.0.0.close()
+    }
+}
+
+impl Domain {
+    /// `fi_cntr_open`
+    #[track_caller]
+    pub fn counter(&self) -> Result<Counter> {
+        let id = self.job().transport().open_counter(self.id())?;
+        Ok(Counter(Rc::new((
+            Owner::new(self.job(), Object::Counter(id)),
+            id,
+            self.clone(),
+            Cell::new(0),
+        ))))
+    }
+
+    /// `fi_eq_open`
+    pub fn event_queue(&self) -> Result<EventQueue> {
+        let id = self.job().transport().open_eq(self.id())?;
+        Ok(EventQueue(Rc::new((
+            Owner::new(self.job(), Object::Eq(id)),
+            id,
+            self.clone(),
+        ))))
+    }
+
+    /// Opens a passive endpoint and listens. Requests arrive on `eq`.
+    #[track_caller]
+    pub fn listen(&self, eq: &EventQueue) -> Result<Listener> {
+        let id = self
+            .job()
+            .transport()
+            .listen(self.id(), self.info(), eq.id())?;
+        let owner = Owner::new(self.job(), Object::Listener(id));
+        Ok(Listener(Rc::new((owner, id, eq.clone(), self.clone()))))
     }
 }

@@ -1,7 +1,6 @@
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::future::poll_fn;
-use std::ops::Index;
 use std::panic::Location;
 use std::rc::Rc;
 use std::task::Poll;
@@ -10,7 +9,10 @@ use std::time::Duration;
 use super::backlog::Backlog;
 use super::tickets::Tickets;
 use crate::layer::Layered;
-use crate::{Awaited, Domain, Hints, Info, Layer, Region, RemoteSpan, Result, Site, Transport};
+use crate::owner::Close;
+use crate::{
+    Awaited, Gathered, Hints, Info, Layer, Object, Region, RemoteSpan, Result, Site, Transport,
+};
 
 /// One rank's handle on its job, and the way to everything else.
 ///
@@ -19,7 +21,7 @@ use crate::{Awaited, Domain, Hints, Info, Layer, Region, RemoteSpan, Result, Sit
 pub struct Job(pub(super) Rc<Shared>);
 
 pub(super) struct Shared {
-    transport: Rc<dyn Transport>,
+    pub transport: Rc<dyn Transport>,
     pub tickets: RefCell<Tickets>,
     /// The unlayered job, whose backlog all its layers share. `None` for that job itself.
     base: Option<Job>,
@@ -95,12 +97,6 @@ impl Job {
     #[track_caller]
     pub fn get_info(&self, hints: &Hints) -> Result<Info> {
         self.transport().get_info(hints)
-    }
-
-    /// Opens a domain, on a fabric of its own.
-    #[track_caller]
-    pub fn domain(&self, info: &Info) -> Result<Domain> {
-        Domain::open(self, info)
     }
 
     /// Gives every rank the bytes of every rank. All ranks must call it, in the same order.
@@ -194,39 +190,14 @@ impl Job {
     }
 }
 
+impl Close for Job {
+    fn close_object(&self, object: Object) -> Result {
+        self.transport().close(object)
+    }
+}
+
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "Job(rank {} of {})", self.rank(), self.size())
-    }
-}
-
-/// Every rank's bytes from one exchange, indexed by rank. Simulated ranks share one copy.
-#[derive(Clone, Debug)]
-pub struct Gathered(Rc<[Vec<u8>]>);
-
-impl Gathered {
-    /// The contributions, in the order of the ranks.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        self.0.iter().map(Vec::as_slice)
-    }
-
-    /// Whether both are handles on one exchange.
-    #[doc(hidden)]
-    pub fn is_same(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl FromIterator<Vec<u8>> for Gathered {
-    fn from_iter<I: IntoIterator<Item = Vec<u8>>>(contributions: I) -> Self {
-        Self(contributions.into_iter().collect())
-    }
-}
-
-impl Index<usize> for Gathered {
-    type Output = [u8];
-
-    fn index(&self, rank: usize) -> &[u8] {
-        &self.0[rank]
     }
 }

@@ -5,7 +5,9 @@ use std::task::{Context, Poll};
 
 use super::backlog::closed;
 use super::tickets::{Slot, Stage, Ticket};
-use crate::{Awaited, Code, Completion, Cq, Endpoint, Error, Flags, Op, OpKind, Result, Site};
+use crate::{
+    Awaited, Code, Completion, Cq, Endpoint, Error, Flags, Op, OpKind, Result, Site, Span,
+};
 
 /// An operation that has been started. Awaiting it gives its completion.
 ///
@@ -15,7 +17,7 @@ use crate::{Awaited, Code, Completion, Cq, Endpoint, Error, Flags, Op, OpKind, R
 #[must_use = "the operation has started, but only awaiting it shows how it ended"]
 pub struct Pending(
     Watch,
-    /// The entry of a peek that found nothing, while the rank yields before it is told.
+    /// The `FI_ENOMSG` entry of a peek, held back while the rank yields.
     Option<Box<Completion>>,
 );
 
@@ -132,7 +134,7 @@ impl Pending {
             }
             op.context = Some(watch.ticket.0);
             if let Err(error) = endpoint.job().post_in_turn(endpoint.id(), op) {
-                endpoint.set_back(op, watch.ticket, error);
+                endpoint.queue_or_fail(op, watch.ticket, error);
             }
         }
         if !op.flags.is_some_and(|it| it.contains(Flags::PEEK)) {
@@ -238,7 +240,7 @@ impl Submitted {
     fn watch(endpoint: &Endpoint, op: &Op, posted: Result) -> Self {
         let watch = Watch::new(endpoint, op);
         if let Err(error) = posted {
-            endpoint.set_back(op, watch.ticket, error);
+            endpoint.queue_or_fail(op, watch.ticket, error);
         }
         Self(Some(watch))
     }
@@ -254,5 +256,39 @@ impl Future for Submitted {
             None => Poll::Ready(Ok(())),
             Some(watch) => watch.poll(cx, is_accepted),
         }
+    }
+}
+
+impl Endpoint {
+    /// Queues an operation that got `FI_EAGAIN`, and ends one that got another error.
+    #[cold]
+    fn queue_or_fail(&self, op: &Op, ticket: Ticket, error: Error) {
+        let job = self.job();
+        let kept = if error.is_again() {
+            self.keep(op)
+        } else {
+            Err(error)
+        };
+        let op = match kept {
+            Ok(op) => op,
+            Err(error) => return job.advance(ticket, Stage::refused(error)),
+        };
+        job.queue_post(self.id(), ticket, op);
+    }
+
+    /// Copies an operation for the backlog. Under `FI_INJECT` the caller may reuse its buffers at
+    /// once, so their bytes are copied too.
+    fn keep(&self, op: &Op) -> Result<Op<'static>> {
+        let mut op = op.clone().into_owned();
+        let flags = op.flags.unwrap_or(self.info().tx_flags);
+        let sends_bytes = !matches!(op.kind, OpKind::Recv | OpKind::Read);
+        if sends_bytes && flags.contains(Flags::INJECT) && op.size() <= self.info().inject_size {
+            op.replace_sources(|span: &Span| {
+                let copy = self.buffer(span.len().max(1))?;
+                copy.write(0, &span.to_vec()?)?;
+                Ok(copy.span(..span.len()))
+            })?;
+        }
+        Ok(op)
     }
 }

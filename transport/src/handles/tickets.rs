@@ -1,4 +1,4 @@
-//! What each live future has learned of its operation.
+//! The state of each live future's operation.
 
 use crate::{Code, Completion, CqId, Error, Op, Result};
 

@@ -1,5 +1,3 @@
-use crate::Span;
-
 named_enum! {
     /// The type of the elements that an atomic acts on. See `fi_atomic(3)`.
     Datatype, "datatype", "FI_" {
@@ -44,18 +42,4 @@ impl AtomicOp {
     pub fn compares(self) -> bool {
         self >= Self::Cswap
     }
-}
-
-/// The part of an [`Op`](crate::Op) that only atomics have.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Atomic {
-    /// The type of each element.
-    pub datatype: Datatype,
-    /// What is done to each element.
-    pub op: AtomicOp,
-    /// The values to compare with.
-    pub compare: Option<Span>,
-    /// Where the old values go.
-    pub result: Option<Span>,
 }

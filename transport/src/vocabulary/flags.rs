@@ -38,7 +38,7 @@ impl Access {
 }
 
 named_flags! {
-    /// Duties that a provider may put on the program. See `fi_getinfo(3)`.
+    /// Requirements that a provider may put on the program. See `fi_getinfo(3)`.
     Mode, "mode bit", "FI_" {
         CONTEXT = 59, CONTEXT2 = 52, MSG_PREFIX = 58, ASYNC_IOV = 57, RX_CQ_DATA = 56,
         LOCAL_MR = 55,

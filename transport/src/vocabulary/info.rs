@@ -88,7 +88,7 @@ pub struct Hints {
     pub tx_caps: Caps,
     /// `rx_attr->caps`
     pub rx_caps: Caps,
-    /// `mode`: the duties that the program accepts.
+    /// `mode`: the requirements that the program accepts.
     pub mode: Mode,
     /// `domain_attr->mr_mode`: the demands that the program can meet.
     pub mr_mode: MrMode,
@@ -183,7 +183,7 @@ pub struct Info {
     pub endpoint: EndpointType,
     /// `caps`
     pub caps: Caps,
-    /// `mode`: the duties that the provider puts on the program.
+    /// `mode`: the requirements that the provider puts on the program.
     pub mode: Mode,
     /// `domain_attr->mr_mode`
     pub mr_mode: MrMode,

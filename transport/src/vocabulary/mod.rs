@@ -6,19 +6,26 @@ mod names;
 mod atomic;
 mod code;
 mod completion;
-mod few;
+mod error;
 mod flags;
 mod info;
-mod op;
+
+mod gathered;
+mod ids;
 mod remote;
 
-pub use atomic::{Atomic, AtomicOp, Datatype};
+pub use atomic::{AtomicOp, Datatype};
 pub use code::Code;
 pub use completion::{Buf, Completion, Count, Event, EventKind};
+pub use error::{Error, Result};
 pub use flags::{Access, Caps, Flags, Mode, MrMode, Order};
+pub use gathered::Gathered;
+pub use ids::{
+    AvId, CounterId, CqId, DomainId, EndpointId, EqId, ListenerId, Object, RegionId, RequestId,
+    Site,
+};
 pub use info::{
     AddrFormat, AvType, EndpointType, Hints, Info, Progress, Threading, Version, WireProtocol,
 };
 pub use names::UnknownName;
-pub use op::{Op, OpKind};
 pub use remote::{Addr, RemoteSpan};

@@ -165,7 +165,7 @@ macro_rules! named_enum {
             #[doc(hidden)]
             pub const ALL: &'static [Self] = &[$(Self::$variant),*];
 
-            /// The value that libfabric numbers so. `as u32` is the way back.
+            /// Converts from libfabric's number. `as u32` converts back.
             #[doc(hidden)]
             pub fn from_raw(raw: u32) -> Option<Self> {
                 Self::ALL.iter().copied().find(|value| *value as u32 == raw)

@@ -2,10 +2,10 @@
 
 use std::ops::Deref;
 
-/// A tag of its own is quicker to test than one hidden in the vector.
+/// `repr(u8)` gives an explicit tag, which is quicker to test than a niche in the `Vec`.
 #[derive(Clone, Debug)]
 #[repr(u8)]
-pub(super) enum Few<T> {
+pub(crate) enum Few<T> {
     None,
     One(T),
     Many(Vec<T>),

@@ -1,10 +1,9 @@
+use std::fmt::Debug;
 use std::ops::{Bound, RangeBounds};
 use std::rc::Rc;
 
-use super::owner::Owner;
-use crate::{
-    Buf, Code, Domain, Error, Object, RegionId, RegionSpec, Registration, RemoteSpan, Result,
-};
+use crate::owner::{Close, Owner};
+use crate::{Buf, Code, Error, Object, RegionId, Registration, RemoteSpan, Result, Transport};
 
 /// Registered memory.
 ///
@@ -15,22 +14,32 @@ pub struct Region(Rc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    owner: Owner,
+    owner: Owner<Rc<dyn Transport>>,
     registration: Registration,
     len: usize,
-    _domain: Domain,
+    /// Keeps the domain open.
+    _domain: Rc<dyn Debug>,
+}
+
+impl Close for Rc<dyn Transport> {
+    fn close_object(&self, object: Object) -> Result {
+        self.close(object)
+    }
 }
 
 impl Region {
-    #[track_caller]
-    pub(super) fn register(domain: &Domain, spec: &RegionSpec) -> Result<Self> {
-        let registration = domain.job().transport().register(domain.id(), spec)?;
-        Ok(Self(Rc::new(Inner {
-            owner: Owner::new(domain.job(), Object::Region(registration.id)),
+    pub(crate) fn new(
+        transport: &Rc<dyn Transport>,
+        registration: Registration,
+        len: usize,
+        domain: Rc<dyn Debug>,
+    ) -> Self {
+        Self(Rc::new(Inner {
+            owner: Owner::new(transport, Object::Region(registration.id)),
             registration,
-            len: spec.len,
-            _domain: domain.clone(),
-        })))
+            len,
+            _domain: domain,
+        }))
     }
 
     /// The transport's number for it.
@@ -84,22 +93,14 @@ impl Region {
     #[inline]
     #[track_caller]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
-        self.0
-            .owner
-            .job
-            .transport()
-            .copy_in(self.id(), offset, bytes)
+        self.0.owner.job.copy_in(self.id(), offset, bytes)
     }
 
     /// Copies bytes out.
     #[inline]
     #[track_caller]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result {
-        self.0
-            .owner
-            .job
-            .transport()
-            .copy_out(self.id(), offset, into)
+        self.0.owner.job.copy_out(self.id(), offset, into)
     }
 
     /// Copies in a number, in the machine's byte order.

@@ -1,9 +1,8 @@
 use std::borrow::Cow;
 use std::panic::Location;
 
-use super::few::Few;
-use super::{Addr, Atomic, AtomicOp, Code, Datatype, Flags, RemoteSpan};
-use crate::{Error, Result, Site, Span};
+use crate::few::Few;
+use crate::{Addr, AtomicOp, Code, Datatype, Error, Flags, RemoteSpan, Result, Site, Span};
 
 /// The family of calls that an [`Op`] belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +39,20 @@ impl OpKind {
             Self::FetchAtomic | Self::CompareAtomic => Flags::ATOMIC | Flags::READ,
         }
     }
+}
+
+/// The part of an [`Op`](crate::Op) that only atomics have.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Atomic {
+    /// The type of each element.
+    pub datatype: Datatype,
+    /// What is done to each element.
+    pub op: AtomicOp,
+    /// The values to compare with.
+    pub compare: Option<Span>,
+    /// Where the old values go.
+    pub result: Option<Span>,
 }
 
 /// One operation, ready to post. Start with a constructor and add what it needs:
@@ -320,7 +333,7 @@ impl<'a> Op<'a> {
         })
     }
 
-    /// Whether it is a flawless send or receive of one buffer or none.
+    /// Whether it is a valid send or receive of at most one buffer.
     #[doc(hidden)]
     #[inline(always)]
     pub fn is_plain_message(&self) -> bool {

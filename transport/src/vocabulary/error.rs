@@ -4,8 +4,8 @@ use std::panic::Location;
 use crate::{Code, Completion, Site};
 
 thread_local! {
-    /// The text and the place of the last wrong result on this thread. [`Error::Wrong`] is public,
-    /// and has no room for a place.
+    /// The message and call site of this thread's last wrong result. They are kept here because the
+    /// public [`Error::Wrong`] has no field for a site.
     static LAST_WRONG: RefCell<Option<(String, Site)>> = const { RefCell::new(None) };
 }
 
