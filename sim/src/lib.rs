@@ -12,6 +12,7 @@ pub mod faults;
 pub mod replay;
 #[doc(hidden)]
 pub mod search;
+mod setting;
 mod shrink;
 mod sim;
 mod trace;

@@ -1,4 +1,4 @@
-//! Running many seeds on many threads. The answer depends on neither their number nor their pace.
+//! Runs many seeds in parallel. The result does not depend on the threads' number or speed.
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -15,7 +15,7 @@ use crate::Sim;
 use crate::fabric::Rulebook;
 use crate::faults::{Journal, Schedule};
 
-/// As much as a main thread usually has, so that a program that runs alone runs in a search.
+/// The usual stack of a main thread, so that a program that runs alone also runs in a search.
 const STACK_BYTES: usize = 8 << 20;
 const MOST_THREADS: usize = 1024;
 /// The most seeds that a thread takes at a time.
@@ -58,7 +58,7 @@ impl SearchSummary {
 #[derive(Clone, Debug)]
 pub struct Search {
     pub seeds: Range<u64>,
-    /// Only the seeds that leave this remainder when divided by this number.
+    /// `(index, count)`: only the seeds with `seed % count == index`.
     pub shard: (u64, u64),
     /// By default, one for each core.
     pub threads: Option<NonZeroUsize>,
@@ -161,7 +161,7 @@ impl Search {
     }
 }
 
-/// The places in the list of seeds that no thread has taken yet.
+/// The indices of the seeds that no thread has taken yet.
 struct Queue {
     next: AtomicU64,
     end: AtomicU64,
@@ -193,7 +193,7 @@ pub(crate) fn quietly<T>(work: impl FnOnce() -> T) -> T {
     let was_quiet = IS_QUIET.replace(true);
     let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
     IS_QUIET.set(was_quiet);
-    // A panic outside every rank is in no report, so it must be heard after all.
+    // A panic outside the ranks is in no report, so raise it again with its message.
     result.unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied());

@@ -7,7 +7,7 @@ use crate::fabric::Time;
 use crate::faults::{Cause, Choice, Detail, Journal, Kind, LONGEST_DELAY, Schedule, Step, Trigger};
 use crate::search::{Subject, quietly};
 
-/// Changing a cause is tried only among so few, since each try is a whole reduction.
+/// Causes are lengthened or moved only in lists this short, since each try is a whole reduction.
 const MOST_TO_CHANGE: usize = 24;
 /// How many other operations a cause is tried on.
 const MOST_MOVES: usize = 8;
@@ -77,7 +77,7 @@ impl<S: Subject> Shrinker<'_, S> {
         quietly(|| self.subject.run(&schedule))
     }
 
-    /// If the run fails in the same way under these causes, those of them that struck.
+    /// Runs with these causes. If the same failure occurs, returns the causes that took effect.
     fn attempt(&mut self, causes: Vec<Cause>) -> Result<Option<Vec<Cause>>, S::Error> {
         if self.runs_left == 0 {
             return Ok(None);
@@ -90,7 +90,7 @@ impl<S: Subject> Shrinker<'_, S> {
         if let Some(none) = self.attempt(Vec::new())? {
             return Ok(none);
         }
-        // Delays are many and mostly idle, so one try often saves a long reduction.
+        // Most delays do not matter, so first try without any: that often saves a long reduction.
         let faults = causes.iter().filter(|cause| cause.kind != Kind::Delay);
         causes = self.attempt(faults.copied().collect())?.unwrap_or(causes);
         causes = self.reduce(causes)?;
@@ -105,22 +105,22 @@ impl<S: Subject> Shrinker<'_, S> {
         }
     }
 
-    /// Delta debugging: leaves out ever smaller stretches, until no single cause can go.
+    /// Delta debugging: leaves out ever smaller chunks, until no single cause can go.
     fn reduce(&mut self, mut causes: Vec<Cause>) -> Result<Vec<Cause>, S::Error> {
-        let mut stretch = causes.len().div_ceil(2);
+        let mut chunk = causes.len().div_ceil(2);
         while causes.len() > 1 && self.runs_left > 0 {
             let (mut start, before) = (0, causes.len());
             while start < causes.len() && causes.len() > 1 && self.runs_left > 0 {
-                let end = causes.len().min(start + stretch);
+                let end = causes.len().min(start + chunk);
                 match self.attempt([&causes[..start], &causes[end..]].concat())? {
                     Some(fewer) => causes = fewer,
                     None => start = end,
                 }
             }
-            if stretch == 1 && causes.len() == before {
+            if chunk == 1 && causes.len() == before {
                 break;
             }
-            stretch = stretch.min(causes.len()).div_ceil(2);
+            chunk = chunk.min(causes.len()).div_ceil(2);
         }
         Ok(causes)
     }
@@ -155,8 +155,9 @@ impl<S: Subject> Shrinker<'_, S> {
         Ok(None)
     }
 
-    /// Delays often serve only to give a fault's operation its number, as by making a loop turn more
-    /// often. Looks for a cause that needs none of them on another post from the same place.
+    /// A delay often matters only because it changes an operation's number, say by making a loop
+    /// turn more often. Tries each cause, without the delays, on other posts from the same call
+    /// site.
     fn move_one(&mut self, causes: &[Cause]) -> Result<Option<Vec<Cause>>, S::Error> {
         let has_delay = causes.iter().any(|cause| cause.kind == Kind::Delay);
         if !has_delay || !(2..=MOST_TO_CHANGE).contains(&causes.len()) || self.runs_left == 0 {
@@ -174,10 +175,14 @@ impl<S: Subject> Shrinker<'_, S> {
             let Some(post) = journal.step(cause.rank, number).filter(|_| is_worth_it) else {
                 continue;
             };
-            let (_, calm) = self.run(others.clone(), Detail::Steps)?;
+            let (_, undelayed) = self.run(others.clone(), Detail::Steps)?;
             let is_alike =
                 |it: &&Step| (it.call, it.peer, &it.site) == (post.call, post.peer, &post.site);
-            let steps = calm.steps.get(cause.rank as usize).into_iter().flatten();
+            let steps = undelayed
+                .steps
+                .get(cause.rank as usize)
+                .into_iter()
+                .flatten();
             for step in steps.filter(is_alike).take(MOST_MOVES) {
                 let trigger = Trigger::Operation(step.number, stage);
                 let moved = [&others[..], &[Cause { trigger, ..*cause }]].concat();
@@ -197,7 +202,7 @@ impl<S: Subject> Shrinker<'_, S> {
         }
     }
 
-    /// Rounds times up to one digit, where the failure stays.
+    /// Rounds each duration up to one significant digit, if the run still fails.
     fn round(&mut self, mut causes: Vec<Cause>) -> Result<Vec<Cause>, S::Error> {
         for index in 0..causes.len() {
             let Some(cause) = causes.get(index).filter(|cause| cause.duration > 0) else {

@@ -9,7 +9,7 @@ use crate::Trace;
 use crate::driver::{self, Plan};
 use crate::fabric::{Limits, Rulebook};
 use crate::faults::{Fault, Journal, Schedule};
-use crate::replay::{Program, Setting};
+use crate::setting::{Program, Setting};
 
 pub(crate) const MOST_RANKS: usize = 1 << 22;
 

@@ -1,23 +1,23 @@
-//! Short hashes along each rank's operations, which show where a later run leaves the saved one.
+//! Checkpoints: short hashes of each rank's operations, which show where a later run diverges.
 
 use serde::{Deserialize, Serialize};
 
-use super::story::{moment, operation};
+use super::describe::{operation, rounded};
 use crate::faults::{Journal, Step};
 
-/// These keep a file small. A longer run has a mark only for every second, fourth, … operation.
+/// These limits keep a file small. A longer run has a hash for only every 2nd, 4th, … operation.
 const MOST_MARKS: usize = 1024;
 const MOST_RANKS: usize = 64;
 const DIGITS: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Trail {
-    /// How many operations one mark covers.
+pub(super) struct Checkpoints {
+    /// How many operations one hash covers.
     stride: usize,
     /// By rank, how many operations it posted.
     operations: Vec<usize>,
-    /// By rank, its marks.
+    /// By rank, its hashes, concatenated.
     marks: Vec<String>,
 }
 
@@ -25,7 +25,7 @@ fn mark(steps: &[Step]) -> String {
     format!("{:04x}", steps.last().map_or(0, |step| step.mark as u16))
 }
 
-impl Trail {
+impl Checkpoints {
     pub fn of(journal: &Journal) -> Self {
         let ranks = || journal.steps.iter().take(MOST_RANKS);
         let total = ranks().map(Vec::len).sum::<usize>();
@@ -37,7 +37,7 @@ impl Trail {
         }
     }
 
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         let fits = |(count, marks): (&usize, &String)| {
             marks.is_ascii() && count.div_ceil(self.stride).checked_mul(DIGITS) == Some(marks.len())
         };
@@ -46,7 +46,7 @@ impl Trail {
             && self.operations.iter().zip(&self.marks).all(fits)
     }
 
-    /// Whether it has marks for each rank of this run.
+    /// Whether there are hashes for every rank of this run.
     pub fn covers(&self, journal: &Journal) -> bool {
         self.marks.len() >= journal.steps.len()
     }
@@ -54,12 +54,14 @@ impl Trail {
     /// The earliest difference between the saved run and this one.
     pub fn divergence(&self, journal: &Journal) -> Option<String> {
         let steps = |rank| journal.steps.get(rank).map_or(&[][..], Vec::as_slice);
-        let differences = (0..self.marks.len()).filter_map(|rank| self.leaves(rank, steps(rank)));
+        let differences =
+            (0..self.marks.len()).filter_map(|rank| self.first_difference(rank, steps(rank)));
         differences.min().map(|(_, difference)| difference)
     }
 
-    /// When and how one rank first differs. One that stops short is mostly waiting for another.
-    fn leaves(&self, rank: usize, steps: &[Step]) -> Option<(u64, String)> {
+    /// When and how one rank first differs. A rank that merely stops early sorts last, since it is
+    /// usually waiting for another.
+    fn first_difference(&self, rank: usize, steps: &[Step]) -> Option<(u64, String)> {
         let saved = self.operations[rank];
         let named = |step: &Step| operation(rank as u32, step.number, Some(step));
         for (index, chunk) in steps[..saved.min(steps.len())]
@@ -76,14 +78,14 @@ impl Trail {
                 let text = format!(
                     "At {}, {}{within} is not as saved: another call, peer, size, tag or time, or \
                      other completions before it.",
-                    moment(first.time),
+                    rounded(first.time),
                     named(first)
                 );
                 return Some((first.time, text));
             }
         }
         if let Some(extra) = steps.get(saved) {
-            let (time, name) = (moment(extra.time), named(extra));
+            let (time, name) = (rounded(extra.time), named(extra));
             return Some((
                 extra.time,
                 format!("At {time}, {name} goes beyond the saved run."),

@@ -1,4 +1,4 @@
-//! A failure in words.
+//! Describes a failure's causes and result in sentences.
 
 use muslin_models::units::Picos;
 use muslin_transport::Report;
@@ -18,12 +18,12 @@ pub(super) fn operation(rank: u32, number: u64, step: Option<&Step>) -> String {
 }
 
 /// A time, to the nanosecond.
-pub(super) fn moment(time: Time) -> Picos {
+pub(super) fn rounded(time: Time) -> Picos {
     Picos(time / 1000 * 1000)
 }
 
 /// One cause, as a sentence.
-pub(super) fn tell(cause: &Cause, time: Time, journal: &Journal) -> String {
+pub(super) fn cause(cause: &Cause, time: Time, journal: &Journal) -> String {
     let rank = cause.rank;
     let named = |number| operation(rank, number, journal.step(rank, number));
     let what = match cause.trigger {
@@ -49,7 +49,7 @@ pub(super) fn tell(cause: &Cause, time: Time, journal: &Journal) -> String {
             format!("{part}{} {}", named(number), of_operation(cause))
         }
     };
-    format!("At {}, {what}.", moment(time))
+    format!("At {}, {what}.", rounded(time))
 }
 
 fn of_rank(cause: &Cause) -> String {

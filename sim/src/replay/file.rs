@@ -1,4 +1,4 @@
-//! The replay file. It is someone else's input: it opens no other file and names no program to run.
+//! The replay file. It may come from anyone, so it opens no other file and names no program to run.
 
 use std::ops::Range;
 use std::path::Path;
@@ -12,7 +12,7 @@ use muslin_transport::{Code, Outcome};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::{Program, Replay, Setting, Trail};
+use super::{Checkpoints, Program, Replay, Setting};
 use crate::fabric::Limits;
 use crate::faults::{Cause, Kind, Stage, Trigger};
 use crate::sim::MOST_RANKS;
@@ -49,7 +49,7 @@ struct File {
     program: Program,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     cause: Vec<Spanned<Row>>,
-    trail: Option<Spanned<Trail>>,
+    trail: Option<Spanned<Checkpoints>>,
     model: Embedded,
 }
 
@@ -207,7 +207,7 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
         count @ 1..=MOST_RANKS => Ok(count),
         _ => Err(source.error(count.span(), format!("expected 1 to {MOST_RANKS}"))),
     };
-    if let Some(trail) = file.trail.as_ref().filter(|it| !it.get_ref().is_sound()) {
+    if let Some(trail) = file.trail.as_ref().filter(|it| !it.get_ref().is_valid()) {
         return Err(source.error(trail.span(), "the trail is damaged; it may be left out"));
     }
     let ranks = count(&file.ranks)?;

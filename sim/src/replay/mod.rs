@@ -1,57 +1,28 @@
 //! A failure that has been shrunk, and can be stored and run again.
 
+mod checkpoints;
+mod describe;
 mod file;
-mod story;
-mod trail;
 
 use std::fmt;
 
-use muslin_models::Model;
+use checkpoints::Checkpoints;
+pub use file::ReplayError;
 use muslin_text::{counted, paragraph};
 use muslin_transport::{Job, Outcome, Report, Result};
-use serde::{Deserialize, Serialize};
-
-pub use file::ReplayError;
-use trail::Trail;
 
 use crate::Sim;
 use crate::faults::{Cause, Choice, Detail, Journal, Schedule};
 use crate::search::Subject;
+pub use crate::setting::{Program, Setting};
 use crate::shrink::shrink;
 
 /// How many runs shrinking may take, in this process.
 const MOST_RUNS: usize = 5000;
 
-/// What kind of program failed, and what else it takes to start it in the same way.
-#[doc(hidden)]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Program {
-    /// A Rust program that called [`Sim::shrink`].
-    Library {},
-    /// A Rust test, and which of its checks, from 1.
-    Test { name: String, check: u32 },
-    /// A case of `muslin repro`.
-    Case { name: String, fixed: bool },
-    /// A job of `muslin exec`. Its command is only ever shown.
-    Exec { provider: String, command: String },
-}
-
-/// How a job is laid out.
-#[doc(hidden)]
-#[derive(Clone, Debug, PartialEq)]
-pub struct Setting {
-    pub program: Program,
-    pub model: Model,
-    /// Under `exec`, the copies of each program.
-    pub ranks: usize,
-    pub ranks_per_host: usize,
-    pub limits: crate::fabric::Limits,
-}
-
 /// A failing run, cut down to the fewest faults and delays that still make it fail.
 ///
-/// [`Sim::shrink`] makes one. It holds its model, and `Display` tells its story.
+/// [`Sim::shrink`] makes one. It holds its model, and `Display` lists the causes and the result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Replay {
     setting: Setting,
@@ -63,7 +34,7 @@ pub struct Replay {
     ending: String,
     /// How many causes the seed had before shrinking.
     shrunk_from: usize,
-    trail: Trail,
+    trail: Checkpoints,
 }
 
 /// A run of a [`Replay`].
@@ -90,16 +61,16 @@ impl Replay {
             return Ok(None);
         };
         let (report, journal) = (shrunk.report, shrunk.journal);
-        let told = |(cause, time): &(Cause, _)| (*cause, story::tell(cause, *time, &journal));
+        let told = |(cause, time): &(Cause, _)| (*cause, describe::cause(cause, *time, &journal));
         let replay = Self {
             setting,
             seed: schedule.seed,
             outcome: report.outcome,
             digest: report.digest.clone().unwrap_or_default(),
             causes: journal.causes.iter().map(told).collect(),
-            ending: story::ending(&report),
+            ending: describe::ending(&report),
             shrunk_from: shrunk.before,
-            trail: Trail::of(&journal),
+            trail: Checkpoints::of(&journal),
         };
         Ok(Some((replay, report)))
     }
@@ -122,7 +93,7 @@ impl Replay {
         }
     }
 
-    /// Judges a run of [`Self::schedule`].
+    /// Compares a run of [`Self::schedule`] with the saved run.
     #[doc(hidden)]
     pub fn compared_with(&self, report: Report, journal: &Journal) -> Replayed {
         let divergence = self.trail.divergence(journal).or_else(|| {

@@ -6,12 +6,13 @@ use muslin_transport::Report;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::fabric::Time;
+/// Picoseconds.
+type Time = u64;
 
 /// The version of the data in both kinds of file.
 const FORMAT: u32 = 1;
 
-/// The life of each operation of one simulated run, with the quirks and faults that struck it.
+/// A timeline of each operation of one simulated run, with the quirks and faults that affected it.
 ///
 /// It holds at most 200,000 operations. Of a longer run it keeps the end, and says what it left out.
 ///
@@ -136,7 +137,7 @@ pub(crate) enum StepKind {
     Note,
 }
 
-/// Something out of the ordinary, and the call that it struck.
+/// A retry, quirk, fault, error or misuse, and the call that it affected.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Mark {
     pub time: Time,

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Contents, Family, Operation, Step, StepKind};
-use crate::fabric::Time;
+use super::{Contents, Family, Operation, Step, StepKind, Time};
 
 fn event(phase: &str, name: &str, category: Value, rank: u32, time: Time, more: Value) -> Value {
     // Perfetto takes process 0 for the kernel's idle task.

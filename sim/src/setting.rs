@@ -1,0 +1,31 @@
+//! What a replay stores of a job's configuration.
+
+use muslin_models::Model;
+use serde::{Deserialize, Serialize};
+
+/// The kind of program that failed, with what is needed to start it again.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Program {
+    /// A Rust program that called `Sim::shrink`.
+    Library {},
+    /// A Rust test, and which of its checks, from 1.
+    Test { name: String, check: u32 },
+    /// A case of `muslin repro`.
+    Case { name: String, fixed: bool },
+    /// A job of `muslin exec`. Its command is only ever shown.
+    Exec { provider: String, command: String },
+}
+
+/// A job's configuration, as a replay stores it.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setting {
+    pub program: Program,
+    pub model: Model,
+    /// Under `exec`, the copies of each program.
+    pub ranks: usize,
+    pub ranks_per_host: usize,
+    pub limits: crate::fabric::Limits,
+}
