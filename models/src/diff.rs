@@ -12,13 +12,13 @@ use crate::model::Model;
 pub struct Difference {
     /// Where it is, such as `offer.FI_EP_RDM.inject_size` or `rule.NAME`.
     pub key: String,
-    /// The first model's value. Of flags, only those that the second lacks.
+    /// The first model's value. For flags, only those that the second lacks.
     pub left: Option<String>,
     /// The second model's value.
     pub right: Option<String>,
 }
 
-/// Everything but the names and summaries in which two models differ.
+/// Every difference between two models, other than their names and summaries.
 pub fn between(left: &Model, right: &Model) -> Vec<Difference> {
     let mut found = Vec::new();
     compare(
@@ -30,7 +30,8 @@ pub fn between(left: &Model, right: &Model) -> Vec<Difference> {
     found
 }
 
-/// A model as one table, with its offers by endpoint and its rules by name.
+/// A model as one table, with its offers by endpoint and its rules by name. `other` decides which
+/// rules count for the comparison of their order.
 fn keyed(model: &Model, other: &Model) -> Value {
     fn value(part: impl Serialize) -> Value {
         Value::try_from(part).expect("every part of a model has a TOML form")
@@ -40,7 +41,7 @@ fn keyed(model: &Model, other: &Model) -> Value {
     };
     table.remove("name");
     table.remove("summary");
-    let offers = model.definition().offers.iter();
+    let offers = model.definition().offers.iter().map(|it| &it.offer);
     let offers: Table = offers
         .map(|offer| (offer.endpoint.to_string(), value(offer)))
         .collect();

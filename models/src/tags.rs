@@ -7,12 +7,12 @@ use crate::negotiate::lenient;
 /// The bytes of remote CQ data that carry a rank.
 const RANK_BYTES: usize = 4;
 
-/// A layout, judged.
+/// The result of checking a tag layout.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
-    /// The layout, with its communicator narrowed if the provider calls for that.
+    /// The layout, with its communicator narrowed if the provider reserves tag bits.
     pub layout: TagLayout,
-    /// The provider that answered, with its layer, if one has tagged messages.
+    /// The `prov_name` of the answer, if the provider has tagged messages.
     pub provider: Option<String>,
     /// Its `mem_tag_format`.
     pub tag_format: Option<u64>,
@@ -22,7 +22,7 @@ pub struct Verdict {
     pub notes: Vec<String>,
 }
 
-/// Judges a layout by itself.
+/// Checks a layout without a provider.
 pub fn check(layout: TagLayout) -> Verdict {
     Verdict {
         layout,
@@ -33,9 +33,9 @@ pub fn check(layout: TagLayout) -> Verdict {
     }
 }
 
-/// Judges a layout on the provider behind `ask`, which is its `fi_getinfo`.
+/// Checks a layout on a provider. `ask` calls its `fi_getinfo`.
 ///
-/// Like Open MPI, it asks for remote CQ data first. Some providers take that out of the tag.
+/// Like Open MPI, it asks for remote CQ data first. Some providers then have fewer tag bits.
 pub fn check_on(layout: TagLayout, ask: &dyn Fn(&Hints) -> Result<Info>) -> Verdict {
     let mut verdict = check(layout);
     let mut plain = lenient();

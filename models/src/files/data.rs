@@ -24,7 +24,7 @@ pub fn find(files: &'static [File], name: &str) -> Option<&'static File> {
     })
 }
 
-/// Says that there is no `what` of that name, and what there is.
+/// The error for an unknown name, with the nearest name or else all of them.
 pub fn unknown(files: &'static [File], what: &str, name: &str) -> String {
     let names = || files.iter().map(|file| file.name);
     let unversioned = names().filter_map(|name| {

@@ -50,6 +50,17 @@ impl ModelError {
         }
     }
 
+    /// The message without its place, for a mistake in a text that the user never saw. It quotes the
+    /// line if that has a formula.
+    pub(crate) fn unplaced(&self) -> String {
+        match &self.place {
+            Some(place) if place.excerpt.contains("${") => {
+                format!("{}, at `{}`", self.message, place.excerpt)
+            }
+            _ => self.message.clone(),
+        }
+    }
+
     /// The line and the column of the mistake, both from 1, if it is in a file.
     pub fn position(&self) -> Option<(usize, usize)> {
         self.place.as_ref().map(|place| (place.line, place.column))

@@ -2,7 +2,9 @@
 
 pub(crate) mod data;
 pub(crate) mod error;
-mod reader;
+pub(crate) mod list;
+pub(crate) mod parameters;
+pub(crate) mod reader;
 #[doc(hidden)]
 pub mod source;
 #[doc(hidden)]

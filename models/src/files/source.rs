@@ -1,4 +1,4 @@
-//! Reading the files that people save, and pointing at their mistakes.
+//! Reading a TOML file, with errors that give a line and a column.
 
 use std::fs::File;
 use std::io::Read;
@@ -17,15 +17,15 @@ use super::reader::{self, Mistake, Node};
 pub const FORMAT: u32 = 1;
 /// The most that a file may hold, in MiB.
 pub(crate) const MAX_MIB: usize = 16;
-/// The parser's memory grows with the tokens, however short they are, so they are counted first.
+/// The parser's memory use grows with the number of tokens, so they are counted before parsing.
 const MAX_TOKENS: usize = 1_000_000;
 
-/// Whether a user's word stands for a file rather than for something built in.
+/// Whether a name that the user gave is a file's path, and not a built-in name.
 pub(crate) fn is_path(word: &str) -> bool {
     word.to_ascii_lowercase().ends_with(".toml") || word.contains(['/', '\\'])
 }
 
-/// The text of a file.
+/// Reads a file's text.
 pub fn read(path: &Path) -> Result<String, ModelError> {
     let origin = path.display().to_string();
     let file = File::open(path)
@@ -33,7 +33,7 @@ pub fn read(path: &Path) -> Result<String, ModelError> {
     read_from(file, &origin)
 }
 
-/// The text of a stream.
+/// Reads a stream's text. `origin` names it in errors.
 pub fn read_from(input: impl Read, origin: &str) -> Result<String, ModelError> {
     match input::read(input, MAX_MIB) {
         Ok((text, true)) => Ok(text),
@@ -104,9 +104,9 @@ impl<'a> Source<'a> {
         reader::read(node).map_err(|mistake| self.locate(mistake))
     }
 
-    fn locate(&self, Mistake { message, span }: Mistake) -> ModelError {
+    pub(crate) fn locate(&self, Mistake { message, span }: Mistake) -> ModelError {
         let span = span.unwrap_or_default();
-        self.error(span.clone(), message + self.pasted_mark(span.start))
+        self.error(span.clone(), message + self.odd_character_hint(span.start))
     }
 
     fn check_size(&self) -> Result<(), ModelError> {
@@ -119,8 +119,8 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Names what a web page or a word processor put in a line, which its reader cannot see.
-    fn pasted_mark(&self, offset: usize) -> &'static str {
+    /// A hint for an error whose line has a character that is hard to see, as pasted text often does.
+    fn odd_character_hint(&self, offset: usize) -> &'static str {
         let mut before = self.text.as_bytes()[..offset.min(self.text.len())].iter();
         let start = before.rposition(|&byte| byte == b'\n');
         let line = self.text[start.map_or(0, |at| at + 1)..].lines().next();

@@ -99,6 +99,52 @@ impl fmt::Display for Number {
 
 serde_as_text!(Number, "a number such as 64, \"16K\" or \"0xff\"");
 
+/// The size of a queue or pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// What `fi_getinfo` said.
+    Advertised,
+    /// It grows as needed.
+    None,
+    /// This many.
+    Of(u64),
+}
+
+impl Limit {
+    /// The limit as a number. No limit is `u64::MAX`.
+    pub fn resolve(self, advertised: usize) -> u64 {
+        match self {
+            Self::Advertised => advertised as u64,
+            Self::None => u64::MAX,
+            Self::Of(count) => count,
+        }
+    }
+}
+
+impl FromStr for Limit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "advertised" => Ok(Self::Advertised),
+            "none" => Ok(Self::None),
+            count => count.parse().map(|Number(count)| Self::Of(count)),
+        }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Advertised => f.write_str("advertised"),
+            Self::None => f.write_str("none"),
+            Self::Of(count) => count.fmt(f),
+        }
+    }
+}
+
+serde_as_text!(Limit, "a number, \"advertised\" or \"none\"");
+
 /// A length or a point of virtual time, in picoseconds. Written with a unit, such as `1.5us`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Picos(pub u64);

@@ -61,7 +61,7 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Gives a key that it has another value.
+    /// Replaces a key's value, if the entry has that key.
     pub fn replace(&mut self, key: Key, value: &str) {
         if let Some((_, old)) = self.values.get_mut(&key) {
             value.clone_into(old);
@@ -111,7 +111,7 @@ fn is_open(value: &str) -> bool {
     value.starts_with('[') && !value.ends_with(']')
 }
 
-/// Where one process's output has got to.
+/// The entry and section that one process is printing.
 struct Stream {
     entry: usize,
     section: &'static str,
@@ -177,7 +177,7 @@ pub fn parse<'a>(source: &'a Source<'a>) -> Result<Vec<Entry<'a>>, ModelError> {
             wrapped = Some((stream.entry, key, prefix));
         }
     }
-    // Such as `fi_info: command not found` above the real output.
+    // A line such as `fi_info: command not found` starts an entry that stays empty.
     entries.retain(|entry| !entry.values.is_empty());
     Ok(entries)
 }

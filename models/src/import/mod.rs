@@ -38,7 +38,7 @@ pub struct Choice<'a> {
 pub struct Imported {
     /// Its text.
     pub text: String,
-    /// What it loads as.
+    /// The model that the text describes.
     pub model: Model,
     /// What was chosen and what was left out. The text has these as comments.
     pub notes: Vec<String>,
@@ -49,7 +49,7 @@ pub fn from_file(path: &Path, choice: Choice) -> Result<Imported, ModelError> {
     from_text(&source::read(path)?, &path.display().to_string(), choice)
 }
 
-/// Imports all that `input` gives.
+/// Imports the text of a stream.
 pub fn from_reader(input: impl Read, origin: &str, choice: Choice) -> Result<Imported, ModelError> {
     from_text(&source::read_from(input, origin)?, origin, choice)
 }
@@ -144,7 +144,7 @@ fn choose<'a>(
             providers.join(", ")
         ));
     }
-    // A provider may list a cut-down entry first.
+    // A provider may list an entry without FI_TAGGED before its full one.
     let is_tagged = |entry: &Entry| {
         entry
             .text(("fi_info", "caps"))
@@ -210,7 +210,7 @@ fn keep(
     Ok(())
 }
 
-/// A provider as a model's name spells it.
+/// A `prov_name` as models spell it: `tcp-rxm` for `tcp;ofi_rxm`.
 fn short(provider: &str) -> String {
     provider.to_ascii_lowercase().replace(";ofi_", "-")
 }
@@ -229,7 +229,7 @@ fn nearest_built_in(
     version: Version,
     endpoint: EndpointType,
 ) -> Result<Option<Model>, ModelError> {
-    // 2.0 followed 1.22.
+    // Numbers the releases in order: 2.0 followed 1.22.
     let ordinal = |Version(major, minor)| u32::from(major) * 23 + u32::from(minor);
     let mut models = Model::built_in()
         .map(Model::named)

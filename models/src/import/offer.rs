@@ -1,6 +1,6 @@
 //! One entry of `fi_info -v` as an `[[offer]]` table.
 //!
-//! `fi_info` shows one answer, to hints that ask for nothing and accept every duty. Where a built-in
+//! `fi_info` shows one answer, to hints that ask for nothing and accept every mode bit. Where a built-in
 //! model gives the same answer, its offer is kept, since it also knows the answers to other hints.
 
 use std::fmt::Display;
@@ -20,7 +20,7 @@ use crate::schema::bits::{MESSAGING, ONE_SIDED};
 
 const CAPS: Key = ("fi_info", "caps");
 
-/// The text of the table.
+/// The `[[offer]]` table for an entry. What it leaves out is added to `notes`.
 pub fn table(
     entry: &Entry,
     endpoint: EndpointType,
@@ -116,7 +116,7 @@ fn shown(
     Ok(offer)
 }
 
-/// The word in which a value such as `FI_RM_ENABLED` ends, or nothing if Muslin does not know it.
+/// The last word of a value such as `FI_RM_ENABLED`, or "" if it is not one of `known`.
 fn choice(
     entry: &Entry,
     key: Key,
@@ -174,7 +174,7 @@ fn undo_efa_echoes(shown: &mut Offer, built_in: &Offer, notes: &mut Vec<String>)
     }
 }
 
-/// Takes back what `fi_info`'s own hints did to the answer. Returns whether the built-in offer's
+/// Undoes the effect of `fi_info`'s own hints on the answer. Returns whether the built-in offer's
 /// variants explain what was shown.
 fn undo_hints(shown: &mut Offer, built_in: &Offer, answer: &Info) -> bool {
     shown.caps |= built_in.on_request & built_in.caps;
@@ -210,7 +210,8 @@ fn undo_hints(shown: &mut Offer, built_in: &Offer, answer: &Info) -> bool {
     agrees
 }
 
-/// One field of that. It fails if a variant would hide the value that was shown.
+/// Undoes one field. `answered` is the built-in model's answer to the same hints, and `plain` its
+/// value without variants. Returns false if a variant would override a differing `shown`.
 fn undo<T: PartialEq>(shown: &mut T, answered: T, plain: T) -> bool {
     if *shown != answered {
         return answered == plain;
@@ -237,7 +238,7 @@ fn number(number: Number) -> String {
     u32::try_from(number.0).map_or_else(|_| quoted(number), |small| small.to_string())
 }
 
-/// The lines for the attributes that a paste may lack. `known` is the built-in model's offer,
+/// The lines for the attributes that a pasted text may lack. `known` is the built-in model's offer,
 /// with its answer.
 fn optional_keys(
     entry: &Entry,
@@ -272,11 +273,11 @@ fn optional_keys(
     });
     for (index, key) in orders.into_iter().enumerate() {
         // shm and efa show 0 to the hints of fi_info, which ask for no ordering.
-        let is_news =
+        let is_new =
             |size: &Number| answered.is_none_or(|sizes| ![0, sizes[index]].contains(&size.0));
         lines.extend(
             read(("fi_ep_attr", key))?
-                .filter(is_news)
+                .filter(is_new)
                 .map(|size| (key, number(size))),
         );
     }

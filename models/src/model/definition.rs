@@ -1,23 +1,20 @@
 //! What a model's files say, with `extends` and cited rules resolved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muslin_text::suggestion;
 use muslin_transport::{Evidence, Version};
 use serde::Serialize;
 
+use super::tables::{self, MAX_RULES, too_many_rules};
+use crate::files::parameters::{Formulas, Parameter, Parameters};
+use crate::files::source::FORMAT;
+use crate::files::units::{Limit, Number};
 use crate::rules::Rule;
+use crate::rules::pool_check::{check_pools, pools_without_size};
 use crate::schema::{Offer, Timing, Utility};
 
-pub(crate) const MAX_RULES: usize = 4096;
-/// In bytes. A name is repeated wherever its rule strikes.
-pub(crate) const MAX_NAME: usize = 256;
-
-pub(crate) fn too_many_rules() -> String {
-    format!("a model may have at most {MAX_RULES} rules and mechanisms")
-}
-
-/// What a model's files say, flattened.
+/// A whole model, as one file would give it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Definition {
     pub name: String,
@@ -29,15 +26,20 @@ pub(crate) struct Definition {
     pub link: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<Utility>,
+    #[serde(skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
+    /// The parameters, its own or its rules', that do not have their default.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub values: BTreeMap<String, Number>,
     #[serde(rename = "offer")]
-    pub offers: Vec<Offer>,
+    pub offers: Vec<DeclaredOffer>,
     pub timing: Timing,
     #[serde(skip)]
     pub rules: Vec<Rule>,
 }
 
 impl Definition {
-    /// Adds each rule at the end, or in the place of the one of its name. Their names differ.
+    /// Adds each rule at the end, or in place of the rule with its name. No two may share a name.
     pub fn put(&mut self, rules: impl IntoIterator<Item = Rule>) -> Result<(), String> {
         let names = self.rules.iter().map(|rule| rule.name.clone());
         let places: BTreeMap<_, usize> = names.zip(0..).collect();
@@ -60,8 +62,57 @@ impl Definition {
         self.rules.remove(index);
         Ok(())
     }
+
+    /// Forgets the values of parameters whose rules have been removed or replaced.
+    pub fn drop_unused_values(&mut self) {
+        let declared: BTreeSet<_> = self
+            .all_parameters()
+            .map(|(name, _)| name.clone())
+            .collect();
+        self.values.retain(|name, _| declared.contains(name));
+    }
+
+    /// Its own parameters, then those of its rules. Several may have one name.
+    pub fn all_parameters(&self) -> impl Iterator<Item = (&String, &Parameter)> {
+        let of_rules = self.rules.iter().flat_map(|rule| &rule.parameters.0);
+        self.parameters.0.iter().chain(of_rules)
+    }
+
+    /// Checks the pools, once the rules have changed. An error has the index of the rule at fault.
+    ///
+    /// A rule may change a pool whose defining rule has been left out. That pool then has no limit.
+    /// But in a rule that `is_new`, a pool without a size is taken for a mistake.
+    pub fn settle_pools(&mut self, is_new: impl Fn(&Rule) -> bool) -> Result<(), (usize, String)> {
+        for (index, name) in pools_without_size(&self.rules) {
+            let rule = &mut self.rules[index];
+            if !is_new(rule) {
+                let pools = &mut rule.set.get_or_insert_default().pools;
+                pools.entry(name).or_default().size = Some(Limit::None);
+            }
+        }
+        check_pools(&self.rules)
+    }
+
+    pub fn to_toml(&self) -> String {
+        let head = toml::to_string(self).expect("every part of a model has a TOML form");
+        // One table at a time, to keep rules and mechanisms in their order.
+        let rules = self
+            .rules
+            .iter()
+            .map(|rule| format!("\n{}", tables::to_toml(rule)));
+        format!("format = {FORMAT}\n{head}{}", rules.collect::<String>())
+    }
 }
 
-pub(crate) fn toml_of(table: &impl Serialize) -> String {
-    toml::to_string(table).expect("every part of a model is a table of text, flags and lists")
+/// An offer, with the formulas that some of its sizes came from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct DeclaredOffer {
+    pub offer: Offer,
+    pub formulas: Formulas,
+}
+
+impl Serialize for DeclaredOffer {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.formulas.restore(&self.offer).serialize(serializer)
+    }
 }

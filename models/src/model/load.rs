@@ -1,9 +1,11 @@
 //! From a model file, and the files that it extends, to one flat definition.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use muslin_text::suggestion;
 use muslin_transport::{EndpointType, Evidence, Version};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
@@ -11,17 +13,22 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::catalogue;
-use super::definition::{Definition, MAX_NAME, MAX_RULES, too_many_rules};
+use super::definition::{DeclaredOffer, Definition};
+use super::tables::{self, MAX_NAME, MAX_RULES, RuleTables, too_many_rules};
 use crate::files::data;
 use crate::files::error::ModelError;
+use crate::files::list::List;
+use crate::files::parameters::{Bindings, Formulas, Parameters};
+use crate::files::reader::Node;
 use crate::files::source::{self, Source};
-use crate::rules::{List, Rule};
+use crate::files::units::Number;
+use crate::rules::Rule;
 use crate::schema::offer::OfferPatch;
 use crate::schema::{Offer, Timing, Utility};
 
 /// How many files a chain of `extends` may have.
 const MAX_DEPTH: usize = 32;
-/// What a model that names no version of libfabric is taken for.
+/// The version of libfabric in a model that names none.
 const DEFAULT_LIBFABRIC: Version = Version(2, 6);
 
 #[derive(Deserialize)]
@@ -43,12 +50,16 @@ struct ModelFile {
     #[serde(default)]
     without: Vec<Spanned<String>>,
     timing: Option<Spanned<TimingChoice>>,
+    parameters: Option<Spanned<Parameters>>,
     #[serde(default)]
-    offer: Vec<Spanned<OfferPatch>>,
-    #[serde(default)]
-    rule: Vec<Spanned<Rule>>,
-    #[serde(default)]
-    mechanism: Vec<Spanned<Rule>>,
+    values: BTreeMap<String, Spanned<Number>>,
+    // These are taken out and read apart. They stand here so that a misspelling gets a suggestion.
+    #[serde(default, rename = "offer")]
+    _offer: (),
+    #[serde(default, rename = "rule")]
+    _rule: (),
+    #[serde(default, rename = "mechanism")]
+    _mechanism: (),
 }
 
 enum TimingChoice {
@@ -56,7 +67,7 @@ enum TimingChoice {
     Table(Timing),
 }
 
-// By hand, because an untagged enum would lose the place of a mistake inside the table.
+// Not derived, because an untagged enum would lose the place of a mistake inside the table.
 impl<'de> Deserialize<'de> for TimingChoice {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct NameOrTable;
@@ -84,7 +95,7 @@ impl<'de> Deserialize<'de> for TimingChoice {
 /// Follows one chain of `extends`.
 #[derive(Default)]
 pub struct Loader {
-    /// The files that are being read: what each is called, and what it is.
+    /// The files that are being read: the name of each for messages, and its canonical path.
     chain: Vec<(String, PathBuf)>,
     /// How much text they hold.
     bytes: usize,
@@ -124,25 +135,46 @@ impl Loader {
             let message = "the file is empty; start a model with `extends = \"ideal\"`";
             return Err(source.error(0..0, message));
         }
-        let mut file: ModelFile = source.parse()?;
+        let (mut document, format) = source.document()?;
+        source.check_format(format.as_ref(), source::FORMAT)?;
+        let offers = tables::take(source, &mut document, "offer")?;
+        let rules = RuleTables::take(source, &mut document)?;
+        let mut file: ModelFile = source.read(&document)?;
         self.chain.push((source.origin.to_owned(), identity));
         let mut model = match &file.extends {
             Some(base) => self.base(source, base)?,
             None => blank()?,
         };
         describe(&mut model, source, &mut file)?;
-        set_offers(&mut model, source, &mut file)?;
+        add_parameters(&mut model, source, &mut file)?;
+        set_offers(&mut model, source, &mut file, offers)?;
         if let Some(choice) = file.timing.take() {
             let span = choice.span();
             model.timing = timing(choice.into_inner()).map_err(|why| source.error(span, why))?;
         }
-        set_rules(&mut model, source, file)?;
-        Ok(model)
+        set_rules(&mut model, source, &file, rules)?;
+        check_values(&model, source, &file)?;
+        if file.extends.is_none() && file.rules.is_empty() {
+            return Ok(model);
+        }
+        let span = file.values.values().next().map_or(0..0, Spanned::span);
+        Self::reevaluate(model)
+            .map_err(|why| source.error(span, format!("with these `values`, {why}")))
+    }
+
+    /// Evaluates every formula again with the model's `values`, by writing the model and reading it back.
+    /// That is needed when it has rules or offers that were read with other values.
+    pub fn reevaluate(model: Definition) -> Result<Definition, String> {
+        if model.values.is_empty() {
+            return Ok(model);
+        }
+        let read = Self::default().text(&model.to_toml(), &model.name);
+        read.map_err(|error| error.unplaced())
     }
 
     fn base(&mut self, source: &Source, base: &Spanned<String>) -> Result<Definition, ModelError> {
         let here = |message: String| source.error(base.span(), message);
-        // A mistake inside the base has its own place. Any other is this line's.
+        // A mistake inside the base has a position there. Any other points at `extends`.
         let placed = |error: ModelError| match error.position() {
             Some(_) => error,
             None => here(error.to_string()),
@@ -188,6 +220,8 @@ fn blank() -> Result<Definition, ModelError> {
         evidence: Evidence::Reported,
         link: None,
         layers: Vec::new(),
+        parameters: Parameters::default(),
+        values: BTreeMap::new(),
         offers: Vec::new(),
         timing: timing(TimingChoice::Named("nominal".into())).map_err(ModelError::new)?,
         rules: Vec::new(),
@@ -237,52 +271,96 @@ fn describe(
         None => {}
     }
     model.libfabric = file.libfabric.unwrap_or(model.libfabric);
-    // What was measured or cited of the base was not of this model.
+    // The base's summary, evidence and link are not true of a changed model.
     model.summary = file.summary.take().unwrap_or_default();
     model.evidence = file.evidence.unwrap_or(Evidence::Reported);
     model.link = file.link.take();
     Ok(())
 }
 
+fn add_parameters(
+    model: &mut Definition,
+    source: &Source,
+    file: &mut ModelFile,
+) -> Result<(), ModelError> {
+    if let Some(declared) = file.parameters.take() {
+        let span = declared.span();
+        for (name, parameter) in declared.into_inner().0 {
+            if model.parameters.0.insert(name.clone(), parameter).is_some() {
+                let message =
+                    format!("the base already has a parameter `{name}`; change it under [values]");
+                return Err(source.error(span, message));
+            }
+        }
+    }
+    let values = (file.values.iter()).map(|(name, value)| (name.clone(), *value.get_ref()));
+    model.values.extend(values);
+    Ok(())
+}
+
+fn check_values(model: &Definition, source: &Source, file: &ModelFile) -> Result<(), ModelError> {
+    let known: BTreeSet<_> = model
+        .all_parameters()
+        .map(|(name, _)| name.as_str())
+        .collect();
+    match (file.values.iter()).find(|(name, _)| !known.contains(name.as_str())) {
+        Some((name, value)) => {
+            let message = format!("unknown parameter `{name}`{}", suggestion(name, known));
+            Err(source.error(value.span(), message))
+        }
+        None => Ok(()),
+    }
+}
+
 fn set_offers(
     model: &mut Definition,
     source: &Source,
     file: &mut ModelFile,
+    tables: Vec<Node>,
 ) -> Result<(), ModelError> {
     if let Some(List(layers)) = file.layers.take() {
         model.layers = [Utility::Rxm, Utility::Rxd].into();
         model.layers.retain(|layer| layers.contains(layer));
     }
+    let offers = &mut model.offers;
     if let Some(kept) = &file.endpoints {
-        model
-            .offers
-            .retain(|offer| kept.get_ref().contains(&offer.endpoint));
+        offers.retain(|it| kept.get_ref().contains(&it.offer.endpoint));
     }
+    let bindings = Bindings {
+        own: &Parameters::default(),
+        model: &model.parameters,
+        values: &model.values,
+    };
     let mut seen = Vec::new();
-    for table in file.offer.drain(..) {
-        let (span, patch) = (table.span(), table.into_inner());
-        let first = model.offers.first().map(|offer| offer.endpoint);
+    for mut table in tables {
+        let formulas = Formulas::extract(&mut table, |_| true, bindings);
+        let formulas = formulas.map_err(|mistake| source.locate(mistake))?;
+        let patch: OfferPatch = source.read(&table)?;
+        let first = offers.first().map(|it| it.offer.endpoint);
         let endpoint = patch.endpoint.or(first).unwrap_or(EndpointType::Rdm);
         if seen.contains(&endpoint) {
-            return Err(source.error(
-                span,
-                format!("this file already has an offer of {endpoint}"),
-            ));
+            let message = format!("this file already has an offer of {endpoint}");
+            return Err(source.error(table.span(), message));
         }
         seen.push(endpoint);
-        let known = model
-            .offers
-            .iter()
-            .position(|offer| offer.endpoint == endpoint);
+        let known = offers.iter().position(|it| it.offer.endpoint == endpoint);
         let index = known.unwrap_or_else(|| {
-            model.offers.push(Offer::new(endpoint));
-            model.offers.len() - 1
+            offers.push(DeclaredOffer {
+                offer: Offer::new(endpoint),
+                formulas: Formulas::default(),
+            });
+            offers.len() - 1
         });
-        let offer = &mut model.offers[index];
-        offer.apply(patch);
-        offer.check().map_err(|why| source.error(span, why))?;
+        let declared = &mut offers[index];
+        declared.offer.apply(patch);
+        (declared.offer.check()).map_err(|why| source.error(table.span(), why))?;
+        // A formula of the base's ends if this table replaces its key or removes it.
+        let written = Formulas::default().restore(&declared.offer);
+        let is_kept = |key: &str| table.get_ref().get(key).is_none() && written.get(key).is_some();
+        declared.formulas.0.retain(|key, _| is_kept(key));
+        declared.formulas.0.extend(formulas.0);
     }
-    if model.offers.is_empty() {
+    if offers.is_empty() {
         let span = file.endpoints.as_ref().map_or(0..0, Spanned::span);
         let message =
             "the model offers no endpoint: add an [[offer]] table, or `extends = \"ideal\"`";
@@ -291,7 +369,12 @@ fn set_offers(
     Ok(())
 }
 
-fn set_rules(model: &mut Definition, source: &Source, file: ModelFile) -> Result<(), ModelError> {
+fn set_rules(
+    model: &mut Definition,
+    source: &Source,
+    file: &ModelFile,
+    tables: RuleTables,
+) -> Result<(), ModelError> {
     if let Some(excess) = file.rules.get(MAX_RULES) {
         return Err(source.error(excess.span(), too_many_rules()));
     }
@@ -309,6 +392,21 @@ fn set_rules(model: &mut Definition, source: &Source, file: ModelFile) -> Result
             .remove(name.get_ref())
             .map_err(|why| source.error(name.span(), why))?;
     }
-    let declared = catalogue::declared(source, file.rule, file.mechanism)?;
-    model.put(declared).map_err(|why| source.error(0..0, why))
+    let own = tables.read(source, &model.parameters, &model.values)?;
+    let spans: BTreeMap<_, _> = own
+        .iter()
+        .map(|it| (it.get_ref().name.clone(), it.span()))
+        .collect();
+    let own = own.into_iter().map(Spanned::into_inner);
+    model.put(own).map_err(|why| source.error(0..0, why))?;
+    model.drop_unused_values();
+    let settled = model.settle_pools(|rule| spans.contains_key(&rule.name));
+    settled.map_err(|(index, why)| {
+        let span = spans.get(&model.rules[index].name).cloned();
+        source.error(
+            span.or(file.without.first().map(Spanned::span))
+                .unwrap_or_default(),
+            why,
+        )
+    })
 }

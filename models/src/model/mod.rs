@@ -3,18 +3,22 @@
 pub mod catalogue;
 mod definition;
 mod load;
+mod tables;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use muslin_text::suggestion;
 use muslin_transport::{EndpointType, Evidence, Version};
 
 use crate::files::error::ModelError;
+use crate::files::parameters::Parameter;
 use crate::files::{data, source};
 use crate::rules::{Rule, RuleSet};
 use crate::schema::{Offer, Timing, Utility};
-use definition::{Definition, toml_of};
+use definition::Definition;
 use load::Loader;
 
 /// A provider at one version: what it advertises, how it works, what it costs, and its quirks.
@@ -81,14 +85,7 @@ impl Model {
 
     /// The whole model as one file, which extends nothing and cites nothing.
     pub fn to_toml(&self) -> String {
-        let definition = self.definition();
-        let mut text = format!("format = {}\n{}", source::FORMAT, toml_of(definition));
-        // One table at a time, since the order of rules among mechanisms matters.
-        for rule in &definition.rules {
-            text.push('\n');
-            text += &catalogue::to_toml(rule);
-        }
-        text
+        self.definition().to_toml()
     }
 
     /// Its name, such as `tcp-rxm-1.17`.
@@ -96,16 +93,23 @@ impl Model {
         &self.definition().name
     }
 
-    /// How it is known.
+    /// Whether it was measured, read in the source, or only reported.
     pub fn evidence(&self) -> Evidence {
         self.definition().evidence
     }
 
     fn build(definition: Definition) -> Self {
-        let (own, library) = (&definition.offers, definition.libfabric);
-        let layered = (definition.layers.iter()).filter_map(|layer| layer.offer_over(own, library));
+        let mut offers: Vec<_> = definition
+            .offers
+            .iter()
+            .map(|it| it.offer.clone())
+            .collect();
+        let layered: Vec<_> = (definition.layers.iter())
+            .filter_map(|layer| layer.offer_over(&offers, definition.libfabric))
+            .collect();
+        offers.extend(layered);
         Self(Arc::new(Built {
-            offers: own.iter().cloned().chain(layered).collect(),
+            offers,
             compiled: RuleSet::new(&definition.rules),
             definition,
         }))
@@ -117,7 +121,9 @@ impl Model {
     ) -> Result<Self, ModelError> {
         let mut definition = self.definition().clone();
         change(&mut definition).map_err(ModelError::new)?;
-        Ok(Self::build(definition))
+        definition.drop_unused_values();
+        (definition.settle_pools(|_| false)).map_err(|(_, why)| ModelError::new(why))?;
+        (Loader::reevaluate(definition).map(Self::build)).map_err(ModelError::new)
     }
 
     pub(crate) fn definition(&self) -> &Definition {
@@ -127,11 +133,45 @@ impl Model {
 
 #[doc(hidden)]
 impl Model {
-    /// The same model with this rule at the end, or in the place of the one of its name.
+    /// The same model with this rule at the end, or in place of the rule with its name.
     pub fn with_rule(&self, rule: Rule) -> Result<Self, ModelError> {
         self.changed(|definition| {
-            catalogue::check(&rule)?;
+            tables::check(&rule)?;
             definition.put([rule])
+        })
+    }
+
+    /// The same model with another value for a parameter, which is given by its name or its variable.
+    pub fn with_parameter(&self, name_or_variable: &str, value: &str) -> Result<Self, ModelError> {
+        let all = || self.definition().all_parameters();
+        let is_meant = |(name, it): &(&String, &Parameter)| {
+            *name == name_or_variable || it.variable.as_deref() == Some(name_or_variable)
+        };
+        if !all().any(|it| is_meant(&it)) {
+            let names: BTreeSet<_> = all().map(|(name, _)| name.as_str()).collect();
+            let variables = all().filter_map(|(_, it)| it.variable.as_deref());
+            let help = match suggestion(name_or_variable, names.iter().copied().chain(variables)) {
+                _ if names.is_empty() => "; it has none".into(),
+                near if near.is_empty() => format!("; it has {}", Vec::from_iter(names).join(", ")),
+                near => near,
+            };
+            let message = format!(
+                "model `{}` has no parameter `{name_or_variable}`{help}",
+                self.name()
+            );
+            return Err(ModelError::new(message));
+        }
+        let changed = self.changed(|definition| {
+            let number = value.parse()?;
+            (definition.values).extend(
+                all()
+                    .filter(is_meant)
+                    .map(|(name, _)| (name.clone(), number)),
+            );
+            Ok(())
+        });
+        changed.map_err(|why| {
+            ModelError::new(format!("`{name_or_variable}` cannot be {value}: {why}"))
         })
     }
 
@@ -180,7 +220,7 @@ impl Model {
         &self.0.compiled
     }
 
-    /// The offers that it declares, then those that its layers make. `Info::entry` is an index.
+    /// The offers that it declares, then those of its layers. `Info::entry` is an index into them.
     pub fn offers(&self) -> &[Offer] {
         &self.0.offers
     }
@@ -188,7 +228,7 @@ impl Model {
     /// Whether the provider has this type of endpoint with no layer on top.
     pub fn has_own(&self, endpoint: EndpointType) -> bool {
         let mut own = self.definition().offers.iter();
-        own.any(|offer| offer.endpoint == endpoint)
+        own.any(|it| it.offer.endpoint == endpoint)
     }
 
     /// The utility providers that may sit on it.

@@ -1,4 +1,4 @@
-//! What a negotiation found, and its wording.
+//! The result of a negotiation, and how it is printed.
 
 use std::fmt;
 
@@ -21,7 +21,7 @@ pub struct Mismatch {
     pub asked: String,
     /// What the provider has, or for a mode what it demands.
     pub offered: String,
-    /// Why the two do not agree, where that is not plain.
+    /// Why the two do not agree, where the two values do not show it.
     pub why: Option<String>,
     /// The utility provider that asked this of the core provider, if the program did not.
     pub asked_by: Option<&'static str>,
@@ -78,7 +78,7 @@ pub struct Candidate {
     pub endpoint: Option<EndpointType>,
     /// Its answer, if it accepts the hints.
     pub granted: Option<Info>,
-    /// Why it does not.
+    /// Why it refuses the hints, if it does.
     pub mismatches: Vec<Mismatch>,
     /// The smallest change that it would accept. Empty if it accepts the hints, or if none helps.
     pub changes: Vec<Change>,
@@ -87,7 +87,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// Each mismatch as a line that stands by itself, and then the smallest change.
+    /// Each mismatch as a line that names the candidate, and then the smallest change.
     pub fn reasons(&self) -> impl Iterator<Item = String> {
         let mismatches = self.mismatches.iter().map(Mismatch::to_string);
         let remedy = self
@@ -293,7 +293,7 @@ pub(super) fn warnings<'a>(
     found
 }
 
-/// An answer's values, under the names of the hints.
+/// An answer in the form of hints, so that a [`Field`] can read it.
 pub(super) fn as_hints(info: &Info) -> Hints {
     let mut hints = Hints::default();
     (hints.api, hints.endpoint) = (Some(info.api), Some(info.endpoint));

@@ -61,7 +61,7 @@ impl Model {
             }
             Err(mismatches) => candidate.mismatches = mismatches,
         }
-        // Another type of endpoint is another program, and no small change.
+        // A change of the type of endpoint is never suggested: it would need another program.
         if candidate.granted.is_none() && hints.endpoint.is_none_or(|asked| asked == offer.endpoint)
         {
             let nearest = search::nearest(hints, &|hints| self.answer(entry, hints).is_ok());
@@ -80,7 +80,7 @@ impl Model {
 
     fn layer_without_core(&self, layer: Utility, hints: &Hints) -> Candidate {
         let own = self.definition().offers.iter();
-        let types: Vec<_> = own.map(|offer| offer.endpoint.to_string()).collect();
+        let types: Vec<_> = own.map(|it| it.offer.endpoint.to_string()).collect();
         let core_hints = layer.core_hints(hints, self.version());
         let mut mismatch = Mismatch::new(Field::Endpoint, &core_hints, types.join(" and "));
         mismatch.asked_by = Some(layer.name());
@@ -102,7 +102,7 @@ impl Model {
     }
 
     fn answer(&self, entry: usize, asked: &Hints) -> Result<Info, Vec<Mismatch>> {
-        let offer = self.offers()[entry].seen_by(asked);
+        let offer = self.offers()[entry].for_hints(asked);
         let (hints, mut mismatches) = self.checked(&offer, asked);
         if let Some((layer, core)) = offer.layered
             && hints.endpoint.is_none_or(|asked| asked == offer.endpoint)
@@ -124,7 +124,7 @@ impl Model {
             .map_or(Ok(info), |mismatch| Err(vec![mismatch]))
     }
 
-    /// The hints less what the provider fails to check, and what is wrong with the rest.
+    /// Returns the hints with each failing field that a `lax` rule covers reset, and the other mismatches.
     fn checked(&self, offer: &Offer, asked: &Hints) -> (Hints, Vec<Mismatch>) {
         let library = self.version();
         let mut mismatches = Request {
@@ -157,7 +157,7 @@ impl Model {
         (hints, mismatches)
     }
 
-    /// What the core provider refuses of a layer's own request, beyond what is `known`.
+    /// The core provider's mismatches with the hints that a layer passes to it, except those `known`.
     fn core_mismatches(
         &self,
         layer: Utility,

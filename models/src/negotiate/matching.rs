@@ -12,7 +12,7 @@ use crate::schema::bits::{
 };
 use crate::schema::field::{Field, to_usize};
 
-/// The demands that matter only to the target of RMA.
+/// The `mr_mode` bits that matter only to the target of RMA.
 const TARGET_DEMANDS: MrMode = MrMode::RAW
     .union(MrMode::VIRT_ADDR)
     .union(MrMode::PROV_KEY)
@@ -26,7 +26,7 @@ const SECONDARY: Caps = Caps::TRIGGER
     .union(Caps::RMA_EVENT)
     .union(Caps::SHARED_AV);
 
-/// One request, to one offer of one version of libfabric.
+/// Some hints and the offer to compare them with, under one version of libfabric.
 pub struct Request<'a> {
     pub hints: &'a Hints,
     pub offer: &'a Offer,
@@ -54,7 +54,8 @@ impl Request<'_> {
 
     fn missing_flags(&self) -> Vec<Mismatch> {
         let offer = self.offer;
-        // Each direction ignores the other's capabilities, and never has the domain's.
+        // `tx_caps` may name receive capabilities and `rx_caps` transmit ones, which are ignored.
+        // Neither may name a capability of the domain.
         let rx_only = TARGET_ROLES
             | Caps::RECV
             | Caps::DIRECTED_RECV
@@ -268,7 +269,8 @@ impl Request<'_> {
 
         let caps = asked | ((unasked & offer.caps) - offer.on_request);
         let caps = caps | (with_roles(caps) & ROLES & offer.caps);
-        // A program that cannot meet the demands on a target is quietly not made one.
+        // If the hints lack the `mr_mode` bits that an RMA target needs, libfabric silently leaves
+        // out FI_REMOTE_READ and FI_REMOTE_WRITE.
         let mr_mode = self.hints.mr_mode;
         let can_be_target = mr_mode == MrMode::BASIC
             || mr_mode.is_empty() && self.api() < MODE_BITS_API
@@ -298,7 +300,7 @@ impl Request<'_> {
     }
 }
 
-/// The demands that matter to an endpoint with these capabilities.
+/// Those of the demanded `mr_mode` bits that matter to an endpoint with these capabilities.
 fn demands_for(caps: Caps, mut demands: MrMode) -> MrMode {
     if !caps.contains(Caps::HMEM) {
         demands -= MrMode::HMEM;
@@ -312,7 +314,7 @@ fn demands_for(caps: Caps, mut demands: MrMode) -> MrMode {
     }
 }
 
-/// How much a threading model leaves the program to serialize.
+/// Ranks threading models by how much locking they leave to the program.
 fn serialization(threading: Threading) -> u8 {
     match threading {
         Threading::Safe => 0,

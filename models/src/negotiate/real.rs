@@ -1,4 +1,4 @@
-//! Negotiation with a provider that can only be asked, such as a real one.
+//! Explaining a real provider's answer to `fi_getinfo`, with no knowledge of its offers.
 
 use muslin_transport::{Hints, Info, Result};
 
@@ -30,7 +30,7 @@ pub fn by_asking(
     } else if let Some(passing) = search::nearest(hints, &|hints| ask(hints).is_ok())
         && let Ok(info) = ask(&passing)
     {
-        // Hints without capabilities are answered with all that the provider gives freely.
+        // Hints without capabilities are answered with every capability that the provider grants unasked.
         let fullest = ask(&Field::Caps.set(&passing, 0)).map_or(info.caps, |all| all.caps);
         let mut offered = as_hints(&info);
         offered.caps |= fullest;

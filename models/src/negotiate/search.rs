@@ -1,4 +1,4 @@
-//! The smallest change to refused hints, found only by asking. It suits a model and a real library.
+//! The smallest change to refused hints, found by calling `fi_getinfo` on a model or a real library.
 
 use muslin_transport::{Hints, Mode, MrMode, Version};
 use serde::Serialize;
@@ -17,7 +17,7 @@ pub struct Change {
     pub text: String,
 }
 
-/// Hints that ask for nothing and accept every duty.
+/// Hints that ask for nothing, and accept every `mode` and `mr_mode` bit.
 pub fn lenient() -> Hints {
     let mut hints = Hints::default();
     hints.mode = Mode::all();
@@ -32,7 +32,7 @@ pub fn lenient() -> Hints {
 pub fn nearest(asked: &Hints, accepts: &dyn Fn(&Hints) -> bool) -> Option<Hints> {
     let mut typed = lenient();
     typed.endpoint = asked.endpoint;
-    // No capabilities at all stands for every one, so a single one can be the smaller request.
+    // Empty `caps` asks for every capability, so hints with just one may pass where empty ones fail.
     let single = asked
         .caps
         .iter()
@@ -52,7 +52,7 @@ pub fn nearest(asked: &Hints, accepts: &dyn Fn(&Hints) -> bool) -> Option<Hints>
     for &field in first.chain(&last) {
         search.restore(field);
     }
-    // A field may pass now that those after it have their values.
+    // A field that failed earlier may pass now that the later fields are restored.
     for &field in Field::ALL {
         search.restore_whole(field);
     }
@@ -120,7 +120,7 @@ impl Search<'_> {
     }
 }
 
-/// What turns `asked` into `passing`. `newest` is the API of hints that name none.
+/// The changes that turn `asked` into `passing`. `newest` is the API of hints that name none.
 pub fn changes(asked: &Hints, passing: &Hints, newest: Version) -> Vec<Change> {
     let differing = Field::ALL
         .iter()

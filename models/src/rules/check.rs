@@ -1,11 +1,15 @@
 //! Finds the point where a clause acts, or says why it can never fire.
 
-use muslin_transport::Code;
-use serde::Serialize;
+use muslin_transport::{Code, Flags};
 
-use super::Point::{Entry, Post};
-use super::{Call, Clause, Edit, Fact, Hold, Point, Rule, SettingsPatch, Then, Value, When};
-use super::{fit, points};
+use super::edit::{Edit, Value};
+use super::facts::Fact;
+use super::points::{Call, Point};
+use super::rule::{Clause, Rule};
+use super::settings::SettingsPatch;
+use super::then::{Hold, Kill, Loss, Payload, Then};
+use super::usage::{POST_TO_ENTRY, Usage, at, listed};
+use super::when::When;
 use crate::files::units::{Number, Range};
 
 const MAX_CLAUSES: usize = 64;
@@ -39,65 +43,94 @@ impl Rule {
 }
 
 impl Clause {
-    /// Whether a program that retries would never be let through, and never be seen to hang.
+    /// Whether it refuses every retry and adds an entry each time. The entries would look like
+    /// progress, so the run would never be found to hang.
     fn floods(&self) -> bool {
         let when = &self.when;
-        let relents = when.chance.is_some_and(|it| it.times < it.out_of)
+        let lets_one_through = when.chance.is_some_and(|it| it.times < it.out_of)
             || when.nth.is_some_and(|nth| nth.max < u64::MAX)
             || when.every.is_some_and(|every| every.0 > 1)
             || when.before.is_some()
             || when.is.contains(&Fact::QueueFull);
-        self.then.refuse == Some(Code::EAGAIN) && self.then.extra.is_some() && !relents
+        self.then.refuse == Some(Code::EAGAIN) && self.then.extra.is_some() && !lets_one_through
     }
 
     /// The point where it acts, or why there is none.
     pub fn point(&self) -> Result<Point, String> {
-        if let Some(why) = contradiction(&self.when)
-            .or_else(|| misfit(&self.when, &self.then))
-            .or_else(|| fit::out_of_reach(&self.when, &self.then))
-        {
+        let (when, then) = (&self.when, &self.then);
+        if let Some(why) = contradiction(when).or_else(|| conflict(when, then).map(String::from)) {
             return Err(why);
         }
-        let needs = points::needs(&self.when, &self.then);
+        let usages = (then.usages().chain(when.usages())).chain(combined_usages(when, then));
+        let needs =
+            usages.map(|(word, usage)| usage.points_for(&word, &when.op).map(|it| (word, it)));
+        let needs = needs.collect::<Result<Vec<_>, String>>()?;
         let fits = |point: &Point| needs.iter().all(|(_, points)| points.contains(point));
-        // An edit or an extra entry means the entry, unless the clause says otherwise.
-        let is_about_entry = self.then.edit.is_some() || self.then.extra.is_some();
-        let preferred = self.at.or(is_about_entry.then_some(Entry).filter(fits));
-        if let Some(point) = preferred
-            .or_else(|| Point::ALL.into_iter().find(fits))
-            .filter(fits)
-        {
-            return Ok(point);
+        if let Some(point) = self.at {
+            let Some((word, points)) = needs.iter().find(|(_, points)| !points.contains(&point))
+            else {
+                return Ok(point);
+            };
+            let points = listed(points);
+            return Err(format!(
+                "as used here, `{word}` has no meaning at {point}, only at {points}"
+            ));
         }
-        let point = self
-            .at
-            .unwrap_or(needs[0].1.first().copied().unwrap_or(Post));
-        let culprit = needs.iter().find(|(_, points)| !points.contains(&point));
-        let (words, points) = culprit.unwrap_or(&needs[0]);
-        let elsewhere: Vec<_> = points.iter().map(word).collect();
-        Err(match self.at {
-            Some(_) => format!(
-                "as used here, `{words}` has no meaning at {}, only at {}",
-                word(&point),
-                elsewhere.join(", ")
-            ),
-            None => {
-                let is_apart = |other: &[Point]| !other.iter().any(|it| points.contains(it));
-                let rival = needs.iter().find(|(_, other)| is_apart(other));
-                let (rival, _) = rival.unwrap_or(&needs[0]);
-                format!("`{words}` and `{rival}` have meaning at no common point")
-            }
+        let is_about_entry = then.edit.is_some() || then.extra.is_some();
+        let mut tried = is_about_entry
+            .then_some(Point::Entry)
+            .into_iter()
+            .chain(Point::ALL);
+        tried.find(fits).ok_or_else(|| {
+            // Names the first word that leaves no point, and an earlier word that it conflicts with.
+            let mut left = Point::ALL.to_vec();
+            let last = needs.iter().find(|(_, points)| {
+                left.retain(|point| points.contains(point));
+                left.is_empty()
+            });
+            let (word, points) = last.unwrap_or(&needs[0]);
+            let is_apart = |other: &[Point]| !other.iter().any(|it| points.contains(it));
+            let rival = needs.iter().find(|(_, other)| is_apart(other));
+            let (rival, _) = rival.unwrap_or(&needs[0]);
+            format!("`{word}` and `{rival}` have meaning at no common point")
         })
     }
 }
 
-pub(super) fn word(choice: &impl Serialize) -> String {
-    toml::Value::try_from(choice)
-        .ok()
-        .and_then(|value| value.as_str().map(str::to_owned))
-        .unwrap_or_default()
+/// The limits that come from two words together.
+fn combined_usages(when: &When, then: &Then) -> impl Iterator<Item = (String, Usage)> {
+    let is_only = |call: Call| !when.op.is_empty() && when.op.iter().all(|op| *op == call);
+    let is_near = |fact: &Fact| matches!(fact, Fact::Own | Fact::SameHost | Fact::SameProcess);
+    let asks_for_peer = !when.op.is_empty() && when.is.iter().chain(&*when.is_not).any(is_near);
+    // The peers of `fi_enable` are the closed endpoints in the address vector.
+    let has_peer_at_call =
+        is_only(Call::Connect) || is_only(Call::Enable) && when.is.contains(&Fact::Dead);
+    let source = then.edit.as_ref().and_then(|edit| edit.source);
+    let accepts_any_peer = is_only(Call::Recv) && source == Some(Value::None);
+    let has_other_effect =
+        then.refuse.is_some() || then.die.is_some() || then.hold.is_some() || then.kill.is_some();
+    let limits = [
+        (
+            "the peer",
+            asks_for_peer && !has_peer_at_call,
+            POST_TO_ENTRY,
+        ),
+        (
+            "edit.source",
+            source.is_some() && !accepts_any_peer,
+            at(&[Point::Entry, Point::Read]),
+        ),
+        (
+            "edit with another effect",
+            then.edit.is_some() && has_other_effect,
+            at(&[Point::Post, Point::Entry]),
+        ),
+    ];
+    (limits.into_iter())
+        .filter_map(|(words, applies, usage)| applies.then(|| (words.to_owned(), usage)))
 }
 
+/// Says why the conditions can never hold together.
 fn contradiction(when: &When) -> Option<String> {
     fn overlap<T: std::ops::BitAnd<Output = T> + Default + PartialEq + std::fmt::Display>(
         has: Option<T>,
@@ -119,13 +152,13 @@ fn contradiction(when: &When) -> Option<String> {
         (Fact::Forbidden, Fact::BadAccess),
     ];
     if let Some(fact) = when.is.iter().find(|fact| when.is_not.contains(fact)) {
-        return Some(format!("`{}` is both required and ruled out", word(fact)));
+        return Some(format!("`{fact}` is both required and ruled out"));
     }
     if let Some((a, b)) = IMPLIED
         .iter()
         .find(|(a, b)| when.is.contains(a) && when.is_not.contains(b))
     {
-        return Some(format!("whatever is `{}` is also `{}`", word(a), word(b)));
+        return Some(format!("whatever is `{a}` is also `{b}`"));
     }
     for group in EXCLUSIVE {
         if let [a, b, ..] = group
@@ -133,7 +166,7 @@ fn contradiction(when: &When) -> Option<String> {
             .filter(|fact| when.is.contains(fact))
             .collect::<Vec<_>>()[..]
         {
-            return Some(format!("nothing is both `{}` and `{}`", word(a), word(b)));
+            return Some(format!("nothing is both `{a}` and `{b}`"));
         }
     }
     if let Some(why) = never_due(when) {
@@ -145,7 +178,7 @@ fn contradiction(when: &When) -> Option<String> {
         .or_else(|| overlap(when.mr_mode, when.mr_mode_lack))
 }
 
-/// Conditions on times, counts and bits that nothing can meet.
+/// Says why nothing can meet the conditions on times, counts and bits.
 fn never_due(when: &When) -> Option<&'static str> {
     let numbers = [when.every, when.tag_bits, when.data_bits];
     let counted_from = when.counted_from.unwrap_or_default().0;
@@ -174,56 +207,93 @@ fn never_due(when: &When) -> Option<&'static str> {
     )
 }
 
-/// Conditions and effects that do not suit the kinds of operation named, or each other.
-fn misfit(when: &When, then: &Then) -> Option<String> {
-    let allows = |calls: &[Call]| when.op.is_empty() || when.op.iter().any(|op| calls.contains(op));
-    let requires = |facts: &[Fact]| when.is.iter().any(|fact| facts.contains(fact));
-    let atomics = [Call::Atomic, Call::FetchAtomic, Call::CompareAtomic];
-    let one_sided = [&atomics[..], &[Call::Write, Call::Read]].concat();
-    let edit = then.edit.clone().unwrap_or_default();
-    let fields = [
-        edit.context,
-        edit.len,
-        edit.olen,
-        edit.buf,
-        edit.data,
-        edit.tag,
+/// Says which effect does nothing, or cannot go with another word of its clause.
+fn conflict(when: &When, then: &Then) -> Option<&'static str> {
+    use Call::*;
+    /// The program needs an object or a value from these, or must be rid of an object.
+    const UNDROPPABLE: &[Call] = &[
+        OpenDomain,
+        OpenEndpoint,
+        OpenAv,
+        OpenCq,
+        OpenCounter,
+        Register,
+        AvInsert,
+        CloseEndpoint,
+        CloseCq,
+        CloseDomain,
+        CloseAv,
+        CloseCounter,
+        Getopt,
+        CounterRead,
+        Fork,
     ];
-    let is_blank = then.edit == Some(Edit::default()) || then.set == Some(SettingsPatch::default());
-    let why = if *then == Then::default() || is_blank {
+    const COUNTED_KINDS: [Flags; 6] = [
+        Flags::SEND,
+        Flags::RECV,
+        Flags::READ,
+        Flags::WRITE,
+        Flags::REMOTE_READ,
+        Flags::REMOTE_WRITE,
+    ];
+    let it = then.edit.clone().unwrap_or_default();
+    let has_no_effect = *then == Then::default()
+        || then.edit == Some(Edit::default())
+        || then.set == Some(SettingsPatch::default());
+    let endings = [
+        then.refuse.is_some(),
+        then.fail.is_some(),
+        then.drop.is_some(),
+        then.die.is_some(),
+    ];
+    let is_break = matches!(then.kill, Some(Kill::Connection | Kill::Reset));
+    let is_timed = matches!(then.hold, Some(Hold::For(_)));
+    Some(if has_no_effect {
         "it has no effect"
-    } else if (!when.datatype.is_empty() || !when.atomic_op.is_empty()) && !allows(&atomics) {
-        "only atomics have a `datatype` or an `atomic_op`"
-    } else if requires(&[
-        Fact::BadKey,
-        Fact::OutOfBounds,
-        Fact::Forbidden,
-        Fact::BadAccess,
-    ]) && !allows(&one_sided)
+    } else if endings.into_iter().filter(|is_given| *is_given).count() > 1 {
+        "only one of `refuse`, `fail`, `drop` and `die` can end an operation"
+    } else if is_break && (then.refuse.is_some() || then.drop == Some(Loss::Operation)) {
+        "a post that is refused or dropped never reaches the connection"
+    } else if [it.context, it.len, it.olen, it.buf, it.data, it.tag]
+        .contains(&Some(Value::Untouched))
     {
-        "only RMA and atomics can have a bad key or access"
-    } else if (requires(&[Fact::Unexpected, Fact::Truncated, Fact::Short])
-        || when.tag_bits.is_some())
-        && !allows(&[Call::Send, Call::Recv, Call::CqRead, Call::CounterWait])
-    {
-        "only messages have tags, or can be unexpected, truncated or short"
-    } else if fields.contains(&Some(Value::Untouched)) {
         "only `source` can be left `untouched`"
-    } else if (then.hold_per.is_some() || then.overtake.is_some())
-        && !matches!(then.hold, Some(Hold::For(_)))
+    } else if [it.context, it.olen, it.buf, it.data, it.source, it.ignore]
+        .contains(&Some(Value::Posted))
     {
+        "only `len` and `tag` can be as `posted`"
+    } else if (then.hold_per.is_some() || then.overtake.is_some()) && !is_timed {
         "`hold_per` and `overtake` need a `hold` for a time"
-    } else if then.hold_per.is_some_and(|bytes| bytes.0 == 0) {
-        "`hold_per` cannot be 0"
+    } else if then.payload == Some(Payload::LastBytesFirst) && !is_timed {
+        "`last-bytes-first` needs a `hold` for a time"
+    } else if [then.hold_per, then.repeat_per].contains(&Some(Number(0))) {
+        "`hold_per` and `repeat_per` cannot be 0"
+    } else if when.is.contains(&Fact::Response) && then.hold.is_some() {
+        "a `response` cannot be held; hold the entry"
+    } else if then.signal == Some(false) {
+        "`signal = false` does nothing; `drop = \"entry\"` removes an entry"
+    } else if then
+        .count_as
+        .is_some_and(|kind| !COUNTED_KINDS.contains(&kind))
+    {
+        "`count_as` is one of FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ and FI_REMOTE_WRITE"
+    } else if then.drop.is_some() && when.op.iter().any(|op| UNDROPPABLE.contains(op)) {
+        "a call that opens, closes or returns something cannot be dropped"
+    } else if then.refuse.is_some() && when.op.contains(&Fork) {
+        "a provider cannot refuse a `fork`"
+    } else if then.unchecked.is_some()
+        && when.op.0 == [Recv]
+        && !when.is.contains(&Fact::BadDescriptor)
+    {
+        "for a receive, `unchecked` applies only to a `bad-descriptor`"
     } else {
         return None;
-    };
-    Some(why.into())
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Point::{Arrival, Open};
+    use super::Point::{Arrival, Entry, Open, Post};
     use super::*;
 
     fn point(clause: &str) -> Result<Point, String> {

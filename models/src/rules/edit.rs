@@ -3,14 +3,81 @@
 use std::fmt;
 use std::str::FromStr;
 
-use muslin_transport::Flags;
+use muslin_transport::{Code, Flags};
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Status;
+use super::points::{Call, Point};
 use super::random::{Purpose, Random, Serial};
-use super::then::choices;
-use crate::files::units::Number;
+use super::usage::{ENTRY, POST, Usage, at};
+use super::words::{choices, keys};
+use crate::files::units::{Number, serde_as_text};
+
+const IN_ENTRY: Usage = at(&[Point::Entry, Point::Read]);
+const IN_POST_OR_ENTRY: Usage = at(&[Point::Post, Point::Entry, Point::Read]);
+
+keys! {
+    /// Changes to the fields of an entry, or at a post to those of the operation.
+    Edit {
+        /// The status becomes `success` or this code, which may be negative.
+        status: Option<Status> => ENTRY,
+        /// `op_context` gets this value.
+        context: Option<Value> => IN_ENTRY,
+        /// The flags become these.
+        flags: Option<Flags> => IN_POST_OR_ENTRY,
+        /// These flags are added.
+        flags_add: Option<Flags> => IN_POST_OR_ENTRY,
+        /// These flags are removed.
+        flags_remove: Option<Flags> => IN_POST_OR_ENTRY,
+        /// Each of these flags is added if the operation was posted with it. `FI_COMPLETION` counts as
+        /// posted unless the CQ is selective.
+        flags_echo: Option<Flags> => ENTRY,
+        /// `len` gets this value.
+        len: Option<Value> => IN_ENTRY,
+        /// `olen` gets this value.
+        olen: Option<Value> => IN_ENTRY,
+        /// `buf` gets this value.
+        buf: Option<Value> => IN_ENTRY,
+        /// The remote CQ data gets this value.
+        data: Option<Value> => IN_POST_OR_ENTRY.of_message(),
+        /// The tag gets this value.
+        tag: Option<Value> => IN_POST_OR_ENTRY,
+        /// The source address gets this value. At the post of a receive, `none` makes it accept any peer.
+        source: Option<Value> => IN_POST_OR_ENTRY,
+        /// The tag bits that a receive ignores get this value.
+        ignore: Option<Value> => POST.only(&[Call::Recv]),
+        /// The entry goes to the `tx` CQ, the `rx` CQ or `both`.
+        queue: Option<Queue> => ENTRY,
+    }
+}
+
+/// The status of an entry: `success`, or an error code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status(pub Option<Code>);
+
+impl FromStr for Status {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "success" {
+            return Ok(Self(None));
+        }
+        text.parse()
+            .map(|code| Self(Some(code)))
+            .map_err(|error| format!("{error} (or `success`)"))
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            Some(code) => code.fmt(f),
+            None => f.write_str("success"),
+        }
+    }
+}
+
+serde_as_text!(Status, "\"success\" or an error code");
 
 choices! {
     /// One of an endpoint's two CQs.
@@ -31,7 +98,7 @@ pub enum Value {
     Constant(u64),
     /// `& MASK`: only these of its bits.
     Masked(u64),
-    /// `+ N` or `- N`: so much more or less.
+    /// `+ N` or `- N`: the old value plus or minus N.
     Shifted(i64),
     /// `none`: a null pointer, or for a source `FI_ADDR_NOTAVAIL`.
     None,
@@ -97,7 +164,7 @@ impl Serialize for Value {
     }
 }
 
-// By hand, because `source = -1` must not be taken for "one less".
+// Not derived, because the number in `source = -1` must not be read as the text "- 1".
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct NumberOrText;
@@ -131,34 +198,6 @@ impl<'de> Deserialize<'de> for Value {
     }
 }
 
-/// Changes to the fields of an entry. At a post, only the flags, tag and data can change, and
-/// the source and `ignore` of a receive.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[allow(
-    missing_docs,
-    reason = "each is the field of `fi_cq_err_entry` of that name"
-)]
-pub struct Edit {
-    pub status: Option<Status>,
-    pub context: Option<Value>,
-    pub flags: Option<Flags>,
-    pub flags_add: Option<Flags>,
-    pub flags_remove: Option<Flags>,
-    /// The entry gets those of these flags that its operation was posted with.
-    pub flags_echo: Option<Flags>,
-    pub len: Option<Value>,
-    pub olen: Option<Value>,
-    pub buf: Option<Value>,
-    pub data: Option<Value>,
-    pub tag: Option<Value>,
-    pub source: Option<Value>,
-    /// The bits of the tag that a receive ignores.
-    pub ignore: Option<Value>,
-    /// The CQ that the entry goes to.
-    pub queue: Option<Queue>,
-}
-
 /// The fields of an operation that an edit can change at its post.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is the field of that name in `Edit`")]
@@ -169,7 +208,7 @@ pub struct Posted {
     pub ignore: u64,
 }
 
-/// A field of an entry that holds a number. A seed's garbage is keyed by these values.
+/// A field of an entry that holds a number. The discriminants key its `garbage`, so they must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is the field of that name in `Edit`")]
 pub enum Field {
@@ -183,6 +222,15 @@ pub enum Field {
 }
 
 impl Edit {
+    /// Each key that it has, and where that key has meaning.
+    pub(super) fn usages(&self) -> impl Iterator<Item = (String, Usage)> {
+        // With `ignore` the edit is at a post, where `posted` changes nothing.
+        let is_posted =
+            [self.len, self.tag].contains(&Some(Value::Posted)) && self.ignore.is_none();
+        let keys = (self.key_usages()).map(|(key, usage)| (format!("edit.{key}"), usage));
+        keys.chain(is_posted.then(|| ("posted".into(), ENTRY)))
+    }
+
     /// The values that it gives to fields.
     pub(super) fn fields(&self) -> impl Iterator<Item = (Field, Value)> {
         let all = [
@@ -206,7 +254,7 @@ impl Edit {
         self.status.is_none() && flags.is_none() && self.queue.is_none()
     }
 
-    /// What this edit makes of a post of `size` bytes.
+    /// Applies this edit to a post of `size` bytes.
     pub fn apply_to_post(&self, post: Posted, size: u64, random: Random, serial: Serial) -> Posted {
         let edited = |value: Option<Value>, old, field| {
             let garbage = || random.draw(serial, Purpose::Garbage(field));
@@ -220,7 +268,7 @@ impl Edit {
         }
     }
 
-    /// `flags`, as this edit leaves them.
+    /// Applies this edit's `flags`, `flags_add` and `flags_remove`.
     #[inline]
     pub fn apply_to_flags(&self, flags: Flags) -> Flags {
         (self.flags.unwrap_or(flags) | self.flags_add.unwrap_or_default())
@@ -230,7 +278,7 @@ impl Edit {
 
 impl Value {
     /// What a field that holds `old` becomes. `None` stands for `none` and `untouched`.
-    /// `posted` is the caller's to resolve.
+    /// `posted` gives `old`, so the caller must handle it for an entry.
     #[inline]
     pub fn apply(
         self,

@@ -4,8 +4,9 @@ use std::fmt;
 
 use muslin_transport::{Addr, Completion};
 
+use super::edit::{Field, Value};
+use super::evaluate::CompiledClause;
 use super::random::{Purpose, Random, Serial};
-use super::{CompiledClause, Field, Value};
 
 /// An entry of a completion queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

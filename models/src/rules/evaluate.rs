@@ -1,17 +1,17 @@
 //! Rules, compiled to masks, and tested against what is happening.
 
-use std::array::from_fn;
 use std::sync::Arc;
 
 use muslin_transport::{AtomicOp, Caps, Code, Datatype, EndpointType, Flags, Info, Progress};
 
-use super::pools;
-use super::{Call, Edit, Fact, Field, Point, PoolSet, Rule, Settings, Then, Value, Verdict, When};
+use super::bridge;
+use super::edit::{Edit, Field, Value};
+use super::facts::Fact;
+use super::ids::{PoolSet, RuleId};
+use super::rule::Clause;
+use super::then::Then;
+use super::when::{Verdict, When};
 use crate::files::units::Range;
-
-/// A rule's place in its model's list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RuleId(pub u16);
 
 /// A set of facts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -139,9 +139,11 @@ pub struct CompiledClause {
     /// The fields that its edit sets.
     pub fields: Arc<[(Field, Value)]>,
     is_filler: bool,
-    /// The pools that it makes a post take from, and those that it spares again.
+    /// The pool of its condition `empty`.
+    empty: Option<PoolSet>,
+    /// The pools that its `take` has as `true`.
     pub takes: PoolSet,
-    /// See `takes`.
+    /// The pools that its `take` has as `false`.
     pub spares: PoolSet,
     /// Its rule.
     pub rule: RuleId,
@@ -154,7 +156,21 @@ pub struct CompiledClause {
 }
 
 impl CompiledClause {
-    fn new((rule, is_mechanism): (RuleId, bool), number: u32, when: When, then: Then) -> Self {
+    /// `pool` gives the set of the one pool with a name.
+    pub(super) fn new(
+        rule: RuleId,
+        is_mechanism: bool,
+        number: u32,
+        Clause { when, then, .. }: Clause,
+        pool: impl Fn(&str) -> PoolSet,
+    ) -> Self {
+        let taken = |wanted: bool| {
+            let named = then.take.iter().filter(|(_, takes)| **takes == wanted);
+            named.fold(
+                bridge::exclusive_if(then.exclusive == Some(wanted)),
+                |set, (name, _)| set.union(pool(name)),
+            )
+        };
         let (needed, barred) = (Facts::listed(&when.is), Facts::listed(&when.is_not));
         let flags = when.flags.unwrap_or_default();
         let common = When {
@@ -197,8 +213,9 @@ impl CompiledClause {
             size: when.size.unwrap_or(Range::ALL),
             has_rare_conditions: common != when,
             needs_situation: counting != when,
-            takes: pools::exclusive_if(then.exclusive == Some(true)),
-            spares: pools::exclusive_if(then.exclusive == Some(false)),
+            takes: taken(true),
+            spares: taken(false),
+            empty: when.empty.as_deref().map(&pool),
             is_occasional: when.nth.is_some() || when.every.is_some() || when.chance.is_some(),
             sees_silent: needed.has(Fact::Silent)
                 || then.signal.is_some()
@@ -284,6 +301,9 @@ impl CompiledClause {
             && !now
                 .peer_caps
                 .intersects(when.peer_caps_lack.unwrap_or_default())
+            && self
+                .empty
+                .is_none_or(|pool| !now.empty_pools.intersection(pool).is_empty())
             && within(when.segments, now.segments)
             && within(when.stale_size, now.stale_size)
             && within(when.remote_segments, now.remote_segments)
@@ -310,7 +330,7 @@ impl CompiledClause {
             && when.before.is_none_or(|before| now.time < before.0)
     }
 
-    fn suits(&self, info: &Info) -> bool {
+    pub(super) fn suits(&self, info: &Info) -> bool {
         let when = &*self.when;
         let fixed = Facts::listed(&[
             Fact::Rdm,
@@ -331,93 +351,5 @@ impl CompiledClause {
                 .op_flags
                 .is_none_or(|flags| info.tx_flags.intersects(flags))
             && when.api_below.is_none_or(|api| info.api < api)
-    }
-}
-
-/// A model's clauses, sorted by point and kind of operation.
-#[derive(Clone, Debug)]
-pub struct RuleSet {
-    lists: Box<[[Vec<CompiledClause>; Call::COUNT]; Point::ALL.len()]>,
-    asks_for_strangers: bool,
-}
-
-impl RuleSet {
-    /// Compiles rules that have passed [`Rule::check`]. A rule's id is its index.
-    pub fn new(rules: &[Rule]) -> Self {
-        let mut set = Self {
-            lists: Box::new(from_fn(|_| from_fn(|_| Vec::new()))),
-            asks_for_strangers: false,
-        };
-        let clauses = (0..=u16::MAX).zip(rules).flat_map(|(id, rule)| {
-            rule.clauses()
-                .map(move |it| ((RuleId(id), rule.is_mechanism), it))
-        });
-        for (number, (rule, clause)) in (0..).zip(clauses) {
-            let Ok(point) = clause.point() else { continue };
-            let clause = CompiledClause::new(rule, number, clause.when, clause.then);
-            set.asks_for_strangers |= Facts(clause.fact_mask).has(Fact::Stranger);
-            for (call, list) in set.lists[point as usize].iter_mut().enumerate() {
-                let is_named = clause.when.op.iter().any(|op| *op as usize == call);
-                if is_named || (clause.when.op.is_empty() && !Call::NAMED_ONLY.contains(&call)) {
-                    list.push(clause.clone());
-                }
-            }
-        }
-        set
-    }
-
-    /// Only the clauses whose conditions on capabilities, type, modes and API this info meets.
-    /// [`CompiledClause::matches`] does not test those again.
-    #[must_use]
-    pub fn narrowed_to(&self, info: &Info) -> Self {
-        let mut narrowed = self.clone();
-        narrowed
-            .lists
-            .iter_mut()
-            .flatten()
-            .for_each(|list| list.retain(|clause| clause.suits(info)));
-        narrowed
-    }
-
-    /// The clauses that may fire for this call at this point, in order.
-    #[inline]
-    pub fn at(&self, point: Point, call: Call) -> &[CompiledClause] {
-        &self.lists[point as usize][call as usize]
-    }
-
-    /// Whether any clause tests [`Fact::Stranger`], which costs a look-up.
-    #[inline]
-    pub fn asks_for_strangers(&self) -> bool {
-        self.asks_for_strangers
-    }
-
-    /// Whether any clause tests what an earlier transfer left in a record.
-    pub fn asks_for_stale_size(&self) -> bool {
-        let mut clauses = self.lists.iter().flatten().flatten();
-        clauses.any(|clause| clause.when.stale_size.is_some())
-    }
-
-    /// Whether any clause tests how many operations are outstanding.
-    pub fn asks_for_outstanding(&self) -> bool {
-        let mut clauses = self.lists.iter().flatten().flatten();
-        clauses.any(|clause| clause.when.outstanding.is_some())
-    }
-
-    /// The settings that a narrowed set gives its endpoints.
-    pub fn settings(&self) -> Settings {
-        let mut settings = Settings::default();
-        for clause in self.at(Point::Open, Call::Open) {
-            if let Some(patch) = &clause.then.set {
-                settings.apply(patch, clause.rule);
-            }
-        }
-        let has_exclusive = self
-            .lists
-            .iter()
-            .flatten()
-            .flatten()
-            .any(|it| !it.takes.is_empty());
-        settings.pools = pools::of_limits(&settings, has_exclusive);
-        settings
     }
 }

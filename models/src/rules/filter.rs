@@ -4,7 +4,8 @@ use std::cell::Cell;
 
 use muslin_transport::Flags;
 
-use super::{CompiledClause, Fact, Facts};
+use super::evaluate::{CompiledClause, Facts};
+use super::facts::Fact;
 use crate::files::units::Range;
 
 /// The clauses for one call at one point. Operations mostly repeat, so it remembers its last answer

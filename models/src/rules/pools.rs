@@ -2,13 +2,16 @@
 
 use muslin_transport::OpKind;
 
-use super::then::choices;
-use super::{Call, Limit, List, RuleId, Settings};
+use super::ids::{PoolId, RuleId};
+use super::points::Call;
+use super::words::{choices, keys};
+use crate::files::list::{List, any_of};
+use crate::files::units::Limit;
 
 choices! {
     /// Who has a pool of its own.
     Per {
-        /// Each endpoint, for what it posts.
+        /// Each endpoint, for what it posts. This is the default.
         Endpoint,
         /// Each endpoint, for each peer that it sends to.
         Peer,
@@ -22,9 +25,9 @@ choices! {
 choices! {
     /// For how long an operation holds what it takes from a pool.
     Held {
-        /// From its post until it completes.
+        /// From its post until it completes. This is the default.
         UntilComplete,
-        /// From its departure until the target's provider takes it up.
+        /// From its departure until the target's provider has processed it.
         UntilTakenUp,
         /// As `until-taken-up`, and then for as long as it waits for a receive.
         UntilMatched,
@@ -36,7 +39,7 @@ choices! {
 choices! {
     /// What a pool counts.
     Unit {
-        /// One for each operation.
+        /// Operations. This is the default.
         Operations,
         /// The bytes that travel with a transfer's header, or the size of a receive.
         Bytes,
@@ -46,9 +49,9 @@ choices! {
 choices! {
     /// Which of the operations that need room in a pool also take from it.
     TakenBy {
-        /// All of them.
+        /// All of them. This is the default.
         All,
-        /// Those that a rule's `take` names it for.
+        /// Only those for which a clause has `take`.
         Rules,
     }
 }
@@ -56,71 +59,40 @@ choices! {
 choices! {
     /// What happens to a post for which a pool has no room.
     WhenEmpty {
-        /// It gets `FI_EAGAIN`.
+        /// It gets `FI_EAGAIN`. This is the default.
         Eagain,
-        /// It goes ahead, and completes only once its target has taken it up.
+        /// It goes ahead, and completes only once the target's provider has processed it.
         CompleteLate,
         /// It goes ahead, unless a rule with the condition `empty` stops it.
         Overdraw,
     }
 }
 
-/// A pool's number among those of its model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PoolId(pub u8);
-
-/// A set of a model's pools.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PoolSet(u16);
-
-impl PoolSet {
-    /// The most pools that a model may have.
-    pub const CAPACITY: usize = u16::BITS as usize;
-
-    /// The set of one pool.
-    #[inline]
-    pub fn of(id: PoolId) -> Self {
-        Self(1 << id.0)
-    }
-
-    /// Whether it has no pool.
-    #[inline]
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    /// Whether it has this pool.
-    #[inline]
-    pub fn has(self, id: PoolId) -> bool {
-        self.0 >> id.0 & 1 != 0
-    }
-
-    /// The pools of either set.
-    #[inline]
-    #[must_use]
-    pub fn union(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    /// The pools of both sets.
-    #[inline]
-    #[must_use]
-    pub fn intersection(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-
-    /// Its pools that `other` lacks.
-    #[inline]
-    #[must_use]
-    pub fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
+keys! {
+    /// The keys of a pool that one rule gives. Later rules change single keys.
+    PoolPatch {
+        /// How many units it has. `"none"` removes the limit.
+        size: Option<Limit>,
+        /// Who has a pool of its own:
+        per: Option<Per>,
+        /// How long an operation holds its units:
+        held: Option<Held>,
+        /// What it counts:
+        unit: Option<Unit>,
+        /// The operations that need room in it. By default, all but `recv`.
+        #[serde(skip_serializing_if = "List::is_empty", deserialize_with = "any_of")]
+        op: List<Call>,
+        /// Which of those operations also take from it:
+        taken_by: Option<TakenBy>,
+        /// What happens to a post for which it has no room:
+        when_empty: Option<WhenEmpty>,
     }
 }
 
 /// A pool, as the rules have defined it for one endpoint.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {
-    /// Its number.
+    /// Its number in the model.
     pub id: PoolId,
     /// What the model calls it.
     pub name: String,
@@ -143,6 +115,42 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// A pool with no limit, and the default of every other key.
+    pub(super) fn new(id: PoolId, name: &str) -> Self {
+        Self {
+            id,
+            name: name.into(),
+            size: u64::MAX,
+            per: Per::Endpoint,
+            held: Held::UntilComplete,
+            unit: Unit::Operations,
+            op: List::default(),
+            taken_by: TakenBy::All,
+            when_empty: WhenEmpty::Eagain,
+            rule: None,
+        }
+    }
+
+    pub(super) fn apply(&mut self, patch: &PoolPatch, rule: RuleId) {
+        if let Some(size) = patch.size {
+            (self.size, self.rule) = (size.resolve(usize::MAX), Some(rule));
+        }
+        self.per = patch.per.unwrap_or(self.per);
+        self.held = patch.held.unwrap_or(self.held);
+        self.unit = patch.unit.unwrap_or(self.unit);
+        self.taken_by = patch.taken_by.unwrap_or(self.taken_by);
+        self.when_empty = patch.when_empty.unwrap_or(self.when_empty);
+        if !patch.op.is_empty() {
+            self.op.clone_from(&patch.op);
+        }
+    }
+
+    /// A post is checked against its pools in this order, and a refusal names the first that is empty.
+    /// The order does not depend on that of the rules.
+    pub(super) fn precedence(&self) -> impl Ord + use<> {
+        (self.when_empty, self.per, self.taken_by, self.name.clone())
+    }
+
     /// Whether operations of this kind need room in it.
     pub fn serves(&self, kind: OpKind) -> bool {
         match self.op.is_empty() {
@@ -150,64 +158,4 @@ impl Pool {
             false => self.op.contains(&kind.into()),
         }
     }
-}
-
-const EXCLUSIVE: PoolId = PoolId(1);
-
-pub(super) fn exclusive_if(is_named: bool) -> PoolSet {
-    if is_named {
-        PoolSet::of(EXCLUSIVE)
-    } else {
-        PoolSet::default()
-    }
-}
-
-/// The pools that `peer_limit`, `exclusive`, `inbox_limit` and `stream_buffer` stand for.
-pub(super) fn of_limits(settings: &Settings, has_exclusive: bool) -> Vec<Pool> {
-    let causes = &settings.causes;
-    let pool = |id, name: &str, size: Limit, rule| Pool {
-        id: PoolId(id),
-        name: name.into(),
-        size: size.resolve(usize::MAX),
-        per: Per::Peer,
-        held: Held::UntilComplete,
-        unit: Unit::Operations,
-        op: List::default(),
-        taken_by: TakenBy::All,
-        when_empty: WhenEmpty::Eagain,
-        rule,
-    };
-    let exclusive = if has_exclusive {
-        Limit::Of(1)
-    } else {
-        Limit::None
-    };
-    let all = [
-        pool(0, "peer-queue", settings.peer_limit, causes.peer_limit),
-        Pool {
-            taken_by: TakenBy::Rules,
-            ..pool(EXCLUSIVE.0, "exclusive", exclusive, None)
-        },
-        Pool {
-            per: Per::Target,
-            held: if settings.inbox_holds_unexpected {
-                Held::UntilMatched
-            } else {
-                Held::UntilTakenUp
-            },
-            ..pool(2, "inbox", settings.inbox_limit, causes.inbox_limit)
-        },
-        Pool {
-            held: Held::UntilTakenUp,
-            unit: Unit::Bytes,
-            when_empty: WhenEmpty::CompleteLate,
-            ..pool(
-                3,
-                "stream-buffer",
-                settings.stream_buffer,
-                causes.stream_buffer,
-            )
-        },
-    ];
-    all.into_iter().filter(|it| it.size < u64::MAX).collect()
 }

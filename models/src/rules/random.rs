@@ -24,7 +24,7 @@ pub fn mix(hash: u64, value: u64) -> u64 {
     state ^ state >> 31
 }
 
-/// Identifies an operation within a run.
+/// Identifies an operation within a run. It is packed to keep the records of operations small.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(Rust, packed(4))]
 pub struct Serial {

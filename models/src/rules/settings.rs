@@ -1,18 +1,17 @@
 //! How an endpoint works, where that does not depend on the operation.
 
-use std::fmt;
-use std::str::FromStr;
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::then::choices;
-use super::{List, RuleId};
-use crate::files::units::{Number, Picos, serde_as_text};
+use super::ids::RuleId;
+use super::pools::{Pool, PoolPatch};
+use super::words::{Word, choices, keys};
+use crate::files::list::List;
+use crate::files::units::{Limit, Number, Picos};
 
 choices! {
-    /// What happens at first contact with a peer.
+    /// What happens at the first post to a peer.
     Connect {
-        /// Nothing.
+        /// Nothing: no connection is needed.
         None,
         /// Posts get `FI_EAGAIN` until a handshake is done.
         Refuse,
@@ -28,13 +27,13 @@ choices! {
         Reconnect,
         /// What was in flight is cancelled, and so is every later post.
         StayBroken,
-        /// Nobody notices.
+        /// The other side is not told.
         Unnoticed,
     }
 }
 
 choices! {
-    /// A kind of traffic that may advance without the program's help.
+    /// A kind of traffic that may advance with no call from the program.
     Traffic {
         /// Handshakes.
         Connections,
@@ -48,11 +47,11 @@ choices! {
 }
 
 choices! {
-    /// Which endpoints a read of a CQ or counter drives.
+    /// Which endpoints make progress when the program reads a CQ or counter.
     Scope {
-        /// Those bound to it.
+        /// Those bound to that CQ or counter.
         Bound,
-        /// All of its domain.
+        /// All those of its domain.
         Domain,
     }
 }
@@ -70,13 +69,13 @@ choices! {
 choices! {
     /// How the release of a multi-receive buffer is reported.
     Release {
-        /// By a flag on the last message to complete.
+        /// That of the last message to complete.
         LastCompleted,
-        /// By a flag on the last message to be given room, even if others are unfinished.
+        /// That of the last message to be given room, even if others are unfinished.
         LastAllocated,
-        /// By an entry of its own.
+        /// An extra entry, with no message.
         OwnEntry,
-        /// By an entry of its own if unexpected messages filled it, and else as `last-allocated`.
+        /// As `own-entry` if unexpected messages filled the buffer, and else as `last-allocated`.
         OwnEntryIfLate,
         /// As `last-completed` or as `own-entry`, chosen for each buffer by the seed.
         Either,
@@ -88,79 +87,38 @@ choices! {
     RxScope {
         /// All posted receives.
         Receives,
-        /// Tagged and untagged receives, each on their own.
+        /// Tagged and untagged receives separately: each kind has the whole limit.
         EachQueue,
         /// All posted receives, and the unexpected messages.
         WithUnexpected,
     }
 }
 
-/// The true size of a queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Limit {
-    /// What `fi_getinfo` said.
-    Advertised,
-    /// It grows as needed.
-    None,
-    /// This many.
-    Of(u64),
-}
-
-impl Limit {
-    /// How many it holds.
-    pub fn resolve(self, advertised: usize) -> u64 {
-        match self {
-            Self::Advertised => advertised as u64,
-            Self::None => u64::MAX,
-            Self::Of(count) => count,
-        }
-    }
-}
-
-impl FromStr for Limit {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text {
-            "advertised" => Ok(Self::Advertised),
-            "none" => Ok(Self::None),
-            count => count.parse().map(|Number(count)| Self::Of(count)),
-        }
-    }
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Advertised => f.write_str("advertised"),
-            Self::None => f.write_str("none"),
-            Self::Of(count) => count.fmt(f),
-        }
-    }
-}
-
-serde_as_text!(Limit, "a number, \"advertised\" or \"none\"");
-
 macro_rules! settings {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = $default:expr,)*) => {
+    ($($(#[doc = $doc:literal])+ $name:ident: $type:ty = $default:expr,)*) => {
         /// An endpoint's settings. The defaults follow the man pages.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Settings {
-            $($(#[$doc])* pub $name: $type,)*
+            $($(#[doc = $doc])+ pub $name: $type,)*
             /// Which rule gave each setting.
             pub causes: Causes,
-            /// The pools that its operations take from.
-            pub pools: Vec<super::Pool>,
+            /// Its pools, in the order in which a post is checked against them.
+            pub pools: Vec<Pool>,
         }
 
-        /// The settings that one rule changes.
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-        #[serde(default, deny_unknown_fields)]
-        pub struct SettingsPatch { $($(#[$doc])* pub $name: Option<$type>,)* }
+        keys! {
+            /// The settings that one rule changes.
+            SettingsPatch {
+                $($(#[doc = $doc])+ $name: Option<$type>,)*
+                /// A table of pools, by name.
+                #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+                pools: BTreeMap<String, PoolPatch>,
+            }
+        }
 
         /// For each setting, the rule that gave it.
         #[derive(Clone, Debug, Default, PartialEq)]
-        pub struct Causes { $($(#[$doc])* pub $name: Option<RuleId>,)* }
+        pub struct Causes { $($(#[doc = $doc])+ pub $name: Option<RuleId>,)* }
 
         impl Default for Settings {
             fn default() -> Self {
@@ -169,8 +127,15 @@ macro_rules! settings {
         }
 
         impl Settings {
-            /// Takes the changes that a rule makes.
-            pub fn apply(&mut self, patch: &SettingsPatch, rule: RuleId) {
+            /// Every setting with its default, for the manual.
+            pub fn words() -> Vec<Word> {
+                let defaults = [$(toml::Value::try_from($default).expect("a default has a TOML form")),*];
+                let words = SettingsPatch::words().into_iter().zip(defaults);
+                words.map(|(word, default)| word.with_detail(default)).collect()
+            }
+
+            /// Applies the changes that a rule makes, other than to pools.
+            pub(super) fn apply(&mut self, patch: &SettingsPatch, rule: RuleId) {
                 $(if let Some(value) = &patch.$name {
                     self.$name.clone_from(value);
                     self.causes.$name = Some(rule);
@@ -181,106 +146,117 @@ macro_rules! settings {
 }
 
 settings! {
-    /// What happens at first contact with a peer.
+    /// What happens at the first post to a peer:
     connect: Connect = Connect::None,
-    /// What follows when a connection breaks or a peer closes.
+    /// What follows when a connection breaks or a peer closes:
     after_break: AfterBreak = AfterBreak::Reconnect,
     /// How long the peer takes to notice a broken connection.
     break_notice: Picos = Picos(0),
-    /// The traffic that advances without the program's help, whatever progress was granted.
-    unaided: List<Traffic> = List::default(),
-    /// The further traffic that does if automatic progress was granted.
-    automatic: List<Traffic> = List(vec![Traffic::Connections, Traffic::Messages, Traffic::Rma, Traffic::Atomics]),
-    /// Whether a connection is a socket: a stalled stream also holds back acknowledgements and
-    /// answers, and writing to one that the peer has closed resets it.
+    /// A connection is a socket: a stalled stream also holds back acknowledgements and
+    /// responses, and writing to one that the peer has closed resets it.
     byte_stream: bool = false,
-    /// Whether a stalled stream holds back the answers to reads and fetching atomics.
+    /// A stalled stream holds back the responses to reads and fetching atomics.
     stall_holds_answers: bool = false,
-    /// Whether a reset ends a connection at once, even while its stream is stalled.
+    /// A reset ends a connection at once, even while the target has stopped reading from it.
     reset_ends_stall: bool = false,
-    /// Whether closing an endpoint gives its unfinished transfers `FI_ECANCELED` entries.
-    close_cancels_transfers: bool = false,
-    /// Whether a receive that is directed at the sender gets a message before older ones for any source.
-    directed_first: bool = false,
-    /// Whether a message from a sender that is not in the address vector matches any directed receive.
-    strangers_match_any: bool = false,
-    /// Whether `fi_av_remove` undoes the handshake with that peer, on both sides.
-    remove_undoes_handshake: bool = false,
-    /// Whether the messages of a connection that has ended get the peer of the next as their source.
-    reuses_connections: bool = false,
-    /// Whether taking a claimed message unlinks it from the unexpected messages a second time.
-    claim_unlinks_twice: bool = false,
-    /// What counts against `rx_limit`.
-    rx_limit_scope: RxScope = RxScope::Receives,
-    /// Whether a broken connection takes its unexpected messages with it.
+    /// A broken connection takes its unexpected messages with it.
     break_drops_unexpected: bool = false,
-    /// Whether a rendezvous whose header has arrived goes on over the next connection.
+    /// A rendezvous whose header has arrived goes on over the next connection.
     rendezvous_survives_break: bool = false,
-    /// Whether a connection keeps the address of a peer that has been removed from the address vector.
+    /// A new connection reuses the memory of one that has ended. The old one's unexpected messages then
+    /// have the new peer as their source.
+    reuses_connections: bool = false,
+    /// A connection keeps the address of a peer that has been removed from the address vector.
     keeps_removed_source: bool = false,
-    /// Whether operations that wait for an answer complete in the order of posting, across all peers.
-    answers_in_order: bool = false,
-    /// Whether unexpected messages count against `inbox_limit`.
-    inbox_holds_unexpected: bool = false,
+    /// `fi_av_remove` undoes the handshake with that peer, on both sides.
+    remove_undoes_handshake: bool = false,
+    /// A peer's shutdown gives only an event, and a broken connection only cancels the receives.
+    /// Otherwise each does both.
+    ends_by_halves: bool = false,
+    /// An endpoint that shuts down gets `FI_SHUTDOWN` too.
+    shutdown_echo: bool = false,
+    /// The most bytes of data that connect, accept and reject carry.
+    cm_data_size: Number = Number(256),
+    /// That data arrives padded with zeros to `cm_data_size`.
+    cm_data_padded: bool = false,
+    /// Closing an endpoint gives its posted receives `FI_ECANCELED` entries.
+    close_cancels: bool = false,
+    /// Closing an endpoint gives its unfinished transfers `FI_ECANCELED` entries.
+    close_cancels_transfers: bool = false,
 
-    /// Which endpoints a read of a CQ or counter drives.
+    /// A list of the traffic that advances with no call from the program, even under manual progress:
+    unaided: List<Traffic> = List::<Traffic>::default(),
+    /// A list of the further traffic that advances by itself under automatic progress.
+    automatic: List<Traffic> = List(vec![Traffic::Connections, Traffic::Messages, Traffic::Rma, Traffic::Atomics]),
+    /// Which endpoints make progress when the program reads a CQ or counter:
     progress_scope: Scope = Scope::Bound,
-    /// Whether a post that returns `FI_EAGAIN` drives progress.
+    /// A post that returns `FI_EAGAIN` drives progress.
     progress_on_again: bool = false,
-    /// Whether a peek drives progress.
+    /// A peek drives progress.
     progress_on_peek: bool = true,
-    /// Whether a receive's ignore mask applies to messages that came before it. If not, each such
-    /// message has the mask that an earlier receive left in its record.
+
+    /// A receive's ignore mask applies to unexpected messages. If not, each is matched with the mask
+    /// that an earlier receive left in its record.
     masks_unexpected: bool = true,
-    /// How many transmit operations may be unfinished.
+    /// A receive that is directed at the sender gets a message before older ones for any source.
+    directed_first: bool = false,
+    /// A message from a sender that is not in the address vector matches any directed receive.
+    strangers_match_any: bool = false,
+    /// Receiving a claimed message unlinks it from the list of unexpected messages again, which joins
+    /// the neighbours that it had at the peek.
+    claim_unlinks_twice: bool = false,
+    /// The default of `FI_OPT_MIN_MULTI_RECV`.
+    min_multi_recv: Number = Number(64),
+    /// Which entry has the `FI_MULTI_RECV` that releases a multi-receive buffer:
+    multi_recv_release: Release = Release::LastCompleted,
+
+    /// How many transmit operations may be unfinished: a number, `none`, or as `advertised`.
     tx_limit: Limit = Limit::Advertised,
-    /// How many receives may be posted.
+    /// How many receives may be posted: a number, `none`, or as `advertised`.
     rx_limit: Limit = Limit::Advertised,
+    /// What counts against `rx_limit`:
+    rx_limit_scope: RxScope = RxScope::Receives,
     /// How many transmit operations to one peer may be unfinished.
     peer_limit: Limit = Limit::None,
-    /// How many operations, from all peers, may wait for the target to take them up.
+    /// How many operations, from all peers, may wait for the target to process them.
     inbox_limit: Limit = Limit::None,
-    /// How many bytes to one peer may wait for it. Beyond them a send completes only once taken up.
+    /// Unexpected messages count against `inbox_limit`.
+    inbox_holds_unexpected: bool = false,
+    /// How many bytes to one peer may wait for it. Beyond them a send completes only once processed.
     stream_buffer: Limit = Limit::None,
-    /// How many bytes of one operation can leave before the target, and then the initiator, have
-    /// driven progress.
+    /// How many bytes of one operation can leave before the target, and then the initiator, must drive
+    /// progress.
     send_window: Limit = Limit::None,
-    /// Whether closing an endpoint gives its posted receives `FI_ECANCELED` entries.
-    close_cancels: bool = false,
-    /// Whether packets whose order was not promised may pass each other.
+    /// The most bytes that one atomic may act on. One element is always allowed.
+    atomic_bytes: Number = Number(4096),
+
+    /// Operations may pass each other where no order was promised.
     reorder: bool = false,
-    /// Whether, under `reorder`, RMA above the `max_order_…_size` keeps no order with other RMA.
+    /// Under `reorder`, RMA that is larger than `max_order_raw_size`, `max_order_war_size` or
+    /// `max_order_waw_size` keeps no order with other RMA.
     heeds_order_sizes: bool = false,
-    /// Whether a buffer is read only when its bytes are delivered or its completion is due.
+    /// Transfers that wait for an acknowledgement or a response complete in the order of posting,
+    /// across all peers.
+    answers_in_order: bool = false,
+    /// A buffer is read only when its bytes are delivered or its operation completes.
     late_reads: bool = false,
-    /// Whether the program's use of buffers, descriptors and contexts is checked.
-    audit: bool = false,
-    /// Whether a run that would end `ok` with a finding ends `wrong`.
-    fail_on_findings: bool = false,
-    /// Whether a run that would end `ok` with a finding that blames the program ends `wrong`.
-    fail_on_misuse: bool = false,
-    /// Whether a transfer with `FI_MORE` waits for its endpoint's next post without the flag.
+    /// A transfer with `FI_MORE` starts only at its endpoint's next post without the flag.
     defers_more: bool = false,
-    /// Which CQs `fi_enable` demands.
+
+    /// Which CQs `fi_enable` demands:
     cq_check: CqCheck = CqCheck::ByCaps,
     /// The size of a CQ that was opened with 0.
     cq_size: Number = Number(1024),
-    /// Whether an error entry keeps its place, instead of failing the very next read.
+    /// An error entry stays behind earlier entries, instead of failing the very next read.
     errors_in_order: bool = false,
-    /// Whether `FI_AV_MAP` addresses are unlike indices.
+    /// The addresses of an `FI_AV_MAP` are not indices.
     opaque_addresses: bool = false,
-    /// The default of `FI_OPT_MIN_MULTI_RECV`.
-    min_multi_recv: Number = Number(64),
-    /// How the release of a multi-receive buffer is reported.
-    multi_recv_release: Release = Release::LastCompleted,
-    /// The most bytes that one atomic may act on.
-    atomic_bytes: Number = Number(4096),
-    /// The most bytes of data that connect, accept and reject carry.
-    cm_data_size: Number = Number(256),
-    /// Whether that data arrives padded with zeros to `cm_data_size`.
-    cm_data_padded: bool = false,
-    /// Whether a peer's shutdown gives only an event, and a broken connection only cancelled receives.
-    ends_by_halves: bool = false,
-    /// Whether an endpoint that shuts down gets `FI_SHUTDOWN` too.
-    shutdown_echo: bool = false,
+
+    /// The program's use of buffers, regions, tags and CQ data is checked, and so are descriptors that
+    /// the provider would not look at.
+    audit: bool = false,
+    /// A run that would end `ok` with a finding ends `wrong`.
+    fail_on_findings: bool = false,
+    /// A run that would end `ok` with a finding that blames the program ends `wrong`.
+    fail_on_misuse: bool = false,
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::CompiledClause;
+use super::evaluate::CompiledClause;
 use super::random::{Purpose, Random, Serial};
 
 /// The event on which a clause is tried.

@@ -1,124 +1,132 @@
-//! What a rule may do.
+//! The effects of a clause.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use muslin_transport::{Code, Flags};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 
-use super::{Edit, SettingsPatch};
+use super::edit::{Edit, Status};
+use super::points::Call::*;
+use super::points::Point;
+use super::settings::SettingsPatch;
+use super::usage::*;
+use super::words::{Word, choices, keys};
 use crate::files::units::{Number, Picos, serde_as_text};
 
-/// The effects of a clause. `docs/reference/rules.md` says at which points each has meaning.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Then {
-    /// The call returns this code.
-    #[serde(deserialize_with = "returned_code")]
-    pub refuse: Option<Code>,
-    /// Nothing moves, and the initiator gets an error entry with this code.
-    pub fail: Option<Code>,
-    /// Something is lost.
-    pub drop: Option<Loss>,
-    /// The provider takes the process with it.
-    pub die: Option<Death>,
-    /// Something breaks.
-    pub kill: Option<Kill>,
-    /// The message, its stream or its entry is kept back.
-    pub hold: Option<Hold>,
-    /// The time of `hold` is taken once for each so many bytes.
-    pub hold_per: Option<Number>,
-    /// Later operations may pass a held message.
-    pub overtake: Option<bool>,
-    /// Fields of the entry, or at a post of the operation, are changed.
-    pub edit: Option<Edit>,
-    /// There is one more entry for the operation, with this status.
-    pub extra: Option<Status>,
-    /// A truncated receive ends once for each piece of this many bytes that did not fit.
-    pub repeat_per: Option<Number>,
-    /// Each CQ of the endpoint also gets this error with no context, and each counter of its own
-    /// operations counts one.
-    #[serde(deserialize_with = "returned_code")]
-    pub error_all: Option<Code>,
-    /// An entry is written although the man pages call for none.
-    pub signal: Option<bool>,
-    /// How counters count the operation.
-    pub count: Option<Counted>,
-    /// The kind of operation that counters take it for.
-    pub count_as: Option<Flags>,
-    /// How its bytes are treated.
-    pub payload: Option<Payload>,
-    /// Only this many of its bytes are sent.
-    pub cut: Option<Number>,
-    /// When the initiator's completion is written.
-    pub complete: Option<Level>,
-    /// How its data moves.
-    pub protocol: Option<Protocol>,
-    /// Posts to the same peer get `FI_EAGAIN` until it completes.
-    pub exclusive: Option<bool>,
-    /// The checks that the man pages call for are skipped: of size and descriptors at a post, of
-    /// access at arrival, and of the key and the memory at a registration.
-    pub unchecked: Option<bool>,
-    /// The endpoint gets these settings.
-    pub set: Option<SettingsPatch>,
+keys! {
+    /// The effects of a clause.
+    Then {
+        /// The call returns this code. `"FI_EIO"` and `"-FI_EIO"` mean the same.
+        #[serde(deserialize_with = "returned_code")]
+        refuse: Option<Code> => at(&[Point::Post, Point::Read, Point::Call, Point::Getinfo]),
+        /// No data moves. The initiator gets an error entry with this code, sign included, unless the
+        /// operation has already completed.
+        fail: Option<Code> => POST_OR_ARRIVAL,
+        /// Something is lost:
+        drop: Option<Loss>,
+        /// The process dies inside the provider, and the run ends with a finding:
+        die: Option<Death> => AT_RUN_TIME,
+        /// Something breaks:
+        kill: Option<Kill>,
+        /// Something is delayed, by a time such as `"1ms"` or until an event:
+        hold: Option<Hold>,
+        /// The time of `hold` is taken once for each so many bytes.
+        hold_per: Option<Number> => POST_TO_ENTRY.or_calls(SIZED_CALLS),
+        /// If `true`, later operations may pass a message that `hold` delays.
+        overtake: Option<bool> => POST.only(TRANSFERS),
+        /// A table that changes fields of the entry, or at post of the operation.
+        edit: Option<Edit>,
+        /// The operation gets one more entry, with `success` or this code. At post, the entry comes even
+        /// if the clause refuses the call.
+        extra: Option<Status> => at(&[Point::Post, Point::Entry]).of_message(),
+        /// A truncated receive gets its error, and is counted, once for each piece of this many bytes
+        /// that did not fit.
+        repeat_per: Option<Number> => ENTRY,
+        /// Both CQs also get this error with no context, and the send, receive, read and write
+        /// counters each count an error.
+        #[serde(deserialize_with = "returned_code")]
+        error_all: Option<Code> => ENTRY,
+        /// If `true`, an entry is written where the man pages call for none. With the fact `target`,
+        /// the target of plain RMA gets one.
+        signal: Option<bool> => ENTRY,
+        /// How the counter counts the operation. With the fact `target`, the target's remote counter:
+        count: Option<Counted> => ENTRY,
+        /// The operation is counted on the counter for this kind, such as `FI_READ`.
+        count_as: Option<Flags> => ENTRY,
+        /// What happens to the operation's bytes:
+        payload: Option<Payload>,
+        /// Only this many bytes are sent, or a receive takes only this many.
+        cut: Option<Number> => POST,
+        /// When the initiator's operation completes:
+        complete: Option<Level> => POST.only(TRANSFERS),
+        /// How the data moves:
+        protocol: Option<Protocol>,
+        /// Posts to the same peer get `FI_EAGAIN` until it completes.
+        exclusive: Option<bool> => POST.only(TRANSFERS),
+        /// A table of pools, each `true` if the operation takes from it and `false` if not.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        take: BTreeMap<String, bool> => POST,
+        /// If `true`, checks are skipped: at post, of size and descriptors; at arrival, of access and of
+        /// the room in a multi-receive buffer; at `register`, of a key in use and of unmapped memory.
+        unchecked: Option<bool> => POST_OR_ARRIVAL.or_calls(&[Register]),
+        /// A table of settings, for the endpoints that meet the conditions.
+        set: Option<SettingsPatch> => at(&[Point::Open]),
+    }
 }
 
-/// C programs see `-FI_EAGAIN`, so the sign that a file gives to a call's code says nothing.
+/// C programs see `-FI_EAGAIN`, so files may write a call's code with either sign.
 fn returned_code<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Code>, D::Error> {
     Ok(Option::deserialize(input)?.map(|Code(code)| Code(code.abs())))
 }
 
 impl Then {
-    /// Whether later rules have nothing left to act on.
+    /// Whether it ends the operation, so that later rules do not fire.
     #[inline]
     pub fn is_final(&self) -> bool {
         self.refuse.is_some() || self.fail.is_some() || self.drop.is_some() || self.die.is_some()
     }
-}
 
-macro_rules! choices {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-        #[serde(rename_all = "kebab-case")]
-        pub enum $name { $($(#[$variant_doc])* $variant,)* }
-    };
+    /// Each word that it uses, and where that word has meaning.
+    pub(super) fn usages(&self) -> impl Iterator<Item = (String, Usage)> {
+        let by_value = [
+            ("drop", self.drop.map(Loss::usage)),
+            ("kill", self.kill.map(Kill::usage)),
+            ("hold", self.hold.map(Hold::usage)),
+            ("payload", self.payload.map(Payload::usage)),
+            ("protocol", self.protocol.map(Protocol::usage)),
+        ];
+        let by_value =
+            (by_value.into_iter()).filter_map(|(key, usage)| Some((key.to_owned(), usage?)));
+        let edits = self.edit.iter().flat_map(Edit::usages);
+        self.key_usages().chain(by_value).chain(edits)
+    }
 }
-pub(super) use choices;
 
 choices! {
     /// What `drop` loses.
     Loss {
-        /// The call reports success and does nothing at all.
-        Operation,
-        /// The message vanishes on its way, and is not acknowledged.
-        Message,
-        /// The message vanishes, and the initiator is told that it arrived.
-        Data,
-        /// The data moves, and no entry is written.
-        Entry,
+        /// The call returns 0 and does nothing.
+        Operation => at(&[Point::Post, Point::Call]),
+        /// The message is lost on its way, and is not acknowledged.
+        Message => POST_OR_ARRIVAL.only(TRANSFERS),
+        /// The message is lost, and the initiator sees success.
+        Data => POST_OR_ARRIVAL.only(TRANSFERS),
+        /// The data moves and the counter counts, but no entry is written.
+        Entry => ENTRY,
     }
 }
 
 choices! {
-    /// How a provider takes its process with it.
+    /// How a process dies inside its provider.
     Death {
         /// A segmentation fault.
         Crash,
-        /// `abort()`
+        /// A call of `abort()`.
         Abort,
         /// The call never returns.
         Hang,
-    }
-}
-
-impl fmt::Display for Death {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Crash => "crash",
-            Self::Abort => "abort",
-            Self::Hang => "hang",
-        })
     }
 }
 
@@ -126,20 +134,20 @@ choices! {
     /// What `kill` breaks.
     Kill {
         /// The connection. The peer's sends seem to succeed until it notices.
-        Connection,
-        /// The connection, so that the peer's next send fails even before it notices.
-        Reset,
-        /// The sequence numbers to the peer, so that no later operation to it is taken up.
-        Sequence,
-        /// The CQ, which from then on returns `FI_EOVERRUN`.
-        Cq,
-        /// The process's heap, so that it aborts when it next closes something.
-        Heap,
+        Connection => POST_TO_ENTRY.of_message(),
+        /// The connection, and the peer's next send fails even before it notices.
+        Reset => POST_TO_ENTRY.of_message(),
+        /// The sequence numbers: the target processes nothing from this peer after this operation.
+        Sequence => POST,
+        /// The CQ: from then on, reads return `FI_EOVERRUN`.
+        Cq => ENTRY,
+        /// The heap: the process aborts when it next closes something.
+        Heap => AT_RUN_TIME,
     }
 }
 
 choices! {
-    /// How counters count an operation.
+    /// How a counter counts an operation.
     Counted {
         /// Not at all.
         None,
@@ -153,39 +161,39 @@ choices! {
 }
 
 choices! {
-    /// How an operation's bytes are treated.
+    /// What happens to an operation's bytes.
     Payload {
-        /// Only the first buffer's bytes are sent, and the rest are zeros.
-        FirstSegment,
+        /// Only the first buffer's bytes are sent, and zeros for the rest.
+        FirstSegment => POST.only(CARRIERS),
         /// They are read from the buffer only when they are delivered.
-        ReadLate,
-        /// Seeded garbage arrives in their place.
-        Garbage,
-        /// The address of each of an atomic's operands is sent in place of its value.
-        Address,
-        /// None is copied into the receive buffer.
-        None,
-        /// All are copied, past the end of the receive buffer if need be.
-        Overrun,
+        ReadLate => POST.only(CARRIERS),
+        /// Seeded random bytes arrive in their place.
+        Garbage => POST.only(CARRIERS),
+        /// An atomic sends the addresses of its operands, not their values.
+        Address => POST.only(ATOMICS),
+        /// No byte is copied to the destination.
+        None => ARRIVAL.only(TRANSFERS),
+        /// All are copied, even past the end of the receive buffer.
+        Overrun => ARRIVAL.only(&[Send]),
         /// The last bytes of a write land at once, and the rest when its `hold` is over.
-        LastBytesFirst,
+        LastBytesFirst => ARRIVAL.only(&[Write]),
     }
 }
 
 choices! {
-    /// The stage at which the initiator's completion is written.
+    /// The stage at which the initiator's operation completes.
     Level {
         /// During the post.
         Posted,
         /// When the bytes have left the buffer.
         Sent,
-        /// When they have reached the target's host.
+        /// When the bytes have reached the target's host.
         Arrived,
-        /// When the target's provider has taken them up.
+        /// When the target's provider has processed the operation.
         Received,
-        /// When they are in the target's buffer.
+        /// When the bytes are in the target's buffer.
         Delivered,
-        /// Never, although they are delivered.
+        /// Never, although the bytes are delivered.
         Never,
     }
 }
@@ -193,28 +201,59 @@ choices! {
 choices! {
     /// How an operation's data moves.
     Protocol {
-        /// With its header.
-        Eager,
-        /// Once a receive matches, the target asks the initiator for it.
-        Rendezvous,
-        /// Once a receive matches, the target copies it from the initiator's memory.
-        Pull,
-        /// The initiator copies it, during the post, to or from the target's memory.
-        Direct,
-        /// The initiator of a fetching atomic reads the old value during the post, and only the update travels.
-        EarlyFetch,
+        /// The data travels with the header.
+        Eager => POST.only(TRANSFERS),
+        /// Once a receive matches, the target asks the initiator for the data.
+        Rendezvous => POST.only(&[Send]),
+        /// Once a receive matches, the target copies the data from the initiator's memory.
+        Pull => POST.only(&[Send]),
+        /// The initiator accesses the target's memory itself, during the post.
+        Direct => POST.only(ONE_SIDED),
+        /// A fetching atomic reads the old value during the post, and only the update travels.
+        EarlyFetch => POST.only(&[FetchAtomic, CompareAtomic]),
     }
 }
 
-/// How long something is kept back.
+/// How long something is delayed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
     /// For this time.
     For(Picos),
-    /// The peer's stream, until a receive takes this message.
+    /// Until a receive takes this message.
     UntilMatched,
     /// For ever.
     Forever,
+}
+
+impl Hold {
+    /// Every form, for the manual.
+    pub fn words() -> Vec<Word> {
+        let word = |hold: Self, meaning| Word::new(hold, meaning).with_detail(hold.usage());
+        vec![
+            word(
+                Self::For(Picos(1_000_000_000)),
+                "The message and all behind it, the entry, or the caller waits for this time.",
+            ),
+            word(
+                Self::UntilMatched,
+                "The target stops reading from the sender until a receive takes this message.",
+            ),
+            word(
+                Self::Forever,
+                "The message or entry never comes. A read or a wait drives no progress.",
+            ),
+        ]
+    }
+
+    fn usage(self) -> Usage {
+        match self {
+            Self::For(_) => POST_TO_ENTRY_OR_CALL.of_message(),
+            Self::UntilMatched => ARRIVAL.only(&[Send, Write]),
+            Self::Forever => POST_TO_READ
+                .or_calls(&[CounterRead, CounterWait, CqWait])
+                .of_message(),
+        }
+    }
 }
 
 impl FromStr for Hold {
@@ -243,31 +282,3 @@ impl fmt::Display for Hold {
 }
 
 serde_as_text!(Hold, "a time, \"until-matched\" or \"forever\"");
-
-/// The status of an entry: `success`, or an error code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub Option<Code>);
-
-impl FromStr for Status {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text == "success" {
-            return Ok(Self(None));
-        }
-        text.parse()
-            .map(|code| Self(Some(code)))
-            .map_err(|error| format!("{error} (or `success`)"))
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.0 {
-            Some(code) => code.fmt(f),
-            None => f.write_str("success"),
-        }
-    }
-}
-
-serde_as_text!(Status, "\"success\" or an error code");

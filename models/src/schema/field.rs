@@ -22,7 +22,7 @@ macro_rules! fields {
                 match self { $(Self::$variant => stringify!($name),)* }
             }
 
-            /// Gives `to` the value that `from` has.
+            /// Copies this field from one set of hints to another.
             pub(crate) fn copy(self, from: &Hints, to: &mut Hints) {
                 match self { $(Self::$variant => to.$name = from.$name,)* }
             }

@@ -119,7 +119,7 @@ impl Utility {
         match self {
             Self::Rxm => {
                 let core =
-                    core.seen_by(&self.core_hints(&Hints::default(), library.max(MODE_BITS_API)));
+                    core.for_hints(&self.core_hints(&Hints::default(), library.max(MODE_BITS_API)));
                 layer.inherit_from_connection(&mut offer, &core);
             }
             Self::Rxd => {

@@ -53,7 +53,7 @@ macro_rules! offer {
             }
 
             pub(crate) fn apply(&mut self, patch: OfferPatch) {
-                // A base's ceiling gives way to a larger size.
+                // A size above the base's maximum replaces that maximum.
                 self.max_inject_size.take_if(|most| patch.inject_size > Some(*most));
                 self.max_tx_size.take_if(|most| patch.tx_size > Some(*most));
                 self.max_rx_size.take_if(|most| patch.rx_size > Some(*most));
@@ -72,7 +72,7 @@ offer! {
     always {
         /// Every capability that may be asked for.
         caps: Caps = Caps::MSG | Caps::SEND | Caps::RECV | Caps::LOCAL_COMM | Caps::REMOTE_COMM,
-        /// The capabilities that only hints that name them get.
+        /// The capabilities that are granted only if the hints name them.
         on_request: Caps = Caps::empty(),
         /// The mode bits that it demands.
         mode: Mode = Mode::empty(),
@@ -85,7 +85,7 @@ offer! {
             | Flags::TRANSMIT_COMPLETE | Flags::DELIVERY_COMPLETE,
         /// The `rx_attr->op_flags` that may be asked for.
         rx_flags: Flags = Flags::COMPLETION | Flags::MULTI_RECV,
-        /// The data progress of hints that ask for none.
+        /// The data progress that is granted if the hints ask for none.
         progress: Progress = Progress::Manual,
         /// Whether hints may ask for automatic progress although `progress` is manual.
         auto_progress: bool = false,
@@ -99,7 +99,7 @@ offer! {
         tx_size: Number = Number(1024),
         /// `rx_attr->size`
         rx_size: Number = Number(1024),
-        /// `tx_attr->iov_limit`, and the most that receives may ask for unless they have more.
+        /// `tx_attr->iov_limit`, and the default of `rx_iov_limit`.
         iov_limit: Number = Number(1),
         /// `tx_attr->rma_iov_limit`
         rma_iov_limit: Number = Number(1),
@@ -116,11 +116,11 @@ offer! {
         /// Whether it demands only those of `mode` and `mr_mode` that the hints accept, and keeps
         /// only those of `order` that they ask for.
         follows_hints: bool = false,
-        /// Whether it refuses every hint that it cannot meet. libfabric's own checks pass over some.
+        /// Whether it refuses every hint that it cannot meet. libfabric's own checks skip some.
         checks_every_hint: bool = false,
     }
     optional {
-        /// The capabilities that come with any that are asked for. By default, the secondary ones.
+        /// The capabilities that are granted without being asked for. By default, the secondary ones.
         unasked: Caps,
         /// The only type of address vector. By default, both.
         av_type: AvType,
@@ -180,7 +180,7 @@ pub enum Utility {
     Rxd,
 }
 
-/// The order of completions that a provider promises. Each promises all that the one before does.
+/// The order of completions that a provider promises. Each includes the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum CompletionOrder {
@@ -192,10 +192,13 @@ pub enum CompletionOrder {
     StrictAndData,
 }
 
-/// Other values of an offer's fields, for hints that meet all the `if_` conditions.
+/// Changes to an offer, for hints that meet all the `if_` conditions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(missing_docs, reason = "the rest replace the fields of those names")]
+#[allow(
+    missing_docs,
+    reason = "an undocumented field replaces the offer's field of that name"
+)]
 pub struct Variant {
     /// The hints have all these capabilities.
     pub if_caps: Option<Caps>,
@@ -236,8 +239,8 @@ impl Variant {
 }
 
 impl Offer {
-    /// The offer that these hints are held against: this one, with the variants that they select.
-    pub(crate) fn seen_by(&self, hints: &Hints) -> Self {
+    /// This offer, changed by the variants that these hints select.
+    pub(crate) fn for_hints(&self, hints: &Hints) -> Self {
         let mut seen = self.clone();
         for variant in self.variant.iter().filter(|variant| variant.suits(hints)) {
             seen.mode = variant.mode.unwrap_or(seen.mode);
@@ -260,7 +263,7 @@ impl Offer {
         settings.next_back().unwrap_or(false)
     }
 
-    /// The RAW, WAR and WAW sizes of hints that ask for none.
+    /// The RAW, WAR and WAW sizes that are granted if the hints ask for none.
     pub(crate) fn order_sizes(&self) -> [Number; 3] {
         [
             (
@@ -296,7 +299,7 @@ impl Offer {
         }
     }
 
-    /// Says what no provider could advertise.
+    /// Refuses values that no provider could advertise.
     pub(crate) fn check(&self) -> Result<(), String> {
         const MAX_BUFFER: u64 = 1 << 30;
         let variants = || self.variant.iter();

@@ -9,9 +9,9 @@ const MILLION: u64 = 1_000_000;
 const MAX_POINTS: usize = 64;
 const MAX_PERCENT: u32 = 100_000_000;
 
-/// How much longer than the quickest a packet takes, written `p50 +4%, p99 +60%, p99.9 +900%`.
+/// How much longer than its minimum time a packet takes, written `p50 +4%, p99 +60%, p99.9 +900%`.
 ///
-/// It rises in straight lines from nothing at p0, and is level after its last point.
+/// The delay is 0 at p0, is interpolated linearly between points, and is constant after the last.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spread(Vec<(u32, u32)>);
 
@@ -42,7 +42,7 @@ impl Spread {
         self.0.is_empty()
     }
 
-    /// The delay that a uniform `random` picks for a packet that takes `time` at the quickest.
+    /// The delay of a packet whose minimum time is `time`, given a uniformly random number.
     #[inline(always)]
     pub fn delay(&self, time: u64, random: u64) -> u64 {
         // Fixed-point, so that delays between two whole percents are reached too.

@@ -16,7 +16,7 @@ pub enum Path {
     Network,
 }
 
-/// A model's timing. A path with no pieces costs what the next longer path does.
+/// A model's timing. If `self` is empty, `host` is used for it, and if that is, `network`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timing {
@@ -39,7 +39,7 @@ pub struct Timing {
     pub network: Vec<Piece>,
 }
 
-/// The costs of packets from one size up to the next piece's.
+/// The costs of packets in one range of sizes, which ends where the next piece starts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Piece {
@@ -108,7 +108,7 @@ impl Timing {
         }
     }
 
-    /// The costs of a packet of this size on this path.
+    /// The piece that covers this size on this path.
     pub fn piece(&self, path: Path, size: u64) -> &Piece {
         self.pieces(path)
             .iter()

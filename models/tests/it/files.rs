@@ -1,17 +1,13 @@
-//! Model and hint files: their formats, `extends`, and what their mistakes are told.
+//! Model and hint files: their formats, `extends`, and the messages for their mistakes.
 
 use std::fs;
 
 use muslin_models::negotiate::Field;
 use muslin_models::schema::Path;
-use muslin_models::{Model, ModelError, diff, hints};
+use muslin_models::{Model, diff, hints};
 use muslin_transport::{Caps, EndpointType, Evidence, Hints, Mode, MrMode, Order};
 
-use crate::{HINTS, MODEL, assert_holds};
-
-fn model(text: &str) -> Result<Model, ModelError> {
-    Model::from_toml(text, "mine.toml")
-}
+use crate::{HINTS, MODEL, assert_holds, assert_mistakes, model};
 
 fn own_rules(model: &Model) -> Vec<&str> {
     let names = model.rules().iter().map(|rule| rule.name.as_str());
@@ -113,19 +109,6 @@ fn files_are_read_as_people_save_them() {
 }
 
 const RULE: &str = "[[rule]]\nname = 'r'\nthen = { refuse = 'EIO' }\n";
-
-/// Each is the lines after `extends`, the line and column of their mistake, and what it is told.
-#[track_caller]
-fn assert_mistakes(mistakes: &[(&str, (usize, usize), &str)]) {
-    for &(rest, position, words) in mistakes {
-        for newline in ["\n", "\r\n"] {
-            let text = format!("extends = 'ideal'\n{rest}\n").replace('\n', newline);
-            let error = model(&text).unwrap_err();
-            assert_eq!(error.position(), Some(position), "{error}");
-            assert_holds(error, &[words]);
-        }
-    }
-}
 
 #[test]
 fn a_mistake_is_pointed_at() {

@@ -100,7 +100,7 @@ fn a_word_that_a_call_lacks_is_an_error() {
     for (clause, words) in [
         (
             "when = { op = 'open-av', flags = 'SEND' }\nthen.refuse = 'FI_EIO'",
-            "`flags` applies only to",
+            "`flags` needs an `op` that names one of register,",
         ),
         (
             "when.op = 'register'\nthen.drop = 'operation'",

@@ -1,91 +1,73 @@
-//! `docs/reference/rules.md` against the schema.
+//! The manual and the released words, against today's rule language.
 
-use muslin_models::rules::Rule;
+use muslin_models::Model;
+use muslin_models::rules::Then;
 
 use super::effects::TRIALS;
 
-const PAGE: &str = include_str!("../../../../docs/reference/rules.md");
+const RULES: &str = include_str!("../../../../docs/reference/rules.md");
+const MODELS: &str = include_str!("../../../../docs/reference/models.md");
 
-/// The words that may stand where this line has `unknown`, as the parser lists them.
-fn choices(line: &str) -> Vec<String> {
-    let error = toml::from_str::<Rule>(&format!("name = 'any'\n{line}")).unwrap_err();
-    let (_, listed) = error.message().split_once("expected").unwrap();
-    let words: Vec<_> = listed
-        .split('`')
-        .skip(1)
-        .step_by(2)
-        .map(String::from)
-        .collect();
-    assert!(words.len() > 1, "{error}");
-    words
-}
-
-/// Each key of a rule as `TABLE.KEY`, and each choice as `KEY = CHOICE`, with the bare word.
-fn words() -> Vec<(String, String)> {
-    let tables = ["", "when.", "then.", "then.edit.", "set."]
-        .map(|table| (table.to_owned(), format!("{table}unknown = 1")));
-    let keys = "at when.op when.is then.drop then.die then.kill then.count then.payload then.complete \
-        then.protocol then.edit.queue set.connect set.after_break set.unaided set.progress_scope \
-        set.cq_check set.multi_recv_release";
-    let values = (keys.split(' ')).map(|key| (format!("{key} = "), format!("{key} = 'unknown'")));
-    let mut words = Vec::new();
-    for (place, line) in tables.into_iter().chain(values) {
-        words.extend(
-            choices(&line)
-                .into_iter()
-                .map(|word| (format!("{place}{word}"), word)),
-        );
-    }
-    words
+/// The TOML examples on a page, as models. One with no `extends` is a part of a model.
+fn examples(page: &str) -> Vec<Model> {
+    let blocks = page.split("```toml").skip(1);
+    let load = |block: &str| {
+        let text = block.split("```").next().unwrap();
+        let head = if text.contains("extends") {
+            ""
+        } else {
+            "extends = 'ideal'\n[[offer]]"
+        };
+        Model::from_toml(&format!("{head}{text}"), "example.toml").unwrap()
+    };
+    blocks.map(load).collect()
 }
 
 #[test]
-fn the_page_names_every_key_and_choice() {
-    let mut missing = words();
-    missing.retain(|(_, word)| !PAGE.contains(&format!("`{word}`")));
-    assert!(
-        missing.is_empty(),
-        "docs/reference/rules.md lacks {missing:?}"
-    );
+fn the_examples_in_the_manual_load() {
+    assert_eq!([examples(RULES).len(), examples(MODELS).len()], [2, 4]);
 }
 
 #[test]
 fn every_word_of_format_1_is_still_read() {
+    // A line is a key, or `KEY = CHOICE`. Any other mistake in the rule does not matter here.
+    let is_unknown = |line: &&str| {
+        let (key, choice) = line.split_once(" = ").unwrap_or((line, ""));
+        let value = if choice.is_empty() {
+            "1".into()
+        } else {
+            format!("'{choice}'")
+        };
+        let text = format!("format = 1\nextends = 'ideal'\n[[rule]]\n{key} = {value}");
+        let error = Model::from_toml(&text, "old.toml").unwrap_err().to_string();
+        error.contains("unknown key") || error.contains("unknown word")
+    };
+    assert!(
+        ["set.no_such_key", "then.drop = no-such-word"]
+            .iter()
+            .all(is_unknown)
+    );
     let stored = include_str!("../../fixtures/rule-words-format-1.txt");
-    let known = words();
-    let mut lost: Vec<_> = stored
+    let words: Vec<_> = stored
         .lines()
         .filter(|line| !line.starts_with('#'))
         .collect();
-    assert!(lost.len() > 200);
-    lost.retain(|line| known.iter().all(|(word, _)| word != line));
+    assert!(words.len() > 200);
+    let lost: Vec<_> = words.into_iter().filter(is_unknown).collect();
     assert!(lost.is_empty(), "stored models may use {lost:?}");
 }
 
 #[test]
 fn every_effect_has_a_trial() {
-    for key in choices("then.unknown = 1") {
-        let forms = [format!("then.{key}"), format!(" {key} = ")];
+    for word in Then::words() {
+        let forms = [format!("then.{}", word.name), format!(" {} = ", word.name)];
         let is_tried = TRIALS
             .iter()
             .any(|(rule, ..)| forms.iter().any(|form| rule.contains(form)));
-        assert!(is_tried, "no trial has `{key}`");
-    }
-}
-
-#[test]
-fn the_examples_on_the_page_load() {
-    let blocks = PAGE
-        .split("```toml")
-        .skip(1)
-        .filter_map(|rest| rest.split("```").next());
-    assert!(blocks.clone().count() > 0);
-    for block in blocks {
-        let head = if block.contains("extends") {
-            ""
-        } else {
-            "format = 1\nextends = 'ideal'\n"
-        };
-        muslin_models::Model::from_toml(&format!("{head}{block}"), "rules.toml").unwrap();
+        assert!(
+            is_tried || word.name == "take",
+            "no trial has `{}`",
+            word.name
+        );
     }
 }

@@ -1,0 +1,129 @@
+//! A model's compiled clauses.
+
+use std::array::from_fn;
+use std::sync::Arc;
+
+use muslin_transport::Info;
+
+use super::evaluate::{CompiledClause, Facts};
+use super::facts::Fact;
+use super::ids::{PoolId, PoolSet, RuleId};
+use super::points::{Call, Point};
+use super::pools::Pool;
+use super::rule::Rule;
+use super::settings::Settings;
+
+/// A model's clauses, sorted by point and kind of operation.
+#[derive(Clone, Debug)]
+pub struct RuleSet {
+    lists: Box<[[Vec<CompiledClause>; Call::COUNT]; Point::ALL.len()]>,
+    asks_for_strangers: bool,
+    /// The pools' names, by id.
+    pools: Arc<[String]>,
+}
+
+impl RuleSet {
+    /// Compiles rules that have passed their checks. A rule's id is its index.
+    pub fn new(rules: &[Rule]) -> Self {
+        let mut pools = vec![String::new(); 4];
+        for (name, _) in rules.iter().flat_map(Rule::pool_patches) {
+            if !pools.contains(name) && pools.len() < PoolSet::CAPACITY {
+                pools.push(name.clone());
+            }
+        }
+        let mut set = Self {
+            lists: Box::new(from_fn(|_| from_fn(|_| Vec::new()))),
+            asks_for_strangers: false,
+            pools: pools.into(),
+        };
+        let clauses = (0..=u16::MAX).zip(rules).flat_map(|(id, rule)| {
+            rule.clauses()
+                .map(move |it| (RuleId(id), rule.is_mechanism, it))
+        });
+        for (number, (rule, is_mechanism, clause)) in (0..).zip(clauses) {
+            let Ok(point) = clause.point() else { continue };
+            let pool = |name: &str| set.pool_id(name).map(PoolSet::of).unwrap_or_default();
+            let clause = CompiledClause::new(rule, is_mechanism, number, clause, pool);
+            set.asks_for_strangers |= Facts(clause.fact_mask).has(Fact::Stranger);
+            for (call, list) in set.lists[point as usize].iter_mut().enumerate() {
+                let is_named = clause.when.op.iter().any(|op| *op as usize == call);
+                if is_named || (clause.when.op.is_empty() && !Call::NAMED_ONLY.contains(&call)) {
+                    list.push(clause.clone());
+                }
+            }
+        }
+        set
+    }
+
+    /// Only the clauses whose conditions on capabilities, type, modes and API this info meets.
+    /// [`CompiledClause::matches`] does not test those again.
+    #[must_use]
+    pub fn narrowed_to(&self, info: &Info) -> Self {
+        let mut narrowed = self.clone();
+        narrowed
+            .lists
+            .iter_mut()
+            .flatten()
+            .for_each(|list| list.retain(|clause| clause.suits(info)));
+        narrowed
+    }
+
+    /// The clauses that may fire for this call at this point, in order.
+    #[inline]
+    pub fn at(&self, point: Point, call: Call) -> &[CompiledClause] {
+        &self.lists[point as usize][call as usize]
+    }
+
+    /// Whether any clause tests [`Fact::Stranger`], which costs a look-up.
+    #[inline]
+    pub fn asks_for_strangers(&self) -> bool {
+        self.asks_for_strangers
+    }
+
+    /// Whether any clause tests what an earlier transfer left in a record.
+    pub fn asks_for_stale_size(&self) -> bool {
+        let mut clauses = self.lists.iter().flatten().flatten();
+        clauses.any(|clause| clause.when.stale_size.is_some())
+    }
+
+    /// Whether any clause tests how many operations are outstanding.
+    pub fn asks_for_outstanding(&self) -> bool {
+        let mut clauses = self.lists.iter().flatten().flatten();
+        clauses.any(|clause| clause.when.outstanding.is_some())
+    }
+
+    /// The settings that a narrowed set gives its endpoints.
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        let mut pools: Vec<_> = (0..)
+            .zip(&*self.pools)
+            .map(|(id, name)| Pool::new(PoolId(id), name))
+            .collect();
+        for clause in self.at(Point::Open, Call::Open) {
+            let Some(patch) = &clause.then.set else {
+                continue;
+            };
+            settings.apply(patch, clause.rule);
+            for pool in &mut pools {
+                if let Some(keys) = patch.pools.get(&pool.name) {
+                    pool.apply(keys, clause.rule);
+                }
+            }
+        }
+        let has_exclusive = self
+            .lists
+            .iter()
+            .flatten()
+            .flatten()
+            .any(|it| it.then.exclusive == Some(true));
+        pools.extend(super::bridge::of_limits(&settings, has_exclusive));
+        pools.retain(|pool| pool.size < u64::MAX);
+        pools.sort_by_key(Pool::precedence);
+        Settings { pools, ..settings }
+    }
+
+    fn pool_id(&self, name: &str) -> Option<PoolId> {
+        let index = self.pools.iter().position(|known| known == name)?;
+        Some(PoolId(index as u8))
+    }
+}
