@@ -135,7 +135,7 @@ def parse(module: Module, tokens: list[str], folder: Path) -> None:
         elif before == "fn" and own_type:
             if is_inherent:
                 module.methods.add((own_type, token))
-        elif before in ITEMS and depth == 0:
+        elif before in ITEMS and depth == 0 and tokens[at - 2] not in ("'", "*"):
             module.items.add(token)
         elif before == ".":
             if after in ("(", "::"):

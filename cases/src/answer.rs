@@ -7,13 +7,13 @@ use muslin_transport::Report;
 use serde::Serialize;
 
 use crate::Case;
-use crate::rig::words::STAGE;
+use crate::harness::format::STAGE;
 
 const DIED: &str = "died";
 
 impl Case {
-    /// A run's report without the case's bookkeeping: the stage that it had reached is kept only
-    /// as part of a death, as in `died = crash@enable`.
+    /// Removes the `stage` observation from a report. If the provider died, it is kept in `died`,
+    /// as in `died = crash@enable`.
     pub fn tidy(&self, report: Report) -> Report {
         let mut tidied = Report::new(&report.target, report.seed, report.outcome);
         for (name, value) in report.observations() {
@@ -29,7 +29,8 @@ impl Case {
         tidied
     }
 
-    /// What a tidied report says. The outcome is part of that, unless it follows from the rest.
+    /// The answer in a report from [`Self::tidy`]. It includes the outcome, unless the other keys
+    /// imply it.
     pub fn answer(&self, report: &Report) -> Answer {
         let word = |text: &str| text.replace(char::is_whitespace, "_");
         let pairs = report.observations();

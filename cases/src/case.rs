@@ -30,7 +30,7 @@ impl Program {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Case {
-    /// What the command calls it.
+    /// Its name on the command line.
     pub name: String,
     /// One line on what it does.
     pub summary: String,
@@ -59,7 +59,7 @@ pub enum Group {
     Bugs,
     /// Ordinary programs that each meet one rule of the catalogue.
     Catalogue,
-    /// The 45 situations on RDM endpoints that a C program recorded first.
+    /// The 45 situations on RDM endpoints that `probe.c` also tests.
     Probe,
     /// Further situations on RDM endpoints.
     Rdm,
@@ -80,7 +80,7 @@ impl Group {
         Self::Datagram,
     ];
 
-    /// What the command calls it.
+    /// Its name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bugs => "bugs",
@@ -95,16 +95,6 @@ impl Group {
     /// Whether its cases end `ok` whatever they see.
     pub fn only_observes(self) -> bool {
         !matches!(self, Self::Bugs | Self::Catalogue)
-    }
-
-    /// The case that is skipped only where there is no endpoint of this group's type at all.
-    pub fn gate(self) -> &'static Case {
-        let name = match self.endpoint() {
-            EndpointType::Msg => "msg_capabilities",
-            EndpointType::Dgram => "dgram_capabilities",
-            _ => "rdm_capabilities",
-        };
-        crate::find(name).expect("each type of endpoint has this case")
     }
 
     /// The type of endpoint that its cases open.

@@ -63,7 +63,7 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// The score over the groups that `counts`.
+    /// The score over the groups for which `counts` is true.
     pub fn score(&self, counts: impl Fn(Group) -> bool) -> Score {
         let rows = || self.rows.iter().filter(|row| counts(row.group));
         Score {

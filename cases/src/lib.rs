@@ -8,19 +8,19 @@ mod case;
 mod catalogue;
 mod comparison;
 mod groups;
+mod harness;
 mod planted;
 pub mod random;
 mod recording;
-mod rig;
-mod scenes;
+mod scenarios;
 
 use std::sync::LazyLock;
-
-use muslin_text::suggestion;
 
 pub use answer::Answer;
 pub use case::{Case, Group, Program};
 pub use comparison::{Comparison, Row, Score};
+use muslin_text::suggestion;
+use muslin_transport::{EndpointType, Result};
 pub use recording::{Recording, RecordingError};
 
 /// Every case, group by group.
@@ -45,7 +45,7 @@ pub struct UnknownCase {
 }
 
 impl UnknownCase {
-    /// The same error, where the name of a group would have done too.
+    /// Also suggests the names of groups.
     fn or_group(mut self) -> Self {
         let cases = all().iter().map(|case| case.name.as_str());
         self.suggestion = suggestion(&self.name, cases.chain(Group::ALL.map(Group::name)));
@@ -64,9 +64,8 @@ pub fn find(name: &str) -> Result<&'static Case, UnknownCase> {
     })
 }
 
-/// The cases that `only` names, or all but the catalogue's if it is empty,
-/// less those that `except` names. A name is
-/// that of a case or of a group.
+/// The cases that `only` names, except those that `except` names. A name is a case's or a group's.
+/// An empty `only` means all cases outside the catalogue.
 pub fn select(only: &[String], except: &[String]) -> Result<Vec<&'static Case>, UnknownCase> {
     let named = |names: &[String]| {
         let mut cases = Vec::new();
@@ -85,4 +84,16 @@ pub fn select(only: &[String], except: &[String]) -> Result<Vec<&'static Case>, 
     // A case that needs faults says nothing about a provider.
     let faultless = all().iter().filter(|case| case.faults.is_empty());
     Ok(faultless.filter(is_selected).collect())
+}
+
+impl Group {
+    /// A case that is skipped only if the provider has no endpoint of this group's type.
+    pub fn gate(self) -> &'static Case {
+        let name = match self.endpoint() {
+            EndpointType::Msg => "msg_capabilities",
+            EndpointType::Dgram => "dgram_capabilities",
+            _ => "rdm_capabilities",
+        };
+        find(name).expect("each type of endpoint has this case")
+    }
 }

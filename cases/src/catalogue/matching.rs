@@ -1,4 +1,4 @@
-//! Programs that lean on matching: unexpected messages, probes, wildcards and shared buffers.
+//! Programs that depend on matching: unexpected messages, probes, wildcards and shared buffers.
 
 use std::time::Duration;
 

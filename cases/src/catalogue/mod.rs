@@ -12,15 +12,15 @@ use muslin_transport::{Job, Result};
 
 use crate::{Case, Group, Program};
 
-/// The founding cases that show a rule of their own model.
-const FOUNDING: [(&str, &str); 4] = [
+/// The cases of the `bugs` group that show a rule of their model, with that rule.
+const IN_BUGS: [(&str, &str); 4] = [
     ("gni-remote-cq-data", "write-needs-fi-write"),
     ("gni-dropped-source", "cq-data-entry-is-bare"),
     ("tx-only-endpoint", "enable-needs-rx-cq"),
     ("same-host-connect", "same-host-connect-garbles-match-bits"),
 ];
 
-/// Each case has its rule's name, unless another case of that rule has it.
+/// A case is named after its rule. These are second cases of a rule, with that rule.
 const RENAMED: [(&str, &str); 1] = [("dead-peer-is-retried", "lazy-connection")];
 
 pub(crate) use table::cases;
@@ -28,7 +28,7 @@ pub(crate) use table::cases;
 impl Case {
     /// The rule or mechanism that makes it fail, if it is one of the catalogue's cases.
     pub fn rule(&self) -> Option<&str> {
-        let mut named = FOUNDING.into_iter().chain(RENAMED);
+        let mut named = IN_BUGS.into_iter().chain(RENAMED);
         let named = named.find(|(case, _)| *case == self.name);
         let own = (self.group == Group::Catalogue).then_some(self.name.as_str());
         named.map(|(_, rule)| rule).or(own)

@@ -2,8 +2,8 @@
 
 use muslin_transport::Caps;
 
-use crate::rig::Config;
-use crate::scenes::{datagrams, messages, peers, progress, queues, setup};
+use crate::harness::Config;
+use crate::scenarios::{datagrams, messages, peers, progress, queues, setup};
 use crate::{Case, Group};
 
 const PLAIN: Config = Config::new(Group::Datagram, Caps::MSG);
@@ -21,20 +21,20 @@ pub(super) fn cases() -> Vec<Case> {
         PLAIN.case("dgram_idle_receiver", "Send to a peer that makes no calls",
             progress::plain_send_to_idle_receiver),
         PLAIN.case("dgram_truncation", "100 bytes into a receive of 40",
-            async |rig| messages::truncation(rig, 100, 40, false).await),
+            async |harness| messages::truncation(harness, 100, 40, false).await),
         PLAIN.case("dgram_largest", "Send the advertised size, and a byte more",
             datagrams::largest),
         PLAIN.case("dgram_zero_length", "A datagram of no bytes", messages::zero_length),
         PLAIN.case("dgram_injects", "An inject, and a buffer reused after FI_INJECT",
             messages::injects),
         PLAIN.case("dgram_scatter_gather", "A datagram from three pieces into two",
-            async |rig| messages::scatter_gather(rig, &[10]).await),
+            async |harness| messages::scatter_gather(harness, &[10]).await),
         PLAIN.case("dgram_burst", "32 datagrams in a row", datagrams::burst),
         PLAIN.case("dgram_rx_until_eagain", "Post receives until one is refused",
             queues::rx_until_eagain),
-        SOURCED.b_knows_nobody()
+        SOURCED.b_has_empty_av()
             .case("dgram_unknown_source", "A datagram from a peer not in the address vector",
-                peers::stranger),
+                peers::unknown_sender),
         PLAIN.case("dgram_closed_peer", "Send to a peer that has closed", peers::closed_peer),
     ]
 }

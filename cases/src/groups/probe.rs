@@ -2,9 +2,9 @@
 
 use muslin_transport::{Access, Caps, Flags, Progress};
 
-use crate::rig::{BIG, Config};
-use crate::scenes::rma::Aim;
-use crate::scenes::{atomics, matching, messages, peeking, peers, progress, queues, rma, setup};
+use crate::harness::{BIG, Config};
+use crate::scenarios::rma::Target;
+use crate::scenarios::{atomics, matching, messages, peeking, peers, progress, queues, rma, setup};
 use crate::{Case, Group};
 
 const COLD: Config = rdm(Caps::TAGGED);
@@ -70,29 +70,29 @@ fn receiving() -> Vec<Case> {
         COLD.case("tag_ignore", "Ignore masks, and bit 63 of a tag", matching::tag_ignore),
         COLD.and(Caps::DIRECTED_RECV).nodes(3)
             .case("directed_recv", "A receive that names its sender",
-                async |rig| matching::receive_from_c(rig, false).await),
+                async |harness| matching::receive_from_c(harness, false).await),
         COLD.nodes(3)
             .case("directed_no_cap", "A receive that names its sender, without the capability",
-                async |rig| matching::receive_from_c(rig, false).await),
+                async |harness| matching::receive_from_c(harness, false).await),
         WARM.case("unexpected", "Send before a receive is posted", progress::unexpected),
         COLD.case("send_cq_data", "CQ data on a posted and on an unexpected message",
-            async |rig| messages::send_cq_data(rig, 0xc0ffee).await),
+            async |harness| messages::send_cq_data(harness, 0xc0ffee).await),
         WARM.case("head_of_line", "Receive a message that is behind an unexpected one",
             matching::head_of_line),
         WARM.case("match_order", "A big and two small messages with one tag",
             matching::match_order),
         WARM.case("truncation", "100 bytes into a receive of 40",
-            async |rig| messages::truncation(rig, 100, 40, false).await),
+            async |harness| messages::truncation(harness, 100, 40, false).await),
         WARM.case("truncation_unexpected", "100 bytes into a late receive of 40",
-            async |rig| messages::truncation(rig, 100, 40, true).await),
+            async |harness| messages::truncation(harness, 100, 40, true).await),
         WARM.case("truncation_big", "1 MiB into a receive of 4 KiB",
-            async |rig| messages::truncation(rig, BIG, 4096, false).await),
+            async |harness| messages::truncation(harness, BIG, 4096, false).await),
         COLD.case("cancel", "Cancel a posted, a finished and an unknown receive", messages::cancel),
         WARM.case("peek_claim", "Peek at a message, claim it and receive it", peeking::peek_claim),
         WARM.case("peek_discard", "Peek at a message and discard it", peeking::peek_discard),
         multi.with(|config| config.min_multi_recv = Some(128))
             .case("multi_recv", "Fill a multi-receive buffer",
-                async |rig| peeking::multi_recv(rig, false).await),
+                async |harness| peeking::multi_recv(harness, false).await),
         multi.case("multi_recv_late_opt", "Set FI_OPT_MIN_MULTI_RECV after fi_enable",
             peeking::multi_recv_late_opt),
         COLD.case("zero_length", "A message of no bytes", messages::zero_length),
@@ -133,14 +133,14 @@ fn one_sided() -> Vec<Case> {
         rdm(Caps::RMA | Caps::REMOTE_WRITE)
             .case("write_no_cap", "Write without FI_WRITE", rma::write_no_cap),
         warm.case("bad_rkey", "Write with a wrong key",
-            async |rig| rma::aimed_write(rig, Aim::BadKey, Flags::empty()).await),
+            async |harness| rma::write_to(harness, Target::BadKey, Flags::empty()).await),
         warm.case("bad_rkey_delivery", "Write with a wrong key and FI_DELIVERY_COMPLETE",
-            async |rig| rma::aimed_write(rig, Aim::BadKey, Flags::DELIVERY_COMPLETE).await),
+            async |harness| rma::write_to(harness, Target::BadKey, Flags::DELIVERY_COMPLETE).await),
         warm.case("write_out_of_bounds", "Write past the end of a region",
-            async |rig| rma::aimed_write(rig, Aim::PastTheEnd, Flags::empty()).await),
+            async |harness| rma::write_to(harness, Target::PastTheEnd, Flags::empty()).await),
         warm.with(|config| config.window_access = Access::REMOTE_READ)
             .case("write_read_only", "Write to a region that allows only reads",
-                async |rig| rma::aimed_write(rig, Aim::Start, Flags::empty()).await),
+                async |harness| rma::write_to(harness, Target::Start, Flags::empty()).await),
         rdm(Caps::ATOMIC)
             .case("atomics", "Fetch-and-add, and compare-and-swap", atomics::fetch_and_swap),
     ]
@@ -148,13 +148,13 @@ fn one_sided() -> Vec<Case> {
 
 #[rustfmt::skip]
 fn other_peers() -> Vec<Case> {
-    let ignorant = COLD.and(Caps::SOURCE).b_knows_nobody();
+    let empty_av = COLD.and(Caps::SOURCE).b_has_empty_av();
     vec![
-        ignorant.case("unknown_source", "A message from a peer that is not in the address vector",
-            peers::stranger),
-        ignorant.and(Caps::SOURCE_ERR)
+        empty_av.case("unknown_source", "A message from a peer that is not in the address vector",
+            peers::unknown_sender),
+        empty_av.and(Caps::SOURCE_ERR)
             .case("source_err", "A message from an unknown peer, with FI_SOURCE_ERR",
-                peers::stranger),
+                peers::unknown_sender),
         COLD.case("closed_peer_cold", "Send to a peer that closed before any contact",
             peers::closed_peer),
         WARM.case("closed_peer_warm", "Send to a peer that closed after a message",

@@ -2,9 +2,9 @@
 
 use muslin_transport::{Access, Caps, Flags, OpKind};
 
-use crate::rig::Config;
-use crate::scenes::rma::Aim;
-use crate::scenes::{
+use crate::harness::Config;
+use crate::scenarios::rma::Target;
+use crate::scenarios::{
     atomics, matching, messages, peeking, peers, queues, rma, setup, sizes, two_ranks,
 };
 use crate::{Case, Group};
@@ -48,15 +48,15 @@ fn set_up() -> Vec<Case> {
 #[rustfmt::skip]
 fn processes() -> Vec<Case> {
     let apart = TAGGED.nodes(1).with(|config| config.ranks = 2);
-    let write = |name, what, aim| apart.and(Caps::RMA).case(
+    let write = |name, what, target| apart.and(Caps::RMA).case(
         format!("two_process_{name}"),
         format!("{what}, between two processes"),
-        async move |rig| two_ranks::aimed_write(rig, aim).await,
+        async move |harness| two_ranks::write_to(harness, target).await,
     );
     vec![
-        write("good_write", "A write", Aim::Start),
-        write("bad_rkey", "A write with a wrong key", Aim::BadKey),
-        write("write_out_of_bounds", "A write past the end of a region", Aim::PastTheEnd),
+        write("good_write", "A write", Target::Start),
+        write("bad_rkey", "A write with a wrong key", Target::BadKey),
+        write("write_out_of_bounds", "A write past the end of a region", Target::PastTheEnd),
         apart.case("two_process_truncation_big", "1 MiB into 4 KiB, between two processes",
             two_ranks::truncation_big),
         apart.case("two_process_closed_peer_warm", "Send to another process that has closed",
@@ -68,11 +68,11 @@ fn processes() -> Vec<Case> {
 fn sweeps() -> Vec<Case> {
     vec![
         TAGGED.case("sizes_unexpected", "By size: a send with no receive posted",
-            async |rig| sizes::unexpected(rig, Flags::empty()).await),
+            async |harness| sizes::unexpected(harness, Flags::empty()).await),
         UNTAGGED.case("sizes_unexpected_untagged", "By size: an untagged send with no receive",
-            async |rig| sizes::unexpected(rig, Flags::empty()).await),
+            async |harness| sizes::unexpected(harness, Flags::empty()).await),
         TAGGED.case("sizes_unexpected_delivery", "By size: FI_DELIVERY_COMPLETE with no receive",
-            async |rig| sizes::unexpected(rig, Flags::DELIVERY_COMPLETE).await),
+            async |harness| sizes::unexpected(harness, Flags::DELIVERY_COMPLETE).await),
         TAGGED.case("sizes_idle_receiver", "By size: a send to a peer that makes no calls",
             sizes::idle_receiver),
         TAGGED.case("sizes_idle_sender", "By size: a sender that makes no call after its post",
@@ -80,9 +80,9 @@ fn sweeps() -> Vec<Case> {
         TAGGED.case("sizes_overtaking", "By size: whether a small message completes first",
             sizes::overtaking),
         RMA.big_window().case("sizes_write", "By size: a write to a peer that makes no calls",
-            async |rig| sizes::idle_target(rig, false).await),
+            async |harness| sizes::idle_target(harness, false).await),
         RMA.big_window().case("sizes_read", "By size: a read from a peer that makes no calls",
-            async |rig| sizes::idle_target(rig, true).await),
+            async |harness| sizes::idle_target(harness, true).await),
     ]
 }
 
@@ -104,7 +104,7 @@ fn truncations() -> Vec<Case> {
         config.case(
             format!("truncation_{name}"),
             format!("{sent} {kind}bytes into a {late}receive of {room}"),
-            async move |rig| messages::truncation(rig, sent, room, is_late).await,
+            async move |harness| messages::truncation(harness, sent, room, is_late).await,
         )
     };
     rows.map(case).into()
@@ -118,7 +118,7 @@ fn receiving() -> Vec<Case> {
         UNTAGGED.case("untagged_order", "A big and two small untagged messages",
             matching::match_order),
         UNTAGGED.case("untagged_cq_data", "64 bits of CQ data on untagged messages",
-            async |rig| messages::send_cq_data(rig, 0x0123_4567_89ab_cdef).await),
+            async |harness| messages::send_cq_data(harness, 0x0123_4567_89ab_cdef).await),
         UNTAGGED.case("untagged_cancel", "Cancel an untagged receive", messages::cancel),
         UNTAGGED.case("untagged_rx_until_eagain", "Post untagged receives until one is refused",
             queues::rx_until_eagain),
@@ -131,14 +131,14 @@ fn receiving() -> Vec<Case> {
             matching::deep_head_of_line),
         TAGGED.case("injects", "An inject, and a buffer reused after FI_INJECT", messages::injects),
         TAGGED.case("scatter_gather", "Messages from three pieces into two",
-            async |rig| messages::scatter_gather(rig, &[10, 1000, 10_000, 100_000]).await),
+            async |harness| messages::scatter_gather(harness, &[10, 1000, 10_000, 100_000]).await),
         TAGGED.case("claim_exact", "Claim 48 bytes into a buffer of that size",
-            async |rig| peeking::claim_exact(rig, 48).await),
+            async |harness| peeking::claim_exact(harness, 48).await),
         TAGGED.case("claim_big", "Claim 300,000 bytes into a buffer of that size",
-            async |rig| peeking::claim_exact(rig, 300_000).await),
+            async |harness| peeking::claim_exact(harness, 300_000).await),
         UNTAGGED.and(Caps::MULTI_RECV).with(|config| config.min_multi_recv = Some(128))
             .case("multi_recv_unexpected", "Post a multi-receive buffer after its messages",
-                async |rig| peeking::multi_recv(rig, true).await),
+                async |harness| peeking::multi_recv(harness, true).await),
     ]
 }
 
@@ -146,22 +146,22 @@ fn receiving() -> Vec<Case> {
 fn one_sided() -> Vec<Case> {
     let initiated = Flags::WRITE | Flags::READ;
     vec![
-        RMA.case("read", "An RMA read", async |rig| rma::aimed_read(rig, Aim::Start).await),
+        RMA.case("read", "An RMA read", async |harness| rma::read_from(harness, Target::Start).await),
         RMA.case("read_bad_rkey", "Read with a wrong key",
-            async |rig| rma::aimed_read(rig, Aim::BadKey).await),
+            async |harness| rma::read_from(harness, Target::BadKey).await),
         RMA.case("read_out_of_bounds", "Read past the end of a region",
-            async |rig| rma::aimed_read(rig, Aim::PastTheEnd).await),
+            async |harness| rma::read_from(harness, Target::PastTheEnd).await),
         RMA.with(|config| config.window_access = Access::REMOTE_WRITE)
             .case("read_write_only", "Read from a region that allows only writes",
-                async |rig| rma::aimed_read(rig, Aim::Start).await),
+                async |harness| rma::read_from(harness, Target::Start).await),
         RMA.case("write_closed_region", "Write to a region that has been closed",
             rma::write_closed_region),
         RMA.case("inject_write", "Injected writes, without and with CQ data", rma::inject_write),
         RMA.case("rma_scatter_gather", "A write and a read of several pieces", rma::scatter_gather),
         RMA.big_window().case("after_a_write", "A send and a read right behind a large write",
-            async |rig| rma::after_a_write(rig, Flags::empty()).await),
+            async |harness| rma::after_a_write(harness, Flags::empty()).await),
         RMA.and(Caps::FENCE).big_window().case("fence", "The same send and read, with FI_FENCE",
-            async |rig| rma::after_a_write(rig, Flags::FENCE).await),
+            async |harness| rma::after_a_write(harness, Flags::FENCE).await),
         RMA.counting(initiated, Flags::RECV)
             .case("rma_counters", "Count writes and reads at the initiator", rma::counters),
         RMA.and(Caps::RMA_EVENT).counting(initiated, Flags::REMOTE_WRITE | Flags::REMOTE_READ)
@@ -175,7 +175,7 @@ fn atomic() -> Vec<Case> {
     let results = |name, call, kind| config.case(
         name,
         format!("{call} with every valid datatype and operation"),
-        async move |rig| atomics::results(rig, kind).await,
+        async move |harness| atomics::results(harness, kind).await,
     );
     vec![
         config.case("atomic_validity", "Which datatypes and operations are valid",
@@ -195,7 +195,7 @@ fn other_peers() -> Vec<Case> {
             .case("three_senders", "Unexpected messages from three peers", peers::three_senders),
         TAGGED.and(Caps::DIRECTED_RECV).nodes(3)
             .case("directed_unexpected", "A late receive that names its sender",
-                async |rig| matching::receive_from_c(rig, true).await),
+                async |harness| matching::receive_from_c(harness, true).await),
         TAGGED.nodes(3)
             .case("second_contact", "The first reply, and the first message to another peer",
                 peers::second_contact),

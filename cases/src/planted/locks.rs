@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muslin_transport::*;
 
-use super::planted;
+use super::support::planted;
 use crate::Case;
 
 const LOCK: usize = 0;

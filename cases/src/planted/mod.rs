@@ -1,4 +1,4 @@
-//! Protocols with a bug planted in each, by which the seed search is judged.
+//! Protocols with a bug planted in each, to test that the seed search finds it.
 //!
 //! Each takes `fixed`, and then passes under the same faults.
 
@@ -6,17 +6,10 @@ mod locks;
 mod rendezvous;
 mod requests;
 mod rings;
+mod support;
 mod workers;
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
-use std::time::Duration;
-
-use muslin_transport::{Job, Result};
-
 use crate::Case;
-use crate::bugs::bug;
 
 pub(crate) fn cases() -> Vec<Case> {
     [
@@ -27,27 +20,4 @@ pub(crate) fn cases() -> Vec<Case> {
         workers::cases(),
     ]
     .concat()
-}
-
-fn planted(
-    name: &str,
-    summary: &str,
-    (ranks, faults): (usize, &'static [&'static str]),
-    run: impl AsyncFn(Job, bool) -> Result + Copy + Send + Sync + 'static,
-) -> Case {
-    Case {
-        ranks,
-        faults,
-        ..bug(name, summary, "sim:ideal", run)
-    }
-}
-
-/// What `future` gives, unless that takes longer than `limit`.
-async fn within<T>(job: &Job, limit: Duration, future: impl Future<Output = T>) -> Option<T> {
-    let (mut future, mut timer) = (pin!(future), pin!(job.sleep(limit)));
-    poll_fn(|cx| match future.as_mut().poll(cx) {
-        Poll::Ready(value) => Poll::Ready(Some(value)),
-        Poll::Pending => timer.as_mut().poll(cx).map(|()| None),
-    })
-    .await
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muslin_transport::*;
 
-use super::{planted, within};
+use super::support::{planted, within};
 use crate::Case;
 
 const CLIENT: usize = 0;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use muslin_transport::*;
 
-use super::planted;
+use super::support::planted;
 use crate::Case;
 
 const PRODUCER: usize = 0;

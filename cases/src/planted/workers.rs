@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muslin_transport::*;
 
-use super::{planted, within};
+use super::support::{planted, within};
 use crate::Case;
 
 const MANAGER: usize = 0;
@@ -22,7 +22,7 @@ pub(super) fn cases() -> Vec<Case> {
     )]
 }
 
-/// No barrier ends it, since the dead would never join one.
+/// It ends without a barrier, since a dead worker would never join one.
 async fn run(job: Job, fixed: bool) -> Result {
     let endpoint = job.open(Caps::TAGGED).await?;
     let inbox = endpoint.buffer(8)?;
@@ -54,7 +54,8 @@ async fn manage(job: &Job, endpoint: &Endpoint, inbox: &Region, fixed: bool) -> 
                 entry?;
                 break;
             }
-            // A send to the dead fails, which the timeout has said already.
+            // Discard the error entry of a send to a dead worker: the timeout has already shown
+            // that.
             while endpoint.tx_cq()?.poll()?.is_some() {}
             assign(task).await?;
             if !fixed {

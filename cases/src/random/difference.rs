@@ -1,4 +1,4 @@
-//! The first point at which two runs of a script part.
+//! The first step in which two runs of a script differ.
 
 use std::fmt;
 
@@ -31,7 +31,8 @@ pub struct Place(StepId);
 /// The key of the first step that differed between runs on one target.
 const VARIES: &str = "varies";
 
-/// One answer for several runs on one target: the first, marked with the step where they part.
+/// Merges several runs on one target: the first answer, marked with the first step in which they
+/// differ.
 pub fn consensus(first: &Answer, others: &[&Answer]) -> Answer {
     let differences = others
         .iter()

@@ -5,7 +5,7 @@ use std::fmt;
 use muslin_transport::{AvType, Flags};
 
 use super::script::{Bindings, Call, Key, Polling, Post, Script, Step, Verb, letter};
-use crate::rig::words::list;
+use crate::harness::format::list;
 
 impl Call {
     pub(super) fn name(&self) -> String {
@@ -154,19 +154,19 @@ impl fmt::Display for Step {
 
 impl fmt::Display for Script {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let wishes = &self.wishes;
-        write!(f, "fi_getinfo({}, caps {}", wishes.endpoint, wishes.caps)?;
-        write!(f, ", order {}", wishes.order)?;
-        if !wishes.tx_flags.is_empty() {
-            write!(f, ", op_flags {}", wishes.tx_flags)?;
+        let request = &self.request;
+        write!(f, "fi_getinfo({}, caps {}", request.endpoint, request.caps)?;
+        write!(f, ", order {}", request.order)?;
+        if !request.tx_flags.is_empty() {
+            write!(f, ", op_flags {}", request.tx_flags)?;
         }
-        if let Some(progress) = wishes.progress {
+        if let Some(progress) = request.progress {
             write!(f, ", {progress}")?;
         }
-        if wishes.av_type != AvType::Table {
-            write!(f, ", {}", wishes.av_type)?;
+        if request.av_type != AvType::Table {
+            write!(f, ", {}", request.av_type)?;
         }
-        if wishes.prefers_offsets {
+        if request.prefers_offsets {
             f.write_str(", no FI_MR_VIRT_ADDR")?;
         }
         let place = match self.is_spread {

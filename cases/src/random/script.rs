@@ -23,7 +23,7 @@ pub(super) const ATOMIC_AREA: usize = 2048;
 /// was not granted. So a script stays legal on any provider, and with any of its steps removed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Script {
-    pub(super) wishes: Wishes,
+    pub(super) request: Request,
     pub(super) nodes: usize,
     /// Whether each node is a process. Otherwise one process has them all.
     pub(super) is_spread: bool,
@@ -32,7 +32,7 @@ pub struct Script {
 
 /// What a script asks of `fi_getinfo`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Wishes {
+pub(super) struct Request {
     pub endpoint: EndpointType,
     pub caps: Caps,
     pub order: Order,
@@ -185,10 +185,11 @@ impl Script {
 
     /// The type of its endpoints.
     pub fn endpoint(&self) -> EndpointType {
-        self.wishes.endpoint
+        self.request.endpoint
     }
 
-    /// Its name in a recording. The hash keeps another version's answers from passing for its own.
+    /// Its name in a recording. The hash keeps the answers to another version of the script from
+    /// matching.
     pub fn name(&self, seed: u64) -> String {
         format!("random-{seed}-{:08x}", hash(self.to_string().as_bytes()))
     }

@@ -17,17 +17,17 @@ enum Change {
 
 const WHOLE: &[fn(&mut Script)] = &[
     |it| it.is_spread = false,
-    |it| it.wishes.tx_flags = Flags::empty(),
-    |it| it.wishes.order &= Order::SAS,
-    |it| it.wishes.progress = None,
-    |it| it.wishes.av_type = AvType::Table,
-    |it| it.wishes.prefers_offsets = false,
-    |it| it.wishes.caps -= Caps::ATOMIC,
-    |it| it.wishes.caps -= Caps::RMA_EVENT,
-    |it| it.wishes.caps -= Caps::RMA | Caps::ATOMIC | Caps::RMA_EVENT,
-    |it| it.wishes.caps -= Caps::SOURCE,
-    |it| it.wishes.caps -= Caps::DIRECTED_RECV,
-    |it| it.wishes.caps -= Caps::MULTI_RECV,
+    |it| it.request.tx_flags = Flags::empty(),
+    |it| it.request.order &= Order::SAS,
+    |it| it.request.progress = None,
+    |it| it.request.av_type = AvType::Table,
+    |it| it.request.prefers_offsets = false,
+    |it| it.request.caps -= Caps::ATOMIC,
+    |it| it.request.caps -= Caps::RMA_EVENT,
+    |it| it.request.caps -= Caps::RMA | Caps::ATOMIC | Caps::RMA_EVENT,
+    |it| it.request.caps -= Caps::SOURCE,
+    |it| it.request.caps -= Caps::DIRECTED_RECV,
+    |it| it.request.caps -= Caps::MULTI_RECV,
 ];
 
 const POST: &[fn(&mut Post)] = &[
@@ -127,16 +127,16 @@ pub fn shrink<E>(
     let mut best = script.up_to(difference);
     for pass in passes {
         let mut changes = pass(&best);
-        // Each change is tried alone, and then those that passed are piled up as far as they go.
+        // Try each change alone, then apply the longest prefix of those that kept the difference.
         while !changes.is_empty() {
             let alone = changes.iter().map(|change| best.changed(change));
             let mut passed = still_differ(alone.collect())?.into_iter();
             changes.retain(|_| passed.next() == Some(true));
-            let pile = |count: usize| best.changed(&changes[..count].concat());
-            let piles = still_differ((2..=changes.len()).map(pile).collect())?;
-            let most = piles.iter().rposition(|passed| *passed);
+            let prefix = |count: usize| best.changed(&changes[..count].concat());
+            let prefixes = still_differ((2..=changes.len()).map(prefix).collect())?;
+            let most = prefixes.iter().rposition(|passed| *passed);
             let count = most.map_or(changes.len().min(1), |index| index + 2);
-            best = pile(count);
+            best = prefix(count);
             changes.drain(..changes.len().min(count + 1));
         }
     }

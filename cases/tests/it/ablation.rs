@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::{env, fs, slice};
 
-use muslin_cases::random::{Difference, Pace, Script, answers, endpoint_types, play};
+use muslin_cases::random::{Difference, Pace, Script, answers, endpoint_types, execute};
 use muslin_cases::{Answer, Recording};
 use muslin_models::Model;
 use muslin_sim::Sim;
@@ -17,7 +17,7 @@ fn answer(model: &Model, script: &Script) -> Answer {
     let sim = Sim::new(model.clone())
         .ranks(script.ranks())
         .ranks_per_host(script.ranks());
-    let report = sim.run(|job| play(job, slice::from_ref(script), Pace::Simulated));
+    let report = sim.run(|job| execute(job, slice::from_ref(script), Pace::Simulated));
     answers(&report, 1).remove(0)
 }
 

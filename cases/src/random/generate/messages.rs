@@ -1,113 +1,31 @@
-//! Sends and receives. The generator matches them as the man pages would, so that most meet, and
-//! so that it knows when one truncates.
+//! Sends and receives. The generator matches them as the man pages would, so that most sends find a
+//! receive, and so that it knows which are truncated.
 
 use muslin_transport::{Caps, EndpointType, Flags};
 
-use super::Generator;
-use crate::random::script::{Call, Polling, Post, StepId, Verb};
+use super::generator::Generator;
+use super::matching::{Message, Receive};
+use crate::random::script::{Call, Polling, Post, Verb};
 
 /// The room that is assumed to release a multi-receive buffer, where the script sets none.
 const ASSUMED_MIN_MULTI_RECV: usize = 16 << 10;
 
-#[derive(Clone, Copy)]
-struct Message {
-    from: usize,
-    tag: Option<u64>,
-    size: usize,
-}
-
-#[derive(Clone, Copy)]
-struct Receive {
-    id: StepId,
-    from: Option<usize>,
-    tag: Option<u64>,
-    ignore: u64,
-    room: usize,
-    /// For a multi-receive buffer, the least room with which it stays posted.
-    min: Option<usize>,
-}
-
-#[derive(Default)]
-pub(super) struct Queues {
-    posted: Vec<Receive>,
-    unexpected: Vec<Message>,
-    claimed: Vec<(StepId, Message)>,
-}
-
-impl Receive {
-    fn accepts(&self, message: &Message) -> bool {
-        let tags_agree = match (self.tag, message.tag) {
-            (Some(wanted), Some(tag)) => (wanted ^ tag) & !self.ignore == 0,
-            (wanted, tag) => wanted == tag,
-        };
-        tags_agree && self.from.is_none_or(|from| from == message.from)
-    }
-
-    /// Takes a message, and says whether the receive stays posted.
-    fn take(&mut self, message: &Message) -> bool {
-        self.room = self.room.saturating_sub(message.size);
-        self.min.is_some_and(|min| self.room >= min)
-    }
-
-    fn post(&self, sizes: Vec<usize>, flags: Option<Flags>) -> Post {
-        Post {
-            verb: Verb::Recv,
-            peer: self.from,
-            tag: self.tag,
-            ignore: self.ignore,
-            sizes,
-            flags,
-            ..Post::default()
-        }
-    }
-}
-
-impl Queues {
-    fn arrive(&mut self, message: Message) {
-        match self.posted.iter().position(|it| it.accepts(&message)) {
-            Some(index) if self.posted[index].take(&message) => {}
-            Some(index) => _ = self.posted.remove(index),
-            None => self.unexpected.push(message),
-        }
-    }
-
-    fn post(&mut self, mut receive: Receive) {
-        while let Some(index) = self.first_for(&receive) {
-            if !receive.take(&self.unexpected.remove(index)) {
-                return;
-            }
-        }
-        self.posted.push(receive);
-    }
-
-    fn first_for(&self, receive: &Receive) -> Option<usize> {
-        self.unexpected.iter().position(|it| receive.accepts(it))
-    }
-
-    /// Whether messages of two senders wait for it. Nothing says which it would get.
-    fn is_ambiguous(&self, receive: &Receive) -> bool {
-        let mut senders = (self.unexpected.iter()).filter(|it| receive.accepts(it));
-        let first = senders.next();
-        senders.any(|other| Some(other.from) != first.map(|it| it.from))
-    }
-}
-
 impl Generator {
     fn tag(&mut self) -> Option<u64> {
-        let wide = self.dice.word();
-        let tag = self.dice.between(0, 7) as u64 | self.dice.maybe(10, wide);
-        Some(tag).filter(|_| self.has(Caps::TAGGED) && self.dice.percent(65))
+        let wide = self.rng.word();
+        let tag = self.rng.between(0, 7) as u64 | self.rng.maybe(10, wide);
+        Some(tag).filter(|_| self.has(Caps::TAGGED) && self.rng.percent(65))
     }
 
     fn message_size(&mut self) -> usize {
-        match self.wishes.endpoint {
-            EndpointType::Dgram => self.dice.size() % 2000,
-            _ => self.dice.size(),
+        match self.request.endpoint {
+            EndpointType::Dgram => self.rng.size() % 2000,
+            _ => self.rng.size(),
         }
     }
 
     fn truncates(&mut self) -> bool {
-        self.hazards.truncation && self.dice.percent(20)
+        self.hazards.truncation && self.rng.percent(20)
     }
 
     pub(super) fn send(&mut self, node: usize) -> Option<()> {
@@ -118,10 +36,8 @@ impl Generator {
     }
 
     fn send_to(&mut self, from: usize, to: usize, may_truncate: bool) {
-        let tag = match self.dice.any(&self.nodes[to].queues.posted) {
-            Some(it) if self.dice.percent(70) => {
-                it.tag.map(|tag| tag ^ self.dice.word() & it.ignore)
-            }
+        let tag = match self.rng.any(&self.nodes[to].queues.posted) {
+            Some(it) if self.rng.percent(70) => it.tag.map(|tag| tag ^ self.rng.word() & it.ignore),
             _ => self.tag(),
         };
         let size = self.message_size();
@@ -131,13 +47,13 @@ impl Generator {
             if may_truncate {
                 message.size = size.max(room + 1);
             } else if size > room {
-                message.size = self.dice.pick([room, size % (room + 1)]);
+                message.size = self.rng.pick([room, size % (room + 1)]);
             }
         }
         self.nodes[to].queues.arrive(message);
         let post = Post {
             peer: Some(to),
-            sizes: self.dice.split(message.size),
+            sizes: self.rng.split(message.size),
             tag,
             data: self.cq_data(),
             ..Post::default()
@@ -148,16 +64,16 @@ impl Generator {
     /// Several sends to one peer with no polling between them: a few that differ, or many alike.
     pub(super) fn send_burst(&mut self, from: usize) -> Option<()> {
         let to = self.peer_of(from);
-        if self.dice.percent(75) {
-            for _ in 0..self.dice.between(1, 4) {
+        if self.rng.percent(75) {
+            for _ in 0..self.rng.between(1, 4) {
                 self.send_to(from, to, false);
                 self.poll_after_last(Polling::Nobody);
             }
             self.send_to(from, to, false);
             return Some(());
         }
-        let (tag, size) = (self.tag(), self.dice.between(1, 64));
-        let (message, repeats) = (Message { from, tag, size }, self.dice.pick([5, 5, 70]));
+        let (tag, size) = (self.tag(), self.rng.between(1, 64));
+        let (message, repeats) = (Message { from, tag, size }, self.rng.pick([5, 5, 70]));
         let queues = &mut self.nodes[to].queues;
         (!queues.posted.iter().any(|it| it.accepts(&message))).then_some(())?;
         (0..=repeats).for_each(|_| queues.arrive(message));
@@ -172,18 +88,18 @@ impl Generator {
         Some(())
     }
 
-    /// A receive that is often meant for a message that waits. Its room is yet to be chosen.
+    /// A receive without a size. With a chance of `aim` percent, it matches a waiting message.
     fn pattern(&mut self, node: usize, aim: usize) -> Option<Receive> {
-        let (tag, from) = match self.dice.any(&self.nodes[node].queues.unexpected) {
-            Some(message) if self.dice.percent(aim) => (message.tag, message.from),
+        let (tag, from) = match self.rng.any(&self.nodes[node].queues.unexpected) {
+            Some(message) if self.rng.percent(aim) => (message.tag, message.from),
             _ => (self.tag(), self.peer_of(node)),
         };
-        let ignore = self.dice.pick([1, 3, 0xf0, u64::MAX]);
-        let ignore = self.dice.maybe(25 * usize::from(tag.is_some()), ignore);
+        let ignore = self.rng.pick([1, 3, 0xf0, u64::MAX]);
+        let ignore = self.rng.maybe(25 * usize::from(tag.is_some()), ignore);
         let receive = Receive {
             id: self.next_id(),
-            from: Some(from).filter(|_| self.has(Caps::DIRECTED_RECV) && self.dice.percent(35)),
-            tag: tag.map(|tag| tag ^ self.dice.word() & ignore & 0xff),
+            from: Some(from).filter(|_| self.has(Caps::DIRECTED_RECV) && self.rng.percent(35)),
+            tag: tag.map(|tag| tag ^ self.rng.word() & ignore & 0xff),
             ignore,
             room: 0,
             min: None,
@@ -193,10 +109,10 @@ impl Generator {
 
     fn room_for(&mut self, size: usize) -> usize {
         if size > 0 && self.truncates() {
-            return self.dice.pick([size - 1, size / 2]);
+            return self.rng.pick([size - 1, size / 2]);
         }
-        let spare = self.dice.between(1, 100);
-        size + self.dice.maybe(50, spare)
+        let spare = self.rng.between(1, 100);
+        size + self.rng.maybe(50, spare)
     }
 
     pub(super) fn receive(&mut self, node: usize) -> Option<()> {
@@ -209,11 +125,11 @@ impl Generator {
         let queues = &self.nodes[node].queues;
         let waiting = queues.unexpected.iter().filter(|it| receive.accepts(it));
         let sizes: Vec<_> = waiting.map(|message| message.size).collect();
-        let completion = self.dice.maybe(70, Flags::COMPLETION);
-        let post = if receive.tag.is_none() && self.has(Caps::MULTI_RECV) && self.dice.percent(35) {
+        let completion = self.rng.maybe(70, Flags::COMPLETION);
+        let post = if receive.tag.is_none() && self.has(Caps::MULTI_RECV) && self.rng.percent(35) {
             let min = (self.nodes[node].min_multi_recv).unwrap_or(ASSUMED_MIN_MULTI_RECV);
-            let taken: usize = sizes.iter().take(self.dice.between(1, 4)).sum();
-            receive.room = min + taken.saturating_sub(1) + self.dice.pick([0, 0, 40, 200, 5000]);
+            let taken: usize = sizes.iter().take(self.rng.between(1, 4)).sum();
+            receive.room = min + taken.saturating_sub(1) + self.rng.pick([0, 0, 40, 200, 5000]);
             receive.min = Some(min);
             receive.post(vec![receive.room], Some(Flags::MULTI_RECV | completion))
         } else {
@@ -221,11 +137,11 @@ impl Generator {
                 Some(size) => self.room_for(*size),
                 None => self.message_size().max(self.message_size()),
             };
-            let flags = self.dice.maybe(25, Some(completion));
+            let flags = self.rng.maybe(25, Some(completion));
             let is_run = sizes.len() > 4 && sizes.iter().all(|size| *size == sizes[0]);
             Post {
                 repeats: if is_run { sizes.len() - 1 } else { 0 },
-                ..receive.post(self.dice.split(receive.room), flags)
+                ..receive.post(self.rng.split(receive.room), flags)
             }
         };
         (0..=post.repeats).for_each(|_| self.nodes[node].queues.post(receive));
@@ -246,7 +162,7 @@ impl Generator {
     pub(super) fn peek(&mut self, node: usize) -> Option<()> {
         let receive = self.pattern(node, 85).filter(|it| it.tag.is_some())?;
         let action = self
-            .dice
+            .rng
             .pick([Flags::empty(), Flags::CLAIM, Flags::DISCARD]);
         let queues = &mut self.nodes[node].queues;
         if let Some(index) = queues.first_for(&receive).filter(|_| !action.is_empty()) {
@@ -262,7 +178,7 @@ impl Generator {
 
     pub(super) fn claim(&mut self, node: usize) -> Option<()> {
         let (peek, message) = self.nodes[node].queues.claimed.pop()?;
-        let discard = self.dice.maybe(25, Flags::DISCARD);
+        let discard = self.rng.maybe(25, Flags::DISCARD);
         let room = self.room_for(message.size);
         let post = Post {
             verb: Verb::Recv,
@@ -278,10 +194,10 @@ impl Generator {
 
     pub(super) fn cancel(&mut self, node: usize) -> Option<()> {
         let posted = &mut self.nodes[node].queues.posted;
-        let id = self.dice.any(posted)?.id;
+        let id = self.rng.any(posted)?.id;
         posted.retain(|receive| receive.id != id);
         self.add(node, Call::Cancel(id));
-        if self.dice.percent(10) {
+        if self.rng.percent(10) {
             self.add(node, Call::Cancel(id));
         }
         Some(())

@@ -2,45 +2,45 @@
 
 use muslin_transport::{Caps, EndpointType, Flags};
 
-use super::Generator;
-use super::messages::Queues;
+use super::generator::Generator;
+use super::matching::Queues;
 use crate::random::script::{Bindings, Call, Polling};
 
 impl Generator {
     pub(super) fn set_up(&mut self) {
         let count = self.nodes.len();
         (0..count).for_each(|node| self.open(node));
-        if self.wishes.endpoint == EndpointType::Msg {
+        if self.request.endpoint == EndpointType::Msg {
             self.add(1, Call::Listen);
             self.connect();
         } else {
             for node in 0..count {
-                // Who is address 0 varies, so that a source that was left at 0 shows.
-                let first = self.dice.between(0, count - 1);
+                // Vary which peer gets address 0, to expose a provider that leaves the source at 0.
+                let first = self.rng.between(0, count - 1);
                 for peer in (0..count).map(|index| (first + index) % count) {
-                    if !(self.hazards.addresses && self.dice.percent(20)) {
+                    if !(self.hazards.addresses && self.rng.percent(20)) {
                         self.add(node, Call::Insert(peer));
                     }
                 }
             }
         }
-        if self.wishes.caps.intersects(Caps::RMA | Caps::ATOMIC) {
+        if self.request.caps.intersects(Caps::RMA | Caps::ATOMIC) {
             (0..count).for_each(|node| self.register_window(node));
         }
     }
 
-    /// Ends with receives for most of what still waits, and perhaps with a call that may well be
-    /// the provider's last.
-    pub(super) fn wind_up(&mut self) {
-        if self.dice.percent(80) {
+    /// Ends the script with receives for most waiting messages, and rarely with a call that may
+    /// crash the provider.
+    pub(super) fn finish(&mut self) {
+        if self.rng.percent(80) {
             (0..self.nodes.len()).for_each(|node| self.receive_the_rest(node));
         }
         let peer = self.peer_of(0);
-        match self.dice.between(0, 99) {
-            0..=1 if self.wishes.endpoint == EndpointType::Rdm => self.add(0, Call::OpenSender),
+        match self.rng.between(0, 99) {
+            0..=1 if self.request.endpoint == EndpointType::Rdm => self.add(0, Call::OpenSender),
             2 => self.add(0, Call::CloseBoundCq),
             3..=4 => self.add(0, Call::Fill(None)),
-            5..=6 if self.wishes.endpoint != EndpointType::Dgram => {
+            5..=6 if self.request.endpoint != EndpointType::Dgram => {
                 self.add(0, Call::Fill(Some(peer)))
             }
             _ => return,
@@ -49,19 +49,19 @@ impl Generator {
 
     fn open(&mut self, node: usize) {
         let mut kinds = Flags::SEND | Flags::RECV;
-        if self.wishes.caps.intersects(Caps::RMA | Caps::ATOMIC) {
+        if self.request.caps.intersects(Caps::RMA | Caps::ATOMIC) {
             kinds |= Flags::READ | Flags::WRITE;
         }
         if self.has(Caps::RMA_EVENT) {
             kinds |= Flags::REMOTE_READ | Flags::REMOTE_WRITE;
         }
-        let min = self.dice.pick([1, 64, 1024, 8192]);
-        let min = Some(min).filter(|_| self.has(Caps::MULTI_RECV) && self.dice.percent(60));
-        let is_early = self.dice.percent(15);
+        let min = self.rng.pick([1, 64, 1024, 8192]);
+        let min = Some(min).filter(|_| self.has(Caps::MULTI_RECV) && self.rng.percent(60));
+        let is_early = self.rng.percent(15);
         let bindings = Bindings {
-            shares_cq: self.dice.percent(30),
-            selective: self.dice.maybe(15, Flags::SEND) | self.dice.maybe(10, Flags::RECV),
-            counted: self.dice.maybe(35, kinds),
+            shares_cq: self.rng.percent(30),
+            selective: self.rng.maybe(15, Flags::SEND) | self.rng.maybe(10, Flags::RECV),
+            counted: self.rng.maybe(35, kinds),
             min_multi_recv: min.filter(|_| is_early),
         };
         self.add(node, Call::Open(bindings));
@@ -74,9 +74,9 @@ impl Generator {
     /// A connects to B, which now and then rejects it first.
     fn connect(&mut self) {
         loop {
-            let [data, reply] = [(); 2].map(|()| self.dice.pick([0, 0, 1, 16, 48]));
+            let [data, reply] = [(); 2].map(|()| self.rng.pick([0, 0, 1, 16, 48]));
             self.add(0, Call::Connect { peer: 1, data });
-            if self.dice.percent(90) {
+            if self.rng.percent(90) {
                 self.add(1, Call::Accept(reply));
                 return;
             }
@@ -91,9 +91,9 @@ impl Generator {
     }
 
     pub(super) fn close_or_reopen(&mut self, node: usize) -> Option<()> {
-        let is_connected = self.wishes.endpoint == EndpointType::Msg;
+        let is_connected = self.request.endpoint == EndpointType::Msg;
         if self.nodes[node].is_open {
-            if is_connected && self.dice.percent(50) {
+            if is_connected && self.rng.percent(50) {
                 self.add(node, Call::Shutdown);
             } else {
                 self.close(node);
@@ -105,7 +105,7 @@ impl Generator {
         } else {
             self.open(node);
             for peer in 0..self.nodes.len() {
-                if self.dice.percent(50) {
+                if self.rng.percent(50) {
                     self.add(peer, Call::Remove(node));
                 }
                 self.add(peer, Call::Insert(node));
@@ -115,12 +115,12 @@ impl Generator {
     }
 
     pub(super) fn change_address(&mut self, node: usize) -> Option<()> {
-        (self.wishes.endpoint != EndpointType::Msg).then_some(())?;
+        (self.request.endpoint != EndpointType::Msg).then_some(())?;
         let peer = self.peer_of(node);
-        if self.dice.percent(60) {
+        if self.rng.percent(60) {
             self.add(node, Call::Remove(peer));
         }
-        if self.dice.percent(80) {
+        if self.rng.percent(80) {
             self.add(node, Call::Insert(peer));
         }
         self.poll_after_last(Polling::All);
@@ -128,7 +128,7 @@ impl Generator {
     }
 
     pub(super) fn set_counters(&mut self, node: usize) -> Option<()> {
-        let value = self.dice.pick([0, 100]);
+        let value = self.rng.pick([0, 100]);
         self.add(node, Call::SetCounters(value));
         Some(())
     }

@@ -2,28 +2,19 @@
 
 use muslin_transport::{Access, AtomicOp, Caps, Datatype};
 
-use super::Generator;
-use crate::random::script::{ATOMIC_AREA, Call, Key, Post, StepId, Target, Verb};
-
-#[derive(Clone, Copy)]
-pub(super) struct Region {
-    id: StepId,
-    len: usize,
-    access: Access,
-    key: Option<u64>,
-    is_open: bool,
-}
+use super::generator::{Generator, Region};
+use crate::random::script::{ATOMIC_AREA, Call, Key, Post, Target, Verb};
 
 impl Generator {
     pub(super) fn register_window(&mut self, node: usize) {
-        let len = self.dice.pick([8 << 10, 64 << 10, 320 << 10]);
+        let len = self.rng.pick([8 << 10, 64 << 10, 320 << 10]);
         self.add_region(node, len, Access::REMOTE);
     }
 
     pub(super) fn register(&mut self, node: usize) -> Option<()> {
         let remote = [Access::REMOTE, Access::REMOTE_READ, Access::REMOTE_WRITE];
-        let access = match self.wishes.caps.intersects(Caps::RMA | Caps::ATOMIC) {
-            true if self.dice.percent(70) => self.dice.pick(remote),
+        let access = match self.request.caps.intersects(Caps::RMA | Caps::ATOMIC) {
+            true if self.rng.percent(70) => self.rng.pick(remote),
             _ => Access::LOCAL,
         };
         self.add_region(node, 4096, access);
@@ -31,8 +22,8 @@ impl Generator {
     }
 
     fn add_region(&mut self, node: usize, len: usize, access: Access) {
-        let key = self.dice.between(0, 2) as u64;
-        let key = self.dice.maybe(60, Some(key));
+        let key = self.rng.between(0, 2) as u64;
+        let key = self.rng.maybe(60, Some(key));
         let id = self.add(node, Call::Register { len, access, key });
         let regions = &mut self.nodes[node].regions;
         let is_taken = key.is_some() && regions.iter().any(|it| it.is_open && it.key == key);
@@ -58,37 +49,37 @@ impl Generator {
 
     /// A region of the peer and a key for it. With the hazard, either may be wrong.
     fn aim(&mut self, peer: usize, needed: Access) -> Option<(Region, Key)> {
-        let is_bad = self.hazards.bad_access && self.dice.percent(25);
+        let is_bad = self.hazards.bad_access && self.rng.percent(25);
         let regions = &self.nodes[peer].regions;
         let is_fit = |it: &&Region| {
             it.is_open && (it.access.contains(needed) || is_bad && it.access != Access::LOCAL)
         };
-        let region = (self.dice).any(&Vec::from_iter(regions.iter().filter(is_fit).copied()))?;
+        let region = (self.rng).any(&Vec::from_iter(regions.iter().filter(is_fit).copied()))?;
         let key = match regions.iter().find(|it| !it.is_open) {
             _ if !is_bad || !region.access.contains(needed) => Key::Right,
-            Some(closed) if self.dice.percent(50) => Key::Of(closed.id),
+            Some(closed) if self.rng.percent(50) => Key::Of(closed.id),
             _ => Key::Unknown,
         };
         Some((region, key))
     }
 
     pub(super) fn rma(&mut self, node: usize) -> Option<()> {
-        let (peer, is_write) = (self.peer_of(node), self.dice.percent(60));
+        let (peer, is_write) = (self.peer_of(node), self.rng.percent(60));
         let (verb, needed) = match is_write {
             true => (Verb::Write, Access::REMOTE_WRITE),
             false => (Verb::Read, Access::REMOTE_READ),
         };
         let (region, key) = self.aim(peer, needed)?;
-        let size = self.dice.size().min(region.len - ATOMIC_AREA);
-        let offset = match size > 0 && self.hazards.bad_access && self.dice.percent(8) {
-            true => region.len - size + self.dice.between(1, size.min(64)),
-            false => self.dice.between(ATOMIC_AREA, region.len - size),
+        let size = self.rng.size().min(region.len - ATOMIC_AREA);
+        let offset = match size > 0 && self.hazards.bad_access && self.rng.percent(8) {
+            true => region.len - size + self.rng.between(1, size.min(64)),
+            false => self.rng.between(ATOMIC_AREA, region.len - size),
         };
-        let is_split = size > 1 && self.dice.percent(10);
+        let is_split = size > 1 && self.rng.percent(10);
         let post = Post {
             verb,
             peer: Some(peer),
-            sizes: self.dice.split(size),
+            sizes: self.rng.split(size),
             data: self.cq_data().filter(|_| is_write),
             target: Some(Target {
                 region: region.id,
@@ -103,11 +94,11 @@ impl Generator {
     }
 
     pub(super) fn atomic(&mut self, node: usize) -> Option<()> {
-        let (op, datatype) = (self.dice.any(AtomicOp::ALL)?, self.dice.any(Datatype::ALL)?);
+        let (op, datatype) = (self.rng.any(AtomicOp::ALL)?, self.rng.any(Datatype::ALL)?);
         let (verb, needed) = match op {
             AtomicOp::Read => (Verb::Fetch(op, datatype), Access::REMOTE_READ),
             _ if op.compares() => (Verb::Compare(op, datatype), Access::REMOTE),
-            _ if self.dice.percent(40) => (Verb::Fetch(op, datatype), Access::REMOTE),
+            _ if self.rng.percent(40) => (Verb::Fetch(op, datatype), Access::REMOTE),
             _ => (Verb::Atomic(op, datatype), Access::REMOTE_WRITE),
         };
         let peer = self.peer_of(node);
@@ -116,7 +107,7 @@ impl Generator {
         let post = Post {
             verb,
             peer: Some(peer),
-            sizes: vec![datatype.size() * self.dice.pick([1, 1, 2, 4])],
+            sizes: vec![datatype.size() * self.rng.pick([1, 1, 2, 4])],
             target: Some(Target {
                 region: region.id,
                 offset,

@@ -42,7 +42,7 @@ pub struct Args {
     shrink: usize,
     /// In a rank's process: the pace, and then each script to play
     #[arg(long, hide = true)]
-    play: Vec<String>,
+    execute: Vec<String>,
     /// How many to run at once; they mostly sleep [default: 4 cases, or 12 generated programs]
     #[arg(long, short, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
@@ -57,7 +57,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    if let Some((pace, scripts)) = args.play.split_first() {
+    if let Some((pace, scripts)) = args.execute.split_first() {
         return random::play_rank(&args.left, pace, scripts);
     }
     if let Some(seeds) = args.random.clone() {

@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 use muslin::Target;
 use muslin_backend::command::sacrificial;
 use muslin_cases::Answer;
-use muslin_cases::random::{Difference, Pace, Script, answers, consensus, play};
+use muslin_cases::random::{Difference, Pace, Script, answers, consensus, execute};
 
 use crate::commands::conform::parallel::map_in_parallel;
 use crate::exit::{Result, Status, bail};
@@ -85,7 +85,7 @@ impl Runner<'_> {
                 Some(real) => sacrificial(real.processes(self.arguments(rest, pace)?)).into(),
                 None => target,
             };
-            let report = target.run(|job| play(job, rest, pace));
+            let report = target.run(|job| execute(job, rest, pace));
             let answers = answers(&report, rest.len());
             if answers.is_empty() {
                 bail!("cannot run generated programs: {report}");
@@ -114,6 +114,6 @@ pub fn play_rank(target: &str, pace: &str, scripts: &[String]) -> Result<Status>
     let pace = serde_json::from_str(pace)?;
     let scripts = scripts.iter().map(|script| serde_json::from_str(script));
     let scripts: Vec<Script> = scripts.collect::<Result<_, _>>()?;
-    let report = (target.parse::<Target>()?).run(|job| play(job, &scripts, pace));
+    let report = (target.parse::<Target>()?).run(|job| execute(job, &scripts, pace));
     Ok(Status::from_check(report.is_ok()))
 }
