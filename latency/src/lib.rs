@@ -1,4 +1,4 @@
-//! Muslin's latency lab: workloads, records, comparison and calibration.
+//! Latency workloads, records, comparison and calibration.
 //!
 //! The public API is [`Recorder`] and the [`Record`] that it gives. The hidden modules serve the
 //! `muslin` command.
@@ -10,7 +10,6 @@ pub mod calibrate;
 #[doc(hidden)]
 pub mod compare;
 mod error;
-mod file;
 
 #[doc(hidden)]
 pub mod import;

@@ -22,14 +22,14 @@ const MAX_IN_FLIGHT: usize = 1 << 20;
 /// One recorder serves all ranks in a process.
 #[derive(Clone, Debug, Default)]
 pub struct Recorder {
-    ledgers: Arc<Mutex<Vec<Arc<Mutex<Ledger>>>>>,
-    own: Arc<Mutex<Ledger>>,
+    ranks: Arc<Mutex<Vec<Arc<Mutex<RankStats>>>>>,
+    own: Arc<Mutex<RankStats>>,
 }
 
 type Class = (&'static str, u64);
 
 #[derive(Debug, Default)]
-struct Ledger {
+struct RankStats {
     classes: BTreeMap<Class, Totals>,
     endpoints: BTreeMap<EndpointId, [Direction; 2]>,
     /// When a post was first answered with `FI_EAGAIN`, and what it was.
@@ -62,7 +62,7 @@ impl Default for Totals {
     }
 }
 
-/// A rank that panicked has left nothing half-changed that matters here.
+/// Ignores poisoning: a panic cannot leave these statistics inconsistent in a way that matters.
 fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -83,22 +83,22 @@ impl Recorder {
     /// The same job, with all that is opened from it timed.
     #[must_use]
     pub fn wrap(&self, job: &Job) -> Job {
-        let ledger = Arc::new(Mutex::default());
-        lock(&self.ledgers).push(Arc::clone(&ledger));
-        job.layer(Stopwatch(ledger))
+        let stats = Arc::new(Mutex::default());
+        lock(&self.ranks).push(Arc::clone(&stats));
+        job.layer(TimingLayer(stats))
     }
 
     /// Adds a time that the program took itself, such as that of a request and its retries.
     pub fn add(&self, name: &'static str, size: usize, time: Duration) {
-        let mut ledger = lock(&self.own);
-        let totals = ledger.classes.entry((name, size_class(size))).or_default();
+        let mut stats = lock(&self.own);
+        let totals = stats.classes.entry((name, size_class(size))).or_default();
         // A record that is read back may hold no time above 30 years.
         totals.tally.record((time.as_nanos() as f64).min(9e17));
     }
 
     /// All that it has seen so far, on `target`. The times of a `sim:` target are marked simulated.
     pub fn record(&self, target: impl fmt::Display) -> Record {
-        let mut results = merge(&lock(&self.ledgers), Timed::PostToCompletion);
+        let mut results = merge(&lock(&self.ranks), Timed::PostToCompletion);
         results.extend(merge(std::slice::from_ref(&self.own), Timed::ByProgram));
         let target = target.to_string();
         let basis = if target.starts_with("sim:") || crate::bench::has_virtual_clock() {
@@ -110,16 +110,16 @@ impl Recorder {
     }
 }
 
-fn merge(ledgers: &[Arc<Mutex<Ledger>>], timed: Timed) -> Vec<Measurement> {
+fn merge(ranks: &[Arc<Mutex<RankStats>>], timed: Timed) -> Vec<Measurement> {
     let mut merged = BTreeMap::<Class, Totals>::new();
-    for ledger in ledgers {
-        let ledger = lock(ledger);
-        for (class, totals) in &ledger.classes {
+    for stats in ranks {
+        let stats = lock(stats);
+        for (class, totals) in &stats.classes {
             let sum = merged.entry(*class).or_default();
             sum.tally.add(&totals.tally);
             sum.errors += totals.errors;
         }
-        for (_, class) in ledger.in_flight.values().flatten() {
+        for (_, class) in stats.in_flight.values().flatten() {
             merged.entry(*class).or_default().unfinished += 1;
         }
     }
@@ -131,7 +131,7 @@ fn merge(ledgers: &[Arc<Mutex<Ledger>>], timed: Timed) -> Vec<Measurement> {
     merged.into_iter().map(describe).collect()
 }
 
-impl Ledger {
+impl RankStats {
     /// The queue and context by which the operation's entry will be known.
     fn key(&self, endpoint: EndpointId, op: &Op) -> Option<(CqId, u64)> {
         let direction = self.endpoints.get(&endpoint)?[usize::from(op.kind == OpKind::Recv)];
@@ -172,9 +172,9 @@ impl Ledger {
     }
 }
 
-struct Stopwatch(Arc<Mutex<Ledger>>);
+struct TimingLayer(Arc<Mutex<RankStats>>);
 
-impl Layer for Stopwatch {
+impl Layer for TimingLayer {
     fn open_endpoint(
         &self,
         inner: &dyn Transport,
@@ -198,8 +198,8 @@ impl Layer for Stopwatch {
             selective,
         } = binding
         {
-            let mut ledger = lock(&self.0);
-            let known = ledger.endpoints.entry(endpoint).or_default();
+            let mut stats = lock(&self.0);
+            let known = stats.endpoints.entry(endpoint).or_default();
             for (direction, flag) in known.iter_mut().zip([Flags::SEND, Flags::RECV]) {
                 if directions.contains(flag) {
                     (direction.cq, direction.is_selective) = (Some(cq), selective);
@@ -212,15 +212,15 @@ impl Layer for Stopwatch {
     fn post(&self, inner: &dyn Transport, endpoint: EndpointId, op: &Op) -> Result {
         let now = inner.now();
         let posted = inner.post(endpoint, op);
-        let mut ledger = lock(&self.0);
-        if let Some(key) = ledger.key(endpoint, op) {
+        let mut stats = lock(&self.0);
+        if let Some(key) = stats.key(endpoint, op) {
             let class = (op.call(), size_class(op.size()));
             match &posted {
-                Ok(()) => ledger.accept(key, class, now),
+                Ok(()) => stats.accept(key, class, now),
                 Err(error) if error.is_again() => {
-                    ledger.refused.entry(key).or_insert((now, class));
+                    stats.refused.entry(key).or_insert((now, class));
                 }
-                Err(_) => _ = ledger.refused.remove(&key),
+                Err(_) => _ = stats.refused.remove(&key),
             }
         }
         posted
@@ -235,9 +235,9 @@ impl Layer for Stopwatch {
     ) -> Result<usize> {
         let count = inner.cq_read(cq, entries, sources)?;
         if count > 0 {
-            let (now, mut ledger) = (inner.now(), lock(&self.0));
+            let (now, mut stats) = (inner.now(), lock(&self.0));
             for entry in entries.iter().take(count) {
-                ledger.complete(cq, entry, now);
+                stats.complete(cq, entry, now);
             }
         }
         Ok(count)

@@ -1,11 +1,12 @@
-//! The timed loop: some iterations at one size.
+//! The timed loop. A block is a run of iterations at one size and window.
 
 use std::time::Duration;
 
 use muslin_transport::{Job, Result};
 use serde::{Deserialize, Serialize};
 
-use super::links::{Links, RECEIVER};
+use super::exchange::{RECEIVER, gather};
+use super::links::Links;
 use super::machine;
 use super::payload::Payload;
 use super::plan::{Plan, Point};
@@ -37,7 +38,7 @@ pub(super) struct Block {
     pub iterations: u64,
 }
 
-/// One rank's means to run blocks.
+/// The state with which one rank runs blocks.
 pub(super) struct Bench<'a> {
     pub job: &'a Job,
     pub plan: &'a Plan,
@@ -52,7 +53,7 @@ impl Bench<'_> {
         let mine = self.measure(block).await?;
         self.links.barrier().await?;
         let mut sum = Samples::new(Histogram::growing());
-        for samples in super::gather(self.job, &mine).await? {
+        for samples in gather(self.job, &mine).await? {
             sum.tally.add(&samples.tally);
             sum.posts.add(&samples.posts);
             sum.elapsed = sum.elapsed.max(samples.elapsed);
@@ -130,7 +131,7 @@ async fn time_requests(
             delay = start - due;
         }
         traffic.transmit(block.warm_up + index).await?;
-        // The last sample is filed while this message is on its way, where that delays nothing.
+        // Record the previous sample while this message is in flight, where that adds no latency.
         last.map(&mut record);
         traffic.await_answer(block.warm_up + index).await?;
         let end = pace.job.now();

@@ -1,4 +1,4 @@
-//! Joins every sender to the receiver, on any type of endpoint.
+//! Connects every sender to the receiver, on any type of endpoint.
 
 use std::ops::Range;
 
@@ -7,17 +7,15 @@ use muslin_transport::{
     Flags, Info, Job, Listener, Mode, MrMode, OpKind, Region, RemoteSpan, Result,
 };
 
+use super::exchange::{RECEIVER, job_error};
 use super::plan::{Connection, Operation, Plan, Point};
 
-/// The rank that all others send to.
-pub(super) const RECEIVER: usize = 0;
-
-/// Plain writes start at offset 0 of the outbox and at this one in turn, so that every byte differs
-/// from the one that it replaces and the sender has nothing to refill.
+/// Plain writes alternate between offset 0 of the outbox and this one. Every byte then differs from
+/// the one that it overwrites, and the sender need not refill.
 pub(super) const WRITE_SHIFT: usize = 64;
 
-/// The way to one peer. The regions come first, so that they close before an endpoint that they are
-/// bound to.
+/// The endpoint and buffers for one peer. The regions come first, so that they close before the
+/// endpoint that they may be bound to.
 pub(super) struct Link {
     /// What this rank sends from: one of [`Links::outboxes`].
     pub outbox: Region,
@@ -84,7 +82,7 @@ impl Links {
             }
             _ => info.max_msg_size,
         };
-        let points = plan.points(limit, &info).map_err(super::refusal)?;
+        let points = plan.points(limit, &info).map_err(job_error)?;
         let largest = points.iter().map(|point| point.size as usize).max();
         let has_prefix = info.mode.contains(Mode::MSG_PREFIX) && plan.op.is_message();
         let prefix = if has_prefix { info.prefix_size } else { 0 };

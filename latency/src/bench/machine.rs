@@ -1,4 +1,4 @@
-//! What a real rank can learn of, and ask of, its machine.
+//! Pinning, and facts about the machine that a rank runs on.
 
 use std::fs;
 
@@ -48,7 +48,7 @@ fn timer_cost_ns(job: &Job) -> u64 {
     (0..10).map(batch).min().unwrap_or_default().as_nanos() as u64
 }
 
-/// How often this thread has been taken off its core against its will, where Linux says.
+/// This thread's count of involuntary context switches, or 0 outside Linux.
 pub(super) fn preemptions() -> u64 {
     let count = proc_field("/proc/thread-self/status", "nonvoluntary_ctxt_switches");
     count.and_then(|count| count.parse().ok()).unwrap_or(0)

@@ -4,42 +4,44 @@
 //! so [`collect`] finds what was measured even if the run was cut short.
 
 mod block;
+mod exchange;
 mod links;
 mod machine;
 mod payload;
 mod plan;
 mod traffic;
 
+use block::{Bench, Block, Samples};
+use exchange::{RECEIVER, decode, gather};
+use links::Links;
+pub(crate) use machine::has_virtual_clock;
 use muslin_models::Model;
 use muslin_transport::{Caps, Error as JobError, Hints, Job, Order, Report, Result as JobResult};
+use payload::Payload;
+use plan::Point;
+pub use plan::{Connection, Level, Operation, Plan};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::record::{Basis, Histogram, Machine, Measurement, Record, Setup};
-use block::{Bench, Block, Samples};
-use links::{Links, RECEIVER};
-pub(crate) use machine::has_virtual_clock;
-use payload::Payload;
-use plan::Point;
-pub use plan::{Connection, Level, Operation, Plan};
 
 /// Changes whenever ranks of two releases would no longer understand each other.
 const PROTOCOL: u32 = 2;
 const SETUP: &str = "bench.setup";
 const RESULT: &str = "bench.result.";
-/// Each point is measured in at least this many turns, so that all share a machine's bad moments.
-const TURNS: u64 = 20;
+/// Each point is measured in at least this many blocks, interleaved with those of the other points,
+/// so that a noisy period affects all points alike.
+const MIN_BLOCKS: u64 = 20;
 const MIN_BLOCK: u64 = 50;
 const MAX_BLOCK: u64 = 20_000;
 
-/// What ranks need not agree on.
+/// The settings that may differ from rank to rank.
 #[derive(Clone, Default)]
 pub struct Local {
     /// In the simulator, how many ranks share a host. `None` stands for a real provider.
     pub simulated_ranks_per_host: Option<usize>,
-    /// Rank `n` is pinned to entry `n`, counting round the list.
+    /// Rank `n` is pinned to entry `n`, modulo the list's length.
     pub cores: Vec<usize>,
     /// The rules that were added to the target.
     pub with: Vec<String>,
@@ -47,7 +49,7 @@ pub struct Local {
     pub without: Vec<String>,
     /// The version of libfabric.
     pub library: Option<String>,
-    /// Told on rank 0, between blocks, how many iterations are done and how many there are.
+    /// Called on rank 0 between blocks, with the iterations done and their total.
     pub progress: Option<std::sync::Arc<dyn Fn(u64, u64) + Send + Sync>>,
 }
 
@@ -63,8 +65,8 @@ pub fn spans_hosts(model: &Model) -> bool {
 
 /// One rank's part. The plan must have been [checked](Plan::checked).
 pub async fn run(job: Job, plan: Plan, local: Local) -> JobResult {
-    agree(&job, &plan).await?;
-    let ranks = gather(&job, &settle(&job, &local)?).await?;
+    check_agreement(&job, &plan).await?;
+    let ranks = gather(&job, &place_rank(&job, &local)?).await?;
     let links = Links::open(&job, &plan).await?;
     let points = &links.points;
     let mut bench = Bench {
@@ -103,7 +105,7 @@ pub async fn run(job: Job, plan: Plan, local: Local) -> JobResult {
     sweep(&mut bench, &local).await
 }
 
-/// Takes the points in turns until each has its iterations.
+/// Measures the points round-robin, a block at a time, until each has its iterations.
 async fn sweep(bench: &mut Bench<'_>, local: &Local) -> JobResult {
     let (job, plan, points) = (bench.job, bench.plan, &bench.links.points);
     let mut left: Vec<_> = points.iter().map(|&point| plan.iterations(point)).collect();
@@ -148,13 +150,13 @@ fn block_length(bench: &Bench, point: Point) -> u64 {
     const MAX_BLOCK_BYTES: u64 = 1 << 30;
     let iterations = bench.plan.iterations(point);
     if bench.plan.rate.is_some() {
-        // A pause would drain the queue that a schedule is there to show.
+        // With `--rate`, use one block: a pause would drain the backlog that the run is to show.
         return iterations;
     }
     let bytes = (point.size + 4096) * u64::from(point.window);
     let longest = (MAX_BLOCK_BYTES / bytes).clamp(1, MAX_BLOCK);
     let shortest = MIN_BLOCK.div_ceil(point.window.into()).max(5);
-    (iterations.div_ceil(TURNS).max(shortest)).min(longest)
+    (iterations.div_ceil(MIN_BLOCKS).max(shortest)).min(longest)
 }
 
 fn describe(plan: &Plan, point: Point, samples: &Samples) -> Measurement {
@@ -173,7 +175,7 @@ fn describe(plan: &Plan, point: Point, samples: &Samples) -> Measurement {
 }
 
 /// Pins this rank, and says where it runs.
-fn settle(job: &Job, local: &Local) -> JobResult<Machine> {
+fn place_rank(job: &Job, local: &Local) -> JobResult<Machine> {
     if let Some(ranks_per_host) = local.simulated_ranks_per_host {
         return Ok(Machine {
             host: format!("host {}", job.rank() / ranks_per_host.max(1)),
@@ -189,8 +191,8 @@ fn settle(job: &Job, local: &Local) -> JobResult<Machine> {
     })
 }
 
-/// Refuses to go on unless all ranks speak this protocol and have this plan.
-async fn agree(job: &Job, plan: &Plan) -> JobResult {
+/// Fails unless all ranks have the same protocol version and plan.
+async fn check_agreement(job: &Job, plan: &Plan) -> JobResult {
     let mine = serde_json::json!({ "protocol": PROTOCOL, "plan": plan });
     let gathered = job.exchange(mine.to_string().as_bytes()).await?;
     // It is enough that each rank agrees with the receiver, which looks at all of them.
@@ -224,29 +226,8 @@ async fn agree(job: &Job, plan: &Plan) -> JobResult {
     Ok(())
 }
 
-/// Gives the receiver every rank's value, and the others nothing: if all of them decoded all, the
-/// work would grow with the square of the senders.
-async fn gather<T: Serialize + DeserializeOwned>(job: &Job, mine: &T) -> JobResult<Vec<T>> {
-    let bytes = serde_json::to_vec(mine).map_err(refusal)?;
-    let gathered = job.exchange(&bytes).await?;
-    if job.rank() != RECEIVER {
-        return Ok(Vec::new());
-    }
-    let parts = gathered.iter().enumerate();
-    parts.map(|(rank, bytes)| decode(rank, bytes)).collect()
-}
-
-fn decode<T: DeserializeOwned>(rank: usize, bytes: &[u8]) -> JobResult<T> {
-    let garbage = |error| JobError::Job(format!("rank {rank} sent garbage: {error}"));
-    serde_json::from_slice(bytes).map_err(garbage)
-}
-
 fn publish(job: &Job, name: &str, value: &impl Serialize) {
     job.observe(name, serde_json::json!(value));
-}
-
-fn refusal(error: impl ToString) -> JobError {
-    JobError::Job(error.to_string())
 }
 
 /// The record of a run of [`run`]. If it failed before measuring anything, the reason.

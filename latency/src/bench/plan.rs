@@ -78,7 +78,7 @@ choices! {
 choices! {
     /// When a transmit operation completes. See `fi_cq(3)`.
     Level, "completion level" {
-        /// Whatever the provider does unasked.
+        /// The provider's default.
         Default = "default",
         /// `FI_INJECT_COMPLETE`
         Inject = "inject",
@@ -119,7 +119,7 @@ impl Connection {
 }
 
 impl Operation {
-    /// Whether its own completion brings the answer, so that the target does nothing.
+    /// Whether the initiator's completion ends the round trip, so that the target sends no reply.
     pub(crate) fn is_fetch(self) -> bool {
         matches!(self, Self::Read | Self::Atomic)
     }
@@ -187,7 +187,7 @@ impl Plan {
         let Some(op) = op.filter(|_| record.results.iter().all(is_alike)) else {
             refuse!("the record is not of one run of `bench`, so it cannot be repeated");
         };
-        // A short run is repeated as briefly. For a long one, the usual length is enough.
+        // Repeat a short run with its own number of iterations, and a long one with the default.
         let is_even = record.results.iter().all(|one| one.count == first.count);
         let iters = first.count / u64::from(first.senders);
         let plan = Self {
@@ -327,7 +327,8 @@ impl Plan {
             hints.mode |= Mode::RX_CQ_DATA;
         }
         if self.endpoint == Connection::Dgram {
-            // efa's datagrams need both. Its RDM endpoints would take up a prefix without need.
+            // efa's datagrams need both. RDM hints leave them out, or efa would demand a needless
+            // prefix.
             hints.mode |= Mode::MSG_PREFIX;
             hints.resource_mgmt = None;
         }

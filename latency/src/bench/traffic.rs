@@ -10,7 +10,8 @@ use muslin_transport::{
     AtomicOp, Code, Completion, Datatype, Error, Job, Mode, Op, Region, Result, ensure,
 };
 
-use super::links::{Links, RECEIVER, WRITE_SHIFT, stride};
+use super::exchange::RECEIVER;
+use super::links::{Links, WRITE_SHIFT, stride};
 use super::payload::Payload;
 use super::plan::{Operation, Plan, Point};
 
@@ -18,7 +19,7 @@ const TAG: u64 = 1;
 /// Contexts below this are the numbers of receive slots.
 const FIRST_TRANSMIT_CONTEXT: u64 = 1 << 32;
 
-/// On a real clock, this many empty reads come before the first yield. Going round the executor
+/// On a real clock, this many empty reads come before the first yield. A trip through the executor
 /// takes longer than a read, and an answer that arrives meanwhile would be seen late.
 const EAGER_READS: u32 = 256;
 
@@ -50,7 +51,7 @@ pub(super) struct Traffic<'a> {
     free_slots: Vec<usize>,
     /// Receives still to post in this block, for each peer.
     unposted: Vec<u64>,
-    /// No longer than an iteration needs: each read prepares all of them for a source.
+    /// Kept as short as an iteration needs, since each read initialises every entry's source.
     entries: Vec<Completion>,
     eager_reads: u32,
     arrivals: u64,
@@ -60,7 +61,8 @@ pub(super) struct Traffic<'a> {
 }
 
 impl<'a> Traffic<'a> {
-    /// Readies memory and posts the first receives. Peers may send once all ranks have done this.
+    /// Initialises the buffers and posts the first receives. Peers may send once all ranks have
+    /// done this.
     pub fn new(
         job: &'a Job,
         links: &'a Links,
@@ -116,12 +118,12 @@ impl<'a> Traffic<'a> {
             retries: 0,
             retry_time: Duration::ZERO,
         };
-        traffic.ready_memory(size)?;
+        traffic.init_buffers(size)?;
         traffic.post_receives()?;
         Ok(traffic)
     }
 
-    fn ready_memory(&mut self, size: usize) -> Result {
+    fn init_buffers(&mut self, size: usize) -> Result {
         let shift = if self.op == Operation::Write {
             WRITE_SHIFT
         } else {

@@ -1,10 +1,10 @@
-//! A cost by size: straight pieces, which may jump where the protocol changes.
+//! A piecewise linear cost by size, which may jump where the protocol changes.
 
 /// A size that a straight line misses by more than this share starts a new piece.
 const TOLERANCE: f64 = 0.02;
 /// More knots than this would follow noise, so the tolerance widens until they are enough.
 const MAX_KNOTS: usize = 32;
-/// Below this size, a slope says more of noise than of bandwidth.
+/// Below this size, a slope reflects noise more than bandwidth.
 const SLOPE_SIZE: u64 = 4096;
 
 /// A cost in nanoseconds at one size.
@@ -125,7 +125,7 @@ fn by_protocol<'k>(knots: &'k [Knot], switches: &[u64]) -> impl Iterator<Item = 
     knots.chunk_by(|a, b| protocol(switches, a.size) == protocol(switches, b.size))
 }
 
-/// Douglas and Peucker's method, on relative error. Adds all that it keeps but the first.
+/// The Douglas-Peucker algorithm, on relative error. Adds each kept point but the first to `kept`.
 fn keep_bends(points: &[Knot], tolerance: f64, kept: &mut Vec<Knot>) {
     let [first, between @ .., last] = points else {
         return;
@@ -135,8 +135,8 @@ fn keep_bends(points: &[Knot], tolerance: f64, kept: &mut Vec<Knot>) {
         let on_line = first.ns + slope.max(0.0) * (knot.size - first.size) as f64;
         (on_line - knot.ns).abs() / knot.ns.max(1.0)
     };
-    let misses = (1..).zip(between.iter().map(miss));
-    match misses.max_by(|a, b| a.1.total_cmp(&b.1)) {
+    let residuals = (1..).zip(between.iter().map(miss));
+    match residuals.max_by(|a, b| a.1.total_cmp(&b.1)) {
         Some((worst, miss)) if miss > tolerance => {
             keep_bends(&points[..=worst], tolerance, kept);
             keep_bends(&points[worst..], tolerance, kept);

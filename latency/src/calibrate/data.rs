@@ -1,15 +1,15 @@
-//! Chooses, from the records, what one path is fitted to.
+//! Chooses the measurements that one path is fitted to.
 
 use std::collections::BTreeMap;
 
 use muslin_models::schema::Path;
 
-use super::HoldOut;
-use super::screen::screen;
+use super::outliers::remove_outliers;
 use crate::bench::{Operation, Plan};
 use crate::error::{Result, refuse};
 use crate::import::ON_DEVICE;
 use crate::record::{Measurement, Record};
+use crate::units::size_text;
 
 /// The measurements of one operation on one path, each list sorted by size.
 pub(super) struct Data {
@@ -59,7 +59,7 @@ impl Data {
                 .filter(|&window| window > 1);
             let mut single = by_size(results().filter(|one| one.window == 1));
             return Ok(Self {
-                left_out: screen(&mut single, model_record)?,
+                left_out: remove_outliers(&mut single, model_record)?,
                 is_on_one_host,
                 plan: Plan::new(op).set_up_as(model_record)?,
                 single,
@@ -88,7 +88,7 @@ impl Data {
         }
     }
 
-    /// Whether this very run was fitted one message at a time, and not another at its size.
+    /// Whether exactly this result, not another run at its size, is among the fitted ping-pongs.
     pub fn has_single(&self, result: &Measurement) -> bool {
         self.single.contains(result)
     }
@@ -111,4 +111,37 @@ fn by_size<'a>(results: impl Iterator<Item = &'a Measurement>) -> Vec<Measuremen
         runs[(runs.len() - 1) / 2].clone()
     };
     runs.into_values().map(middle).collect()
+}
+
+/// Results to keep from the fit, so that its error on them is a fair test.
+#[derive(Clone, Debug, Default)]
+pub struct HoldOut {
+    /// Sizes, in bytes.
+    pub sizes: Vec<u64>,
+    /// Windows.
+    pub windows: Vec<u32>,
+}
+
+impl HoldOut {
+    pub(super) fn covers(&self, result: &Measurement) -> bool {
+        self.sizes.contains(&result.size) || self.windows.contains(&result.window)
+    }
+
+    pub(super) fn check(&self, records: &[Record]) -> Result {
+        let results = || records.iter().flat_map(|record| &record.results);
+        if let Some(&size) =
+            (self.sizes.iter()).find(|&&size| results().all(|one| one.size != size))
+        {
+            refuse!(
+                "size {} cannot be held out: no record has it",
+                size_text(size)
+            );
+        }
+        if let Some(window) =
+            (self.windows.iter()).find(|&&window| results().all(|one| one.window != window))
+        {
+            refuse!("window {window} cannot be held out: no record has it");
+        }
+        Ok(())
+    }
 }

@@ -8,14 +8,14 @@ use crate::compare::{Row, Statistic};
 use crate::error::{Result, refuse};
 use crate::units::{size_text, table, time_text};
 
-/// A model may differ by this factor from one ping-pong that it was fitted to.
+/// The largest factor by which a model may differ from any ping-pong that it was fitted to.
 const WIDEST_MISS: f64 = 1.5;
-/// It may differ by this factor from half of them.
+/// The largest median of those factors.
 const WIDEST_USUAL_MISS: f64 = 1.2;
 
 /// The model against one measurement. An error of 0.05 is a simulated figure 5% above the real one.
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Miss {
+pub(super) struct Residual {
     op: String,
     size: u64,
     window: u32,
@@ -35,7 +35,7 @@ pub(super) struct Miss {
     bandwidth_error: Option<f64>,
 }
 
-/// The median sizes of some errors.
+/// The medians of the absolute errors.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(super) struct Medians {
     p50_error: Option<f64>,
@@ -43,7 +43,7 @@ pub(super) struct Medians {
     bandwidth_error: Option<f64>,
 }
 
-impl Miss {
+impl Residual {
     /// Row A is measured, and B simulated.
     pub fn new(row: Row, data: &Data) -> Self {
         let is_windowed = row.a.window > 1;
@@ -67,9 +67,9 @@ impl Miss {
     }
 }
 
-/// Refuses a model that does not give back what it was fitted to.
-pub(super) fn refuse_wide(misses: &[Miss], base: &Model) -> Result {
-    let fitted = misses.iter().filter(|miss| miss.gave_latency);
+/// Fails if the model does not reproduce the measurements that it was fitted to.
+pub(super) fn check_fit(residuals: &[Residual], base: &Model) -> Result {
+    let fitted = residuals.iter().filter(|miss| miss.gave_latency);
     let with_factor = fitted.filter_map(|miss| {
         let ratio = miss.p50_error? + 1.0;
         Some((ratio.max(1.0 / ratio), miss))
@@ -91,9 +91,9 @@ pub(super) fn refuse_wide(misses: &[Miss], base: &Model) -> Result {
     Ok(())
 }
 
-pub(super) fn medians(misses: &[Miss], fitted: bool) -> Option<Medians> {
-    let chosen = || misses.iter().filter(|miss| miss.fitted == fitted);
-    let median = |error: fn(&Miss) -> Option<f64>| {
+pub(super) fn medians(residuals: &[Residual], fitted: bool) -> Option<Medians> {
+    let chosen = || residuals.iter().filter(|miss| miss.fitted == fitted);
+    let median = |error: fn(&Residual) -> Option<f64>| {
         let mut sizes: Vec<_> = chosen().filter_map(error).map(f64::abs).collect();
         sizes.sort_by(f64::total_cmp);
         let upper = *sizes.get(sizes.len() / 2)?;
@@ -106,24 +106,24 @@ pub(super) fn medians(misses: &[Miss], fitted: bool) -> Option<Medians> {
     })
 }
 
-fn typical_name(misses: &[Miss]) -> &'static str {
-    match misses.iter().filter(|miss| miss.is_mean).count() {
+fn typical_name(residuals: &[Residual]) -> &'static str {
+    match residuals.iter().filter(|miss| miss.is_mean).count() {
         0 => "p50",
-        means if means == misses.len() => "mean",
+        means if means == residuals.len() => "mean",
         _ => "p50 or mean",
     }
 }
 
 /// A sentence for the fitted results, and one for the others.
-pub(super) fn verdicts(misses: &[Miss]) -> Vec<String> {
-    let verdict = |(fitted, which)| {
+pub(super) fn summaries(residuals: &[Residual]) -> Vec<String> {
+    let summary = |(fitted, which)| {
         let Medians {
             p50_error,
             p99_error,
             bandwidth_error,
-        } = medians(misses, fitted)?;
+        } = medians(residuals, fitted)?;
         let named = [
-            (typical_name(misses), p50_error),
+            (typical_name(residuals), p50_error),
             ("p99", p99_error),
             ("bandwidth", bandwidth_error),
         ];
@@ -136,21 +136,21 @@ pub(super) fn verdicts(misses: &[Miss]) -> Vec<String> {
         (true, "what was fitted"),
         (false, "what the fit did not see"),
     ];
-    kinds.into_iter().filter_map(verdict).collect()
+    kinds.into_iter().filter_map(summary).collect()
 }
 
-pub(super) fn as_table(misses: &[Miss]) -> String {
+pub(super) fn as_table(residuals: &[Residual]) -> String {
     let header = [
         "",
         "size",
         "fitted",
         "measured",
         "simulated",
-        typical_name(misses),
+        typical_name(residuals),
         "p99",
         "bandwidth",
     ];
-    let row = |miss: &Miss| {
+    let row = |miss: &Residual| {
         let times = [miss.measured_ns, miss.simulated_ns].map(|ns| ns.map(time_text));
         let errors = [miss.p50_error, miss.p99_error, miss.bandwidth_error];
         let errors = errors.map(|error| Some(format!("{:+.1}%", error? * 100.0)));
@@ -162,6 +162,6 @@ pub(super) fn as_table(misses: &[Miss]) -> String {
         let names = [miss.series.clone(), size_text(miss.size), fitted.to_owned()];
         names.into_iter().chain(figures).collect()
     };
-    let rows = std::iter::once(header.map(String::from).to_vec()).chain(misses.iter().map(row));
+    let rows = std::iter::once(header.map(String::from).to_vec()).chain(residuals.iter().map(row));
     table(&rows.collect::<Vec<_>>())
 }

@@ -1,8 +1,8 @@
 //! Fits the pieces of one path.
 //!
 //! A first guess comes from the measurements alone. The simulator then runs the same workload on
-//! it, and the guess is moved by what it missed. So handshakes, acknowledgements and whatever else
-//! the base model's mechanisms add are allowed for, without being known here.
+//! it, and the guess is corrected by the difference. So handshakes, acknowledgements and whatever
+//! else the base model's mechanisms add are allowed for, without being known here.
 
 use muslin_models::Model;
 use muslin_models::schema::{Piece, Spread, Timing};
@@ -123,9 +123,9 @@ impl<'a> Guess<'a> {
         } else {
             PING_PONGS
         };
-        let misses = self.misses(base, &self.latency, &self.data.single, iters)?;
+        let residuals = self.residuals(base, &self.latency, &self.data.single, iters)?;
         let smallest = self.latency.knots[0].ns;
-        for (knot, miss) in self.latency.knots.iter_mut().zip(misses) {
+        for (knot, miss) in self.latency.knots.iter_mut().zip(residuals) {
             let gain = if knot.ns < 2.0 * smallest {
                 small_gain
             } else {
@@ -136,10 +136,10 @@ impl<'a> Guess<'a> {
         let Some(gap) = &self.gap else {
             return Ok(());
         };
-        let misses = self.misses(base, gap, &self.data.windowed, WINDOWS)?;
+        let residuals = self.residuals(base, gap, &self.data.windowed, WINDOWS)?;
         let window = f64::from(self.data.windowed[0].window);
         let knots = self.gap.iter_mut().flat_map(|gap| &mut gap.knots);
-        for (knot, miss) in knots.zip(misses) {
+        for (knot, miss) in knots.zip(residuals) {
             knot.ns =
                 (knot.ns + miss * window / (window - 1.0)).clamp(knot.ns / 8.0, knot.ns * 2.0);
         }
@@ -147,7 +147,7 @@ impl<'a> Guess<'a> {
     }
 
     /// At each knot, by how much the measurement exceeds what the simulator now gives.
-    fn misses(
+    fn residuals(
         &self,
         base: &Model,
         curve: &Curve,
@@ -203,7 +203,8 @@ impl<'a> Guess<'a> {
             .iter()
             .filter(|(size, _)| near.iter().any(|one| one.size == *size));
         let spreads: Vec<_> = spreads.map(|(_, spread)| *spread).collect();
-        // The payload's packet is only part of a rendezvous, but carries all of its spread.
+        // In a rendezvous the payload's packet takes only part of the time, but must account for
+        // all of the spread.
         let middle = from.saturating_mul(2).min(from.midpoint(to));
         let whole = line_at(&self.measured, middle).at(middle) / latency.at(middle).max(1.0);
         let spread = Excess(
@@ -216,7 +217,8 @@ impl<'a> Guess<'a> {
         let posts = near.iter().filter_map(|one| one.post_ns);
         let overhead = posts.min().map_or(gap.at(0).max(0.0), |ns| ns as f64);
         let overhead = overhead.min(quickest * OVERHEAD_SHARE);
-        // Posts in a stream come no faster than their overhead, and a ping-pong must never queue.
+        // The overhead limits a stream's rate, so it cannot exceed the gap. The gap must not make a
+        // ping-pong queue.
         let (overhead, gap_ns) = match self.gap {
             Some(_) => (overhead.min(gap.at(from)), gap.at(from).min(2.0 * quickest)),
             None => (overhead, gap.at(from).min(quickest)),

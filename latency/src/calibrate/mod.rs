@@ -4,26 +4,28 @@ mod curve;
 mod data;
 mod errors;
 mod fit;
+mod outliers;
 mod runs;
-mod screen;
 mod spread;
 
 use std::fmt;
 use std::sync::Arc;
 
+use data::Data;
+pub use data::HoldOut;
+use errors::Residual;
 use muslin_models::Model;
 use muslin_models::schema::Timing;
+pub use runs::Progress;
+use runs::{Runs, thinned};
 use serde_json::{Value, json};
 
-use crate::bench::{self, Plan};
+use crate::bench;
+use crate::bench::Plan;
 use crate::compare::Comparison;
 use crate::error::{Error, Result, refuse};
 use crate::record::{Basis, Measurement, Record};
 use crate::units::{one_line, size_text};
-use data::Data;
-use errors::Miss;
-pub use runs::Progress;
-use runs::{Runs, thinned};
 
 /// The most sizes of a record, fitted and held out each, at which the model's error is taken.
 const MAX_ASSESSED_SIZES: usize = 32;
@@ -32,48 +34,15 @@ const ASSESSED_ITERATIONS: [u64; 2] = [2000, 30];
 /// Nothing crosses a network in less, so a quicker message stayed within its host.
 const SHORTEST_NETWORK_NS: f64 = 450.0;
 
-/// Results to keep from the fit, so that its error on them is a fair test.
-#[derive(Clone, Debug, Default)]
-pub struct HoldOut {
-    /// Sizes, in bytes.
-    pub sizes: Vec<u64>,
-    /// Windows.
-    pub windows: Vec<u32>,
-}
-
-impl HoldOut {
-    fn covers(&self, result: &Measurement) -> bool {
-        self.sizes.contains(&result.size) || self.windows.contains(&result.window)
-    }
-
-    fn check(&self, records: &[Record]) -> Result {
-        let results = || records.iter().flat_map(|record| &record.results);
-        if let Some(&size) =
-            (self.sizes.iter()).find(|&&size| results().all(|one| one.size != size))
-        {
-            refuse!(
-                "size {} cannot be held out: no record has it",
-                size_text(size)
-            );
-        }
-        if let Some(window) =
-            (self.windows.iter()).find(|&&window| results().all(|one| one.window != window))
-        {
-            refuse!("window {window} cannot be held out: no record has it");
-        }
-        Ok(())
-    }
-}
-
 /// A fitted model and its errors. `Display` gives them as a table.
 pub struct Calibration {
     base: Model,
     timing: Timing,
-    /// What the timing would be if nothing but one host existed, when all records are from one.
+    /// If all records are from one host, the timing with that host's figures on every path.
     one_host: Option<Timing>,
     switches: Vec<u64>,
     bends: Vec<u64>,
-    misses: Vec<Miss>,
+    residuals: Vec<Residual>,
     notes: Vec<String>,
 }
 
@@ -115,7 +84,7 @@ impl Calibration {
             one_host: None,
             switches: fit::switches(base),
             bends: Vec::new(),
-            misses: Vec::new(),
+            residuals: Vec::new(),
             notes: Vec::new(),
         };
         for (data, records) in &paths {
@@ -125,7 +94,7 @@ impl Calibration {
             let mut each = records.iter();
             each.try_for_each(|record| calibration.assess(record, data, hold_out, &runs))?;
         }
-        errors::refuse_wide(&calibration.misses, base)?;
+        errors::check_fit(&calibration.residuals, base)?;
         let left_out = paths.iter().flat_map(|(data, _)| data.left_out.clone());
         calibration.describe(records, left_out.collect());
         Ok(calibration)
@@ -186,8 +155,8 @@ impl Calibration {
             match simulated {
                 Ok(simulated) => {
                     let sides = Comparison::new(("the record", &part), ("the model", &simulated))?;
-                    let misses = sides.rows.iter().map(|row| Miss::new(*row, data));
-                    self.misses.extend(misses);
+                    let residuals = sides.rows.iter().map(|row| Residual::new(*row, data));
+                    self.residuals.extend(residuals);
                 }
                 Err(error) => (self.notes).push(format!("a record could not be repeated: {error}")),
             }
@@ -218,7 +187,7 @@ impl Calibration {
         plan
     }
 
-    /// Writes into the timing what it was fitted to, and each reason to distrust that.
+    /// Records in the timing what it was fitted to, and any warnings about that data.
     fn describe(&mut self, records: &[Record], left_out: Vec<String>) {
         let of_record = |record: &Record| {
             let target = one_line(&record.target);
@@ -227,12 +196,14 @@ impl Calibration {
         };
         let mut warnings: Vec<_> = records.iter().flat_map(of_record).chain(left_out).collect();
         self.notes.splice(..0, warnings.clone());
-        let mut basis = basis(records, &self.misses);
+        let mut basis = basis(records, &self.residuals);
         if let Some(one_host) = &mut self.one_host {
             (one_host.basis, one_host.warnings) = (basis.clone(), warnings.clone());
             let (base, timing) = (self.base.name(), self.base.timing());
             self.notes.push(format!(
-                "the ranks shared a host, so only the timing within a host was fitted, and the                  network's is still that of {base}; use the model with --ranks-per-host, or add a                  record from two hosts"
+                "the ranks shared a host, so only the timing within a host was fitted, and the \
+                 network's is still that of {base}; use the model with --ranks-per-host, or add a \
+                 record from two hosts"
             ));
             basis += &format!(
                 " That is within a host. Between hosts, as in {base}: {}",
@@ -274,9 +245,9 @@ impl Calibration {
             "base": self.base.name(),
             "switches": self.switches,
             "bends": self.bends,
-            "fitted": errors::medians(&self.misses, true),
-            "held_out": errors::medians(&self.misses, false),
-            "rows": self.misses,
+            "fitted": errors::medians(&self.residuals, true),
+            "held_out": errors::medians(&self.residuals, false),
+            "rows": self.residuals,
             "notes": self.notes,
         })
     }
@@ -291,8 +262,8 @@ struct Extension<'a> {
     timing: &'a Timing,
 }
 
-/// What the model says of its own timing.
-fn basis(records: &[Record], misses: &[Miss]) -> String {
+/// The `basis` text of the fitted timing.
+fn basis(records: &[Record], residuals: &[Residual]) -> String {
     let origin = |record: &Record| {
         let rank = record.setup.as_ref().and_then(|setup| setup.ranks.first());
         let place = |is_local| if is_local { "one host" } else { "across hosts" };
@@ -307,8 +278,8 @@ fn basis(records: &[Record], misses: &[Miss]) -> String {
     };
     let mut origins: Vec<_> = records.iter().map(origin).collect();
     origins.dedup();
-    let verdicts = errors::verdicts(misses).join(" ");
-    format!("Fitted to {}. {verdicts}", origins.join(" and "))
+    let summaries = errors::summaries(residuals).join(" ");
+    format!("Fitted to {}. {summaries}", origins.join(" and "))
 }
 
 /// Another tool's output does not say where it ran, and is taken to be across hosts if it can be.
@@ -343,8 +314,8 @@ impl fmt::Display for Calibration {
             "further sizes at which the data bends: {}\n",
             list(&self.bends)
         )?;
-        writeln!(f, "{}", errors::as_table(&self.misses))?;
-        f.write_str(&errors::verdicts(&self.misses).join("\n"))?;
+        writeln!(f, "{}", errors::as_table(&self.residuals))?;
+        f.write_str(&errors::summaries(&self.residuals).join("\n"))?;
         (self.notes.iter()).try_for_each(|note| write!(f, "\nnote: {note}"))
     }
 }

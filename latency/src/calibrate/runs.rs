@@ -10,7 +10,7 @@ use crate::bench::{self, Local, Plan};
 use crate::error::{Result, refuse};
 use crate::record::Record;
 
-/// Is told which share of the work is done, from 0 to 1.
+/// A callback that gets the share of the work that is done, from 0 to 1.
 pub type Progress = Arc<dyn Fn(f64) + Send + Sync>;
 
 pub(super) struct Runs {

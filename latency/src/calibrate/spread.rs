@@ -21,7 +21,7 @@ impl Excess {
     /// a median and a 99th percentile.
     pub fn of(result: &Measurement) -> Option<Self> {
         let floor = measured(result, 0.01)?.max(1.0);
-        // Past this share too few samples lie for a percentile to mean anything.
+        // Beyond this quantile there are too few samples for it to mean anything.
         let reach = 1.0 - 3.0 / result.count.max(300) as f64;
         let shares = SHARES_PPM.map(|ppm| {
             let (share, rest) = (f64::from(ppm) / 1e6, 1.0 - f64::from(ppm) / 1e6);
@@ -46,7 +46,7 @@ impl Excess {
         Some(spread)
     }
 
-    /// Between spreads, the geometric mean, which one disturbed size cannot drag far.
+    /// The geometric mean of several spreads, which one noisy size cannot move far.
     pub fn mean(spreads: &[Self]) -> Self {
         Self(std::array::from_fn(|knot| {
             let logs = spreads.iter().map(|spread| spread.0[knot].ln_1p());
@@ -83,7 +83,7 @@ impl Excess {
             .collect()
     }
 
-    /// The excess that this share of the means of two packets does not pass.
+    /// The `share` quantile of the mean excess of two independent packets.
     fn mean_of_two_at(&self, slices: &[(f64, f64)], share: f64) -> f64 {
         let corners: Vec<_> = self.corners().collect();
         let within = |excess: f64| match corners.partition_point(|corner| corner.1 <= excess) {

@@ -1,4 +1,4 @@
-//! Line charts in SVG, on logarithmic axes. No text of a user's goes into them.
+//! Line charts in SVG, on logarithmic axes. They hold no user's text, so nothing is escaped.
 
 use crate::units::time_text;
 

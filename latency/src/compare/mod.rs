@@ -60,7 +60,7 @@ impl Statistic {
     }
 }
 
-/// The same thing, measured twice.
+/// One result of each record, for the same size and load.
 #[derive(Clone, Copy)]
 pub(crate) struct Row<'a> {
     pub a: &'a Measurement,

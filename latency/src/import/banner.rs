@@ -1,9 +1,10 @@
-//! What the lines above a table say of it. Many benchmarks print the same header, and only a title
-//! or a command line tells them apart.
+//! Identifies a benchmark from the lines above its table. Many benchmarks print the same header,
+//! and only a title or a command line tells them apart.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{prefix, regex};
+use super::pattern::regex;
+use super::prefix;
 
 /// The benchmark that printed a table.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,8 +106,8 @@ impl Banner {
         }
     }
 
-    /// Forgets what could only be about a table whose rows have now begun. Titles stay, since
-    /// another rank's header may still be to come.
+    /// Forgets the command lines, once their table's rows begin. Titles stay, since another rank's
+    /// header may still come.
     pub fn end(&mut self) {
         self.programs.clear();
         self.arguments.clear();

@@ -1,6 +1,7 @@
 //! The line that starts a table, and the columns that it names.
 
-use super::{prefix, regex};
+use super::pattern::regex;
+use super::prefix;
 
 /// What a column holds. All of these tools print microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]

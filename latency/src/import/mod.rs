@@ -3,54 +3,49 @@
 mod banner;
 mod fabtests;
 mod header;
+mod pattern;
 mod prefix;
 mod scan;
 mod table;
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::Path;
 
 use muslin_text::input;
+use table::Table;
 
 use crate::error::{Error, Result, refuse};
-use crate::file::read_text;
-
 use crate::record::{Basis, Record};
 use crate::units::size_text;
-use table::Table;
 
 /// Ends the name of an operation whose buffers were in a GPU or another device.
 pub(crate) const ON_DEVICE: &str = "-device";
 /// The most tables whose omission is reported one by one.
 const MAX_NOTES: usize = 8;
-
-/// A pattern that is compiled at its first use.
-macro_rules! regex {
-    ($pattern:expr) => {{
-        static REGEX: std::sync::LazyLock<regex_lite::Regex> = std::sync::LazyLock::new(|| {
-            regex_lite::Regex::new($pattern).expect("the pattern is a valid constant")
-        });
-        &*REGEX
-    }};
-}
-use regex;
+const MAX_MIB: usize = 64;
 
 /// As [`Record::from_file`], with notes on what was left out of another tool's output.
 pub fn from_file(path: &Path) -> Result<(Record, Vec<String>)> {
-    let text = read_text(path)?;
-    let plain = input::normalize_output(&text);
-    let loaded = match plain.trim_start().chars().next() {
-        None | Some('{') => text.parse().map(|record| (record, Vec::new())),
-        Some(_) => with_notes(&plain),
+    let in_file = |why| Error::in_file(path, why);
+    let file = File::open(path).map_err(|error| in_file(error.to_string()))?;
+    // Invalid UTF-8 is accepted, since a job's log may hold any bytes around its table.
+    let (text, _) = input::read(file, MAX_MIB).map_err(in_file)?;
+    parse(&text).map_err(|error| in_file(error.to_string()))
+}
+
+fn parse(text: &str) -> Result<(Record, Vec<String>)> {
+    let text = input::normalize_output(text);
+    let (record, notes) = match text.trim_start().chars().next() {
+        None => refuse!("it is empty"),
+        Some('{') => (Record::from_json(&text)?, Vec::new()),
+        Some(_) => parse_tables(&text)?,
     };
-    loaded.map_err(|error| Error::in_file(path, error))
+    record.check()?;
+    Ok((record, notes))
 }
 
-pub(crate) fn read(text: &str) -> Result<Record> {
-    Ok(with_notes(text)?.0)
-}
-
-fn with_notes(text: &str) -> Result<(Record, Vec<String>)> {
+fn parse_tables(text: &str) -> Result<(Record, Vec<String>)> {
     let (mut tables, mut skipped) = scan::tables(text)?;
     if tables.is_empty() {
         return Err(why_nothing(text, &skipped));
@@ -161,4 +156,19 @@ fn merge(tables: Vec<Table>) -> Result<Record> {
     let mut record = Record::new(&tools.join(", "), Basis::Imported, results);
     record.incomplete = incomplete;
     Ok(record)
+}
+
+impl Record {
+    /// Reads a record, or the saved output of `osu_latency`, `ib_write_lat` or `fi_pingpong`.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(from_file(path.as_ref())?.0)
+    }
+}
+
+impl std::str::FromStr for Record {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(parse(text)?.0)
+    }
 }

@@ -3,7 +3,7 @@
 //! A table's label is whatever stands before its header, less any timestamp, such as `>`, `0:` or
 //! `[1,0]<stdout>:`. Its rows are the later lines that have the same label.
 
-use super::regex;
+use super::pattern::regex;
 
 /// A timestamp lies within this many bytes of the start of its line.
 const TIMESTAMP_REACH: usize = 96;
@@ -30,7 +30,7 @@ pub fn plain(line: &str) -> String {
     line.trim().to_owned()
 }
 
-/// The label of a line that has this before its own text.
+/// The label for a line that starts with `prefix`.
 pub fn label(prefix: &str) -> String {
     prefix.replace(' ', "")
 }

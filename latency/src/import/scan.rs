@@ -9,7 +9,7 @@ use super::{fabtests, prefix};
 use crate::error::{Result, refuse};
 use crate::record::MAX_RESULTS;
 
-/// A longer line is none of these tools'.
+/// None of these tools prints a longer line.
 const LONGEST_LINE: usize = 1024;
 const MAX_LABELS: usize = 64;
 
@@ -38,7 +38,7 @@ pub fn tables(text: &str) -> Result<(Vec<Table>, Vec<Skipped>)> {
     Ok((tables, skipped))
 }
 
-/// Where the output under one label has got to.
+/// The parser's state for the lines with one label.
 #[derive(Clone, Copy, PartialEq)]
 enum Stream {
     /// In the table that has this index.
@@ -76,7 +76,7 @@ impl Scan {
             } else if let Some(before) =
                 line.strip_suffix("---").filter(|rest| !rest.ends_with('-'))
             {
-                // fabtests starts its machine-readable output so.
+                // `---` starts the machine-readable output of fabtests.
                 let label = prefix::label(before);
                 if self
                     .open(&label)
@@ -176,7 +176,7 @@ impl Scan {
         Ok(is_row)
     }
 
-    /// A row behind other text would otherwise be lost without a word.
+    /// Fails on a row that follows other text on its line, which would otherwise be silently lost.
     fn refuse_stray_row(&self, number: usize, line: &str) -> Result {
         let latest = self.tables.last().and_then(|table| self.open(&table.label));
         if let Some(table) = latest

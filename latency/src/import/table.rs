@@ -22,7 +22,7 @@ pub struct Table {
     pub label: String,
     pub suite: Suite,
     pub benchmark: Benchmark,
-    /// What was assumed of it.
+    /// A note to the user on what was assumed about the table.
     pub note: Option<&'static str>,
     pub rows: Vec<Row>,
     /// The line of a last row that stops early.

@@ -129,7 +129,7 @@ impl Measurement {
         self.p50_ns.map(|ns| ns as f64).or(self.mean_ns)
     }
 
-    /// All that tells it from its neighbours but the size, such as `tagged, window 16`.
+    /// Its operation and load, without the size, such as `tagged, window 16`.
     pub(crate) fn series(&self) -> String {
         format!("{}{}", self.op, self.load())
     }

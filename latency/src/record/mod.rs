@@ -10,16 +10,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use muslin_text::{files, input};
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
-
-use crate::error::{Error, Result, refuse};
-use crate::file::read_text;
-use crate::import;
 pub(crate) use histogram::Histogram;
 pub use measurement::{Measurement, Timed};
+use muslin_text::files;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 pub(crate) use tally::Tally;
+
+use crate::error::{Error, Result, refuse};
 
 const FORMAT: &str = "muslin-record";
 const VERSION: u64 = 1;
@@ -118,13 +116,6 @@ impl Record {
         }
     }
 
-    /// Reads a record, or the saved output of `osu_latency`, `ib_write_lat` or `fi_pingpong`.
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let record = read_text(path)?.parse();
-        record.map_err(|error| Error::in_file(path, error))
-    }
-
     /// Writes it whole, or leaves the file as it was. A name that ends in `.csv` gets a table, and
     /// `.hlog` gets HdrHistogram's log format; [`Self::from_file`] reads neither of those.
     pub fn save(&self, path: impl AsRef<Path>) -> Result {
@@ -167,7 +158,7 @@ impl Record {
         Some(self.ranks_per_host()? == self.setup.as_ref()?.ranks.len())
     }
 
-    fn from_json(text: &str) -> Result<Self> {
+    pub(crate) fn from_json(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {
             format: Option<String>,
@@ -225,19 +216,4 @@ fn check_count(count: usize, limit: usize, what: &str) -> Result {
         refuse!("it has more than the limit of {limit} {what}");
     }
     Ok(())
-}
-
-impl std::str::FromStr for Record {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let text = input::normalize_output(text);
-        let record = match text.trim_start().chars().next() {
-            None => refuse!("it is empty"),
-            Some('{') => Self::from_json(&text)?,
-            Some(_) => import::read(&text)?,
-        };
-        record.check()?;
-        Ok(record)
-    }
 }

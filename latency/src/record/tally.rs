@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Histogram, Measurement};
 
-/// A histogram, and what it would round away or does not hold.
+/// A histogram, with the exact extremes and sum, and counts of retries and preemptions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Tally {
     histogram: Histogram,

@@ -1,4 +1,4 @@
-//! The latency lab, through its library.
+//! The latency crate, through its library API.
 
 mod bench;
 mod calibrate;

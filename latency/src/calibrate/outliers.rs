@@ -1,4 +1,4 @@
-//! Finds measurements that no fabric gives, before they are fitted.
+//! Finds outliers and implausible measurements, before they are fitted.
 
 use crate::error::{Result, refuse};
 use crate::record::{Basis, Measurement, Record};
@@ -31,12 +31,15 @@ fn described(result: &Measurement) -> String {
     )
 }
 
-/// Removes from one-at-a-time results, sorted by size, the few that the others show to be wrong,
-/// and returns a note for each. Refuses results that cannot be repaired so.
-pub(super) fn screen(results: &mut Vec<Measurement>, record: &Record) -> Result<Vec<String>> {
+/// Removes a few outliers from ping-pong results that are sorted by size, and returns a note for
+/// each. Fails if the results are still implausible.
+pub(super) fn remove_outliers(
+    results: &mut Vec<Measurement>,
+    record: &Record,
+) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     if record.basis != Basis::Simulated {
-        results.iter().try_for_each(refuse_absurd)?;
+        results.iter().try_for_each(check_plausible)?;
     }
     if record.basis == Basis::Imported && has_slow_start(results, record)? {
         notes.push(format!(
@@ -56,11 +59,11 @@ pub(super) fn screen(results: &mut Vec<Measurement>, record: &Record) -> Result<
             ));
         }
     }
-    refuse_falling(results)?;
+    check_monotonic(results)?;
     Ok(notes)
 }
 
-fn refuse_absurd(result: &Measurement) -> Result {
+fn check_plausible(result: &Measurement) -> Result {
     let (time, what) = (ns(result), described(result));
     if time < SHORTEST_NS || result.size <= SMALL && time > LONGEST_SMALL_NS {
         refuse!("{what}, which no fabric does; check the unit of the times");
@@ -99,7 +102,7 @@ fn is_spike(results: &[Measurement], at: usize) -> bool {
     around.all(|other| ns(&results[at]) > LARGEST_FALL * ns(other))
 }
 
-fn refuse_falling(results: &[Measurement]) -> Result {
+fn check_monotonic(results: &[Measurement]) -> Result {
     for (at, small) in results.iter().enumerate() {
         let falls = |large: &&Measurement| {
             let is_far_larger = large.size >= SMALL.max(small.size.saturating_mul(16));
