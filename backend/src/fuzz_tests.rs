@@ -2,8 +2,8 @@
 
 use crate::Libfabric;
 
-#[path = "../../cli/tests/it/hostile/damage.rs"]
-mod damage;
+#[path = "../../cli/tests/it/bad_input/mutate.rs"]
+mod mutate;
 
 /// A sample of what `fuzz/run` does at length.
 #[test]
@@ -12,7 +12,7 @@ fn a_damaged_script_is_understood_or_refused() {
     let scripts = include_str!("../../fuzz/job-scripts.txt").split("\n\n");
     let scripts: Vec<_> = scripts.map(str::to_owned).collect();
     let (runner, mut understood) = (Libfabric::new("shm").unwrap(), [false; 3]);
-    for script in damage::sample("job", &scripts, 120) {
+    for script in mutate::sample("job", &scripts, 120) {
         // Shown only if the test fails.
         println!("{script:?}");
         let heard = runner.fuzz_links(&script);

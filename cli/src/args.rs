@@ -7,14 +7,14 @@ use muslin::Target;
 use crate::exit::Result;
 use crate::output::note;
 
-/// The file that a target, or a side of a comparison, is read from if it names one.
+/// The path in a target or in a side of a comparison, in case it names a file.
 pub fn file_of(side: &str) -> &Path {
     let rest = (side.strip_prefix("sim:")).or_else(|| side.strip_prefix("recorded:"));
     Path::new(rest.unwrap_or(side))
 }
 
-/// Names the flags that were given and are for the other kind of target. They are not refused, so
-/// that one script can serve both.
+/// Warns of flags that apply only to the other kind of target. They are accepted, so that one
+/// script can serve both kinds.
 pub fn note_unused(target: &Target, for_real: &[(&str, bool)], for_model: &[(&str, bool)]) {
     let (flags, kind) = match target.model() {
         Some(_) => (for_real, "a model"),

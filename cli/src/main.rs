@@ -2,26 +2,17 @@
 
 mod args;
 mod commands;
+mod diagnostics;
 mod exit;
 mod output;
 mod runner;
-mod scrutiny;
 mod seeds;
 mod values;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-
-/// Reproduce, explain and measure the behaviour of libfabric providers.
-///
-/// A TARGET is sim:MODEL, sim:PATH.toml or ofi:PROVIDER.
-#[derive(Parser)]
-#[command(name = "muslin", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-}
+use commands::Cli;
 
 fn main() -> ExitCode {
     match Cli::try_parse() {

@@ -47,7 +47,8 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
 
-/// A reader that has gone is no error: the command still writes its files and gives its status.
+/// Handles the result of printing. A closed pipe is no error: the command still writes its files
+/// and returns its status.
 pub fn printed(result: io::Result<()>) {
     match result {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
@@ -55,12 +56,13 @@ pub fn printed(result: io::Result<()>) {
     }
 }
 
-/// Writes a file whole or not at all, and says which.
+/// Writes a file atomically, and returns whether that succeeded.
 pub fn save(path: &Path, text: &str) -> bool {
     uninterrupted(|| written(files::write(path, text)))
 }
 
-/// Makes a first Ctrl-C wait for a write, which would otherwise be lost and leave its draft.
+/// Defers the first Ctrl-C until `write` ends, so that neither the result is lost nor a temporary
+/// file left.
 pub fn uninterrupted<T>(write: impl FnOnce() -> T) -> T {
     let interrupts = Interrupts::catch();
     let result = write();

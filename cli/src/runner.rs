@@ -61,7 +61,7 @@ impl Run<'_> {
         Ok(observed.map_or(target, |real| sacrificial(real).into()))
     }
 
-    /// The rule that a case of the catalogue brings when no target is named, if its model lacks it.
+    /// The rule that a catalogue case adds to its default model, if the model lacks it.
     pub fn added_rule(&self) -> Option<&'static str> {
         let is_own_model = self.case.group == Group::Catalogue && self.on.is_none();
         let rule = self.case.rule().filter(|_| is_own_model)?;

@@ -22,8 +22,8 @@ use crate::values::{seeds, shard};
 /// A run of `exec` starts processes, so shrinking gets fewer of them.
 const MOST_EXEC_RUNS: usize = 400;
 const EXEC_JOBS_PER_CORE: usize = 4;
-/// A search that is interrupted after this long has already named a failing seed.
-const TELL_AFTER: Duration = Duration::from_secs(1);
+/// After this long, a failing seed is printed at once, in case the search is interrupted.
+const PRINT_SEED_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args, Default)]
 #[group(skip)]
@@ -53,9 +53,9 @@ pub struct Seeds {
     pub save: Option<PathBuf>,
 }
 
-/// What a search, or the shrinking of one seed, has to tell.
+/// The result of a search, or of shrinking one seed.
 #[derive(Serialize)]
-pub struct Found {
+pub struct SearchResult {
     #[serde(flatten)]
     summary: Option<SearchSummary>,
     /// The first failing seed as it runs by itself, or else the first seed.
@@ -63,16 +63,16 @@ pub struct Found {
     pub report: Report,
     causes: Option<Vec<String>>,
     #[serde(skip)]
-    account: String,
+    details: String,
 }
 
-impl Found {
+impl SearchResult {
     pub fn status(&self) -> Status {
         Status::from_check(self.summary.as_ref().is_none_or(|it| it.failures == 0))
     }
 }
 
-impl fmt::Display for Found {
+impl fmt::Display for SearchResult {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let target = &self.report.target;
         match &self.summary {
@@ -90,7 +90,7 @@ impl fmt::Display for Found {
                 write!(f, "{runs} of {runs} seeds pass on {target}")?
             }
         }
-        f.write_str(&self.account)
+        f.write_str(&self.details)
     }
 }
 
@@ -115,7 +115,7 @@ impl Seeds {
         mut schedule: Schedule,
         setting: Setting,
         subject: impl Fn() -> S + Sync,
-    ) -> Result<Found>
+    ) -> Result<SearchResult>
     where
         S: Subject<Error: std::error::Error + Send + Sync + 'static>,
     {
@@ -129,13 +129,13 @@ impl Seeds {
             };
             let style = ProgressStyle::with_template("{bar:30} {pos}/{len} seeds, {msg} ({eta})")?;
             let bar = ProgressBar::new(search.count()).with_style(style);
-            let mut has_told = false;
+            let mut has_printed = false;
             let searched = search.run(&schedule, &subject, |so_far| {
                 if let Some(seed) = so_far.first_failing_seed
-                    && !has_told
-                    && bar.elapsed() > TELL_AFTER
+                    && !has_printed
+                    && bar.elapsed() > PRINT_SEED_AFTER
                 {
-                    has_told = true;
+                    has_printed = true;
                     bar.suspend(|| note(format_args!("--seed {seed} fails; the search goes on")));
                 }
                 bar.set_message(format!("{} failing", so_far.failures));
@@ -150,18 +150,18 @@ impl Seeds {
         let has_failed = summary
             .as_ref()
             .map_or(!report.is_ok(), |it| it.failures > 0);
-        let mut found = Found {
+        let mut found = SearchResult {
             summary,
             report,
             causes: None,
-            account: String::new(),
+            details: String::new(),
         };
         if has_failed {
             let most_runs = is_exec.then_some(MOST_EXEC_RUNS);
             let shrunk = Replay::of(&subject, setting, &schedule, most_runs)?;
-            self.tell(shrunk, &mut found)?;
+            self.describe_and_save(shrunk, &mut found)?;
         } else if self.save.is_some() {
-            found.account += "\n\nNothing failed, so nothing was saved.";
+            found.details += "\n\nNothing failed, so nothing was saved.";
         }
         Ok(found)
     }
@@ -173,16 +173,20 @@ impl Seeds {
         NonZeroUsize::new(self.jobs?.get().min(most))
     }
 
-    fn tell(&self, shrunk: Option<(Replay, Report)>, found: &mut Found) -> Result<()> {
+    fn describe_and_save(
+        &self,
+        shrunk: Option<(Replay, Report)>,
+        found: &mut SearchResult,
+    ) -> Result<()> {
         let Some((replay, report)) = shrunk else {
-            found.account += "\n\nThe failure did not repeat, so it was neither shrunk nor saved. \
+            found.details += "\n\nThe failure did not repeat, so it was neither shrunk nor saved. \
                 Look for threads, a real clock, entropy or state that outlives a run.";
             return Ok(());
         };
         found.causes = Some(replay.causes().map(str::to_owned).collect());
-        write!(found.account, "\n\n{replay}")?;
+        write!(found.details, "\n\n{replay}")?;
         if found.summary.is_some() {
-            write!(found.account, "\n\nWith only those causes: {report}")?;
+            write!(found.details, "\n\nWith only those causes: {report}")?;
         }
         if let Some(path) = &self.save
             && save(path, &replay.to_toml())
@@ -190,12 +194,12 @@ impl Seeds {
             let path = path.display().to_string();
             let folder = if path.starts_with('-') { "./" } else { "" };
             write!(
-                found.account,
+                found.details,
                 "\n\nReplay it with: muslin replay {folder}{}",
                 shell_word(&path)
             )?;
             if let Program::Exec { command, .. } = &replay.setting().program {
-                write!(found.account, " -- {command}")?;
+                write!(found.details, " -- {command}")?;
             }
         }
         Ok(())

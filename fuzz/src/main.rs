@@ -2,11 +2,11 @@
 
 #![no_main]
 
-#[path = "../../cli/tests/it/hostile/damage.rs"]
-mod damage;
-#[path = "../../cli/tests/it/hostile/samples.rs"]
+#[path = "../../cli/tests/it/bad_input/mutate.rs"]
+mod mutate;
+#[path = "../../cli/tests/it/bad_input/samples.rs"]
 mod samples;
-#[path = "../../cli/tests/it/hostile/targets.rs"]
+#[path = "../../cli/tests/it/bad_input/targets.rs"]
 mod targets;
 #[path = "../../cli/src/values.rs"]
 mod values;
@@ -54,12 +54,12 @@ fuzz_target!(init: plant_samples(), |bytes: &[u8]| {
     (TARGET.run)(&String::from_utf8_lossy(bytes));
 });
 
-// Changed bytes alone seldom get past a parser, to what uses its result.
+// Mutating bytes alone seldom gets past a parser, to the code that uses its result.
 fuzz_mutator!(|bytes: &mut [u8], len: usize, max_len: usize, seed: u32| {
     if seed.is_multiple_of(3) {
         return fuzzer_mutate(bytes, len, max_len);
     }
-    let text = damage::damaged(
+    let text = mutate::damaged(
         &String::from_utf8_lossy(&bytes[..len]),
         &SAMPLES,
         seed.into(),

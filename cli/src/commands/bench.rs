@@ -56,7 +56,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     ranks_per_host: Option<NonZeroUsize>,
     #[command(flatten)]
-    meeting: Meeting,
+    rendezvous: Rendezvous,
     /// Write a record, or a table if FILE ends in .csv, or HdrHistogram's log if in .hlog
     #[arg(long, value_name = "FILE")]
     out: Vec<PathBuf>,
@@ -67,7 +67,7 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-struct Meeting {
+struct Rendezvous {
     /// Be the receiver, and wait at this HOST:PORT for the senders
     #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
     listen: Option<String>,
@@ -80,9 +80,9 @@ struct Meeting {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let Meeting {
+    let Rendezvous {
         listen, connect, ..
-    } = &args.meeting;
+    } = &args.rendezvous;
     let is_across_hosts = listen.is_some() || connect.is_some();
     let target = args.variation.apply(args.on.target()?)?;
     let size = Libfabric::launcher().map(|(_, size)| size);
@@ -94,12 +94,12 @@ pub fn run(args: Args) -> Result<Status> {
         &target,
         launched.and(size).filter(|_| target.model().is_none()),
     )?;
-    // Under a launcher all ranks share a terminal and a folder, so only one of them speaks.
-    let is_speaker = launched.is_none_or(|rank| rank == 0) && !Libfabric::is_child();
-    if is_speaker {
+    // Under a launcher all ranks share a terminal and a folder, so only rank 0 prints and writes.
+    let is_printer = launched.is_none_or(|rank| rank == 0) && !Libfabric::is_child();
+    if is_printer {
         args.check_flags(&target)?;
     }
-    let target = args.meeting.apply(target, launched.is_some());
+    let target = args.rendezvous.apply(target, launched.is_some());
     let local = Local {
         simulated_ranks_per_host: args.ranks_per_host.map(NonZeroUsize::get),
         cores: args.pin,
@@ -108,7 +108,7 @@ pub fn run(args: Args) -> Result<Status> {
         ..Local::default()
     };
     let record = measure(target, &plan, local)?;
-    if is_speaker {
+    if is_printer {
         uninterrupted(|| {
             let printed = args.format.print(&record.summary_json(), &record);
             for path in &args.out {
@@ -130,7 +130,7 @@ impl Args {
             ("--fabric", self.on.device.fabric.is_some()),
             ("--domain", self.on.device.domain.is_some()),
             ("--bind", self.on.device.bind.is_some()),
-            ("--hang-after", self.meeting.hang_after.is_some()),
+            ("--hang-after", self.rendezvous.hang_after.is_some()),
             ("--pin", !self.pin.is_empty()),
         ];
         let for_model = [("--ranks-per-host", self.ranks_per_host.is_some())];
@@ -160,7 +160,7 @@ impl Args {
     }
 }
 
-impl Meeting {
+impl Rendezvous {
     fn apply(&self, mut target: Target, is_launched: bool) -> Target {
         if let (Some(limit), None) = (self.hang_after, target.model()) {
             target = target.hang_after(limit);
@@ -192,7 +192,7 @@ pub fn measure(target: Target, plan: &Plan, mut local: Local) -> Result<Record> 
         let ranks_per_host = *local.simulated_ranks_per_host.get_or_insert(usual);
         target = target.ranks_per_host(ranks_per_host);
     }
-    // It is drawn only when told of progress, between blocks, and never from a timer.
+    // The bar is redrawn only between blocks. A timer thread would disturb the measurement.
     let bar =
         ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_bar} {percent}%")?);
     let shown = bar.clone();
@@ -232,7 +232,7 @@ async fn until_interrupted(
 
 fn warn(record: &Record) {
     let warnings = record.warnings().into_iter();
-    // The first is then the error that ends the command.
+    // If the run is incomplete, skip the first warning: it becomes the command's error.
     for warning in warnings.skip(usize::from(record.incomplete.is_some())) {
         note(format_args!("warning: {warning}"));
     }

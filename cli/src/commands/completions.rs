@@ -17,7 +17,7 @@ pub fn run(args: Args) -> Result<Status> {
     let mut script = Vec::new();
     clap_complete::generate(
         args.shell,
-        &mut crate::Cli::command(),
+        &mut super::Cli::command(),
         "muslin",
         &mut script,
     );

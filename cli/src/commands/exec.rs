@@ -14,14 +14,14 @@ use muslin_text::files;
 use muslin_text::shell_word;
 
 use crate::args::{Variation, file_of};
+use crate::diagnostics::Diagnostics;
 use crate::exit::{Result, Status, bail};
 use crate::output::{note, save};
-use crate::scrutiny::Scrutiny;
 use crate::seeds::Seeds;
 use crate::values::duration;
 
 /// How long the first run waits for standard input to end, so that it can be given as a file.
-const INPUT_PATIENCE: Duration = Duration::from_secs(1);
+const INPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// When a job is ended from outside.
 #[derive(clap::Args)]
@@ -72,7 +72,7 @@ pub struct Args {
     #[command(flatten)]
     seeds: Seeds,
     #[command(flatten)]
-    scrutiny: Scrutiny,
+    diagnostics: Diagnostics,
     /// Run twice, and show the first difference
     #[arg(long, conflicts_with_all = ["seeds", "save", "trace"])]
     verify: bool,
@@ -93,7 +93,7 @@ pub fn run(args: Args) -> Result<Status> {
         );
     }
     let target = args
-        .scrutiny
+        .diagnostics
         .apply(args.variation.apply(args.on.parse()?)?)?;
     let Some(model) = target.model() else {
         bail!("exec needs a model: write sim:MODEL or sim:PATH.toml");
@@ -106,14 +106,14 @@ pub fn run(args: Args) -> Result<Status> {
     launch.ranks_per_host = args.ranks_per_host;
     args.limits.apply(&mut launch);
     let (report, replay) = (args.report.as_deref(), args.seeds.save.as_deref());
-    let outputs = [report, replay, args.scrutiny.trace_path()];
+    let outputs = [report, replay, args.diagnostics.trace_path()];
     files::check_outputs(outputs.into_iter().flatten(), &[file_of(&args.on)])?;
     if args.verify || args.seeds.explores() {
         launch.input = Some(keep_input());
     }
     unless_interrupted(run_job(launch, &args), |report, journal| {
-        args.scrutiny.write(journal.trace, report);
-        tell(report, &args)
+        args.diagnostics.write(journal.trace, report);
+        write_result(report, &args)
     })
 }
 
@@ -122,12 +122,12 @@ fn run_job(mut launch: Launch, args: &Args) -> Result<Status> {
         launch.is_muted = true;
         let (schedule, setting) = (launch.schedule(), setting(&launch, &args.command));
         let found = args.seeds.explore(schedule, setting, || launch.clone())?;
-        tell(&found, args)?;
-        if args.scrutiny.wants_trace() {
+        write_result(&found, args)?;
+        if args.diagnostics.wants_trace() {
             launch.seed = found.report.seed;
             // The search has written its report, which this run must not replace.
             let write = |report: &Report, journal: Journal| {
-                args.scrutiny.write(journal.trace, report);
+                args.diagnostics.write(journal.trace, report);
                 Ok(())
             };
             drop(unless_interrupted(run_traced(&launch, args), write)?);
@@ -139,14 +139,14 @@ fn run_job(mut launch: Launch, args: &Args) -> Result<Status> {
             found.status()
         });
     }
-    let report = if args.scrutiny.wants_trace() {
+    let report = if args.diagnostics.wants_trace() {
         run_traced(&launch, args)?
     } else if args.verify {
         launch.verify()?
     } else {
         launch.run()?
     };
-    tell(&report, args)?;
+    write_result(&report, args)?;
     Ok(Status::from_check(report.is_ok()))
 }
 
@@ -156,7 +156,7 @@ fn keep_input() -> Input {
         return Input::keep(io::empty());
     }
     let input = Input::keep(io::stdin());
-    if !input.ends_within(INPUT_PATIENCE) {
+    if !input.ends_within(INPUT_TIMEOUT) {
         note("Standard input is still open. If the program reads it, the job waits for it.");
     }
     input
@@ -164,11 +164,11 @@ fn keep_input() -> Input {
 
 fn run_traced(launch: &Launch, args: &Args) -> Result<Report> {
     let (report, journal) = Subject::run(launch, &launch.schedule().traced())?;
-    args.scrutiny.write(journal.trace, &report);
+    args.diagnostics.write(journal.trace, &report);
     Ok(report)
 }
 
-fn tell(result: &(impl std::fmt::Display + serde::Serialize), args: &Args) -> Result<()> {
+fn write_result(result: &(impl std::fmt::Display + serde::Serialize), args: &Args) -> Result<()> {
     note(result);
     if let Some(path) = &args.report {
         save(path, &(serde_json::to_string_pretty(result)? + "\n"));

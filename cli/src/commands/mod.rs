@@ -17,6 +17,16 @@ mod tags;
 
 use crate::exit::{Result, Status};
 
+/// Reproduce, explain and measure the behaviour of libfabric providers.
+///
+/// A TARGET is sim:MODEL, sim:PATH.toml or ofi:PROVIDER.
+#[derive(clap::Parser)]
+#[command(name = "muslin", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run a bundled case and explain what happened, or list the cases

@@ -51,7 +51,7 @@ fn describe(parent: &Command, page: &mut String) {
 fn the_page_lists_every_command_and_flag() {
     let committed = fs::read_to_string(PATH).unwrap().replace("\r\n", "\n");
     let (preface, _) = committed.split_once(MARK).unwrap();
-    let (mut page, mut command) = (format!("{preface}{MARK}"), crate::Cli::command());
+    let (mut page, mut command) = (format!("{preface}{MARK}"), super::Cli::command());
     command.build();
     describe(&command, &mut page);
     if env::var_os("MUSLIN_BLESS").is_some() {

@@ -13,10 +13,10 @@ use muslin_text::printable;
 use serde::Serialize;
 
 use super::exec::{Limits, unless_interrupted};
+use crate::diagnostics::{Diagnostics, TraceFile, trace_file};
 use crate::exit::{Context, Result, Status, bail};
 use crate::output::{Format, note};
 use crate::runner::program;
-use crate::scrutiny::{Scrutiny, TraceFile, trace_file};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,10 +48,10 @@ struct Object<'a> {
 pub fn run(args: Args) -> Result<Status> {
     let replay = Replay::from_file(&args.file)?;
     let (file, setting) = (args.file.display(), replay.setting());
-    let scrutiny = Scrutiny::tracing(args.trace.clone());
-    files::check_outputs(scrutiny.trace_path(), &[&args.file])?;
+    let diagnostics = Diagnostics::tracing(args.trace.clone());
+    files::check_outputs(diagnostics.trace_path(), &[&args.file])?;
     let mut schedule = replay.schedule();
-    schedule.is_traced = scrutiny.wants_trace();
+    schedule.is_traced = diagnostics.wants_trace();
     let (report, journal) = match (&setting.program, args.command.is_empty()) {
         (Program::Case { name, fixed }, true) => {
             let case = muslin_cases::find(name)?;
@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<Status> {
             launch.is_muted = args.format.json;
             let run = Subject::run(&launch, &schedule).map_err(Into::into);
             unless_interrupted(run, |report, journal| {
-                scrutiny.write(journal.trace, report);
+                diagnostics.write(journal.trace, report);
                 args.format.print(report, report)
             })?
         }
@@ -93,7 +93,7 @@ pub fn run(args: Args) -> Result<Status> {
         }
     };
     let replayed = replay.compared_with(report, &journal);
-    scrutiny.write(journal.trace, &replayed.report);
+    diagnostics.write(journal.trace, &replayed.report);
     let object = Object {
         report: &replayed.report,
         causes: replay.causes().collect(),
@@ -104,7 +104,7 @@ pub fn run(args: Args) -> Result<Status> {
     Ok(Status::from_check(replayed.report.is_ok()))
 }
 
-/// The test prints its own account.
+/// Runs a Rust test's command with the replay. The test prints the result itself.
 fn of_test(args: &Args) -> Result<Status> {
     if args.format.json || args.trace.is_some() {
         bail!("a Rust test prints its own account, so there is no --json or --trace for it");

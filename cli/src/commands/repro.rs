@@ -10,10 +10,10 @@ use muslin_text::files;
 use serde_json::json;
 
 use crate::args::{Variation, file_of, note_unused};
+use crate::diagnostics::Diagnostics;
 use crate::exit::{Result, Status, bail};
 use crate::output::{Format, columns};
 use crate::runner::{Conditions, Run, program};
-use crate::scrutiny::Scrutiny;
 use crate::seeds::Seeds;
 
 /// Without a case there is only a list, on which these would have no effect.
@@ -43,7 +43,7 @@ pub struct Args {
     #[command(flatten)]
     seeds: Seeds,
     #[command(flatten)]
-    scrutiny: Scrutiny,
+    diagnostics: Diagnostics,
     #[command(flatten)]
     conditions: Conditions,
     #[command(flatten)]
@@ -62,13 +62,13 @@ pub fn run(args: Args) -> Result<Status> {
         conditions: &args.conditions,
         variation: &args.variation,
     };
-    let mut target = args.scrutiny.apply(run.target()?)?;
+    let mut target = args.diagnostics.apply(run.target()?)?;
     check_flags(&args, &target)?;
     if let Some(ranks) = args.ranks_per_host {
         target = target.ranks_per_host(ranks.get());
     }
     let form = if args.fixed { " --fixed" } else { "" };
-    // The model's evidence does not cover a rule that the case brings along.
+    // The model's evidence does not cover a rule that the case adds, so show it.
     let is_on = |rule: &&str| !args.variation.without.iter().any(|off| off == rule);
     let form = match run.added_rule().filter(is_on) {
         Some(rule) => format!("{form} --with {rule}"),
@@ -115,7 +115,7 @@ fn check_flags(args: &Args, target: &Target) -> Result<()> {
         ("--plain-timing", args.seeds.plain_timing),
     ];
     note_unused(target, &for_real, &for_model);
-    let outputs = [args.seeds.save.as_deref(), args.scrutiny.trace_path()];
+    let outputs = [args.seeds.save.as_deref(), args.diagnostics.trace_path()];
     let model = args.on.as_deref().map(file_of);
     Ok(files::check_outputs(
         outputs.into_iter().flatten(),
@@ -123,19 +123,19 @@ fn check_flags(args: &Args, target: &Target) -> Result<()> {
     )?)
 }
 
-/// A case that shows its bug on one seed has done what was asked of it.
+/// A failing run of one seed exits with 0: showing the bug is the case's purpose.
 fn status(args: &Args, report: &Report) -> Status {
-    Status::from_check(report.is_ok() || !args.scrutiny.fail_on_findings)
+    Status::from_check(report.is_ok() || !args.diagnostics.fail_on_findings)
 }
 
 fn write_trace(args: &Args, case: &'static Case, sim: &Sim) -> Result<()> {
-    if !args.scrutiny.wants_trace() {
+    if !args.diagnostics.wants_trace() {
         return Ok(());
     }
     let program = program(case, args.fixed)?;
     let trace = sim.trace(|job| program.run(job));
     let report = case.tidy(trace.report().clone());
-    args.scrutiny.write(Some(trace), &report);
+    args.diagnostics.write(Some(trace), &report);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Holds the models to the recordings, and the recordings to the real providers.
+//! Checks the models against the recordings, and the recordings against the real providers.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -173,7 +173,7 @@ pub const SOFTWARE: [(&str, &str); 10] = [
     ("tcp-2.6", "ofi:tcp"),
 ];
 
-/// Has a command load the release of libfabric that a model was measured on.
+/// Makes a command load the release of libfabric that a model was measured on.
 pub fn on_its_libfabric<'a>(command: &'a mut Command, model: &str) -> &'a mut Command {
     if model.ends_with("-2.6") {
         let folder = env::var_os("MUSLIN_LIBFABRIC_2").expect("the folder of libfabric 2.6");

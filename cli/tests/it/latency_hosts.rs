@@ -91,7 +91,8 @@ fn sides_that_disagree_or_never_meet_give_errors() {
 #[ignore = "needs libfabric and iproute2"]
 fn an_interrupt_or_a_dead_peer_keeps_what_was_measured() {
     for ending in ["kill -INT $near", "kill -KILL $far"] {
-        // With a rate, each size is one turn: the first takes a moment, and the second far longer.
+        // With `--rate`, each size is one block. The first ends quickly, and the second takes far
+        // longer.
         let (folder, stderr) = isolated(&format!(
             r#"
             set -m

@@ -1,18 +1,18 @@
 //! The command, as users run it.
 
+mod bad_input;
 mod catalogue;
 mod command;
 mod completions;
 mod conform;
+mod diagnostics;
 mod drift;
 #[cfg(target_os = "linux")]
 mod exec;
-mod hostile;
 mod latency;
 mod latency_hosts;
 mod models;
 mod negotiation;
 mod random;
 mod repro;
-mod scrutiny;
 mod search;

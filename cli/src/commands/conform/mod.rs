@@ -1,64 +1,26 @@
 //! `muslin conform`
 
+mod args;
 mod parallel;
 mod random;
 mod side;
 
-use std::ops::Range;
-use std::path::PathBuf;
 use std::slice;
 
+pub use args::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use muslin_cases::{Case, Comparison, Group, Row};
 use muslin_text::files;
 use serde_json::json;
+use side::Side;
 
-use self::side::Side;
 use crate::args::file_of;
 use crate::exit::{Result, Status, bail};
-use crate::output::{Format, save};
-use crate::runner::Conditions;
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// A target, or recorded:NAME or recorded:PATH for a provider's stored answers
-    #[arg(value_name = "TARGET")]
-    left: String,
-    /// The one to compare it with
-    #[arg(value_name = "TARGET")]
-    right: String,
-    /// Run only these cases, or these groups: bugs, catalogue, probe, rdm, connected, datagram
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    only: Vec<String>,
-    /// Leave these cases or groups out
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    except: Vec<String>,
-    /// Compare the programs that these seeds generate, in place of the cases
-    #[arg(long, value_name = "FROM..TO", value_parser = crate::values::seeds)]
-    #[arg(conflicts_with_all = ["only", "except"])]
-    random: Option<Range<u64>>,
-    /// How many of the generated programs that differ to shrink and print
-    #[arg(long, value_name = "N", default_value_t = 1, requires = "random")]
-    shrink: usize,
-    /// In a rank's process: the pace, and then each script to play
-    #[arg(long, hide = true)]
-    execute: Vec<String>,
-    /// How many to run at once; they mostly sleep [default: 4 cases, or 12 generated programs]
-    #[arg(long, short, value_name = "N")]
-    #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
-    jobs: Option<u8>,
-    /// Store the second target's answers, for recorded:PATH
-    #[arg(long, value_name = "FILE")]
-    record: Option<PathBuf>,
-    #[command(flatten)]
-    conditions: Conditions,
-    #[command(flatten)]
-    format: Format,
-}
+use crate::output::save;
 
 pub fn run(args: Args) -> Result<Status> {
-    if let Some((pace, scripts)) = args.execute.split_first() {
-        return random::play_rank(&args.left, pace, scripts);
+    if let Some((pace, scripts)) = args.script.split_first() {
+        return random::run_rank(&args.left, pace, scripts);
     }
     if let Some(seeds) = args.random.clone() {
         return random::run(&args, seeds);

@@ -20,7 +20,7 @@ pub struct Side {
     /// Its name, and for a real provider the version of libfabric.
     pub description: String,
     conditions: Conditions,
-    /// Whether it is the model of a core provider, whose RDM endpoints are a generic layer's.
+    /// Whether it is the model of a core provider, which has RDM endpoints only through rxm or rxd.
     is_core_model: bool,
     /// The answers so far.
     known: Mutex<Recording>,

@@ -140,10 +140,10 @@ fn a_signal_leaves_a_report_and_a_trace() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_killed_child_is_named_with_its_signal() {
-    let run = run("--on sim:ideal --hang-after 3s", "@trouble crash", 1);
+    let run = run("--on sim:ideal --hang-after 3s", "@edge_cases crash", 1);
     assert_holds(
         &run.stderr,
-        &["Rank 1 (`trouble`) was killed by signal 11 (SIGSEGV)"],
+        &["Rank 1 (`edge_cases`) was killed by signal 11 (SIGSEGV)"],
     );
 }
 

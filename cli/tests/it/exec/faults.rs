@@ -14,12 +14,15 @@ use crate::command::{assert_holds, ended, muslin};
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_rank_that_dies_is_named_and_its_peer_is_ended() {
-    let crashed = run("--on sim:ideal --hang-after 3s", "@trouble crash", 1);
+    let crashed = run("--on sim:ideal --hang-after 3s", "@edge_cases crash", 1);
     assert_holds(
         &crashed.stderr,
-        &["Rank 1 (`trouble`) has ended", "Rank 0 waits for an entry"],
+        &[
+            "Rank 1 (`edge_cases`) has ended",
+            "Rank 0 waits for an entry",
+        ],
     );
-    let left = run("--on sim:ideal", "@trouble exit_early", 1);
+    let left = run("--on sim:ideal", "@edge_cases exit_early", 1);
     assert_eq!(left.report["outcome"], "error");
     assert_holds(&left.stderr, &["exited with status 3"]);
 }
@@ -27,25 +30,25 @@ fn a_rank_that_dies_is_named_and_its_peer_is_ended() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn stray_pointers_end_the_job_and_not_the_launcher() {
-    assert!(run("--on sim:ideal", "@trouble scribble", 1).has("memory-corruption"));
-    assert!(run("--on sim:ideal", "@trouble bad_pointer", 1).has("bad-address"));
+    assert!(run("--on sim:ideal", "@edge_cases scribble", 1).has("memory-corruption"));
+    assert!(run("--on sim:ideal", "@edge_cases bad_pointer", 1).has("bad-address"));
 }
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn forks_long_computations_and_waits_that_end_are_no_trouble() {
-    assert!(!run("--on sim:ideal", "@trouble forks", 0).has("not-replayable"));
-    assert!(!run("--on sim:ideal", "@trouble give_up", 0).has("not-replayable"));
-    assert!(!run("--on sim:ideal", "@trouble compute", 0).has("not-replayable"));
+    assert!(!run("--on sim:ideal", "@edge_cases forks", 0).has("not-replayable"));
+    assert!(!run("--on sim:ideal", "@edge_cases give_up", 0).has("not-replayable"));
+    assert!(!run("--on sim:ideal", "@edge_cases compute", 0).has("not-replayable"));
 }
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_loop_that_polls_and_sleeps_gets_its_time_and_can_hang() {
-    run("--on sim:ideal", "@trouble count_rounds", 0);
+    run("--on sim:ideal", "@edge_cases count_rounds", 0);
     let run = run(
         "--on sim:ideal --hang-after 3s --timeout 2m",
-        "@trouble doze",
+        "@edge_cases doze",
         1,
     );
     assert!(!run.has("timeout"));
@@ -55,13 +58,13 @@ fn a_loop_that_polls_and_sleeps_gets_its_time_and_can_hang() {
 #[test]
 #[ignore = "needs libfabric, and valgrind"]
 fn slow_valgrind_finds_no_invalid_access_by_the_provider() {
-    // What the launcher has written from outside, valgrind takes for undefined.
+    // valgrind reports bytes that the launcher wrote from outside as undefined.
     let valgrind = "valgrind -q --error-exitcode=9 --undef-value-errors=no";
     for (model, program) in [
         ("ideal", "@calls"),
-        ("ideal", "@trouble close_in_flight"),
-        ("ideal --with late-reads", "@trouble close_in_flight"),
-        ("ideal", "@trouble exit_in_flight"),
+        ("ideal", "@edge_cases close_in_flight"),
+        ("ideal --with late-reads", "@edge_cases close_in_flight"),
+        ("ideal", "@edge_cases exit_in_flight"),
     ] {
         let run = run(
             &format!("--on sim:{model}"),
@@ -72,7 +75,7 @@ fn slow_valgrind_finds_no_invalid_access_by_the_provider() {
     }
     let caught = run(
         "--on sim:ideal",
-        &format!("{valgrind} @trouble read_into_freed"),
+        &format!("{valgrind} @edge_cases read_into_freed"),
         1,
     );
     assert_holds(&caught.stderr, &["Invalid write"]);
@@ -81,13 +84,13 @@ fn slow_valgrind_finds_no_invalid_access_by_the_provider() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_message_may_be_larger_than_dev_shm() {
-    run("--on sim:ideal", "@trouble huge", 0);
+    run("--on sim:ideal", "@edge_cases huge", 0);
 }
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn blocking_reads_that_cannot_end_are_a_hang_at_once() {
-    let run = run("--on sim:ideal", "@trouble deadlock", 1);
+    let run = run("--on sim:ideal", "@edge_cases deadlock", 1);
     assert!(run.has("hang") && !run.has("timeout"));
 }
 
@@ -95,7 +98,7 @@ fn blocking_reads_that_cannot_end_are_a_hang_at_once() {
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_loop_that_watches_memory_gets_its_write() {
     assert_holds(
-        &run("--on sim:ideal", "@trouble spin", 0).stderr,
+        &run("--on sim:ideal", "@edge_cases spin", 0).stderr,
         &["spins without calling libfabric"],
     );
 }
@@ -122,7 +125,7 @@ fn two_jobs_at_once_do_not_meet() {
 fn lingering(scratch: &tempfile::TempDir) -> (Child, [String; 2]) {
     let mut launcher = muslin(&format!("exec --on sim:ideal {PATIENT} -- sh -c"));
     launcher
-        .args([r#""$0" linger; true"#, &program("trouble")])
+        .args([r#""$0" linger; true"#, &program("edge_cases")])
         .env("TMPDIR", scratch.path());
     let mut launcher = launcher.stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(launcher.stdout.take().unwrap()).lines();
@@ -221,7 +224,7 @@ fn another_user_cannot_attach() {
     let socket = settings.find_map(|setting| setting.strip_prefix("MUSLIN_SOCKET="));
     let socket = Path::new(socket.unwrap());
     let stage = socket.parent().unwrap().canonicalize().unwrap();
-    // The other user has a program and a provider of their own, and is told where to knock.
+    // The other user has a program and a provider of their own, and is given the launcher's socket.
     let [probe, provider] = ["probe", "libmuslin-fi.so"].map(|name| public.path().join(name));
     ended(Command::new("cp").arg(program("probe")).arg(&probe), 0);
     fs::copy(stage.join("libmuslin-fi.so"), &provider).unwrap();
@@ -243,7 +246,7 @@ fn another_user_cannot_attach() {
         outsider.env("FI_PROVIDER_PATH", public.path()).output()
     };
     let [through_proc, by_name] = [socket, &stage.join("socket")].map(knock);
-    // Even with the permissions out of the way, the launcher turns them down.
+    // Even with the permissions out of the way, the launcher rejects that user.
     open_up(&stage, 0o755);
     open_up(&stage.join("socket"), 0o777);
     let at_the_door = knock(&stage.join("socket"));
@@ -265,7 +268,7 @@ fn another_user_cannot_attach() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_program_that_gives_up_and_fails_is_told_what_it_waited_for() {
-    let (_, stderr) = ended(&mut exec("--on sim:ideal", "@trouble time_out"), 1);
+    let (_, stderr) = ended(&mut exec("--on sim:ideal", "@edge_cases time_out"), 1);
     assert_holds(
         &stderr,
         &["exited with status 4", "It has 1 receive posted"],

@@ -107,9 +107,9 @@ fn correct_programs_have_no_findings_on_strict() {
 #[test]
 #[ignore = "needs libfabric"]
 fn a_lapse_is_explained_with_its_line_and_passes_where_the_provider_forgives_it() {
-    const SOURCE: &str = include_str!("../../c/lapses.c");
+    const SOURCE: &str = include_str!("../../c/mistakes.c");
     let forking = "efa --with fork-aborts-without-kernel-support";
-    for (lapse, model, forgiving, marker, words) in [
+    for (mistake, model, forgiving, marker, words) in [
         (
             "offset_for_address",
             "efa",
@@ -141,10 +141,10 @@ fn a_lapse_is_explained_with_its_line_and_passes_where_the_provider_forgives_it(
         ),
         ("late_fork", forking, "efa", "fork", "FI_EFA_FORK_SAFE"),
     ] {
-        let command = format!("@lapses muslin {lapse}");
+        let command = format!("@mistakes muslin {mistake}");
         let is_marked = |line: &str| line.ends_with(&format!("/* {marker} */"));
         let site = format!(
-            "lapses.c:{}",
+            "mistakes.c:{}",
             SOURCE.lines().position(is_marked).unwrap() + 1
         );
         assert_holds(
@@ -161,7 +161,7 @@ fn a_provider_that_demands_fi_context_writes_to_it() {
     for model in ["strict", "psm2"] {
         let run = run(
             &format!("--on sim:{model}"),
-            "@lapses muslin own_context",
+            "@mistakes muslin own_context",
             1,
         );
         assert_holds(
@@ -169,7 +169,7 @@ fn a_provider_that_demands_fi_context_writes_to_it() {
             &["the request now reads: FI_CONTEXT", "context-overwritten"],
         );
     }
-    run("--on sim:tcp-rxm", "@lapses muslin own_context", 0);
+    run("--on sim:tcp-rxm", "@mistakes muslin own_context", 0);
 }
 
 #[test]
@@ -177,13 +177,13 @@ fn a_provider_that_demands_fi_context_writes_to_it() {
 fn polling_a_remote_word_for_ever_ends_with_the_line() {
     let run = run(
         "--on sim:ideal --max-operations 50000",
-        "@lapses muslin endless_poll",
+        "@mistakes muslin endless_poll",
         1,
     );
     assert_eq!(run.report["outcome"], "hang");
     assert_holds(
         &run.stderr,
-        &["livelock", "keeps starting fi_read", "lapses.c:"],
+        &["livelock", "keeps starting fi_read", "mistakes.c:"],
     );
 }
 
@@ -192,11 +192,11 @@ fn polling_a_remote_word_for_ever_ends_with_the_line() {
 fn resending_between_sleeps_for_ever_ends_with_the_line() {
     let run = run(
         "--on sim:ideal --hang-after 2s --idle-limit 1m",
-        "@lapses muslin endless_resend",
+        "@mistakes muslin endless_resend",
         1,
     );
     assert_eq!(run.report["outcome"], "hang");
-    assert_holds(&run.stderr, &["no data has moved", "lapses.c:"]);
+    assert_holds(&run.stderr, &["no data has moved", "mistakes.c:"]);
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn the_address_of_an_answer_is_accepted_as_a_hint() {
     for model in ["efa", "cxi", "psm2", "gni", "shm", "tcp"] {
         run(
             &format!("--on sim:{model}"),
-            "@lapses muslin answer_as_hints",
+            "@mistakes muslin answer_as_hints",
             0,
         );
     }
@@ -214,11 +214,11 @@ fn the_address_of_an_answer_is_accepted_as_a_hint() {
 #[test]
 #[ignore = "needs libfabric"]
 fn calls_that_fail_outside_the_fabric_are_explained_too() {
-    for (lapse, words) in [
+    for (mistake, words) in [
         ("zeroed_name", "fi_av_insert returned FI_EINVAL"),
         ("short_wait", "counter stood at 0"),
     ] {
-        let run = run("--on sim:ideal", &format!("@lapses muslin {lapse}"), 1);
-        assert_holds(&run.stderr, &["failed-call", words, "lapses.c:"]);
+        let run = run("--on sim:ideal", &format!("@mistakes muslin {mistake}"), 1);
+        assert_holds(&run.stderr, &["failed-call", words, "mistakes.c:"]);
     }
 }

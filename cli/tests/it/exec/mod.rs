@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use crate::command::ended;
 
-/// Long enough that no load on the machine passes for a hang.
+/// Long enough that a loaded machine is not mistaken for a hang.
 const PATIENT: &str = "--hang-after 5m --timeout 10m";
 
 /// Builds a program from tests/c, examples/c or cases/planted, once, and gives its path.

@@ -143,7 +143,7 @@ fn each_refusal_has_its_reason() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn verify_shows_the_first_difference() {
-    let run = run("--on sim:ideal --verify", "@trouble entropy", 1);
+    let run = run("--on sim:ideal --verify", "@edge_cases entropy", 1);
     assert_eq!(run.report["outcome"], "wrong");
     assert_holds(
         &run.stderr,
@@ -201,17 +201,25 @@ fn slow_our_backend_does_every_operation_on_hardware_models() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_rank_that_its_descriptor_wakes_sees_the_new_time_and_the_entry() {
-    run("--on sim:ideal --hang-after 30s", "@trouble wake_on_fd", 0);
+    run(
+        "--on sim:ideal --hang-after 30s",
+        "@edge_cases wake_on_fd",
+        0,
+    );
 }
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn an_address_vector_of_no_given_type_is_told_its_own() {
-    run("--on sim:ideal --hang-after 30s", "@trouble open_type", 0);
+    run(
+        "--on sim:ideal --hang-after 30s",
+        "@edge_cases open_type",
+        0,
+    );
 }
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn reads_that_time_out_take_their_timeouts() {
-    run("--on sim:ideal", "@trouble tick", 0);
+    run("--on sim:ideal", "@edge_cases tick", 0);
 }

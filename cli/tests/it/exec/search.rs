@@ -55,7 +55,7 @@ fn a_fault_on_a_rank_that_the_job_lacks_is_no_pass() {
     }
     let failed = run(
         "--on sim:ideal --fault death:rank=2",
-        "@trouble exit_early",
+        "@edge_cases exit_early",
         1,
     );
     assert!(failed.has("fault-unused"));
@@ -80,9 +80,9 @@ fn a_process_pauses_and_dies() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_timed_fault_strikes_a_rank_that_nothing_has_reached() {
-    run("--on sim:ideal", "@trouble start_late", 0);
+    run("--on sim:ideal", "@edge_cases start_late", 0);
     let killed = "--on sim:ideal --fault death:rank=1,at=1s --hang-after 2s";
-    let report = run(killed, "@trouble start_late", 1).report;
+    let report = run(killed, "@edge_cases start_late", 1).report;
     assert_eq!(report["outcome"], "hang");
     assert_eq!(report["observed"]["faults"], "1 death");
 }

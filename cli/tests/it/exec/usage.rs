@@ -1,4 +1,4 @@
-//! What needs no libfabric.
+//! The tests of `exec` that need no libfabric.
 
 use std::fs::File;
 use std::io::Write;

@@ -10,11 +10,11 @@ use muslin::EndpointType;
 use muslin_cases::random::{Difference, Script, Verdict, endpoint_types, shrink};
 use muslin_cases::{Answer, Group, Recording};
 use muslin_text::files;
+pub use runner::run_rank;
+use runner::{HANG_AFTER, Runner};
+use summary::Summary;
 
-pub use self::runner::play_rank;
-use self::runner::{HANG_AFTER, Runner};
-use self::summary::Summary;
-use super::Args;
+use super::args::Args;
 use super::side::Side;
 use crate::args::file_of;
 use crate::exit::{Context, Result, Status};
@@ -24,7 +24,7 @@ use crate::output::save;
 const SEEDS_PER_ROUND: u64 = 1000;
 
 /// A side, with a way to run scripts unless it is a recording.
-struct Party<'a> {
+struct Participant<'a> {
     side: &'a Side,
     runner: Option<Runner<'a>>,
     types: Vec<EndpointType>,
@@ -46,9 +46,9 @@ pub fn run(args: &Args, seeds: Range<u64>) -> Result<Status> {
     files::check_outputs(args.record.as_deref(), &inputs)?;
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} runs {wide_msg}")?;
     let bar = ProgressBar::new(0).with_style(style);
-    let parties = [
-        Party::new(&left, args, &bar)?,
-        Party::new(&right, args, &bar)?,
+    let participants = [
+        Participant::new(&left, args, &bar)?,
+        Participant::new(&right, args, &bar)?,
     ];
 
     let mut summary = Summary::new(args, [&left, &right], seeds.clone());
@@ -59,9 +59,9 @@ pub fn run(args: &Args, seeds: Range<u64>) -> Result<Status> {
     for start in seeds.clone().step_by(SEEDS_PER_ROUND as usize) {
         let round = start..seeds.end.min(start.saturating_add(SEEDS_PER_ROUND));
         bar.set_message(format!("of seeds {round:?}"));
-        let trials = round.map(|seed| Trial::new(seed, &parties));
+        let trials = round.map(|seed| Trial::new(seed, &participants));
         let mut trials = trials.collect::<Result<Vec<_>>>()?;
-        answer(&mut trials, &parties, args.record.is_some())?;
+        answer(&mut trials, &participants, args.record.is_some())?;
         for trial in trials {
             summary.add(&trial);
             if args.record.is_some() {
@@ -73,7 +73,7 @@ pub fn run(args: &Args, seeds: Range<u64>) -> Result<Status> {
     if let Some(path) = &args.record {
         save(path, &recording.to_string());
     }
-    if let [Some(left), Some(right)] = parties.each_ref().map(|it| it.runner.as_ref()) {
+    if let [Some(left), Some(right)] = participants.each_ref().map(|it| it.runner.as_ref()) {
         for differing in summary.differing.iter_mut().take(args.shrink) {
             bar.set_message(format!("while shrinking seed {}", differing.seed));
             if let Some(shrunk) = shrunk(&differing.script, &differing.difference, [left, right])? {
@@ -87,7 +87,7 @@ pub fn run(args: &Args, seeds: Range<u64>) -> Result<Status> {
     Ok(Status::from_check(summary.differing.is_empty()))
 }
 
-impl<'a> Party<'a> {
+impl<'a> Participant<'a> {
     fn new(side: &'a Side, args: &Args, bar: &'a ProgressBar) -> Result<Self> {
         let hang_after = args.conditions.hang_after.unwrap_or(HANG_AFTER);
         let runner = side.target.clone().map(|target| Runner {
@@ -122,24 +122,25 @@ impl<'a> Party<'a> {
 }
 
 impl Trial {
-    fn new(seed: u64, parties: &[Party; 2]) -> Result<Self> {
+    fn new(seed: u64, participants: &[Participant; 2]) -> Result<Self> {
         let scripts = endpoint_types(seed).into_iter();
         let script = (scripts.map(|endpoint| Script::generate(seed, endpoint)))
-            .find(|script| parties.iter().all(|party| party.can_answer(seed, script)))
+            .find(|script| participants.iter().all(|participant| participant.can_answer(seed, script)))
             .with_context(|| {
-                let [left, right] = parties.each_ref().map(|party| &party.side.name);
-                match parties.iter().find(|party| party.runner.is_none()) {
+                let [left, right] = participants.each_ref().map(|participant| &participant.side.name);
+                match participants.iter().find(|participant| participant.runner.is_none()) {
                     None => format!("{left} and {right} have no type of endpoint in common"),
-                    Some(Party { side, .. }) => format!(
+                    Some(Participant { side, .. }) => format!(
                         "{} holds no answer for seed {seed} that can be compared; record it with \
                          this version of Muslin, these seeds, and a type of endpoint that both have",
                         side.name
                     ),
                 }
             })?;
-        let recorded = |party: &Party| party.side.answer_named(&script.name(seed));
+        let recorded =
+            |participant: &Participant| participant.side.answer_named(&script.name(seed));
         Ok(Self {
-            answers: parties
+            answers: participants
                 .each_ref()
                 .map(|it| recorded(it).unwrap_or_default()),
             was_rerun: false,
@@ -154,8 +155,8 @@ impl Trial {
 }
 
 /// Runs every trial once, and then confirms the real answers that differ or are to be recorded.
-fn answer(trials: &mut [Trial], parties: &[Party; 2], is_recording: bool) -> Result<()> {
-    let runners = || (0..2).filter_map(|side| Some((side, parties[side].runner.as_ref()?)));
+fn answer(trials: &mut [Trial], participants: &[Participant; 2], is_recording: bool) -> Result<()> {
+    let runners = || (0..2).filter_map(|side| Some((side, participants[side].runner.as_ref()?)));
     for (side, runner) in runners() {
         let answers = runner.run(&Vec::from_iter(trials.iter().map(|it| &it.script)))?;
         for (trial, answer) in trials.iter_mut().zip(answers) {
@@ -178,7 +179,7 @@ fn answer(trials: &mut [Trial], parties: &[Party; 2], is_recording: bool) -> Res
     Ok(())
 }
 
-/// A smaller script that differs in the same step, if further runs bear that out.
+/// A smaller script that differs in the same step, if further runs confirm the difference.
 fn shrunk(
     script: &Script,
     difference: &Difference,

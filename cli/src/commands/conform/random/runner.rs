@@ -1,4 +1,4 @@
-//! Runs scripts on a target. On a real provider each rank is a process that plays a batch of them.
+//! Runs scripts on a target. On a real provider each rank is a process that runs a batch of them.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use muslin_cases::random::{Difference, Pace, Script, answers, consensus, execute
 use crate::commands::conform::parallel::map_in_parallel;
 use crate::exit::{Result, Status, bail};
 
-/// The most scripts that share a process, and so the time that libfabric takes to start.
+/// The most scripts that run in one process, which spreads the cost of starting libfabric.
 const LARGEST_BATCH: usize = 16;
 /// The scripts never wait for long, so this only bounds a call that does not return.
 pub const HANG_AFTER: Duration = Duration::from_secs(2);
@@ -41,13 +41,13 @@ impl Runner<'_> {
         scripts.len().div_ceil(self.jobs).clamp(1, LARGEST_BATCH)
     }
 
-    /// Replaces quick answers by ones that more runs bear out. A quick run may not have waited long
-    /// enough, and an earlier script may have corrupted its process.
+    /// Confirms or corrects the answers of quick runs. A quick run may not have waited long enough,
+    /// and an earlier script may have corrupted its process.
     ///
     /// A patient run that gives the quick answer confirms it. Otherwise three more follow, each in a
     /// process of its own, and their answer is marked with any step in which they differ.
     pub fn confirm(&self, scripts: &[&Script], quick: &[&Answer]) -> Result<Vec<Answer>> {
-        // In reverse, each script follows others than it did before.
+        // Reversed, so that each script has other predecessors than before.
         let reversed = Vec::from_iter(scripts.iter().rev().copied());
         let mut patient = self.run_in_batches(&reversed, Pace::Patient, self.batch_len(scripts))?;
         patient.reverse();
@@ -98,18 +98,18 @@ impl Runner<'_> {
 
     fn arguments(&self, scripts: &[Script], pace: Pace) -> Result<Vec<String>> {
         let mut arguments = ["conform", self.text, self.text].map(String::from).to_vec();
-        arguments.push(format!("--play={}", serde_json::to_string(&pace)?));
+        arguments.push(format!("--script={}", serde_json::to_string(&pace)?));
         for script in scripts {
-            arguments.push(format!("--play={}", serde_json::to_string(script)?));
+            arguments.push(format!("--script={}", serde_json::to_string(script)?));
         }
         Ok(arguments)
     }
 }
 
 /// What a rank's process does with the arguments above. Its other settings come from its parent.
-pub fn play_rank(target: &str, pace: &str, scripts: &[String]) -> Result<Status> {
+pub fn run_rank(target: &str, pace: &str, scripts: &[String]) -> Result<Status> {
     if !muslin_backend::Libfabric::is_child() {
-        bail!("--play is for the processes that --random starts");
+        bail!("--script is for the processes that --random starts");
     }
     let pace = serde_json::from_str(pace)?;
     let scripts = scripts.iter().map(|script| serde_json::from_str(script));

@@ -9,7 +9,7 @@ use muslin_text::{counted, paragraph, shell_word};
 use serde_json::{Value, json};
 
 use super::Trial;
-use crate::commands::conform::Args;
+use crate::commands::conform::args::Args;
 use crate::commands::conform::side::Side;
 
 /// The most seeds that a line of the text names, and the most lines that it gives to a side.
@@ -25,7 +25,7 @@ pub struct Differing {
 
 pub struct Summary {
     sides: [String; 2],
-    /// The command, but for its seeds.
+    /// The command line, without `--random`.
     command: String,
     seeds: Range<u64>,
     listed: usize,
@@ -45,7 +45,11 @@ impl Summary {
         let [left, right] = sides.map(|side| shell_word(&side.text));
         let mut command = format!("muslin conform {left} {right}");
         let device = &args.conditions.device;
-        for (flag, value) in [("--domain", &device.domain), ("--bind", &device.bind)] {
+        for (flag, value) in [
+            ("--fabric", &device.fabric),
+            ("--domain", &device.domain),
+            ("--bind", &device.bind),
+        ] {
             if let Some(value) = value {
                 command += &format!(" {flag} {}", shell_word(value));
             }

@@ -1,4 +1,4 @@
-//! `--trace` and `--fail-on-findings` on `repro`, and that no correct case is accused.
+//! `--trace` and `--fail-on-findings` on `repro`, and that no correct case gets a finding.
 
 use muslin::{Blame, Model, Sim};
 

@@ -8,7 +8,7 @@ use crate::exit::{Result, bail};
 use crate::output::{note, save};
 
 #[derive(clap::Args)]
-pub struct Scrutiny {
+pub struct Diagnostics {
     /// Write the run's timeline: FILE.html for a browser, or FILE.json for Perfetto. With --seeds
     /// it is that of the first seed that fails
     #[arg(long, value_name = "FILE", value_parser = trace_file)]
@@ -35,7 +35,7 @@ pub fn trace_file(text: &str) -> Result<TraceFile, String> {
     Ok(TraceFile { path, render })
 }
 
-impl Scrutiny {
+impl Diagnostics {
     /// For a command that has only `--trace`.
     pub fn tracing(trace: Option<TraceFile>) -> Self {
         Self {
@@ -52,7 +52,7 @@ impl Scrutiny {
         self.trace.is_some()
     }
 
-    /// Refuses, before the run, what would fail after it.
+    /// Checks that the target supports these flags, and applies them.
     pub fn apply(&self, target: Target) -> Result<Target> {
         if target.model().is_none() && (self.wants_trace() || self.fail_on_findings) {
             bail!(

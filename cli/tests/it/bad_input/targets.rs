@@ -181,8 +181,9 @@ fn record(text: &str) -> bool {
     true
 }
 
-/// Changed base64 seldom inflates, so this takes the numbers inside: the record's count, the
-/// header's cookie, digits, lowest and highest, and then the counts, where `-N` is N zeros.
+/// Mutated base64 seldom decompresses, so this target takes a histogram as numbers: the record's
+/// count; the header's cookie, digits, lowest and highest; and then the counts, where `-N` is N
+/// zeros.
 fn histogram(text: &str) -> bool {
     let numbers = text.split_whitespace().flat_map(str::parse::<i64>);
     let [count, cookie, digits, lowest, highest, counts @ ..] = &numbers.collect::<Vec<_>>()[..]
@@ -224,7 +225,7 @@ fn calibration(text: &str) -> bool {
     let Ok(mut record) = text.parse::<Record>() else {
         return false;
     };
-    // Calibrating repeats the run, and a long one is slow by right.
+    // Calibrating repeats the run, so a long one is legitimately slow.
     for result in &mut record.results {
         (result.size, result.count) = (result.size.min(1 << 16), 30);
         (result.window, result.senders) = (result.window.min(4), result.senders.min(2));

@@ -1,4 +1,4 @@
-/* One process with two endpoints, and the lapse that the argument names: a call that a provider
+/* One process with two endpoints, and the mistake that the argument names: a call that a provider
  * refuses, a mode bit that is not honoured, or a loop that never ends. */
 #include "harness.h"
 
@@ -115,7 +115,7 @@ static void late_fork(void)
 	wait(NULL);
 }
 
-/* No lapse: fabtests asks again with the address and the format of its first answer. */
+/* No mistake: fabtests asks again with the address and the format of its first answer. */
 static void answer_as_hints(void)
 {
 	struct fi_info *hints = fi_allocinfo(), *again;
@@ -156,11 +156,11 @@ static void endless_resend(void)
 int main(int argc, char **argv)
 {
 #define LAPSE(name) { #name, name }
-	static const struct probe_case lapses[] = {
+	static const struct probe_case mistakes[] = {
 		LAPSE(offset_for_address), LAPSE(unbound_region), LAPSE(constant_buffer), LAPSE(own_context),
 		LAPSE(blocking_read), LAPSE(late_fork), LAPSE(endless_poll), LAPSE(endless_resend),
 		LAPSE(answer_as_hints), LAPSE(region_for_descriptor), LAPSE(zeroed_name), LAPSE(short_wait),
 	};
 
-	return harness_main(argc, argv, lapses, COUNT_OF(lapses));
+	return harness_main(argc, argv, mistakes, COUNT_OF(mistakes));
 }

@@ -58,7 +58,8 @@ fn a_write_is_finished_before_the_command_ends() {
 #[test]
 fn a_simulated_bench_keeps_the_sizes_that_it_finished() {
     let folder = Folder::new();
-    // With a rate, each size is one turn: the first takes a moment, and the others far longer.
+    // With `--rate`, each size is one block. The first ends quickly, and the others take far
+    // longer.
     let bench = "bench send --on sim:ideal --sizes 8,4M,8M --rate 1000 --iters 1000 --check \
         --out kept.rec 2>said";
     let has_run_for_a_second = |stat: &[&str]| stat[13].parse::<u64>().unwrap() >= 100;

@@ -1,11 +1,11 @@
 //! Bad input, and writes that fail.
 
-mod damage;
 mod formats;
 #[cfg(target_os = "linux")]
 mod interrupts;
 #[cfg(target_os = "linux")]
 mod limits;
+mod mutate;
 mod names;
 mod pasted;
 mod samples;
@@ -87,7 +87,7 @@ fn damaged_input_is_used_or_refused() {
     for target in targets::ALL {
         let (samples, mut accepted) = ((target.samples)(), 0);
         let rounds = if target.name == "calibration" { 6 } else { 40 };
-        for text in damage::sample(target.name, &samples, rounds) {
+        for text in mutate::sample(target.name, &samples, rounds) {
             let outcome = std::panic::catch_unwind(|| (target.run)(&text));
             accepted += usize::from(outcome.unwrap_or_else(|_| panic!("{}: {text}", target.name)));
         }
