@@ -59,14 +59,14 @@ impl Input {
     }
 
     /// Waits at most this long for the stream to end, and says whether it has.
-    pub fn ends_within(&self, patience: Duration) -> bool {
+    pub fn ends_within(&self, limit: Duration) -> bool {
         let (received, changed) = &*self.0;
         let received = received.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = changed.wait_timeout_while(received, patience, |it| it.end.is_none());
+        let waited = changed.wait_timeout_while(received, limit, |it| it.end.is_none());
         waited.is_ok_and(|(received, _)| received.end.is_some())
     }
 
-    /// Shows `look` all that has arrived, and whether that is the whole stream.
+    /// Calls `look` with the bytes so far, and whether they are the whole stream.
     pub(crate) fn so_far<T>(&self, look: impl FnOnce(&[u8], bool) -> T) -> Result<T, Error> {
         self.with(|received| match &received.end {
             Some(Err(why)) => Err(Error::Usage(why.clone())),

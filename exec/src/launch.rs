@@ -1,58 +1,18 @@
 //! What to run, and on what.
 
 use std::ffi::OsString;
-use std::io;
 use std::time::Duration;
 
 use muslin_models::Model;
 use muslin_sim::fabric::Limits;
-use muslin_sim::faults::{Choice, Journal, Schedule};
-use muslin_sim::search::Subject;
+use muslin_sim::faults::{Choice, Schedule};
 use muslin_sim::{Fault, FaultError};
 use muslin_text::printable;
-use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use crate::Input;
-use crate::transcript::Transcript;
 
 /// The most processes that one job starts by itself.
 const MAX_PROGRAMS: usize = 1024;
-
-/// Why a job could not be run at all.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The description of the job makes no sense.
-    #[error("{0}")]
-    Usage(String),
-    /// A program did not start.
-    #[error("cannot start `{}`: {cause}", printable(program))]
-    Start {
-        /// Its name.
-        program: String,
-        /// The system's reason.
-        cause: io::Error,
-    },
-    /// The system lacks or forbids something that the launcher needs.
-    #[error("cannot {action}: {cause}")]
-    System {
-        /// What the launcher tried.
-        action: &'static str,
-        /// The system's reason.
-        cause: io::Error,
-    },
-    /// A signal asked the launcher to stop. The job's processes are gone.
-    #[error("interrupted by signal {signal}")]
-    Interrupted {
-        /// Its number.
-        signal: i32,
-        /// What the run had done until then.
-        run: Box<(Report, Journal)>,
-    },
-    /// The launcher is not built for this platform.
-    #[error("exec needs Linux with glibc, on x86-64 or AArch64")]
-    Platform,
-}
 
 /// A job of programs, and the model to run it on.
 ///
@@ -73,7 +33,7 @@ pub struct Launch {
     pub copies: usize,
     /// How many consecutive ranks share a host.
     pub ranks_per_host: usize,
-    /// The wall time for which a job may wait in vain before it counts as hung.
+    /// The wall time for which a job may wait without progress before it counts as hung.
     pub hang_after: Duration,
     /// For how long a job may sleep, compute or wait for input while no data moves.
     pub idle_limit: Duration,
@@ -86,7 +46,7 @@ pub struct Launch {
     /// What the first program reads in every run, in place of the launcher's standard input.
     pub input: Option<Input>,
     /// The faults and delays. Its seed is not used.
-    schedule: Schedule,
+    pub(crate) schedule: Schedule,
 }
 
 impl Launch {
@@ -129,7 +89,7 @@ impl Launch {
         }
     }
 
-    /// What the seed and the faults make of a run.
+    /// The schedule for this seed and these faults.
     pub fn schedule(&self) -> Schedule {
         Schedule {
             seed: self.seed,
@@ -137,7 +97,7 @@ impl Launch {
         }
     }
 
-    /// Says so if a fault names a rank that a job of this size lacks.
+    /// Fails if a fault names a rank that a job of this size lacks.
     pub(crate) fn check_faults(&self, ranks: usize) -> Result<(), FaultError> {
         match &self.schedule.choice {
             Choice::Seeded { faults, .. } => faults.iter().try_for_each(|it| it.check_ranks(ranks)),
@@ -145,61 +105,7 @@ impl Launch {
         }
     }
 
-    /// Runs the job.
-    pub fn run(&self) -> Result<Report, Error> {
-        Ok(self.run_once(None)?.0)
-    }
-
-    /// Runs the job twice, the second time without its output. If the runs differ, the outcome is
-    /// [`Outcome::Wrong`] and a finding shows where.
-    pub fn verify(&self) -> Result<Report, Error> {
-        let (mut first, mut second) = (Transcript::default(), Transcript::default());
-        let mut report = self.run_once(Some(&mut first))?.0;
-        // Wall time decides where a stopped run ends, so there is nothing to compare.
-        if report.outcome == Outcome::Stopped {
-            return Ok(report);
-        }
-        let muted = Self {
-            is_muted: true,
-            ..self.clone()
-        };
-        let again = muted.run_once(Some(&mut second))?.0;
-        if again.outcome == Outcome::Stopped {
-            return Ok(again);
-        }
-        let ending = |report: &Report| {
-            format!(
-                "{} with digest {}",
-                report.outcome,
-                report.digest.as_deref().unwrap_or("none")
-            )
-        };
-        let difference = first.first_difference(&second).or_else(|| {
-            let (one, other) = (ending(&report), ending(&again));
-            (one != other).then(|| format!("The first run ended {one}, and the second {other}."))
-        });
-        report.observe("verified", if difference.is_some() { "no" } else { "yes" });
-        if let Some(difference) = difference {
-            let mut finding = Finding::new("diverged", Blame::Unspecified, difference);
-            finding.advice = Some("Look for threads, uninitialised buffers, process ids, entropy or a real clock in what the program sends.".into());
-            report.findings.push(finding);
-            if report.is_ok() {
-                report.outcome = Outcome::Wrong;
-            }
-        }
-        Ok(report)
-    }
-
-    #[cfg_attr(not(launcher), allow(unused_variables))]
-    fn run_once(&self, transcript: Option<&mut Transcript>) -> Result<(Report, Journal), Error> {
-        self.flaw().map_or(Ok(()), |flaw| Err(Error::Usage(flaw)))?;
-        #[cfg(launcher)]
-        return crate::linux::run(self, transcript);
-        #[cfg(not(launcher))]
-        Err(Error::Platform)
-    }
-
-    fn flaw(&self) -> Option<String> {
+    pub(crate) fn flaw(&self) -> Option<String> {
         let is_word = |word: &str| {
             (1..=32).contains(&word.len())
                 && word
@@ -224,20 +130,6 @@ impl Launch {
         } else {
             return None;
         })
-    }
-}
-
-impl Subject for Launch {
-    type Error = Error;
-
-    fn run(&self, schedule: &Schedule) -> Result<(Report, Journal), Error> {
-        let (seed, schedule) = (schedule.seed, schedule.clone());
-        Self {
-            seed,
-            schedule,
-            ..self.clone()
-        }
-        .run_once(None)
     }
 }
 

@@ -6,11 +6,14 @@
 
 #![cfg_attr(not(launcher), allow(dead_code))]
 
+mod error;
 mod input;
 mod launch;
 #[cfg(launcher)]
 mod linux;
+mod run;
 mod transcript;
 
+pub use error::Error;
 pub use input::Input;
-pub use launch::{Error, Launch};
+pub use launch::Launch;

@@ -5,7 +5,7 @@ use std::fmt;
 /// Past this many steps only the digests are compared.
 const MAX_STEPS: usize = 2_000_000;
 
-/// One call that got somewhere, or one delivery of bytes.
+/// One call that had an effect, or one delivery of bytes.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Step {
     pub picoseconds: u64,

@@ -1,4 +1,4 @@
-//! The stand-ins for the C library's clocks and sleeps.
+//! Interposed versions of the C library's clocks and sleeps.
 //!
 //! A thread sees virtual time once it has called the provider. The main thread of a program that is
 //! linked to libfabric or MPI sees it from the start. All other threads keep real time.
@@ -145,7 +145,7 @@ unsafe extern "C" fn read_seconds(time: *mut i64, _: usize, caller: usize) -> i6
     seconds
 }
 
-/// Has a long sleep pass in virtual time. Returns whether it is to take real time too.
+/// Lets a long sleep pass in virtual time. Returns whether it is to take real time too.
 fn sleep_virtually(link: &mut Link, nanoseconds: u64) -> bool {
     !matches!(
         link.call(&Request::Sleep { nanoseconds }),

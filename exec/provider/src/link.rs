@@ -32,7 +32,7 @@ const READS_PER_SLEEP: u32 = 8;
 
 /// Unless the compiler inlines it, libfabric's header puts a function between a call and its caller.
 const SHALLOW_FRAMES: usize = 2;
-/// After so many fruitless requests in a row, a poll tells where it is made. Finding out is slow.
+/// After this many empty replies in a row, a poll includes its return addresses. Unwinding is slow.
 const LOOPING_REQUESTS: u32 = 4;
 
 /// What Linux adds to any sleep.
@@ -44,7 +44,7 @@ thread_local! {
     static IS_REFUSED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// A fruitless answer that the launcher lets the thread repeat.
+/// An empty reply that the launcher lets the thread reuse without asking.
 struct Remembered {
     fid: Fid,
     repeats: u64,
@@ -67,7 +67,7 @@ pub struct Link {
     has_opened_domain: bool,
 }
 
-/// How far a thread has got, since its last fruitful call, towards a loop that polls and sleeps.
+/// How much a thread's calls since its last progress look like a loop that polls and sleeps.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pace {
     Working,
@@ -105,7 +105,7 @@ pub fn call(request: &Request) -> Result<Reply> {
     with(|link| link.call(request))
 }
 
-/// Makes a call that may be answered from memory, if it was fruitless the last time.
+/// Makes a call, or reuses its cached reply if that was empty and is still valid.
 pub fn poll(fid: Fid, request: &Request) -> Result<Reply> {
     with(|link| link.poll(fid, request))
 }

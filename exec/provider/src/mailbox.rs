@@ -117,8 +117,8 @@ impl Bell {
     }
 }
 
-/// Stays awake before a sleep, for as long as that pays. It yields as it spins, since the other side
-/// may need this very core, and a yield costs a fraction of a sleep and a wake-up.
+/// Spins before sleeping, for as long as that pays off. It yields as it spins, since the other side
+/// may need this core, and a yield is much cheaper than a sleep and a wake-up.
 #[derive(Default)]
 pub struct Spinner {
     /// How many waits are to go straight to sleep.
@@ -127,8 +127,8 @@ pub struct Spinner {
 
 impl Spinner {
     const PATIENCE_NS: u64 = 150_000;
-    /// On a busy machine a yield can give the core away for milliseconds. Time that was lost is made
-    /// up for by sleeping through one wait for each so much of it.
+    /// On a busy machine a yield can lose the core for milliseconds. For each such amount of time
+    /// lost, one later wait sleeps without spinning.
     const LOSS_PER_SKIP_NS: u64 = 2000;
     const MOST_SKIPS: u64 = 4096;
 

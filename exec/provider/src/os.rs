@@ -90,7 +90,7 @@ unsafe extern "C" {
     pub safe fn _exit(status: c_int) -> !;
 }
 
-/// Runs `work` and then restores `errno`, which the calls that we stand in for leave alone.
+/// Runs `work` and then restores `errno`, which the interposed calls leave alone.
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     let errno = __errno_location();
     // SAFETY: the C library's pointer to this thread's errno is always valid.

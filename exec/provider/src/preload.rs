@@ -1,6 +1,6 @@
-//! Standing in for the C library's functions: who called, and how the call is passed on.
+//! Interposing on the C library's functions: finding the caller, and forwarding the call.
 //!
-//! The stand-ins that have nothing to do with time are here too.
+//! The interposed functions that have nothing to do with time are here too.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -36,7 +36,7 @@ const AUTHORS: [(&str, Author); 9] = [
 ];
 
 thread_local! {
-    /// Return addresses whose author is known.
+    /// A cache of the library that each return address belongs to.
     static CALLERS: [Cell<(usize, Author)>; 64] =
         const { [const { Cell::new((0, Author::Program)) }; 64] };
 }

@@ -1,21 +1,23 @@
-//! Threads that come and go, and the identities of their processes.
+//! Accepting new threads, identifying their processes, and dropping those that have exited.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use std::{fs, io};
 
+use super::backoff::Backoff;
 use super::caller::{Caller, Client, Identity, State};
-use super::cannot;
-use super::census::name_of;
 use super::job::Job;
-use super::os::{self, Pid};
+use super::os;
+use super::os::Pid;
+use super::process_settings::interruption;
 use super::programs::RANK_VARIABLE;
 use super::segment::Segment;
-use super::stewardship::interruption;
-use super::streak::Streak;
+use super::threads::name_of;
 use crate::Error;
+use crate::error::cannot;
 
 const MPI_RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
 
@@ -43,21 +45,21 @@ pub fn mpi_rank_of(process: Pid) -> Option<usize> {
 
 impl Job<'_> {
     /// Gives a mailbox to each thread that has connected.
-    pub fn admit(&mut self) -> Result<(), Error> {
+    pub fn accept_callers(&mut self) -> Result<(), Error> {
         loop {
-            match self.stage.listener.accept() {
-                Ok((socket, _)) => self.greet(socket)?,
+            match self.run_dir.listener.accept() {
+                Ok((socket, _)) => self.handshake(socket)?,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(cannot("accept a rank")(error)),
             }
         }
     }
 
-    fn greet(&mut self, mut socket: UnixStream) -> Result<(), Error> {
-        self.census
+    fn handshake(&mut self, mut socket: UnixStream) -> Result<(), Error> {
+        self.threads
             .discover()
             .map_err(cannot("watch the job's threads"))?;
-        let Some(pid) = os::peer_of(&socket).filter(|pid| self.census.processes.contains_key(pid))
+        let Some(pid) = os::peer_of(&socket).filter(|pid| self.threads.processes.contains_key(pid))
         else {
             let _ = socket.write_all(b"!this process is not part of its job\n");
             return Ok(());
@@ -69,7 +71,7 @@ impl Job<'_> {
         let thread = Pid::from_ne_bytes(thread);
         if greeting.is_err()
             || self
-                .census
+                .threads
                 .tasks
                 .get(&thread)
                 .is_none_or(|task| task.process != pid)
@@ -94,7 +96,7 @@ impl Job<'_> {
             mailbox,
             segment_file: Some(file),
             state: State::Away,
-            streak: Streak::default(),
+            backoff: Backoff::default(),
             requests: 0,
             activity_seen: None,
             kept_deadline: None,
@@ -107,13 +109,13 @@ impl Job<'_> {
         self.callers.retain(|earlier| earlier.thread != thread);
         self.callers.push(caller);
         self.sort_callers();
-        if let Some(task) = self.census.tasks.get_mut(&thread) {
-            (task.is_caller, task.is_held, task.excuse) = (true, false, None);
+        if let Some(task) = self.threads.tasks.get_mut(&thread) {
+            (task.is_caller, task.is_held, task.exemption) = (true, false, None);
         }
         Ok(())
     }
 
-    /// Gives nothing for a process that has just died.
+    /// The index of the process's client, which is made on first use. `None` if it has just died.
     fn client_for(&mut self, pid: Pid) -> Result<Option<usize>, Error> {
         if let Some(known) = self
             .clients
@@ -153,7 +155,7 @@ impl Job<'_> {
 
     fn identify(&self, pid: Pid) -> Identity {
         let lineage = self
-            .census
+            .threads
             .processes
             .get(&pid)
             .map(|process| process.lineage.clone())
@@ -185,32 +187,32 @@ impl Job<'_> {
     }
 
     /// Makes a client a rank, at its first call of libfabric.
-    pub fn enrol(&mut self, client: usize) -> usize {
+    pub fn register(&mut self, client: usize) -> usize {
         let Client {
             pid,
             identity,
             name,
             ..
         } = &self.clients[client];
-        let seat = (identity.program, identity.mpi_rank);
-        let is_rival = |other: &&Client| {
+        let placement = (identity.program, identity.mpi_rank);
+        let is_ambiguous = |other: &&Client| {
             other.pid != *pid
                 && other.rank.is_none()
                 && other.memory.is_some()
-                && (other.identity.program, other.identity.mpi_rank) == seat
+                && (other.identity.program, other.identity.mpi_rank) == placement
                 && (other.identity.is_orphan || identity.is_orphan)
         };
-        if let Some(rival) = self.clients.iter().find(is_rival) {
+        if let Some(rival) = self.clients.iter().find(is_ambiguous) {
             let why = format!(
                 "`{name}` and `{}` have no identity to order them by, as a parent ended before it was seen",
                 rival.name
             );
             self.notes.unreplayable(why);
         }
-        let known = self.seats.iter().position(|known| *known == seat);
+        let known = self.placements.iter().position(|known| *known == placement);
         let number = known.unwrap_or_else(|| {
-            self.seats.push(seat);
-            self.seats.len() - 1
+            self.placements.push(placement);
+            self.placements.len() - 1
         });
         let rank = self
             .service
@@ -220,7 +222,7 @@ impl Job<'_> {
         rank
     }
 
-    /// Lets go of the clients whose process has ended or become another program.
+    /// Detaches the clients whose process has exited or called `exec`.
     pub fn check_clients(&mut self) {
         (0..self.clients.len()).for_each(|client| self.check_client(client));
     }
@@ -238,19 +240,19 @@ impl Job<'_> {
             }
         }
         for caller in self.callers.extract_if(.., |caller| caller.client == index) {
-            if let Some(task) = self.census.tasks.get_mut(&caller.thread) {
+            if let Some(task) = self.threads.tasks.get_mut(&caller.thread) {
                 (task.is_caller, task.is_held) = (false, false);
             }
         }
     }
 
-    /// Drops what belonged to threads and processes that the census no longer has.
-    pub fn bury(&mut self) {
+    /// Drops the state of threads and processes that have exited.
+    pub fn drop_exited(&mut self) {
         self.callers
-            .retain(|caller| self.census.tasks.contains_key(&caller.thread));
+            .retain(|caller| self.threads.tasks.contains_key(&caller.thread));
         self.check_clients();
         for client in &mut self.clients {
-            if !self.census.processes.contains_key(&client.pid) {
+            if !self.threads.processes.contains_key(&client.pid) {
                 client.sockets.clear();
             }
         }
@@ -260,7 +262,7 @@ impl Job<'_> {
     /// Collects the status of each program that has ended. Ctrl-C reaches the programs too, so what
     /// becomes of them after it is no failure of theirs.
     pub fn reap(&mut self) {
-        for (pid, status) in self.census.reap() {
+        for (pid, status) in self.threads.reap() {
             if interruption().is_none() {
                 self.programs.note_end(pid, status);
             }

@@ -1,4 +1,4 @@
-//! When a thread that gets nowhere has to wait, and for how long.
+//! Back-off: when a thread whose calls make no progress is parked, and for how long.
 //!
 //! All of it counts calls and virtual time, and none of it reads a clock.
 
@@ -12,8 +12,8 @@ pub const SECOND: Time = 1000 * MILLISECOND;
 
 /// How many more times a queue may be found empty, for free, before its reader is parked.
 const FREE_POLLS: u64 = 8;
-/// A thread that has waited this long is allowed ever more, so that a loop that gives up after
-/// millions of polls gets there.
+/// After this long a wait, the number of free polls keeps doubling, so that a loop that gives up
+/// after millions of polls ends soon.
 const LONG_WAIT: Time = 10 * SECOND;
 const MAX_FREE_POLLS: u64 = 1 << 16;
 /// How many calls in a row may fail before their caller is parked.
@@ -23,9 +23,9 @@ const FREE_FAILURES: u32 = 16;
 const FREE_TIMEOUTS: u32 = 1000;
 const MAX_PAUSE: Time = SECOND;
 
-/// A run of calls by one thread that got nowhere.
+/// One thread's run of calls that made no progress.
 #[derive(Default)]
-pub struct Streak {
+pub struct Backoff {
     /// The queues that were found empty since the thread was last parked.
     empty: Vec<Fid>,
     failures: u32,
@@ -39,7 +39,7 @@ pub struct Streak {
     sleeps: u32,
 }
 
-impl Streak {
+impl Backoff {
     pub fn end(&mut self) {
         (self.has_slept, self.sleeps, self.timeouts) = (false, 0, 0);
         self.empty.clear();
@@ -59,7 +59,7 @@ impl Streak {
         }
     }
 
-    /// A short sleep parks the thread, in the place of all that was building up to that.
+    /// Notes a short sleep that parks the thread, and resets the counts that lead to a park.
     pub fn nap(&mut self, now: Time) {
         self.begin(now);
         self.empty.clear();
@@ -116,7 +116,7 @@ impl Streak {
         self.failures >= FREE_FAILURES
     }
 
-    /// Notes a blocking read that timed out. Returns whether that is all the time that it takes.
+    /// Notes a blocking read that timed out. Returns whether to reply at once, without backing off.
     pub fn timed_out(&mut self) -> bool {
         self.timeouts = self.timeouts.saturating_add(1);
         self.timeouts <= FREE_TIMEOUTS && self.slept == 0
@@ -151,21 +151,21 @@ mod tests {
 
     #[test]
     fn only_a_second_look_at_one_queue_parks() {
-        let mut streak = Streak::default();
-        assert!((1..100).all(|fid| !streak.found_empty(fid, 0)));
-        assert!(streak.found_empty(7, 0));
+        let mut backoff = Backoff::default();
+        assert!((1..100).all(|fid| !backoff.found_empty(fid, 0)));
+        assert!(backoff.found_empty(7, 0));
     }
 
     #[test]
     fn a_sleep_counts_only_inside_a_wait() {
-        let mut streak = Streak::default();
-        streak.add_sleep(MILLISECOND);
-        streak.found_empty(1, 0);
-        assert_eq!(streak.pause(0, MICROSECOND, 4), MICROSECOND);
-        streak.add_sleep(MILLISECOND);
-        assert_eq!(streak.pause(0, MICROSECOND, 4), MILLISECOND);
+        let mut backoff = Backoff::default();
+        backoff.add_sleep(MILLISECOND);
+        backoff.found_empty(1, 0);
+        assert_eq!(backoff.pause(0, MICROSECOND, 4), MICROSECOND);
+        backoff.add_sleep(MILLISECOND);
+        assert_eq!(backoff.pause(0, MICROSECOND, 4), MILLISECOND);
         assert_eq!(
-            streak.pause(40 * MICROSECOND, MICROSECOND, 4),
+            backoff.pause(40 * MICROSECOND, MICROSECOND, 4),
             10 * MICROSECOND
         );
     }

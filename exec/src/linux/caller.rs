@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use muslin_provider::protocol::{FRAMES, Reply, Request};
 use muslin_sim::fabric::Time;
 
+use super::backoff::{Backoff, NANOSECOND};
 use super::os::Pid;
 use super::segment::Segment;
-use super::streak::{NANOSECOND, Streak};
 
 /// What orders processes that ask at the same moment. Process ids and wall time have no part in it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,12 +83,12 @@ pub struct Caller {
     /// Kept open until the thread has mapped it.
     pub segment_file: Option<File>,
     pub state: State,
-    pub streak: Streak,
+    pub backoff: Backoff,
     /// How many requests it has made.
     pub requests: u32,
-    /// The census's activity when it last had the chance to notice any.
+    /// The value of `ThreadTable::activity` when this thread last ran.
     pub activity_seen: Option<u64>,
-    /// The end of a park that was cut short to let it notice. The next park ends there too.
+    /// The deadline of a park that ended early because another thread ran. The next park reuses it.
     pub kept_deadline: Option<Time>,
     pub epoch: u64,
 }
@@ -115,7 +115,7 @@ impl Caller {
             return Ok(false);
         }
         self.state = State::Asking(self.mailbox.read(scratch).ok_or(Damaged)?);
-        self.streak.add_sleep(
+        self.backoff.add_sleep(
             self.mailbox
                 .slept
                 .swap(0, Relaxed)
@@ -133,14 +133,14 @@ impl Caller {
         self.mailbox.now.store(now / NANOSECOND, Relaxed);
     }
 
-    /// Makes the thread forget the answers that it may repeat.
+    /// Invalidates the empty replies that the thread has cached.
     pub fn invalidate(&mut self) {
         self.epoch += 1;
         self.mailbox.epoch.store(self.epoch, Relaxed);
     }
 
-    /// The fabric has done something for its rank.
-    pub fn stir(&mut self) {
+    /// Tells the thread that the fabric has done something for its rank.
+    pub fn wake(&mut self) {
         self.invalidate();
         self.mailbox.stirs.fetch_add(1, Relaxed);
     }
@@ -173,7 +173,8 @@ impl Caller {
         matches!(&self.state, State::Parked(park) if !park.is_woken && !park.is_napping)
     }
 
-    /// The end of a new park, unless one that was cut short has yet to end.
+    /// The deadline for a new park: that of a park that ended early, if it is still ahead, or else
+    /// `new`.
     pub fn deadline_or(&mut self, now: Time, new: Time) -> Time {
         let kept = self.kept_deadline.take();
         kept.filter(|kept| *kept > now).unwrap_or(new)

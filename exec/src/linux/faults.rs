@@ -1,4 +1,4 @@
-//! The faults that befall a process: a pause, and death.
+//! The faults of a process: pause and death.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use super::job::Job;
 use super::os;
 
 /// How long a killed process gets to give up its memory.
-const DYING: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Job<'_> {
     /// Whether a caller's rank is paused or dead, so that it must not be served.
@@ -26,10 +26,10 @@ impl Job<'_> {
         os::kill(client.pid);
         self.programs.killed.push(client.pid);
         let start = Instant::now();
-        while client.is_present() && start.elapsed() < DYING {
+        while client.is_present() && start.elapsed() < EXIT_TIMEOUT {
             std::thread::sleep(Duration::from_micros(200));
         }
-        let tasks = self.census.tasks.values_mut();
+        let tasks = self.threads.tasks.values_mut();
         for task in tasks.filter(|task| task.process == client.pid) {
             task.is_held = false;
         }

@@ -11,18 +11,19 @@ use muslin_sim::faults::Journal;
 use muslin_transport::Report;
 
 use super::caller::{Caller, Client, Damaged, State};
-use super::cannot;
-use super::census::Census;
 use super::exits::Exits;
-use super::os::{self, Pid};
+use super::os::Pid;
+use super::process_settings::SettingsGuard;
 use super::programs::Programs;
+use super::report::Notes;
 use super::retries::Retries;
+use super::run_dir::RunDir;
 use super::service::Service;
 use super::sleepers::Sleepers;
-use super::stage::Stage;
-use super::stewardship::{self, Stewardship};
-use super::verdict::Notes;
+use super::threads::ThreadTable;
 use super::watchdog::Watchdog;
+use super::{os, process_settings};
+use crate::error::cannot;
 use crate::transcript::Transcript;
 use crate::{Error, Launch};
 
@@ -46,13 +47,13 @@ pub enum End {
     /// The model's provider took a process with it.
     Died,
     /// This client overwrote its mailbox.
-    Scribbled(usize),
-    Broke(Error),
+    MailboxCorrupted(usize),
+    Failed(Error),
 }
 
 impl From<Error> for End {
     fn from(error: Error) -> Self {
-        Self::Broke(error)
+        Self::Failed(error)
     }
 }
 
@@ -62,13 +63,13 @@ pub type Flow<T = ()> = Result<T, End>;
 pub struct Job<'a> {
     pub launch: &'a Launch,
     // First, so that on any way out the processes are killed before their files go.
-    pub census: Census,
+    pub threads: ThreadTable,
     pub programs: Programs<'a>,
     pub clients: Vec<Client>,
     /// In the order of service.
     pub callers: Vec<Caller>,
     /// Each started program or MPI rank that has called, in order. Hosts follow from it.
-    pub seats: Vec<(usize, Option<usize>)>,
+    pub placements: Vec<(usize, Option<usize>)>,
     pub service: Service<'a>,
     pub watchdog: Watchdog,
     pub sleepers: Sleepers,
@@ -80,23 +81,25 @@ pub struct Job<'a> {
     /// The thread that was answered last.
     pub turn: Option<Pid>,
     spinner: Spinner,
-    pub stage: Stage,
-    stewardship: Stewardship,
+    pub run_dir: RunDir,
+    settings: SettingsGuard,
 }
 
 pub fn run<'a>(
     launch: &'a Launch,
     transcript: Option<&'a mut Transcript>,
 ) -> Result<(Report, Journal), Error> {
-    let stewardship = Stewardship::assume().map_err(cannot("become the parent of a job"))?;
-    let stage = Stage::new().map_err(cannot("lay out the provider in the temporary directory"))?;
+    let settings = SettingsGuard::acquire().map_err(cannot("become the parent of a job"))?;
+    let run_dir =
+        RunDir::new().map_err(cannot("lay out the provider in the temporary directory"))?;
     let mut job = Job {
         launch,
-        census: Census::new(&stage.socket()).map_err(cannot("watch threads through /proc"))?,
-        programs: Programs::new(launch, &stage),
+        threads: ThreadTable::new(&run_dir.socket())
+            .map_err(cannot("watch threads through /proc"))?,
+        programs: Programs::new(launch, &run_dir),
         clients: Vec::new(),
         callers: Vec::new(),
-        seats: Vec::new(),
+        placements: Vec::new(),
         service: Service::new(launch, transcript),
         watchdog: Watchdog::new(),
         sleepers: Sleepers::default(),
@@ -107,8 +110,8 @@ pub fn run<'a>(
         scratch: Vec::new(),
         turn: None,
         spinner: Spinner::default(),
-        stage,
-        stewardship,
+        run_dir,
+        settings,
     };
     loop {
         if let Err(end) = job.step() {
@@ -127,19 +130,19 @@ impl Job<'_> {
         if let Some(index) = self
             .callers
             .iter()
-            .position(|caller| caller.is_ready(self.census.activity) && !self.is_withheld(caller))
+            .position(|caller| caller.is_ready(self.threads.activity) && !self.is_withheld(caller))
         {
             return self.take_turn(index);
         }
         // Only here, where it cannot race with a call, does the fabric learn that a process ended.
         if self.service.end_detached_ranks() {
-            return self.spread_news().map(drop);
+            return self.deliver_wakeups().map(drop);
         }
         if self.programs.has_more() && !self.is_starting_up() {
             self.watchdog.note_progress();
             return Ok(self
                 .programs
-                .start_next(&self.stewardship, &mut self.census)?);
+                .start_next(&self.settings, &mut self.threads)?);
         }
         self.reap();
         if self.programs.have_ended() && self.callers.is_empty() {
@@ -166,8 +169,8 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// The caller whose turn it is, if it asks again and is sure to be chosen. That saves looking
-    /// at the whole job for each call.
+    /// Fast path: the caller that was served last, if it asks again and would be chosen anyway.
+    /// That saves scanning the whole job for each call.
     fn follow_turn(&mut self) -> Flow<Option<usize>> {
         let turn = self.turn.take();
         let Some(index) = self
@@ -200,14 +203,14 @@ impl Job<'_> {
             .note_short_sleep(caller.thread, caller.mailbox.slept.load(Relaxed));
         let is_asking = caller
             .collect(&mut self.scratch)
-            .map_err(|Damaged| End::Scribbled(caller.client))?;
+            .map_err(|Damaged| End::MailboxCorrupted(caller.client))?;
         if let Some(task) = self
-            .census
+            .threads
             .tasks
             .get_mut(&caller.thread)
             .filter(|_| is_asking)
         {
-            (task.is_held, task.excuse, task.busy_since) = (true, None, None);
+            (task.is_held, task.exemption, task.busy_since) = (true, None, None);
         }
         Ok(is_asking)
     }
@@ -219,27 +222,27 @@ impl Job<'_> {
             (0..self.callers.len()).try_for_each(|index| self.collect(index).map(drop))?;
             self.programs.stdin.feed()?;
             let mut pass = self
-                .census
+                .threads
                 .pass()
                 .map_err(cannot("watch the job's threads"))?;
-            pass.is_busy |= pass.is_still && self.programs.stdin.holds_job(&self.census);
+            pass.is_busy |= pass.is_still && self.programs.stdin.holds_job(&self.threads);
             if pass.is_still && !pass.is_busy && !self.callers.iter().any(Caller::has_rung) {
                 return Ok(());
             }
             if !pass.is_still {
-                self.admit()?;
+                self.accept_callers()?;
             }
             if pass.has_lost_thread {
-                self.bury();
+                self.drop_exited();
             }
-            for thread in pass.stirred {
+            for thread in pass.changed {
                 if let Some(caller) = self.callers.iter().find(|caller| caller.thread == thread) {
                     self.check_client(caller.client);
                 }
             }
             self.watch()?;
             if pass.is_busy {
-                self.excuse_the_endless();
+                self.exempt_endless_threads();
                 self.wait_for_a_request(wait);
                 wait = LONGEST_WAIT.min(wait + wait / 4);
             }
@@ -250,7 +253,7 @@ impl Job<'_> {
         let is_busy = |caller: &&Caller| {
             matches!(caller.state, State::Away)
                 && self
-                    .census
+                    .threads
                     .tasks
                     .get(&caller.thread)
                     .is_some_and(|task| task.is_busy())
@@ -263,12 +266,13 @@ impl Job<'_> {
 
     /// Whether a program is in a sleep that is no part of a wait, and so may not be listening yet.
     fn is_starting_up(&self) -> bool {
-        let is_asleep = |caller: &Caller| caller.deadline().is_some() && !caller.streak.has_begun();
+        let is_asleep =
+            |caller: &Caller| caller.deadline().is_some() && !caller.backoff.has_begun();
         self.callers.iter().any(is_asleep) && self.watchdog.stalled < self.launch.hang_after / 2
     }
 
     fn watch(&mut self) -> Flow {
-        if let Some(signal) = stewardship::interruption() {
+        if let Some(signal) = process_settings::interruption() {
             return Err(End::Interrupted(signal));
         }
         self.check_progress(Instant::now())

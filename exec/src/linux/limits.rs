@@ -9,11 +9,11 @@ use muslin_text::counted;
 use muslin_transport::{Blame, Finding};
 
 use super::caller::Caller;
-use super::census::name_of;
 use super::job::{End, Job};
 use super::os::Pid;
+use super::report::{MOST_LISTED, describe_activity, title_of};
 use super::task::Task;
-use super::verdict::{MOST_LISTED, occupation, title_of};
+use super::threads::name_of;
 
 const RAISE_IDLE_LIMIT: &str = "If the program is meant to take so long, raise --idle-limit.";
 
@@ -41,14 +41,14 @@ impl Job<'_> {
                 ),
             ),
             End::Idle => {
-                let reader = self.programs.stdin.reader(&self.census);
-                let doing = match reader {
+                let reader = self.programs.stdin.reader(&self.threads);
+                let activity = match reader {
                     Some(process) => format!("`{}` waits for standard input.", name_of(process)),
-                    None => self.occupations().join(" "),
+                    None => self.describe_threads().join(" "),
                 };
                 (
                     "idle-limit",
-                    format!("No data has moved for {limit}. {doing}"),
+                    format!("No data has moved for {limit}. {activity}"),
                 )
             }
             End::Overslept(thread) => return self.explain_sleeper(thread),
@@ -97,9 +97,10 @@ impl Job<'_> {
     }
 
     /// What the main thread of each process does.
-    pub fn occupations(&self) -> Vec<String> {
-        let mains = self.census.tasks.values().filter(|task| task.is_main);
-        let sentence = |task: &Task| format!("`{}` {}.", name_of(task.process), occupation(task));
+    pub fn describe_threads(&self) -> Vec<String> {
+        let mains = self.threads.tasks.values().filter(|task| task.is_main);
+        let sentence =
+            |task: &Task| format!("`{}` {}.", name_of(task.process), describe_activity(task));
         mains.take(MOST_LISTED).map(sentence).collect()
     }
 }

@@ -1,36 +1,30 @@
 //! The launcher.
 //!
-//! `job` is its loop. `census` says when the job is quiescent, `turns` decides who is served and who
-//! is parked, `service` answers from the fabric, and `watchdog` ends what cannot go on.
+//! `job` is its main loop. `threads` tells when the job is quiescent, `serve` answers or parks a
+//! caller, `service` turns requests into calls on the fabric, and `watchdog` ends a job that makes
+//! no progress.
 
 mod attach;
+mod backoff;
 mod caller;
-mod census;
-mod cutoff;
 mod exits;
 mod faults;
 mod job;
+mod limits;
 mod os;
+mod process_settings;
 mod programs;
+mod report;
 mod retries;
+mod run_dir;
 mod segment;
+mod serve;
 mod service;
 mod sleepers;
 mod spin;
-mod stage;
 mod stdin;
-mod stewardship;
-mod streak;
 mod task;
-mod turns;
-mod verdict;
+mod threads;
 mod watchdog;
 
 pub use job::run;
-
-use crate::Error;
-
-/// Says what the launcher was trying when the system refused.
-fn cannot(action: &'static str) -> impl FnOnce(std::io::Error) -> Error {
-    move |cause| Error::System { action, cause }
-}

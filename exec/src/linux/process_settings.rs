@@ -23,8 +23,8 @@ pub fn interruption() -> Option<i32> {
 /// How many jobs are running, and what to restore after the last.
 static JOBS: Mutex<Option<(usize, Settings)>> = Mutex::new(None);
 
-/// One job's claim on the settings.
-pub struct Stewardship {
+/// Keeps the settings in force while one job runs.
+pub struct SettingsGuard {
     open_files: libc::rlimit,
 }
 
@@ -74,8 +74,8 @@ impl Settings {
     }
 }
 
-impl Stewardship {
-    pub fn assume() -> io::Result<Self> {
+impl SettingsGuard {
+    pub fn acquire() -> io::Result<Self> {
         let mut jobs = JOBS.lock().unwrap_or_else(PoisonError::into_inner);
         let (count, before) = match &mut *jobs {
             Some(jobs) => jobs,
@@ -124,7 +124,7 @@ fn ask_for_short_slices() {
     }
 }
 
-impl Drop for Stewardship {
+impl Drop for SettingsGuard {
     fn drop(&mut self) {
         let mut jobs = JOBS.lock().unwrap_or_else(PoisonError::into_inner);
         jobs.take_if(|(count, _)| {
@@ -153,11 +153,11 @@ mod tests {
 
     #[test]
     fn a_signal_at_the_end_of_one_job_stops_the_next() {
-        let first = Stewardship::assume().unwrap();
+        let first = SettingsGuard::acquire().unwrap();
         // SAFETY: no memory is involved, and the signal is caught.
         unsafe { libc::raise(libc::SIGTERM) };
         drop(first);
-        let _next = Stewardship::assume().unwrap();
+        let _next = SettingsGuard::acquire().unwrap();
         assert_eq!(interruption(), Some(libc::SIGTERM));
     }
 }

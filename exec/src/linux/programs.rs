@@ -7,12 +7,12 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use muslin_provider::protocol::{NAME_VARIABLE, SOCKET_VARIABLE};
 
-use super::cannot;
-use super::census::Census;
 use super::os::Pid;
-use super::stage::Stage;
+use super::process_settings::SettingsGuard;
+use super::run_dir::RunDir;
 use super::stdin::Stdin;
-use super::stewardship::Stewardship;
+use super::threads::ThreadTable;
+use crate::error::cannot;
 use crate::{Error, Launch};
 
 /// The variable that numbers the programs that the launcher starts.
@@ -22,7 +22,7 @@ pub const RANK_VARIABLE: &str = "MUSLIN_RANK";
 pub struct Started {
     pub pid: Pid,
     pub name: String,
-    /// Its place in the census's order of birth.
+    /// Its place in the thread table's order of birth.
     pub birth: Option<u64>,
     pub status: Option<ExitStatus>,
 }
@@ -47,7 +47,7 @@ fn prepended(name: &'static str, ours: &str) -> (&'static str, OsString) {
 }
 
 /// What makes Open MPI use libfabric and nothing else. `--mca` and the user's variables override it.
-fn open_mpi_defaults(provider: &str, stage: &Stage) -> Vec<(&'static str, OsString)> {
+fn open_mpi_defaults(provider: &str, run_dir: &RunDir) -> Vec<(&'static str, OsString)> {
     let mut settings = vec![
         ("OMPI_MCA_pml", "cm".into()),
         ("OMPI_MCA_mtl", "ofi".into()),
@@ -58,7 +58,7 @@ fn open_mpi_defaults(provider: &str, stage: &Stage) -> Vec<(&'static str, OsStri
         ("OMPI_MCA_rmaps_base_oversubscribe", "1".into()),
         ("OMPI_MCA_hwloc_base_binding_policy", "none".into()),
         ("OMPI_MCA_mpi_yield_when_idle", "0".into()),
-        ("OMPI_MCA_orte_tmpdir_base", stage.scratch().into()),
+        ("OMPI_MCA_orte_tmpdir_base", run_dir.scratch().into()),
         ("OMPI_ALLOW_RUN_AS_ROOT", "1".into()),
         ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1".into()),
     ];
@@ -67,24 +67,24 @@ fn open_mpi_defaults(provider: &str, stage: &Stage) -> Vec<(&'static str, OsStri
 }
 
 impl<'a> Programs<'a> {
-    pub fn new(launch: &'a Launch, stage: &Stage) -> Self {
+    pub fn new(launch: &'a Launch, run_dir: &RunDir) -> Self {
         // libfabric matches no name that holds a `;`, so the provider takes the last part.
         let registered = launch.provider.rsplit(';').next().unwrap_or_default();
         let size = launch.programs.len() * launch.copies;
         let mut environment = vec![
-            (SOCKET_VARIABLE, stage.socket().into()),
+            (SOCKET_VARIABLE, run_dir.socket().into()),
             (NAME_VARIABLE, registered.into()),
             ("MUSLIN_EXEC", "1".into()),
             ("MUSLIN_SIZE", size.to_string().into()),
             ("FI_PROVIDER", launch.provider.as_str().into()),
-            prepended("FI_PROVIDER_PATH", &stage.provider_path()),
+            prepended("FI_PROVIDER_PATH", &run_dir.provider_path()),
             // AddressSanitizer refuses to start behind another preloaded library.
             prepended("ASAN_OPTIONS", "verify_asan_link_order=0"),
         ];
         let mut preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
-        preloaded.extend([" ".into(), OsString::from(stage.library())]);
+        preloaded.extend([" ".into(), OsString::from(run_dir.library())]);
         environment.push(("LD_PRELOAD", preloaded));
-        environment.extend(open_mpi_defaults(&launch.provider, stage));
+        environment.extend(open_mpi_defaults(&launch.provider, run_dir));
         Self {
             launch,
             waiting: launch.programs.iter().map(Vec::as_slice).collect(),
@@ -102,8 +102,8 @@ impl<'a> Programs<'a> {
     /// Starts all copies of the next program.
     pub fn start_next(
         &mut self,
-        stewardship: &Stewardship,
-        census: &mut Census,
+        settings: &SettingsGuard,
+        threads: &mut ThreadTable,
     ) -> Result<(), Error> {
         let Some([program, arguments @ ..]) = self.waiting.pop_front() else {
             return Ok(());
@@ -119,16 +119,16 @@ impl<'a> Programs<'a> {
                 command.stdout(Stdio::null()).stderr(Stdio::null());
             }
             command.stdin(self.next_input()?);
-            stewardship.prepare(&mut command);
+            settings.prepare(&mut command);
             let child = command.spawn().map_err(|cause| Error::Start {
                 program: name.clone(),
                 cause,
             })?;
             let pid = child.id() as Pid;
-            census
+            threads
                 .adopt(pid)
                 .map_err(cannot("watch the job's threads"))?;
-            let birth = census
+            let birth = threads
                 .processes
                 .get(&pid)
                 .and_then(|process| process.lineage.first().copied());

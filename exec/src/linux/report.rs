@@ -11,18 +11,18 @@ use muslin_text::counted;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use super::caller::{Client, State};
-use super::census::name_of;
 use super::job::{End, Job};
 use super::os::Pid;
-use super::stewardship::interruption;
-use super::task::{Doing, Excuse, Task};
+use super::process_settings::interruption;
+use super::task::{Exemption, Task, ThreadState};
+use super::threads::name_of;
 use crate::Error;
 
 /// How many programs or processes one report lists.
 pub const MOST_LISTED: usize = 8;
 const AT_REST_WORTH_TELLING: Duration = Duration::from_secs(2);
 
-/// What the launcher has seen that limits the run's worth.
+/// The reasons why this run may not be repeatable.
 #[derive(Default)]
 pub struct Notes {
     reasons: BTreeSet<String>,
@@ -69,14 +69,16 @@ pub fn title_of(client: &Client) -> String {
 }
 
 /// What a thread does, if it is no rank that waits on a queue.
-pub fn occupation(task: &Task) -> String {
-    let call = match task.doing {
-        _ if task.excuse == Some(Excuse::Spins) => return "spins without calling libfabric".into(),
+pub fn describe_activity(task: &Task) -> String {
+    let call = match task.activity {
+        _ if task.exemption == Some(Exemption::Spins) => {
+            return "spins without calling libfabric".into();
+        }
         _ if task.is_held => return "waits for its turn in the simulator".into(),
-        Doing::Stopped | Doing::Debugged => return "is stopped".into(),
-        Doing::Sleeping => return "sleeps".into(),
-        Doing::Working | Doing::Gone => return "runs".into(),
-        Doing::Blocked(call) => call,
+        ThreadState::Stopped | ThreadState::Debugged => return "is stopped".into(),
+        ThreadState::Sleeping => return "sleeps".into(),
+        ThreadState::Working | ThreadState::Gone => return "runs".into(),
+        ThreadState::Blocked(call) => call,
     };
     let what = match call {
         libc::SYS_read | libc::SYS_readv | libc::SYS_recvfrom | libc::SYS_recvmsg => {
@@ -110,25 +112,25 @@ impl Job<'_> {
         } else {
             None
         };
-        let mut told = self.explain_exits();
-        let has_failed = !told.is_empty();
+        let mut findings = self.explain_exits();
+        let has_failed = !findings.is_empty();
         let unless_failed = |outcome| if has_failed { Outcome::Error } else { outcome };
         if has_failed || !matches!(end, End::Finished) {
-            told.splice(..0, self.explain_lost_ranks());
+            findings.splice(..0, self.explain_lost_ranks());
         }
-        told.extend(self.explain_limit(&end));
+        findings.extend(self.explain_limit(&end));
         let mut outcome = match end {
-            End::Broke(error) => return Err(error),
+            End::Failed(error) => return Err(error),
             End::Finished if has_failed => {
-                told.extend(self.service.take_stall());
+                findings.extend(self.service.take_stall());
                 Outcome::Error
             }
             End::Finished => Outcome::Ok,
             End::TimedOut | End::Interrupted(_) | End::Idle if !self.seems_hung() => {
                 // A process that sleeps may be holding the rest of the job.
                 if !matches!(end, End::Idle) && self.watchdog.at_rest >= AT_REST_WORTH_TELLING {
-                    let message = self.occupations().join(" ");
-                    told.push(Finding::new("waiting", Blame::Unspecified, message));
+                    let message = self.describe_threads().join(" ");
+                    findings.push(Finding::new("waiting", Blame::Unspecified, message));
                 }
                 unless_failed(Outcome::Stopped)
             }
@@ -138,12 +140,12 @@ impl Job<'_> {
             | End::TimedOut
             | End::Interrupted(_)
             | End::Idle => {
-                told.extend(self.explain_hang());
+                findings.extend(self.explain_hang());
                 unless_failed(Outcome::Hang)
             }
             End::Died if self.service.death() == Some(Death::Hang) => Outcome::Hang,
             End::Died => Outcome::Error,
-            End::Scribbled(client) => {
+            End::MailboxCorrupted(client) => {
                 let client = &self.clients[client];
                 let message = format!(
                     "`{}` overwrote the memory through which it calls the provider, as a stray pointer would.",
@@ -151,13 +153,13 @@ impl Job<'_> {
                 );
                 let mut finding = Finding::new("memory-corruption", Blame::Program, message);
                 finding.rank = client.rank;
-                told.push(finding);
+                findings.push(finding);
                 Outcome::Error
             }
         };
-        self.census.kill_all();
-        if let Some(findings) = self.service.explain_no_endpoint() {
-            told.splice(..0, findings);
+        self.threads.kill_all();
+        if let Some(causes) = self.service.explain_no_endpoint() {
+            findings.splice(..0, causes);
             if outcome != Outcome::Stopped {
                 outcome = Outcome::Error;
             }
@@ -168,7 +170,7 @@ impl Job<'_> {
         } else {
             outcome
         };
-        let mut report = self.service.report(judged_as, told);
+        let mut report = self.service.report(judged_as, findings);
         report.outcome = outcome;
         // A utility provider repeats the program's fi_getinfo, and fails in the same way.
         report.findings.dedup();
@@ -265,11 +267,11 @@ impl Job<'_> {
             let is_held = callers.any(|caller| !matches!(caller.state, State::Away));
             let task = client
                 .first_thread
-                .and_then(|thread| self.census.tasks.get(&thread))
-                .or_else(|| self.census.tasks.get(&client.pid));
+                .and_then(|thread| self.threads.tasks.get(&thread))
+                .or_else(|| self.threads.tasks.get(&client.pid));
             match task.filter(|_| client.memory.is_some()) {
                 None => outside.push((rank, format!("{who} has ended."))),
-                // One that polls is caught in its own code as often as not.
+                // A thread that polls is as likely to be seen in its own code as in a call.
                 Some(task) if is_held || task.is_busy() => {
                     if self.service.is_waiting(rank) {
                         waiting.push(rank);
@@ -281,9 +283,13 @@ impl Job<'_> {
                     }
                 }
                 Some(task) => {
-                    outside.push((rank, format!("{who} {}.{}", occupation(task), last_call())));
+                    outside.push((
+                        rank,
+                        format!("{who} {}.{}", describe_activity(task), last_call()),
+                    ));
                     waiting.extend(
-                        (self.service.has_wait_fds(rank) || task.excuse.is_some()).then_some(rank),
+                        (self.service.has_wait_fds(rank) || task.exemption.is_some())
+                            .then_some(rank),
                     );
                 }
             }
@@ -298,14 +304,13 @@ impl Job<'_> {
                     .any(|client| client.pid == pid && client.rank.is_some())
             };
             let others = self
-                .census
+                .threads
                 .tasks
                 .iter()
                 .filter(|(_, task)| task.is_main && !is_rank(task.process));
-            sentences.extend(
-                others
-                    .map(|(_, task)| format!("`{}` {}.", name_of(task.process), occupation(task))),
-            );
+            sentences.extend(others.map(|(_, task)| {
+                format!("`{}` {}.", name_of(task.process), describe_activity(task))
+            }));
         }
         sentences.truncate(MOST_LISTED);
         let mut findings = self.service.explain_hang(waiting.into_iter());

@@ -11,8 +11,8 @@ use muslin_provider::protocol::Request;
 use super::caller::{Resume, State};
 use super::job::{End, Flow, Job};
 use super::os::Pid;
-use super::task::Excuse;
-use super::turns::after;
+use super::serve::after;
+use super::task::Exemption;
 
 /// After so many rounds the sleeps take virtual time, so that a peer's timer can expire.
 const FREE_ROUNDS: usize = 64;
@@ -52,7 +52,8 @@ impl Job<'_> {
         let now = self.clock_of(index);
         match self.callers[index].state {
             State::Asking(Request::Post { .. }) => {}
-            // Only this module parks a post so. News from the fabric must not cut its sleep short.
+            // Only this module parks a post. A wake-up from the fabric must not cut that sleep
+            // short.
             State::Parked(ref mut park)
                 if matches!(park.resume, Resume::Poll(Request::Post { .. })) =>
             {
@@ -80,10 +81,10 @@ impl Job<'_> {
         }
         rounds.count += 1;
         let is_computing = self
-            .census
+            .threads
             .tasks
             .values()
-            .any(|task| task.excuse == Some(Excuse::Computes));
+            .any(|task| task.exemption == Some(Exemption::Computes));
         if !is_computing && !self.sleepers.has_single_sleep() {
             rounds.slept = rounds.slept.saturating_add(Duration::from_nanos(sleep));
         }

@@ -16,20 +16,20 @@ const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmuslin_provi
 
 /// Programs get paths through /proc. Those are short, have no space or colon in them, work on a
 /// `noexec` mount, and are closed to other users.
-pub struct Stage {
+pub struct RunDir {
     pub listener: UnixListener,
     library: File,
     handle: File,
     directory: TempDir,
-    // Last, so that it is dismissed only once the directory has gone.
-    _sweeper: Option<Sweeper>,
+    // Last, so that it is dropped only after the directory has been removed.
+    _cleaner: Option<Cleaner>,
 }
 
 /// A shell that removes the directory if the launcher is killed. It learns of that from the end of
 /// its input, and tries again in case a dying program was still writing there.
-struct Sweeper(Child);
+struct Cleaner(Child);
 
-impl Sweeper {
+impl Cleaner {
     fn start(directory: &Path) -> io::Result<Self> {
         let script = r#"read -r _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
         Command::new("/bin/sh")
@@ -45,20 +45,20 @@ impl Sweeper {
     }
 }
 
-impl Drop for Sweeper {
+impl Drop for Cleaner {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
 }
 
-impl Stage {
+impl RunDir {
     pub fn new() -> io::Result<Self> {
         let directory = tempfile::Builder::new()
             .prefix("muslin-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir()?;
-        let sweeper = Sweeper::start(directory.path()).ok();
+        let cleaner = Cleaner::start(directory.path()).ok();
         let handle = File::open(&directory)?;
         let library = os::sealed_file(LIBRARY)?;
         // libfabric loads whatever ends in "fi.so".
@@ -73,7 +73,7 @@ impl Stage {
             library,
             handle,
             directory,
-            _sweeper: sweeper,
+            _cleaner: cleaner,
         })
     }
 

@@ -1,14 +1,14 @@
-//! Serving one caller, parking it if it gets nowhere, and moving virtual time.
+//! Serving one caller, parking it if it makes no progress, and moving virtual time.
 
 use std::time::Duration;
 
 use muslin_provider::protocol::{Patience, Reply, Request};
 use muslin_sim::fabric::Time;
 
+use super::backoff::{MICROSECOND, MILLISECOND, NANOSECOND, SECOND};
 use super::caller::{Park, Resume, State};
 use super::job::{End, Flow, Job};
 use super::service::{Answer, Yield};
-use super::streak::{MICROSECOND, MILLISECOND, NANOSECOND, SECOND};
 
 /// How far a rank's clock may run ahead of the fabric's before the others catch up.
 const LONGEST_LEAD: Time = MILLISECOND;
@@ -65,17 +65,17 @@ impl Job<'_> {
         match std::mem::replace(&mut caller.state, State::Away) {
             State::Away => {}
             State::Asking(Request::Idle) => {
-                caller.streak.begin(now);
+                caller.backoff.begin(now);
                 self.pause(index, Resume::Reply(Reply::Done), CLOCK_WATCHING);
             }
             State::Asking(Request::Nap { nanoseconds }) => {
-                caller.streak.nap(now);
+                caller.backoff.nap(now);
                 let deadline = caller.deadline_or(now, after(now, nanoseconds));
                 self.watchdog.note_sleep(Duration::from_nanos(nanoseconds));
                 self.park(index, Resume::Wake, Some(deadline), true);
             }
             State::Asking(Request::Sleep { nanoseconds }) => {
-                caller.streak.sleep();
+                caller.backoff.sleep();
                 caller.invalidate();
                 let (until, callers) = (after(now, nanoseconds), caller.return_addresses());
                 if let Some(rank) = self.clients[caller.client].rank {
@@ -85,7 +85,7 @@ impl Job<'_> {
             }
             State::Asking(request) => return self.attempt(index, request, Attempt::First),
             State::Parked(park) => {
-                caller.activity_seen = Some(self.census.activity);
+                caller.activity_seen = Some(self.threads.activity);
                 caller.kept_deadline = park.deadline.filter(|_| !park.is_woken);
                 if !matches!(park.resume, Resume::Wake) {
                     caller.invalidate();
@@ -110,15 +110,15 @@ impl Job<'_> {
         let (thread, client) = (self.callers[index].thread, self.callers[index].client);
         let rank = self.clients[client]
             .rank
-            .unwrap_or_else(|| self.enrol(client));
+            .unwrap_or_else(|| self.register(client));
         if *self.clients[client].first_thread.get_or_insert(thread) != thread {
             self.notes.threaded(rank);
         }
         rank
     }
 
-    /// When the last of the blocking reads times out that have more than `HOST_WAIT` to go. A server
-    /// may take its service only then.
+    /// The latest deadline among blocking reads that have more than `HOST_WAIT` to go. A server may
+    /// bind its port only after such a read.
     fn end_of_long_waits(&self, now: Time) -> Option<Time> {
         let ends = self
             .callers
@@ -161,14 +161,14 @@ impl Job<'_> {
         if answer.has_advanced {
             self.watchdog.note_progress();
             let caller = &mut self.callers[index];
-            caller.streak.end();
+            caller.backoff.end();
             caller.kept_deadline = None;
-            caller.stir();
+            caller.wake();
         }
-        self.spread_news()?;
+        self.deliver_wakeups()?;
         let has_no_timeout = matches!(patience, Patience::Poll | Patience::For { milliseconds: 0 });
         if matches!(answer.yielded, Yield::Empty(_)) && !has_no_timeout && !is_last_chance {
-            self.callers[index].streak.begin(started);
+            self.callers[index].backoff.begin(started);
             self.park(index, Resume::Wait(request), deadline, false);
         } else {
             self.dispose(index, request, answer, attempt);
@@ -182,20 +182,20 @@ impl Job<'_> {
     /// Replies to a call that does not block, or holds the reply back until time has passed.
     fn dispose(&mut self, index: usize, request: Request, answer: Answer, attempt: Attempt) {
         let now = self.clock_of(index);
-        let streak = &mut self.callers[index].streak;
+        let backoff = &mut self.callers[index].backoff;
         let is_poll = patience_of(&request) == Patience::Poll;
         match answer.yielded {
             Yield::Empty(fid) if is_poll => {
-                if streak.found_empty(fid, now) && matches!(attempt, Attempt::First) {
+                if backoff.found_empty(fid, now) && matches!(attempt, Attempt::First) {
                     return self.pause(index, Resume::Poll(request), POLLING);
                 }
-                let repeats = streak.free_polls();
+                let repeats = backoff.free_polls();
                 self.reply(index, &answer.reply, repeats);
             }
-            Yield::Empty(_) if matches!(attempt, Attempt::Waiting(_)) && streak.timed_out() => {
+            Yield::Empty(_) if matches!(attempt, Attempt::Waiting(_)) && backoff.timed_out() => {
                 self.reply(index, &answer.reply, 0)
             }
-            Yield::Empty(_) | Yield::Futile if streak.failed(now) => {
+            Yield::Empty(_) | Yield::Futile if backoff.failed(now) => {
                 self.pause(index, Resume::Reply(answer.reply), POLLING)
             }
             _ if now - self.service.clock(None) > LONGEST_LEAD => {
@@ -211,7 +211,7 @@ impl Job<'_> {
         caller.show_time(now);
         caller.reply(reply, repeats, &mut self.scratch);
         self.turn = Some(caller.thread);
-        if let Some(task) = self.census.tasks.get_mut(&caller.thread) {
+        if let Some(task) = self.threads.tasks.get_mut(&caller.thread) {
             task.is_held = false;
         }
     }
@@ -220,16 +220,17 @@ impl Job<'_> {
     fn pause(&mut self, index: usize, resume: Resume, (shortest, share): (Time, u64)) {
         let now = self.clock_of(index);
         let caller = &mut self.callers[index];
-        let is_napping = caller.streak.has_slept();
+        let is_napping = caller.backoff.has_slept();
         self.watchdog
-            .note_sleep(Duration::from_nanos(caller.streak.slept() / NANOSECOND));
-        let deadline = now.saturating_add(caller.streak.pause(now, shortest, share));
+            .note_sleep(Duration::from_nanos(caller.backoff.slept() / NANOSECOND));
+        let deadline = now.saturating_add(caller.backoff.pause(now, shortest, share));
         let deadline = caller.deadline_or(now, deadline);
         self.park(index, resume, Some(deadline), is_napping);
     }
 
     pub fn park(&mut self, index: usize, resume: Resume, deadline: Option<Time>, is_napping: bool) {
-        // Of two callers, each is next but one. More would take the cores from those that work.
+        // With two callers, each is served again soon, so it may spin for its reply. With more,
+        // spinning would take the cores from the threads that have work.
         let is_crowded = self.callers.len() > 2;
         let caller = &mut self.callers[index];
         if is_crowded {
@@ -244,7 +245,7 @@ impl Job<'_> {
     }
 
     /// Passes the fabric's wake-ups on. Returns whether a thread may now have something to do.
-    pub fn spread_news(&mut self) -> Flow<bool> {
+    pub fn deliver_wakeups(&mut self) -> Flow<bool> {
         if self.service.death().is_some() {
             return Err(End::Died);
         }
@@ -252,47 +253,48 @@ impl Job<'_> {
         if woken.is_empty() {
             return Ok(false);
         }
-        // A descriptor or a death sets threads running, so all that they can read comes first.
+        // Update the clocks first: signalling a wait descriptor or killing a rank sets threads
+        // running.
         self.show_time();
-        let mut has_stirred = false;
+        let mut has_woken = false;
         for &rank in &woken {
-            has_stirred |= self.stir(rank);
+            has_woken |= self.wake(rank);
         }
         for rank in woken {
             if self.service.is_killed(rank) {
                 self.kill_rank(rank);
-                has_stirred = true;
+                has_woken = true;
             } else {
-                has_stirred |= self.service.refresh_wait_fds(rank);
+                has_woken |= self.service.refresh_wait_fds(rank);
             }
         }
-        Ok(has_stirred)
+        Ok(has_woken)
     }
 
-    /// Has a rank's threads look again. Returns whether one of them can.
-    fn stir(&mut self, rank: usize) -> bool {
-        let mut has_stirred = false;
+    /// Wakes a rank's threads. Returns whether any of them can now run.
+    fn wake(&mut self, rank: usize) -> bool {
+        let mut has_woken = false;
         for caller in self
             .callers
             .iter_mut()
             .filter(|caller| self.clients[caller.client].rank == Some(rank))
         {
-            caller.stir();
-            caller.streak.look_again();
+            caller.wake();
+            caller.backoff.look_again();
             // Its rank may have been paused.
-            has_stirred |= matches!(caller.state, State::Asking(_));
+            has_woken |= matches!(caller.state, State::Asking(_));
             if let State::Parked(park) = &mut caller.state
                 && !matches!(park.resume, Resume::Wake)
             {
                 park.is_woken = true;
-                has_stirred = true;
+                has_woken = true;
             }
             // What it spins on may have changed.
-            if let Some(task) = self.census.tasks.get_mut(&caller.thread) {
-                has_stirred |= task.withdraw_spin_excuse();
+            if let Some(task) = self.threads.tasks.get_mut(&caller.thread) {
+                has_woken |= task.end_spin_exemption();
             }
         }
-        has_stirred
+        has_woken
     }
 
     /// Sets the clocks of the threads that are in their own code.
@@ -312,11 +314,11 @@ impl Job<'_> {
             .filter(|caller| !self.is_withheld(caller))
             .filter_map(|caller| caller.deadline())
             .min();
-        let mut has_stirred = false;
-        while !has_stirred && self.service.step(deadline) {
-            has_stirred = self.spread_news()?;
+        let mut has_woken = false;
+        while !has_woken && self.service.step(deadline) {
+            has_woken = self.deliver_wakeups()?;
         }
-        if let Some(deadline) = deadline.filter(|_| !has_stirred) {
+        if let Some(deadline) = deadline.filter(|_| !has_woken) {
             if deadline > END_OF_TIME {
                 return Err(End::Hung);
             }
@@ -326,9 +328,9 @@ impl Job<'_> {
                     park.is_woken |= park.deadline == Some(deadline);
                 }
             }
-            has_stirred = true;
+            has_woken = true;
         }
         self.show_time();
-        Ok(has_stirred)
+        Ok(has_woken)
     }
 }

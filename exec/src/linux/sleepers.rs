@@ -9,10 +9,10 @@ use std::time::Duration;
 use muslin_provider::protocol::{Reply, Request};
 use muslin_sim::fabric::Time;
 
+use super::backoff::NANOSECOND;
 use super::caller::{Resume, State};
 use super::job::{End, Flow, Job};
 use super::os::Pid;
-use super::streak::NANOSECOND;
 
 /// One thread's long sleeps since data last moved.
 #[derive(Clone, Copy, Default)]

@@ -41,8 +41,8 @@ fn stopped(thread: Pid) -> io::Result<usize> {
     }
 }
 
-/// The scheduler tends to take the core away in that call, so every stop of a computation that
-/// makes it can fall there, with the same registers.
+/// Whether the thread is reading its CPU time. The kernel tends to preempt a thread in those calls,
+/// so a computation that makes them can show the same registers at every sample.
 fn is_reading_cpu_time(thread: Pid) -> bool {
     let call = std::fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
     let number = call.split(' ').next().and_then(|word| word.parse().ok());

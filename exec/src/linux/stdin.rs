@@ -1,14 +1,16 @@
 //! The standard input of a job's first program.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
+use std::{fs, io};
 
-use super::census::Census;
-use super::os::{self, Pid};
-use super::{attach, cannot};
+use super::os::Pid;
+use super::threads::ThreadTable;
+use super::{attach, os};
+use crate::error::cannot;
 use crate::{Error, Input, Launch};
 
 /// A file's device and inode.
@@ -85,13 +87,13 @@ impl<'a> Stdin<'a> {
 
     /// A process whose main thread is blocked in a read of the input. mpirun passes its own input
     /// on to rank 0.
-    pub fn reader(&self, census: &Census) -> Option<Pid> {
+    pub fn reader(&self, threads: &ThreadTable) -> Option<Pid> {
         let file = self.file?;
         let is_input = |process: Pid, fd: u64| {
             fs::metadata(format!("/proc/{process}/fd/{fd}")).is_ok_and(|it| id_of(it) == file)
                 || fd == 0 && attach::mpi_rank_of(process) == Some(0)
         };
-        let mains = census
+        let mains = threads
             .tasks
             .values()
             .filter(|task| task.is_main && !task.is_held);
@@ -105,7 +107,7 @@ impl<'a> Stdin<'a> {
     }
 
     /// Whether the job must stand still, so that late input gives the same run as prompt input.
-    pub fn holds_job(&self, census: &Census) -> bool {
-        self.feed.is_some() && self.reader(census).is_some()
+    pub fn holds_job(&self, threads: &ThreadTable) -> bool {
+        self.feed.is_some() && self.reader(threads).is_some()
     }
 }

@@ -13,7 +13,7 @@ const BRIEFEST_SLEEP_NS: u64 = 200_000;
 
 /// What a thread is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doing {
+pub enum ThreadState {
     /// Running, or waiting for a core or a disk.
     Working,
     /// In a sleep that will end by itself.
@@ -29,7 +29,7 @@ pub enum Doing {
 
 /// Why virtual time no longer waits for a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Excuse {
+pub enum Exemption {
     /// It spins without calling libfabric.
     Spins,
     /// It has computed for very long.
@@ -48,12 +48,12 @@ pub struct Usage {
 pub struct Task {
     pub process: Pid,
     pub is_main: bool,
-    pub doing: Doing,
+    pub activity: ThreadState,
     /// Whether it has a mailbox.
     pub is_caller: bool,
     /// Whether it waits for the launcher, so that there is no need to look.
     pub is_held: bool,
-    pub excuse: Option<Excuse>,
+    pub exemption: Option<Exemption>,
     pub has_spun: bool,
     /// Since when it has kept the job from quiescence.
     pub busy_since: Option<Instant>,
@@ -91,12 +91,12 @@ impl Task {
         Ok(Self {
             process,
             is_main: thread == process,
-            doing: Doing::Working,
+            activity: ThreadState::Working,
             dozing_since: None,
             has_slept: false,
             is_caller: false,
             is_held: false,
-            excuse: None,
+            exemption: None,
             has_spun: false,
             busy_since: None,
             resting_since: Instant::now(),
@@ -144,27 +144,29 @@ impl Task {
         if usage.is_some() && usage == self.at_rest {
             return Ok(false);
         }
-        self.doing = match state {
-            b'X' | b'Z' => Doing::Gone,
-            b'T' => Doing::Stopped,
-            b't' => Doing::Debugged,
+        self.activity = match state {
+            b'X' | b'Z' => ThreadState::Gone,
+            b'T' => ThreadState::Stopped,
+            b't' => ThreadState::Debugged,
             b'S' | b'I' => self.wait()?,
-            _ => Doing::Working,
+            _ => ThreadState::Working,
         };
-        self.at_rest = usage.filter(|_| self.doing != Doing::Working);
+        self.at_rest = usage.filter(|_| self.activity != ThreadState::Working);
         self.resting_since = Instant::now();
-        match self.doing {
-            Doing::Sleeping if std::mem::replace(&mut self.has_slept, true) || !self.is_main => {
+        match self.activity {
+            ThreadState::Sleeping
+                if std::mem::replace(&mut self.has_slept, true) || !self.is_main =>
+            {
                 self.dozing_since.get_or_insert(self.resting_since);
             }
-            Doing::Blocked(_) => (self.has_slept, self.dozing_since) = (false, None),
+            ThreadState::Blocked(_) => (self.has_slept, self.dozing_since) = (false, None),
             _ => {}
         }
         Ok(true)
     }
 
     /// Fails if the thread hides its system call, as one that is not dumpable does.
-    fn wait(&self) -> io::Result<Doing> {
+    fn wait(&self) -> io::Result<ThreadState> {
         let mut buffer = [0; 128];
         let text = match File::open(&self.syscall).and_then(|file| reread(&file, &mut buffer)) {
             Ok(text) => str::from_utf8(text).unwrap_or_default(),
@@ -177,22 +179,25 @@ impl Task {
         };
         let mut words = text.split(' ');
         let length = match words.next().and_then(|number| number.parse().ok()) {
-            None | Some(..0) => return Ok(Doing::Working),
+            None | Some(..0) => return Ok(ThreadState::Working),
             Some(libc::SYS_nanosleep) => words.next(),
             Some(libc::SYS_clock_nanosleep) => words.nth(2),
-            Some(number) => return Ok(Doing::Blocked(number)),
+            Some(number) => return Ok(ThreadState::Blocked(number)),
         };
         let is_brief = self.is_main && length.is_some_and(|pointer| self.is_brief(pointer));
         Ok(if is_brief {
-            Doing::Working
+            ThreadState::Working
         } else {
-            Doing::Sleeping
+            ThreadState::Sleeping
         })
     }
 
     /// The descriptor that it is blocked reading.
     pub fn blocked_read(&self) -> Option<u64> {
-        if !matches!(self.doing, Doing::Blocked(libc::SYS_read | libc::SYS_readv)) {
+        if !matches!(
+            self.activity,
+            ThreadState::Blocked(libc::SYS_read | libc::SYS_readv)
+        ) {
             return None;
         }
         let text = std::fs::read_to_string(&self.syscall).ok()?;
@@ -208,18 +213,18 @@ impl Task {
     }
 
     /// Returns whether it had been excused as a spinner.
-    pub fn withdraw_spin_excuse(&mut self) -> bool {
-        self.excuse
-            .take_if(|excuse| *excuse == Excuse::Spins)
+    pub fn end_spin_exemption(&mut self) -> bool {
+        self.exemption
+            .take_if(|exemption| *exemption == Exemption::Spins)
             .is_some()
     }
 
     /// Whether virtual time has to wait for it.
     pub fn is_busy(&self) -> bool {
         matches!(
-            self.doing,
-            Doing::Working | Doing::Sleeping | Doing::Debugged
-        ) && self.excuse.is_none()
+            self.activity,
+            ThreadState::Working | ThreadState::Sleeping | ThreadState::Debugged
+        ) && self.exemption.is_none()
             && !self.is_held
     }
 }

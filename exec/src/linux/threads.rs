@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use muslin_provider::protocol::SOCKET_VARIABLE;
 
 use super::os::{self, Pid};
-use super::task::{Doing, Excuse, Task, numbers, reread};
+use super::task::{Exemption, Task, ThreadState, numbers, reread};
 
 /// How many ids that led to no thread are tried again, in case one was still being made.
 const MAX_UNRESOLVED: usize = 64;
@@ -29,11 +29,11 @@ pub struct Pass {
     pub is_still: bool,
     pub is_busy: bool,
     /// The threads with a mailbox that have run or gone.
-    pub stirred: Vec<Pid>,
+    pub changed: Vec<Pid>,
     pub has_lost_thread: bool,
 }
 
-pub struct Census {
+pub struct ThreadTable {
     pub processes: BTreeMap<Pid, Process>,
     pub tasks: BTreeMap<Pid, Task>,
     /// Grows whenever a thread without a mailbox runs, starts or ends.
@@ -61,10 +61,10 @@ pub fn name_of(process: Pid) -> String {
     String::from_utf8_lossy(&name).trim_end().to_owned()
 }
 
-impl Census {
+impl ThreadTable {
     /// Starts with no members. `socket` is the job's own.
     pub fn new(socket: &str) -> io::Result<Self> {
-        let mut census = Self {
+        let mut threads = Self {
             processes: BTreeMap::new(),
             tasks: BTreeMap::new(),
             activity: 0,
@@ -77,14 +77,14 @@ impl Census {
             ended: Vec::new(),
             zombies: Vec::new(),
         };
-        census.newest = census.newest_id()?;
-        let own = Task::open(census.launcher, census.launcher)?;
-        if census.newest == 0 || own.usage().turns == 0 {
+        threads.newest = threads.newest_id()?;
+        let own = Task::open(threads.launcher, threads.launcher)?;
+        if threads.newest == 0 || own.usage().turns == 0 {
             return Err(io::Error::other(
                 "this /proc does not count threads' ids and turns on the CPU",
             ));
         }
-        Ok(census)
+        Ok(threads)
     }
 
     fn newest_id(&self) -> io::Result<Pid> {
@@ -145,7 +145,7 @@ impl Census {
             return Ok(());
         }
         match Task::open(process, id) {
-            Ok(task) => self.enrol(id, parent, task),
+            Ok(task) => self.register(id, parent, task),
             Err(error) if is_exhaustion(&error) => return Err(error),
             Err(_) => {}
         }
@@ -165,7 +165,7 @@ impl Census {
     /// Enrols a program that the launcher has just started.
     pub fn adopt(&mut self, program: Pid) -> io::Result<()> {
         if !self.tasks.contains_key(&program) {
-            self.enrol(program, self.launcher, Task::open(program, program)?);
+            self.register(program, self.launcher, Task::open(program, program)?);
         }
         Ok(())
     }
@@ -185,7 +185,7 @@ impl Census {
         reaped
     }
 
-    fn enrol(&mut self, id: Pid, parent: Pid, task: Task) {
+    fn register(&mut self, id: Pid, parent: Pid, task: Task) {
         self.activity += 1;
         self.births += 1;
         let mut lineage = self
@@ -218,16 +218,16 @@ impl Census {
                 let name = name_of(task.process);
                 io::Error::new(error.kind(), format!("cannot see what `{name}` waits for ({error}); is it setuid, or is ptrace forbidden?"))
             })?;
-            let is_excused = match (task.excuse, task.doing) {
-                (None, _) | (_, Doing::Gone) => false,
-                (Some(Excuse::Sleeps), _) | (_, Doing::Working) => true,
+            let is_exempt = match (task.exemption, task.activity) {
+                (None, _) | (_, ThreadState::Gone) => false,
+                (Some(Exemption::Sleeps), _) | (_, ThreadState::Working) => true,
                 _ => false,
             };
-            if has_run && !is_excused {
-                task.excuse = None;
+            if has_run && !is_exempt {
+                task.exemption = None;
                 pass.is_still = false;
                 self.activity += u64::from(!task.is_caller);
-                pass.stirred.extend(task.is_caller.then_some(id));
+                pass.changed.extend(task.is_caller.then_some(id));
             }
             pass.is_busy |= task.is_busy();
             task.busy_since = task
@@ -235,7 +235,7 @@ impl Census {
                 .then(|| task.busy_since.unwrap_or(task.resting_since));
         }
         if !pass.is_still {
-            pass.has_lost_thread = self.forget_the_gone()?;
+            pass.has_lost_thread = self.remove_exited()?;
         } else if !pass.is_busy {
             self.unresolved.clear();
         }
@@ -243,19 +243,23 @@ impl Census {
     }
 
     /// Returns whether any thread has gone.
-    fn forget_the_gone(&mut self) -> io::Result<bool> {
-        if self.tasks.values().all(|task| task.doing != Doing::Gone) {
+    fn remove_exited(&mut self) -> io::Result<bool> {
+        if self
+            .tasks
+            .values()
+            .all(|task| task.activity != ThreadState::Gone)
+        {
             return Ok(false);
         }
         // A thread that started another just before it ended has left its process alive.
         let found = self.discover();
         self.tasks.retain(|_, task| {
-            if let (Doing::Gone, Some(process)) =
-                (task.doing, self.processes.get_mut(&task.process))
+            if let (ThreadState::Gone, Some(process)) =
+                (task.activity, self.processes.get_mut(&task.process))
             {
                 process.threads -= 1;
             }
-            task.doing != Doing::Gone
+            task.activity != ThreadState::Gone
         });
         let ended = self
             .processes
@@ -272,9 +276,9 @@ impl Census {
         loop {
             let _ = self.discover();
             for task in self.tasks.values_mut().filter(|task| !task.is_alive()) {
-                task.doing = Doing::Gone;
+                task.activity = ThreadState::Gone;
             }
-            let _ = self.forget_the_gone();
+            let _ = self.remove_exited();
             if self.processes.is_empty() || Instant::now() > deadline {
                 break;
             }
@@ -288,7 +292,7 @@ impl Census {
     }
 }
 
-impl Drop for Census {
+impl Drop for ThreadTable {
     fn drop(&mut self) {
         self.kill_all();
     }

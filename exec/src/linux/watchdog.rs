@@ -1,5 +1,5 @@
-//! The one part of the launcher that goes by wall time: it ends a job that gets nowhere, and stops
-//! waiting for a thread that never rests.
+//! The only part of the launcher that uses wall time. It ends a job that makes no progress, and
+//! stops waiting for a thread that never blocks.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,25 +8,25 @@ use std::time::{Duration, Instant};
 use muslin_provider::protocol::{Reply, Request};
 
 use super::caller::{Resume, State};
-use super::census::name_of;
 use super::job::{End, Flow, Job};
 use super::os::Pid;
 use super::spin::is_spinning;
-use super::task::{Doing, Excuse, Task};
+use super::task::{Exemption, Task, ThreadState};
+use super::threads::name_of;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long the rest of a job may wait in vain once one of its programs has failed.
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// A thread that takes more CPU time than this for each poll is computing, not waiting.
-const DEAREST_POLL: Duration = Duration::from_micros(500);
-/// A sleep that has lasted this long is meant to, and no hang.
+const MAX_POLL_CPU_TIME: Duration = Duration::from_micros(500);
+/// A sleep that has lasted this long is deliberate, and no hang.
 const DELIBERATE_SLEEP: Duration = Duration::from_millis(1500);
 /// How long a thread that the launcher cannot park may hold time still by sleeping again and again.
 const LONGEST_DOZE: Duration = Duration::from_secs(2);
 /// How long a thread may compute, while others wait, before time moves without it.
 const LONGEST_COMPUTATION: Duration = Duration::from_secs(30);
 /// How long a thread is busy before the first test of whether it spins.
-const FIRST_SUSPICION: Duration = Duration::from_millis(200);
+const FIRST_SPIN_TEST: Duration = Duration::from_millis(200);
 
 pub struct Watchdog {
     started: Instant,
@@ -43,7 +43,7 @@ pub struct Watchdog {
     /// What polling loops have asked to sleep since the last tick.
     slept: Duration,
     /// Each thread's CPU time and polls at the last tick.
-    efforts: BTreeMap<Pid, (Duration, u64)>,
+    usage: BTreeMap<Pid, (Duration, u64)>,
     next_spin_test: Instant,
 }
 
@@ -59,7 +59,7 @@ impl Watchdog {
             advances: 0,
             advances_seen: 0,
             slept: Duration::ZERO,
-            efforts: BTreeMap::new(),
+            usage: BTreeMap::new(),
             next_spin_test: now,
         }
     }
@@ -105,9 +105,9 @@ impl Job<'_> {
         {
             return Err(End::TimedOut);
         }
-        self.release_the_dead();
-        // Nothing else would notice a thread that is excused, or no part of the job.
-        self.admit()?;
+        self.recheck_skipped_threads();
+        // Nothing else would accept a connection from an exempt thread, or from outside the job.
+        self.accept_callers()?;
         self.release_nappers(now);
         let slept = std::mem::take(&mut self.watchdog.slept);
         let is_computing = self.is_computing();
@@ -116,10 +116,10 @@ impl Job<'_> {
         let elapsed = elapsed.min(10 * TICK);
         let is_active = self.watchdog.count(elapsed, is_computing);
         let is_debugged = self
-            .census
+            .threads
             .tasks
             .values()
-            .any(|task| task.doing == Doing::Debugged);
+            .any(|task| task.activity == ThreadState::Debugged);
         if is_debugged {
             (self.watchdog.idle, self.watchdog.at_rest) = Default::default();
         }
@@ -128,7 +128,7 @@ impl Job<'_> {
         }
         let has_failed = self.programs.failures().next().is_some();
         let awaits_input =
-            !is_active && !has_failed && self.programs.stdin.reader(&self.census).is_some();
+            !is_active && !has_failed && self.programs.stdin.reader(&self.threads).is_some();
         if awaits_input {
             self.watchdog.at_rest = Duration::ZERO;
         }
@@ -168,43 +168,43 @@ impl Job<'_> {
             .min(self.watchdog.started.elapsed() / 2)
             .max(3 * TICK);
         let is_asleep =
-            |task: &Task| task.is_main && !task.is_held && task.doing == Doing::Sleeping;
+            |task: &Task| task.is_main && !task.is_held && task.activity == ThreadState::Sleeping;
         let is_polling = |thread: Pid| {
             self.callers
                 .iter()
-                .any(|it| it.thread == thread && it.streak.has_begun())
+                .any(|it| it.thread == thread && it.backoff.has_begun())
         };
-        let mut tasks = self.census.tasks.iter();
+        let mut tasks = self.threads.tasks.iter();
         self.watchdog.stalled >= enough
             && !tasks.any(|(thread, task)| is_asleep(task) && !is_polling(*thread))
     }
 
-    /// The census does not look at a held thread, so it would miss one that is killed. Nor does it
-    /// see an excused one change its ways.
-    fn release_the_dead(&mut self) {
-        for (&thread, task) in &mut self.census.tasks {
+    /// Rechecks the threads that a scan skips: a held one may have been killed, and an exempt one
+    /// may have stopped spinning.
+    fn recheck_skipped_threads(&mut self) {
+        for (&thread, task) in &mut self.threads.tasks {
             task.is_held &= !task.is_held || task.is_alive();
-            if task.excuse == Some(Excuse::Spins) && !is_spinning(thread, task) {
-                task.excuse = None;
+            if task.exemption == Some(Exemption::Spins) && !is_spinning(thread, task) {
+                task.exemption = None;
             }
         }
     }
 
-    /// An MPI job that has fallen back to another transport spins in it, and may be waiting for a
-    /// rank that was parked for sleeping. With no endpoint open, letting that go changes nothing.
+    /// An MPI job that has fallen back to another transport spins there, and may wait for a rank
+    /// that is parked in a sleep. With no endpoint open, releasing that rank cannot change the run.
     fn release_nappers(&mut self, now: Instant) {
         let is_long_busy = |task: &Task| {
             task.busy_since
                 .is_some_and(|since| now.saturating_duration_since(since) > LONGEST_DOZE)
         };
-        if self.service.has_opened_endpoint() || !self.census.tasks.values().any(is_long_busy) {
+        if self.service.has_opened_endpoint() || !self.threads.tasks.values().any(is_long_busy) {
             return;
         }
         for index in 0..self.callers.len() {
             let caller = &self.callers[index];
             let is_napping = match &caller.state {
                 State::Asking(Request::Nap { .. }) => true,
-                State::Asking(Request::Idle) => caller.streak.has_slept(),
+                State::Asking(Request::Idle) => caller.backoff.has_slept(),
                 State::Parked(park) => {
                     park.is_napping
                         && matches!(park.resume, Resume::Reply(Reply::Done) | Resume::Wake)
@@ -220,8 +220,8 @@ impl Job<'_> {
     /// Whether a thread has done work other than polling since the last tick.
     fn is_computing(&mut self) -> bool {
         let mut is_computing = false;
-        let before = std::mem::take(&mut self.watchdog.efforts);
-        for (&thread, task) in &self.census.tasks {
+        let before = std::mem::take(&mut self.watchdog.usage);
+        for (&thread, task) in &self.threads.tasks {
             let caller = self.callers.iter().find(|caller| caller.thread == thread);
             let polls = caller.map_or(0, |caller| {
                 caller
@@ -233,9 +233,10 @@ impl Job<'_> {
             let time = task.usage().time;
             let (old_time, old_polls) = before.get(&thread).copied().unwrap_or_default();
             let calls = u32::try_from(polls.wrapping_sub(old_polls)).unwrap_or(u32::MAX);
-            let is_working = time.saturating_sub(old_time) > DEAREST_POLL * calls.saturating_add(8);
-            is_computing |= is_working && task.excuse != Some(Excuse::Spins);
-            self.watchdog.efforts.insert(thread, (time, polls));
+            let is_working =
+                time.saturating_sub(old_time) > MAX_POLL_CPU_TIME * calls.saturating_add(8);
+            is_computing |= is_working && task.exemption != Some(Exemption::Spins);
+            self.watchdog.usage.insert(thread, (time, polls));
         }
         is_computing
     }
@@ -245,20 +246,20 @@ impl Job<'_> {
     fn deliberate_pause(&self, now: Instant) -> Option<u32> {
         let rounds = |(&thread, task): (&Pid, &Task)| {
             let caller = self.callers.iter().find(|caller| caller.thread == thread);
-            let sleeper = caller.filter(|_| task.doing == Doing::Sleeping);
-            sleeper.map_or(0, |caller| caller.streak.sleeps())
+            let sleeper = caller.filter(|_| task.activity == ThreadState::Sleeping);
+            sleeper.map_or(0, |caller| caller.backoff.sleeps())
         };
-        self.census
+        self.threads
             .tasks
             .iter()
             .filter(|(_, task)| !task.is_held)
-            .filter(|(_, task)| match task.doing {
-                Doing::Sleeping => {
+            .filter(|(_, task)| match task.activity {
+                ThreadState::Sleeping => {
                     task.is_main
                         && now.saturating_duration_since(task.resting_since)
                             > DELIBERATE_SLEEP.min(self.launch.hang_after / 2)
                 }
-                doing => doing == Doing::Debugged,
+                activity => activity == ThreadState::Debugged,
             })
             .map(rounds)
             .min()
@@ -270,18 +271,18 @@ impl Job<'_> {
         let is_blocked = |state: &State| matches!(state, State::Parked(park) if matches!(park.resume, Resume::Wait(_)));
         let is_stuck = !self.callers.is_empty()
             && self.callers.iter().all(|caller| is_blocked(&caller.state))
-            && self.census.tasks.values().all(|task| {
+            && self.threads.tasks.values().all(|task| {
                 task.is_held && task.is_alive()
                     || matches!(
-                        task.doing,
-                        Doing::Blocked(libc::SYS_wait4 | libc::SYS_waitid)
+                        task.activity,
+                        ThreadState::Blocked(libc::SYS_wait4 | libc::SYS_waitid)
                     ) && !task.is_held
             });
         if is_stuck { Err(End::Hung) } else { Ok(()) }
     }
 
-    /// Lets time move without a thread that would hold it still for ever.
-    pub fn excuse_the_endless(&mut self) {
+    /// Exempts threads that would otherwise hold virtual time still for ever.
+    pub fn exempt_endless_threads(&mut self) {
         let now = Instant::now();
         let is_anyone_waiting = self
             .callers
@@ -290,46 +291,49 @@ impl Job<'_> {
             || self.service.has_events();
         let may_test = now >= self.watchdog.next_spin_test;
         for (&thread, task) in self
-            .census
+            .threads
             .tasks
             .iter_mut()
             .filter(|(_, task)| task.is_busy())
         {
             let busy = now.saturating_duration_since(task.busy_since.unwrap_or(now));
-            let is_suspect = task.doing == Doing::Working
-                && (task.has_spun || may_test && busy > FIRST_SUSPICION);
+            let is_suspect = task.activity == ThreadState::Working
+                && (task.has_spun || may_test && busy > FIRST_SPIN_TEST);
             if is_suspect {
                 self.watchdog.next_spin_test =
-                    now + (busy / 2).clamp(FIRST_SUSPICION, 5 * FIRST_SUSPICION);
+                    now + (busy / 2).clamp(FIRST_SPIN_TEST, 5 * FIRST_SPIN_TEST);
             }
             // A loop that polls and yields can look the same at every stop.
             let caller = self.callers.iter().find(|caller| caller.thread == thread);
             let polls = || caller.map(|caller| caller.mailbox.polls.load(Relaxed));
             let polls_before = polls();
-            let (excuse, why) =
+            let (exemption, why) =
                 if is_suspect && is_spinning(thread, task) && polls() == polls_before {
                     task.has_spun = true;
-                    (Excuse::Spins, "spins without calling libfabric")
-                } else if !is_anyone_waiting || task.doing == Doing::Debugged {
+                    (Exemption::Spins, "spins without calling libfabric")
+                } else if !is_anyone_waiting || task.activity == ThreadState::Debugged {
                     continue;
-                } else if task.doing == Doing::Sleeping
+                } else if task.activity == ThreadState::Sleeping
                     && !task.is_caller
                     && task
                         .dozing_since
                         .is_some_and(|since| now.saturating_duration_since(since) > LONGEST_DOZE)
                 {
-                    (Excuse::Sleeps, "keeps sleeping without calling libfabric")
-                } else if task.doing == Doing::Working
+                    (
+                        Exemption::Sleeps,
+                        "keeps sleeping without calling libfabric",
+                    )
+                } else if task.activity == ThreadState::Working
                     && busy > LONGEST_COMPUTATION.max(self.launch.hang_after)
                 {
                     (
-                        Excuse::Computes,
+                        Exemption::Computes,
                         "ran for very long without calling libfabric",
                     )
                 } else {
                     continue;
                 };
-            task.excuse = Some(excuse);
+            task.exemption = Some(exemption);
 
             self.notes.unreplayable(format!(
                 "a thread of `{}` {why}, so virtual time moved without it",

@@ -1,4 +1,4 @@
-//! Values as 64-bit words. Decoding trusts nothing: a rank may have scribbled on its mailbox.
+//! Values as 64-bit words. Decoding trusts nothing: a rank may have overwritten its mailbox.
 
 /// A value that can cross the mailbox.
 pub trait Wire: Sized {

@@ -4,8 +4,9 @@ use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use muslin_sim::fabric::{Memory, Protection};
+use procfs_core::FromBufRead;
+use procfs_core::process::{MMPermissions, MemoryMaps};
 
-use super::places::range_of;
 use super::vectors::Vectors;
 use crate::linux::os::{self, Pid};
 
@@ -33,12 +34,18 @@ fn is_fault(result: std::io::Result<()>) -> bool {
 /// How `/proc/PID/maps` has some bytes mapped.
 fn protection_in(maps: &str, address: u64, len: usize) -> Protection {
     let (mut next, mut is_writable) = (address, true);
-    for line in maps.lines().filter(|line| !line.contains(" ---")) {
+    let access = MMPermissions::READ | MMPermissions::WRITE | MMPermissions::EXECUTE;
+    for map in MemoryMaps::from_buf_read(maps.as_bytes())
+        .into_iter()
+        .flatten()
+    {
+        let (start, end) = map.address;
         if next - address < len as u64
-            && let Some(range) = range_of(line).filter(|range| range.contains(&next))
+            && (start..end).contains(&next)
+            && map.perms.intersects(access)
         {
-            is_writable &= line.split(' ').nth(1).is_some_and(|it| it.contains('w'));
-            next = range.end;
+            is_writable &= map.perms.contains(MMPermissions::WRITE);
+            next = end;
         }
     }
     match next - address {
@@ -105,7 +112,8 @@ mod tests {
 
     #[test]
     fn a_region_may_span_mappings_that_touch() {
-        let maps = "1000-2000 rw-p 0 0 0\n2000-3000 r--p 0 0 0 /a\n3000-4000 ---p 0 0 0\n";
+        let maps =
+            "1000-2000 rw-p 0 00:00 0 \n2000-3000 r--p 0 00:00 0 /a\n3000-4000 ---p 0 00:00 0 \n";
         let of = |address, len| protection_in(maps, address, len);
         assert_eq!(of(0x1800, 0x800), Protection::Writable);
         assert_eq!(of(0x1800, 0x1800), Protection::ReadOnly);

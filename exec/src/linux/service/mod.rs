@@ -27,8 +27,8 @@ use muslin_sim::faults::Journal;
 use muslin_transport::{Awaited, Code, Finding, Outcome, Report};
 use rustc_hash::FxHashMap;
 
+use super::backoff::MILLISECOND;
 use super::os::Pid;
-use super::streak::MILLISECOND;
 use crate::Launch;
 use crate::transcript::Transcript;
 use failure::Failure;

@@ -102,8 +102,8 @@ pub fn resolve(node: Option<&str>, service: Option<&str>) -> Address {
 }
 
 impl Names {
-    /// Stands in for a name server. A rank may call its own host what it likes. Another host is
-    /// known if this machine or a rank has named it, or if a rank listens on the service.
+    /// Whether a name resolves. A rank's own host may have any name. Another host is known if this
+    /// machine or a rank has named it, or if a rank listens on the service.
     pub fn knows_host(&self, node: &str, service: Option<&str>, is_own: bool) -> bool {
         let port = resolve(None, service).port;
         let is_known = || {
@@ -187,7 +187,7 @@ impl Names {
         }
     }
 
-    /// Remembers what a rank called an endpoint that has no port.
+    /// Records the address by which a rank referred to an endpoint that has no port.
     pub fn alias(&mut self, name: Vec<u8>, address: Address) {
         self.addresses.insert(name, address);
     }

@@ -1,24 +1,26 @@
 //! Return addresses, as files and lines.
 //!
-//! An address is tied to its object file while the process lives. binutils' `addr2line` reads the
-//! symbols, and only for a place that a report or a trace shows.
+//! An address is tied to its object file while the process lives. Debug information is read only
+//! for a place that a report or a trace shows.
 
 use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::Read;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
+use std::path::{Path, PathBuf};
+
+use addr2line::{Loader, Location};
 use muslin_provider::protocol::FRAMES;
 use muslin_sim::fabric::Place;
+use procfs_core::FromBufRead;
+use procfs_core::process::{MMapPath, MemoryMap, MemoryMaps};
 use rustc_hash::FxHashMap;
 
 use crate::linux::os::Pid;
 
 const MOST_PLACES: usize = 1 << 16;
 
-/// An object file, and an address as that file counts them.
+/// An object file, and an address relative to that file.
 type Frame = (PathBuf, u64);
 
 #[derive(Default)]
@@ -41,7 +43,9 @@ impl Places {
             return Place::Unknown;
         }
         let maps = pid.and_then(|pid| fs::read(format!("/proc/{pid}/maps")).ok());
+        // Lossily, since one path that is not UTF-8 would fail the whole parse.
         let maps = String::from_utf8_lossy(maps.as_deref().unwrap_or_default());
+        let maps = MemoryMaps::from_buf_read(maps.as_bytes()).map_or(Vec::new(), |maps| maps.0);
         // A return address is that of the instruction after the call.
         let locate = |address: &u64| frame_at(&maps, address.checked_sub(1)?);
         let mut frames: Vec<_> = addresses.iter().map_while(locate).collect();
@@ -73,27 +77,20 @@ fn is_in_between((object, _): &Frame) -> bool {
     name.starts_with(b"libfabric.so") || name.starts_with(b"libc.so")
 }
 
-/// The addresses of one line of `/proc/PID/maps`.
-pub fn range_of(line: &str) -> Option<Range<u64>> {
-    let (start, end) = line.split(' ').next()?.split_once('-')?;
-    let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
-    Some(start?..end?)
-}
-
-fn frame_at(maps: &str, address: u64) -> Option<Frame> {
-    let mappings = maps
-        .lines()
-        .filter_map(|line| Some((range_of(line)?, &line[line.find('/')?..])));
-    let (_, path) = mappings
-        .clone()
-        .find(|(range, _)| range.contains(&address))?;
-    let (first, _) = mappings.clone().find(|(_, other)| *other == path)?;
-    let base = if is_fixed(path) { 0 } else { first.start };
-    Some((path.into(), address - base))
+fn frame_at(maps: &[MemoryMap], address: u64) -> Option<Frame> {
+    let map = maps
+        .iter()
+        .find(|map| (map.address.0..map.address.1).contains(&address))?;
+    let MMapPath::Path(path) = &map.pathname else {
+        return None;
+    };
+    let first = maps.iter().find(|other| other.pathname == map.pathname)?;
+    let base = if is_fixed(path) { 0 } else { first.address.0 };
+    Some((path.clone(), address - base))
 }
 
 /// Whether an ELF file has the type `ET_EXEC`, whose addresses are absolute.
-fn is_fixed(path: &str) -> bool {
+fn is_fixed(path: &Path) -> bool {
     let mut header = [0; 18];
     let read = File::open(path).and_then(|mut file| file.read_exact(&mut header));
     read.is_ok() && header[16..] == 2u16.to_ne_bytes()
@@ -103,39 +100,38 @@ fn is_fixed(path: &str) -> bool {
 fn name_of(frames: &[Frame]) -> String {
     let mut name = String::new();
     for (object, address) in frames {
-        let file = object.file_name().unwrap_or_default().display();
-        name = format!("{file}+{address:#x}");
-        let text = addr2line(object, *address).unwrap_or_default();
-        let lines: Vec<_> = text.lines().collect();
-        // By name as well, since addr2line can give an inline function the file that includes it.
-        let is_wrapper = |[function, source]: &[&str; 2]| {
-            function.starts_with("fi_") || source.contains("/rdma/fi_")
+        name = format!(
+            "{}+{address:#x}",
+            object.file_name().unwrap_or_default().display()
+        );
+        let Ok(loader) = Loader::new(object) else {
+            break;
         };
-        let calls = lines.as_chunks().0;
-        match calls.iter().find(|call| !is_wrapper(call)) {
-            Some([_, source]) if !source.starts_with("??") && !source.ends_with(":?") => {
-                return shorten(source.split(" (discriminator").next().unwrap_or(source));
+        let (mut inlined, mut is_wrapper) = (loader.find_frames(*address).ok(), false);
+        while let Some(frame) = inlined.as_mut().and_then(|it| it.next().ok()?) {
+            let Some(Location {
+                file: Some(file),
+                line: Some(line),
+                ..
+            }) = frame.location
+            else {
+                return name;
+            };
+            if !file.contains("/rdma/fi_") && !file.ends_with("/rdma/fabric.h") {
+                return format!("{}:{line}", shorten(file));
             }
-            None if !calls.is_empty() => {}
-            _ => break,
+            is_wrapper = true;
+        }
+        // Without debug information, a wrapper that was not inlined is known by its symbol.
+        if !is_wrapper
+            && !loader
+                .find_symbol(*address)
+                .is_some_and(|it| it.starts_with("fi_"))
+        {
+            break;
         }
     }
     name
-}
-
-/// A function and a source line for each level of inlining, innermost first.
-fn addr2line(object: &Path, address: u64) -> Option<String> {
-    let mut command = Command::new("addr2line");
-    command
-        .args(["-i", "-f", "-e"])
-        .arg(object)
-        .arg(format!("{address:#x}"));
-    let output = command
-        .env("DEBUGINFOD_URLS", "")
-        .stdin(Stdio::null())
-        .output()
-        .ok()?;
-    Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn shorten(source: &str) -> String {

@@ -10,10 +10,13 @@ use muslin_sys::*;
 use muslin_transport::Outcome;
 use proptest::sample::Index;
 
+use procfs_core::FromRead;
+use procfs_core::process::{MMapPath, MemoryMaps};
+
 use crate::Launch;
 use crate::linux::os::Pid;
 use crate::linux::service::Service;
-use crate::linux::service::places::range_of;
+
 use crate::transcript::Transcript;
 
 const FABRIC: u64 = 1;
@@ -44,9 +47,9 @@ impl Lender {
             libc::kill(pid, libc::SIGSTOP);
             libc::waitpid(pid, std::ptr::null_mut(), libc::WUNTRACED);
         }
-        let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-        let stack = maps.lines().find(|line| line.ends_with("[stack]"));
-        let address = stack.and_then(range_of).unwrap().start;
+        let maps = MemoryMaps::from_file(format!("/proc/{pid}/maps")).unwrap();
+        let stack = maps.iter().find(|map| map.pathname == MMapPath::Stack);
+        let address = stack.unwrap().address.0;
         Self { process, address }
     }
 }

@@ -1,0 +1,79 @@
+//! Running a job once, or twice to verify that it repeats.
+
+use muslin_sim::faults::{Journal, Schedule};
+use muslin_sim::search::Subject;
+use muslin_transport::{Blame, Finding, Outcome, Report};
+
+use crate::error::Error;
+use crate::launch::Launch;
+use crate::transcript::Transcript;
+
+impl Launch {
+    /// Runs the job.
+    pub fn run(&self) -> Result<Report, Error> {
+        Ok(self.run_once(None)?.0)
+    }
+
+    /// Runs the job twice, the second time without its output. If the runs differ, the outcome is
+    /// [`Outcome::Wrong`] and a finding shows where.
+    pub fn verify(&self) -> Result<Report, Error> {
+        let (mut first, mut second) = (Transcript::default(), Transcript::default());
+        let mut report = self.run_once(Some(&mut first))?.0;
+        // Wall time decides where a stopped run ends, so there is nothing to compare.
+        if report.outcome == Outcome::Stopped {
+            return Ok(report);
+        }
+        let muted = Self {
+            is_muted: true,
+            ..self.clone()
+        };
+        let again = muted.run_once(Some(&mut second))?.0;
+        if again.outcome == Outcome::Stopped {
+            return Ok(again);
+        }
+        let ending = |report: &Report| {
+            format!(
+                "{} with digest {}",
+                report.outcome,
+                report.digest.as_deref().unwrap_or("none")
+            )
+        };
+        let difference = first.first_difference(&second).or_else(|| {
+            let (one, other) = (ending(&report), ending(&again));
+            (one != other).then(|| format!("The first run ended {one}, and the second {other}."))
+        });
+        report.observe("verified", if difference.is_some() { "no" } else { "yes" });
+        if let Some(difference) = difference {
+            let mut finding = Finding::new("diverged", Blame::Unspecified, difference);
+            finding.advice = Some("Look for threads, uninitialised buffers, process ids, entropy or a real clock in what the program sends.".into());
+            report.findings.push(finding);
+            if report.is_ok() {
+                report.outcome = Outcome::Wrong;
+            }
+        }
+        Ok(report)
+    }
+
+    #[cfg_attr(not(launcher), allow(unused_variables))]
+    fn run_once(&self, transcript: Option<&mut Transcript>) -> Result<(Report, Journal), Error> {
+        self.flaw().map_or(Ok(()), |flaw| Err(Error::Usage(flaw)))?;
+        #[cfg(launcher)]
+        return crate::linux::run(self, transcript);
+        #[cfg(not(launcher))]
+        Err(Error::Platform)
+    }
+}
+
+impl Subject for Launch {
+    type Error = Error;
+
+    fn run(&self, schedule: &Schedule) -> Result<(Report, Journal), Error> {
+        let (seed, schedule) = (schedule.seed, schedule.clone());
+        Self {
+            seed,
+            schedule,
+            ..self.clone()
+        }
+        .run_once(None)
+    }
+}
