@@ -8,7 +8,7 @@ use crate::settings::Guards;
 ///
 /// The run is refused without [`Libfabric::processes`]. A child's memory may be corrupted, so trust
 /// nothing from it but its report.
-pub fn sacrificial(mut runner: Libfabric) -> Libfabric {
+pub fn unguarded_in_children(mut runner: Libfabric) -> Libfabric {
     runner.settings.guards = Guards::OffInChildren;
     runner
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muslin::{Report, Target};
-use muslin_backend::command::sacrificial;
+use muslin_backend::command::unguarded_in_children;
 use muslin_cases::{Case, Group, Program};
 
 use crate::args::{Device, Variation};
@@ -58,7 +58,7 @@ impl Run<'_> {
             .processes(self.arguments());
         // The observing cases ask what the provider does with calls that Muslin would refuse.
         let observed = target.libfabric().filter(|_| !is_bug).cloned();
-        Ok(observed.map_or(target, |real| sacrificial(real).into()))
+        Ok(observed.map_or(target, |real| unguarded_in_children(real).into()))
     }
 
     /// The rule that a catalogue case adds to its default model, if the model lacks it.

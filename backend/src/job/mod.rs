@@ -80,7 +80,8 @@ fn start(config: &Config, program: Program) -> Result<Report, String> {
     let has_children = launch.child_args.is_some() && launch.rendezvous.is_none();
     if settings.guards == Guards::OffInChildren && !has_children {
         return Err(
-            "`sacrificial` needs `processes`: it lets a provider corrupt a rank's memory".into(),
+            "`unguarded_in_children` needs `processes`: it lets a provider corrupt a rank's memory"
+                .into(),
         );
     }
     match (&launch.rendezvous, &launch.child_args) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muslin_backend::Libfabric;
-use muslin_backend::command::sacrificial;
+use muslin_backend::command::unguarded_in_children;
 use muslin_transport::{Addr, Caps, Code, Error, Hints, Op, Outcome, Report, Result, Version};
 
 use crate::support::{ends_with, finding, on, passes, refused, ring};
@@ -205,7 +205,7 @@ fn a_job_that_cannot_start_says_why() {
     let bound = on("shm").bind("127.0.0.1").run(ring);
     ends_with(&bound, Outcome::Error, "launch", "no address to bind");
     ends_with(
-        &sacrificial(on("shm")).run(ring),
+        &unguarded_in_children(on("shm")).run(ring),
         Outcome::Error,
         "launch",
         "needs `processes`",

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use muslin_backend::command::sacrificial;
+use muslin_backend::command::unguarded_in_children;
 use muslin_transport::{
     Addr, Blame, Caps, Finding, Hints, Job, Op, Outcome, Progress, Report, Result,
 };
@@ -273,11 +273,12 @@ fn a_provider_that_spins_is_stuck() {
 #[test]
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn without_guards_an_unknown_address_crashes_the_child() {
-    let report = sacrificial(on("tcp-rxm").processes(this_test())).run(|job| async move {
-        job.open(Caps::MSG)
-            .await?
-            .post(&Op::inject(b"x", Addr(1 << 40)))
-    });
+    let report =
+        unguarded_in_children(on("tcp-rxm").processes(this_test())).run(|job| async move {
+            job.open(Caps::MSG)
+                .await?
+                .post(&Op::inject(b"x", Addr(1 << 40)))
+        });
     is_blamed(&report, Blame::Provider, "(SIGSEGV)", "inside fi_inject");
 }
 

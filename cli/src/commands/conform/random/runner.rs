@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use muslin::Target;
-use muslin_backend::command::sacrificial;
+use muslin_backend::command::unguarded_in_children;
 use muslin_cases::Answer;
 use muslin_cases::random::{Difference, Pace, Script, answers, consensus, execute};
 
@@ -82,7 +82,9 @@ impl Runner<'_> {
         while let rest @ [first, ..] = &scripts[done.len()..] {
             let target = (self.target.clone().ranks(first.ranks())).ranks_per_host(first.ranks());
             let target = match target.libfabric().cloned() {
-                Some(real) => sacrificial(real.processes(self.arguments(rest, pace)?)).into(),
+                Some(real) => {
+                    unguarded_in_children(real.processes(self.arguments(rest, pace)?)).into()
+                }
                 None => target,
             };
             let report = target.run(|job| execute(job, rest, pace));
