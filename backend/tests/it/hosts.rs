@@ -118,11 +118,11 @@ fn a_listener_that_sends_garbage_is_an_error() {
         (b"220 ready to talk\r\n".to_vec(), "launch"),
         ([&welcome[..], b"\xff\xff\xff\xff"].concat(), "lost"),
     ];
-    let impostor = TcpListener::bind(address(4)).unwrap();
+    let fake_listener = TcpListener::bind(address(4)).unwrap();
     for (answer, kind) in answers {
         thread::scope(|scope| {
             scope.spawn(|| {
-                let (mut socket, _) = impostor.accept().unwrap();
+                let (mut socket, _) = fake_listener.accept().unwrap();
                 socket.write_all(&answer).unwrap();
                 let _ = socket.read_to_end(&mut Vec::new());
             });
@@ -137,7 +137,7 @@ fn a_listener_that_sends_garbage_is_an_error() {
 }
 
 /// The other side is a process that gives itself `signal` once the job runs.
-fn outlive(port: u16, is_listener: bool, signal: i32) -> Report {
+fn survive_peer(port: u16, is_listener: bool, signal: i32) -> Report {
     let address = role().unwrap_or(address(port));
     let runner = on("tcp-rxm").hang_after(Duration::from_secs(if signal == libc::SIGSTOP {
         5
@@ -170,7 +170,7 @@ fn outlive(port: u16, is_listener: bool, signal: i32) -> Report {
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn a_caller_that_dies_is_an_error() {
     ends_with(
-        &outlive(5, true, libc::SIGKILL),
+        &survive_peer(5, true, libc::SIGKILL),
         Outcome::Error,
         "lost",
         "rank 1",
@@ -181,7 +181,7 @@ fn a_caller_that_dies_is_an_error() {
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn a_listener_that_dies_is_an_error() {
     ends_with(
-        &outlive(6, false, libc::SIGKILL),
+        &survive_peer(6, false, libc::SIGKILL),
         Outcome::Error,
         "lost",
         "rank 0",
@@ -192,7 +192,7 @@ fn a_listener_that_dies_is_an_error() {
 #[ignore = "needs libfabric: tcp;ofi_rxm"]
 fn a_caller_that_falls_silent_is_an_error() {
     ends_with(
-        &outlive(7, true, libc::SIGSTOP),
+        &survive_peer(7, true, libc::SIGSTOP),
         Outcome::Error,
         "lost",
         "no sign of life",

@@ -33,12 +33,12 @@ fn signal(pid: u32, signal: i32) {
 }
 
 /// Rank 1 dies with an endpoint open, while rank 0 waits for it.
-async fn doomed(job: Job, fate: impl Fn()) -> Result {
+async fn rank_1_dies(job: Job, die: impl Fn()) -> Result {
     let _endpoint = job.open(Caps::MSG).await?;
     if job.rank() == 1 {
         assert!(has_shm_files(&std::process::id().to_string()));
         job.observe("pid", std::process::id());
-        fate();
+        die();
     }
     job.barrier().await
 }
@@ -67,7 +67,7 @@ fn each_rank_is_a_process_with_its_parents_settings() {
 fn a_killed_rank_keeps_its_observations_and_leaves_no_files() {
     let report = on("shm")
         .processes(this_test())
-        .run(|job| doomed(job, || signal(std::process::id(), libc::SIGKILL)));
+        .run(|job| rank_1_dies(job, || signal(std::process::id(), libc::SIGKILL)));
     ends_with(
         &report,
         Outcome::Error,
@@ -84,7 +84,7 @@ fn a_killed_rank_keeps_its_observations_and_leaves_no_files() {
 fn an_abort_is_told_from_a_crash() {
     let report = on("shm")
         .processes(this_test())
-        .run(|job| doomed(job, || std::process::abort()));
+        .run(|job| rank_1_dies(job, || std::process::abort()));
     assert_eq!(
         (report.outcome, report.observed("died")),
         (Outcome::Error, Some("abort"))
@@ -188,7 +188,7 @@ fn a_stack_overflow_still_ends_as_rust_ends_it() {
     }
     let report = on("shm")
         .processes(this_test())
-        .run(|job| doomed(job, || _ = descend(0)));
+        .run(|job| rank_1_dies(job, || _ = descend(0)));
     is_blamed(
         &report,
         Blame::Unspecified,
@@ -203,7 +203,7 @@ fn a_suspended_rank_is_given_up_within_the_timeout() {
     let runner = on("shm")
         .processes(this_test())
         .hang_after(Duration::from_secs(1));
-    let report = runner.run(|job| doomed(job, || signal(std::process::id(), libc::SIGSTOP)));
+    let report = runner.run(|job| rank_1_dies(job, || signal(std::process::id(), libc::SIGSTOP)));
     let words = "rank 1 was suspended by a signal, and did not resume within 2s";
     ends_with(&report, Outcome::Error, "lost", words);
     assert!(!is_running(report.observed("pid").unwrap()));
@@ -219,7 +219,7 @@ fn an_interrupt_blames_nobody_for_computing() {
     }
     let runner = on("shm").processes(this_test()).stop_on_interrupt();
     let report = runner.run(|job| {
-        doomed(job, || {
+        rank_1_dies(job, || {
             signal(std::os::unix::process::parent_id(), libc::SIGTERM);
             std::thread::sleep(Duration::MAX);
         })
@@ -236,7 +236,7 @@ fn a_rank_that_ignores_the_end_is_killed() {
     let runner = on("shm")
         .processes(this_test())
         .hang_after(Duration::from_secs(1));
-    let report = runner.run(|job| doomed(job, || std::thread::sleep(Duration::MAX)));
+    let report = runner.run(|job| rank_1_dies(job, || std::thread::sleep(Duration::MAX)));
     ends_with(&report, Outcome::Hang, "spin", "rank 1 was told to stop");
     assert!(!is_running(report.observed("pid").unwrap()));
 }

@@ -88,7 +88,7 @@ pub fn run(args: Args) -> Result<Status> {
     let size = Libfabric::launcher().map(|(_, size)| size);
     let launched = Libfabric::launched_rank().filter(|_| size != Some(1) && !is_across_hosts);
     if is_across_hosts && target.model().is_some() {
-        bail!("--listen and --connect need a real provider; the simulator plays all hosts itself");
+        bail!("--listen and --connect need a real provider; the simulator runs all hosts itself");
     }
     let plan = args.plan(
         &target,

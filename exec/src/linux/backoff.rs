@@ -35,7 +35,7 @@ pub struct Backoff {
     slept: Time,
     has_slept: bool,
     long_parks: u32,
-    /// Long sleeps that followed a fruitless poll.
+    /// Long sleeps that followed an empty poll.
     sleeps: u32,
 }
 

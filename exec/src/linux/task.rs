@@ -212,7 +212,7 @@ impl Task {
             && matches!(fields.map(u64::from_ne_bytes), [0, ..BRIEFEST_SLEEP_NS])
     }
 
-    /// Returns whether it had been excused as a spinner.
+    /// Returns whether it had been exempt as a spinner.
     pub fn end_spin_exemption(&mut self) -> bool {
         self.exemption
             .take_if(|exemption| *exemption == Exemption::Spins)

@@ -15,7 +15,7 @@ use super::task::{Exemption, Task, ThreadState};
 use super::threads::name_of;
 
 const TICK: Duration = Duration::from_millis(100);
-/// How long the rest of a job may wait in vain once one of its programs has failed.
+/// How long the rest of a job may wait without progress once one of its programs has failed.
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// A thread that takes more CPU time than this for each poll is computing, not waiting.
 const MAX_POLL_CPU_TIME: Duration = Duration::from_micros(500);
@@ -31,7 +31,7 @@ const FIRST_SPIN_TEST: Duration = Duration::from_millis(200);
 pub struct Watchdog {
     started: Instant,
     last_tick: Instant,
-    /// For how long the job has been waiting in vain.
+    /// For how long the job has been waiting without progress.
     pub stalled: Duration,
     /// For how long it has neither advanced nor computed. Unlike `stalled`, this counts long sleeps.
     pub at_rest: Duration,
@@ -242,7 +242,7 @@ impl Job<'_> {
     }
 
     /// Whether a main thread is in one long sleep, or any thread is in a debugger; and if so, how
-    /// many times in a row it has polled in vain and then slept.
+    /// many times in a row it has found a queue empty and then slept.
     fn deliberate_pause(&self, now: Instant) -> Option<u32> {
         let rounds = |(&thread, task): (&Pid, &Task)| {
             let caller = self.callers.iter().find(|caller| caller.thread == thread);

@@ -229,8 +229,8 @@ async fn accept(
                     .map(|it| u32::from_le_bytes(*it) as usize);
                 let is_new =
                     |rank: &_| senders.contains(rank) && ends.iter().all(|end| end.2 != *rank);
-                let stranger = || Error::Job("a connection request names no sender".into());
-                let rank = rank.filter(is_new).ok_or_else(stranger)?;
+                let unknown = || Error::Job("a connection request names no sender".into());
+                let rank = rank.filter(is_new).ok_or_else(unknown)?;
                 let endpoint = endpoint_on(domain, &request, cq, Some(eq))?;
                 endpoint.accept(&[])?;
                 ends.push((endpoint, Addr::UNSPEC, rank));

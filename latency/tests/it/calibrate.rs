@@ -13,7 +13,7 @@ fn reloaded(calibration: &Calibration) -> Model {
 }
 
 /// Unlike the base in every figure, with a jump after 4K and a heavy tail.
-fn hidden_truth() -> Model {
+fn reference_model() -> Model {
     ideal_with(
         "[[timing.network]]\noverhead = '300ns'\nlatency = '5us'\ngap = '900ns'\nper_kib = '400ns'\n\
          spread = 'p50 +5%, p95 +20%, p98 +200%, p100 +240%'\n\
@@ -26,9 +26,9 @@ fn hidden_truth() -> Model {
 fn a_hidden_model_is_recovered_on_sizes_and_windows_that_the_fit_did_not_see() {
     let sizes = [8, 1024, 4096, 8192, 16_384, 32_768];
     let records = [
-        measure(&hidden_truth(), &plan(Operation::Tagged, &sizes, 1000)),
+        measure(&reference_model(), &plan(Operation::Tagged, &sizes, 1000)),
         measure(
-            &hidden_truth(),
+            &reference_model(),
             &Plan {
                 windows: vec![8, 32],
                 ..plan(Operation::Tagged, &sizes, 30)
