@@ -70,6 +70,7 @@ impl<S: Subject> Shrinker<'_, S> {
         self.runs_left = self.runs_left.saturating_sub(1);
         let schedule = Schedule {
             is_traced: false,
+            is_checked: false,
             seed: self.original.seed,
             choice: Choice::Exactly(causes),
             detail,

@@ -23,6 +23,7 @@ pub struct Sim {
     seed: u64,
     faults: Arc<[Fault]>,
     has_delays: bool,
+    is_checked: bool,
     limits: Limits,
 }
 
@@ -36,6 +37,7 @@ impl Sim {
             seed: 0,
             faults: Arc::default(),
             has_delays: true,
+            is_checked: false,
             limits: Limits::default(),
         }
     }
@@ -103,6 +105,15 @@ impl Sim {
         &self.model
     }
 
+    /// Makes the engine check its invariants after each step, and panic if one is broken.
+    #[doc(hidden)]
+    pub fn checked(self) -> Self {
+        Self {
+            is_checked: true,
+            ..self
+        }
+    }
+
     /// The same job on another model.
     #[doc(hidden)]
     pub fn on(self, model: Model) -> Self {
@@ -140,7 +151,10 @@ impl Sim {
     /// What the seed and the faults make of a run.
     #[doc(hidden)]
     pub fn schedule(&self) -> Schedule {
-        Schedule::seeded(self.seed, self.faults.clone(), self.has_delays)
+        Schedule {
+            is_checked: self.is_checked,
+            ..Schedule::seeded(self.seed, self.faults.clone(), self.has_delays)
+        }
     }
 
     fn flaw(&self) -> Option<String> {

@@ -5,4 +5,5 @@ mod catalogue;
 
 mod digests;
 mod page;
+mod swarm;
 mod verbs;

@@ -123,9 +123,9 @@ pub struct Situation {
 #[derive(Clone, Debug)]
 pub struct CompiledClause {
     pub(super) fact_mask: u64,
-    fact_bits: u64,
+    pub(super) fact_bits: u64,
     pub(super) flag_mask: u64,
-    flag_bits: u64,
+    pub(super) flag_bits: u64,
     pub(super) size: Range,
     allows_success: bool,
     has_rare_conditions: bool,
@@ -138,7 +138,7 @@ pub struct CompiledClause {
     pub is_mechanism: bool,
     /// The fields that its edit sets.
     pub fields: Arc<[(Field, Value)]>,
-    is_filler: bool,
+    only_sets_fields: bool,
     /// The pool of its condition `empty`.
     empty: Option<PoolSet>,
     /// The pools that its `take` has as `true`.
@@ -202,7 +202,7 @@ impl CompiledClause {
             allows_success: when.status.is_empty() || when.status.contains(&Verdict::Success),
             is_mechanism,
             fields: then.edit.iter().flat_map(Edit::fields).collect(),
-            is_filler: is_mechanism
+            only_sets_fields: is_mechanism
                 && common == when
                 && rest == Then::default()
                 && then.edit.as_ref().is_some_and(Edit::only_sets_fields),
@@ -245,8 +245,8 @@ impl CompiledClause {
 
     /// Whether it is plain, and only sets fields of an entry as a mechanism, which leaves no trace.
     #[inline]
-    pub fn is_filler(&self) -> bool {
-        self.is_filler
+    pub fn only_sets_fields(&self) -> bool {
+        self.only_sets_fields
     }
 
     /// Whether [`Self::may_match`] and [`Self::may_end_so`] alone decide that it fires.

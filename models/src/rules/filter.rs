@@ -8,8 +8,8 @@ use super::evaluate::{CompiledClause, Facts};
 use super::facts::Fact;
 use crate::files::units::Range;
 
-/// The clauses for one call at one point. Operations mostly repeat, so it remembers its last answer
-/// and all that the answer depended on.
+/// The clauses for one kind of operation at one point. Consecutive operations are mostly alike, so
+/// it caches its last answer, with everything that the answer depended on.
 #[derive(Debug)]
 pub struct ClauseFilter {
     fact_mask: u64,
@@ -23,72 +23,68 @@ struct Answer {
     facts: u64,
     flags: u64,
     sizes: Range,
-    first: usize,
-    is_alone: bool,
+    candidates: (u32, u32),
 }
 
 impl ClauseFilter {
-    /// A sieve for these clauses.
-    pub fn new(clauses: &[CompiledClause]) -> Self {
-        let all =
-            |mask: fn(&CompiledClause) -> u64| clauses.iter().map(mask).fold(0, |all, it| all | it);
-        let (facts, flags, first, is_alone) = (0, 0, 0, false);
-        let sizes = Range { min: 1, max: 0 };
+    /// A filter for these clauses. It rules none out by the `unknown` facts.
+    pub fn new(clauses: &[CompiledClause], unknown: &[Fact]) -> Self {
+        let union =
+            |mask: fn(&CompiledClause) -> u64| clauses.iter().fold(0, |all, it| all | mask(it));
+        let silent = Facts::listed(&[Fact::Silent]).0;
+        let sizes = if clauses.is_empty() {
+            Range::ALL
+        } else {
+            Range { min: 1, max: 0 }
+        };
         Self {
-            fact_mask: all(|it| it.fact_mask) | Facts::default().with(Fact::Silent, true).0,
-            flag_mask: all(|it| it.flag_mask),
+            fact_mask: (union(|it| it.fact_mask) | silent) & !Facts::listed(unknown).0,
+            flag_mask: union(|it| it.flag_mask),
             last: Cell::new(Answer {
-                facts,
-                flags,
+                facts: 0,
+                flags: 0,
                 sizes,
-                first,
-                is_alone,
+                candidates: (0, 0),
             }),
             clauses: clauses.into(),
         }
     }
 
     /// All its clauses, in order.
-    #[inline]
+    #[inline(always)]
     pub fn all(&self) -> &[CompiledClause] {
         &self.clauses
     }
 
-    /// Whether any clause tests one of these facts.
-    #[inline]
-    pub fn asks_for(&self, facts: &[Fact]) -> bool {
-        self.fact_mask & Facts::listed(facts).0 != 0
+    /// Whether any clause tests this fact.
+    #[inline(always)]
+    pub fn asks_for(&self, fact: Fact) -> bool {
+        Facts(self.fact_mask).has(fact)
     }
 
-    /// The clauses from the first that may fire on an operation with no error.
+    /// The indices from the first to the last clause that may fire on an operation with no error.
     #[inline(always)]
-    pub fn sift(&self, facts: Facts, flags: Flags, size: u64) -> &[CompiledClause] {
-        self.sift_closely(facts, flags, size).0
-    }
-
-    /// The same, and whether the first of them is the only one that may.
-    #[inline(always)]
-    pub fn sift_closely(&self, facts: Facts, flags: Flags, size: u64) -> (&[CompiledClause], bool) {
-        if self.clauses.is_empty() {
-            return (&[], false);
-        }
+    pub fn candidates(&self, facts: Facts, flags: Flags, size: usize) -> std::ops::Range<usize> {
+        let (facts, flags) = (facts.0 & self.fact_mask, flags.bits() & self.flag_mask);
         let last = self.last.get();
-        let is_known = facts.0 & self.fact_mask == last.facts
-            && flags.bits() & self.flag_mask == last.flags
-            && last.sizes.contains(size);
-        let (first, is_alone) = match is_known {
-            true => (last.first, last.is_alone),
-            false => self.search(facts, flags, size),
+        let is_cached =
+            facts == last.facts && flags == last.flags && last.sizes.contains(size as u64);
+        let (first, end) = if is_cached {
+            last.candidates
+        } else {
+            self.search(facts, flags, size as u64)
         };
-        (self.clauses.get(first..).unwrap_or_default(), is_alone)
+        first as usize..end as usize
     }
 
-    #[cold]
-    fn search(&self, facts: Facts, flags: Flags, size: u64) -> (usize, bool) {
-        let (mut first, mut count, mut sizes) = (self.clauses.len(), 0, Range::ALL);
-        for (index, clause) in self.clauses.iter().enumerate() {
-            let is_blind = facts.has(Fact::Silent) && !clause.sees_silent;
-            if is_blind || !clause.may_end_so(None) || !clause.fits(facts, flags) {
+    #[inline(never)]
+    fn search(&self, facts: u64, flags: u64, size: u64) -> (u32, u32) {
+        let (mut found, mut sizes) = (None, Range::ALL);
+        for (index, clause) in (0..).zip(&self.clauses) {
+            let is_blind = Facts(facts).has(Fact::Silent) && !clause.sees_silent;
+            let fits = (facts ^ clause.fact_bits) & clause.fact_mask & self.fact_mask == 0
+                && flags & clause.flag_mask == clause.flag_bits;
+            if is_blind || !fits || !clause.may_end_so(None) {
                 continue;
             }
             if size < clause.size.min {
@@ -98,16 +94,16 @@ impl ClauseFilter {
             } else {
                 sizes.min = sizes.min.max(clause.size.min);
                 sizes.max = sizes.max.min(clause.size.max);
-                (first, count) = (first.min(index), count + 1);
+                found.get_or_insert((index, 0)).1 = index + 1;
             }
         }
+        let candidates = found.unwrap_or_default();
         self.last.set(Answer {
-            facts: facts.0 & self.fact_mask,
-            flags: flags.bits() & self.flag_mask,
+            facts,
+            flags,
             sizes,
-            first,
-            is_alone: count == 1,
+            candidates,
         });
-        (first, count == 1)
+        candidates
     }
 }

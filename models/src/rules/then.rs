@@ -82,6 +82,16 @@ fn returned_code<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Code>, D:
 }
 
 impl Then {
+    /// The picoseconds for which `hold` keeps back an operation of this size, if it is for a time.
+    #[inline]
+    pub fn hold_time(&self, size: u64) -> Option<u64> {
+        let Some(Hold::For(time)) = self.hold else {
+            return None;
+        };
+        let times = self.hold_per.map_or(1, |bytes| size / bytes.0);
+        Some(time.0.saturating_mul(times))
+    }
+
     /// Whether it ends the operation, so that later rules do not fire.
     #[inline]
     pub fn is_final(&self) -> bool {
@@ -282,3 +292,14 @@ impl fmt::Display for Hold {
 }
 
 serde_as_text!(Hold, "a time, \"until-matched\" or \"forever\"");
+
+impl Death {
+    /// What the process does, as the predicate of a sentence.
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Crash => "crashes",
+            Self::Abort => "aborts",
+            Self::Hang => "spins for ever inside the library",
+        }
+    }
+}

@@ -15,7 +15,8 @@ use super::heap::Heap;
 use super::rank::SimRank;
 use super::watchdog::{Heartbeat, Run};
 use super::world::{RankState, Turn, World};
-use crate::fabric::{Death, Fabric, Limits, Place, Rulebook, Time, prefetch};
+use crate::base::prefetch;
+use crate::fabric::{Death, Fabric, Limits, Place, Rulebook, Time};
 use crate::faults::{Journal, Schedule};
 
 const MICROSECOND: Time = 1_000_000;
@@ -72,11 +73,14 @@ struct Executor<'a> {
 }
 
 pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report, Journal) {
-    let mut fabric = Fabric::new(plan.rulebook.clone(), plan.schedule.seed, Heap::default());
-    fabric.disturb(plan.schedule);
-    fabric.set_limits(plan.limits);
+    let mut fabric = Fabric::new(
+        plan.rulebook.clone(),
+        plan.schedule,
+        plan.limits,
+        Heap::default(),
+    );
 
-    fabric.expect_ranks(plan.ranks);
+    fabric.reserve(plan.ranks);
     for rank in 0..plan.ranks {
         fabric.add_rank(rank / plan.ranks_per_host);
         fabric.wake(rank);
@@ -152,9 +156,7 @@ impl Executor<'_> {
                     return;
                 }
             };
-            if world.fabric.is_crowded()
-                && let Some(next) = world.fabric.next_target()
-            {
+            if let Some(next) = world.fabric.rank_to_prefetch() {
                 prefetch(&world.ranks[next]);
                 self.tasks[next].iter().for_each(|task| prefetch(&**task));
             }

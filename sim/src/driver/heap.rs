@@ -1,6 +1,7 @@
 //! The ranks' registered memory. Its addresses are made up, so they repeat from run to run.
 
-use crate::fabric::{Memory, prefetch};
+use crate::base::prefetch;
+use crate::fabric::Memory;
 
 /// Each allocation has this much address space to itself.
 const SPACING_BITS: u32 = 36;
@@ -158,7 +159,7 @@ impl Memory for Heap {
     }
 
     #[inline]
-    fn expect(&self, address: u64) {
+    fn prefetch(&self, address: u64) {
         self.allocations
             .get(split(address).0)
             .inspect(|it| prefetch(*it));

@@ -7,36 +7,14 @@ use super::heap::Heap;
 use crate::fabric::{AtomicPost, Fabric, Place, Post, Segment};
 
 #[inline(always)]
-fn segment(fabric: &Fabric<Heap>, rank: usize, call: &'static str, span: &Span) -> Result<Segment> {
-    let region = span.region().id();
-    Ok(Segment {
-        address: fabric.region_address(rank, region, call)? + span.offset() as u64,
-        len: span.len(),
-        region: Some(region),
-    })
-}
-
 pub(super) fn post(
     fabric: &mut Fabric<Heap>,
     rank: usize,
     endpoint: EndpointId,
     op: &Op,
 ) -> Result {
-    op.check()?;
-    let call = op.call();
-    let segments = |spans: &[Span]| -> Result<SmallVec<[Segment; 4]>> {
-        let mut segments = SmallVec::new();
-        for span in spans {
-            segments.push(segment(fabric, rank, call, span)?);
-        }
-        Ok(segments)
-    };
-    let local = segments(op.local())?;
-    let remote: SmallVec<[RemoteSpan; 2]> = op.remote().collect();
-    let compare = segments(op.atomic.as_ref().map_or(&[], |it| it.compare.as_slice()))?;
-    let result = segments(op.atomic.as_ref().map_or(&[], |it| it.result.as_slice()))?;
     let post = Post {
-        call,
+        call: op.call(),
         kind: op.kind,
         peer: op.peer,
         tag: op.tag,
@@ -45,16 +23,78 @@ pub(super) fn post(
         flags: op.flags,
         context: op.context,
         is_inject: op.injected().is_some(),
-        local: &local,
+        local: &[],
         bytes: op.injected(),
-        remote: &remote,
-        atomic: op.atomic.as_ref().map(|it| AtomicPost {
-            op: it.op,
-            datatype: it.datatype,
-            compare: &compare,
-            result: &result,
-        }),
+        remote: &[],
+        atomic: None,
+        vectors: &[],
         place: Place::Source(op.site),
     };
-    fabric.post(rank, endpoint, &post)
+    if !op.is_plain_message() {
+        return post_with_lists(fabric, rank, endpoint, op, post);
+    }
+    let buffer = op
+        .local()
+        .first()
+        .map(|span| segment(fabric, rank, post.call, span))
+        .transpose()?;
+    fabric.post(
+        rank,
+        endpoint,
+        &Post {
+            local: buffer.as_slice(),
+            ..post
+        },
+    )
+}
+
+#[inline(always)]
+fn segment(fabric: &Fabric<Heap>, rank: usize, call: &'static str, span: &Span) -> Result<Segment> {
+    let region = span.region().id();
+    let address = fabric.region_address(rank, region, call)? + span.offset() as u64;
+    Ok(Segment {
+        address,
+        len: span.len(),
+        region: Some(region.into()),
+    })
+}
+
+/// Posts an operation that has several buffers, remote ones or an atomic.
+#[inline(never)]
+fn post_with_lists(
+    fabric: &mut Fabric<Heap>,
+    rank: usize,
+    endpoint: EndpointId,
+    op: &Op,
+    post: Post,
+) -> Result {
+    op.check()?;
+    let segments = |spans: &[Span]| -> Result<SmallVec<[Segment; 4]>> {
+        spans
+            .iter()
+            .map(|span| segment(fabric, rank, post.call, span))
+            .collect()
+    };
+    let (local, remote) = (
+        segments(op.local())?,
+        SmallVec::<[RemoteSpan; 2]>::from_iter(op.remote()),
+    );
+    let compare = segments(op.atomic.as_ref().map_or(&[], |it| it.compare.as_slice()))?;
+    let result = segments(op.atomic.as_ref().map_or(&[], |it| it.result.as_slice()))?;
+    let atomic = op.atomic.as_ref().map(|it| AtomicPost {
+        op: it.op,
+        datatype: it.datatype,
+        compare: &compare,
+        result: &result,
+    });
+    fabric.post(
+        rank,
+        endpoint,
+        &Post {
+            local: &local,
+            remote: &remote,
+            atomic: atomic.as_ref(),
+            ..post
+        },
+    )
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use muslin_transport::{
     Addr, AtomicOp, AvId, Awaited, Binding, Buf, Caps, Code, Completion, Count, CounterId, CqId,
-    Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Flags, Gathered, Hints,
-    Info, ListenerId, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId, Result,
-    Site, Transport,
+    Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints, Info,
+    ListenerId, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId, Result, Site,
+    Transport,
 };
 
 use super::heap::Heap;
@@ -146,10 +146,14 @@ impl SimRank {
             )
         };
         let base = fabric.region_address(self.rank, region, call);
-        let bytes =
-            base.and_then(|base| fabric.memory.within(base, offset, len).ok_or_else(outside));
-        (bytes.map(copy))
-            .inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))
+        let copied = base.and_then(|base| {
+            fabric
+                .memory()
+                .within(base, offset, len)
+                .map(copy)
+                .ok_or_else(outside)
+        });
+        copied.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))
     }
 }
 
@@ -184,9 +188,9 @@ impl Transport for SimRank {
         let world = &mut *self.world.borrow_mut();
         let (round, size) = (world.ranks[self.rank].rounds_joined, world.ranks.len());
         world.ranks[self.rank].rounds_joined += 1;
-        world.fabric.count_post(self.rank, || {
-            ("a barrier or exchange", world.exchange_place)
-        });
+        world
+            .fabric
+            .count_call(self.rank, "a barrier or exchange", world.exchange_place);
         // A job of one rank never waits in a barrier.
         if size == 1 && world.fabric.has_reached_limit() {
             Unwind::Limit.raise();
@@ -206,7 +210,7 @@ impl Transport for SimRank {
         }
         let gathered = world.exchange.collect(round);
         if gathered.is_some() {
-            world.fabric.tell(self.rank, round);
+            world.fabric.add_to_digest(self.rank, round);
         }
         Ok(gathered)
     }
@@ -240,7 +244,7 @@ impl Transport for SimRank {
                     .note_sleep(self.rank, picos(time), Place::Source(site));
                 false
             }
-            _ => world.fabric.is_stirred(self.rank),
+            _ => world.fabric.has_news(self.rank),
         };
     }
 
@@ -249,11 +253,7 @@ impl Transport for SimRank {
     }
 
     fn get_info(&self, hints: &Hints) -> Result<Info> {
-        self.call(|fabric, rank| {
-            let info = fabric.get_info(hints)?;
-            fabric.forget_failure(rank, "fi_getinfo");
-            Ok(info)
-        })
+        self.call(|fabric, rank| fabric.get_info(rank, hints))
     }
 
     fn open_domain(&self, info: &Info) -> Result<DomainId> {
@@ -331,7 +331,7 @@ impl Transport for SimRank {
         let known = self.world.borrow_mut().roster.take();
         let roster = match known.filter(|(known, _)| known.is_same(names)) {
             Some((_, roster)) => roster,
-            None => self.call(|fabric, _| fabric.roster(names.iter()))?,
+            None => self.call(|fabric, _| fabric.roster(&mut names.iter()))?,
         };
         self.world.borrow_mut().roster = Some((names.clone(), roster.clone()));
         self.call(|fabric, rank| fabric.av_insert_roster(rank, av, &roster))
@@ -367,16 +367,10 @@ impl Transport for SimRank {
 
     fn post(&self, endpoint: EndpointId, op: &Op) -> Result {
         let fabric = &mut self.polled_at(op.site).fabric;
-        let (posted, place) = (
-            super::posts::post(fabric, self.rank, endpoint, op),
-            Place::Source(op.site),
-        );
-        match &posted {
-            Ok(()) if op.flags.is_some_and(|it| it.contains(Flags::PEEK)) => {}
-            Ok(()) => fabric.count_post(self.rank, || (op.call(), place)),
-            Err(error) => fabric.note_failed_call(self.rank, error, place, true),
-        }
-        posted
+        let posted = super::posts::post(fabric, self.rank, endpoint, op);
+        posted.inspect_err(|error| {
+            fabric.note_failed_call(self.rank, error, Place::Source(op.site), true)
+        })
     }
 
     fn cancel(&self, endpoint: EndpointId, context: u64) -> Result {
@@ -396,7 +390,7 @@ impl Transport for SimRank {
     fn cq_read(&self, cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize> {
         let (fabric, place) = (&mut *self.caught_up(), Place::Source(Location::caller()));
         let (most, mut slots) = (entries.len(), entries.iter_mut());
-        let count = fabric.cq_read_with(self.rank, cq, most, |entry, heap| {
+        let count = fabric.cq_read(self.rank, cq, most, |entry, memory| {
             let Some(slot) = slots.next() else { return };
             let untouched = slot.source;
             *slot = entry.completion;
@@ -404,16 +398,10 @@ impl Transport for SimRank {
                 slot.source = untouched;
             }
             if entry.buf != 0 {
-                slot.buf = locate(heap, self.rank, entry.buf);
+                slot.buf = locate(Fabric::downcast(memory), self.rank, entry.buf);
             }
         });
-        let count =
-            count.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))?;
-        if count > 0 {
-            let cost = fabric.poll_cost();
-            fabric.charge(self.rank, cost);
-        }
-        Ok(count)
+        count.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))
     }
 
     fn cq_read_error(&self, cq: CqId) -> Result<Option<Completion>> {
@@ -427,7 +415,7 @@ impl Transport for SimRank {
             return Ok(None);
         };
         if buf != 0 {
-            completion.buf = locate(&fabric.memory, self.rank, buf);
+            completion.buf = locate(fabric.memory_ref(), self.rank, buf);
         }
         // `fi_cq_err_entry` has no source before API 1.20.
         completion.source = Addr::NOTAVAIL;
@@ -444,7 +432,7 @@ impl Transport for SimRank {
     }
 
     fn eq_read(&self, eq: EqId) -> Result<Option<Event>> {
-        self.caught_up().eq_read(self.rank, eq)
+        self.caught_up().eq_read(self.rank, eq, false)
     }
 
     fn listen(&self, _domain: DomainId, info: &Info, eq: EqId) -> Result<ListenerId> {

@@ -26,7 +26,7 @@ pub(super) fn register(
         let why = "a simulated region holds at most 2 GiB";
         return Err(Error::refused(CALL, Code::ENOMEM, why));
     };
-    let Some(address) = fabric.memory.allocate(rank, len) else {
+    let Some(address) = fabric.memory().allocate(rank, len) else {
         let why = format!("this machine has no room for {len} more bytes");
         return Err(Error::refused(CALL, Code::ENOMEM, why));
     };
@@ -34,7 +34,7 @@ pub(super) fn register(
         (fabric.register(rank, domain, (address, spec.len), spec.access, spec.key))
             .inspect_err(|_| free(fabric, address))?;
     let id = registration.id;
-    fabric.memory.label(address, id.0);
+    fabric.memory().label(address, id.0);
     if let Some(endpoint) = spec.endpoint.filter(|_| binds) {
         let bound = fabric.bind_region(rank, id, endpoint);
         let enabled = bound.and_then(|()| fabric.enable_region(rank, id));
@@ -55,8 +55,8 @@ pub(super) fn close(fabric: &mut Fabric<Heap>, rank: usize, region: RegionId) ->
 
 fn free(fabric: &mut Fabric<Heap>, address: u64) {
     let live = fabric.live_operations();
-    if fabric.memory.retire(address, live) {
+    if fabric.memory().retire(address, live) {
         let in_use = fabric.addresses_in_use().collect();
-        fabric.memory.sweep(in_use);
+        fabric.memory().sweep(in_use);
     }
 }

@@ -1,268 +1,188 @@
-//! Rules on the calls that are not posts: opening and closing, registration, address vectors,
-//! options, waits and `fork`.
+//! libfabric's calls. Each goes to its step of the protocol.
 
 use std::rc::Rc;
 
-use muslin_models::rules::{
-    Call, CompiledClause, Fact, Facts, Hold, Kill, Loss, Point, RuleId, Situation,
+use muslin_models::rules::Entry;
+use muslin_transport::{
+    Access, Addr, AtomicOp, AvId, AvType, Binding, Count, CounterId, CqId, Datatype, DomainId,
+    EndpointId, EndpointOption, EqId, Event, Hints, Info, ListenerId, Object, OpKind, RegionId,
+    Registration, RequestId, Result,
 };
-use muslin_transport::{Error, Result};
-use rustc_hash::FxHashMap;
 
-use super::incidents::Effect;
-use super::random::{Purpose, Serial};
-use super::rulebook::Profile;
-use super::table::{DomainKey, Ep};
-use super::watch::Sight;
-use super::{Fabric, Memory, Place};
+use super::run::Fabric;
+use crate::endpoint::Roster;
+use crate::ledger::Post;
+use crate::memory::Memory;
+use crate::protocol::opening::QueueAttr;
+use crate::protocol::{addresses, closing, connecting, lookup, opening, post, reads, registration};
 
-/// A call, as the rules see it.
-pub(super) struct SetupCall {
-    call: Call,
-    name: &'static str,
-    rank: usize,
-    ep: Option<Ep>,
-    profile: Rc<Profile>,
-    pub situation: Situation,
-}
-
-/// What the rules decided for a call that they did not refuse.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Ruling {
-    /// The rule that makes it return 0 and do nothing.
-    pub dropped_by: Option<RuleId>,
-    /// The rule that keeps it from driving progress.
-    pub held_by: Option<RuleId>,
-    pub is_unchecked: bool,
-}
-
-/// Something that a rule did to the calls from one place, short of refusing them.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct CallIncident {
-    pub effect: Effect,
-    pub rule: RuleId,
-    pub call: Call,
-    pub name: &'static str,
-    pub rank: usize,
-    pub place: Place,
-}
-
-/// What the rules have done to such calls so far.
-#[derive(Default)]
-pub(super) struct CallLog {
-    /// How often each clause with `nth`, `every` or `chance` has matched, by rank and endpoint.
-    matches: FxHashMap<(u32, usize, Option<Ep>), u64>,
-    /// By rank, so that a large job does not search one long list.
-    incidents: Vec<Vec<(CallIncident, usize)>>,
-}
-
-impl CallLog {
-    fn note(&mut self, incident: CallIncident) {
-        if self.incidents.len() <= incident.rank {
-            self.incidents.resize_with(incident.rank + 1, Vec::new);
+/// Makes each function of a protocol module a method of the same name.
+macro_rules! calls {
+    ($($(#[$doc:meta])* $module:ident::$name:ident($($argument:ident: $type:ty),*) $(-> $output:ty)?;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name(&mut self, $($argument: $type),*) $(-> $output)? {
+            let output = $module::$name(&mut self.parts, $($argument),*);
+            self.settle();
+            output
         }
-        let own = &mut self.incidents[incident.rank];
-        match own.iter_mut().find(|(known, _)| *known == incident) {
-            Some((_, count)) => *count += 1,
-            None => own.push((incident, 1)),
-        }
-    }
-
-    /// Each incident, with how often it happened.
-    pub fn incidents(&self) -> impl Iterator<Item = &(CallIncident, usize)> {
-        self.incidents.iter().flatten()
-    }
-}
-
-impl SetupCall {
-    pub fn with(mut self, fact: Fact, holds: bool) -> Self {
-        self.situation.facts = self.situation.facts.with(fact, holds);
-        self
-    }
-
-    pub fn with_size(mut self, size: u64) -> Self {
-        self.situation.size = size;
-        self
-    }
-
-    /// Whether any clause could fire on it, so that costly facts are worth finding out.
-    pub fn has_rules(&self) -> bool {
-        !self.profile.rules.at(Point::Call, self.call).is_empty()
-    }
-
-    pub fn asks_for(&self, fact: Fact) -> bool {
-        let mut clauses = self.profile.rules.at(Point::Call, self.call).iter();
-        clauses.any(|it| it.when.is.contains(&fact) || it.when.is_not.contains(&fact))
-    }
-
-    /// A clause that does not say otherwise means the usual case of its call: the close of a CQ or
-    /// domain that is in use, and the option `FI_OPT_MIN_MULTI_RECV`.
-    fn is_seen_by(&self, clause: &CompiledClause) -> bool {
-        let is_meant = match self.call {
-            Call::CloseCq | Call::CloseDomain => {
-                self.situation.facts.has(Fact::InUse) || clause.when.is_not.contains(&Fact::InUse)
-            }
-            Call::Setopt => self.situation.option == 0 || clause.when.option.is_some(),
-            _ => true,
-        };
-        is_meant && clause.matches(&self.situation)
-    }
+    )*};
 }
 
 impl<M: Memory> Fabric<M> {
-    /// Says where the program makes its next call, unless that is a post, which has its own place.
+    calls! {
+        /// `fi_getinfo`
+        opening::get_info(rank: usize, hints: &Hints) -> Result<Info>;
+        /// `fi_fabric` and `fi_domain`
+        opening::open_domain(rank: usize, info: &Info) -> Result<DomainId>;
+        /// `fi_cq_open`
+        opening::open_cq(rank: usize, domain: DomainId, attr: QueueAttr) -> Result<CqId>;
+        /// `fi_cntr_open`
+        opening::open_counter(rank: usize, domain: DomainId, attr: QueueAttr) -> Result<CounterId>;
+        /// `fi_eq_open`
+        opening::open_eq(rank: usize) -> EqId;
+        /// `fi_endpoint`
+        opening::open_endpoint(rank: usize, domain: DomainId, info: &Info) -> Result<EndpointId>;
+        /// `fi_ep_bind`
+        opening::bind(rank: usize, endpoint: EndpointId, binding: Binding) -> Result;
+        /// `fi_enable`
+        opening::enable(rank: usize, endpoint: EndpointId) -> Result;
+        /// `fi_setopt`
+        opening::set_option(rank: usize, endpoint: EndpointId, option: EndpointOption) -> Result;
+        /// `fi_setopt` of an option that the engine lacks. It succeeds only if a rule drops it.
+        opening::set_unknown_option(rank: usize, endpoint: EndpointId, option: u64) -> Result;
+        /// Runs the rules on an `fi_getopt`.
+        opening::admit_getopt(rank: usize, endpoint: EndpointId, option: u64) -> Result;
+        /// `fi_atomicvalid` and its kin: how many elements one such atomic may have.
+        opening::atomic_limit(rank: usize, endpoint: EndpointId, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize>;
+        /// `fi_query_atomic`: the same, for a domain that was opened from this info.
+        opening::query_atomic(info: &Info, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize>;
+
+        /// `fi_getname`: 16 bytes.
+        addresses::name(rank: usize, object: Object) -> Result<Vec<u8>>;
+        /// A name at which no endpoint listens. Real providers insert any address, and fail only later.
+        addresses::name_of_absent_peer(rank: usize, av: AvId) -> Result<Vec<u8>>;
+        /// A new endpoint has taken the address of a closed one, as a server that restarts on its
+        /// port does. Every entry for the old name now leads to the new endpoint.
+        addresses::take_over_name(old: &[u8], new: &[u8]);
+        /// `fi_av_open`, for `count` addresses. Without a type it takes the domain's, or else is a table.
+        addresses::open_av(rank: usize, domain: DomainId, kind: Option<AvType>, count: usize) -> Result<AvId>;
+        /// `fi_av_insert`
+        addresses::av_insert(rank: usize, av: AvId, name: &[u8]) -> Result<Addr>;
+        /// Resolves many names once, for [`Self::av_insert_roster`].
+        addresses::roster(names: &mut dyn Iterator<Item = &[u8]>) -> Result<Rc<Roster>>;
+        /// Inserts a whole roster. An empty address vector shares it, at no cost per name.
+        addresses::av_insert_roster(rank: usize, av: AvId, roster: &Rc<Roster>) -> Result;
+        /// `fi_av_lookup`
+        addresses::av_lookup(rank: usize, av: AvId, addr: Addr) -> Result<Vec<u8>>;
+        /// `fi_av_remove`
+        addresses::av_remove(rank: usize, av: AvId, addr: Addr) -> Result;
+        /// Watches the connection to a peer, if posts get `FI_EAGAIN` while that is being made.
+        addresses::watch_connection(rank: usize, endpoint: EndpointId, peer: Addr) -> bool;
+        /// A watched peer that is no longer being connected.
+        addresses::next_connected(rank: usize) -> Option<(EndpointId, Addr)>;
+
+        /// `fi_mr_reg` of an address and a length. Without a key, or under `FI_MR_PROV_KEY`, the
+        /// fabric picks one. Under `FI_MR_ENDPOINT`, that key is known only from [`Self::enable_region`].
+        registration::register(rank: usize, domain: DomainId, memory: (u64, usize), access: Access, key: Option<u64>) -> Result<Registration>;
+        /// `fi_mr_bind`, to an endpoint. It has an effect only under `FI_MR_ENDPOINT`.
+        registration::bind_region(rank: usize, region: RegionId, endpoint: EndpointId) -> Result;
+        /// `fi_mr_enable`. Returns the region's key.
+        registration::enable_region(rank: usize, region: RegionId) -> Result<u64>;
+        /// A rank calls `fork`.
+        registration::fork(rank: usize) -> Result;
+
+        /// `fi_passive_ep`, `fi_pep_bind` and `fi_listen`
+        connecting::listen(rank: usize, info: &Info, eq: EqId) -> Result<ListenerId>;
+        /// `fi_connect`. A name that no listener has is refused on the event queue.
+        connecting::connect(rank: usize, endpoint: EndpointId, name: &[u8], data: &[u8]) -> Result;
+        /// `fi_accept`
+        connecting::accept(rank: usize, endpoint: EndpointId, data: &[u8]) -> Result;
+        /// `fi_reject`
+        connecting::reject(rank: usize, listener: ListenerId, request: RequestId, data: &[u8]) -> Result;
+        /// `fi_shutdown`
+        connecting::shutdown(rank: usize, endpoint: EndpointId) -> Result;
+        /// `fi_getpeer`
+        connecting::peer_name(rank: usize, endpoint: EndpointId) -> Result<Vec<u8>>;
+        /// The name of the endpoint that made a connection request.
+        connecting::requester_name(request: RequestId) -> Option<Vec<u8>>;
+
+        /// Any call that starts a transfer or posts a receive.
+        post::post(rank: usize, endpoint: EndpointId, post: &Post) -> Result;
+        /// `fi_cancel`
+        post::cancel(rank: usize, endpoint: EndpointId, context: u64) -> Result;
+
+        /// `fi_cq_readfrom`: gives `take` up to `most` entries and returns how many, or `FI_EAVAIL`.
+        reads::cq_read(rank: usize, cq: CqId, most: usize, take: impl FnMut(&Entry, &dyn Memory)) -> Result<usize>;
+        /// `fi_cq_readerr`
+        reads::cq_read_error(rank: usize, cq: CqId) -> Result<Option<Entry>>;
+        /// Runs the rules on one try of `fi_cq_sread`. False if it is to find nothing, and drive nothing.
+        reads::admit_cq_wait(rank: usize, cq: CqId, has_wait_object: bool) -> Result<bool>;
+        /// `fi_cntr_read` and `fi_cntr_readerr`
+        reads::counter_read(rank: usize, counter: CounterId) -> Result<Count>;
+        /// One try of `fi_cntr_wait`. `None` if a rule makes the call return 0 at once.
+        reads::counter_wait(rank: usize, counter: CounterId, threshold: u64, has_wait_object: bool) -> Result<Option<Count>>;
+        /// `fi_cntr_set`, `fi_cntr_add` and their kin for errors.
+        reads::counter_update(rank: usize, counter: CounterId, update: impl FnOnce(&mut Count)) -> Result;
+        /// `fi_eq_read`, or `fi_eq_readerr` if the next event is an error.
+        reads::eq_read(rank: usize, eq: EqId, is_peek: bool) -> Result<Option<Event>>;
+
+        /// `fi_close`
+        closing::close(rank: usize, object: Object) -> Result;
+        /// A process has ended. Closes the endpoints and listeners that it left open.
+        closing::end_rank(rank: usize);
+    }
+
+    /// Whether a read of this CQ now could find or do anything.
+    #[inline(always)]
+    pub fn cq_is_ready(&self, cq: CqId) -> bool {
+        reads::cq_is_ready(&self.parts, cq)
+    }
+
+    /// Whether a read of this counter now could find or do anything new.
+    pub fn counter_is_ready(&self, counter: CounterId) -> bool {
+        reads::counter_is_ready(&self.parts, counter)
+    }
+
+    /// Whether a read of this event queue now could find or do anything.
+    pub fn eq_is_ready(&self, eq: EqId) -> bool {
+        reads::eq_is_ready(&self.parts, eq)
+    }
+
+    /// `FI_OPT_MIN_MULTI_RECV`, before a program sets it.
+    pub fn default_min_multi_recv(&self, info: &Info) -> usize {
+        self.parts
+            .policy
+            .rulebook
+            .profile(info)
+            .settings
+            .min_multi_recv
+            .0 as usize
+    }
+
+    /// `FI_OPT_CM_DATA_SIZE`: the most bytes that connect, accept and reject carry.
+    pub fn cm_data_size(&self, info: &Info) -> usize {
+        self.parts
+            .policy
+            .rulebook
+            .profile(info)
+            .settings
+            .cm_data_size
+            .0 as usize
+    }
+
+    /// What an open domain was opened from.
+    pub(crate) fn domain_info(&self, rank: usize, domain: DomainId) -> Option<&Info> {
+        Some(
+            &self.parts.domains[lookup::domain(&self.parts, rank, domain, "").ok()?]
+                .profile
+                .info,
+        )
+    }
+
+    /// How long a read that finds something keeps its rank busy.
     #[inline]
-    pub fn call_from(&mut self, place: Place) {
-        self.place = place;
-    }
-
-    pub(super) fn call_with(
-        &self,
-        rank: usize,
-        profile: Rc<Profile>,
-        call: Call,
-        name: &'static str,
-    ) -> SetupCall {
-        let situation = Situation {
-            facts: Facts::of(&profile.info),
-            rank: rank as u64,
-            time: self.clock(rank),
-            ..Situation::default()
-        };
-        SetupCall {
-            call,
-            name,
-            rank,
-            ep: None,
-            profile,
-            situation,
-        }
-    }
-
-    pub(super) fn domain_call(&self, key: DomainKey, call: Call, name: &'static str) -> SetupCall {
-        let domain = &self.domains[key];
-        self.call_with(domain.rank as usize, domain.profile.clone(), call, name)
-    }
-
-    pub(super) fn endpoint_call(&self, ep: Ep, call: Call, name: &'static str) -> SetupCall {
-        let endpoint = &self.endpoints[ep];
-        let mut it = self.call_with(self.rank_of(ep), endpoint.profile.clone(), call, name);
-        (it.ep, it.situation.facts) = (Some(ep), endpoint.facts);
-        it
-    }
-
-    /// Runs the rules on a call on an endpoint. False if the call is to do nothing.
-    pub(super) fn call_goes_ahead(
-        &mut self,
-        ep: Ep,
-        call: Call,
-        name: &'static str,
-        facts: Facts,
-    ) -> Result<bool> {
-        let mut call = self.endpoint_call(ep, call, name);
-        call.situation.facts = call.situation.facts.union(facts);
-        Ok(self.rule_on(&call)?.dropped_by.is_none())
-    }
-
-    pub(super) fn rule_on(&mut self, call: &SetupCall) -> Result<Ruling> {
-        self.enter(call.rank);
-        let mut ruling = Ruling::default();
-        for clause in call.profile.rules.at(Point::Call, call.call) {
-            if call.is_seen_by(clause) && self.is_due_on(call, clause) {
-                self.apply_at_call(call, clause, &mut ruling)?;
-                if clause.then.is_final() {
-                    break;
-                }
-            }
-        }
-        Ok(ruling)
-    }
-
-    fn is_due_on(&mut self, call: &SetupCall, clause: &CompiledClause) -> bool {
-        if !clause.is_occasional {
-            return true;
-        }
-        let matches = (self
-            .calls
-            .matches
-            .entry((clause.number, call.rank, call.ep)))
-        .or_default();
-        *matches += 1;
-        let serial = Serial {
-            rank: call.rank as u32,
-            number: *matches,
-        };
-        let random = self.random.draw(serial, Purpose::Chance(clause.number));
-        clause.is_due(*matches, random)
-    }
-
-    fn apply_at_call(
-        &mut self,
-        call: &SetupCall,
-        clause: &CompiledClause,
-        ruling: &mut Ruling,
-    ) -> Result {
-        let (then, rule, rank) = (&*clause.then, clause.rule, call.rank);
-        if then.kill == Some(Kill::Heap) {
-            self.ranks[rank].doom = Some(rule);
-        }
-        if let Some(death) = then.die {
-            return Err(self.die(rank, Some(rule), death, call.name, self.place));
-        }
-        match then.hold {
-            Some(Hold::For(time)) => {
-                let times = (then.hold_per).map_or(1, |bytes| call.situation.size / bytes.0);
-                self.charge(rank, time.0.saturating_mul(times));
-                self.enter(rank);
-            }
-            Some(_) => ruling.held_by = Some(rule),
-            None => {}
-        }
-        if let Some(code) = then.refuse {
-            self.mark_call(call, Effect::Refused(code), rule);
-            self.tell(rank, code.0 as u64);
-            self.failed_calls.expect(Some(rule), None);
-            let why = format!("rule {}", self.rulebook.rule(rule).name);
-            return Err(Error::refused(call.name, code, why));
-        }
-        if then.drop == Some(Loss::Operation) {
-            ruling.dropped_by = Some(rule);
-            self.note_on_call(call, Effect::Forgotten, rule);
-        }
-        ruling.is_unchecked = then.unchecked.unwrap_or(ruling.is_unchecked);
-        Ok(())
-    }
-
-    pub(super) fn note_on_call(&mut self, call: &SetupCall, effect: Effect, rule: RuleId) {
-        self.mark_call(call, effect, rule);
-        self.calls.note(CallIncident {
-            effect,
-            rule,
-            call: call.call,
-            name: call.name,
-            rank: call.rank,
-            place: self.place,
-        });
-    }
-
-    /// Shows a rule's effect in the trace, on the endpoint's row.
-    fn mark_call(&mut self, call: &SetupCall, effect: Effect, rule: RuleId) {
-        if let Some(ep) = call.ep {
-            let origin = self.calling(ep, call.name, self.place, None);
-            self.watch(Sight::Incident(&origin, effect, Some(rule)));
-        }
-    }
-
-    /// A rank calls `fork`. The provider's handlers run once for each of its open domains.
-    pub fn fork(&mut self, rank: usize) -> Result {
-        let own = (self.domains.iter()).filter(|(_, it)| it.is_open && it.rank as usize == rank);
-        for key in own.map(|(key, _)| key).collect::<Vec<_>>() {
-            let mut call = self.domain_call(key, Call::Fork, "fork");
-            let domain = &self.domains[key];
-            call.situation.outstanding = domain.region_count.into();
-            call.situation.registered = domain.registered_bytes;
-            self.rule_on(&call)?;
-        }
-        Ok(())
+    pub(crate) fn poll_cost(&self) -> crate::base::Time {
+        self.parts.net.poll_cost()
     }
 }

@@ -6,7 +6,7 @@ use muslin_transport::Code;
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, Kind};
-use crate::fabric::Time;
+use crate::base::Time;
 
 /// The moment in an operation's life at which something strikes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -64,6 +64,14 @@ impl Cause {
         (self.kind, self.rank, self.trigger)
     }
 
+    /// The time at which it strikes, unless an operation or a barrier triggers it.
+    pub(crate) fn time(&self) -> Option<Time> {
+        match self.trigger {
+            Trigger::At(time) => Some(time),
+            _ => None,
+        }
+    }
+
     pub(crate) fn error(&self) -> Code {
         self.code.unwrap_or(Code::EIO)
     }
@@ -105,6 +113,8 @@ pub struct Schedule {
     pub detail: Detail,
     /// Whether the journal gets a trace.
     pub is_traced: bool,
+    /// Whether the engine checks its invariants after each step. That is slow, and only for tests.
+    pub is_checked: bool,
 }
 
 impl Schedule {
@@ -115,6 +125,7 @@ impl Schedule {
             choice: Choice::Seeded { faults, has_delays },
             detail: Detail::None,
             is_traced: false,
+            is_checked: false,
         }
     }
 

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::weather::{self, Weather};
 use super::{Cause, Choice, Detail, Fault, Key, Kind, Schedule, Trigger};
-use crate::fabric::{Time, mix};
+use crate::base::Time;
+use muslin_models::random::mix;
 
 /// A fault that is left to the seed strikes one moment in 4, or in 8, and so on for so many steps.
 const STRENGTHS: u64 = 10;
@@ -54,8 +55,7 @@ pub(crate) struct Chooser {
 }
 
 impl Chooser {
-    /// `None` if there is nothing to decide and nothing to write down.
-    pub fn new(schedule: &Schedule) -> Option<Self> {
+    pub fn new(schedule: &Schedule) -> Self {
         let mut chooser = Self {
             key: mix(mix(1, schedule.seed), 0),
             kinds: 0,
@@ -86,8 +86,7 @@ impl Chooser {
                 }
             }
         }
-        let is_needed = chooser.kinds != 0 || chooser.allows_faults();
-        (is_needed || schedule.detail != Detail::None).then_some(chooser)
+        chooser
     }
 
     /// Swarm testing: leaving some faults out lets the others reach what those would mask.

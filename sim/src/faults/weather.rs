@@ -5,7 +5,8 @@
 //! much there is of each, since no one mixture suits every bug.
 
 use super::Kind;
-use crate::fabric::{Time, mix};
+use crate::base::Time;
+use muslin_models::random::mix;
 
 const MICROSECOND: Time = 1_000_000;
 /// No delay is longer, so that a program with a generous timeout never meets it.

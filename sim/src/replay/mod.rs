@@ -87,6 +87,7 @@ impl Replay {
     pub fn schedule(&self) -> Schedule {
         Schedule {
             is_traced: false,
+            is_checked: false,
             seed: self.seed,
             choice: Choice::Exactly(self.causes.iter().map(|(cause, _)| *cause).collect()),
             detail: Detail::Steps,

@@ -2,6 +2,7 @@
 
 use muslin_models::Model;
 use muslin_sim::fabric::{Fabric, Memory, Place, Post, Rulebook, Segment};
+use muslin_sim::faults::Schedule;
 use muslin_transport::*;
 
 const BUFFER: Segment = Segment {
@@ -27,7 +28,7 @@ fn open(fabric: &mut Fabric<Unmapped>, host: usize) -> Result<(EndpointId, AvId,
     let rank = fabric.add_rank(host);
     let mut hints = Hints::new(Caps::MSG | Caps::RMA);
     hints.progress = Some(Progress::Auto);
-    let info = fabric.get_info(&hints)?;
+    let info = fabric.get_info(rank, &hints)?;
     let domain = fabric.open_domain(rank, &info)?;
     let endpoint = fabric.open_endpoint(rank, domain, &info)?;
     let av = fabric.open_av(rank, domain, None, 0)?;
@@ -48,7 +49,12 @@ fn open(fabric: &mut Fabric<Unmapped>, host: usize) -> Result<(EndpointId, AvId,
 /// Rank 0 sends or writes to rank 1, and before the bytes move one of them unmaps its memory.
 fn findings(call: &'static str, kind: OpKind, culprit: usize) -> Result<Vec<Finding>> {
     let rulebook = Rulebook::new(Model::named("ideal").unwrap());
-    let mut fabric = Fabric::new(rulebook, 0, Unmapped(None));
+    let mut fabric = Fabric::new(
+        rulebook,
+        &Schedule::seeded(0, [].into(), false),
+        Default::default(),
+        Unmapped(None),
+    );
     let ((initiator, av, _), (target, _, remote)) = (open(&mut fabric, 0)?, open(&mut fabric, 1)?);
     let name = fabric.name(1, Object::Endpoint(target))?;
     let remote = [remote];
@@ -66,6 +72,7 @@ fn findings(call: &'static str, kind: OpKind, culprit: usize) -> Result<Vec<Find
         bytes: None,
         remote: &[],
         atomic: None,
+        vectors: &[],
         place: Place::Unknown,
     };
     let transfer = Post {
@@ -79,7 +86,7 @@ fn findings(call: &'static str, kind: OpKind, culprit: usize) -> Result<Vec<Find
     };
     fabric.post(1, target, &receive)?;
     fabric.post(0, initiator, &transfer)?;
-    fabric.memory.0 = Some(culprit);
+    fabric.memory().0 = Some(culprit);
     while fabric.step() {}
     Ok(fabric.findings(false, Vec::new()))
 }

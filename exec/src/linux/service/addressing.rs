@@ -1,9 +1,9 @@
 //! The calls that take a name or look one up.
 
 use muslin_provider::protocol::{Address, Fid, Reply};
-use muslin_transport::{Addr, Code, Object};
+use muslin_transport::{Addr, Code};
 
-use super::objects::{Av, Held};
+use super::objects::Held;
 use super::{Result, Service, Yield, failed};
 
 impl Service<'_> {
@@ -53,16 +53,11 @@ impl Service<'_> {
         address: Address,
         is_last_chance: bool,
     ) -> Result<(Reply, Yield)> {
-        let &mut Av { id, domain } = self.av(rank, fid)?;
+        let id = self.av(rank, fid)?.id;
         let name = match self.names.find(rank, address) {
             Some(name) => name.to_vec(),
             None if is_last_chance => {
-                let domain = self.domain(rank, domain)?;
-                let (domain, mut info) = (domain.id, domain.info.clone());
-                info.request = None;
-                let ghost = Object::Endpoint(self.fabric.open_endpoint(rank, domain, &info)?);
-                let name = self.fabric.name(rank, ghost)?;
-                self.fabric.close(rank, ghost)?;
+                let name = self.fabric.name_of_absent_peer(rank, id)?;
                 self.names.alias(name.clone(), address);
                 name
             }

@@ -79,12 +79,12 @@ impl Service<'_> {
             return Ok(Some(written.clone()));
         }
         let eq = eq.id;
-        while let Some(event) = self.fabric.eq_peek(rank, eq)?.cloned() {
+        while let Some(event) = self.fabric.eq_read(rank, eq, true)? {
             let mut objects = self.ranks[rank].objects.iter();
             let Some((&fid, _)) =
                 objects.find(|(_, held)| event.object.is_some() && held.object() == event.object)
             else {
-                self.fabric.eq_read(rank, eq)?;
+                self.fabric.eq_read(rank, eq, false)?;
                 continue;
             };
             let (kind, error, info) = match event.kind {
@@ -124,7 +124,7 @@ impl Service<'_> {
         let eq = self.eq(rank, fid)?;
         if !peek && eq.written.pop_front().is_none() {
             let eq = eq.id;
-            self.fabric.eq_read(rank, eq)?;
+            self.fabric.eq_read(rank, eq, false)?;
         }
         Ok(Reply::Event { event })
     }

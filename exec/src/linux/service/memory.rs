@@ -1,13 +1,15 @@
 //! The ranks' memory, which is other processes'.
 
+use std::cell::RefCell;
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use muslin_sim::fabric::{Memory, Protection};
+use muslin_provider::protocol::FRAMES;
+use muslin_sim::fabric::{Memory, Place, Protection};
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMPermissions, MemoryMaps};
 
-use super::vectors::Vectors;
+use super::places::Places;
 use crate::linux::os::{self, Pid};
 
 /// Bytes that the fabric put into a rank.
@@ -23,7 +25,16 @@ pub struct Processes {
     pub pids: Vec<Option<Pid>>,
     /// Present if a transcript is kept.
     pub deliveries: Option<Vec<Delivery>>,
-    pub vectors: Vectors,
+    pub places: RefCell<Places>,
+}
+
+impl Processes {
+    /// Where in its own code a rank has made a call.
+    pub fn place_of(&self, rank: usize, return_addresses: [u64; FRAMES]) -> Place {
+        self.places
+            .borrow_mut()
+            .find(rank, self.pids[rank], return_addresses)
+    }
 }
 
 /// A process that has ended is nobody's bad pointer: it reads as zeros, and takes any write.
@@ -61,7 +72,6 @@ impl Memory for Processes {
             into.fill(0);
             return true;
         };
-        self.vectors.touch(pid, rank, address);
         !is_fault(os::read_memory(pid, address, into))
     }
 
@@ -74,15 +84,16 @@ impl Memory for Processes {
                 hash,
             });
         }
-        self.pids[rank].is_none_or(|pid| {
-            self.vectors.touch(pid, rank, address);
-            !is_fault(os::write_memory(pid, address, from))
-        })
+        self.pids[rank].is_none_or(|pid| !is_fault(os::write_memory(pid, address, from)))
     }
 
     /// This is no delivery, so the transcript leaves it out.
-    fn scribble(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
+    fn write_context(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
         self.pids[rank].is_none_or(|pid| !is_fault(os::write_memory(pid, address, from)))
+    }
+
+    fn name_code(&self, _rank: usize, number: u64) -> Option<String> {
+        self.places.borrow().name(number)
     }
 
     fn protection(&mut self, rank: usize, address: u64, len: usize) -> Protection {

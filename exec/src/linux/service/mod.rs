@@ -15,11 +15,8 @@ mod posts;
 mod queues;
 mod record;
 mod refusals;
-mod vectors;
-mod waiting;
 
-use std::cell::RefCell;
-use std::rc::Rc;
+mod waiting;
 
 use muslin_provider::protocol::{FRAMES, Fid, Reply, Request};
 use muslin_sim::fabric::{Death, Fabric, Place, Rulebook, Time};
@@ -76,7 +73,7 @@ pub struct Service<'a> {
     fabric: Fabric<Processes>,
     ranks: Vec<Rank>,
     names: names::Names,
-    places: Rc<RefCell<places::Places>>,
+
     refusals: refusals::Refusals,
     /// Where the program made the call that is being answered.
     place: Place,
@@ -97,16 +94,11 @@ impl<'a> Service<'a> {
             deliveries: transcript.is_some().then(Vec::new),
             ..Processes::default()
         };
-        let mut fabric = Fabric::new(Rulebook::new(launch.model.clone()), launch.seed, memory);
-        fabric.disturb(&launch.schedule());
-        fabric.set_limits(launch.limits());
-        let places: Rc<RefCell<places::Places>> = Rc::default();
-        let known = places.clone();
-        fabric.name_code_with(move |_, number| known.borrow().name(number));
+        let rulebook = Rulebook::new(launch.model.clone());
+        let fabric = Fabric::new(rulebook, &launch.schedule(), launch.limits(), memory);
         Self {
             launch,
             fabric,
-            places,
             ranks: Vec::new(),
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),
@@ -121,7 +113,7 @@ impl<'a> Service<'a> {
     }
 
     pub fn add_rank(&mut self, pid: Pid, host: usize) -> usize {
-        self.fabric.memory.pids.push(Some(pid));
+        self.fabric.memory().pids.push(Some(pid));
         self.ranks.push(Rank {
             host,
             objects: FxHashMap::default(),
@@ -130,13 +122,13 @@ impl<'a> Service<'a> {
             awaits_name: false,
         });
         let rank = self.fabric.add_rank(host);
-        self.fabric.set_alarms(rank);
+        self.fabric.set_fault_alarms(rank);
         rank
     }
 
     /// A rank's address space is gone. Its process id may be someone else's from now on.
     pub fn detach(&mut self, rank: usize) {
-        self.fabric.memory.pids[rank] = None;
+        self.fabric.memory().pids[rank] = None;
         self.ranks[rank].wait_fds.clear();
         self.detached.push(rank);
     }
@@ -283,8 +275,7 @@ impl<'a> Service<'a> {
 
     /// Says where a rank makes its next call.
     pub fn call_from(&mut self, rank: usize, return_addresses: [u64; FRAMES]) {
-        let pid = self.fabric.memory.pids[rank];
-        self.place = self.places.borrow_mut().find(rank, pid, return_addresses);
+        self.place = self.fabric.memory().place_of(rank, return_addresses);
         self.fabric.call_from(self.place);
     }
 

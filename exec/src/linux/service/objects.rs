@@ -21,13 +21,11 @@ pub struct Domain {
 
 pub struct Av {
     pub id: AvId,
-    pub domain: Fid,
 }
 
 pub struct Cq {
     pub id: CqId,
-    /// The `FI_MSG_PREFIX` bytes that a receive's length includes.
-    pub prefix: usize,
+
     pub is_signalled: bool,
     pub has_wait_object: bool,
 }
@@ -51,7 +49,7 @@ pub struct Endpoint {
     pub address: Address,
     /// Where `fi_connect` goes if it is given no address.
     pub destination: Option<Address>,
-    pub av: Option<AvId>,
+
     pub min_multi_recv: Option<usize>,
 }
 
@@ -145,7 +143,7 @@ impl Service<'_> {
                 let value = kind.unwrap_or(AvType::Table) as u64;
                 reply = Reply::Value { value };
                 let id = self.fabric.open_av(rank, id, kind, count)?;
-                Held::Av(Av { id, domain: parent })
+                Held::Av(Av { id })
             }
             Opening::Cq {
                 size,
@@ -162,7 +160,7 @@ impl Service<'_> {
                 let id = self.fabric.open_cq(rank, domain?, attr)?;
                 Held::Cq(Cq {
                     id,
-                    prefix: 0,
+
                     is_signalled: false,
                     has_wait_object,
                 })
@@ -265,7 +263,7 @@ impl Service<'_> {
             info,
             address,
             destination: description.destination,
-            av: None,
+
             min_multi_recv: None,
         })
     }
@@ -286,9 +284,7 @@ impl Service<'_> {
         address
             .into_iter()
             .for_each(|address| self.names.release(address));
-        if let Some(Held::Endpoint(_)) = self.ranks[rank].objects.remove(&fid) {
-            self.fabric.memory.vectors.forget_rank(rank);
-        }
+        self.ranks[rank].objects.remove(&fid);
         self.ranks[rank].wait_fds.retain(|wait| wait.fid != fid);
         Ok(Reply::Done)
     }
@@ -296,8 +292,8 @@ impl Service<'_> {
     pub(super) fn bind(&mut self, rank: usize, fid: Fid, to: Fid, flags: u64) -> Result {
         let other = self.held(rank, to)?.object().ok_or(Code::EINVAL)?;
         let kinds = Flags::from_bits_retain(flags & !FI_SELECTIVE_COMPLETION);
-        let (endpoint, prefix) = match (self.held(rank, fid)?, other) {
-            (Held::Endpoint(endpoint), _) => (endpoint.id, endpoint.prefix()),
+        let endpoint = match (self.held(rank, fid)?, other) {
+            (Held::Endpoint(endpoint), _) => endpoint.id,
             (Held::Listener(listener), Object::Eq(eq)) => {
                 listener.eq = Some(eq);
                 return Ok(Reply::Done);
@@ -324,12 +320,6 @@ impl Service<'_> {
             _ => return Err(Code::EINVAL.into()),
         };
         self.fabric.bind(rank, endpoint, binding)?;
-        if let Object::Av(av) = other {
-            self.endpoint(rank, fid)?.av = Some(av);
-        }
-        if let (Ok(cq), true) = (self.cq(rank, to), kinds.contains(Flags::RECV)) {
-            cq.prefix = prefix;
-        }
         Ok(Reply::Done)
     }
 
@@ -377,16 +367,5 @@ impl Service<'_> {
             .set_option(rank, endpoint, EndpointOption::MinMultiRecv(value))?;
         self.endpoint(rank, fid)?.min_multi_recv = Some(value);
         Ok(Reply::Done)
-    }
-}
-
-impl Endpoint {
-    /// The bytes that the program leaves in front of each message.
-    pub fn prefix(&self) -> usize {
-        if self.info.mode.contains(muslin_transport::Mode::MSG_PREFIX) {
-            self.info.prefix_size
-        } else {
-            0
-        }
     }
 }

@@ -2,10 +2,10 @@
 
 use muslin_provider::protocol::{Buffer, DESCRIPTOR_OFFSET, Fid, Post, Reply, Verb};
 use muslin_sim::fabric::{self, AtomicPost, Segment};
-use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, Mode, OpKind, RegionId, RemoteSpan};
+use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, OpKind, RegionId, RemoteSpan};
 
 use super::objects::Held;
-use super::vectors::Call;
+
 use super::{Failure, Result, Service, Yield};
 
 /// Stands for a descriptor that is no open region's.
@@ -137,6 +137,20 @@ fn atomic_part<'a>(
     }))
 }
 
+/// The program's own arrays of buffers and of descriptors, where it gave more than one buffer.
+fn arrays_of(post: &Post) -> Vec<Segment> {
+    let lists = [&post.local, &post.compare, &post.result]
+        .into_iter()
+        .filter(|it| it.len() > 1);
+    let arrays = lists.flat_map(|list| {
+        [
+            Segment::at(list[0].vector, list.len() * size_of::<libc::iovec>()),
+            Segment::at(list[0].descs, list.len() * size_of::<u64>()),
+        ]
+    });
+    arrays.filter(|array| array.address != 0).collect()
+}
+
 /// The remote buffers, cut to the size of the transfer.
 fn remote_spans(post: &Post, size: usize) -> Result<Vec<RemoteSpan>> {
     let is_message = matches!(post.verb, Verb::Send | Verb::Recv);
@@ -171,31 +185,15 @@ impl Service<'_> {
         let segment = |buffer: &Buffer| Segment {
             address: buffer.address,
             len: buffer.len,
-            region: (buffer.desc != 0).then(|| region(buffer.desc)),
+            region: (buffer.desc != 0).then(|| region(buffer.desc).into()),
         };
         buffers.iter().map(segment).collect()
     }
 
-    fn lend_vectors(&mut self, call: Call, post: &Post, mode: Mode) {
-        let is_copied = (post.flags).is_some_and(|flags| flags & Flags::INJECT.bits() != 0);
-        if mode.contains(Mode::ASYNC_IOV)
-            && !is_copied
-            && let Some(pid) = self.fabric.memory.pids[call.rank]
-        {
-            self.fabric.memory.vectors.lend(pid, call, post);
-        }
-    }
-
     pub(super) fn post(&mut self, rank: usize, post: &Post) -> Result<(Reply, Yield)> {
-        let endpoint = self.endpoint(rank, post.endpoint)?;
-        let (id, prefix, mode) = (endpoint.id, endpoint.prefix(), endpoint.info.mode);
+        let id = self.endpoint(rank, post.endpoint)?.id;
         let [mut local, compare, result] =
             [&post.local, &post.compare, &post.result].map(|buffers| self.segments(rank, buffers));
-        if let (Verb::Send | Verb::Recv, Some(first)) = (post.verb, local.first_mut()) {
-            let too_short = || Failure::invalid("its buffer is shorter than the FI_MSG_PREFIX");
-            first.len = first.len.checked_sub(prefix).ok_or_else(too_short)?;
-            first.address = first.address.wrapping_add(prefix as u64);
-        }
         if post.verb != Verb::Recv && len_of(&local).max(len_of(&result)) > LONGEST_TRANSFER {
             return Err(Code::EMSGSIZE.into());
         }
@@ -207,14 +205,9 @@ impl Service<'_> {
         {
             return self.unsupported("posts with FI_TRIGGER");
         }
-        let call = Call {
-            rank,
-            name: call_name(post),
-            place: self.place,
-        };
         let remote = remote_spans(post, len_of(&local))?;
         let translated = fabric::Post {
-            call: call.name,
+            call: call_name(post),
             kind: kind_of(post.verb),
             peer: Addr(post.peer),
             tag: post.tag,
@@ -226,16 +219,15 @@ impl Service<'_> {
             local: &local,
             bytes: None,
             remote: &remote,
-            atomic,
-            place: call.place,
+            atomic: atomic.as_ref(),
+            vectors: &arrays_of(post),
+            place: self.place,
         };
-        self.fabric.memory.vectors.make_way(rank, post);
+
         self.fabric.post(rank, id, &translated)?;
-        self.lend_vectors(call, post, mode);
+
         let is_peek = flags.is_some_and(|flags| flags.contains(Flags::PEEK));
-        if !is_peek {
-            self.fabric.count_post(rank, || (call.name, call.place));
-        }
+
         Ok((
             Reply::Done,
             if is_peek {
@@ -248,7 +240,7 @@ impl Service<'_> {
 
     pub(super) fn cancel(&mut self, rank: usize, fid: Fid, context: u64) -> Result {
         let endpoint = self.endpoint(rank, fid)?.id;
-        self.fabric.memory.vectors.take(rank, context);
+
         self.fabric.cancel(rank, endpoint, context)?;
         Ok(Reply::Done)
     }

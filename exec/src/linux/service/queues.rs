@@ -2,23 +2,18 @@
 
 use muslin_provider::protocol::{Entry, Fid, MAX_ENTRIES, Patience, Reply};
 use muslin_sim::fabric;
-use muslin_transport::{Code, Error, Flags};
+use muslin_transport::{Code, Error};
 
 use super::objects::Counter;
 use super::{Result, Service, Yield, failed};
 
-fn translate(entry: &fabric::Entry, prefix: usize) -> Entry {
+fn translate(entry: &fabric::Entry) -> Entry {
     let it = &entry.completion;
-    let prefix = if it.flags.contains(Flags::RECV) && it.error.is_none() {
-        prefix
-    } else {
-        0
-    };
     Entry {
         context: it.context.unwrap_or(0),
         flags: it.flags.bits(),
-        len: it.len.saturating_add(prefix),
-        buf: entry.buf.saturating_sub(prefix as u64),
+        len: it.len,
+        buf: entry.buf,
         data: it.data,
         tag: it.tag,
         source: (!entry.leaves_source).then_some(it.source.0),
@@ -28,15 +23,6 @@ fn translate(entry: &fabric::Entry, prefix: usize) -> Entry {
 }
 
 impl Service<'_> {
-    fn return_vectors(&mut self, rank: usize, context: u64) {
-        if let Some(loan) = self.fabric.memory.vectors.take(rank, context)
-            && loan.has_changed
-        {
-            self.fabric
-                .accuse_of_vector(rank, loan.call.name, loan.call.place);
-        }
-    }
-
     pub(super) fn cq_read(
         &mut self,
         rank: usize,
@@ -45,19 +31,16 @@ impl Service<'_> {
         patience: Patience,
     ) -> Result<(Reply, Yield)> {
         let cq = self.cq(rank, fid)?;
-        let (id, prefix, mut entries) = (cq.id, cq.prefix, Vec::new());
+        let (id, mut entries) = (cq.id, Vec::new());
         let has_wait_object = cq.has_wait_object;
         if patience == Patience::Poll || self.fabric.admit_cq_wait(rank, id, has_wait_object)? {
-            let take = |entry: &_| entries.push(translate(entry, prefix));
+            let take = |entry: &_, _: &dyn fabric::Memory| entries.push(translate(entry));
             self.fabric
                 .cq_read(rank, id, count.min(MAX_ENTRIES), take)?;
         }
         if !entries.is_empty() {
-            self.fabric.charge(rank, self.fabric.poll_cost());
             self.stall = None;
-            entries
-                .iter()
-                .for_each(|entry| self.return_vectors(rank, entry.context));
+
             return Ok((Reply::Entries { entries }, Yield::Something));
         }
         // A read of no entries only drives progress, and says whether there are any.
@@ -79,11 +62,11 @@ impl Service<'_> {
     pub(super) fn cq_read_error(&mut self, rank: usize, fid: Fid) -> Result<(Reply, Yield)> {
         let id = self.cq(rank, fid)?.id;
         let entry = self.fabric.cq_read_error(rank, id)?.ok_or(Code::EAGAIN)?;
-        self.return_vectors(rank, entry.completion.context.unwrap_or(0));
+
         let is_missed_peek = entry.completion.error == Some(Code::ENOMSG);
         Ok((
             Reply::Entries {
-                entries: vec![translate(&entry, 0)],
+                entries: vec![translate(&entry)],
             },
             if is_missed_peek {
                 Yield::Futile

@@ -88,7 +88,7 @@ impl Service<'_> {
         let Some((transcript, deliveries)) = self
             .transcript
             .as_mut()
-            .zip(self.fabric.memory.deliveries.as_mut())
+            .zip(self.fabric.memory().deliveries.as_mut())
         else {
             return;
         };

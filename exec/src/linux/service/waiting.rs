@@ -23,7 +23,7 @@ impl Service<'_> {
         self.held(rank, fid)?;
         let path = format!(
             "/proc/{}/fd/{fd}",
-            self.fabric.memory.pids[rank].ok_or(Code::EIO)?
+            self.fabric.memory().pids[rank].ok_or(Code::EIO)?
         );
         let pipe = OpenOptions::new()
             .read(true)
@@ -124,8 +124,7 @@ impl Service<'_> {
 
     /// The file and line of a call that a rank has made.
     pub fn name_call(&self, rank: usize, return_addresses: [u64; FRAMES]) -> Option<String> {
-        let pid = self.fabric.memory.pids[rank];
-        let place = self.places.borrow_mut().find(rank, pid, return_addresses);
+        let place = self.fabric.memory_ref().place_of(rank, return_addresses);
         self.fabric.name_place(rank, place)
     }
 

@@ -1,0 +1,17 @@
+//! Explaining a run from the state of the parts. Nothing here changes that state.
+
+mod errors;
+mod findings;
+mod hang;
+mod invariants;
+mod livelock;
+mod misuse;
+mod receives;
+mod transfers;
+mod words;
+
+pub use errors::explain_error;
+pub use findings::{findings, judge};
+pub use hang::explain_hang;
+pub use invariants::check;
+pub use livelock::{explain_limit, outlasts_loop};

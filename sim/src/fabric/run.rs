@@ -1,0 +1,270 @@
+//! Running a job: its ranks, their clocks, and the events that are due.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::rc::Rc;
+
+use muslin_models::rules::Death;
+use muslin_transport::{RegionId, Result};
+
+use crate::base::{Place, Time};
+use crate::diagnose;
+use crate::faults::Schedule;
+use crate::history::Limits;
+use crate::memory::Memory;
+use crate::parts::Parts;
+use crate::policy::Rulebook;
+use crate::protocol::{events, lookup, scheduling};
+
+const OWN_MEMORY: &str = "the parts hold the memory that the fabric was made with";
+
+/// Every endpoint of a job, and all that is in flight between them.
+pub struct Fabric<M> {
+    pub(super) parts: Parts,
+    is_checked: bool,
+    memory: PhantomData<M>,
+}
+
+impl<M: Memory> Fabric<M> {
+    /// A fabric with no ranks.
+    pub fn new(rulebook: Rc<Rulebook>, schedule: &Schedule, limits: Limits, memory: M) -> Self {
+        let mut parts = Parts::new(rulebook, schedule, Box::new(memory));
+        parts.history.limiter.set_limits(limits);
+        Self {
+            parts,
+            is_checked: schedule.is_checked,
+            memory: PhantomData,
+        }
+    }
+
+    /// Ends the handling of a call or an event.
+    #[inline(always)]
+    pub(super) fn settle(&mut self) {
+        events::follow_up(&mut self.parts);
+        self.parts.ledger.sweep();
+        if self.is_checked {
+            diagnose::check(&self.parts);
+        }
+    }
+
+    /// The ranks' memory.
+    #[inline(always)]
+    pub fn memory(&mut self) -> &mut M {
+        (&mut *self.parts.memory as &mut dyn Any)
+            .downcast_mut()
+            .expect(OWN_MEMORY)
+    }
+
+    /// The same, to look at.
+    #[inline(always)]
+    pub fn memory_ref(&self) -> &M {
+        Self::downcast(&*self.parts.memory)
+    }
+
+    #[inline(always)]
+    pub(crate) fn downcast(memory: &dyn Memory) -> &M {
+        (memory as &dyn Any).downcast_ref().expect(OWN_MEMORY)
+    }
+
+    pub(crate) fn reserve(&mut self, ranks: usize) {
+        self.parts.reserve(ranks);
+    }
+
+    /// Adds a process on a host, and returns its rank. Hosts are numbered from 0.
+    pub fn add_rank(&mut self, host: usize) -> usize {
+        self.parts.ranks.add(host)
+    }
+
+    /// Says where the program makes its next call. A post carries its own place.
+    #[inline]
+    pub fn call_from(&mut self, place: Place) {
+        self.parts.ranks.set_place(place);
+    }
+
+    /// The time of the last event, which no rank's clock is behind.
+    pub fn now(&self) -> Time {
+        self.parts.ranks.floor()
+    }
+
+    /// The time on a rank's clock.
+    #[inline]
+    pub fn clock(&self, rank: usize) -> Time {
+        self.parts.ranks.clock(rank)
+    }
+
+    /// When the next event is due, if there is one.
+    #[inline]
+    pub fn next_time(&self) -> Option<Time> {
+        self.parts.net.next_time()
+    }
+
+    /// Lets time pass, though not beyond the next event.
+    pub fn pass_time(&mut self, until: Time) {
+        self.parts
+            .ranks
+            .raise_floor(self.next_time().map_or(until, |next| next.min(until)));
+    }
+
+    /// Jumps to the next event and handles it. False if there is none.
+    #[inline]
+    pub fn step(&mut self) -> bool {
+        let has_stepped = events::step(&mut self.parts);
+        self.settle();
+        has_stepped
+    }
+
+    /// Handles the events that fell due while a running rank was busy, unless another rank has to
+    /// run first. True if there were any.
+    #[inline(always)]
+    pub fn catch_up(&mut self, rank: usize) -> bool {
+        let mut has_stepped = false;
+        while self
+            .next_time()
+            .is_some_and(|time| time <= self.clock(rank))
+            && !self.parts.ranks.is_any_woken()
+        {
+            has_stepped = self.step();
+        }
+        has_stepped
+    }
+
+    /// Marks a rank as one that may have something to do.
+    pub fn wake(&mut self, rank: usize) {
+        self.parts.ranks.wake(rank);
+    }
+
+    /// Wakes a rank at a time, at the latest.
+    #[inline]
+    pub fn set_alarm(&mut self, rank: usize, time: Time) {
+        scheduling::set_alarm(&mut self.parts, rank, time);
+    }
+
+    /// Puts a rank's timed faults on the agenda. A driver that runs a rank before it was ever woken
+    /// must call this first.
+    pub fn set_fault_alarms(&mut self, rank: usize) {
+        scheduling::set_fault_alarms(&mut self.parts, rank);
+    }
+
+    /// The next rank that was woken, and is not paused.
+    #[inline(always)]
+    pub fn next_woken(&mut self) -> Option<usize> {
+        scheduling::next_woken(&mut self.parts)
+    }
+
+    /// In a job too large for the processor's cache, the rank that will probably wake next.
+    #[inline(always)]
+    pub(crate) fn rank_to_prefetch(&self) -> Option<usize> {
+        self.parts
+            .net
+            .is_crowded()
+            .then(|| events::next_target(&self.parts))?
+    }
+
+    /// While a rank is marked as running, its own calls give it news, but do not queue it to wake.
+    #[inline(always)]
+    pub fn set_running(&mut self, rank: usize, is_running: bool) {
+        self.parts.ranks.set_running(rank, is_running);
+    }
+
+    /// Whether anything has changed for a running rank since it began to run.
+    #[inline]
+    pub fn has_news(&self, rank: usize) -> bool {
+        self.parts.ranks[rank].has_news
+    }
+
+    /// Whether a fault has killed a rank. [`Self::next_woken`] still names it, for the driver to
+    /// end it, and that is no failure of the run.
+    #[inline(always)]
+    pub fn is_killed(&self, rank: usize) -> bool {
+        self.parts.policy.faults.is_killed(rank)
+    }
+
+    /// Whether a rank is paused or killed, for a driver that also runs ranks that were not woken.
+    pub fn is_withheld(&self, rank: usize) -> bool {
+        scheduling::is_withheld(&self.parts, rank)
+    }
+
+    /// All ranks have met in a barrier. They wake together, at the latest of their clocks.
+    pub fn synchronize(&mut self) {
+        scheduling::synchronize(&mut self.parts);
+    }
+
+    /// The last rank to join a barrier need not wait, but a fault may make it late to leave. If
+    /// this is false, the rank is woken later.
+    pub fn may_leave_barrier(&mut self, rank: usize) -> bool {
+        scheduling::may_leave_barrier(&mut self.parts, rank)
+    }
+
+    /// Grows whenever the job makes headway. Empty polls, missed peeks and `FI_EAGAIN` make none.
+    #[inline(always)]
+    pub fn advances(&self) -> u64 {
+        self.parts.ranks.advances()
+    }
+
+    /// Grows whenever data moves.
+    pub fn deliveries(&self) -> u64 {
+        self.parts.history.limiter.deliveries()
+    }
+
+    /// How many timers the ranks have started.
+    #[inline(always)]
+    pub(crate) fn timers(&self) -> u64 {
+        self.parts.history.limiter.timers()
+    }
+
+    /// A rank waits for a timer.
+    pub fn note_sleep(&mut self, rank: usize, until: Time, place: Place) {
+        self.parts
+            .history
+            .limiter
+            .note_sleep(&self.parts.ranks, rank, until, place);
+    }
+
+    /// Counts a call of the driver's own against the limit of operations.
+    pub(crate) fn count_call(&mut self, rank: usize, call: &'static str, place: Place) {
+        self.parts
+            .history
+            .limiter
+            .count_post(&self.parts.ranks, rank, call, place);
+    }
+
+    /// Whether the run has reached one of its [`Limits`], and must end as a hang.
+    #[inline(always)]
+    pub fn has_reached_limit(&self) -> bool {
+        self.parts.history.limiter.reached().is_some()
+    }
+
+    /// How the provider took a process with it, if it did. The run ends there.
+    #[inline(always)]
+    pub fn death(&self) -> Option<Death> {
+        self.parts.history.fatality.as_ref().map(|it| it.death)
+    }
+
+    /// The address at which a rank's open region was registered.
+    #[inline(always)]
+    pub(crate) fn region_address(
+        &self,
+        rank: usize,
+        id: RegionId,
+        call: &'static str,
+    ) -> Result<u64> {
+        Ok(lookup::region(&self.parts, rank, id, call)?.address)
+    }
+
+    /// Whether a region is open, or peers can still reach it because a rule dropped its close.
+    pub(crate) fn is_region_reachable(&self, id: RegionId) -> bool {
+        self.parts.regions.contains(id.into())
+    }
+
+    pub(crate) fn live_operations(&self) -> usize {
+        self.parts.ledger.len()
+    }
+
+    /// The addresses of the buffers that live operations may still touch.
+    pub(crate) fn addresses_in_use(&self) -> impl Iterator<Item = u64> {
+        self.parts
+            .ledger
+            .buffers_in_use()
+            .map(|buffer| buffer.address)
+    }
+}

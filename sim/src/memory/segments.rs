@@ -1,0 +1,175 @@
+//! How the engine reaches the ranks' memory, and lists of buffers in it.
+
+use std::any::Any;
+
+use crate::base::RegionKey;
+
+/// The most that is read at a time, where the bytes are not kept.
+const CHUNK: usize = 1 << 20;
+
+/// The ranks' memory, by rank and address. A method returns false if an address is not mapped.
+pub trait Memory: Any {
+    /// Copies bytes out of a rank.
+    fn read(&mut self, rank: usize, address: u64, into: &mut [u8]) -> bool;
+
+    /// Copies bytes into a rank.
+    fn write(&mut self, rank: usize, address: u64, from: &[u8]) -> bool;
+
+    /// Adds `len` bytes of a rank to the end of `into`.
+    fn append(&mut self, rank: usize, address: u64, len: usize, into: &mut Vec<u8>) -> bool {
+        let start = into.len();
+        into.try_reserve(len).is_ok() && {
+            into.resize(start + len, 0);
+            self.read(rank, address, &mut into[start..])
+        }
+    }
+
+    /// Copies between two ranks, each given with an address.
+    fn copy(&mut self, from: (usize, u64), to: (usize, u64), len: usize) -> bool {
+        let mut chunk = vec![0; len.min(CHUNK)];
+        (0..len).step_by(CHUNK).all(|done| {
+            let part = &mut chunk[..CHUNK.min(len - done)];
+            self.read(from.0, from.1.wrapping_add(done as u64), part)
+                && self.write(to.0, to.1.wrapping_add(done as u64), part)
+        })
+    }
+
+    /// Overwrites an `fi_context`, which is no delivery of data.
+    fn write_context(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
+        self.write(rank, address, from)
+    }
+
+    /// How some of a rank's memory is mapped.
+    fn protection(&mut self, _rank: usize, _address: u64, _len: usize) -> Protection {
+        Protection::Writable
+    }
+
+    /// The file and line of a `Place::Code`.
+    fn name_code(&self, _rank: usize, _address: u64) -> Option<String> {
+        None
+    }
+
+    /// The memory at this address will soon be touched. It is only a hint.
+    fn prefetch(&self, _address: u64) {}
+}
+
+/// How a range of addresses is mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protection {
+    /// All of it can be read and written.
+    Writable,
+    /// All of it can be read, and some cannot be written.
+    ReadOnly,
+    /// The byte at this offset cannot be read.
+    Hole(u64),
+}
+
+/// A buffer in a rank's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Its first byte.
+    pub address: u64,
+    /// Its length.
+    pub len: usize,
+    /// The region whose descriptor came with it.
+    pub region: Option<RegionKey>,
+}
+
+impl Segment {
+    /// A buffer with no descriptor.
+    #[inline(always)]
+    pub fn at(address: u64, len: usize) -> Self {
+        Self {
+            address,
+            len,
+            region: None,
+        }
+    }
+}
+
+pub type Segments = smallvec::SmallVec<[Segment; 1]>;
+
+#[inline(always)]
+pub fn copy_of(segments: &[Segment]) -> Segments {
+    match segments {
+        [] => Segments::new(),
+        [only] => Segments::from_buf([*only]),
+        _ => Segments::from_vec(segments.to_vec()),
+    }
+}
+
+#[inline(always)]
+pub fn total_len(segments: &[Segment]) -> usize {
+    if let [only] = segments {
+        return only.len;
+    }
+    segments
+        .iter()
+        .fold(0, |sum, segment| segment.len.saturating_add(sum))
+}
+
+/// The pieces of `segments` that cover `len` bytes from `skip`, as address and length.
+#[inline]
+pub fn pieces(
+    segments: &[Segment],
+    mut skip: usize,
+    mut len: usize,
+) -> impl Iterator<Item = (u64, usize)> {
+    segments.iter().filter_map(move |segment| {
+        let skipped = skip.min(segment.len);
+        let taken = len.min(segment.len - skipped);
+        skip -= skipped;
+        len -= taken;
+        (taken > 0).then_some((segment.address.wrapping_add(skipped as u64), taken))
+    })
+}
+
+#[inline]
+pub fn gather(
+    memory: &mut dyn Memory,
+    rank: usize,
+    from: &[Segment],
+    len: usize,
+    into: &mut Vec<u8>,
+) -> bool {
+    pieces(from, 0, len).all(|(address, len)| memory.append(rank, address, len, into))
+}
+
+/// Whether the first `len` bytes of some buffers can be read.
+pub fn is_mapped(memory: &mut dyn Memory, rank: usize, at: &[Segment], len: usize) -> bool {
+    let mut chunk = vec![0; len.min(CHUNK)];
+    pieces(at, 0, len).all(|(address, len)| {
+        (0..len).step_by(CHUNK).all(|done| {
+            let part = &mut chunk[..CHUNK.min(len - done)];
+            memory.read(rank, address.wrapping_add(done as u64), part)
+        })
+    })
+}
+
+#[inline(always)]
+pub fn scatter(memory: &mut dyn Memory, rank: usize, into: &[Segment], mut bytes: &[u8]) -> bool {
+    pieces(into, 0, bytes.len()).all(|(address, len)| {
+        let (part, rest) = bytes.split_at(len);
+        bytes = rest;
+        memory.write(rank, address, part)
+    })
+}
+
+/// Copies up to `len` bytes between two ranks' buffers, with no copy in between.
+pub fn copy_between(
+    memory: &mut dyn Memory,
+    (from_rank, from): (usize, &[Segment]),
+    (to_rank, to): (usize, &[Segment]),
+    len: usize,
+) -> bool {
+    let mut done = 0;
+    pieces(to, 0, len).all(|(mut target, room)| {
+        let sources = pieces(from, done, room);
+        done += room;
+        sources.into_iter().all(|(source, len)| {
+            let is_copied = memory.copy((from_rank, source), (to_rank, target), len);
+            target = target.wrapping_add(len as u64);
+            is_copied
+        })
+    })
+}

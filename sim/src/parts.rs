@@ -1,0 +1,105 @@
+//! The parts of the engine, side by side. Each keeps its own state, and changes it only through its
+//! own methods. `protocol` moves an operation from part to part, and `diagnose` reads them.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use muslin_models::rules::{Kill, Rule, RuleId};
+
+use crate::base::{LinkKey, Place, Tx};
+use crate::channel::{Channels, Event, Packet};
+use crate::endpoint::{AddressVectors, Domains, Endpoints, Listeners, Queues};
+use crate::faults::Schedule;
+use crate::history::History;
+use crate::ledger::Ledger;
+use crate::memory::{Memory, Regions};
+use crate::net::Net;
+use crate::policy::{Faults, Policy, Pools, Rulebook, Rules};
+use crate::ranks::Ranks;
+
+pub struct Parts {
+    pub net: Net<Event>,
+    pub ranks: Ranks,
+    pub regions: Regions,
+    pub ledger: Ledger,
+    pub channels: Channels,
+    pub policy: Policy,
+    pub domains: Domains,
+    pub addresses: AddressVectors,
+    pub queues: Queues,
+    pub endpoints: Endpoints,
+    pub listeners: Listeners,
+    pub history: History,
+    pub follow_ups: VecDeque<FollowUp>,
+    pub memory: Box<dyn Memory>,
+}
+
+/// Work that a late step of the protocol leaves for an earlier one, which it may not call. It is
+/// done as soon as the current packet or call has been handled.
+pub enum FollowUp {
+    /// A completion may let waiting transfers start.
+    DrainBacklog(LinkKey),
+    /// A rule on an entry breaks a connection.
+    Break(LinkKey, Kill, RuleId),
+    /// A provider that needs no progress calls has sent itself a packet.
+    TakeUp(Packet),
+    /// A receive has taken the message at which a link had stalled.
+    Resume(LinkKey, Tx),
+}
+
+impl Parts {
+    pub fn new(rulebook: Rc<Rulebook>, schedule: &Schedule, memory: Box<dyn Memory>) -> Self {
+        Self {
+            net: Net::new(rulebook.model().timing()),
+            ranks: Ranks::default(),
+            regions: Regions::default(),
+            ledger: Ledger::default(),
+            channels: Channels::default(),
+            policy: Policy {
+                rulebook,
+                rules: Rules::new(schedule.seed),
+                pools: Pools::default(),
+                faults: Faults::new(schedule),
+            },
+            domains: Domains::default(),
+            addresses: AddressVectors::default(),
+            queues: Queues::default(),
+            endpoints: Endpoints::default(),
+            listeners: Listeners::default(),
+            history: History {
+                recorder: schedule.is_traced.then(Box::default),
+                ..History::default()
+            },
+            follow_ups: VecDeque::new(),
+            memory,
+        }
+    }
+
+    /// Makes room for what so many ranks usually open. A table that grows leaves holes in the heap.
+    pub fn reserve(&mut self, ranks: usize) {
+        self.ranks.reserve(ranks);
+        self.regions.reserve(ranks);
+        self.ledger.reserve(ranks);
+        self.channels.reserve(ranks);
+        self.domains.reserve(ranks);
+        self.addresses.reserve(ranks);
+        self.queues.reserve(ranks);
+        self.endpoints.reserve(ranks);
+    }
+
+    /// Starts to handle a rank's call, at the time on its clock.
+    #[inline(always)]
+    pub fn enter(&mut self, rank: usize) {
+        self.net.set_now(self.ranks.clock(rank));
+    }
+
+    #[inline]
+    pub fn rule(&self, id: RuleId) -> &Rule {
+        self.policy.rulebook.rule(id)
+    }
+
+    /// A place, as a user would look for it.
+    pub fn name_place(&self, rank: usize, place: Place) -> Option<String> {
+        place.name(|address| self.memory.name_code(rank, address))
+    }
+}

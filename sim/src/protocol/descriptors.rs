@@ -1,0 +1,108 @@
+//! `FI_MR_LOCAL`: every buffer comes with the descriptor of a region that covers it.
+
+use muslin_models::rules::{CompiledClause, Fact};
+use muslin_transport::{Access, Code, Error, Flags, OpKind, Result};
+
+use super::record::accuse;
+use crate::base::Origin;
+use crate::history::Misuse;
+use crate::ledger::Post;
+use crate::memory::{Segment, WRITABLE};
+use crate::parts::Parts;
+
+/// Refuses a post with a bad descriptor, unless a rule says what the provider does with one.
+/// Returns whether the post goes on with a bad descriptor.
+#[inline(never)]
+pub fn check(p: &mut Parts, origin: &Origin, post: &Post) -> Result<bool> {
+    let Some(flaw) = first_flaw(p, origin, post) else {
+        return Ok(false);
+    };
+    let endpoint = &p.endpoints[origin.ep];
+    let (flags, facts) = endpoint.describe(post, post.size());
+    let handles_it = |clause: &&CompiledClause| {
+        clause.when.is.contains(&Fact::BadDescriptor)
+            && clause.may_match(
+                facts.with(Fact::BadDescriptor, true),
+                flags,
+                post.size() as u64,
+            )
+    };
+    let Some(clause) = endpoint
+        .profile
+        .of(post.kind)
+        .at_post
+        .all()
+        .iter()
+        .find(handles_it)
+    else {
+        let error = Error::refused(post.call, Code::EINVAL, format!("it {flaw}"));
+        accuse(
+            p,
+            Misuse::BadDescriptor,
+            origin,
+            flaw + ", and returned FI_EINVAL",
+        );
+        return Err(error);
+    };
+    if clause.then.unchecked != Some(true) || endpoint.is_audited() {
+        accuse(p, Misuse::BadDescriptor, origin, flaw);
+    }
+    Ok(true)
+}
+
+#[inline(always)]
+fn first_flaw(p: &Parts, origin: &Origin, post: &Post) -> Option<String> {
+    let info = &p.endpoints[origin.ep].profile.info;
+    let has = |defaults, flags| post.flags.unwrap_or(defaults).intersects(flags);
+    // No device touches a buffer that is copied during the call, or that is never used.
+    let (access, is_spared) = match post.kind {
+        OpKind::Send => (Access::SEND, has(info.tx_flags, Flags::INJECT)),
+        OpKind::Recv => (
+            Access::RECV,
+            has(info.rx_flags, Flags::PEEK | Flags::DISCARD),
+        ),
+        OpKind::Read => (Access::READ, false),
+        _ => (Access::WRITE, has(info.tx_flags, Flags::INJECT)),
+    };
+    let flaw_in = |buffers: &[Segment], access, role, is_used: bool| {
+        let mut used = buffers.iter().filter(|it| is_used && it.len > 0);
+        used.find_map(|it| flaw_of(p, origin, it, access))
+            .map(|flaw| format!("has a {role} {flaw}"))
+    };
+    let has_operands = post.kind == OpKind::Read || post.sends_bytes();
+    flaw_in(post.local, access, "buffer", !is_spared && has_operands).or_else(|| {
+        let atomic = post.atomic?;
+        flaw_in(
+            atomic.compare,
+            Access::empty(),
+            "compare buffer",
+            !is_spared,
+        )
+        .or_else(|| flaw_in(atomic.result, Access::READ, "result buffer", true))
+    })
+}
+
+#[inline(always)]
+fn flaw_of(p: &Parts, origin: &Origin, buffer: &Segment, access: Access) -> Option<String> {
+    let Some(key) = buffer.region else {
+        return Some("with no descriptor".into());
+    };
+    let Some(region) = p.regions.find(origin.rank(), key) else {
+        return Some("whose descriptor is not that of an open region".into());
+    };
+    let endpoint = &p.endpoints[origin.ep];
+    // A device only tells memory that it may write from memory that it may not.
+    let is_allowed = match endpoint.is_audited() {
+        true => region.access.contains(access),
+        false => !access.intersects(WRITABLE) || region.access.intersects(WRITABLE),
+    };
+    if region.domain != endpoint.domain {
+        Some("that was registered in another domain".into())
+    } else if !region.holds(buffer.address.wrapping_sub(region.address), buffer.len) {
+        Some("that does not lie within the region of its descriptor".into())
+    } else if !is_allowed {
+        Some(format!("that was registered without {access}"))
+    } else {
+        None
+    }
+}

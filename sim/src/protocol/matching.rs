@@ -1,0 +1,184 @@
+//! The target's provider takes up an operation: it performs it, matches it or keeps it as unexpected.
+
+use muslin_models::rules::{Fact, Level};
+use muslin_transport::{Flags, Mode, OpKind};
+
+use super::completion::{remove_unexpected, stop_waiting};
+use super::delivery::{deliver, note_fit, take_room};
+use super::record::set_stage;
+use super::{arrival_rules, connection, lookup, payload, rma, wire};
+use crate::base::{Rx, Tx};
+use crate::endpoint::{Position, TAGGED, queue_of};
+use crate::ledger::{Pending, Stage};
+use crate::parts::Parts;
+use crate::policy::{Effect, Occasion, Treatment};
+
+#[inline(always)]
+pub fn take_up_operation(p: &mut Parts, tx: Tx) {
+    wire::end_transit(p, tx);
+    let it = &p.ledger[tx];
+    if it.is_complete() && !it.is_staged && !it.is_read_late {
+        // Its initiator has cancelled it, and taken back the buffer that was never read.
+        return wire::lose(p, tx, Effect::ConnectionLost, it.cause);
+    }
+    if p.endpoints[it.origin.ep].profile.rules.asks_for_strangers() {
+        let is_stranger = lookup::is_from_stranger(p, it.link);
+        p.ledger[tx].facts = it
+            .facts
+            .without(Fact::Stranger)
+            .with(Fact::Stranger, is_stranger);
+    }
+    let treatment = if arrival_rules::may_apply(p, tx) {
+        judge(p, tx)
+    } else {
+        Treatment::default()
+    };
+    if !treatment.is_stopped {
+        accept(p, tx, treatment);
+    }
+    arrival_rules::finish(p, tx, treatment);
+}
+
+/// Whether a transfer is a message, or a write whose CQ data uses up a receive.
+#[inline(always)]
+fn needs_receive(p: &Parts, tx: Tx) -> bool {
+    let it = &p.ledger[tx];
+    it.kind == OpKind::Send
+        || (it.flags.contains(Flags::REMOTE_CQ_DATA)
+            && p.endpoints[it.to]
+                .profile
+                .info
+                .mode
+                .contains(Mode::RX_CQ_DATA))
+}
+
+#[inline(always)]
+fn find_receive(p: &mut Parts, tx: Tx) -> Option<(Position, Rx)> {
+    let it = &p.ledger[tx];
+    let (matching, profile) = p.endpoints.matching_with_profile(it.to);
+    matching.find_receive(&p.ledger, it, &profile.settings)
+}
+
+/// Works out what is about to happen to an operation, and runs the rules with those facts.
+#[inline(never)]
+fn judge(p: &mut Parts, tx: Tx) -> Treatment {
+    if needs_receive(p, tx) {
+        let it = &p.ledger[tx];
+        let (matching, profile) = p.endpoints.matching_with_profile(it.to);
+        let is_contested = matching.is_contested(&p.ledger, it, &profile.settings);
+        p.ledger[tx].add_fact(Fact::Contested, is_contested);
+        match find_receive(p, tx) {
+            Some((_, rx)) => note_fit(p, tx, rx),
+            None => p.ledger[tx].add_fact(Fact::Unexpected, true),
+        }
+    }
+    if p.ledger[tx].kind != OpKind::Send {
+        rma::check_access(p, tx);
+    }
+    arrival_rules::apply(p, tx, Occasion::TakeUp)
+}
+
+/// Goes on with an operation that no rule has stopped.
+pub fn accept(p: &mut Parts, tx: Tx, treatment: Treatment) {
+    if !needs_receive(p, tx) {
+        return rma::perform(p, tx, treatment, None);
+    }
+    let Some((position, rx)) = find_receive(p, tx) else {
+        return keep_unexpected(p, tx, treatment);
+    };
+    let slice = take_room(p, tx, rx, treatment);
+    if slice.is_last {
+        let it = &p.ledger[tx];
+        p.endpoints
+            .matching(it.to)
+            .remove_receive(queue_of(it.flags), position);
+    }
+    deliver(p, tx, slice, treatment);
+}
+
+#[inline(never)]
+fn keep_unexpected(p: &mut Parts, tx: Tx, treatment: Treatment) {
+    set_stage(p, tx, Stage::Unexpected);
+    if p.ledger[tx].level <= Level::Sent {
+        payload::stage_before_completion(p, tx);
+    }
+    let it = &mut p.ledger[tx];
+    it.add_fact(Fact::Unexpected, true);
+    it.expect(Pending::MATCH);
+    let (to, is_tagged) = (it.to, it.flags.contains(Flags::TAGGED));
+    p.channels.count_unexpected(it.link);
+    p.endpoints.matching(to).keep_unexpected(tx, it);
+    wire::take_from_pools(p, tx, |pools| pools.unexpected);
+    if let Some(rule) = treatment.stall {
+        return connection::stall(p, tx, rule, true);
+    }
+    if let Some(records) = &mut p.endpoints.matching(to).records {
+        records.take_for_message(tx, is_tagged);
+    }
+    wire::acknowledge(p, tx, Level::Received);
+    if p.endpoints[to]
+        .matching
+        .relinking()
+        .is_some_and(|it| it.loses_new_messages())
+    {
+        lose_from_list(p, tx);
+    }
+}
+
+/// A provider whose list of tagged messages is damaged loses one of them.
+#[cold]
+pub fn lose_from_list(p: &mut Parts, tx: Tx) {
+    let to = p.ledger[tx].to;
+    if let Some((position, _)) = p
+        .endpoints
+        .matching(to)
+        .find_message_that(TAGGED, |it| it == tx)
+    {
+        remove_unexpected(p, tx, position);
+        wire::lose(
+            p,
+            tx,
+            Effect::FalseSuccess,
+            p.endpoints[to].profile.settings.causes.claim_unlinks_twice,
+        );
+        stop_waiting(p, tx);
+    }
+}
+
+/// Runs the rules on a message that has waited, now that they can see how it fits a receive.
+pub fn judge_late_match(p: &mut Parts, tx: Tx, rx: Rx) -> Treatment {
+    if p.ledger[tx].kind != OpKind::Send {
+        return Treatment::default();
+    }
+    note_fit(p, tx, rx);
+    let it = &p.ledger[tx];
+    let stall = p.channels[it.link].stall.as_ref();
+    let is_bad_access_pending =
+        stall.is_some_and(|stall| p.ledger[stall.head].facts.has(Fact::BadAccess));
+    // The sender has closed, or the message's connection has gone and none has replaced it.
+    let answer = &p.channels[it.link.reverse()];
+    let is_disconnected = answer.facts.has(Fact::Dead)
+        || (answer.state != crate::channel::State::Up && answer.epoch != it.epoch);
+    p.ledger[tx].facts = it
+        .facts
+        .with(Fact::BadAccessPending, is_bad_access_pending)
+        .with(Fact::Disconnected, is_disconnected);
+    if arrival_rules::may_apply(p, tx) {
+        arrival_rules::apply(p, tx, Occasion::LateMatch)
+    } else {
+        Treatment::default()
+    }
+}
+
+/// Gives a receive a message that has waited, unless a rule has stopped that. Returns whether the
+/// receive is used up.
+pub fn deliver_late(p: &mut Parts, tx: Tx, rx: Rx, treatment: Treatment) -> bool {
+    let is_spent = !treatment.is_stopped && {
+        let slice = take_room(p, tx, rx, treatment);
+        deliver(p, tx, slice, treatment);
+        slice.is_last
+    };
+    arrival_rules::finish(p, tx, treatment);
+    stop_waiting(p, tx);
+    is_spent
+}

@@ -1,0 +1,97 @@
+//! Which rank runs next, and the faults that strike a rank when it wakes.
+
+use super::{closing, record};
+use crate::base::{Place, Time};
+use crate::channel::Event;
+use crate::faults::{Cause, Kind};
+use crate::parts::Parts;
+use crate::policy::Effect;
+
+/// The next rank that was woken, and is not paused.
+#[inline(always)]
+pub fn next_woken(p: &mut Parts) -> Option<usize> {
+    loop {
+        let rank = p.ranks.pop_woken()?;
+        if !p.policy.faults.may_strike_ranks() || strike(p, rank) {
+            return Some(rank);
+        }
+    }
+}
+
+#[inline]
+pub fn set_alarm(p: &mut Parts, rank: usize, time: Time) {
+    if p.ranks.set_alarm(rank, time) {
+        p.net.schedule(time, Event::Alarm(rank as u32));
+    }
+}
+
+pub fn set_fault_alarms(p: &mut Parts, rank: usize) {
+    for time in p.policy.faults.set_alarms(rank) {
+        p.net
+            .schedule(time.max(p.ranks.floor()), Event::Alarm(rank as u32));
+    }
+}
+
+pub fn synchronize(p: &mut Parts) {
+    p.history.limiter.count_delivery();
+    p.policy.faults.count_barrier();
+    p.ranks.synchronize();
+}
+
+pub fn is_withheld(p: &Parts, rank: usize) -> bool {
+    p.policy.faults.is_killed(rank) || p.policy.faults.is_asleep(rank, p.ranks.floor())
+}
+
+pub fn may_leave_barrier(p: &mut Parts, rank: usize) -> bool {
+    if p.policy.faults.may_strike_ranks() && p.policy.faults.is_barrier_new_to(rank) {
+        strike(p, rank);
+    }
+    if p.policy.faults.is_killed(rank) {
+        p.net.schedule(p.ranks.floor(), Event::Alarm(rank as u32));
+    }
+    !is_withheld(p, rank)
+}
+
+/// Strikes a rank with the faults and delays that are due. False if it must stay asleep. A rank
+/// that has been killed is let through, for its driver to end it.
+#[inline(never)]
+fn strike(p: &mut Parts, rank: usize) -> bool {
+    set_fault_alarms(p, rank);
+    if p.policy.faults.is_killed(rank) {
+        return true;
+    }
+    let (causes, delay) =
+        p.policy
+            .faults
+            .strike_rank(rank, p.ranks[rank].operations, p.ranks.clock(rank));
+    let delay = causes
+        .iter()
+        .fold(delay, |delay, cause| delay.max(carry_out(p, rank, cause)));
+    let until = p.ranks.clock(rank).saturating_add(delay);
+    if delay > 0 && p.policy.faults.sleep_until(rank, until) {
+        p.net.schedule(until, Event::Alarm(rank as u32));
+    }
+    p.policy.faults.is_killed(rank) || !p.policy.faults.is_asleep(rank, p.ranks.floor())
+}
+
+/// Returns for how long the rank pauses.
+#[cold]
+fn carry_out(p: &mut Parts, rank: usize, cause: &Cause) -> Time {
+    p.enter(rank);
+    let effect = match cause.kind {
+        Kind::Death => Effect::Killed,
+        Kind::Partition => Effect::CutOff,
+        _ => Effect::Paused,
+    };
+    if let Some(ep) = p.ranks[rank].first_endpoint {
+        let origin =
+            p.endpoints[ep].origin(ep, p.ranks.next_serial(rank), "process", Place::Unknown);
+        record::record(p, effect, Some(cause.kind.rule()), &origin, None);
+    }
+    match cause.kind {
+        Kind::Death => closing::end_rank(p, rank),
+        Kind::Partition => p.net.partition(cause.rank, cause.peer, cause.duration),
+        _ => return cause.duration,
+    }
+    0
+}
