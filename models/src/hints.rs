@@ -14,6 +14,9 @@ use crate::files::source::{self, Source};
 use crate::files::units::Number;
 use crate::schema::field::to_usize;
 
+/// The newest version of the format of hints.
+const FORMAT: u32 = 1;
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct HintsFile {
@@ -111,7 +114,7 @@ pub fn from_toml(text: &str, origin: &str) -> Result<Hints, ModelError> {
             "the file is empty; write hints such as caps = \"FI_TAGGED\"",
         ));
     }
-    let file: HintsFile = source.parse()?;
+    let file: HintsFile = source.parse_as(|format| source.check_format(format.as_ref(), FORMAT))?;
     let mut hints = Hints::default();
     (hints.api, hints.endpoint) = (file.api, file.endpoint);
     (hints.caps, hints.tx_caps, hints.rx_caps) = (file.caps, file.tx_caps, file.rx_caps);

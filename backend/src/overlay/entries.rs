@@ -278,12 +278,8 @@ impl State {
                 continue;
             }
             self.edit(clause, &subject, &mut written, &mut cq);
-            if let Some(Hold::For(time)) = clause.then.hold {
-                let times = clause
-                    .then
-                    .hold_per
-                    .map_or(1, |bytes| subject.situation.size / bytes.0);
-                written.due = written.due.saturating_add(time.0.saturating_mul(times));
+            if let Some(time) = clause.then.hold_time(subject.situation.size) {
+                written.due = written.due.saturating_add(time);
                 self.note(clause, "reported late", &subject);
             }
             if let Some(status) = clause.then.extra {

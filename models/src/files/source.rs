@@ -13,8 +13,8 @@ use toml::de::{DeTable, DeValue};
 use super::error::ModelError;
 use super::reader::{self, Mistake, Node};
 
-/// The newest version of the model, rule and hint formats.
-pub const FORMAT: u32 = 1;
+/// The newest version of the format of models and rules.
+pub const FORMAT: u32 = 2;
 /// The most that a file may hold, in MiB.
 pub(crate) const MAX_MIB: usize = 16;
 /// The parser's memory use grows with the number of tokens, so they are counted before parsing.
@@ -62,7 +62,7 @@ impl<'a> Source<'a> {
         ModelError::at(self.origin, &self.text, span.start, message)
     }
 
-    /// Reads it as TOML, in the format of models, rules and hints.
+    /// Reads it as TOML, in the format of models.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ModelError> {
         self.parse_as(|format| self.check_format(format.as_ref(), FORMAT))
     }

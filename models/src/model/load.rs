@@ -138,7 +138,10 @@ impl Loader {
         let (mut document, format) = source.document()?;
         source.check_format(format.as_ref(), source::FORMAT)?;
         let offers = tables::take(source, &mut document, "offer")?;
-        let rules = RuleTables::take(source, &mut document)?;
+        let mut rules = RuleTables::take(source, &mut document)?;
+        if format.is_none_or(|format| *format.get_ref() == 1) {
+            rules.migrate();
+        }
         let mut file: ModelFile = source.read(&document)?;
         self.chain.push((source.origin.to_owned(), identity));
         let mut model = match &file.extends {

@@ -3,6 +3,7 @@
 pub mod catalogue;
 mod definition;
 mod load;
+mod migrate;
 mod tables;
 
 use std::collections::BTreeSet;

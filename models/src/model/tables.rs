@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use toml::Spanned;
 use toml::de::DeValue;
 
+use super::migrate;
 use crate::files::error::ModelError;
 use crate::files::parameters::{Bindings, Formulas, Parameters};
 use crate::files::reader::Node;
@@ -60,6 +61,13 @@ impl<'a> RuleTables<'a> {
         match tables.get(MAX_RULES) {
             Some((excess, _)) => Err(source.error(excess.span(), too_many_rules())),
             None => Ok(Self(tables)),
+        }
+    }
+
+    /// Rewrites tables of format 1 in the words of today's format.
+    pub fn migrate(&mut self) {
+        for (table, _) in &mut self.0 {
+            migrate::rule_of_format_1(table);
         }
     }
 

@@ -127,7 +127,8 @@ fn combined_usages(when: &When, then: &Then) -> impl Iterator<Item = (String, Us
         ),
     ];
     (limits.into_iter())
-        .filter_map(|(words, applies, usage)| applies.then(|| (words.to_owned(), usage)))
+        .filter(|(_, applies, _)| *applies)
+        .map(|(words, _, usage)| (words.to_owned(), usage))
 }
 
 /// Says why the conditions can never hold together.

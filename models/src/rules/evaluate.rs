@@ -1,10 +1,9 @@
-//! Rules, compiled to masks, and tested against what is happening.
+//! A clause compiled to bit masks, and the test of its conditions against an operation.
 
 use std::sync::Arc;
 
 use muslin_transport::{AtomicOp, Caps, Code, Datatype, EndpointType, Flags, Info, Progress};
 
-use super::bridge;
 use super::edit::{Edit, Field, Value};
 use super::facts::Fact;
 use super::ids::{PoolSet, RuleId};
@@ -54,7 +53,7 @@ impl Facts {
         self.0 & Self::listed(facts).0 != 0
     }
 
-    /// Those of a message's facts that are also facts of the receive that it matches.
+    /// Keeps the facts that a message passes on to the receive that it matches.
     #[inline]
     #[must_use]
     pub fn shared_with_receive(self) -> Self {
@@ -75,7 +74,7 @@ impl Facts {
         Self(self.0 & Self::listed(&SHARED).0)
     }
 
-    /// The facts of both.
+    /// The facts of either set.
     #[inline]
     #[must_use]
     pub fn union(self, other: Self) -> Self {
@@ -90,7 +89,7 @@ impl Facts {
     }
 }
 
-/// All that a clause may ask about an operation, beyond its kind and its endpoint's info.
+/// Everything that a clause may test about an operation, beyond its kind and its endpoint's info.
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(
     missing_docs,
@@ -128,11 +127,11 @@ pub struct CompiledClause {
     pub(super) flag_bits: u64,
     pub(super) size: Range,
     allows_success: bool,
-    has_rare_conditions: bool,
+
     needs_situation: bool,
     /// Whether it has `nth`, `every` or `chance`, which [`Self::is_due`] tests.
     pub is_occasional: bool,
-    /// Whether it acts on entries that the man pages leave unwritten.
+    /// Whether it is also tried on completions that get no entry.
     pub sees_silent: bool,
     /// Whether its rule is a mechanism.
     pub is_mechanism: bool,
@@ -147,7 +146,7 @@ pub struct CompiledClause {
     pub spares: PoolSet,
     /// Its rule.
     pub rule: RuleId,
-    /// Its number among all the model's clauses.
+    /// Its number in the model, which keys its `chance` and its count for `nth` and `every`.
     pub number: u32,
     /// Its conditions.
     pub when: Arc<When>,
@@ -166,10 +165,7 @@ impl CompiledClause {
     ) -> Self {
         let taken = |wanted: bool| {
             let named = then.take.iter().filter(|(_, takes)| **takes == wanted);
-            named.fold(
-                bridge::exclusive_if(then.exclusive == Some(wanted)),
-                |set, (name, _)| set.union(pool(name)),
-            )
+            named.fold(PoolSet::default(), |set, (name, _)| set.union(pool(name)))
         };
         let (needed, barred) = (Facts::listed(&when.is), Facts::listed(&when.is_not));
         let flags = when.flags.unwrap_or_default();
@@ -211,7 +207,7 @@ impl CompiledClause {
             flag_mask: (flags | when.flags_lack.unwrap_or_default()).bits(),
             flag_bits: flags.bits(),
             size: when.size.unwrap_or(Range::ALL),
-            has_rare_conditions: common != when,
+
             needs_situation: counting != when,
             takes: taken(true),
             spares: taken(false),
@@ -233,7 +229,7 @@ impl CompiledClause {
     pub fn matches(&self, situation: &Situation) -> bool {
         self.may_match(situation.facts, situation.flags, situation.size)
             && self.may_end_so(situation.error)
-            && (!self.has_rare_conditions || self.rare_conditions_hold(situation))
+            && (!self.needs_situation || self.rare_conditions_hold(situation))
     }
 
     /// Whether the conditions hold that [`Self::may_match`] and [`Self::may_end_so`] leave out, apart
@@ -243,16 +239,11 @@ impl CompiledClause {
         !self.needs_situation || self.rare_conditions_hold(&situation())
     }
 
-    /// Whether it is plain, and only sets fields of an entry as a mechanism, which leaves no trace.
+    /// Whether it is a mechanism that only sets numeric fields of an entry, and whose conditions
+    /// [`Self::may_match`] and [`Self::may_end_so`] cover. Its firing need not be recorded.
     #[inline]
     pub fn only_sets_fields(&self) -> bool {
         self.only_sets_fields
-    }
-
-    /// Whether [`Self::may_match`] and [`Self::may_end_so`] alone decide that it fires.
-    #[inline]
-    pub fn is_plain(&self) -> bool {
-        !self.has_rare_conditions
     }
 
     /// Whether its `status` condition holds for an entry with this error, or with none.
@@ -265,21 +256,17 @@ impl CompiledClause {
         self.when.status.is_empty() || self.when.status.iter().any(ends_so)
     }
 
-    /// Whether it watches what a one-sided operation does at its target, where there may be no entry.
+    /// Whether it must be tried at the target of RMA or an atomic, even if that gets no entry.
     #[inline]
     pub fn watches_target(&self) -> bool {
         self.sees_silent && Facts(self.fact_bits).has(Fact::Target)
     }
 
-    /// A quick test that spares the caller most of an [`Situation`].
+    /// Whether its conditions on facts, flags and size hold. This needs no [`Situation`].
     #[inline]
     pub fn may_match(&self, facts: Facts, flags: Flags, size: u64) -> bool {
-        self.fits(facts, flags) && self.size.contains(size)
-    }
-
-    #[inline]
-    pub(super) fn fits(&self, facts: Facts, flags: Flags) -> bool {
-        facts.0 & self.fact_mask == self.fact_bits
+        self.size.contains(size)
+            && facts.0 & self.fact_mask == self.fact_bits
             && flags.bits() & self.flag_mask == self.flag_bits
     }
 

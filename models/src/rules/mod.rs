@@ -1,6 +1,5 @@
 //! The rule language: its words, the checks of a rule, and the compiled form that a run evaluates.
 
-mod bridge;
 mod check;
 mod edit;
 mod entry;
@@ -32,7 +31,8 @@ pub use pools::{Held, Per, Pool, PoolPatch, TakenBy, Unit, WhenEmpty};
 pub use rule::{Clause, Rule};
 pub use rule_set::RuleSet;
 pub use settings::{
-    AfterBreak, Causes, Connect, CqCheck, Release, RxScope, Scope, Settings, SettingsPatch, Traffic,
+    AfterBreak, AfterRemove, BreakKeeps, Causes, Channel, Connect, CqCheck, FailOn, Release,
+    RxScope, Scope, Settings, SettingsPatch, Traffic,
 };
 pub use tallies::{Tallies, Trial};
 pub use then::{Counted, Death, Hold, Kill, Level, Loss, Payload, Protocol, Then};

@@ -28,8 +28,8 @@ choices! {
         /// From its post until it completes. This is the default.
         UntilComplete,
         /// From its departure until the target's provider has processed it.
-        UntilTakenUp,
-        /// As `until-taken-up`, and then for as long as it waits for a receive.
+        UntilProcessed,
+        /// As `until-processed`, and then for as long as it waits for a receive.
         UntilMatched,
         /// Only while it waits at its target for a receive.
         WhileUnexpected,

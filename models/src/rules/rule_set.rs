@@ -9,9 +9,9 @@ use super::evaluate::{CompiledClause, Facts};
 use super::facts::Fact;
 use super::ids::{PoolId, PoolSet, RuleId};
 use super::points::{Call, Point};
-use super::pools::Pool;
-use super::rule::Rule;
-use super::settings::Settings;
+use super::pools::{Pool, TakenBy};
+use super::rule::{Clause, Rule};
+use super::settings::{Settings, SettingsPatch};
 
 /// A model's clauses, sorted by point and kind of operation.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct RuleSet {
 impl RuleSet {
     /// Compiles rules that have passed their checks. A rule's id is its index.
     pub fn new(rules: &[Rule]) -> Self {
-        let mut pools = vec![String::new(); 4];
+        let mut pools = Vec::new();
         for (name, _) in rules.iter().flat_map(Rule::pool_patches) {
             if !pools.contains(name) && pools.len() < PoolSet::CAPACITY {
                 pools.push(name.clone());
@@ -40,7 +40,10 @@ impl RuleSet {
             rule.clauses()
                 .map(move |it| (RuleId(id), rule.is_mechanism, it))
         });
-        for (number, (rule, is_mechanism, clause)) in (0..).zip(clauses) {
+        let mut next_number = 0;
+        for (rule, is_mechanism, clause) in clauses {
+            let number = next_number;
+            next_number += u32::from(is_numbered(&clause));
             let Ok(point) = clause.point() else { continue };
             let pool = |name: &str| set.pool_id(name).map(PoolSet::of).unwrap_or_default();
             let clause = CompiledClause::new(rule, is_mechanism, number, clause, pool);
@@ -55,7 +58,7 @@ impl RuleSet {
         set
     }
 
-    /// Only the clauses whose conditions on capabilities, type, modes and API this info meets.
+    /// Keeps the clauses whose conditions on the endpoint (type, capabilities, modes, API) `info` meets.
     /// [`CompiledClause::matches`] does not test those again.
     #[must_use]
     pub fn narrowed_to(&self, info: &Info) -> Self {
@@ -80,16 +83,10 @@ impl RuleSet {
         self.asks_for_strangers
     }
 
-    /// Whether any clause tests what an earlier transfer left in a record.
+    /// Whether any clause tests `stale_size`, which the engine must then track.
     pub fn asks_for_stale_size(&self) -> bool {
         let mut clauses = self.lists.iter().flatten().flatten();
         clauses.any(|clause| clause.when.stale_size.is_some())
-    }
-
-    /// Whether any clause tests how many operations are outstanding.
-    pub fn asks_for_outstanding(&self) -> bool {
-        let mut clauses = self.lists.iter().flatten().flatten();
-        clauses.any(|clause| clause.when.outstanding.is_some())
     }
 
     /// The settings that a narrowed set gives its endpoints.
@@ -110,13 +107,6 @@ impl RuleSet {
                 }
             }
         }
-        let has_exclusive = self
-            .lists
-            .iter()
-            .flatten()
-            .flatten()
-            .any(|it| it.then.exclusive == Some(true));
-        pools.extend(super::bridge::of_limits(&settings, has_exclusive));
         pools.retain(|pool| pool.size < u64::MAX);
         pools.sort_by_key(Pool::precedence);
         Settings { pools, ..settings }
@@ -126,4 +116,15 @@ impl RuleSet {
         let index = self.pools.iter().position(|known| known == name)?;
         Some(PoolId(index as u8))
     }
+}
+
+/// A clause's number keys its `chance`. Migrating `exclusive` from format 1 adds a clause that only
+/// defines a pool for `take`. Such a clause is not counted, so that stored seeds give the same runs.
+fn is_numbered(clause: &Clause) -> bool {
+    clause.then.set.as_ref().is_none_or(|set| {
+        let mut rest = set.clone();
+        rest.pools
+            .retain(|_, pool| pool.taken_by != Some(TakenBy::Rules));
+        rest != SettingsPatch::default()
+    })
 }

@@ -33,6 +33,55 @@ choices! {
 }
 
 choices! {
+    /// What carries the packets to a peer.
+    Channel {
+        /// Separate messages. If the target stops reading operations from a peer, that peer's
+        /// acknowledgements and responses still get through.
+        Messages,
+        /// One sequence of operations and responses, so responses wait too.
+        Sequenced,
+        /// A socket, so acknowledgements wait as well. Writing to one that the peer has closed resets it.
+        Socket,
+    }
+}
+
+choices! {
+    /// What survives when a connection breaks.
+    BreakKeeps {
+        /// Nothing: its unexpected messages are lost.
+        Nothing,
+        /// Its unexpected messages.
+        Unexpected,
+        /// Those, and the send of an unexpected rendezvous, which goes on over the next connection.
+        Rendezvous,
+    }
+}
+
+choices! {
+    /// What `fi_av_remove` does to the connection with that peer.
+    AfterRemove {
+        /// Nothing. The peer's messages no longer have a source.
+        Nothing,
+        /// The connection remembers the removed address, and gives it as the source of the peer's messages.
+        KeepSource,
+        /// Both sides need a new handshake.
+        Disconnect,
+    }
+}
+
+choices! {
+    /// Which findings fail a run.
+    FailOn {
+        /// None, except a breach of the `mode` or `mr_mode` bits.
+        Nothing,
+        /// Those that blame the program.
+        Misuse,
+        /// All.
+        Findings,
+    }
+}
+
+choices! {
     /// A kind of traffic that may advance with no call from the program.
     Traffic {
         /// Handshakes.
@@ -152,24 +201,17 @@ settings! {
     after_break: AfterBreak = AfterBreak::Reconnect,
     /// How long the peer takes to notice a broken connection.
     break_notice: Picos = Picos(0),
-    /// A connection is a socket: a stalled stream also holds back acknowledgements and
-    /// responses, and writing to one that the peer has closed resets it.
-    byte_stream: bool = false,
-    /// A stalled stream holds back the responses to reads and fetching atomics.
-    stall_holds_answers: bool = false,
+    /// What carries the packets to a peer:
+    channel: Channel = Channel::Messages,
     /// A reset ends a connection at once, even while the target has stopped reading from it.
     reset_ends_stall: bool = false,
-    /// A broken connection takes its unexpected messages with it.
-    break_drops_unexpected: bool = false,
-    /// A rendezvous whose header has arrived goes on over the next connection.
-    rendezvous_survives_break: bool = false,
+    /// What survives when a connection breaks:
+    break_keeps: BreakKeeps = BreakKeeps::Unexpected,
     /// A new connection reuses the memory of one that has ended. The old one's unexpected messages then
     /// have the new peer as their source.
     reuses_connections: bool = false,
-    /// A connection keeps the address of a peer that has been removed from the address vector.
-    keeps_removed_source: bool = false,
-    /// `fi_av_remove` undoes the handshake with that peer, on both sides.
-    remove_undoes_handshake: bool = false,
+    /// What `fi_av_remove` does to the connection with that peer:
+    after_remove: AfterRemove = AfterRemove::Nothing,
     /// A peer's shutdown gives only an event, and a broken connection only cancels the receives.
     /// Otherwise each does both.
     ends_by_halves: bool = false,
@@ -216,14 +258,6 @@ settings! {
     rx_limit: Limit = Limit::Advertised,
     /// What counts against `rx_limit`:
     rx_limit_scope: RxScope = RxScope::Receives,
-    /// How many transmit operations to one peer may be unfinished.
-    peer_limit: Limit = Limit::None,
-    /// How many operations, from all peers, may wait for the target to process them.
-    inbox_limit: Limit = Limit::None,
-    /// Unexpected messages count against `inbox_limit`.
-    inbox_holds_unexpected: bool = false,
-    /// How many bytes to one peer may wait for it. Beyond them a send completes only once processed.
-    stream_buffer: Limit = Limit::None,
     /// How many bytes of one operation can leave before the target, and then the initiator, must drive
     /// progress.
     send_window: Limit = Limit::None,
@@ -255,8 +289,14 @@ settings! {
     /// The program's use of buffers, regions, tags and CQ data is checked, and so are descriptors that
     /// the provider would not look at.
     audit: bool = false,
-    /// A run that would end `ok` with a finding ends `wrong`.
-    fail_on_findings: bool = false,
-    /// A run that would end `ok` with a finding that blames the program ends `wrong`.
-    fail_on_misuse: bool = false,
+    /// Which findings make a run end `wrong` that would otherwise end `ok`:
+    fail_on: FailOn = FailOn::Nothing,
+}
+
+impl Settings {
+    /// Whether a connection is a socket.
+    #[inline]
+    pub fn is_socket(&self) -> bool {
+        self.channel == Channel::Socket
+    }
 }

@@ -63,8 +63,6 @@ keys! {
         complete: Option<Level> => POST.only(TRANSFERS),
         /// How the data moves:
         protocol: Option<Protocol>,
-        /// Posts to the same peer get `FI_EAGAIN` until it completes.
-        exclusive: Option<bool> => POST.only(TRANSFERS),
         /// A table of pools, each `true` if the operation takes from it and `false` if not.
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         take: BTreeMap<String, bool> => POST,
@@ -82,7 +80,7 @@ fn returned_code<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Code>, D:
 }
 
 impl Then {
-    /// The picoseconds for which `hold` keeps back an operation of this size, if it is for a time.
+    /// The picoseconds for which `hold` delays an operation of this size, if it is for a time.
     #[inline]
     pub fn hold_time(&self, size: u64) -> Option<u64> {
         let Some(Hold::For(time)) = self.hold else {

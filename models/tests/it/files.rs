@@ -3,11 +3,12 @@
 use std::fs;
 
 use muslin_models::negotiate::Field;
+use muslin_models::rules::{AfterRemove, BreakKeeps, Channel, FailOn};
 use muslin_models::schema::Path;
 use muslin_models::{Model, diff, hints};
 use muslin_transport::{Caps, EndpointType, Evidence, Hints, Mode, MrMode, Order};
 
-use crate::{HINTS, MODEL, assert_holds, assert_mistakes, model};
+use crate::{HINTS, MODEL, MODEL_2, assert_holds, assert_mistakes, model};
 
 fn own_rules(model: &Model) -> Vec<&str> {
     let names = model.rules().iter().map(|rule| rule.name.as_str());
@@ -66,6 +67,97 @@ fn a_model_of_format_1_opens_whole() {
 }
 
 #[test]
+fn a_model_of_format_2_opens_whole() {
+    let fixture = model(MODEL_2).unwrap();
+    assert_eq!(fixture.offers()[0].tx_size.0, 16);
+    let settings = fixture.compiled().settings();
+    let pools: Vec<_> = settings
+        .pools
+        .iter()
+        .map(|it| (it.name.as_str(), it.size))
+        .collect();
+    assert_eq!(
+        pools,
+        [
+            ("inbox", 4),
+            ("receives", 3),
+            ("window", 1024),
+            ("spare", 1)
+        ]
+    );
+    assert_eq!(
+        (
+            settings.channel,
+            settings.break_keeps,
+            settings.after_remove,
+            settings.fail_on
+        ),
+        (
+            Channel::Socket,
+            BreakKeeps::Rendezvous,
+            AfterRemove::Disconnect,
+            FailOn::Misuse
+        )
+    );
+    assert_eq!(model(&fixture.to_toml()), Ok(fixture));
+}
+
+#[test]
+fn the_keys_that_format_2_replaced_are_migrated() {
+    const EXCLUSIVE: &str = "set.pools.exclusive = { size = 1, per = 'peer', taken_by = 'rules' }";
+    let with = |format: &str, rule: &str| {
+        model(&format!(
+            "{format}\nextends = 'ideal'\n[[rule]]\nname = 'r'\n{rule}"
+        ))
+    };
+    for (old, new) in [
+        (
+            "set.peer_limit = 3",
+            "set.pools.peer-queue = { size = 3, per = 'peer' }",
+        ),
+        (
+            "set.peer_limit = 'advertised'",
+            "set.pools.peer-queue = { size = 'none', per = 'peer' }",
+        ),
+        (
+            "when.is = 'rdm'\nthen.set.inbox_limit = '1K'",
+            "when.is = 'rdm'\nthen.set.pools.inbox = { size = 1024, per = 'target', held = 'until-processed' }",
+        ),
+        (
+            "also = [{ then.set.stream_buffer = 0 }]",
+            "also = [{ then.set.pools.stream-buffer = { size = 0, per = 'peer', held = 'until-processed', unit = 'bytes', when_empty = 'complete-late' } }]",
+        ),
+        (
+            "then.exclusive = true",
+            &format!("{EXCLUSIVE}\nthen.take.exclusive = true"),
+        ),
+        (
+            "set.audit = true\nalso = [{ then.exclusive = false }]",
+            &format!("set.audit = true\n{EXCLUSIVE}\nalso = [{{ then.take.exclusive = false }}]"),
+        ),
+        ("set.fail_on_findings = true", "set.fail_on = 'findings'"),
+        ("set.fail_on_findings = false", "set.fail_on = 'nothing'"),
+    ] {
+        let expected = with("format = 2", new).unwrap();
+        assert_eq!(with("format = 1", old).as_ref(), Ok(&expected), "{old}");
+        assert_eq!(with("", old).as_ref(), Ok(&expected), "{old}");
+        assert_holds(with("format = 2", old).unwrap_err(), &["unknown key"]);
+    }
+    assert_mistakes(&[
+        (
+            "[[rule]]\nname = 'r'\nset.peer_limit = 'few'",
+            (4, 18),
+            "is not a number",
+        ),
+        (
+            "[[rule]]\nname = 'r'\nthen.exclusive = 1",
+            (4, 18),
+            "expected a boolean",
+        ),
+    ]);
+}
+
+#[test]
 fn hints_of_format_1_open_whole() {
     let hints = hints::from_toml(HINTS, "hints.toml").unwrap();
     let values: Vec<_> = Field::ALL.iter().map(|field| field.value(&hints)).collect();
@@ -120,11 +212,11 @@ fn a_mistake_is_pointed_at() {
         ),
         ("name = ", (2, 8), "mine.toml:2:8:"),
         (
-            "format = 2\nnovelty = 1",
+            "format = 3\nnovelty = 1",
             (2, 10),
-            "format 2 needs a newer Muslin",
+            "format 3 needs a newer Muslin",
         ),
-        ("format = 2", (2, 10), "format 2 needs a newer Muslin"),
+        ("format = 3", (2, 10), "format 3 needs a newer Muslin"),
         (
             "rules = ['order-hint-uncheked']",
             (2, 10),

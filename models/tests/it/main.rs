@@ -13,6 +13,7 @@ use muslin_models::{Model, ModelError};
 use proptest::test_runner::{Config, RngSeed};
 
 const MODEL: &str = include_str!("../fixtures/model-format-1.toml");
+const MODEL_2: &str = include_str!("../fixtures/model-format-2.toml");
 const HINTS: &str = include_str!("../fixtures/hints-format-1.toml");
 const SHM_INFO: &str = include_str!("../fixtures/fi_info-shm-2.6.txt");
 const TCP_INFO: &str = include_str!("../fixtures/fi_info-tcp-1.17.txt");

@@ -5,7 +5,7 @@ use muslin_transport::{Caps, Hints, TagField, TagLayout};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::{HINTS, MODEL, SHM_INFO, TCP_INFO, seeded};
+use crate::{HINTS, MODEL, MODEL_2, SHM_INFO, TCP_INFO, seeded};
 
 const SCRAPS: &[&str] = &[
     "",
@@ -30,6 +30,7 @@ const SCRAPS: &[&str] = &[
     "\"",
     "#",
     ":",
+    "\"${depth - 9}\"",
     "[[rule]]\n",
     "[[offer]]\n",
     "fi_info:\n",
@@ -72,10 +73,10 @@ fn exercise(model: &Model) {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(600))]
 
     #[test]
-    fn models(text in damaged(MODEL)) {
+    fn models(text in damaged(MODEL).boxed().prop_union(damaged(MODEL_2).boxed())) {
         match Model::from_toml(&text, "damaged.toml") {
             Ok(model) => exercise(&model),
             Err(error) => prop_assert!(error.position().is_some(), "{error}"),

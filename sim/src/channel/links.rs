@@ -295,6 +295,7 @@ impl Channels {
 #[cfg(test)]
 mod tests {
     use muslin_models::Model;
+    use muslin_models::rules::Channel;
     use muslin_models::schema::Path;
 
     use super::super::packet::Kind;
@@ -341,7 +342,11 @@ mod tests {
         );
         let mut holds = |kind, byte_stream| {
             let settings = Settings {
-                byte_stream,
+                channel: if byte_stream {
+                    Channel::Socket
+                } else {
+                    Channel::Messages
+                },
                 ..Settings::default()
             };
             channels.hold_behind_stall(

@@ -1,6 +1,6 @@
 //! Packets, and the other events on the agenda.
 
-use muslin_models::rules::Settings;
+use muslin_models::rules::{Channel, Settings};
 
 use crate::base::{Ep, LateKey, LinkKey, RequestKey, Tx};
 
@@ -53,10 +53,10 @@ impl Kind {
     pub(super) fn waits_behind_stall(self, settings: &Settings, was_accepted: bool) -> bool {
         match self {
             Self::Operation(_) | Self::Disconnect => true,
-            Self::Response(_) => settings.byte_stream || settings.stall_holds_answers,
+            Self::Response(_) => settings.channel != Channel::Messages,
             // A receiver that opened the old connection still takes it for alive, and refuses a new one.
-            Self::Connect => settings.byte_stream && !was_accepted,
-            Self::Ack(_) | Self::DataRequest(_) | Self::Data(_) => settings.byte_stream,
+            Self::Connect => settings.is_socket() && !was_accepted,
+            Self::Ack(_) | Self::DataRequest(_) | Self::Data(_) => settings.is_socket(),
             _ => false,
         }
     }

@@ -7,7 +7,7 @@ use crate::base::{Ep, LinkKey};
 
 #[derive(Default)]
 pub struct StaleSources {
-    /// Under `keeps_removed_source`, the address that each link's sender had for its peer.
+    /// Under `AfterRemove::KeepSource`, the address that each link's sender had for its peer.
     removed: FxHashMap<LinkKey, Addr>,
     /// Under `reuses_connections`, the incoming links whose connection records are free, the latest last.
     ended: FxHashMap<Ep, Vec<LinkKey>>,

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use muslin_models::Model;
-use muslin_models::rules::{Call, Point, Rule, RuleId};
+use muslin_models::rules::{Call, FailOn, Point, Rule, RuleId};
 use muslin_text::counted;
 use muslin_transport::{Blame, Finding, Hints, Outcome, Report, Standing};
 use rustc_hash::FxHashMap;
@@ -98,14 +98,14 @@ pub fn judge(p: &Parts, report: &mut Report) {
     if !report.is_ok() || report.findings.is_empty() {
         return;
     }
-    let settings = p.policy.rulebook.model().compiled().settings();
+    let fail_on = p.policy.rulebook.model().compiled().settings().fail_on;
     let is_accused = report.findings.iter().any(|it| it.blame == Blame::Program);
     let breaks_mode = p
         .history
         .misuses
         .iter()
         .any(|(it, _)| it.misuse.breaks_mode());
-    if settings.fail_on_findings || (is_accused && (settings.fail_on_misuse || breaks_mode)) {
+    if fail_on == FailOn::Findings || (is_accused && (fail_on == FailOn::Misuse || breaks_mode)) {
         report.outcome = Outcome::Wrong;
     }
 }

@@ -212,7 +212,7 @@ impl Matching {
             return queue.find(0, u64::MAX, |tx| fits(tx) && is_wanted(tx));
         }
         let oldest = queue.find(receive.tag, receive.ignore, is_wanted)?;
-        let is_in_socket = |tx: Tx| settings.byte_stream && ledger[tx].facts.has(Fact::Stalled);
+        let is_in_socket = |tx: Tx| settings.is_socket() && ledger[tx].facts.has(Fact::Stalled);
         if !is_in_socket(oldest.1) {
             return Some(oldest);
         }

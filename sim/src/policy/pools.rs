@@ -199,7 +199,7 @@ mod tests {
             name: "inbox".into(),
             size: 100,
             per: Per::Target,
-            held: Held::UntilTakenUp,
+            held: Held::UntilProcessed,
             unit: Unit::Bytes,
             op: List::default(),
             taken_by: TakenBy::All,

@@ -98,7 +98,7 @@ impl KindProfile {
             shared: set(|it| matches!(it.per, Per::Target | Per::Host)),
             phases: PoolUse {
                 until_complete: set(|it| it.held == Held::UntilComplete),
-                in_transit: set(|it| matches!(it.held, Held::UntilTakenUp | Held::UntilMatched)),
+                in_transit: set(|it| matches!(it.held, Held::UntilProcessed | Held::UntilMatched)),
                 unexpected: set(|it| matches!(it.held, Held::UntilMatched | Held::WhileUnexpected)),
             },
             pools,

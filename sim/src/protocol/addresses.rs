@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use muslin_models::rules::{AfterBreak, Call, Connect, Fact};
+use muslin_models::rules::{AfterBreak, AfterRemove, Call, Connect, Fact};
 use muslin_transport::{Addr, AvId, AvType, Code, DomainId, EndpointId, Error, Object, Result};
 
 use super::call_rules::{self, count_setup};
@@ -173,14 +173,14 @@ fn part_from(p: &mut Parts, ep: Ep, peer: Ep, addr: Addr) {
         );
         record::accuse(p, Misuse::AddressRemoved, &origin, detail);
     }
-    if profile.settings.remove_undoes_handshake {
+    if profile.settings.after_remove == AfterRemove::Disconnect {
         for key in [key, key.reverse()] {
             p.channels.set_state(key, State::Idle);
             p.channels.set_fact(key, Fact::Accepted, false);
         }
     }
     let is_in_use = p.channels[key].state == State::Up || p.channels[key.reverse()].unexpected > 0;
-    if profile.settings.keeps_removed_source && is_in_use {
+    if profile.settings.after_remove == AfterRemove::KeepSource && is_in_use {
         p.channels.sources.keep_address(key, addr);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use muslin_models::rules::{AfterBreak, Connect, Fact, Kill, Level, RuleId};
+use muslin_models::rules::{AfterBreak, BreakKeeps, Connect, Fact, Kill, Level, RuleId};
 use muslin_transport::{Code, EndpointId, Event, EventKind, Object};
 
 use super::completion::{
@@ -81,9 +81,9 @@ pub fn break_link(p: &mut Parts, key: LinkKey, cause: Option<RuleId>, is_abrupt:
         return flush(p, key);
     }
     // Closing a socket can reset it, but shutting it down cannot.
-    let is_only_shut = settings.byte_stream && from.facts.has(Fact::Msg) && from.is_open;
+    let is_only_shut = settings.is_socket() && from.facts.has(Fact::Msg) && from.is_open;
     let has_unread =
-        settings.byte_stream && p.channels[key.reverse()].has_unread_bytes(|tx| p.ledger[tx].size);
+        settings.is_socket() && p.channels[key.reverse()].has_unread_bytes(|tx| p.ledger[tx].size);
     p.channels.blame_break(key, cause);
     if !is_only_shut && (is_abrupt || (cause.is_none() && has_unread)) {
         reset(
@@ -125,7 +125,7 @@ pub fn reset_if_closed(p: &mut Parts, key: LinkKey, epoch: u32) {
 #[cold]
 fn reset_closed(p: &mut Parts, key: LinkKey, epoch: u32) {
     let link = &p.channels[key];
-    if link.epoch == epoch && p.endpoints[link.from].profile.settings.byte_stream {
+    if link.epoch == epoch && p.endpoints[link.from].profile.settings.is_socket() {
         // The kernel also resets a socket that gets bytes after its own shutdown.
         if link.reset.is_none() && p.channels[key.reverse()].state == State::Broken {
             p.channels.set_reset(key.reverse(), Code::ECONNRESET);
@@ -156,14 +156,13 @@ pub fn tear_down(p: &mut Parts, key: LinkKey, epoch: u32) {
         p.endpoints.add_fact(ep, Fact::Disconnected);
     }
     flush(p, key);
-    if (settings.break_drops_unexpected || settings.byte_stream)
-        && p.channels[key.reverse()].unexpected > 0
-    {
+    let drops_all = settings.break_keeps == BreakKeeps::Nothing;
+    if (drops_all || settings.is_socket()) && p.channels[key.reverse()].unexpected > 0 {
         drop_unexpected(
             p,
             key.reverse(),
-            settings.break_drops_unexpected,
-            settings.causes.break_drops_unexpected,
+            drops_all,
+            settings.causes.break_keeps.filter(|_| drops_all),
         );
     }
     if is_connected_type && was_up && p.endpoints[ep].is_open {
@@ -213,7 +212,7 @@ pub fn cancel_transfers(p: &mut Parts, key: LinkKey) {
     let (from, cause) = (&p.endpoints[link.from], link.broken_by);
     let may_survive = from.is_open
         && p.endpoints[link.to].is_open
-        && from.profile.settings.rendezvous_survives_break;
+        && from.profile.settings.break_keeps == BreakKeeps::Rendezvous;
     let survives = |it: &Transfer| {
         may_survive && it.facts.has(Fact::Rendezvous) && it.stage == Stage::Unexpected
     };

@@ -1,6 +1,6 @@
 //! A matched message reaches its buffer: at once, or when its data has been fetched.
 
-use muslin_models::rules::{Fact, Level, Payload, Protocol};
+use muslin_models::rules::{BreakKeeps, Fact, Level, Payload, Protocol};
 use muslin_transport::{Code, Flags, OpKind};
 
 use super::completion::end_slice;
@@ -80,7 +80,7 @@ fn fetch(p: &mut Parts, tx: Tx, slice: Slice) {
     let it = &mut p.ledger[tx];
     let (key, target) = (it.link.reverse(), &p.endpoints[it.to]);
     let answer = &p.channels[key];
-    if target.profile.settings.rendezvous_survives_break && answer.state == State::Up {
+    if target.profile.settings.break_keeps == BreakKeeps::Rendezvous && answer.state == State::Up {
         it.epoch = answer.epoch;
     }
     // A target that pulls copies from the sender's process, whether or not its endpoint is open.

@@ -10,8 +10,8 @@ fn a_newer_version_is_refused_as_such_whatever_it_has_added() {
     let folder = Folder::new();
     let toml = (
         "\nformat = 1",
-        "\nnew = 1\nformat = 2",
-        "format 2 needs a newer",
+        "\nnew = 1\nformat = 3",
+        "format 3 needs a newer",
     );
     let versions = [
         ("model.toml", toml),

@@ -77,7 +77,7 @@ pub const TRIALS: &[Trial] = &[
     ("when.op = 'send'\nthen.protocol = 'pull'", UNRECEIVED, "sender tx: []"),
     ("then.protocol = 'direct'\n[[rule.also]]\nwhen.is = 'direct'\nthen.fail = 'EIO'", WRITE, "sender tx: [EIO"),
     ("then.protocol = 'early-fetch'", TWO_FETCHES, "sender memory: [1, 2, 10, 10]"),
-    ("when.op = 'send'\nthen.exclusive = true", TWO_MESSAGES, "sender refused: EAGAIN"),
+    ("set.pools.p = { size = 1, taken_by = 'rules' }\nwhen.op = 'send'\nthen.take.p = true", TWO_MESSAGES, "sender refused: EAGAIN"),
     ("when.is = 'oversize'\nthen.unchecked = true", OVERSIZE_INJECT, "target rx: [ETRUNC"),
     ("then.set.tx_limit = 1", TWO_MESSAGES, "sender refused: EAGAIN"),
 ];

@@ -3,6 +3,7 @@
 mod calls;
 mod effects;
 mod history;
+mod pools;
 mod reference;
 mod scenes;
 mod stage;
@@ -16,7 +17,7 @@ type Trial = (&'static str, Scene, &'static str);
 
 fn model_with(rule: &str) -> Result<Model, muslin_models::ModelError> {
     let text =
-        format!("format = 1\nname = 'mine'\nextends = 'ideal'\n[[rule]]\nname = 'tried'\n{rule}");
+        format!("format = 2\nname = 'mine'\nextends = 'ideal'\n[[rule]]\nname = 'tried'\n{rule}");
     Model::from_toml(&text, "mine.toml")
 }
 

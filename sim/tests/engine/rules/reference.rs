@@ -5,11 +5,11 @@ use muslin_models::rules::Then;
 
 use super::effects::TRIALS;
 
-const RULES: &str = include_str!("../../../../docs/reference/rules.md");
+pub const RULES: &str = include_str!("../../../../docs/reference/rules.md");
 const MODELS: &str = include_str!("../../../../docs/reference/models.md");
 
 /// The TOML examples on a page, as models. One with no `extends` is a part of a model.
-fn examples(page: &str) -> Vec<Model> {
+pub fn examples(page: &str) -> Vec<Model> {
     let blocks = page.split("```toml").skip(1);
     let load = |block: &str| {
         let text = block.split("```").next().unwrap();
@@ -64,10 +64,6 @@ fn every_effect_has_a_trial() {
         let is_tried = TRIALS
             .iter()
             .any(|(rule, ..)| forms.iter().any(|form| rule.contains(form)));
-        assert!(
-            is_tried || word.name == "take",
-            "no trial has `{}`",
-            word.name
-        );
+        assert!(is_tried, "no trial has `{}`", word.name);
     }
 }
