@@ -139,9 +139,7 @@ impl Loader {
         source.check_format(format.as_ref(), source::FORMAT)?;
         let offers = tables::take(source, &mut document, "offer")?;
         let mut rules = RuleTables::take(source, &mut document)?;
-        if format.is_none_or(|format| *format.get_ref() == 1) {
-            rules.migrate();
-        }
+        rules.migrate(source, format.map_or(1, Spanned::into_inner))?;
         let mut file: ModelFile = source.read(&document)?;
         self.chain.push((source.origin.to_owned(), identity));
         let mut model = match &file.extends {

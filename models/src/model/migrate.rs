@@ -2,7 +2,7 @@
 //! keeps its position in the file, so errors still point at it.
 
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
 
 use crate::files::reader::Node;
 
@@ -37,6 +37,25 @@ pub fn rule_of_format_1(rule: &mut Node) {
     }
     if is_exclusive {
         insert(rule, &["set", "pools", "exclusive"], constant(EXCLUSIVE));
+    }
+}
+
+/// Finds a key that only format 1 has, in a rule or in a part of one.
+pub fn key_of_format_1<'a, 'i>(node: &'a Node<'i>) -> Option<&'a Spanned<DeString<'i>>> {
+    let is_old = |key: &str| {
+        LIMITS.iter().any(|it| it.0 == key) || ["exclusive", "fail_on_findings"].contains(&key)
+    };
+    match node.get_ref() {
+        DeValue::Array(clauses) => clauses.iter().find_map(key_of_format_1),
+        DeValue::Table(table) => {
+            table
+                .iter()
+                .find_map(|(key, value)| match key.get_ref().as_ref() {
+                    "also" | "then" | "set" => key_of_format_1(value),
+                    other => is_old(other).then_some(key),
+                })
+        }
+        _ => None,
     }
 }
 

@@ -64,11 +64,19 @@ impl<'a> RuleTables<'a> {
         }
     }
 
-    /// Rewrites tables of format 1 in the words of today's format.
-    pub fn migrate(&mut self) {
+    /// Rewrites tables of format 1 in today's words. In a newer file, refuses the old words.
+    pub fn migrate(&mut self, source: &Source, format: u32) -> Result<(), ModelError> {
         for (table, _) in &mut self.0 {
-            migrate::rule_of_format_1(table);
+            if format == 1 {
+                migrate::rule_of_format_1(table);
+            } else if let Some(key) = migrate::key_of_format_1(table) {
+                let message = format!(
+                    "only format 1 has `{key}`; write `format = 1`, and `muslin models show` will convert the file"
+                );
+                return Err(source.error(key.span(), message));
+            }
         }
+        Ok(())
     }
 
     /// The rules, checked, in the order of the text. `model` and `values` are the model's.

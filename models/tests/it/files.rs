@@ -141,7 +141,7 @@ fn the_keys_that_format_2_replaced_are_migrated() {
         let expected = with("format = 2", new).unwrap();
         assert_eq!(with("format = 1", old).as_ref(), Ok(&expected), "{old}");
         assert_eq!(with("", old).as_ref(), Ok(&expected), "{old}");
-        assert_holds(with("format = 2", old).unwrap_err(), &["unknown key"]);
+        assert_holds(with("format = 2", old).unwrap_err(), &["only format 1 has"]);
     }
     assert_mistakes(&[
         (
