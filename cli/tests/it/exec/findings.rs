@@ -1,7 +1,9 @@
 //! The audit, places and traces, on C programs.
 
-use super::run;
-use crate::command::assert_holds;
+use std::process::Command;
+
+use super::{program, run};
+use crate::command::{assert_holds, ended};
 
 const SOURCE: &str = include_str!("../../c/misuse.c");
 
@@ -32,6 +34,36 @@ fn each_mistake_is_reported_at_its_line() {
         let findings = run.report["findings"].as_array().unwrap();
         assert!(findings.iter().any(is_it), "{mistake}: {}", run.stderr);
     }
+}
+
+#[test]
+#[ignore = "needs libfabric, and objcopy"]
+fn lines_come_from_a_separate_debug_file_of_the_same_build() {
+    let folder = tempfile::tempdir().unwrap();
+    let objcopy = |arguments: &[&str]| {
+        ended(
+            Command::new("objcopy").args(arguments).current_dir(&folder),
+            0,
+        )
+    };
+    let command = format!("{}/stripped no-context", folder.path().display());
+    let report = || run("--on sim:strict", &command, 1).stderr;
+    objcopy(&["--only-keep-debug", &program("misuse"), "lines"]);
+    objcopy(&[
+        "--strip-all",
+        "--add-gnu-debuglink=lines",
+        &program("misuse"),
+        "stripped",
+    ]);
+    let line = SOURCE
+        .lines()
+        .position(|it| it.ends_with("/* first */"))
+        .unwrap()
+        + 1;
+    assert_holds(&report(), &[&format!("misuse.c:{line}")]);
+    // The checksum in the link now tells of another file.
+    objcopy(&["--remove-section=.comment", "lines"]);
+    assert_holds(&report(), &["stripped+0x"]);
 }
 
 #[test]

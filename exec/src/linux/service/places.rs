@@ -4,14 +4,16 @@
 //! for a place that a report or a trace shows.
 
 use std::cell::OnceCell;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
-
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use addr2line::{Loader, Location};
 use muslin_provider::protocol::FRAMES;
 use muslin_sim::fabric::Place;
+use object::{Object, ReadCache};
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMapPath, MemoryMap, MemoryMaps};
 use rustc_hash::FxHashMap;
@@ -96,6 +98,28 @@ fn is_fixed(path: &Path) -> bool {
     read.is_ok() && header[16..] == 2u16.to_ne_bytes()
 }
 
+/// The separate file that holds an object's debug information, where GDB would look for it.
+fn debug_file(path: &Path) -> Option<PathBuf> {
+    let data = ReadCache::new(File::open(path).ok()?);
+    let (object, folder) = (object::File::parse(&data).ok()?, path.parent()?);
+    let root = Path::new("/usr/lib/debug");
+    let by_id = || {
+        let (first, rest) = object.build_id().ok()??.split_first()?;
+        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+        Some(root.join(format!(".build-id/{first:02x}/{rest}.debug"))).filter(|it| it.is_file())
+    };
+    by_id().or_else(|| {
+        let (name, checksum) = object.gnu_debuglink().ok()??;
+        let global = root.join(folder.strip_prefix("/").ok()?);
+        let files =
+            [folder, &folder.join(".debug"), &global].map(|it| it.join(OsStr::from_bytes(name)));
+        // A file from another build would give wrong lines.
+        files
+            .into_iter()
+            .find(|it| fs::read(it).is_ok_and(|bytes| crc32fast::hash(&bytes) == checksum))
+    })
+}
+
 /// The innermost place outside libfabric's headers: a file and line, or else an object and offset.
 fn name_of(frames: &[Frame]) -> String {
     let mut name = String::new();
@@ -104,7 +128,7 @@ fn name_of(frames: &[Frame]) -> String {
             "{}+{address:#x}",
             object.file_name().unwrap_or_default().display()
         );
-        let Ok(loader) = Loader::new(object) else {
+        let Ok(loader) = Loader::new(debug_file(object).as_deref().unwrap_or(object)) else {
             break;
         };
         let (mut inlined, mut is_wrapper) = (loader.find_frames(*address).ok(), false);
