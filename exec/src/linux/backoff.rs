@@ -21,6 +21,9 @@ const FREE_FAILURES: u32 = 16;
 /// How many blocking reads in a row may time out before they count as failures. That hurries a loop
 /// of them along, which would otherwise take a round trip for each millisecond.
 const FREE_TIMEOUTS: u32 = 1000;
+/// How many turns in a row a thread gets for news that leads nowhere. A rule can make such news for
+/// ever, and time would then move by one poll for each turn.
+const FREE_TURNS: u32 = 1000;
 const MAX_PAUSE: Time = SECOND;
 
 /// One thread's run of calls that made no progress.
@@ -30,6 +33,7 @@ pub struct Backoff {
     empty: Vec<Fid>,
     failures: u32,
     timeouts: u32,
+    turns: u32,
     began: Option<Time>,
     /// Short sleeps since it began, or since the thread was last parked.
     slept: Time,
@@ -41,7 +45,7 @@ pub struct Backoff {
 
 impl Backoff {
     pub fn end(&mut self) {
-        (self.has_slept, self.sleeps, self.timeouts) = (false, 0, 0);
+        (self.has_slept, self.sleeps, self.timeouts, self.turns) = (false, 0, 0, 0);
         self.empty.clear();
         (self.failures, self.began, self.slept, self.long_parks) = (0, None, 0, 0);
     }
@@ -99,14 +103,21 @@ impl Backoff {
         self.began.get_or_insert(now);
     }
 
-    /// Notes an empty queue. Returns whether the thread has come round to it again.
-    pub fn found_empty(&mut self, fid: Fid, now: Time) -> bool {
+    pub fn found_empty(&mut self, fid: Fid, now: Time) {
         self.begin(now);
-        let is_again = self.empty.contains(&fid);
-        if !is_again {
+        if !self.was_empty(fid) {
             self.empty.push(fid);
         }
-        is_again
+    }
+
+    pub fn was_empty(&self, fid: Fid) -> bool {
+        self.empty.contains(&fid)
+    }
+
+    /// Counts a turn that the thread's own news asks for. Returns whether it gets that turn.
+    pub fn may_wake_again(&mut self) -> bool {
+        self.turns = self.turns.saturating_add(1);
+        self.turns <= FREE_TURNS
     }
 
     /// Notes a call that failed. Returns whether there have been too many.
@@ -152,8 +163,8 @@ mod tests {
     #[test]
     fn only_a_second_look_at_one_queue_parks() {
         let mut backoff = Backoff::default();
-        assert!((1..100).all(|fid| !backoff.found_empty(fid, 0)));
-        assert!(backoff.found_empty(7, 0));
+        (1..100).for_each(|fid| backoff.found_empty(fid, 0));
+        assert!(backoff.was_empty(7) && !backoff.was_empty(100));
     }
 
     #[test]

@@ -13,7 +13,7 @@ impl Job<'_> {
     /// Whether a caller's rank is paused or dead, so that it must not be served.
     pub fn is_withheld(&self, caller: &Caller) -> bool {
         let rank = self.clients[caller.client].rank;
-        rank.is_some_and(|rank| self.service.is_withheld(rank))
+        rank.is_some_and(|rank| self.service.fabric.is_withheld(rank))
     }
 
     /// Kills a rank's process, and waits until it is gone: wall time must not decide who notices.

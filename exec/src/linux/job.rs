@@ -1,7 +1,7 @@
 //! The launcher's loop.
 //!
-//! One rule makes a run repeat: the next caller to be served is the first that is ready when the
-//! job is quiescent, and time moves only if none is.
+//! One rule makes a run repeat: a caller is served until it waits, the next is the first that is
+//! ready when the job is quiescent, and time moves only if none is.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ use super::run_dir::RunDir;
 use super::service::Service;
 use super::sleepers::Sleepers;
 use super::threads::ThreadTable;
+use super::turn::Turn;
 use super::watchdog::Watchdog;
 use super::{os, process_settings};
 use crate::error::cannot;
@@ -78,8 +79,9 @@ pub struct Job<'a> {
     pub notes: Notes,
     pub origins: [u64; 2],
     pub scratch: Vec<u64>,
-    /// The thread that was answered last.
-    pub turn: Option<Pid>,
+    pub turn: Option<Turn>,
+    /// The fabric's count of advances when a thread was last parked.
+    pub advances_seen: u64,
     spinner: Spinner,
     pub run_dir: RunDir,
     settings: SettingsGuard,
@@ -109,6 +111,7 @@ pub fn run<'a>(
         origins: os::clock_origins(),
         scratch: Vec::new(),
         turn: None,
+        advances_seen: 0,
         spinner: Spinner::default(),
         run_dir,
         settings,
@@ -127,6 +130,14 @@ impl Job<'_> {
             return self.take_turn(index);
         }
         self.await_quiescence()?;
+        if let Some(index) = self.turn_holder()
+            && matches!(self.callers[index].state, State::Asking(_))
+        {
+            return self.take_turn(index);
+        }
+        if self.end_turn() {
+            return Ok(());
+        }
         if let Some(index) = self
             .callers
             .iter()
@@ -135,8 +146,8 @@ impl Job<'_> {
             return self.take_turn(index);
         }
         // Only here, where it cannot race with a call, does the fabric learn that a process ended.
-        if self.service.end_detached_ranks() {
-            return self.deliver_wakeups().map(drop);
+        if self.service.end_detached_ranks() || self.deliver_wakeups()? {
+            return Ok(());
         }
         if self.programs.has_more() && !self.is_starting_up() {
             self.watchdog.note_progress();
@@ -156,28 +167,33 @@ impl Job<'_> {
     }
 
     fn take_turn(&mut self, index: usize) -> Flow {
+        let rank = self.clients[self.callers[index].client].rank;
+        if self.turn.is_none() && rank.is_some_and(|rank| !self.service.fabric.may_run(rank)) {
+            return Ok(());
+        }
         self.account_for_sleep(index)?;
         if self.account_for_retry(index)? {
             return Ok(());
         }
+        self.begin_turn(index);
         let before = self.watchdog.advances;
         self.serve(index)?;
         if self.watchdog.advances != before {
             self.sleepers
-                .note_progress(self.service.clock(None), self.service.deliveries());
+                .note_progress(self.service.clock(None), self.service.fabric.deliveries());
         }
         Ok(())
     }
 
-    /// Fast path: the caller that was served last, if it asks again and would be chosen anyway.
-    /// That saves scanning the whole job for each call.
+    fn turn_holder(&self) -> Option<usize> {
+        let thread = self.turn?.thread;
+        self.callers.iter().position(|it| it.thread == thread)
+    }
+
+    /// Fast path: the caller whose turn it is, if it asks again soon. That saves scanning the whole
+    /// job for each call.
     fn follow_turn(&mut self) -> Flow<Option<usize>> {
-        let turn = self.turn.take();
-        let Some(index) = self
-            .callers
-            .iter()
-            .position(|caller| Some(caller.thread) == turn)
-        else {
+        let Some(index) = self.turn_holder() else {
             return Ok(None);
         };
         let caller = &self.callers[index];
@@ -188,10 +204,7 @@ impl Job<'_> {
                 .asked
                 .wait(caller.requests, 2 * SHORTEST_WAIT);
         }
-        let is_first = self.clients[caller.client].rank.is_some()
-            && !self.is_withheld(caller)
-            && self.callers[..index].iter().all(Caller::is_dormant);
-        Ok((self.collect(index)? && is_first).then_some(index))
+        Ok(self.collect(index)?.then_some(index))
     }
 
     fn collect(&mut self, index: usize) -> Flow<bool> {

@@ -25,6 +25,7 @@ mod spin;
 mod stdin;
 mod task;
 mod threads;
+mod turn;
 mod watchdog;
 
 pub use job::run;

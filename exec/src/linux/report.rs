@@ -184,7 +184,7 @@ impl Job<'_> {
             report.findings.push(finding);
         }
         report.findings.extend(self.notes.finding());
-        let journal = self.service.close_journal(&mut report);
+        let journal = self.service.fabric.close_journal(&mut report);
         match signal {
             Some(signal) => Err(Error::Interrupted {
                 signal,

@@ -69,7 +69,7 @@ impl Job<'_> {
         let Some(rounds) = self.retries.0.get_mut(&thread) else {
             return Ok(false);
         };
-        let (deliveries, advances) = (self.service.deliveries(), self.watchdog.advances);
+        let (deliveries, advances) = (self.service.fabric.deliveries(), self.watchdog.advances);
         let sleep = std::mem::take(&mut rounds.pending);
         // A post that keeps getting FI_EAGAIN is no progress, so the watchdog sees that loop.
         let has_advanced = std::mem::replace(&mut rounds.advances, advances) != advances;

@@ -8,10 +8,10 @@ use muslin_sim::fabric::Time;
 use super::backoff::{MICROSECOND, MILLISECOND, NANOSECOND, SECOND};
 use super::caller::{Park, Resume, State};
 use super::job::{End, Flow, Job};
+use super::os::Pid;
 use super::service::{Answer, Yield};
+use super::turn::LONGEST_LEAD;
 
-/// How far a rank's clock may run ahead of the fabric's before the others catch up.
-const LONGEST_LEAD: Time = MILLISECOND;
 /// Virtual time is 64 bits of picoseconds, or 213 days.
 const END_OF_TIME: Time = 100 * 24 * 3600 * SECOND;
 /// The shortest park of a poller, and the share of its wait so far that a longer one takes. Its
@@ -26,7 +26,6 @@ const HOST_WAIT: Time = 500 * MILLISECOND;
 #[derive(Clone, Copy)]
 enum Attempt {
     First,
-    AfterPause,
     /// A blocking call, which may go on until then.
     Waiting(Option<Time>),
 }
@@ -83,6 +82,19 @@ impl Job<'_> {
                 }
                 self.park(index, Resume::Wake, Some(until), false);
             }
+            State::Asking(
+                request @ (Request::CqRead {
+                    fid,
+                    patience: Patience::Poll,
+                    ..
+                }
+                | Request::EqRead {
+                    fid,
+                    patience: Patience::Poll,
+                    ..
+                }
+                | Request::CounterRead { fid }),
+            ) if caller.backoff.was_empty(fid) => self.pause(index, Resume::Poll(request), POLLING),
             State::Asking(request) => return self.attempt(index, request, Attempt::First),
             State::Parked(park) => {
                 caller.activity_seen = Some(self.threads.activity);
@@ -92,7 +104,7 @@ impl Job<'_> {
                 }
                 match park.resume {
                     Resume::Poll(request) => {
-                        return self.attempt(index, request, Attempt::AfterPause);
+                        return self.attempt(index, request, Attempt::First);
                     }
                     Resume::Wait(request) => {
                         return self.attempt(index, request, Attempt::Waiting(park.deadline));
@@ -157,6 +169,7 @@ impl Job<'_> {
         let is_last_chance = deadline.is_some_and(|deadline| deadline <= started);
         self.service
             .call_from(rank, self.callers[index].return_addresses());
+        self.catch_up(&request);
         let answer = self.service.answer(rank, &request, is_last_chance);
         if answer.has_advanced {
             self.watchdog.note_progress();
@@ -164,8 +177,13 @@ impl Job<'_> {
             caller.backoff.end();
             caller.kept_deadline = None;
             caller.wake();
+        } else if self.service.fabric.has_news(rank) || matches!(request, Request::Post { .. }) {
+            // The thread's next poll must reach the launcher, which ends its turn there.
+            self.callers[index].invalidate();
         }
-        self.deliver_wakeups()?;
+        if self.service.death().is_some() {
+            return Err(End::Died);
+        }
         let has_no_timeout = matches!(patience, Patience::Poll | Patience::For { milliseconds: 0 });
         if matches!(answer.yielded, Yield::Empty(_)) && !has_no_timeout && !is_last_chance {
             self.callers[index].backoff.begin(started);
@@ -186,9 +204,7 @@ impl Job<'_> {
         let is_poll = patience_of(&request) == Patience::Poll;
         match answer.yielded {
             Yield::Empty(fid) if is_poll => {
-                if backoff.found_empty(fid, now) && matches!(attempt, Attempt::First) {
-                    return self.pause(index, Resume::Poll(request), POLLING);
-                }
+                backoff.found_empty(fid, now);
                 let repeats = backoff.free_polls();
                 self.reply(index, &answer.reply, repeats);
             }
@@ -210,7 +226,6 @@ impl Job<'_> {
         let caller = &mut self.callers[index];
         caller.show_time(now);
         caller.reply(reply, repeats, &mut self.scratch);
-        self.turn = Some(caller.thread);
         if let Some(task) = self.threads.tasks.get_mut(&caller.thread) {
             task.is_held = false;
         }
@@ -242,37 +257,31 @@ impl Job<'_> {
             is_woken: false,
             is_napping,
         });
+        self.end_turn();
     }
 
-    /// Passes the fabric's wake-ups on. Returns whether a thread may now have something to do.
+    /// Passes the fabric's wake-ups on, until a thread may have something to do. Returns whether so.
     pub fn deliver_wakeups(&mut self) -> Flow<bool> {
         if self.service.death().is_some() {
             return Err(End::Died);
         }
-        let woken: Vec<_> = std::iter::from_fn(|| self.service.next_woken()).collect();
-        if woken.is_empty() {
-            return Ok(false);
-        }
-        // Update the clocks first: signalling a wait descriptor or killing a rank sets threads
-        // running.
-        self.show_time();
-        let mut has_woken = false;
-        for &rank in &woken {
-            has_woken |= self.wake(rank);
-        }
-        for rank in woken {
-            if self.service.is_killed(rank) {
+        while let Some(rank) = self.service.fabric.next_woken() {
+            // Update the clocks first: signalling a wait descriptor or killing a rank sets threads
+            // running.
+            self.show_time();
+            let has_woken = self.wake(rank, None);
+            if self.service.fabric.is_killed(rank) {
                 self.kill_rank(rank);
-                has_woken = true;
-            } else {
-                has_woken |= self.service.refresh_wait_fds(rank);
+                return Ok(true);
+            } else if self.service.refresh_wait_fds(rank) || has_woken {
+                return Ok(true);
             }
         }
-        Ok(has_woken)
+        Ok(false)
     }
 
-    /// Wakes a rank's threads. Returns whether any of them can now run.
-    fn wake(&mut self, rank: usize) -> bool {
+    /// Tells a rank's threads of news, and ends all their parks but one's. Returns whether any of them can now run.
+    pub fn wake(&mut self, rank: usize, except: Option<Pid>) -> bool {
         let mut has_woken = false;
         for caller in self
             .callers
@@ -285,6 +294,7 @@ impl Job<'_> {
             has_woken |= matches!(caller.state, State::Asking(_));
             if let State::Parked(park) = &mut caller.state
                 && !matches!(park.resume, Resume::Wake)
+                && except != Some(caller.thread)
             {
                 park.is_woken = true;
                 has_woken = true;

@@ -223,17 +223,9 @@ impl Executor<'_> {
         };
         let now = fabric.clock(rank);
         if world.turn.wants_another {
-            // Through the agenda, so that what was due while it was busy happens first.
-            fabric.set_alarm(
-                rank,
-                now.saturating_add(if has_advanced {
-                    0
-                } else {
-                    fabric.poll_cost().max(1)
-                }),
-            );
+            fabric.wake_again(rank, has_advanced);
         } else if self.nudge.0.load(Ordering::Relaxed) {
-            fabric.set_alarm(rank, now.saturating_add(fabric.poll_cost().max(1)));
+            fabric.wake_again(rank, false);
         }
         if has_advanced || !world.turn.has_read_clock {
             state.idle_since = None;

@@ -51,8 +51,8 @@ impl<M: Memory> Fabric<M> {
         opening::set_option(rank: usize, endpoint: EndpointId, option: EndpointOption) -> Result;
         /// `fi_setopt` of an option that the engine lacks. It succeeds only if a rule drops it.
         opening::set_unknown_option(rank: usize, endpoint: EndpointId, option: u64) -> Result;
-        /// Runs the rules on an `fi_getopt`.
-        opening::admit_getopt(rank: usize, endpoint: EndpointId, option: u64) -> Result;
+        /// Runs the rules on an `fi_getopt`. Returns `FI_OPT_MIN_MULTI_RECV` and `FI_OPT_CM_DATA_SIZE`.
+        opening::get_options(rank: usize, endpoint: EndpointId, option: u64) -> Result<(usize, usize)>;
         /// `fi_atomicvalid` and its kin: how many elements one such atomic may have.
         opening::atomic_limit(rank: usize, endpoint: EndpointId, kind: OpKind, op: AtomicOp, datatype: Datatype) -> Result<usize>;
         /// `fi_query_atomic`: the same, for a domain that was opened from this info.
@@ -147,17 +147,6 @@ impl<M: Memory> Fabric<M> {
     /// Whether a read of this event queue now could find or do anything.
     pub fn eq_is_ready(&self, eq: EqId) -> bool {
         reads::eq_is_ready(&self.parts, eq)
-    }
-
-    /// `FI_OPT_MIN_MULTI_RECV`, before a program sets it.
-    pub fn default_min_multi_recv(&self, info: &Info) -> usize {
-        self.parts
-            .policy
-            .rulebook
-            .profile(info)
-            .settings
-            .min_multi_recv
-            .0 as usize
     }
 
     /// `FI_OPT_CM_DATA_SIZE`: the most bytes that connect, accept and reject carry.

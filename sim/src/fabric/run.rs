@@ -139,6 +139,18 @@ impl<M: Memory> Fabric<M> {
         scheduling::set_alarm(&mut self.parts, rank, time);
     }
 
+    /// A rank that waits wants another turn. It gets one through the agenda, so that what was due
+    /// while it was busy happens first. If the job has not advanced, that takes the time of a poll.
+    #[inline]
+    pub fn wake_again(&mut self, rank: usize, has_advanced: bool) {
+        let delay = if has_advanced {
+            0
+        } else {
+            self.poll_cost().max(1)
+        };
+        self.set_alarm(rank, self.clock(rank).saturating_add(delay));
+    }
+
     /// Puts a rank's timed faults on the agenda. A driver that runs a rank before it was ever woken
     /// must call this first.
     pub fn set_fault_alarms(&mut self, rank: usize) {
@@ -182,6 +194,12 @@ impl<M: Memory> Fabric<M> {
     /// Whether a rank is paused or killed, for a driver that also runs ranks that were not woken.
     pub fn is_withheld(&self, rank: usize) -> bool {
         scheduling::is_withheld(&self.parts, rank)
+    }
+
+    /// Strikes a rank whose wait has ended outside the fabric, as if it had been woken. If this is
+    /// false, the rank is woken later.
+    pub fn may_run(&mut self, rank: usize) -> bool {
+        scheduling::may_run(&mut self.parts, rank)
     }
 
     /// All ranks have met in a barrier. They wake together, at the latest of their clocks.

@@ -337,8 +337,19 @@ pub fn set_unknown_option(p: &mut Parts, rank: usize, id: EndpointId, option: u6
     }
 }
 
-pub fn admit_getopt(p: &mut Parts, rank: usize, id: EndpointId, option: u64) -> Result {
-    admit_option(p, rank, id, (Call::Getopt, "fi_getopt"), option).map(drop)
+pub fn get_options(
+    p: &mut Parts,
+    rank: usize,
+    id: EndpointId,
+    option: u64,
+) -> Result<(usize, usize)> {
+    const CALL: &str = "fi_getopt";
+    admit_option(p, rank, id, (Call::Getopt, CALL), option)?;
+    let endpoint = &p.endpoints[lookup::endpoint(p, rank, id, CALL)?];
+    // A provider that ignores a minimum still stores it.
+    let ignored = endpoint.matching.ignored_minimum();
+    let minimum = ignored.map_or(endpoint.matching.minimum(), |(minimum, _)| minimum);
+    Ok((minimum, endpoint.profile.settings.cm_data_size.0 as usize))
 }
 
 pub fn atomic_limit(

@@ -42,6 +42,13 @@ pub fn is_withheld(p: &Parts, rank: usize) -> bool {
     p.policy.faults.is_killed(rank) || p.policy.faults.is_asleep(rank, p.ranks.floor())
 }
 
+pub fn may_run(p: &mut Parts, rank: usize) -> bool {
+    if p.policy.faults.may_strike_ranks() && strike(p, rank) && p.policy.faults.is_killed(rank) {
+        p.ranks.wake(rank);
+    }
+    !is_withheld(p, rank)
+}
+
 pub fn may_leave_barrier(p: &mut Parts, rank: usize) -> bool {
     if p.policy.faults.may_strike_ranks() && p.policy.faults.is_barrier_new_to(rank) {
         strike(p, rank);

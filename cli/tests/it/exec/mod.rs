@@ -6,6 +6,7 @@ mod findings;
 mod hints;
 mod mpi;
 mod objects;
+mod parity;
 mod probe;
 mod programs;
 mod search;

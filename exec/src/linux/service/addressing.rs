@@ -1,89 +1,77 @@
 //! The calls that take a name or look one up.
 
 use muslin_provider::protocol::{Address, Fid, Reply};
-use muslin_transport::{Addr, Code};
+use muslin_transport::Code;
 
-use super::objects::Held;
-use super::{Result, Service, Yield, failed};
+use super::answer::{Result, Yield, failed, value};
+use super::memory::Fabric;
+use super::names::Names;
+use super::objects::{Held, Objects};
 
-impl Service<'_> {
-    pub(super) fn take_port(&mut self, rank: usize, port: u16, name: Vec<u8>) -> Result<Address> {
-        let host = self.ranks[rank].host;
-        let former = self.names.owner_of(host, port).map(<[u8]>::to_vec);
-        let address = self.names.bind(rank, host, port, name.clone())?;
-        if let Some(former) = former {
-            self.fabric.take_over_name(&former, &name);
+pub fn take_port(
+    fabric: &mut Fabric,
+    objects: &Objects,
+    names: &mut Names,
+    port: u16,
+    name: Vec<u8>,
+) -> Result<Address> {
+    let former = names.owner_of(objects.host, port).map(<[u8]>::to_vec);
+    let address = names.bind(objects.rank, objects.host, port, name.clone())?;
+    if let Some(former) = former {
+        fabric.take_over_name(&former, &name);
+    }
+    for rank in std::mem::take(&mut names.waiting) {
+        fabric.wake(rank);
+    }
+    Ok(address)
+}
+
+pub fn set_name(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    names: &mut Names,
+    fid: Fid,
+    wanted: Address,
+) -> Result {
+    let held = objects.held(fid)?;
+    let (old, object) = (held.address().ok_or(Code::EINVAL)?, held.object());
+    if wanted.port == 0 || wanted.port == old.port {
+        return Ok(Reply::Done);
+    }
+    let name = object.map_or(Ok(Vec::new()), |object| fabric.name(objects.rank, object))?;
+    let new = take_port(fabric, objects, names, wanted.port, name)?;
+    names.release(old);
+    match objects.held(fid)? {
+        Held::Endpoint(endpoint) => endpoint.address = new,
+        Held::Listener(listener) => listener.address = new,
+        _ => {}
+    }
+    Ok(Reply::Done)
+}
+
+/// An address that nobody has is waited for. At last it stands for a peer that has gone, since
+/// real providers take any address.
+pub fn av_insert(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    names: &mut Names,
+    fid: Fid,
+    address: Address,
+    is_last_chance: bool,
+) -> Result<(Reply, Yield)> {
+    let id = *objects.av(fid)?;
+    let name = match names.find(objects.rank, address) {
+        Some(name) => name.to_vec(),
+        None if is_last_chance => {
+            let name = fabric.name_of_absent_peer(objects.rank, id)?;
+            names.alias(name.clone(), address);
+            name
         }
-        for waiter in (0..self.ranks.len())
-            .filter(|waiter| std::mem::take(&mut self.ranks[*waiter].awaits_name))
-        {
-            self.fabric.wake(waiter);
+        None => {
+            names.waiting.insert(objects.rank);
+            return Ok((failed(Code::EADDRNOTAVAIL), Yield::Empty(fid)));
         }
-        Ok(address)
-    }
-
-    pub(super) fn get_name(&mut self, rank: usize, fid: Fid) -> Result {
-        let address = self.held(rank, fid)?.address().ok_or(Code::EINVAL)?;
-        Ok(Reply::Address { address })
-    }
-
-    pub(super) fn set_name(&mut self, rank: usize, fid: Fid, wanted: Address) -> Result {
-        let held = self.held(rank, fid)?;
-        let (old, object) = (held.address().ok_or(Code::EINVAL)?, held.object());
-        if wanted.port == 0 || wanted.port == old.port {
-            return Ok(Reply::Done);
-        }
-        let name = object.map_or(Ok(Vec::new()), |object| self.fabric.name(rank, object))?;
-        let new = self.take_port(rank, wanted.port, name)?;
-        self.names.release(old);
-        match self.held(rank, fid)? {
-            Held::Endpoint(endpoint) => endpoint.address = new,
-            Held::Listener(listener) => listener.address = new,
-            _ => {}
-        }
-        Ok(Reply::Done)
-    }
-
-    /// An address that nobody has is waited for. At last it stands for a peer that has gone, since
-    /// real providers take any address.
-    pub(super) fn av_insert(
-        &mut self,
-        rank: usize,
-        fid: Fid,
-        address: Address,
-        is_last_chance: bool,
-    ) -> Result<(Reply, Yield)> {
-        let id = self.av(rank, fid)?.id;
-        let name = match self.names.find(rank, address) {
-            Some(name) => name.to_vec(),
-            None if is_last_chance => {
-                let name = self.fabric.name_of_absent_peer(rank, id)?;
-                self.names.alias(name.clone(), address);
-                name
-            }
-            None => {
-                self.ranks[rank].awaits_name = true;
-                return Ok((failed(Code::EADDRNOTAVAIL), Yield::Empty(fid)));
-            }
-        };
-        Ok((
-            Reply::Value {
-                value: self.fabric.av_insert(rank, id, &name)?.0,
-            },
-            Yield::Something,
-        ))
-    }
-
-    pub(super) fn av_remove(&mut self, rank: usize, fid: Fid, addr: Addr) -> Result {
-        let av = self.av(rank, fid)?.id;
-        self.fabric.av_remove(rank, av, addr)?;
-        Ok(Reply::Done)
-    }
-
-    pub(super) fn av_lookup(&mut self, rank: usize, fid: Fid, addr: Addr) -> Result {
-        let av = self.av(rank, fid)?.id;
-        let name = self.fabric.av_lookup(rank, av, addr)?;
-        let address = self.names.address_of(&name).ok_or(Code::EINVAL)?;
-        Ok(Reply::Address { address })
-    }
+    };
+    let addr = fabric.av_insert(objects.rank, id, &name)?;
+    Ok((value(addr.0), Yield::Something))
 }

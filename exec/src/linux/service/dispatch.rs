@@ -1,88 +1,149 @@
-//! Which method answers which request.
+//! Which function answers which request.
 
 use muslin_provider::protocol::{Query, Reply, Request};
-use muslin_transport::{Addr, Code};
+use muslin_sim::fabric::Place;
+use muslin_transport::{Addr, Code, EndpointOption, RequestId};
 
-use super::{Result, Service, Yield, failed, names};
+use super::answer::{Failure, Result, Yield, failed};
+use super::info::Offers;
+use super::memory::Fabric;
+use super::names::{self, Names};
+use super::objects::Objects;
+use super::refusals::Refusals;
+use super::waiting::{self, WaitFd};
+use super::{addressing, connections, opening, posts, queues};
 
-impl Service<'_> {
+/// All that one call of one rank can touch.
+pub struct Call<'a> {
+    pub fabric: &'a mut Fabric,
+    pub objects: &'a mut Objects,
+    pub wait_fds: &'a mut Vec<WaitFd>,
+    pub names: &'a mut Names,
+    pub refusals: &'a mut Refusals,
+    pub offers: Offers<'a>,
+    pub place: Place,
+    /// Whether a blocking call's time is up.
+    pub is_last_chance: bool,
+}
+
+impl Call<'_> {
+    pub fn answer(mut self, request: &Request) -> (Reply, Yield) {
+        let failure = match self.dispatch(request) {
+            Ok(answer) => return answer,
+            Err(failure) => failure,
+        };
+        let (code, is_post) = (failure.code, matches!(request, Request::Post { .. }));
+        if let Some(feature) = &failure.unsupported {
+            self.refusals.note_unsupported(feature);
+        }
+        if let Some(error) = failure.into_error(request) {
+            self.fabric
+                .note_failed_call(self.objects.rank, &error, self.place, is_post);
+        }
+        // Programs probe with these, so a failure is an answer and not a wait.
+        let is_probe = matches!(
+            request,
+            Request::AtomicLimit { .. } | Request::Refused { .. }
+        );
+        (failed(code), Yield::futile_if(!is_probe))
+    }
+
     // A table, which reads best with a line for each request.
     #[rustfmt::skip]
-    pub(super) fn dispatch(
-        &mut self,
-        rank: usize,
-        request: &Request,
-        is_last_chance: bool,
-    ) -> Result<(Reply, Yield)> {
+    fn dispatch(&mut self, request: &Request) -> Result<(Reply, Yield)> {
         use Request::*;
+        let (fabric, objects, names) = (&mut *self.fabric, &mut *self.objects, &mut *self.names);
+        let (rank, offers, place, is_last_chance) = (objects.rank, self.offers, self.place, self.is_last_chance);
+        let done = |()| Reply::Done;
+        let address = |address| Reply::Address { address };
         let reply = match *request {
-            CqRead { fid, count, patience } => return self.cq_read(rank, fid, count, patience),
-            CqReadError { fid } => return self.cq_read_error(rank, fid),
-            CounterRead { fid } => return self.counter_read(rank, fid),
-            CounterWait { fid, threshold, .. } => return self.counter_wait(rank, fid, threshold, is_last_chance),
-            EqRead { fid, room, peek, .. } => return self.eq_read(rank, fid, room, peek),
-            Post { ref post } => return self.post(rank, post),
-            AvInsert { fid, address } => return self.av_insert(rank, fid, address, is_last_chance),
-            TryWait { fid } => return Ok((self.try_wait(rank, fid)?, Yield::Futile)),
-            GetInfo { ref query } if !is_last_chance && self.awaits_host(query) => {
-                self.ranks[rank].awaits_name = true;
+            CqRead { fid, count, patience } => return queues::cq_read(fabric, objects, fid, count, patience),
+            CqReadError { fid } => return queues::cq_read_error(fabric, objects, fid),
+            CounterRead { fid } => return queues::counter_read(fabric, objects, fid),
+            CounterWait { fid, threshold, .. } => return queues::counter_wait(fabric, objects, fid, threshold, is_last_chance, place),
+            EqRead { fid, room, peek, .. } => {
+                let next = connections::next_event(fabric, objects, names, offers, fid)?;
+                return connections::eq_read(fabric, objects, fid, next, room, peek);
+            }
+            Post { ref post } => return posts::post(fabric, objects, post, place, offers.model.compiled().settings().audit),
+            AvInsert { fid, address } => return addressing::av_insert(fabric, objects, names, fid, address, is_last_chance),
+            TryWait { fid } => return match waiting::needs_attention(fabric, objects, fid).ok_or(Code::EINVAL)? {
+                true => Err(Code::EAGAIN.into()),
+                false => Ok((Reply::Done, Yield::Futile)),
+            },
+            GetInfo { ref query } if !is_last_chance && offers.awaits_host(names, query) => {
+                names.waiting.insert(rank);
                 return Ok((failed(Code::ENODATA), Yield::Empty(0)));
             }
 
-            GetInfo { ref query } => self.answer_query(rank, query),
-            Open { fid, parent, ref what } => self.open(rank, fid, parent, what)?,
-            Close { fid } => self.close(rank, fid)?,
-            Bind { fid, to, flags } => self.bind(rank, fid, to, flags)?,
-            Enable { fid } => self.enable(rank, fid)?,
-            GetOption { fid, option } => self.get_option(rank, fid, option)?,
-            SetMinMultiRecv { fid, value } => self.set_min_multi_recv(rank, fid, value)?,
-            SetOption { fid, option } => self.set_other_option(rank, fid, option)?,
-            GetName { fid } => self.get_name(rank, fid)?,
-            SetName { fid, address } => self.set_name(rank, fid, address)?,
-            GetPeer { fid } => self.get_peer(rank, fid)?,
-            Listen { fid } => self.listen(rank, fid)?,
-            Connect { fid, address, ref data } => self.connect(rank, fid, address, data)?,
-            Accept { fid, ref data } => self.accept(rank, fid, data)?,
-            Reject { fid, request, ref data } => self.reject(rank, fid, request, data)?,
-            Shutdown { fid } => self.shutdown(rank, fid)?,
+            GetInfo { ref query } => self.get_info(query),
+            Open { fid, parent, ref what } => opening::open(fabric, objects, names, offers, (fid, parent), what)?,
+            Close { fid } => opening::close(fabric, objects, names, fid).inspect(|_| self.wait_fds.retain(|it| it.fid != fid))?,
+            Bind { fid, to, flags } => opening::bind(fabric, objects, fid, to, flags)?,
+            Enable { fid } => opening::enable(fabric, objects, fid)?,
+            GetOption { fid, option } => opening::get_option(fabric, objects, fid, option)?,
+            SetMinMultiRecv { fid, value } => done(fabric.set_option(rank, objects.endpoint(fid)?.id, EndpointOption::MinMultiRecv(value))?),
+            SetOption { fid, option } => {
+                let endpoint = objects.endpoint(fid).map_err(|_| Code::ENOPROTOOPT)?;
+                done(fabric.set_unknown_option(rank, endpoint.id, option as u64)?)
+            }
+            GetName { fid } => address(objects.held(fid)?.address().ok_or(Code::EINVAL)?),
+            SetName { fid, address } => addressing::set_name(fabric, objects, names, fid, address)?,
+            GetPeer { fid } => address(names.address_of(&fabric.peer_name(rank, objects.endpoint(fid)?.id)?).ok_or(Code::ENOTCONN)?),
+            Listen { fid } => connections::listen(fabric, objects, names, fid)?,
+            Connect { fid, address, ref data } => {
+                let endpoint = objects.endpoint(fid)?;
+                let name = names.find(rank, address.or(endpoint.destination).ok_or(Code::EINVAL)?);
+                done(fabric.connect(rank, endpoint.id, name.unwrap_or_default(), data)?)
+            }
+            Accept { fid, ref data } => done(fabric.accept(rank, objects.endpoint(fid)?.id, data)?),
+            Reject { fid, request, ref data } => {
+                done(fabric.reject(rank, objects.listener(fid)?.id.ok_or(Code::EOPBADSTATE)?, RequestId(request), data)?)
+            }
+            Shutdown { fid } => done(fabric.shutdown(rank, objects.endpoint(fid)?.id)?),
             Resolve { node: Some(ref node), .. } if !names::may_be_host(node) => failed(Code::ENOENT),
-            Resolve { ref node, ref service } => {
-                Reply::Address { address: names::resolve(node.as_deref(), service.as_deref()) }
+            Resolve { ref node, ref service } => address(names::resolve(node.as_deref(), service.as_deref())),
+            AvRemove { fid, addr } => done(fabric.av_remove(rank, *objects.av(fid)?, Addr(addr))?),
+            AvLookup { fid, addr } => address(names.address_of(&fabric.av_lookup(rank, *objects.av(fid)?, Addr(addr))?).ok_or(Code::EINVAL)?),
+            Cancel { fid, context } => done(fabric.cancel(rank, objects.endpoint(fid)?.id, context)?),
+            AtomicLimit { fid, verb, datatype, op } => posts::atomic_limit(fabric, objects, fid, verb, datatype, op)?,
+            CqSignal { fid } => {
+                objects.cq(fid)?.is_signalled = true;
+                fabric.wake(rank);
+                Reply::Done
             }
-            AvRemove { fid, addr } => self.av_remove(rank, fid, Addr(addr))?,
-            AvLookup { fid, addr } => self.av_lookup(rank, fid, Addr(addr))?,
-            Cancel { fid, context } => self.cancel(rank, fid, context)?,
-            AtomicLimit { fid, verb, datatype, op } => self
-                .atomic_limit(rank, fid, verb, datatype, op)
-                .unwrap_or_else(|failure| self.fail(rank, request, failure).0),
-            CqSignal { fid } => self.cq_signal(rank, fid)?,
-            CounterChange { fid, errors, add, value } => {
-                self.counter_change(rank, fid, errors, add, value)?
+            CounterChange { fid, errors, add, value } => queues::counter_change(fabric, objects, fid, errors, add, value)?,
+            EqReadError { fid, peek } => {
+                let next = connections::next_event(fabric, objects, names, offers, fid)?;
+                connections::deliver(fabric, objects, fid, next.filter(|it| it.error != 0).ok_or(Code::EAGAIN)?, peek)?
             }
-            EqReadError { fid, peek } => self.eq_read_error(rank, fid, peek)?,
-            EqWrite { fid, kind, ref data } => self.eq_write(rank, fid, kind, data)?,
-            WaitFd { fid, fd } => self.adopt_wait_fd(rank, fid, fd)?,
-            Fork => self.fabric.fork(rank).map(|()| Reply::Done)?,
-            Refused { why } => self.fail(rank, request, why.into()).0,
-            Unsupported { ref call } => return self.unsupported(call),
+            EqWrite { fid, kind, ref data } => connections::eq_write(fabric, objects, fid, kind, data)?,
+            WaitFd { fid, fd } => {
+                objects.held(fid)?;
+                self.wait_fds.push(waiting::WaitFd::adopt(fid, fabric.memory().pids[rank].ok_or(Code::EIO)?, fd)?);
+                Reply::Done
+            }
+            Fork => done(fabric.fork(rank)?),
+            Refused { why } => return Err(why.into()),
+            Unsupported { ref call } => return Err(Failure::unsupported(call)),
             Idle | Nap { .. } | Sleep { .. } => Reply::Done,
         };
         Ok((reply, Yield::Something))
     }
 
     /// A refusal is an answer too, so it does not count as a futile call.
-    fn answer_query(&mut self, rank: usize, query: &Query) -> Reply {
-        match self.get_info(rank, query) {
+    fn get_info(&mut self, query: &Query) -> Reply {
+        let Objects { rank, host, .. } = *self.objects;
+        match self.offers.get_info(self.names, self.refusals, host, query) {
             Ok(reply) => {
                 self.fabric.forget_failure(rank, "fi_getinfo");
-                reply
+                return reply;
             }
-            Err(_) if self.is_from_absent_layer(query) => failed(Code::ENODATA),
-            Err(error) => {
-                self.fabric
-                    .note_failed_call(rank, &error, self.place, false);
-                failed(Code::ENODATA)
-            }
+            Err(_) if self.offers.is_from_absent_layer(query) => {}
+            Err(error) => self
+                .fabric
+                .note_failed_call(rank, &error, self.place, false),
         }
+        failed(Code::ENODATA)
     }
 }

@@ -12,6 +12,8 @@ use procfs_core::process::{MMPermissions, MemoryMaps};
 use super::places::Places;
 use crate::linux::os::{self, Pid};
 
+pub type Fabric = muslin_sim::fabric::Fabric<Processes>;
+
 /// Bytes that the fabric put into a rank.
 pub struct Delivery {
     pub rank: usize,

@@ -1,83 +1,57 @@
 //! Answers the ranks' requests from the fabric. It knows nothing of threads or of wall time.
 
 mod addressing;
+mod answer;
+mod call_names;
 mod connections;
 mod dispatch;
-mod failure;
 #[cfg(test)]
 mod fuzz;
 mod info;
 mod memory;
 mod names;
 mod objects;
+mod opening;
 mod places;
 mod posts;
 mod queues;
 mod record;
 mod refusals;
-
 mod waiting;
 
-use muslin_provider::protocol::{FRAMES, Fid, Reply, Request};
-use muslin_sim::fabric::{Death, Fabric, Place, Rulebook, Time};
-use muslin_sim::faults::Journal;
-use muslin_transport::{Awaited, Code, Finding, Outcome, Report};
-use rustc_hash::FxHashMap;
+use muslin_provider::protocol::{FRAMES, Fid, Opening, Request};
+use muslin_sim::fabric::{Death, Place, Rulebook, Time};
+use muslin_transport::{Awaited, Finding, Outcome, Report};
 
 use super::backoff::MILLISECOND;
 use super::os::Pid;
 use crate::Launch;
 use crate::transcript::Transcript;
-use failure::Failure;
-use memory::Processes;
-use objects::Held;
+pub use answer::{Answer, Yield};
+use dispatch::Call;
+use info::Offers;
+use memory::{Fabric, Processes};
+use objects::{Held, Objects};
+use waiting::{WaitFd, Waits};
 
 /// Virtual time without progress, after which a failure is probably a timeout.
 const LONG_WAIT: Time = 500 * MILLISECOND;
 
-/// What a call means for its caller's turn.
-#[derive(Clone, Copy)]
-pub enum Yield {
-    Something,
-    /// This object has nothing for it, and will not until something changes.
-    Empty(Fid),
-    /// It got nowhere, and may be tried again for ever.
-    Futile,
-}
-
-pub struct Answer {
-    pub reply: Reply,
-    pub yielded: Yield,
-    /// Whether the job has got somewhere.
-    pub has_advanced: bool,
-}
-
-type Result<T = Reply> = std::result::Result<T, Failure>;
-
-fn failed(code: Code) -> Reply {
-    Reply::Failed { code: code.0 }
-}
-
+#[derive(Default)]
 struct Rank {
-    host: usize,
-    objects: FxHashMap<Fid, Held>,
-    wait_fds: Vec<waiting::WaitFd>,
-    /// What it last found empty, and where, if it has got nowhere since.
-    waits: Vec<(Awaited, Place)>,
-    /// Whether it waits for someone to take a name.
-    awaits_name: bool,
+    objects: Objects,
+    wait_fds: Vec<WaitFd>,
+    waits: Waits,
 }
 
 pub struct Service<'a> {
     launch: &'a Launch,
-    fabric: Fabric<Processes>,
+    pub fabric: Fabric,
     ranks: Vec<Rank>,
     names: names::Names,
-
     refusals: refusals::Refusals,
     /// Where the program made the call that is being answered.
     place: Place,
-    is_audited: bool,
     has_opened_endpoint: bool,
     /// The ranks whose process has gone, and of which the fabric has not been told.
     detached: Vec<usize>,
@@ -103,7 +77,6 @@ impl<'a> Service<'a> {
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),
             place: Place::Unknown,
-            is_audited: launch.model.compiled().settings().audit,
             has_opened_endpoint: false,
             detached: Vec::new(),
             advanced_at: 0,
@@ -114,14 +87,9 @@ impl<'a> Service<'a> {
 
     pub fn add_rank(&mut self, pid: Pid, host: usize) -> usize {
         self.fabric.memory().pids.push(Some(pid));
-        self.ranks.push(Rank {
-            host,
-            objects: FxHashMap::default(),
-            wait_fds: Vec::new(),
-            waits: Vec::new(),
-            awaits_name: false,
-        });
-        let rank = self.fabric.add_rank(host);
+        let (rank, mut state) = (self.fabric.add_rank(host), Rank::default());
+        (state.objects.rank, state.objects.host) = (rank, host);
+        self.ranks.push(state);
         self.fabric.set_fault_alarms(rank);
         rank
     }
@@ -139,12 +107,11 @@ impl<'a> Service<'a> {
         detached.sort_unstable();
         for &rank in &detached {
             self.fabric.end_rank(rank);
-            self.ranks[rank].waits.clear();
-            for (_, held) in self.ranks[rank].objects.drain() {
-                held.address()
-                    .into_iter()
-                    .for_each(|address| self.names.release(address));
-            }
+            // A rank that has finished stays marked as running, so that no fault strikes it any more.
+            self.fabric.set_running(rank, !self.fabric.is_killed(rank));
+            let held = std::mem::take(&mut self.ranks[rank]).objects.by_fid;
+            let addresses = held.values().filter_map(Held::address);
+            addresses.for_each(|address| self.names.release(address));
         }
         !detached.is_empty()
     }
@@ -191,31 +158,10 @@ impl<'a> Service<'a> {
         }
     }
 
-    pub fn next_woken(&mut self) -> Option<usize> {
-        self.fabric.next_woken()
-    }
-
-    pub fn is_withheld(&self, rank: usize) -> bool {
-        self.fabric.is_withheld(rank)
-    }
-
-    pub fn is_killed(&self, rank: usize) -> bool {
-        self.fabric.is_killed(rank)
-    }
-
-    pub fn close_journal(&mut self, report: &mut Report) -> Journal {
-        self.fabric.close_journal(report)
-    }
-
     /// How the run must end now: by the provider's doing, or as a hang at one of its limits.
     pub fn death(&self) -> Option<Death> {
         let limit = self.fabric.has_reached_limit().then_some(Death::Hang);
         self.fabric.death().or(limit)
-    }
-
-    /// Grows whenever data moves.
-    pub fn deliveries(&self) -> u64 {
-        self.fabric.deliveries()
     }
 
     pub fn note_sleep(&mut self, rank: usize, until: Time, return_addresses: [u64; FRAMES]) {
@@ -268,9 +214,47 @@ impl<'a> Service<'a> {
         report
     }
 
-    fn unsupported<T>(&mut self, call: &str) -> Result<T> {
-        self.refusals.note_unsupported(call);
-        Err(Code::ENOSYS.into())
+    /// What each of these ranks waits for, and why it does not come.
+    pub fn explain_hang(&self, ranks: impl Iterator<Item = usize>) -> Vec<Finding> {
+        let wait_of = |rank: usize| {
+            let (awaited, place) = self.ranks[rank].waits.foremost();
+            (rank, awaited, place)
+        };
+        self.fabric
+            .explain_hang(&ranks.map(wait_of).collect::<Vec<_>>())
+    }
+
+    /// Whether a rank has looked for something in vain since it last got anywhere.
+    pub fn is_waiting(&self, rank: usize) -> bool {
+        !self.ranks[rank].waits.is_empty()
+    }
+
+    /// The file and line of a call that a rank has made.
+    pub fn name_call(&self, rank: usize, return_addresses: [u64; FRAMES]) -> Option<String> {
+        let place = self.fabric.memory_ref().place_of(rank, return_addresses);
+        self.fabric.name_place(rank, place)
+    }
+
+    /// Whether a read of the object could find or do anything.
+    pub fn needs_attention(&self, rank: usize, fid: Fid) -> bool {
+        waiting::needs_attention(&self.fabric, &self.ranks[rank].objects, fid) == Some(true)
+    }
+
+    /// Returns whether a descriptor has become readable.
+    pub fn refresh_wait_fds(&mut self, rank: usize) -> bool {
+        let Rank {
+            objects, wait_fds, ..
+        } = &mut self.ranks[rank];
+        let raised = wait_fds
+            .iter_mut()
+            .map(|it| it.refresh(&self.fabric, objects));
+        raised.filter(|is_raised| *is_raised).count() > 0
+    }
+
+    fn record_deliveries(&mut self) {
+        if let Some(transcript) = &mut self.transcript {
+            record::deliveries(transcript, &mut self.fabric);
+        }
     }
 
     /// Says where a rank makes its next call.
@@ -279,21 +263,26 @@ impl<'a> Service<'a> {
         self.fabric.call_from(self.place);
     }
 
-    fn fail(&mut self, rank: usize, request: &Request, failure: Failure) -> (Reply, Yield) {
-        let (code, is_post) = (failure.code, matches!(request, Request::Post { .. }));
-        if let Some(error) = failure.into_error(request) {
-            self.fabric
-                .note_failed_call(rank, &error, self.place, is_post);
-        }
-        (failed(code), Yield::Futile)
-    }
-
     /// `is_last_chance` says that a blocking call's time is up.
     pub fn answer(&mut self, rank: usize, request: &Request, is_last_chance: bool) -> Answer {
         let before = self.fabric.advances();
-        let (reply, yielded) = self
-            .dispatch(rank, request, is_last_chance)
-            .unwrap_or_else(|failure| self.fail(rank, request, failure));
+        let Rank {
+            objects,
+            wait_fds,
+            waits,
+        } = &mut self.ranks[rank];
+        let (model, provider) = (&self.launch.model, self.launch.provider.as_str());
+        let call = Call {
+            fabric: &mut self.fabric,
+            objects,
+            wait_fds,
+            names: &mut self.names,
+            refusals: &mut self.refusals,
+            offers: Offers { model, provider },
+            place: self.place,
+            is_last_chance,
+        };
+        let (reply, yielded) = call.answer(request);
         let mut has_advanced = self.fabric.advances() != before;
         if matches!(yielded, Yield::Something) {
             has_advanced |= matches!(
@@ -303,18 +292,28 @@ impl<'a> Service<'a> {
                     | Request::CqSignal { .. }
                     | Request::CounterChange { .. }
             );
-            self.record(rank, request, &reply);
+            match request {
+                Request::CqRead { .. } => self.stall = None,
+                Request::Open { what, .. } => {
+                    self.has_opened_endpoint |= matches!(what, Opening::Endpoint { .. })
+                }
+                _ => {}
+            }
+            if let Some(transcript) = &mut self.transcript {
+                record::call(transcript, &self.fabric, rank, request, &reply);
+            }
         }
         if has_advanced {
             self.advanced_at = self.fabric.now();
         }
-        self.record_deliveries();
-        self.note_wait(rank, request, &reply, yielded, has_advanced);
-        self.refresh_wait_fds(rank);
-        Answer {
+        let answer = Answer {
             reply,
             yielded,
             has_advanced,
-        }
+        };
+        waits.note(objects, request, &answer, self.place);
+        self.record_deliveries();
+        self.refresh_wait_fds(rank);
+        answer
     }
 }

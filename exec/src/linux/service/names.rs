@@ -30,6 +30,8 @@ pub struct Names {
     last_ports: BTreeMap<u32, u16>,
     /// The names that ranks have given their own hosts, in lower case.
     hosts: BTreeSet<String>,
+    /// The ranks that wait for someone to take a name.
+    pub waiting: BTreeSet<usize>,
 }
 
 pub fn ip_of(host: usize) -> u32 {

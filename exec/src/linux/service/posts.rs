@@ -1,12 +1,13 @@
 //! Posts, in the fabric's terms.
 
 use muslin_provider::protocol::{Buffer, DESCRIPTOR_OFFSET, Fid, Post, Reply, Verb};
-use muslin_sim::fabric::{self, AtomicPost, Segment};
+use muslin_sim::fabric::{self, AtomicPost, Place, Segment};
 use muslin_transport::{Addr, AtomicOp, Code, Datatype, Flags, OpKind, RegionId, RemoteSpan};
 
-use super::objects::Held;
-
-use super::{Failure, Result, Service, Yield};
+use super::answer::{Failure, Result, Yield, value};
+use super::call_names;
+use super::memory::Fabric;
+use super::objects::{Held, Objects};
 
 /// Stands for a descriptor that is no open region's.
 const BOGUS_REGION: RegionId = RegionId(u64::MAX);
@@ -23,72 +24,6 @@ fn kind_of(verb: Verb) -> OpKind {
         Verb::Atomic => OpKind::Atomic,
         Verb::FetchAtomic => OpKind::FetchAtomic,
         Verb::CompareAtomic => OpKind::CompareAtomic,
-    }
-}
-
-/// libfabric's name for the call. A vector of one buffer passes for the plain form.
-pub fn call_name(post: &Post) -> &'static str {
-    let [plain, vector, message, data, inject, inject_data] = match (post.verb, post.tag.is_some())
-    {
-        (Verb::Send, false) => [
-            "fi_send",
-            "fi_sendv",
-            "fi_sendmsg",
-            "fi_senddata",
-            "fi_inject",
-            "fi_injectdata",
-        ],
-        (Verb::Send, true) => [
-            "fi_tsend",
-            "fi_tsendv",
-            "fi_tsendmsg",
-            "fi_tsenddata",
-            "fi_tinject",
-            "fi_tinjectdata",
-        ],
-        (Verb::Recv, false) => ["fi_recv", "fi_recvv", "fi_recvmsg", "", "", ""],
-        (Verb::Recv, true) => ["fi_trecv", "fi_trecvv", "fi_trecvmsg", "", "", ""],
-        (Verb::Write, _) => [
-            "fi_write",
-            "fi_writev",
-            "fi_writemsg",
-            "fi_writedata",
-            "fi_inject_write",
-            "fi_inject_writedata",
-        ],
-        (Verb::Read, _) => ["fi_read", "fi_readv", "fi_readmsg", "", "", ""],
-        (Verb::Atomic, _) => [
-            "fi_atomic",
-            "fi_atomicv",
-            "fi_atomicmsg",
-            "",
-            "fi_inject_atomic",
-            "",
-        ],
-        (Verb::FetchAtomic, _) => [
-            "fi_fetch_atomic",
-            "fi_fetch_atomicv",
-            "fi_fetch_atomicmsg",
-            "",
-            "",
-            "",
-        ],
-        (Verb::CompareAtomic, _) => [
-            "fi_compare_atomic",
-            "fi_compare_atomicv",
-            "fi_compare_atomicmsg",
-            "",
-            "",
-            "",
-        ],
-    };
-    match (post.inject, post.data.is_some()) {
-        _ if post.flags.is_some() => message,
-        (true, true) => inject_data,
-        (true, false) => inject,
-        (false, true) => data,
-        (false, false) if post.local.len() == 1 => plain,
-        (false, false) => vector,
     }
 }
 
@@ -172,101 +107,84 @@ fn remote_spans(post: &Post, size: usize) -> Result<Vec<RemoteSpan>> {
     Ok(post.remote.iter().map(cut).collect())
 }
 
-impl Service<'_> {
-    fn segments(&self, rank: usize, buffers: &[Buffer]) -> Vec<Segment> {
-        // Most providers' descriptor is the region itself, so only the audit minds that in its place.
-        let held = |fid| self.ranks[rank].objects.get(&fid);
-        let itself = |desc| held(desc).filter(|_| !self.is_audited);
-        let region =
-            |desc: u64| match held(desc.wrapping_sub(DESCRIPTOR_OFFSET)).or_else(|| itself(desc)) {
-                Some(Held::Region(region)) => region.id,
-                _ => BOGUS_REGION,
-            };
-        let segment = |buffer: &Buffer| Segment {
-            address: buffer.address,
-            len: buffer.len,
-            region: (buffer.desc != 0).then(|| region(buffer.desc).into()),
+fn segments(objects: &Objects, buffers: &[Buffer], is_audited: bool) -> Vec<Segment> {
+    // Most providers' descriptor is the region itself, so only the audit minds that in its place.
+    let held = |fid| objects.by_fid.get(&fid);
+    let itself = |desc| held(desc).filter(|_| !is_audited);
+    let region =
+        |desc: u64| match held(desc.wrapping_sub(DESCRIPTOR_OFFSET)).or_else(|| itself(desc)) {
+            Some(Held::Region(region)) => region.id,
+            _ => BOGUS_REGION,
         };
-        buffers.iter().map(segment).collect()
-    }
+    let segment = |buffer: &Buffer| Segment {
+        address: buffer.address,
+        len: buffer.len,
+        region: (buffer.desc != 0).then(|| region(buffer.desc).into()),
+    };
+    buffers.iter().map(segment).collect()
+}
 
-    pub(super) fn post(&mut self, rank: usize, post: &Post) -> Result<(Reply, Yield)> {
-        let id = self.endpoint(rank, post.endpoint)?.id;
-        let [mut local, compare, result] =
-            [&post.local, &post.compare, &post.result].map(|buffers| self.segments(rank, buffers));
-        if post.verb != Verb::Recv && len_of(&local).max(len_of(&result)) > LONGEST_TRANSFER {
-            return Err(Code::EMSGSIZE.into());
+pub fn post(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    post: &Post,
+    place: Place,
+    is_audited: bool,
+) -> Result<(Reply, Yield)> {
+    let id = objects.endpoint(post.endpoint)?.id;
+    let [mut local, compare, result] = [&post.local, &post.compare, &post.result]
+        .map(|buffers| segments(objects, buffers, is_audited));
+    if post.verb != Verb::Recv && len_of(&local).max(len_of(&result)) > LONGEST_TRANSFER {
+        return Err(Code::EMSGSIZE.into());
+    }
+    let atomic = atomic_part(post, &mut local, &compare, &result)?;
+    let flags = post.flags.map(Flags::from_bits_truncate);
+    if post
+        .flags
+        .is_some_and(|flags| flags & muslin_sys::FI_TRIGGER != 0)
+    {
+        return Err(Failure::unsupported("posts with FI_TRIGGER"));
+    }
+    let remote = remote_spans(post, len_of(&local))?;
+    let translated = fabric::Post {
+        call: call_names::of_post(post),
+        kind: kind_of(post.verb),
+        peer: Addr(post.peer),
+        tag: post.tag,
+        ignore: post.ignore,
+        data: post.data,
+        flags,
+        context: (post.context != 0).then_some(post.context),
+        is_inject: post.inject,
+        local: &local,
+        bytes: None,
+        remote: &remote,
+        atomic: atomic.as_ref(),
+        vectors: &arrays_of(post),
+        place,
+    };
+    fabric.post(objects.rank, id, &translated)?;
+    let is_peek = flags.is_some_and(|flags| flags.contains(Flags::PEEK));
+    Ok((Reply::Done, Yield::futile_if(is_peek)))
+}
+
+pub fn atomic_limit(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    fid: Fid,
+    verb: Verb,
+    datatype: u32,
+    op: u32,
+) -> Result {
+    let (datatype, op) = atomic_types(datatype, op)?;
+    let limit = match objects.by_fid.get(&fid) {
+        Some(Held::Endpoint(endpoint)) => {
+            fabric.atomic_limit(objects.rank, endpoint.id, kind_of(verb), op, datatype)?
         }
-        let atomic = atomic_part(post, &mut local, &compare, &result)?;
-        let flags = post.flags.map(Flags::from_bits_truncate);
-        if post
-            .flags
-            .is_some_and(|flags| flags & muslin_sys::FI_TRIGGER != 0)
-        {
-            return self.unsupported("posts with FI_TRIGGER");
+        Some(Held::Domain(domain)) => {
+            fabric.query_atomic(&domain.info, kind_of(verb), op, datatype)?
         }
-        let remote = remote_spans(post, len_of(&local))?;
-        let translated = fabric::Post {
-            call: call_name(post),
-            kind: kind_of(post.verb),
-            peer: Addr(post.peer),
-            tag: post.tag,
-            ignore: post.ignore,
-            data: post.data,
-            flags,
-            context: (post.context != 0).then_some(post.context),
-            is_inject: post.inject,
-            local: &local,
-            bytes: None,
-            remote: &remote,
-            atomic: atomic.as_ref(),
-            vectors: &arrays_of(post),
-            place: self.place,
-        };
-
-        self.fabric.post(rank, id, &translated)?;
-
-        let is_peek = flags.is_some_and(|flags| flags.contains(Flags::PEEK));
-
-        Ok((
-            Reply::Done,
-            if is_peek {
-                Yield::Futile
-            } else {
-                Yield::Something
-            },
-        ))
-    }
-
-    pub(super) fn cancel(&mut self, rank: usize, fid: Fid, context: u64) -> Result {
-        let endpoint = self.endpoint(rank, fid)?.id;
-
-        self.fabric.cancel(rank, endpoint, context)?;
-        Ok(Reply::Done)
-    }
-
-    pub(super) fn atomic_limit(
-        &mut self,
-        rank: usize,
-        fid: Fid,
-        verb: Verb,
-        datatype: u32,
-        op: u32,
-    ) -> Result {
-        let (datatype, op) = atomic_types(datatype, op)?;
-        let limit = match self.ranks[rank].objects.get(&fid) {
-            Some(Held::Endpoint(endpoint)) => {
-                self.fabric
-                    .atomic_limit(rank, endpoint.id, kind_of(verb), op, datatype)?
-            }
-            Some(Held::Domain(domain)) => {
-                self.fabric
-                    .query_atomic(&domain.info, kind_of(verb), op, datatype)?
-            }
-            _ => return Err(Code::EINVAL.into()),
-        };
-        Ok(Reply::Value {
-            value: limit as u64,
-        })
-    }
+        _ => return Err(Code::EINVAL.into()),
+    };
+    Ok(value(limit as u64))
 }

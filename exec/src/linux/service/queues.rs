@@ -1,11 +1,12 @@
 //! Completion queues and counters.
 
 use muslin_provider::protocol::{Entry, Fid, MAX_ENTRIES, Patience, Reply};
-use muslin_sim::fabric;
+use muslin_sim::fabric::{self, Place};
 use muslin_transport::{Code, Error};
 
-use super::objects::Counter;
-use super::{Result, Service, Yield, failed};
+use super::answer::{Result, Yield, failed};
+use super::memory::Fabric;
+use super::objects::{Counter, Objects};
 
 fn translate(entry: &fabric::Entry) -> Entry {
     let it = &entry.completion;
@@ -22,142 +23,133 @@ fn translate(entry: &fabric::Entry) -> Entry {
     }
 }
 
-impl Service<'_> {
-    pub(super) fn cq_read(
-        &mut self,
-        rank: usize,
-        fid: Fid,
-        count: usize,
-        patience: Patience,
-    ) -> Result<(Reply, Yield)> {
-        let cq = self.cq(rank, fid)?;
-        let (id, mut entries) = (cq.id, Vec::new());
-        let has_wait_object = cq.has_wait_object;
-        if patience == Patience::Poll || self.fabric.admit_cq_wait(rank, id, has_wait_object)? {
-            let take = |entry: &_, _: &dyn fabric::Memory| entries.push(translate(entry));
-            self.fabric
-                .cq_read(rank, id, count.min(MAX_ENTRIES), take)?;
-        }
-        if !entries.is_empty() {
-            self.stall = None;
-
-            return Ok((Reply::Entries { entries }, Yield::Something));
-        }
-        // A read of no entries only drives progress, and says whether there are any.
-        if count == 0 && self.fabric.cq_is_ready(id) {
-            return Ok((Reply::Entries { entries }, Yield::Futile));
-        }
-        let is_signalled =
-            patience != Patience::Poll && std::mem::take(&mut self.cq(rank, fid)?.is_signalled);
-        Ok((
-            failed(Code::EAGAIN),
-            if is_signalled {
-                Yield::Futile
-            } else {
-                Yield::Empty(fid)
-            },
-        ))
+pub fn cq_read(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    fid: Fid,
+    count: usize,
+    patience: Patience,
+) -> Result<(Reply, Yield)> {
+    let cq = objects.cq(fid)?;
+    let (id, mut entries) = (cq.id, Vec::new());
+    let has_wait_object = cq.has_wait_object;
+    if patience == Patience::Poll || fabric.admit_cq_wait(objects.rank, id, has_wait_object)? {
+        let take = |entry: &_, _: &dyn fabric::Memory| entries.push(translate(entry));
+        fabric.cq_read(objects.rank, id, count.min(MAX_ENTRIES), take)?;
     }
-
-    pub(super) fn cq_read_error(&mut self, rank: usize, fid: Fid) -> Result<(Reply, Yield)> {
-        let id = self.cq(rank, fid)?.id;
-        let entry = self.fabric.cq_read_error(rank, id)?.ok_or(Code::EAGAIN)?;
-
-        let is_missed_peek = entry.completion.error == Some(Code::ENOMSG);
-        Ok((
-            Reply::Entries {
-                entries: vec![translate(&entry)],
-            },
-            if is_missed_peek {
-                Yield::Futile
-            } else {
-                Yield::Something
-            },
-        ))
+    if !entries.is_empty() {
+        return Ok((Reply::Entries { entries }, Yield::Something));
     }
-
-    pub(super) fn cq_signal(&mut self, rank: usize, fid: Fid) -> Result {
-        self.cq(rank, fid)?.is_signalled = true;
-        self.fabric.wake(rank);
-        Ok(Reply::Done)
+    // A read of no entries only drives progress, and says whether there are any.
+    if count == 0 && fabric.cq_is_ready(id) {
+        return Ok((Reply::Entries { entries }, Yield::Futile));
     }
-
-    pub(super) fn counter_read(&mut self, rank: usize, fid: Fid) -> Result<(Reply, Yield)> {
-        let id = self.counter(rank, fid)?.id;
-        let count = self.fabric.counter_read(rank, id)?;
-        let is_new = std::mem::replace(&mut self.counter(rank, fid)?.seen, count) != count;
-        Ok((
-            Reply::Count {
-                successes: count.successes,
-                errors: count.errors,
-            },
-            if is_new {
-                Yield::Something
-            } else {
-                Yield::Empty(fid)
-            },
-        ))
-    }
-
-    pub(super) fn counter_wait(
-        &mut self,
-        rank: usize,
-        fid: Fid,
-        threshold: u64,
-        is_last_chance: bool,
-    ) -> Result<(Reply, Yield)> {
-        let &mut Counter {
-            id,
-            seen,
-            has_wait_object,
-        } = self.counter(rank, fid)?;
-        let Some(count) = self
-            .fabric
-            .counter_wait(rank, id, threshold, has_wait_object)?
-        else {
-            return Ok((Reply::Done, Yield::Futile));
-        };
-        self.counter(rank, fid)?.seen = count;
-        if count.successes >= threshold {
-            self.fabric.forget_failure(rank, "fi_cntr_wait");
-            Ok((Reply::Done, Yield::Something))
-        } else if count.errors != seen.errors {
-            Err(Code::EAVAIL.into())
+    let is_signalled =
+        patience != Patience::Poll && std::mem::take(&mut objects.cq(fid)?.is_signalled);
+    Ok((
+        failed(Code::EAGAIN),
+        if is_signalled {
+            Yield::Futile
         } else {
-            if is_last_chance {
-                let why = format!(
-                    "the counter stood at {}, and not at {threshold}",
-                    count.successes
-                );
-                let error = Error::refused("fi_cntr_wait", Code::ETIMEDOUT, why);
-                self.fabric
-                    .note_failed_call(rank, &error, self.place, false);
-            }
-            Ok((failed(Code::ETIMEDOUT), Yield::Empty(fid)))
-        }
-    }
+            Yield::Empty(fid)
+        },
+    ))
+}
 
-    pub(super) fn counter_change(
-        &mut self,
-        rank: usize,
-        fid: Fid,
-        errors: bool,
-        add: bool,
-        value: u64,
-    ) -> Result {
-        let id = self.counter(rank, fid)?.id;
-        self.fabric.counter_update(rank, id, |count| {
-            let field = if errors {
-                &mut count.errors
-            } else {
-                &mut count.successes
-            };
-            *field = if add {
-                field.wrapping_add(value)
-            } else {
-                value
-            };
-        })?;
-        Ok(Reply::Done)
+pub fn cq_read_error(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    fid: Fid,
+) -> Result<(Reply, Yield)> {
+    let id = objects.cq(fid)?.id;
+    let entry = fabric
+        .cq_read_error(objects.rank, id)?
+        .ok_or(Code::EAGAIN)?;
+    let is_missed_peek = entry.completion.error == Some(Code::ENOMSG);
+    Ok((
+        Reply::Entries {
+            entries: vec![translate(&entry)],
+        },
+        Yield::futile_if(is_missed_peek),
+    ))
+}
+
+pub fn counter_read(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    fid: Fid,
+) -> Result<(Reply, Yield)> {
+    let id = objects.counter(fid)?.id;
+    let count = fabric.counter_read(objects.rank, id)?;
+    let is_new = std::mem::replace(&mut objects.counter(fid)?.seen, count) != count;
+    Ok((
+        Reply::Count {
+            successes: count.successes,
+            errors: count.errors,
+        },
+        if is_new {
+            Yield::Something
+        } else {
+            Yield::Empty(fid)
+        },
+    ))
+}
+
+pub fn counter_wait(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    fid: Fid,
+    threshold: u64,
+    is_last_chance: bool,
+    place: Place,
+) -> Result<(Reply, Yield)> {
+    let &mut Counter {
+        id,
+        seen,
+        has_wait_object,
+    } = objects.counter(fid)?;
+    let Some(count) = fabric.counter_wait(objects.rank, id, threshold, has_wait_object)? else {
+        return Ok((Reply::Done, Yield::Futile));
+    };
+    objects.counter(fid)?.seen = count;
+    if count.successes >= threshold {
+        fabric.forget_failure(objects.rank, "fi_cntr_wait");
+        Ok((Reply::Done, Yield::Something))
+    } else if count.errors != seen.errors {
+        Err(Code::EAVAIL.into())
+    } else {
+        if is_last_chance {
+            let why = format!(
+                "the counter stood at {}, and not at {threshold}",
+                count.successes
+            );
+            let error = Error::refused("fi_cntr_wait", Code::ETIMEDOUT, why);
+            fabric.note_failed_call(objects.rank, &error, place, false);
+        }
+        Ok((failed(Code::ETIMEDOUT), Yield::Empty(fid)))
     }
+}
+
+pub fn counter_change(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    fid: Fid,
+    errors: bool,
+    add: bool,
+    value: u64,
+) -> Result {
+    let id = objects.counter(fid)?.id;
+    fabric.counter_update(objects.rank, id, |count| {
+        let field = if errors {
+            &mut count.errors
+        } else {
+            &mut count.successes
+        };
+        *field = if add {
+            field.wrapping_add(value)
+        } else {
+            value
+        };
+    })?;
+    Ok(Reply::Done)
 }

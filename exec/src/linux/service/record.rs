@@ -1,14 +1,14 @@
 //! The transcript of a run.
 
-use muslin_provider::protocol::{Entry, Opening, Post, Reply, Request};
+use muslin_provider::protocol::{Entry, Post, Reply, Request};
 use muslin_transport::{Code, Flags};
 
-use super::Service;
-use super::posts::call_name;
-use crate::transcript::Step;
+use super::call_names;
+use super::memory::Fabric;
+use crate::transcript::{Step, Transcript};
 
 fn post_text(post: &Post) -> String {
-    let mut text = format!("{} of {} bytes", call_name(post), post.size());
+    let mut text = format!("{} of {} bytes", call_names::of_post(post), post.size());
     for (name, value) in [
         ("peer", Some(post.peer).filter(|peer| *peer != u64::MAX)),
         ("tag", post.tag),
@@ -34,26 +34,12 @@ fn entry_text(entry: &Entry) -> String {
     )
 }
 
-pub fn opening_text(what: &Opening) -> &'static str {
-    match what {
-        Opening::Fabric { .. } => "fi_fabric",
-        Opening::Domain { .. } => "fi_domain",
-        Opening::Av { .. } => "fi_av_open",
-        Opening::Cq { .. } => "fi_cq_open",
-        Opening::Counter { .. } => "fi_cntr_open",
-        Opening::Eq => "fi_eq_open",
-        Opening::Endpoint { .. } => "fi_endpoint",
-        Opening::Listener { .. } => "fi_passive_ep",
-        Opening::Region { .. } => "fi_mr_reg",
-    }
-}
-
 fn text(request: &Request, reply: &Reply) -> Option<String> {
     Some(match (request, reply) {
         (Request::Post { post }, _) => post_text(post),
-        (Request::Open { what, .. }, _) => opening_text(what).into(),
-        (Request::Close { .. }, _) => "fi_close".into(),
-        (Request::Cancel { .. }, _) => "fi_cancel".into(),
+        (Request::Open { .. } | Request::Close { .. } | Request::Cancel { .. }, _) => {
+            call_names::of(request)?.into()
+        }
         (Request::AvInsert { address, .. }, _) => format!("fi_av_insert of {address}"),
         (_, Reply::Entries { entries }) => format!(
             "read {}",
@@ -71,37 +57,31 @@ fn text(request: &Request, reply: &Reply) -> Option<String> {
     })
 }
 
-impl Service<'_> {
-    pub(super) fn record(&mut self, rank: usize, request: &Request, reply: &Reply) {
-        if let Some(transcript) = &mut self.transcript
-            && let Some(text) = text(request, reply)
-        {
-            transcript.add(Step {
-                picoseconds: self.fabric.clock(rank),
-                rank,
-                text,
-            });
-        }
-    }
+fn add(transcript: &mut Transcript, fabric: &Fabric, rank: usize, text: String) {
+    let picoseconds = fabric.clock(rank);
+    transcript.add(Step {
+        picoseconds,
+        rank,
+        text,
+    });
+}
 
-    pub(super) fn record_deliveries(&mut self) {
-        let Some((transcript, deliveries)) = self
-            .transcript
-            .as_mut()
-            .zip(self.fabric.memory().deliveries.as_mut())
-        else {
-            return;
-        };
-        for delivery in std::mem::take(deliveries) {
-            let text = format!(
-                "got {} bytes with hash {:016x}",
-                delivery.len, delivery.hash
-            );
-            transcript.add(Step {
-                picoseconds: self.fabric.clock(delivery.rank),
-                rank: delivery.rank,
-                text,
-            });
-        }
+pub fn call(
+    transcript: &mut Transcript,
+    fabric: &Fabric,
+    rank: usize,
+    request: &Request,
+    reply: &Reply,
+) {
+    if let Some(text) = text(request, reply) {
+        add(transcript, fabric, rank, text);
+    }
+}
+
+pub fn deliveries(transcript: &mut Transcript, fabric: &mut Fabric) {
+    let deliveries = fabric.memory().deliveries.as_mut().map(std::mem::take);
+    for it in deliveries.into_iter().flatten() {
+        let text = format!("got {} bytes with hash {:016x}", it.len, it.hash);
+        add(transcript, fabric, it.rank, text);
     }
 }

@@ -1,15 +1,17 @@
-//! What ranks wait for: their wait descriptors, and the account of a hang.
+//! What a rank waits for, and its wait descriptors.
 
 use std::fs::{File, OpenOptions};
 use std::io::{Read, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 
-use muslin_provider::protocol::{FRAMES, Fid, Reply, Request};
+use muslin_provider::protocol::{Fid, Reply, Request};
 use muslin_sim::fabric::Place;
-use muslin_transport::{Awaited, Code, Finding};
+use muslin_transport::{Awaited, Code};
 
-use super::objects::Held;
-use super::{Result, Service, Yield};
+use super::answer::{Answer, Result, Yield};
+use super::memory::Fabric;
+use super::objects::{Held, Objects};
+use crate::linux::os::Pid;
 
 /// A pipe of the rank's, which holds a byte for as long as its object needs attention.
 pub struct WaitFd {
@@ -18,81 +20,57 @@ pub struct WaitFd {
     is_raised: bool,
 }
 
-impl Service<'_> {
-    pub(super) fn adopt_wait_fd(&mut self, rank: usize, fid: Fid, fd: i32) -> Result {
-        self.held(rank, fid)?;
-        let path = format!(
-            "/proc/{}/fd/{fd}",
-            self.fabric.memory().pids[rank].ok_or(Code::EIO)?
-        );
-        let pipe = OpenOptions::new()
+/// Whether a read of the object could find or do anything.
+pub fn needs_attention(fabric: &Fabric, objects: &Objects, fid: Fid) -> Option<bool> {
+    Some(match objects.by_fid.get(&fid)? {
+        Held::Cq(cq) => fabric.cq_is_ready(cq.id),
+        Held::Counter(counter) => fabric.counter_is_ready(counter.id),
+        Held::Eq(eq) => !eq.written.is_empty() || fabric.eq_is_ready(eq.id),
+        _ => return None,
+    })
+}
+
+impl WaitFd {
+    pub fn adopt(fid: Fid, pid: Pid, fd: i32) -> Result<Self> {
+        let mut options = OpenOptions::new();
+        options
             .read(true)
             .write(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path)
-            .ok();
-        let pipe = pipe
+            .custom_flags(libc::O_NONBLOCK);
+        let pipe = (options.open(format!("/proc/{pid}/fd/{fd}")).ok())
             .filter(|pipe| pipe.metadata().is_ok_and(|file| file.file_type().is_fifo()))
             .ok_or(Code::EIO)?;
-        self.ranks[rank].wait_fds.push(WaitFd {
+        Ok(Self {
             fid,
             pipe,
             is_raised: false,
-        });
-        Ok(Reply::Done)
-    }
-
-    /// Whether a read of the object could find or do anything.
-    fn needs_attention(&self, rank: usize, fid: Fid) -> Option<bool> {
-        Some(match self.ranks[rank].objects.get(&fid)? {
-            Held::Cq(cq) => self.fabric.cq_is_ready(cq.id),
-            Held::Counter(counter) => self.fabric.counter_is_ready(counter.id),
-            Held::Eq(eq) => !eq.written.is_empty() || self.fabric.eq_is_ready(eq.id),
-            _ => return None,
         })
     }
 
-    pub(super) fn try_wait(&mut self, rank: usize, fid: Fid) -> Result {
-        match self.needs_attention(rank, fid).ok_or(Code::EINVAL)? {
-            true => Err(Code::EAGAIN.into()),
-            false => Ok(Reply::Done),
+    /// Returns whether the descriptor has become readable.
+    pub fn refresh(&mut self, fabric: &Fabric, objects: &Objects) -> bool {
+        let is_due = needs_attention(fabric, objects, self.fid) == Some(true);
+        let was_raised = std::mem::replace(&mut self.is_raised, is_due);
+        // Neither can block, and a program that reads or fills the pipe only upsets itself.
+        match (was_raised, is_due) {
+            (false, true) => drop(self.pipe.write(&[1])),
+            (true, false) => drop(self.pipe.read(&mut [0; 64])),
+            _ => {}
         }
+        is_due && !was_raised
     }
+}
 
-    /// Returns whether a descriptor has become readable.
-    pub fn refresh_wait_fds(&mut self, rank: usize) -> bool {
-        let mut has_raised = false;
-        for index in 0..self.ranks[rank].wait_fds.len() {
-            let is_due =
-                self.needs_attention(rank, self.ranks[rank].wait_fds[index].fid) == Some(true);
-            let wait = &mut self.ranks[rank].wait_fds[index];
-            if std::mem::replace(&mut wait.is_raised, is_due) != is_due {
-                // Neither can block, and a program that reads or fills the pipe only upsets itself.
-                let _ = if is_due {
-                    wait.pipe.write(&[1])
-                } else {
-                    wait.pipe.read(&mut [0; 64])
-                };
-                has_raised |= is_due;
-            }
-        }
-        has_raised
-    }
+/// What a rank has looked for in vain since it last got anywhere, and where.
+#[derive(Default)]
+pub struct Waits(Vec<(Awaited, Place)>);
 
-    /// Keeps track of what a rank has looked for in vain since it last got anywhere.
-    pub(super) fn note_wait(
-        &mut self,
-        rank: usize,
-        request: &Request,
-        reply: &Reply,
-        yielded: Yield,
-        has_advanced: bool,
-    ) {
-        let state = &mut self.ranks[rank];
-        if has_advanced {
-            state.waits.clear();
+impl Waits {
+    pub fn note(&mut self, objects: &Objects, request: &Request, answer: &Answer, place: Place) {
+        if answer.has_advanced {
+            self.0.clear();
         }
-        let fid = match (request, reply, yielded) {
+        let fid = match (request, &answer.reply, answer.yielded) {
             (Request::GetInfo { .. }, ..) => return,
             (_, _, Yield::Empty(fid)) | (&Request::TryWait { fid }, _, _) => fid,
             (Request::Post { post }, Reply::Failed { code }, _) if *code == Code::EAGAIN.0 => {
@@ -100,7 +78,7 @@ impl Service<'_> {
             }
             _ => return,
         };
-        let awaited = match (state.objects.get(&fid), request) {
+        let awaited = match (objects.by_fid.get(&fid), request) {
             (Some(Held::Cq(cq)), _) => Awaited::Entry(cq.id),
             (Some(Held::Eq(eq)), _) => Awaited::Event(eq.id),
             (Some(Held::Endpoint(endpoint)), _) => Awaited::Acceptance(endpoint.id),
@@ -110,37 +88,25 @@ impl Service<'_> {
             (Some(Held::Counter(counter)), _) => Awaited::Count(counter.id, u64::MAX),
             _ => Awaited::Change,
         };
-        match state.waits.iter_mut().find(|(known, _)| *known == awaited) {
-            Some(_) if self.place == Place::Unknown => {}
-            Some((_, place)) => *place = self.place,
-            None => state.waits.push((awaited, self.place)),
+        match self.0.iter_mut().find(|(known, _)| *known == awaited) {
+            Some(_) if place == Place::Unknown => {}
+            Some(known) => known.1 = place,
+            None => self.0.push((awaited, place)),
         }
     }
 
-    /// Whether a rank has looked for something in vain since it last got anywhere.
-    pub fn is_waiting(&self, rank: usize) -> bool {
-        !self.ranks[rank].waits.is_empty()
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    /// The file and line of a call that a rank has made.
-    pub fn name_call(&self, rank: usize, return_addresses: [u64; FRAMES]) -> Option<String> {
-        let place = self.fabric.memory_ref().place_of(rank, return_addresses);
-        self.fabric.name_place(rank, place)
-    }
-
-    /// What each of these ranks waits for, and why it does not come.
-    pub fn explain_hang(&self, ranks: impl Iterator<Item = usize>) -> Vec<Finding> {
-        let wait_of = |rank: usize| {
-            let waits = &self.ranks[rank].waits;
-            let retry = waits
-                .iter()
-                .find(|(it, _)| matches!(it, Awaited::Acceptance(_)));
-            let only = waits.first().filter(|_| waits.len() == 1);
-            let last_place = waits.last().map_or(Place::Unknown, |(_, place)| *place);
-            let (awaited, place) = *retry.or(only).unwrap_or(&(Awaited::Change, last_place));
-            (rank, awaited, place)
-        };
-        self.fabric
-            .explain_hang(&ranks.map(wait_of).collect::<Vec<_>>())
+    /// The one wait to name in the account of a hang.
+    pub fn foremost(&self) -> (Awaited, Place) {
+        let retry = self
+            .0
+            .iter()
+            .find(|(it, _)| matches!(it, Awaited::Acceptance(_)));
+        let only = self.0.first().filter(|_| self.0.len() == 1);
+        let last_place = self.0.last().map_or(Place::Unknown, |(_, place)| *place);
+        *retry.or(only).unwrap_or(&(Awaited::Change, last_place))
     }
 }

@@ -198,7 +198,7 @@ impl Player<'_> {
             if self.service.death().is_some() || !self.service.step(None) {
                 break;
             }
-            while self.service.next_woken().is_some() {}
+            while self.service.fabric.next_woken().is_some() {}
         }
     }
 
@@ -406,7 +406,7 @@ impl Player<'_> {
         self.service.end_detached_ranks();
         self.pass_time();
         let mut report = self.service.report(Outcome::Hang, Vec::new());
-        self.service.close_journal(&mut report);
+        self.service.fabric.close_journal(&mut report);
     }
 }
 

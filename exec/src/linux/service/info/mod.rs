@@ -2,20 +2,20 @@
 
 mod attributes;
 
+use muslin_models::Model;
 use muslin_models::negotiate::lenient;
 use muslin_models::schema::Offer;
 use muslin_provider::protocol::{Address, Description, Query, Reply};
 use muslin_sys::*;
 use muslin_text::printable;
 use muslin_transport::{
-    AddrFormat, AvType, Caps, Code, EndpointType, Flags, Hints, Info, Mode, MrMode, Order,
+    AddrFormat, AvType, Caps, Code, EndpointType, Error, Flags, Hints, Info, Mode, MrMode, Order,
     Progress, RequestId, Threading, Version,
 };
 
-use super::refusals::reasons_of;
-use super::{Service, names};
+use super::names::{self, Names};
+use super::refusals::{Refusals, reasons_of};
 use attributes::Attributes;
-use muslin_transport::Error;
 
 /// libfabric sets this flag when a utility provider looks for a core.
 const CORE_PROVIDER_ONLY: u64 = 1 << 59;
@@ -111,18 +111,25 @@ fn with_legacy_mr_mode(mut info: Info) -> Info {
     info
 }
 
-impl Service<'_> {
+/// What a model offers under the provider's name.
+#[derive(Clone, Copy)]
+pub struct Offers<'a> {
+    pub model: &'a Model,
+    pub provider: &'a str,
+}
+
+impl Offers<'_> {
     fn api(&self, requested: u32) -> Version {
         // On the modelled system the program would have been built against its headers.
-        Version((requested >> 16) as u16, requested as u16).min(self.launch.model.version())
+        Version((requested >> 16) as u16, requested as u16).min(self.model.version())
     }
 
     /// The model's answers, less those of its utility providers, for which the real ones stand in.
     /// Under a utility provider's name, it is the other way round.
     fn answers(&self, hints: &Hints) -> Vec<Info> {
-        let model = &self.launch.model;
+        let model = self.model;
         let layer_of = |entry: usize| model.offers()[entry].layered.map(|(layer, _)| layer.name());
-        let named = self.launch.provider.split_once(';').map(|(_, layer)| layer);
+        let named = self.provider.split_once(';').map(|(_, layer)| layer);
         let shown =
             named.filter(|_| (0..model.offers().len()).any(|entry| layer_of(entry) == named));
         model
@@ -133,7 +140,7 @@ impl Service<'_> {
 
     /// What is wrong with a query apart from what the model judges.
     fn objection(&self, query: &Query) -> Option<String> {
-        let model = &self.launch.model;
+        let model = self.model;
         if query.flags & CORE_PROVIDER_ONLY != 0
             && !model
                 .layers()
@@ -143,7 +150,7 @@ impl Service<'_> {
             let advice = layer_in(query).map(|layer| {
                 format!(
                     "; if the program wants this name, use --as '{};{layer}'",
-                    self.launch.provider
+                    self.provider
                 )
             });
             return Some(format!(
@@ -152,7 +159,7 @@ impl Service<'_> {
             ));
         }
         let hints = query.hints.as_ref()?;
-        let core = self.launch.provider.split(';').next().unwrap_or_default();
+        let core = self.provider.split(';').next().unwrap_or_default();
         let is_other_core = |part: &&str| {
             !part.starts_with(['^'])
                 && !part.starts_with("ofi_")
@@ -174,7 +181,7 @@ impl Service<'_> {
     }
 
     /// Why the offer would not take the query's node and service.
-    fn address_objection(&self, offer: &Offer, query: &Query) -> Option<String> {
+    fn address_objection(names: &Names, offer: &Offer, query: &Query) -> Option<String> {
         let (node, service) = (query.node.as_deref(), query.service.as_deref());
         let is_source = query.flags & FI_SOURCE != 0;
         let is_ip = offer.addr_format == Some(AddrFormat::SockaddrIn);
@@ -189,8 +196,7 @@ impl Service<'_> {
                 printable(service)
             ));
         }
-        let node =
-            node.filter(|node| !is_text && !self.names.knows_host(node, service, is_source))?;
+        let node = node.filter(|node| !is_text && !names.knows_host(node, service, is_source))?;
         Some(format!(
             "the host `{}` is unknown: it is not in /etc/hosts, and no rank has taken that name or that service",
             printable(node)
@@ -198,19 +204,16 @@ impl Service<'_> {
     }
 
     /// Whether a utility provider asks of a model that allows none. Its refusal is routine.
-    pub(super) fn is_from_absent_layer(&self, query: &Query) -> bool {
-        query.flags & CORE_PROVIDER_ONLY != 0 && self.launch.model.layers().is_empty()
+    pub fn is_from_absent_layer(&self, query: &Query) -> bool {
+        query.flags & CORE_PROVIDER_ONLY != 0 && self.model.layers().is_empty()
     }
 
     /// Whether a query names a host that is unknown, and that a rank may yet make known.
-    pub(super) fn awaits_host(&self, query: &Query) -> bool {
-        let mut offers = self.launch.model.offers().iter();
+    pub fn awaits_host(&self, names: &Names, query: &Query) -> bool {
+        let mut offers = self.model.offers().iter();
         let is_unknown = |node: &str| {
             let is_source = query.flags & FI_SOURCE != 0;
-            names::may_be_host(node)
-                && !self
-                    .names
-                    .knows_host(node, query.service.as_deref(), is_source)
+            names::may_be_host(node) && !names.knows_host(node, query.service.as_deref(), is_source)
         };
         offers.any(|offer| offer.addr_format != Some(AddrFormat::Str))
             && query.node.as_deref().is_some_and(is_unknown)
@@ -219,6 +222,7 @@ impl Service<'_> {
     /// The answers to a query. Without any, the reason, unless the model's negotiation gives it.
     fn grants(
         &self,
+        names: &Names,
         query: &Query,
         hints: &Hints,
         asked: &Description,
@@ -237,7 +241,7 @@ impl Service<'_> {
         answers.retain(|info| {
             let attributes = self.attributes(info, asked);
             let objection = (attributes.objection())
-                .or_else(|| self.address_objection(attributes.offer, query));
+                .or_else(|| Self::address_objection(names, attributes.offer, query));
             let passes = objection.is_none();
             first_objection = first_objection.take().or(objection);
             passes
@@ -250,7 +254,7 @@ impl Service<'_> {
     }
 
     fn attributes<'a>(&'a self, info: &Info, asked: &'a Description) -> Attributes<'a> {
-        let model = &self.launch.model;
+        let model = self.model;
         let offer = &model.offers()[info.entry as usize];
         Attributes {
             model,
@@ -259,29 +263,37 @@ impl Service<'_> {
         }
     }
 
-    pub(super) fn get_info(&mut self, rank: usize, query: &Query) -> Result<Reply, Error> {
+    pub fn get_info(
+        &self,
+        names: &mut Names,
+        refusals: &mut Refusals,
+        host: usize,
+        query: &Query,
+    ) -> Result<Reply, Error> {
         let mut hints = query.hints.as_ref().map_or_else(lenient, hints_in);
         hints.api = Some(self.api(query.api));
         hints.mode = query.hints.as_ref().map_or(hints.mode, accepted_modes);
         let (asked, asker) = (query.hints.clone().unwrap_or_default(), layer_in(query));
-        let answers = self.grants(query, &hints, &asked).map_err(|objection| {
-            let reason = objection
-                .clone()
-                .unwrap_or_else(|| reasons_of(&self.launch.model, &hints));
-            self.refusals.add(asker, objection, hints);
-            Error::refused("fi_getinfo", Code::ENODATA, reason)
-        })?;
+        let answers = self
+            .grants(names, query, &hints, &asked)
+            .map_err(|objection| {
+                let reason = objection
+                    .clone()
+                    .unwrap_or_else(|| reasons_of(self.model, &hints));
+                refusals.add(asker, objection, hints);
+                Error::refused("fi_getinfo", Code::ENODATA, reason)
+            })?;
         if let Some(node) = query
             .node
             .as_deref()
             .filter(|_| query.flags & FI_SOURCE != 0)
         {
-            self.names.add_host(node);
+            names.add_host(node);
         }
-        self.refusals.note_grant(asker);
+        refusals.note_grant(asker);
         let (source, destination) = addresses(query);
         let source = source.or(Some(Address {
-            ip: names::ip_of(self.ranks[rank].host),
+            ip: names::ip_of(host),
             port: 0,
         }));
         let describe = |info: &Info| Description {
@@ -296,7 +308,7 @@ impl Service<'_> {
     }
 
     /// `asked` supplies what the model has no view on.
-    pub(super) fn describe(&self, info: &Info, asked: &Description) -> Description {
+    pub fn describe(&self, info: &Info, asked: &Description) -> Description {
         let attributes = self.attributes(info, asked);
         Description {
             caps: info.caps.bits(),
@@ -319,17 +331,13 @@ impl Service<'_> {
                 .fabric_name
                 .clone()
                 .or_else(|| Some(FABRIC_NAME.into())),
-            provider: self
-                .launch
-                .provider
-                .split_once(';')
-                .map(|(core, _)| core.into()),
+            provider: self.provider.split_once(';').map(|(core, _)| core.into()),
             ..Description::default()
         }
     }
 
     /// The answer that a program passes back, with whatever it has changed in it.
-    pub(super) fn info_in(&self, from: &Description, api: u32) -> Result<Info, Code> {
+    pub fn info_in(&self, from: &Description, api: u32) -> Result<Info, Code> {
         let mut any = lenient();
         any.endpoint = EndpointType::from_raw(from.ep.type_);
         let mut info = self.answers(&any).into_iter().next().ok_or(Code::EINVAL)?;

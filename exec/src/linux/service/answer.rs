@@ -1,16 +1,54 @@
-//! A call that failed, as the program sees it and as a report tells of it.
+//! How a call ends, as the program sees it and as a report tells of it.
 
-use muslin_provider::protocol::{Refusal, Request};
+use muslin_provider::protocol::{Fid, Refusal, Reply, Request};
 use muslin_transport::{Code, Error};
 
-use super::posts::call_name;
-use super::record::opening_text;
+use super::call_names;
+
+/// What a call means for its caller's turn.
+#[derive(Clone, Copy)]
+pub enum Yield {
+    Something,
+    /// This object has nothing for it, and will not until something changes.
+    Empty(Fid),
+    /// It got nowhere, and may be tried again for ever.
+    Futile,
+}
+
+impl Yield {
+    pub fn futile_if(is_futile: bool) -> Self {
+        if is_futile {
+            Self::Futile
+        } else {
+            Self::Something
+        }
+    }
+}
+
+pub struct Answer {
+    pub reply: Reply,
+    pub yielded: Yield,
+    /// Whether the job has got somewhere.
+    pub has_advanced: bool,
+}
+
+pub type Result<T = Reply> = std::result::Result<T, Failure>;
+
+pub fn failed(code: Code) -> Reply {
+    Reply::Failed { code: code.0 }
+}
+
+pub fn value(value: u64) -> Reply {
+    Reply::Value { value }
+}
 
 pub struct Failure {
     pub code: Code,
     /// Absent if the launcher failed the call before it reached the fabric.
     call: Option<&'static str>,
     reason: Option<Box<str>>,
+    /// The feature that the call needs, if that is not simulated.
+    pub unsupported: Option<String>,
 }
 
 impl From<Code> for Failure {
@@ -19,6 +57,7 @@ impl From<Code> for Failure {
             code,
             call: None,
             reason: None,
+            unsupported: None,
         }
     }
 }
@@ -32,6 +71,7 @@ impl From<Error> for Failure {
                 code,
                 call: Some(call),
                 reason,
+                unsupported: None,
             },
             _ => error.code().unwrap_or(Code::EOTHER).into(),
         }
@@ -41,9 +81,15 @@ impl From<Error> for Failure {
 impl Failure {
     pub fn because(code: Code, reason: &str) -> Self {
         Self {
-            code,
-            call: None,
             reason: Some(reason.into()),
+            ..code.into()
+        }
+    }
+
+    pub fn unsupported(feature: &str) -> Self {
+        Self {
+            unsupported: Some(feature.into()),
+            ..Code::ENOSYS.into()
         }
     }
 
@@ -53,7 +99,7 @@ impl Failure {
 
     /// The error for a report, unless the call is one whose failure is routine.
     pub fn into_error(self, request: &Request) -> Option<Error> {
-        let call = self.call.or_else(|| name_of(request))?;
+        let call = self.call.or_else(|| call_names::of(request))?;
         Some(match self.reason {
             Some(reason) => Error::refused(call, self.code, reason),
             None => Error::call(call, self.code),
@@ -83,30 +129,4 @@ impl From<Refusal> for Failure {
         };
         Error::refused(call, code, reason).into()
     }
-}
-
-fn name_of(request: &Request) -> Option<&'static str> {
-    Some(match request {
-        Request::Post { post } => call_name(post),
-        Request::Open { what, .. } => opening_text(what),
-        Request::Close { .. } => "fi_close",
-        Request::Bind { .. } => "fi_ep_bind",
-        Request::Enable { .. } => "fi_enable",
-        Request::SetMinMultiRecv { .. } | Request::SetOption { .. } => "fi_setopt",
-        Request::GetOption { .. } => "fi_getopt",
-        Request::SetName { .. } => "fi_setname",
-        Request::Listen { .. } => "fi_listen",
-        Request::Connect { .. } => "fi_connect",
-        Request::Accept { .. } => "fi_accept",
-        Request::Reject { .. } => "fi_reject",
-        Request::Shutdown { .. } => "fi_shutdown",
-        Request::AvInsert { .. } => "fi_av_insert",
-        Request::AvRemove { .. } => "fi_av_remove",
-        Request::Cancel { .. } => "fi_cancel",
-        Request::AvLookup { .. } => "fi_av_lookup",
-        Request::AtomicLimit { .. } => "fi_atomicvalid",
-        Request::CqRead { .. } => "fi_cq_read",
-        Request::CounterWait { .. } => "fi_cntr_wait",
-        _ => return None,
-    })
 }
