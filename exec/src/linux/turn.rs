@@ -30,7 +30,10 @@ impl Job<'_> {
         let (None, Some(rank)) = (self.turn, self.clients[client].rank) else {
             return;
         };
-        let others = self.callers.iter().filter(|it| it.thread != thread);
+        let others = self
+            .callers
+            .iter()
+            .filter(|it| it.thread != thread && !self.is_withheld(it));
         let horizons = others.filter_map(|caller| match &caller.state {
             State::Parked(park) if caller.is_dormant() => match park.resume {
                 // A poller's deadline is the launcher's own, so it may be missed by a little.

@@ -8,7 +8,9 @@ use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
-use muslin::{Access, Addr, Caps, Cq, Flags, Hints, Job, Model, Op, RemoteSpan, Result, Sim};
+use muslin::{
+    Access, Addr, Caps, Code, Cq, Endpoint, Flags, Hints, Job, Model, Op, Region, Result, Sim,
+};
 use muslin_models::random::mix;
 use muslin_sim::faults;
 use serde_json::Value;
@@ -171,8 +173,8 @@ impl Reader {
     }
 }
 
-/// Each rank's name and region.
-type Cards = RefCell<Vec<(Vec<u8>, RemoteSpan)>>;
+/// Each rank's name and objects. They outlive the run, since a dropped handle makes a call.
+type Cards = RefCell<Vec<(Vec<u8>, Region, Endpoint)>>;
 
 async fn interpret(job: Job, script: &Script, cards: &Cards) -> Result {
     let mut hints = Hints::new(Caps::MSG | Caps::TAGGED | Caps::RMA | Caps::SOURCE);
@@ -187,9 +189,11 @@ async fn interpret(job: Job, script: &Script, cards: &Cards) -> Result {
     let region = endpoint.register(script.bytes, Access::LOCAL | Access::REMOTE)?;
 
     // Sleeps take the place of barriers, which faults can strike and which a C program lacks.
-    cards.borrow_mut().push((endpoint.name()?, region.remote()));
+    cards
+        .borrow_mut()
+        .push((endpoint.name()?, region.clone(), endpoint.clone()));
     job.sleep(Duration::from_millis(1)).await;
-    for (name, _) in cards.borrow().iter() {
+    for (name, ..) in cards.borrow().iter() {
         av.insert(name)?;
     }
     job.sleep(Duration::from_millis(1)).await;
@@ -204,7 +208,7 @@ async fn interpret(job: Job, script: &Script, cards: &Cards) -> Result {
         let (peer, bytes) = (Addr::rank(step.peer), || {
             region.span(step.offset..step.offset + step.len)
         });
-        let mut remote = cards.borrow()[step.peer].1.at(0, step.len);
+        let mut remote = cards.borrow()[step.peer].1.remote().at(0, step.len);
         remote.key ^= u64::from(step.spoils_key) << 20;
         let tagged = |op: Op<'static>| if step.tag == 0 { op } else { op.tag(step.tag) };
         let op = match step.kind {
@@ -228,6 +232,8 @@ async fn interpret(job: Job, script: &Script, cards: &Cards) -> Result {
         loop {
             match endpoint.post(&op) {
                 Err(error) if error.is_again() => reader.poll().await?,
+                // The provider has crashed or hung, so a C program never returns from the call.
+                Err(error) if error.code() == Some(Code::EOTHER) => return Err(error),
                 Err(_) => break,
                 Ok(()) => break reader.was_empty = false,
             }
