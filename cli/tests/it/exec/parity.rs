@@ -8,9 +8,7 @@ use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
-use muslin::{
-    Access, Addr, Caps, Code, Cq, Endpoint, Flags, Hints, Job, Model, Op, Region, Result, Sim,
-};
+use muslin::{Access, Addr, Caps, Cq, Endpoint, Flags, Hints, Job, Model, Op, Region, Result, Sim};
 use muslin_models::random::mix;
 use muslin_sim::faults;
 use serde_json::Value;
@@ -232,8 +230,6 @@ async fn interpret(job: Job, script: &Script, cards: &Cards) -> Result {
         loop {
             match endpoint.post(&op) {
                 Err(error) if error.is_again() => reader.poll().await?,
-                // The provider has crashed or hung, so a C program never returns from the call.
-                Err(error) if error.code() == Some(Code::EOTHER) => return Err(error),
                 Err(_) => break,
                 Ok(()) => break reader.was_empty = false,
             }
@@ -339,7 +335,7 @@ fn conditions(seed: u64) -> (faults::Kind, &'static str, Option<String>) {
 
 fn compare(seeds: Range<u64>) {
     let (mut struck, mut differences) = (BTreeSet::new(), Vec::new());
-    let (mut entries, mut errors, mut retries, mut finished) = (0, 0, 0, 0);
+    let (mut entries, mut errors, mut retries, mut finished, mut deaths) = (0, 0, 0, 0, 0);
     // A short job mostly waits for its processes to start, so several run at once.
     let run_batch = |batch: &[u64]| {
         thread::scope(|scope| {
@@ -361,7 +357,15 @@ fn compare(seeds: Range<u64>) {
                 trace["report"]["observed"]["faults"].clone(),
             )
         };
-        if one != other || summary(&rust) != summary(&c) {
+        // When the provider crashes or hangs, exec ends at once, but a Rust rank can be stopped only at
+        // its next wait. So that run may have more steps at its end.
+        let died = [&rust, &c].map(|trace| &trace["report"]["observed"]["died"]);
+        let agree = match died[0] {
+            Value::Null => one == other && summary(&rust) == summary(&c),
+            _ => !other.is_empty() && other.iter().all(|step| one.contains(step)),
+        };
+        deaths += u64::from(!died[0].is_null());
+        if !agree || died[0] != died[1] {
             let same = one.iter().zip(&other).take_while(|(a, b)| a == b).count();
             differences.push(format!(
                 "seed {seed} on {model} with {fault:?}, after {same} steps:\n  Rust: {:?} {:?}\n  exec: {:?} {:?}",
@@ -385,7 +389,7 @@ fn compare(seeds: Range<u64>) {
     }
     let runs = seeds.end - seeds.start;
     println!(
-        "{runs} programs, {finished} ended well: {entries} entries, {errors} errors, {retries} retries"
+        "{runs} programs, {finished} ended well, {deaths} died: {entries} entries, {errors} errors, {retries} retries"
     );
     assert!(
         differences.is_empty(),
@@ -398,7 +402,13 @@ fn compare(seeds: Range<u64>) {
         faults::Kind::ALL.len() - 1,
         "only {struck:?} struck"
     );
-    assert!(entries as u64 > 10 * runs && errors > 0 && retries > 0 && finished > runs / 4);
+    assert!(
+        entries as u64 > 10 * runs
+            && errors > 0
+            && retries > 0
+            && finished > runs / 4
+            && deaths < runs / 10
+    );
 }
 
 #[test]
