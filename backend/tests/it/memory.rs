@@ -4,12 +4,20 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::process::Command;
 
-use muslin_transport::{Access, Addr, Caps, Error, Flags, Op, Setup};
+use muslin_transport::{Access, Addr, Caps, Endpoint, Error, Flags, Op, Region, Setup};
 
 use crate::support::{again_as, eventually, on, passes, passes_on_each, pattern, role, text_of};
 
 const TARGET: Addr = Addr::rank(1);
 const BIG: usize = 1 << 20;
+
+/// Trades a message with the peer, so that later posts do not wait for a connection.
+async fn connect(endpoint: &Endpoint, region: &Region, peer: Addr) -> Result<(), Error> {
+    let received = endpoint.recv(region.span(..8));
+    let sent = endpoint.send(region.span(8..16), peer).await;
+    sent.and(received.await)?;
+    endpoint.barrier().await
+}
 
 #[test]
 #[ignore = "needs libfabric: the software providers"]
@@ -73,12 +81,7 @@ fn a_job_may_end_with_operations_in_flight() {
         passes_on_each(&[], |job| async move {
             let endpoint = job.open(Caps::MSG | Caps::TAGGED).await?;
             let (peer, region) = (Addr::rank(1 - job.rank()), endpoint.buffer(BIG)?);
-            let greeted = endpoint.recv(region.span(..8));
-            endpoint
-                .send(region.span(8..16), peer)
-                .await
-                .and(greeted.await)?;
-            endpoint.barrier().await?;
+            connect(&endpoint, &region, peer).await?;
             for tag in 0..4 {
                 endpoint
                     .submit(Op::recv(&endpoint.buffer(BIG)?).tag(2 * tag).context(tag))
@@ -106,12 +109,7 @@ fn a_receiver_may_close_while_it_fetches_a_large_message() {
         passes_on_each(&[], |job| async move {
             let endpoint = job.open(Caps::MSG | Caps::MULTI_RECV).await?;
             let (region, peer) = (endpoint.buffer(4 * BIG)?, Addr::rank(1 - job.rank()));
-            let greeted = endpoint.recv(region.span(..8));
-            endpoint
-                .send(region.span(8..16), peer)
-                .await
-                .and(greeted.await)?;
-            endpoint.barrier().await?;
+            connect(&endpoint, &region, peer).await?;
             let op = match job.rank() {
                 0 => Op::send(region.span(..BIG), peer),
                 _ => Op::recv(&region).flags(flags | Flags::COMPLETION),
