@@ -221,7 +221,7 @@ impl Calibration {
         if Model::named(self.base.name()).is_ok_and(|built_in| built_in == self.base) {
             let (name, base, timing) = (renamed.name(), self.base.name(), &self.timing);
             let file = Extension {
-                format: 1,
+                format: muslin_models::source::FORMAT,
                 name,
                 summary: &summary,
                 extends: base,
