@@ -1,6 +1,6 @@
 //! What the simulator costs in further workloads. Each prints `rate=`, per second of wall time.
 //!
-//! - `posted DEPTH N`, `unexpected DEPTH N`: messages, matched with so many others waiting.
+//! - `posted DEPTH N`, `unexpected DEPTH N`: messages, matched with DEPTH others waiting.
 //! - `write N`, `memcpy N`: mebibytes, written with RMA or copied.
 //! - `all-to-all RANKS`: messages, one from each rank to each other, over new connections.
 //! - `search SEEDS`: seeds of a ping-pong of 100 messages, on all the cores that it may use.

@@ -1,8 +1,8 @@
 //! Muslin's transport on the installed libfabric, which is loaded at run time.
 //!
 //! [`Libfabric`] runs a program on a real provider. `fabric` holds one rank's libfabric objects,
-//! and `job` starts the ranks, connects them out of band and watches them. `overlay` lays a
-//! model's rules over the provider.
+//! and `job` starts the ranks, connects them out of band and watches them. `overlay` applies a
+//! model's rules to the real provider's posts and completions.
 
 #[doc(hidden)]
 pub mod command;

@@ -130,7 +130,7 @@ fn efa_means_its_full_fabric_unless_the_other_is_named() -> Result {
         error.ends_with("no fabric `direct` that is running; it has efa, efa-direct"),
         "{error}"
     );
-    // Older APIs leave the RDMA of efa's first devices switched off.
+    // Before API 1.18, efa leaves RDMA switched off on its early device generations.
     assert_eq!(STATE.with_borrow(|state| state.api), sys::fi_version(1, 18));
     Ok(())
 }
@@ -153,7 +153,7 @@ fn opx_is_found_and_its_vectors_outlive_the_call() -> Result {
     };
     let (first, second) = (post(10)?, post(20)?);
     let lengths = [first, second].map(|(iov, count)| {
-        // SAFETY: the operations are pending, so their vectors are to be there still.
+        // SAFETY: the operations are pending, so the backend must still hold their vectors.
         let vector = unsafe { std::slice::from_raw_parts(iov, count) };
         Vec::from_iter(vector.iter().map(|iov| iov.iov_len))
     });
@@ -162,7 +162,7 @@ fn opx_is_found_and_its_vectors_outlive_the_call() -> Result {
 }
 
 #[test]
-fn a_demand_that_nobody_meets_is_refused_by_name() {
+fn an_unsupported_mode_bit_is_refused_by_name() {
     let with_mode = |mode| Offer {
         mode,
         ..offer("opx")

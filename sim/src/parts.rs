@@ -75,7 +75,7 @@ impl Parts {
         }
     }
 
-    /// Makes room for what so many ranks usually open. A table that grows leaves holes in the heap.
+    /// Makes room for what this many ranks usually open. A growing table leaves holes in the heap.
     pub fn reserve(&mut self, ranks: usize) {
         self.ranks.reserve(ranks);
         self.regions.reserve(ranks);

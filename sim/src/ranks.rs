@@ -124,7 +124,7 @@ impl Ranks {
         self.wake(rank);
     }
 
-    /// Gives a rank news, and queues it to run unless it is running.
+    /// Notes that something changed for a rank, and queues it to run unless it is running.
     #[inline(always)]
     pub fn wake(&mut self, rank: usize) {
         let state = &mut self.ranks[rank];
@@ -154,7 +154,7 @@ impl Ranks {
         state.has_news &= !is_running;
     }
 
-    /// Grows whenever the job makes headway. Empty polls, missed peeks and `FI_EAGAIN` make none.
+    /// Counts the job's useful steps. Empty polls, missed peeks and `FI_EAGAIN` do not count.
     #[inline(always)]
     pub fn advances(&self) -> u64 {
         self.advances

@@ -48,7 +48,7 @@ impl Sim {
         self
     }
 
-    /// Places so many consecutive ranks on each host.
+    /// Places this many consecutive ranks on each host.
     pub fn ranks_per_host(mut self, ranks: usize) -> Self {
         self.ranks_per_host = ranks;
         self

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use muslin_models::negotiate::by_asking;
+use muslin_models::negotiate::explain_by_probing;
 use muslin_text::suggestion;
 use muslin_transport::{Code, EndpointType, Error, Hints, Info, Mode, MrMode, Result, Version};
 
@@ -42,7 +42,7 @@ impl Provider {
     }
 }
 
-/// `tcp;ofi_rxm` for `tcp-rxm`, `tcp;rxm` and itself.
+/// Converts a name to libfabric's spelling: `tcp-rxm` and `tcp;rxm` become `tcp;ofi_rxm`.
 fn full_name(typed: &str) -> String {
     let name = typed.trim().to_ascii_lowercase();
     match name.rsplit_once([';', '-']) {
@@ -81,7 +81,8 @@ struct Query<'a> {
 }
 
 impl Query<'_> {
-    /// The answers that are for a type of endpoint that Muslin knows, and that the provider has.
+    /// Calls `fi_getinfo`. Leaves out endpoint types that Muslin does not know, or that the
+    /// provider only echoes from the hints.
     fn answers(self, hints: &Hints) -> Result<Vec<(RawInfo, Info)>> {
         let ask = |hints: &Hints| {
             RawInfo::hints(self.library, hints, self.provider, self.domain)?
@@ -145,7 +146,7 @@ pub(crate) struct Device {
     pub fabric: Option<String>,
     pub domain: Option<String>,
     pub bind: Option<String>,
-    /// The address to take, if the provider offers it.
+    /// The source address to choose when the provider offers several.
     pub preferred_ip: IpAddr,
 }
 
@@ -225,7 +226,7 @@ impl Device {
         let name = self.provider_for(hints);
         let reason = self.missing_device(name);
         let reason = reason.unwrap_or_else(|| {
-            let negotiation = by_asking(name, hints, &|hints| self.offer(hints));
+            let negotiation = explain_by_probing(name, hints, &|hints| self.offer(hints));
             format!("no endpoint suits these hints\n{negotiation}")
         });
         Error::refused("fi_getinfo", Code::ENODATA, reason)

@@ -44,7 +44,7 @@ pub(crate) enum Quirk {
     NeedsOptionsAfterEnable,
     /// `fi_enable` uses the receive CQ without looking whether there is one.
     NeedsReceiveCq,
-    /// The same, except that with CQ data it refuses such an endpoint by itself.
+    /// As `NeedsReceiveCq`, but with CQ data the provider refuses such an endpoint by itself.
     NeedsReceiveCqWithoutCqData,
     /// Closing an endpoint while a large message is being fetched follows a null context.
     CrashesClosingInRendezvous,

@@ -1,4 +1,4 @@
-//! A rank's thread: it polls the program, and then winds down in step with the others.
+//! A rank's thread: it polls the program, and then shuts down in step with the others.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;

@@ -25,7 +25,7 @@ pub(super) struct Hub<'a> {
     may_be_sending: bool,
     /// Time that the hub has been awake for, so that being suspended is not a hang.
     now: Duration,
-    /// When the ranks were last told to stop or to go on winding down, and how long they may take.
+    /// When the ranks were last told to stop or to go on shutting down, and how long they may take.
     ordered: Option<(Duration, Duration)>,
 }
 

@@ -16,7 +16,7 @@ use tempfile::{NamedTempFile, TempPath};
 struct Variables {
     rank: &'static str,
     size: &'static str,
-    /// Whether the size may be missing, so that the rank alone shows a launch.
+    /// Whether the launcher may set only the rank variable, and not the size.
     may_lack_size: bool,
     /// Variables whose values together identify the job.
     job: &'static [&'static str],
@@ -24,7 +24,8 @@ struct Variables {
     local_size: &'static str,
 }
 
-/// Slurm comes late, since the ranks of a launcher inside an allocation inherit its variables too.
+/// The first match wins. Slurm is listed after the launchers that run inside its allocations,
+/// because their ranks inherit Slurm's variables.
 const LAUNCHERS: [Variables; 7] = [
     Variables {
         rank: "OMPI_COMM_WORLD_RANK",
@@ -97,6 +98,7 @@ pub(super) struct Launcher {
     job: u64,
 }
 
+/// This process's rank and the job's size, if a launcher gave both.
 pub(crate) fn launcher() -> Option<(usize, usize)> {
     Launcher::detect().and_then(|launcher| Some((launcher.rank, launcher.size?)))
 }
@@ -109,7 +111,7 @@ pub(crate) fn launched_rank() -> Option<usize> {
 /// whose other tasks do not run this program.
 fn is_under_slurm_shell(variable: impl Fn(&str) -> Option<String>) -> bool {
     let task = variable("SLURM_TASK_PID").and_then(|pid| pid.trim().parse::<u32>().ok());
-    // A further `srun` from that shell passes the variable on, but gives its task a pipe to read.
+    // A task of a nested `srun` inherits `SLURM_PTY_PORT` too, but its stdin is a pipe.
     let has_pipe = |pid| {
         fs::metadata(format!("/proc/{pid}/fd/0")).is_ok_and(|input| input.file_type().is_fifo())
     };
@@ -125,7 +127,7 @@ impl Launcher {
 
     fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let number = |name| variable(name)?.trim().parse::<usize>().ok();
-        // Under Slurm, MPICH starts its helpers with srun, and so its ranks see both.
+        // MPICH's Hydra starts its proxies with srun, so its ranks inherit a proxy's Slurm rank.
         let is_hydra = variable("MPI_LOCALNRANKS").is_some();
         let is_inherited = |rank| match is_hydra {
             true => rank == SLURM_RANK,

@@ -39,6 +39,7 @@ pub(super) fn silence_limit(settings: &Settings) -> Duration {
 /// How a rank has stalled.
 #[derive(Debug, PartialEq)]
 pub(super) enum Stall {
+    /// Its heartbeats have stopped.
     Silent,
     /// It does not return from this call.
     Stuck(String),
@@ -50,17 +51,17 @@ pub(super) enum Stall {
 #[derive(Default)]
 pub(super) struct Watchdog {
     beat: Option<Heartbeat>,
-    heard: Duration,
-    /// When the rank last made progress, and when it last entered or left a call.
-    advanced: Duration,
-    moved: Duration,
+    last_heartbeat: Duration,
+    last_progress: Duration,
+    /// When the rank last entered or left a libfabric call.
+    last_call_change: Duration,
 }
 
 impl Watchdog {
     pub fn note(&mut self, beat: Heartbeat, now: Duration) {
         // A gap in heartbeats means that the whole process was stopped, so do not count it against
         // the call.
-        self.moved += (now - self.heard).saturating_sub(GRACE / 2);
+        self.last_call_change += (now - self.last_heartbeat).saturating_sub(GRACE / 2);
         let is_setting_up = beat
             .call
             .as_deref()
@@ -70,50 +71,52 @@ impl Watchdog {
             || is_setting_up
             || last.is_none_or(|last| last.progress != beat.progress)
         {
-            self.advanced = now;
+            self.last_progress = now;
         }
         if last.is_none_or(|last| (last.calls, &last.call) != (beat.calls, &beat.call)) {
-            self.moved = now;
+            self.last_call_change = now;
         }
-        (self.beat, self.heard) = (Some(beat), now);
+        (self.beat, self.last_heartbeat) = (Some(beat), now);
     }
 
     /// The times of the rank's last progress and of its last heartbeat.
     pub fn last_times(&self) -> (Duration, Duration) {
-        (self.advanced, self.heard)
+        (self.last_progress, self.last_heartbeat)
     }
 
     pub fn has_started(&self) -> bool {
         self.beat.is_some()
     }
 
-    /// Whether it has yet to reach the run, or was last seen in a call that may be slow.
+    /// Whether the rank has sent no heartbeat yet, or was last seen in a set-up call.
     pub fn is_setting_up(&self) -> bool {
         let is_slow = |call: &String| SET_UP_CALLS.contains(&call.as_str());
         (self.beat.as_ref()).is_none_or(|beat| beat.call.as_ref().is_some_and(is_slow))
     }
 
-    /// `order` is when it was last told to wind down, and how long it may then sit still.
+    /// How the rank has stalled, if it has. `stop_order` is when the hub last told it to shut down,
+    /// and how long it may then go without a libfabric call.
     pub fn stall(
         &self,
         settings: &Settings,
         silence_limit: Duration,
         now: Duration,
-        order: Option<(Duration, Duration)>,
+        stop_order: Option<(Duration, Duration)>,
     ) -> Option<Stall> {
-        if now - self.heard > silence_limit {
+        if now - self.last_heartbeat > silence_limit {
             return Some(Stall::Silent);
         }
-        let unmoved = self.heard - self.moved;
-        match (&self.beat.as_ref()?.call, order) {
-            (Some(call), _) if unmoved > call_limit(settings, call) => {
+        let unchanged = self.last_heartbeat - self.last_call_change;
+        match (&self.beat.as_ref()?.call, stop_order) {
+            (Some(call), _) if unchanged > call_limit(settings, call) => {
                 Some(Stall::Stuck(call.clone()))
             }
-            (Some(_), _) if !unmoved.is_zero() => None,
+            (Some(_), _) if !unchanged.is_zero() => None,
             (_, Some((ordered, limit))) => {
-                let quiet = self.heard.saturating_sub(ordered);
-                let is_deaf = quiet.min(unmoved) > limit || quiet > settings.set_up_timeout();
-                is_deaf.then_some(Stall::IgnoresStop)
+                let since_order = self.last_heartbeat.saturating_sub(ordered);
+                let is_overdue =
+                    since_order.min(unchanged) > limit || since_order > settings.set_up_timeout();
+                is_overdue.then_some(Stall::IgnoresStop)
             }
             _ => None,
         }

@@ -35,8 +35,8 @@ pub(crate) async fn tag_ignore_unexpected(harness: &Harness) -> Result {
     Ok(())
 }
 
-/// B asks for C's message, and A's arrives first. The length tells whose matched.
-pub(crate) async fn receive_from_c(harness: &Harness, is_late: bool) -> Result {
+/// B asks for C's message, and A's arrives first. The length shows which one matched.
+pub(crate) async fn receive_from_c(harness: &Harness, is_unexpected: bool) -> Result {
     let sender = |entry: Option<Completion>| match entry.map(|entry| entry.len) {
         None => "none",
         Some(30) => "C",
@@ -47,13 +47,13 @@ pub(crate) async fn receive_from_c(harness: &Harness, is_late: bool) -> Result {
         .recv(0, 64, 5)
         .from(harness[B].addr(C))
         .context(1);
-    if !is_late {
+    if !is_unexpected {
         harness.post(B, directed.clone()).await?;
     }
     harness.send(A, B, 10, 5, 2).await?;
     harness.settle().await;
     harness.send(C, B, 30, 5, 3).await?;
-    if is_late {
+    if is_unexpected {
         harness.settle().await;
         harness.post(B, directed).await?;
     }
@@ -83,7 +83,7 @@ pub(crate) async fn head_of_line(harness: &Harness) -> Result {
     Ok(())
 }
 
-/// For each count: so many small messages wait for receives, and B asks for the last one first.
+/// `count` small messages arrive unexpected, and B receives the last one first.
 pub(crate) async fn deep_head_of_line(harness: &Harness) -> Result {
     for count in [4, 5, 6, 64, 65, 66, 200] {
         for tag in 0..count {
@@ -117,15 +117,15 @@ pub(crate) async fn match_order(harness: &Harness) -> Result {
         }
         Ok(())
     };
-    for (key, is_late) in [("posted", false), ("unexpected", true)] {
-        if !is_late {
+    for (key, is_unexpected) in [("posted", false), ("unexpected", true)] {
+        if !is_unexpected {
             post_receives().await?;
         }
         for (context, len) in (10..).zip(LENS) {
             harness.send(A, B, len, 5, context).await?;
         }
         harness.settle().await;
-        if is_late {
+        if is_unexpected {
             post_receives().await?;
         }
         let (rx, tx) = (&harness[B].rx, &harness[A].tx);

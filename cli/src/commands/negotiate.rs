@@ -2,7 +2,7 @@
 
 use muslin::{Hints, Info, Target};
 use muslin_models::hints;
-use muslin_models::negotiate::{Candidate, Negotiation, by_asking, lenient};
+use muslin_models::negotiate::{Candidate, Negotiation, explain_by_probing, lenient};
 use serde_json::{Value, json};
 
 use crate::args::{On, Variation};
@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<Status> {
     let target = variation.apply(args.on.target()?)?;
     let negotiation = match target.model() {
         Some(model) => model.negotiate(&hints),
-        None => by_asking(
+        None => explain_by_probing(
             target.to_string().trim_start_matches("ofi:"),
             &hints,
             &asker(&target)?,

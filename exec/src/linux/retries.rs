@@ -14,7 +14,7 @@ use super::os::Pid;
 use super::serve::after;
 use super::task::Exemption;
 
-/// After so many rounds the sleeps take virtual time, so that a peer's timer can expire.
+/// After this many rounds the sleeps take virtual time, so that a peer's timer can expire.
 const FREE_ROUNDS: usize = 64;
 
 /// One thread's rounds since data last moved.

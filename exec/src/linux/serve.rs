@@ -17,7 +17,7 @@ const END_OF_TIME: Time = 100 * 24 * 3600 * SECOND;
 /// The shortest park of a poller, and the share of its wait so far that a longer one takes. Its
 /// completions end a park, so this bounds only how late it notices anything else.
 const POLLING: (Time, u64) = (20 * MICROSECOND, 4);
-/// The same for a thread that watches the clock.
+/// As [`POLLING`], for a thread that watches the clock.
 const CLOCK_WATCHING: (Time, u64) = (MICROSECOND, 16);
 /// How long `fi_getinfo` waits for a rank to make an unknown host known.
 const HOST_WAIT: Time = 500 * MILLISECOND;

@@ -23,7 +23,7 @@ const FIRST_TRANSMIT_CONTEXT: u64 = 1 << 32;
 /// takes longer than a read, and an answer that arrives meanwhile would be seen late.
 const EAGER_READS: u32 = 256;
 
-/// A plain write has arrived once its first byte, its last, and one in every so many have. Adaptive
+/// A plain write has arrived once its first byte, its last, and one per stride have. Adaptive
 /// routing reorders packets, which are at least this long at the usual MTUs.
 const WATCH_STRIDE: usize = 1024;
 /// Under `--check`, how long the rest of a plain write may take after the bytes that are watched.

@@ -51,7 +51,7 @@ struct Guess<'a> {
     switches: &'a [u64],
     /// The median time from a post to the packet's arrival.
     latency: Curve<'a>,
-    /// The same as it was measured, with any handshake in it.
+    /// The latency as it was measured, including any handshake.
     measured: Vec<Line>,
     /// The time between packets in a stream, if windows were measured.
     gap: Option<Curve<'a>>,

@@ -52,7 +52,7 @@ impl Calibration {
         Self::with_progress(records, base, hold_out, Arc::new(|_| ()))
     }
 
-    /// The same, and tells `progress` how far it is.
+    /// As [`Self::new`], and reports to `progress` how far the fit has come.
     pub fn with_progress(
         records: &[Record],
         base: &Model,

@@ -74,7 +74,7 @@ impl Row<'_> {
             .filter(|ratio| ratio.is_finite())
     }
 
-    /// The same, and infinite where only A took no time.
+    /// B over A, which is infinite if only A took no time.
     fn unbounded_ratio(&self, statistic: Statistic) -> Option<f64> {
         let (a, b) = (statistic.of(self.a)?, statistic.of(self.b)?);
         Some(if a == b { 1.0 } else { b / a })

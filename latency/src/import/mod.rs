@@ -19,7 +19,7 @@ use crate::error::{Error, Result, refuse};
 use crate::record::{Basis, Record};
 use crate::units::size_text;
 
-/// Ends the name of an operation whose buffers were in a GPU or another device.
+/// The suffix for the name of an operation whose buffers were in a GPU or another device.
 pub(crate) const ON_DEVICE: &str = "-device";
 /// The most tables whose omission is reported one by one.
 const MAX_NOTES: usize = 8;
@@ -48,7 +48,7 @@ fn parse(text: &str) -> Result<(Record, Vec<String>)> {
 fn parse_tables(text: &str) -> Result<(Record, Vec<String>)> {
     let (mut tables, mut skipped) = scan::tables(text)?;
     if tables.is_empty() {
-        return Err(why_nothing(text, &skipped));
+        return Err(no_table_error(text, &skipped));
     }
     drop_second_side(&mut tables, &mut skipped);
     if tables.iter().any(|table| !table.benchmark.is_on_device) {
@@ -75,7 +75,7 @@ fn parse_tables(text: &str) -> Result<(Record, Vec<String>)> {
     Ok((merge(tables)?, notes))
 }
 
-fn why_nothing(text: &str, skipped: &[(usize, String)]) -> Error {
+fn no_table_error(text: &str, skipped: &[(usize, String)]) -> Error {
     Error::new(match skipped {
         [] if text.contains("\"muslin-record\"") => {
             "a record starts with `{`; remove what stands before it".to_owned()

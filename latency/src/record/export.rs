@@ -41,7 +41,8 @@ fn csv_text(text: &str) -> String {
     text
 }
 
-/// One interval for each result. They are a nominal second long, since results overlap in time.
+/// An HdrHistogram log with one interval per result. The results were measured at overlapping
+/// times, so the intervals get made-up times, one second each.
 pub(super) fn hdr_log(record: &Record) -> Result<String> {
     if (record.results.iter()).all(|result| result.histogram.is_none()) {
         refuse!("{} has no histograms to export", record.target);

@@ -26,14 +26,14 @@ const EXCLUSIVE: &str = "{ size = 1, per = 'peer', taken_by = 'rules' }";
 /// Anything of the wrong type is left as it is, for the deserializer to refuse.
 pub fn rule_of_format_1(rule: &mut Node) {
     let Some(rule) = table(rule) else { return };
-    let mut is_exclusive = clause(rule);
+    let mut is_exclusive = migrate_clause(rule);
     if let Some(DeValue::Array(more)) = rule.get_mut("also").map(Node::get_mut) {
         for more in more.iter_mut().filter_map(table) {
-            is_exclusive |= clause(more);
+            is_exclusive |= migrate_clause(more);
         }
     }
     if let Some(set) = rule.get_mut("set").and_then(table) {
-        settings(set);
+        migrate_settings(set);
     }
     if is_exclusive {
         insert(rule, &["set", "pools", "exclusive"], constant(EXCLUSIVE));
@@ -60,12 +60,12 @@ pub fn key_of_format_1<'a, 'i>(node: &'a Node<'i>) -> Option<&'a Spanned<DeStrin
 }
 
 /// Returns whether the clause had `exclusive`.
-fn clause(clause: &mut DeTable) -> bool {
+fn migrate_clause(clause: &mut DeTable) -> bool {
     let Some(then) = clause.get_mut("then").and_then(table) else {
         return false;
     };
     if let Some(set) = then.get_mut("set").and_then(table) {
-        settings(set);
+        migrate_settings(set);
     }
     let Some(is_exclusive) = then.remove("exclusive") else {
         return false;
@@ -74,12 +74,12 @@ fn clause(clause: &mut DeTable) -> bool {
     true
 }
 
-fn settings(set: &mut DeTable) {
+fn migrate_settings(set: &mut DeTable) {
     for (key, pool, rest) in LIMITS {
         let Some(mut size) = set.remove(key) else {
             continue;
         };
-        // Nothing was advertised for these, so the word meant no limit.
+        // No offer advertises these limits, so in format 1 `advertised` meant no limit.
         if size.get_ref().as_str().map(str::trim) == Some("advertised") {
             size = constant("'none'");
         }
@@ -105,7 +105,7 @@ fn constant(text: &'static str) -> Node<'static> {
     DeValue::parse(text).expect("a constant is valid TOML")
 }
 
-/// Sets a dotted key, and makes the tables on its way.
+/// Sets a dotted key, and creates any missing parent tables.
 fn insert<'i>(into: &mut DeTable<'i>, path: &[&'static str], value: Node<'i>) {
     let key = Spanned::new(value.span(), path[0].into());
     if path.len() == 1 {

@@ -78,6 +78,7 @@ impl Model {
         candidate
     }
 
+    /// The refusal of a utility provider for which the model has no suitable core endpoint.
     fn layer_without_core(&self, layer: Utility, hints: &Hints) -> Candidate {
         let own = self.definition().offers.iter();
         let types: Vec<_> = own.map(|it| it.offer.endpoint.to_string()).collect();
@@ -124,7 +125,8 @@ impl Model {
             .map_or(Ok(info), |mismatch| Err(vec![mismatch]))
     }
 
-    /// Returns the hints with each failing field that a `lax` rule covers reset, and the other mismatches.
+    /// Compares hints with an offer. A mismatch that a `lax` rule excuses is dropped, and its field
+    /// is relaxed in the hints that are returned.
     fn checked(&self, offer: &Offer, asked: &Hints) -> (Hints, Vec<Mismatch>) {
         let library = self.version();
         let mut mismatches = Request {
@@ -157,7 +159,8 @@ impl Model {
         (hints, mismatches)
     }
 
-    /// The core provider's mismatches with the hints that a layer passes to it, except those `known`.
+    /// The core provider's mismatches with the hints that a layer passes to it. Fields that are
+    /// already in `known` are left out, except the capabilities.
     fn core_mismatches(
         &self,
         layer: Utility,

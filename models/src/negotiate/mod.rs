@@ -7,7 +7,7 @@ mod real;
 mod search;
 
 pub use explain::{Candidate, Mismatch, Negotiation, Refusal};
-pub use real::by_asking;
+pub use real::explain_by_probing;
 pub use search::{Change, lenient};
 
 pub use crate::schema::field::Field;

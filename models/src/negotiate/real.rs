@@ -10,7 +10,7 @@ use crate::schema::field::Field;
 ///
 /// `ask` is a plain `fi_getinfo` for that provider. Accepted hints cost one call, and refused ones
 /// a few dozen.
-pub fn by_asking(
+pub fn explain_by_probing(
     provider: &str,
     hints: &Hints,
     ask: &dyn Fn(&Hints) -> Result<Info>,

@@ -15,7 +15,7 @@ pub struct Entry {
     pub completion: Completion,
     /// `buf`, as an address or 0.
     pub buf: u64,
-    /// Whether the provider leaves the caller's source variable as it was.
+    /// Whether `fi_cq_readfrom` leaves the caller's `src_addr` unwritten.
     pub leaves_source: bool,
 }
 
@@ -30,7 +30,7 @@ pub struct Original {
     pub posted_len: usize,
     /// The tag that the program posted.
     pub posted_tag: u64,
-    /// The operation, which keys any garbage.
+    /// The operation's serial, which seeds the values of fields that are set to garbage.
     pub serial: Serial,
 }
 
@@ -53,7 +53,7 @@ bitflags::bitflags! {
 }
 
 impl EntryFields {
-    /// Sets `field` to `new`. If that changes it, returns these fields, and otherwise none.
+    /// Sets `field` to `new`. Returns `self` if the value changed, and otherwise the empty set.
     #[inline(always)]
     #[must_use]
     pub fn if_changed<T: Copy + PartialEq>(self, field: &mut T, new: T) -> Self {

@@ -35,6 +35,7 @@ impl ClauseFilter {
         let sizes = if clauses.is_empty() {
             Range::ALL
         } else {
+            // An empty range, so that the first lookup misses the cache.
             Range { min: 1, max: 0 }
         };
         Self {

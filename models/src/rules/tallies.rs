@@ -37,7 +37,7 @@ impl Tallies {
         let number = random.draw(trial.serial, Purpose::Chance(clause.number));
         let when = &*clause.when;
         if when.nth.is_none() && when.every.is_none() {
-            // A retry draws the same number, so only a refusal needs to be remembered.
+            // A retry draws the same number. Only a refusal needs a tally, to let its retry pass.
             let is_hit = when.chance.is_none_or(|chance| chance.hits(number));
             if !is_hit || clause.then.refuse.is_none() {
                 return is_hit;

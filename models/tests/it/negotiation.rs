@@ -1,6 +1,6 @@
 //! Hints against models. `cli/tests` holds the models against the real providers.
 
-use muslin_models::negotiate::{Field, by_asking};
+use muslin_models::negotiate::{Field, explain_by_probing};
 use muslin_models::{Model, hints, tags};
 use muslin_transport::{
     Caps, Code, EndpointType, Error, Hints, Mode, MrMode, Order, Progress, TagField, TagLayout,
@@ -164,7 +164,7 @@ fn the_smallest_change_is_the_same_when_found_only_by_asking() {
     assert_eq!(cxi.get_info(&hints).unwrap_err().code, Code::ENOSYS);
     for negotiation in [
         cxi.negotiate(&hints),
-        by_asking("cxi", &hints, &|hints| Ok(cxi.get_info(hints)?)),
+        explain_by_probing("cxi", &hints, &|hints| Ok(cxi.get_info(hints)?)),
     ] {
         let candidate = &negotiation.candidates[0];
         let changes: Vec<_> = candidate

@@ -1,4 +1,4 @@
-//! Links: one direction each between two endpoints, made on first use.
+//! A link is one direction of the path between two endpoints. Links are made on first use.
 
 use std::collections::VecDeque;
 
@@ -192,7 +192,8 @@ impl Channels {
             .map(|code| std::mem::replace(code, Code::ENOTCONN))
     }
 
-    /// An endpoint's addresses have changed, so its rank must try all its peers again.
+    /// Tells an endpoint's rank to retry every peer that it waits to connect to, because the
+    /// endpoint's addresses have changed.
     pub fn end_watches(&mut self, ep: Ep) {
         if let Some(links) = self
             .outgoing

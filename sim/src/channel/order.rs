@@ -14,9 +14,9 @@ const SIZED_PAIRS: [(usize, usize); 3] = [(READ, WRITE), (WRITE, READ), (WRITE, 
 
 #[derive(Default)]
 pub struct ArrivalOrder {
-    /// When the last packet arrives that keeps its place.
+    /// The latest arrival of a packet that must stay in order.
     last_in_order: Time,
-    /// The same for the packets that may pass each other.
+    /// The latest arrival of a packet that may be reordered.
     last_unordered: Time,
     by_class: Option<Box<LastArrivals>>,
 }

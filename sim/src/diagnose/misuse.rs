@@ -5,7 +5,7 @@ use muslin_models::rules::{Fact, RuleId};
 use muslin_text::counted;
 use muslin_transport::{Blame, Finding};
 
-use super::transfers::standing_refusal;
+use super::transfers::unresolved_refusal;
 use super::words::{finding, man_page, posted_at};
 use crate::endpoint::Refusal;
 use crate::history::{Accusation, Misuse};
@@ -92,7 +92,7 @@ pub fn overwritten_contexts(p: &Parts) -> impl Iterator<Item = Finding> {
 /// The posts whose `FI_EAGAIN` was the last thing that their rank heard, in a run that failed.
 pub fn retries(p: &Parts, told: &[Finding]) -> Vec<Finding> {
     let findings = p.endpoints.table().iter().filter_map(|(ep, endpoint)| {
-        let (refusal, rank) = (standing_refusal(p, ep)?, endpoint.rank as usize);
+        let (refusal, rank) = (unresolved_refusal(p, ep)?, endpoint.rank as usize);
         let about_rank = || told.iter().filter(|it| it.rank == Some(rank));
         // Another rank's failure, or a fault, may have stopped it in the middle of a sound retry.
         let has_failed =

@@ -1,4 +1,4 @@
-//! Explaining a run from the state of the parts. Nothing here changes that state.
+//! Explaining a run from the engine's state. Nothing here changes that state.
 
 mod errors;
 mod findings;

@@ -4,7 +4,7 @@ use muslin_models::rules::EntryFields;
 use muslin_text::counted;
 use muslin_transport::{Flags, Mode, OpKind};
 
-use super::transfers::{explain_transfer, has_work, standing_refusal};
+use super::transfers::{explain_transfer, has_work, unresolved_refusal};
 use super::words::{
     Clue, MOST_CLUES, clue_from, describe, lower, name_receive, name_transfer, posted_at, reason,
 };
@@ -241,7 +241,7 @@ fn explain_unsent(p: &Parts, ep: Ep) -> Option<Clue> {
         .endpoints
         .table()
         .iter()
-        .filter_map(|(sender, _)| standing_refusal(p, sender));
+        .filter_map(|(sender, _)| unresolved_refusal(p, sender));
     let origin = refusals.find(|it| it.peer == Some(ep))?.origin;
     let (rank, place) = (origin.rank(), posted_at(p, origin.rank(), origin.place));
     Some(Clue::new(

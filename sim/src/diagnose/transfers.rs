@@ -15,14 +15,14 @@ fn is_awaitable(it: &Transfer) -> bool {
     !it.is_complete() && !it.ends_silently
 }
 
-/// Whether progress on an endpoint would do more than take up acknowledgements that nobody awaits.
+/// Whether progress on an endpoint would do more than process acknowledgements that nobody awaits.
 pub fn has_work(p: &Parts, ep: Ep) -> bool {
     let is_idle = |packet: &Packet| matches!(packet.kind, Kind::Ack(tx) if !p.ledger.transfer(tx).is_some_and(is_awaitable));
     !p.endpoints[ep].inbox.packets().all(is_idle)
 }
 
 /// An endpoint's last `FI_EAGAIN`, if its rank has had no post accepted since.
-pub fn standing_refusal(p: &Parts, ep: Ep) -> Option<&Refusal> {
+pub fn unresolved_refusal(p: &Parts, ep: Ep) -> Option<&Refusal> {
     p.endpoints[ep]
         .refusal
         .as_deref()
@@ -153,7 +153,8 @@ fn why_answer_waits(p: &Parts, tx: Tx) -> Option<(String, Option<RuleId>)> {
     Some((why, sender.profile.settings.causes.answers_in_order))
 }
 
-/// Adds to `state` which of two endpoints has packets that its rank does not let it take up.
+/// Extends the sentence `state` with the endpoint that holds things up: one that has unprocessed
+/// packets because its rank drives no progress, or one that is closed.
 fn awaiting_progress(p: &Parts, state: String, endpoints: [Ep; 2], rule: Option<RuleId>) -> Clue {
     if let Some(ep) = endpoints.into_iter().find(|ep| has_work(p, *ep)) {
         return needing_progress(p, state, ep, rule);
@@ -180,7 +181,7 @@ fn needing_progress(p: &Parts, state: String, ep: Ep, rule: Option<RuleId>) -> C
         "{state}. Rank {}'s provider goes on only when it reads a CQ, and it {when}",
         endpoint.rank
     );
-    let broken_promise = endpoint
+    let auto_progress_rule = endpoint
         .profile
         .settings
         .causes
@@ -188,7 +189,7 @@ fn needing_progress(p: &Parts, state: String, ep: Ep, rule: Option<RuleId>) -> C
         .filter(|_| endpoint.facts.has(Fact::AutoProgress));
     Clue {
         text,
-        rule: broken_promise.or(rule),
+        rule: auto_progress_rule.or(rule),
         needs_progress: true,
     }
 }

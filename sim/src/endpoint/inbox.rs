@@ -28,7 +28,7 @@ impl Inbox {
         self.packets.is_empty()
     }
 
-    /// The packets that the next progress takes up.
+    /// The packets that the next progress call processes.
     pub fn packets(&self) -> impl Iterator<Item = &Packet> {
         self.packets.iter()
     }

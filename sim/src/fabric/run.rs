@@ -55,7 +55,7 @@ impl<M: Memory> Fabric<M> {
             .expect(OWN_MEMORY)
     }
 
-    /// The same, to look at.
+    /// The ranks' memory, read-only.
     #[inline(always)]
     pub fn memory_ref(&self) -> &M {
         Self::downcast(&*self.parts.memory)
@@ -75,7 +75,7 @@ impl<M: Memory> Fabric<M> {
         self.parts.ranks.add(host)
     }
 
-    /// Says where the program makes its next call. A post carries its own place.
+    /// Sets the source location of the program's next call. A post carries its own.
     #[inline]
     pub fn call_from(&mut self, place: Place) {
         self.parts.ranks.set_place(place);
@@ -139,8 +139,8 @@ impl<M: Memory> Fabric<M> {
         scheduling::set_alarm(&mut self.parts, rank, time);
     }
 
-    /// A rank that waits wants another turn. It gets one through the agenda, so that what was due
-    /// while it was busy happens first. If the job has not advanced, that takes the time of a poll.
+    /// Gives a waiting rank another turn, through the event queue so that overdue events come
+    /// first. If the job has not advanced, the turn comes one poll's time later.
     #[inline]
     pub fn wake_again(&mut self, rank: usize, has_advanced: bool) {
         let delay = if has_advanced {
@@ -151,7 +151,7 @@ impl<M: Memory> Fabric<M> {
         self.set_alarm(rank, self.clock(rank).saturating_add(delay));
     }
 
-    /// Puts a rank's timed faults on the agenda. A driver that runs a rank before it was ever woken
+    /// Schedules a rank's timed faults. A driver that runs a rank before it was ever woken
     /// must call this first.
     pub fn set_fault_alarms(&mut self, rank: usize) {
         scheduling::set_fault_alarms(&mut self.parts, rank);
@@ -172,7 +172,7 @@ impl<M: Memory> Fabric<M> {
             .then(|| events::next_target(&self.parts))?
     }
 
-    /// While a rank is marked as running, its own calls give it news, but do not queue it to wake.
+    /// Waking a rank that is marked as running sets [`Self::has_news`], but does not queue it.
     #[inline(always)]
     pub fn set_running(&mut self, rank: usize, is_running: bool) {
         self.parts.ranks.set_running(rank, is_running);
@@ -196,8 +196,8 @@ impl<M: Memory> Fabric<M> {
         scheduling::is_withheld(&self.parts, rank)
     }
 
-    /// Strikes a rank whose wait has ended outside the fabric, as if it had been woken. If this is
-    /// false, the rank is woken later.
+    /// Injects the faults that are due into a rank whose wait ended outside the fabric. False if
+    /// one pauses or kills the rank, which is then woken later.
     pub fn may_run(&mut self, rank: usize) -> bool {
         scheduling::may_run(&mut self.parts, rank)
     }
@@ -213,7 +213,7 @@ impl<M: Memory> Fabric<M> {
         scheduling::may_leave_barrier(&mut self.parts, rank)
     }
 
-    /// Grows whenever the job makes headway. Empty polls, missed peeks and `FI_EAGAIN` make none.
+    /// Counts the job's useful steps. Empty polls, missed peeks and `FI_EAGAIN` do not count.
     #[inline(always)]
     pub fn advances(&self) -> u64 {
         self.parts.ranks.advances()
@@ -230,7 +230,7 @@ impl<M: Memory> Fabric<M> {
         self.parts.history.limiter.timers()
     }
 
-    /// A rank waits for a timer.
+    /// Counts a rank's sleep against the limit on timers.
     pub fn note_sleep(&mut self, rank: usize, until: Time, place: Place) {
         self.parts
             .history
@@ -238,7 +238,7 @@ impl<M: Memory> Fabric<M> {
             .note_sleep(&self.parts.ranks, rank, until, place);
     }
 
-    /// Counts a call of the driver's own against the limit of operations.
+    /// Counts a call that the driver handles, such as a barrier, against the operation limit.
     pub(crate) fn count_call(&mut self, rank: usize, call: &'static str, place: Place) {
         self.parts
             .history
@@ -252,7 +252,7 @@ impl<M: Memory> Fabric<M> {
         self.parts.history.limiter.reached().is_some()
     }
 
-    /// How the provider took a process with it, if it did. The run ends there.
+    /// How the provider crashed or hung a process, if it did. The run ends there.
     #[inline(always)]
     pub fn death(&self) -> Option<Death> {
         self.parts.history.fatality.as_ref().map(|it| it.death)

@@ -11,7 +11,7 @@ use super::{Cause, Choice, Detail, Fault, Key, Kind, Schedule, Trigger};
 use crate::base::Time;
 use muslin_models::random::mix;
 
-/// A fault that is left to the seed strikes one moment in 4, or in 8, and so on for so many steps.
+/// A fault that is left to the seed has a chance of 1/4, 1/8 and so on: this many choices.
 const STRENGTHS: u64 = 10;
 
 /// A moment at which something could strike.

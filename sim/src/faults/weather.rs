@@ -77,7 +77,7 @@ fn is_hit(random: u64, rarity: Option<u32>) -> bool {
     rarity.is_some_and(|rarity| random.leading_zeros() >= rarity)
 }
 
-/// A time from `least` up, in which each of so many doublings is as likely.
+/// A roughly log-uniform time from `least` to `least << doublings`.
 fn spread(random: u64, least: Time, doublings: u64) -> Time {
     let octave = least << ((random >> 32) % doublings);
     (octave + octave * (random & 0xff) / 256) / 1000 * 1000

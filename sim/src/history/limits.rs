@@ -21,7 +21,7 @@ const WINDOWS: u64 = 200;
 /// delivery, and in all. Either ends it only once `hang_after` has passed too.
 const TIMERS_WITHOUT_DELIVERY: u64 = 500;
 const TIMERS_IN_ALL: u64 = 100;
-/// The same for timers with no delivery that are too short ever to add up to `hang_after`.
+/// The divisor for timers with no delivery that are too short ever to add up to `hang_after`.
 const FAST_TIMERS: u64 = 5;
 /// Under a `hang_after` that the user chose, this many timers with no delivery are enough.
 const FEWEST_TIMERS: u64 = 3;

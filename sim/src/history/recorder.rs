@@ -16,7 +16,7 @@ use crate::trace::{Family, Mark, MarkKind, Operation, Step, StepKind, Texts, Tra
 
 const MOST_OPERATIONS: usize = 200_000;
 const MOST_MARKS: usize = 100_000;
-/// Only a multi-receive buffer has anywhere near so many.
+/// Only a multi-receive buffer has anywhere near this many steps.
 const MOST_STEPS: usize = 256;
 
 #[derive(Default)]

@@ -125,7 +125,7 @@ impl Receive {
         }
     }
 
-    /// The same in a provider that does not check a message against the room of a multi-receive
+    /// As [`Self::take_room`], in a provider that never checks that a message fits a multi-receive
     /// buffer. Its count of the remaining room wraps around, so the buffer never fills.
     #[cold]
     pub fn overfill(&mut self, rx: Rx, size: usize, copying: Option<Payload>) -> Slice {

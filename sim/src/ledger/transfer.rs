@@ -14,7 +14,7 @@ bitflags::bitflags! {
     pub struct Pending: u8 {
         /// Its initiator has yet to complete it.
         const COMPLETION = 1;
-        /// Its target's provider has yet to take up its packet.
+        /// Its target's provider has yet to process its packet.
         const TAKE_UP = 1 << 1;
         /// It is an unexpected or a claimed message.
         const MATCH = 1 << 2;
@@ -120,7 +120,7 @@ pub struct Extras {
     /// The room that a rendezvous was given, while its data is being fetched.
     pub slice: Option<Slice>,
     pub access_error: Option<AccessError>,
-    /// The rule by which its target takes up nothing after it.
+    /// The rule by which its target processes nothing after it.
     pub ends_sequence: Option<RuleId>,
 }
 

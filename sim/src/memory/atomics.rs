@@ -1,7 +1,7 @@
 //! The arithmetic of atomics, for every type and operation of `fi_atomic(3)`.
 //!
 //! Floating point is done in software, so that its results are the same on every machine. Only
-//! the format of `long double` is the machine's, since C programs hand theirs over.
+//! the format of `long double` depends on the machine, since C programs pass native values.
 
 use std::cmp::Ordering;
 
@@ -9,7 +9,7 @@ use muslin_transport::{AtomicOp, Code, Datatype, Error, OpKind, Result};
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::{Double, Single};
 
-/// C's `long double`, where the ranks run.
+/// C's `long double` on this architecture.
 #[cfg(target_arch = "aarch64")]
 type LongDouble = rustc_apfloat::ieee::Quad;
 #[cfg(not(target_arch = "aarch64"))]
@@ -55,7 +55,8 @@ pub fn most_elements(
     Ok((most_bytes / datatype.size() / copies).max(1))
 }
 
-/// Turns `values` from the operands into the new contents of a target that holds `old`.
+/// Applies `op` to a target that holds `old`. `values` holds the operands on entry, and the
+/// target's new contents on return.
 pub fn apply(op: AtomicOp, datatype: Datatype, old: &[u8], values: &mut [u8], compare: &[u8]) {
     let size = datatype.size();
     let mut compare = compare.chunks_exact(size);

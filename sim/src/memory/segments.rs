@@ -4,7 +4,7 @@ use std::any::Any;
 
 use crate::base::RegionKey;
 
-/// The most that is read at a time, where the bytes are not kept.
+/// The largest scratch buffer for copying or probing memory.
 const CHUNK: usize = 1 << 20;
 
 /// The ranks' memory, by rank and address. A method returns false if an address is not mapped.
@@ -34,7 +34,7 @@ pub trait Memory: Any {
         })
     }
 
-    /// Overwrites an `fi_context`, which is no delivery of data.
+    /// Overwrites an `fi_context`. It is apart from `write` so that a driver can log only payloads.
     fn write_context(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
         self.write(rank, address, from)
     }
@@ -44,7 +44,7 @@ pub trait Memory: Any {
         Protection::Writable
     }
 
-    /// The file and line of a `Place::Code`.
+    /// Resolves a call site in a rank's code to its file and line.
     fn name_code(&self, _rank: usize, _address: u64) -> Option<String> {
         None
     }
@@ -89,6 +89,7 @@ impl Segment {
 
 pub type Segments = smallvec::SmallVec<[Segment; 1]>;
 
+/// Clones a list, with a fast path for the usual single buffer.
 #[inline(always)]
 pub fn copy_of(segments: &[Segment]) -> Segments {
     match segments {

@@ -14,7 +14,7 @@ const SLOTS: usize = 1 << DIGIT_BITS;
 const LEVELS: usize = Time::BITS.div_ceil(DIGIT_BITS) as usize;
 /// A heap of more than this starts the wheel.
 const FEW: usize = 32;
-/// A slot is a chain of chunks, of up to so many items. Chunks are pooled, so they stay in the cache.
+/// A slot is a chain of chunks, of up to this many items. Pooling keeps chunks in the cache.
 const CHUNK: usize = 12;
 
 #[derive(Clone, Copy)]

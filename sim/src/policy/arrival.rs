@@ -1,4 +1,4 @@
-//! The rules that act when a provider takes up an operation, or the answer to one.
+//! The rules that act when a provider processes an operation, or the answer to one.
 
 use muslin_models::rules::{
     CompiledClause, Death, Fact, Hold, Kill, Loss, Payload, RuleId, Situation,
@@ -14,13 +14,13 @@ use crate::ledger::{FIT_FACTS, Transfer};
 /// Why the arrival rules are being run. Each clause belongs to some of these.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
-    /// The target's provider takes up the operation.
+    /// The target's provider processes the operation.
     TakeUp,
     /// A receive takes an unexpected message, so that it is known how the two fit.
     LateMatch,
     /// The initiator performs the operation by itself.
     Direct,
-    /// The initiator's provider takes up the answer to a read or fetch.
+    /// The initiator's provider processes the answer to a read or fetch.
     Response,
 }
 

@@ -115,7 +115,7 @@ impl Faults {
         self.chooser.may_strike(&ON_TRANSFERS)
     }
 
-    /// Strikes a transfer to rank `target` that has been accepted.
+    /// Injects faults into an accepted transfer to rank `target`.
     pub fn strike_transfer(
         &mut self,
         it: &mut Transfer,
@@ -206,7 +206,7 @@ impl Faults {
             .map(|cause| (cause.error(), cause.kind.rule()))
     }
 
-    /// Strikes the entry for a transfer that succeeded. A target's entry is keyed by its message,
+    /// Injects faults into a successful transfer's entry. A target's entry is keyed by its message,
     /// because which receive takes that depends on timing.
     pub fn strike_entry(
         &mut self,
@@ -296,7 +296,7 @@ impl Faults {
         state.alarms.iter().filter_map(Cause::time).collect()
     }
 
-    /// The faults that strike a rank as it wakes, having posted so many operations, and its delay.
+    /// The faults and the delay for a rank that wakes after posting `operations` operations.
     pub fn strike_rank(&mut self, rank: usize, operations: u64, time: Time) -> (Vec<Cause>, Time) {
         let (state, chooser) = (grown(&mut self.ranks, rank), &mut self.chooser);
         let (mut causes, mut delay) = (Vec::new(), 0);

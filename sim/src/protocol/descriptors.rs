@@ -91,7 +91,7 @@ fn flaw_of(p: &Parts, origin: &Origin, buffer: &Segment, access: Access) -> Opti
         return Some("whose descriptor is not that of an open region".into());
     };
     let endpoint = &p.endpoints[origin.ep];
-    // A device only tells memory that it may write from memory that it may not.
+    // A real device checks only for write access. The audit checks the exact flags.
     let is_allowed = match endpoint.is_audited() {
         true => region.access.contains(access),
         false => !access.intersects(WRITABLE) || region.access.intersects(WRITABLE),

@@ -66,7 +66,7 @@ fn arrive(p: &mut Parts, packet: Packet) {
     }
 }
 
-/// Whether taking up an acknowledgement could end a wait of its rank's.
+/// Whether processing an acknowledgement could end a wait on its rank.
 ///
 /// That of an inject usually only frees a place in a queue that is not full. It then stays in the
 /// inbox until the rank next drives progress for some other reason.

@@ -1,4 +1,4 @@
-//! Finding an object by the number or the address that a rank holds.
+//! Finding an object by the id or the address that a rank holds.
 
 use muslin_models::rules::{Fact, Facts};
 use muslin_models::schema::Path;
@@ -140,7 +140,7 @@ pub(super) fn link(p: &mut Parts, from: Ep, to: Ep) -> LinkKey {
     p.channels.add_pair(pair)
 }
 
-/// Whether a rank shares an endpoint's process and its host.
+/// The facts `SameProcess` and `SameHost`, for an endpoint and a rank.
 pub(super) fn nearness(p: &Parts, ep: Ep, rank: usize) -> Facts {
     let endpoint = &p.endpoints[ep];
     (Facts::default().with(Fact::SameProcess, endpoint.rank as usize == rank))

@@ -1,4 +1,4 @@
-//! The target's provider takes up an operation: it performs it, matches it or keeps it as unexpected.
+//! The target's provider processes an operation: performs it, matches it or keeps it as unexpected.
 
 use muslin_models::rules::{Fact, Level};
 use muslin_transport::{Flags, Mode, OpKind};

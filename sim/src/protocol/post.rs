@@ -55,7 +55,7 @@ pub fn post(p: &mut Parts, rank: usize, id: EndpointId, post: &Post) -> Result {
     }
     p.ranks.count_operation(rank);
     p.endpoints.note_acceptance(&origin);
-    // A program may peek any number of times while it waits, so peeks are no headway and no steps.
+    // A program may peek any number of times while it waits, so peeks count as no advance or step.
     if !post.has_flag(Flags::PEEK) {
         p.ranks.advance(rank);
         p.history

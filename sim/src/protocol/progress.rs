@@ -1,5 +1,5 @@
-//! A provider takes up its packets: on arrival if it needs no progress calls, and otherwise when
-//! its program next reads a queue.
+//! A provider processes ("takes up") its packets: on arrival under automatic progress, and
+//! otherwise when its program next reads a queue.
 
 use muslin_models::rules::{Fact, Kill, Scope, Traffic};
 

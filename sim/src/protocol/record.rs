@@ -96,7 +96,7 @@ pub fn record_on(p: &mut Parts, tx: Tx, effect: Effect, rule: Option<RuleId>) ->
     key
 }
 
-/// The same, for a transfer that is being posted and is not in the ledger.
+/// As [`record_on`], for a transfer that is being posted and is not in the ledger.
 #[cold]
 pub fn record_on_draft(p: &mut Parts, it: &Transfer, effect: Effect, rule: Option<RuleId>) {
     let key = record(p, effect, rule, &it.origin, Some(it.to));
@@ -124,7 +124,7 @@ pub fn note_freedom(p: &mut Parts, rule: Option<RuleId>, origin: &Origin) {
     }
 }
 
-/// `detail` continues a sentence that begins "Rank 0's fi_send".
+/// Records a misuse by the program. `detail` continues a sentence that begins "Rank 0's fi_send".
 #[cold]
 pub fn accuse(p: &mut Parts, misuse: Misuse, origin: &Origin, detail: String) {
     accuse_all(p, vec![Accusation::of_post(misuse, origin, detail)]);
@@ -138,7 +138,7 @@ fn accuse_all(p: &mut Parts, accusations: Vec<Accusation>) {
     }
 }
 
-/// The same, for the call that is being handled, which is not a post.
+/// As [`accuse`], for the call that is being handled, which is not a post.
 #[cold]
 pub fn accuse_call(p: &mut Parts, misuse: Misuse, rank: usize, call: &'static str, detail: String) {
     let (serial, place) = (p.ranks.next_serial(rank), p.ranks.place());

@@ -229,7 +229,7 @@ pub fn fetch_early(p: &mut Parts, tx: Tx) {
     complete(p, tx, (!is_read).then_some(Code::EFAULT));
 }
 
-/// The initiator's provider takes up the answer to a read or fetch.
+/// The initiator's provider processes the answer to a read or fetch.
 #[inline(never)]
 pub fn take_up_response(p: &mut Parts, tx: Tx) {
     let it = p.ledger.finish(tx, Pending::RESPONSE);

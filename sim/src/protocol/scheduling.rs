@@ -38,6 +38,7 @@ pub fn synchronize(p: &mut Parts) {
     p.ranks.synchronize();
 }
 
+/// Whether a fault has paused or killed the rank.
 pub fn is_withheld(p: &Parts, rank: usize) -> bool {
     p.policy.faults.is_killed(rank) || p.policy.faults.is_asleep(rank, p.ranks.floor())
 }
@@ -59,7 +60,7 @@ pub fn may_leave_barrier(p: &mut Parts, rank: usize) -> bool {
     !is_withheld(p, rank)
 }
 
-/// Strikes a rank with the faults and delays that are due. False if it must stay asleep. A rank
+/// Injects the faults and delays that are due for a rank. False if it must stay asleep. A rank
 /// that has been killed is let through, for its driver to end it.
 #[inline(never)]
 fn strike(p: &mut Parts, rank: usize) -> bool {
@@ -81,7 +82,7 @@ fn strike(p: &mut Parts, rank: usize) -> bool {
     p.policy.faults.is_killed(rank) || !p.policy.faults.is_asleep(rank, p.ranks.floor())
 }
 
-/// Returns for how long the rank pauses.
+/// Applies one fault to a rank, and returns how long the rank must pause.
 #[cold]
 fn carry_out(p: &mut Parts, rank: usize, cause: &Cause) -> Time {
     p.enter(rank);

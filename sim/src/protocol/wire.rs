@@ -30,7 +30,7 @@ pub fn send(p: &mut Parts, key: LinkKey, kind: Kind, bytes: usize, delay: Time) 
     send_as(p, key, (kind, serial), bytes, delay);
 }
 
-/// The same, for a caller that has the serial which keys the packet's random delays.
+/// As [`send`], given the serial that seeds the packet's random delays.
 #[inline(always)]
 pub fn send_as(
     p: &mut Parts,
@@ -143,7 +143,7 @@ fn keep_promised_order(p: &mut Parts, tx: Tx, arrival: Time) -> Time {
     placed.arrival
 }
 
-/// Whether the provider that gets a packet takes it up while its program makes no call.
+/// Whether the provider that gets a packet processes it while its program makes no call.
 #[inline(always)]
 pub fn needs_no_progress(p: &Parts, packet: Packet) -> bool {
     let traffic = match packet.kind {
@@ -228,7 +228,7 @@ pub fn return_to_pools(p: &mut Parts, tx: Tx, phase: fn(&PoolUse) -> PoolSet) {
     }
 }
 
-/// An operation's packet has been taken up or thrown away.
+/// An operation's packet has been processed or discarded.
 #[inline(always)]
 pub fn end_transit(p: &mut Parts, tx: Tx) {
     p.ledger.finish(tx, Pending::TAKE_UP);

@@ -124,7 +124,7 @@ fn operation(index: usize, step: Step, buffer: &Region, window: RemoteSpan) -> R
     Ok(op.flags(step.flags).context(index as u64))
 }
 
-/// Reads both CQs until each has given so many entries, and then sees that no more come.
+/// Reads both CQs until each has given its count of entries, and then checks that no more come.
 async fn drain(job: &Job, endpoint: &Endpoint, counts: [usize; 2]) -> Result<[Vec<Completion>; 2]> {
     let (cqs, mut entries) = (
         [endpoint.tx_cq()?, endpoint.rx_cq()?],

@@ -28,7 +28,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Endpoint(Rc<Inner>);
 
-/// The owner comes first, so that the endpoint closes before what it is bound to.
+/// Fields drop in order. `owner` is first, so that the endpoint closes before what it is bound to.
 #[derive(Debug)]
 struct Inner {
     owner: Owner<Job>,
@@ -66,7 +66,7 @@ impl Endpoint {
         self.0.id
     }
 
-    /// What it was opened from.
+    /// The [`Info`] that it was opened with.
     pub fn info(&self) -> &Info {
         &self.0.info
     }
@@ -246,9 +246,9 @@ impl Endpoint {
 
 /// Transfers.
 impl Endpoint {
-    /// Posts once. `FI_EAGAIN` is an ordinary answer, and the entry is the caller's to read.
+    /// Posts once, and may return `FI_EAGAIN`. The caller reads the completion from the CQ.
     ///
-    /// It never overtakes a future's operation to the same peer that still waits to be accepted.
+    /// It never overtakes an operation to the same peer that `submit` or `start` is still retrying.
     #[inline]
     pub fn post(&self, op: &Op) -> Result {
         Ticket::check_context(op)?;
@@ -258,7 +258,7 @@ impl Endpoint {
         self.job().post_in_turn(self.id(), op)
     }
 
-    /// Posts, and retries until the post is accepted. The entry is the caller's to read.
+    /// Posts, and retries until the post is accepted. The caller reads the completion from the CQ.
     #[inline(always)]
     pub fn submit(&self, op: Op) -> Submitted {
         Submitted::start(self, &op)
