@@ -50,7 +50,12 @@ impl Ledger {
         self.receives.reserve(ranks);
     }
 
-    /// The remote buffers and the atomic of a one-sided post.
+    /// A transfer's extras, which an eager message gets only now.
+pub fn extras(&mut self, tx: Tx) -> &mut Extras {
+self.transfers[tx].extras.get_or_insert_with(|| self.spare_extras.pop().unwrap_or_default())
+}
+
+/// The remote buffers and the atomic of a one-sided post.
     #[inline(never)]
     pub fn extras_for(&mut self, post: &Post) -> Box<Extras> {
         let mut extras = self.spare_extras.pop().unwrap_or_default();

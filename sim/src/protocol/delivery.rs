@@ -94,7 +94,7 @@ fn fetch(p: &mut Parts, tx: Tx, slice: Slice) {
         fill(p, tx, &slice);
     } else {
         it.expect(Pending::DATA);
-        it.extras.get_or_insert_default().slice = Some(slice);
+        p.ledger.extras(tx).slice = Some(slice);
         set_stage(p, tx, Stage::Matched);
         wire::send(p, key, Kind::DataRequest(tx), 0, 0);
     }

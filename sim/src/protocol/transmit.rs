@@ -312,7 +312,7 @@ fn accept(
     }
     match decision.kill {
         None => {}
-        Some((Kill::Sequence, rule)) => p.ledger[tx].extras().ends_sequence = Some(rule),
+        Some((Kill::Sequence, rule)) => p.ledger.extras(tx).ends_sequence = Some(rule),
         Some(kill) => connection::kill(p, tx, key, kill),
     }
 }
