@@ -103,6 +103,20 @@ impl Entry {
         original: &Original,
         random: Random,
     ) -> EntryFields {
+        // Most providers do this, and nothing else, to the entry of every receive.
+        if let [(Field::Buf, Value::Address)] = *clause.fields {
+            return EntryFields::BUF.if_changed(&mut self.buf, original.address);
+        }
+        self.set_each_field(clause, original, random)
+    }
+
+    #[inline(never)]
+    fn set_each_field(
+        &mut self,
+        clause: &CompiledClause,
+        original: &Original,
+        random: Random,
+    ) -> EntryFields {
         let mut changed = EntryFields::empty();
         for &(field, value) in clause.fields.iter() {
             let garbage = || random.draw(original.serial, Purpose::Garbage(field as u32)) >> 1;

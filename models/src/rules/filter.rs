@@ -27,8 +27,8 @@ struct Answer {
 }
 
 impl ClauseFilter {
-    /// A filter for these clauses. It rules none out by the `unknown` facts.
-    pub fn new(clauses: &[CompiledClause], unknown: &[Fact]) -> Self {
+    /// A filter for these clauses.
+    pub fn new(clauses: &[CompiledClause]) -> Self {
         let union =
             |mask: fn(&CompiledClause) -> u64| clauses.iter().fold(0, |all, it| all | mask(it));
         let silent = Facts::listed(&[Fact::Silent]).0;
@@ -39,7 +39,7 @@ impl ClauseFilter {
             Range { min: 1, max: 0 }
         };
         Self {
-            fact_mask: (union(|it| it.fact_mask) | silent) & !Facts::listed(unknown).0,
+            fact_mask: union(|it| it.fact_mask) | silent,
             flag_mask: union(|it| it.flag_mask),
             last: Cell::new(Answer {
                 facts: 0,
@@ -83,7 +83,7 @@ impl ClauseFilter {
         let (mut found, mut sizes) = (None, Range::ALL);
         for (index, clause) in (0..).zip(&self.clauses) {
             let is_blind = Facts(facts).has(Fact::Silent) && !clause.sees_silent;
-            let fits = (facts ^ clause.fact_bits) & clause.fact_mask & self.fact_mask == 0
+            let fits = facts & clause.fact_mask == clause.fact_bits
                 && flags & clause.flag_mask == clause.flag_bits;
             if is_blind || !fits || !clause.may_end_so(None) {
                 continue;

@@ -215,8 +215,10 @@ impl Channels {
     }
 
     #[inline(always)]
-    pub fn count_completion(&mut self, key: LinkKey) {
-        self.links[key].unfinished -= 1;
+    pub fn count_completion(&mut self, key: LinkKey) -> &Link {
+        let link = &mut self.links[key];
+        link.unfinished -= 1;
+        link
     }
 
     pub fn count_unexpected(&mut self, key: LinkKey) {

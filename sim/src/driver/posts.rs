@@ -13,7 +13,19 @@ pub(super) fn post(
     endpoint: EndpointId,
     op: &Op,
 ) -> Result {
-    let post = Post {
+    if !op.is_plain_message() {
+        return post_with_lists(fabric, rank, endpoint, op);
+    }
+    let buffer = match op.local() {
+        [span] => Some(segment(fabric, rank, op, span)?),
+        _ => None,
+    };
+    fabric.post(rank, endpoint, &post_of(op, buffer.as_slice()))
+}
+
+#[inline(always)]
+fn post_of<'a>(op: &'a Op, local: &'a [Segment]) -> Post<'a> {
+    Post {
         call: op.call(),
         kind: op.kind,
         peer: op.peer,
@@ -23,35 +35,19 @@ pub(super) fn post(
         flags: op.flags,
         context: op.context,
         is_inject: op.injected().is_some(),
-        local: &[],
+        local,
         bytes: op.injected(),
         remote: &[],
         atomic: None,
         vectors: &[],
         place: Place::Source(op.site),
-    };
-    if !op.is_plain_message() {
-        return post_with_lists(fabric, rank, endpoint, op, post);
     }
-    let buffer = op
-        .local()
-        .first()
-        .map(|span| segment(fabric, rank, post.call, span))
-        .transpose()?;
-    fabric.post(
-        rank,
-        endpoint,
-        &Post {
-            local: buffer.as_slice(),
-            ..post
-        },
-    )
 }
 
 #[inline(always)]
-fn segment(fabric: &Fabric<Heap>, rank: usize, call: &'static str, span: &Span) -> Result<Segment> {
+fn segment(fabric: &Fabric<Heap>, rank: usize, op: &Op, span: &Span) -> Result<Segment> {
     let region = span.region().id();
-    let address = fabric.region_address(rank, region, call)? + span.offset() as u64;
+    let address = fabric.region_address(rank, region, op.call())? + span.offset() as u64;
     Ok(Segment {
         address,
         len: span.len(),
@@ -66,13 +62,12 @@ fn post_with_lists(
     rank: usize,
     endpoint: EndpointId,
     op: &Op,
-    post: Post,
 ) -> Result {
     op.check()?;
     let segments = |spans: &[Span]| -> Result<SmallVec<[Segment; 4]>> {
         spans
             .iter()
-            .map(|span| segment(fabric, rank, post.call, span))
+            .map(|span| segment(fabric, rank, op, span))
             .collect()
     };
     let (local, remote) = (
@@ -91,10 +86,9 @@ fn post_with_lists(
         rank,
         endpoint,
         &Post {
-            local: &local,
             remote: &remote,
             atomic: atomic.as_ref(),
-            ..post
+            ..post_of(op, &local)
         },
     )
 }

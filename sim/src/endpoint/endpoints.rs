@@ -299,8 +299,10 @@ impl Endpoints {
     }
 
     #[inline(always)]
-    pub fn count_completion(&mut self, ep: Ep, side: usize) {
-        self.endpoints[ep].unfinished[side] -= 1;
+    pub fn count_completion(&mut self, ep: Ep, side: usize) -> &Endpoint {
+        let it = &mut self.endpoints[ep];
+        it.unfinished[side] -= 1;
+        it
     }
 
     pub fn note_refusal(&mut self, mut refusal: Refusal) {

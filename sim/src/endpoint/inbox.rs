@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use crate::base::{Fifo, Time, Tx};
+use crate::base::{Time, Tx};
 use crate::channel::{Kind, Packet};
 
 pub struct Inbox {
-    packets: Fifo<Packet>,
+    packets: VecDeque<Packet>,
     last_progress: Option<Time>,
     /// Under `answers_in_order`: the unfinished transfers, oldest first, each with its answer if
     /// that has come early.
@@ -17,7 +17,7 @@ pub struct Inbox {
 impl Inbox {
     pub(super) fn new(answers_in_order: bool) -> Self {
         Self {
-            packets: Fifo::default(),
+            packets: VecDeque::new(),
             last_progress: None,
             awaited: answers_in_order.then(Box::default),
         }
@@ -60,7 +60,7 @@ impl Inbox {
         packets
             .into_iter()
             .rev()
-            .for_each(|packet| self.packets.insert(0, packet));
+            .for_each(|packet| self.packets.push_front(packet));
     }
 
     #[inline(always)]

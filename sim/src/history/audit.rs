@@ -3,7 +3,7 @@
 //! A change counts only if the provider then uses the bytes that changed. So a program that knows
 //! from a reply that its send has landed may reuse the buffer before it reads the send's entry.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use muslin_models::random::Serial;
 use muslin_models::rules::Release;
@@ -11,7 +11,7 @@ use muslin_transport::{Flags, Mode};
 use rustc_hash::FxHashMap;
 
 use super::misuse::{Accusation, Misuse};
-use crate::base::{Origin, RECEIVE, TRANSMIT};
+use crate::base::{Origin, RECEIVE, TRANSMIT, grown};
 use crate::endpoint::Endpoints;
 use crate::ledger::{Post, Receive, Transfer};
 use crate::memory::{Memory, Regions, Segment, Segments, Spares, gather, pieces, total_len};
@@ -32,8 +32,8 @@ pub struct Audit {
     pub is_on: bool,
     /// By rank and address, the operation that has each context.
     contexts: FxHashMap<(u32, u64), Origin>,
-    /// By rank, the start of each receive buffer as it was at the post, by address.
-    receive_buffers: Vec<BTreeMap<u64, (Serial, Vec<u8>)>>,
+    /// By rank, the posted receive buffers in the order of their addresses.
+    receive_buffers: Vec<VecDeque<ReceiveBuffer>>,
     /// The buffers that have yet to be read for sending.
     sources: BTreeMap<Serial, Snapshot>,
     /// The arrays that `FI_ASYNC_IOV` lends, until the provider has used them.
@@ -42,6 +42,13 @@ pub struct Audit {
     overwritten: Vec<Origin>,
     accusations: Vec<Accusation>,
     spares: Spares,
+}
+
+struct ReceiveBuffer {
+    address: u64,
+    receive: Serial,
+    /// Its first bytes at the post.
+    head: Vec<u8>,
 }
 
 /// Some buffers, and what they held at the post.
@@ -105,8 +112,17 @@ impl Auditor<'_> {
             .filter(|_| is_whole && self.is_audited(origin))
             && let Some(bytes) = self.read(origin.rank(), &[*first], first.len.min(WATCHED_HEAD))
         {
-            crate::base::grown(&mut self.audit.receive_buffers, origin.rank())
-                .insert(first.address, (origin.serial, bytes));
+            let own = grown(&mut self.audit.receive_buffers, origin.rank());
+            let new = ReceiveBuffer {
+                address: first.address,
+                receive: origin.serial,
+                head: bytes,
+            };
+            match own.binary_search_by_key(&first.address, |it| it.address) {
+                Ok(index) => own[index] = new,
+                Err(index) if index == own.len() => own.push_back(new),
+                Err(index) => own.insert(index, new),
+            }
         }
         // A provider that releases a multi-receive buffer early is itself to blame for its reuse.
         let release = self.endpoints[origin.ep]
@@ -148,7 +164,10 @@ impl Auditor<'_> {
     }
 
     /// `len` bytes of a message are about to land in these parts of a receive's buffer.
-    pub fn fill(&mut self, it: &Receive, into: &[Segment], len: usize) {
+    pub fn fill(&mut self, message: &Transfer, it: &Receive, into: &[Segment], len: usize) {
+        if !message.is_staged {
+            self.read_source(message);
+        }
         self.use_vectors(&it.origin);
         self.overwrite(it.origin.rank(), into, len, Some(&it.origin));
     }
@@ -186,17 +205,18 @@ impl Auditor<'_> {
     /// The provider is done with an operation's memory. `buffer` is the first of a receive.
     pub fn end(&mut self, origin: &Origin, buffer: Option<&Segment>) {
         if !origin.is_receive {
-            self.audit.sources.remove(&origin.serial);
+            if !self.audit.sources.is_empty() {
+                self.audit.sources.remove(&origin.serial);
+            }
         } else if let Some((own, buffer)) = self
             .audit
             .receive_buffers
             .get_mut(origin.rank())
             .zip(buffer)
-            && own
-                .get(&buffer.address)
-                .is_some_and(|(holder, _)| *holder == origin.serial)
+            && let Ok(index) = own.binary_search_by_key(&buffer.address, |it| it.address)
+            && own[index].receive == origin.serial
         {
-            own.remove(&buffer.address);
+            own.remove(index);
         }
         if origin.place.is_raw() {
             self.audit.vectors.remove(&origin.serial);
@@ -237,6 +257,7 @@ impl Auditor<'_> {
             .push(Accusation::of_post(misuse, origin, detail));
     }
 
+    #[inline(always)]
     fn read(&mut self, rank: usize, buffers: &[Segment], len: usize) -> Option<Vec<u8>> {
         let mut bytes = self.audit.spares.take(len);
         gather(self.memory, rank, buffers, len, &mut bytes).then_some(bytes)
@@ -270,6 +291,7 @@ impl Auditor<'_> {
             && (!endpoint.is_selective[side] || flags.contains(Flags::COMPLETION))
     }
 
+    #[inline(always)]
     fn lend_vectors(&mut self, origin: &Origin, flags: Flags, post: &Post) {
         if !post.vectors.is_empty()
             && self.endpoints[origin.ep]
@@ -286,6 +308,7 @@ impl Auditor<'_> {
         }
     }
 
+    #[inline(always)]
     fn use_vectors(&mut self, origin: &Origin) {
         if origin.place.is_raw()
             && let Some((arrays, posted)) = self.audit.vectors.remove(&origin.serial)
@@ -298,6 +321,7 @@ impl Auditor<'_> {
         }
     }
 
+    #[inline(always)]
     fn lend_context(&mut self, origin: &Origin, flags: Flags) {
         let filling = &CONTEXT_FILLING[..self.endpoints[origin.ep].profile.context_size];
         if filling.is_empty() || !origin.place.is_raw() || !self.has_entry(origin, flags) {
@@ -389,19 +413,28 @@ impl Auditor<'_> {
     /// bytes are watched no longer: benchmarks post one buffer many times, and never look at it.
     fn overwrite(&mut self, rank: usize, into: &[Segment], len: usize, receive: Option<&Origin>) {
         for (start, len) in pieces(into, 0, len) {
-            while let Some(own) = self.audit.receive_buffers.get_mut(rank) {
-                let mut near = own.range(
-                    start.saturating_sub(WATCHED_HEAD as u64 - 1)..start.saturating_add(len as u64),
-                );
+            while let Some(own) = self
+                .audit
+                .receive_buffers
+                .get_mut(rank)
+                .filter(|it| !it.is_empty())
+            {
+                let first = own
+                    .partition_point(|it| it.address.saturating_add(WATCHED_HEAD as u64) <= start);
+                let mut near = own
+                    .range(first..)
+                    .take_while(|it| it.address < start.saturating_add(len as u64));
                 let covered =
-                    near.find(|(head, (_, bytes))| head.saturating_add(bytes.len() as u64) > start);
-                let Some((head, (_, posted))) = covered
-                    .map(|(head, _)| *head)
-                    .and_then(|head| own.remove_entry(&head))
+                    near.position(|it| it.address.saturating_add(it.head.len() as u64) > start);
+                let Some(ReceiveBuffer {
+                    address,
+                    head: posted,
+                    ..
+                }) = covered.and_then(|index| own.remove(first + index))
                 else {
                     break;
                 };
-                if let Some(origin) = receive.filter(|it| head == start && self.is_audited(it))
+                if let Some(origin) = receive.filter(|it| address == start && self.is_audited(it))
                     && let Some(Some(_)) = self.first_change(
                         rank,
                         &[Segment::at(start, len)],
@@ -417,6 +450,7 @@ impl Auditor<'_> {
     }
 
     /// Checks that a tag and remote CQ data fit in the bits that `fi_getinfo` granted.
+    #[inline(always)]
     fn check_widths(&mut self, origin: &Origin, post: &Post) {
         /// Smaller values of `mem_tag_format` name a format, and say nothing of the bits.
         const FIRST_BIT_MASK: u64 = 1 << 16;

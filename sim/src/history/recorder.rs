@@ -192,6 +192,7 @@ impl Recorder {
         );
     }
 
+    #[cold]
     pub fn reach(&mut self, time: Time, serial: Serial, stage: Stage) {
         let kind = match stage {
             Stage::Posted => return,

@@ -46,16 +46,19 @@ impl IndexMut<Rx> for Ledger {
 
 impl Ledger {
     pub fn reserve(&mut self, ranks: usize) {
-        self.transfers.reserve(2 * ranks);
+        self.transfers.reserve(3 * ranks);
+        self.newest.reserve_exact(2 * ranks);
         self.receives.reserve(ranks);
     }
 
     /// A transfer's extras, which an eager message gets only now.
-pub fn extras(&mut self, tx: Tx) -> &mut Extras {
-self.transfers[tx].extras.get_or_insert_with(|| self.spare_extras.pop().unwrap_or_default())
-}
+    pub fn extras(&mut self, tx: Tx) -> &mut Extras {
+        self.transfers[tx]
+            .extras
+            .get_or_insert_with(|| self.spare_extras.pop().unwrap_or_default())
+    }
 
-/// The remote buffers and the atomic of a one-sided post.
+    /// The remote buffers and the atomic of a one-sided post.
     #[inline(never)]
     pub fn extras_for(&mut self, post: &Post) -> Box<Extras> {
         let mut extras = self.spare_extras.pop().unwrap_or_default();

@@ -60,8 +60,10 @@ impl<T> PartialOrd for Scheduled<T> {
 }
 
 pub struct Agenda<T> {
-    /// The earliest item, which in a small job is mostly the only one.
+    /// The earliest item.
     first: Option<Scheduled<T>>,
+    /// The other item, if there are just two, as in a ping-pong with its acknowledgements.
+    second: Option<Scheduled<T>>,
     /// The rest of what is due up to `horizon`. It is empty only if the wheel is.
     soon: BinaryHeap<Scheduled<T>>,
     /// The end of time, while the wheel is empty.
@@ -84,6 +86,7 @@ impl<T> Default for Agenda<T> {
     fn default() -> Self {
         Self {
             first: None,
+            second: None,
             soon: BinaryHeap::new(),
             horizon: Time::MAX,
             made: 0,
@@ -111,7 +114,19 @@ impl<T: Copy> Agenda<T> {
         }
     }
 
+    #[inline(always)]
     fn add_behind(&mut self, item: Scheduled<T>) {
+        if self.second.is_none() && self.soon.is_empty() {
+            self.second = Some(item)
+        } else {
+            self.add_to_many(item)
+        }
+    }
+
+    fn add_to_many(&mut self, item: Scheduled<T>) {
+        if let Some(second) = self.second.take() {
+            self.place(second);
+        }
         self.place(item);
         if self.soon.len() > FEW && !self.is_crowded() {
             self.start_wheel();
@@ -134,11 +149,17 @@ impl<T: Copy> Agenda<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = T> {
-        (self.first.iter().chain(&self.soon).chain(self.later())).map(|it| it.event)
+        (self
+            .first
+            .iter()
+            .chain(&self.second)
+            .chain(&self.soon)
+            .chain(self.later()))
+        .map(|it| it.event)
     }
 
     pub fn check(&self) {
-        let mut rest = self.soon.iter().chain(self.later());
+        let mut rest = self.second.iter().chain(&self.soon).chain(self.later());
         assert!(
             rest.all(|it| self.first.is_some_and(|first| first.key() < it.key())),
             "the first event is the earliest"
@@ -161,7 +182,8 @@ impl<T: Copy> Agenda<T> {
 
     #[inline(always)]
     pub fn pop(&mut self) -> Option<(Time, T)> {
-        let Scheduled { time, event, .. } = self.first.take()?;
+        let Scheduled { time, event, .. } = self.first?;
+        self.first = self.second.take();
         if !self.soon.is_empty() {
             self.move_up();
         }

@@ -311,16 +311,37 @@ impl Draft {
     }
 }
 
-/// Runs the rules on an entry. `profile` is that of the endpoint that posted the operation.
+/// Does what most providers' rules come down to for most entries: nothing, or one mechanism that
+/// fills in some fields. Returns false if the entry needs [`on_entry`].
 ///
-/// Most providers have a mechanism that fills in a field of every entry. That gives an action only
-/// if `notes_mechanisms` is set, for a trace or an audit.
+/// `is_observed` says that a trace or an audit wants to hear of that mechanism.
 #[inline(always)]
+pub fn on_usual_entry(
+    rules: &Rules,
+    profile: &Profile,
+    draft: &mut Draft,
+    is_observed: bool,
+) -> bool {
+    let filter = &profile.of(draft.op).at_entry;
+    draft.facts = draft.facts.with(Fact::Silent, draft.is_silent);
+    match filter.all()[filter.candidates(draft.facts, draft.flags, draft.original.size)] {
+        _ if draft.error().is_some() => false,
+        [] => true,
+        [ref only] if only.only_sets_fields() && !draft.is_silent && !is_observed => {
+            draft.entry.set_fields(only, &draft.original, rules.random);
+            true
+        }
+        _ => false,
+    }
+}
+
+/// Runs the rules on an entry. `profile` is that of the endpoint that posted the operation.
+#[inline(never)]
 pub fn on_entry(
     rules: &mut Rules,
     profile: &Profile,
     draft: &mut Draft,
-    (has_counters, notes_mechanisms): (bool, bool),
+    has_counters: bool,
     actions: &mut Actions,
     situation: impl Fn(&Draft) -> Situation,
 ) {
@@ -340,7 +361,7 @@ pub fn on_entry(
             let changed = draft
                 .entry
                 .set_fields(clause, &draft.original, rules.random);
-            if notes_mechanisms && !changed.is_empty() {
+            if !changed.is_empty() {
                 actions.push((Action::Note(Effect::Edited(changed)), clause.rule));
             }
         } else if rules.fires(
@@ -400,7 +421,7 @@ mod tests {
             &mut Rules::new(0),
             &profile,
             &mut draft,
-            (false, false),
+            false,
             &mut actions,
             |_| Situation::default(),
         );

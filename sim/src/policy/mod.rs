@@ -29,7 +29,7 @@ pub mod decide {
     //! One function for each point at which rules act.
     pub use super::arrival::on_arrival;
     pub use super::call::{on_call, on_cq_read, on_entry_read};
-    pub use super::entry::on_entry;
+    pub use super::entry::{on_entry, on_usual_entry};
     pub use super::post::{on_post, on_receive};
 }
 

@@ -5,38 +5,35 @@ use std::collections::BTreeMap;
 use muslin_models::rules::{Per, Pool, PoolSet, RuleId, Unit, WhenEmpty};
 use rustc_hash::FxHashMap;
 
-use crate::base::{TableKey, grown};
+use crate::base::{Origin, grown};
 use crate::ledger::{Receive, Transfer};
 
 /// An operation, as a pool sees it.
 #[derive(Clone, Copy)]
-pub struct Claim {
-    /// Whose pool it uses, in the order of [`Per`].
-    owners: [u32; 4],
-    bytes: u64,
+pub struct Claim<'a> {
+    origin: &'a Origin,
+    /// `None` for a receive.
+    transfer: Option<&'a Transfer>,
+    receive_size: usize,
 }
 
-impl From<&Transfer> for Claim {
+impl<'a> From<&'a Transfer> for Claim<'a> {
     #[inline(always)]
-    fn from(it: &Transfer) -> Self {
+    fn from(it: &'a Transfer) -> Self {
         Self {
-            owners: [
-                it.origin.ep.0,
-                it.link.index() as u32,
-                it.to.0,
-                it.origin.host,
-            ],
-            bytes: it.bytes_on_wire() as u64,
+            origin: &it.origin,
+            transfer: Some(it),
+            receive_size: 0,
         }
     }
 }
 
-impl From<&Receive> for Claim {
-    fn from(it: &Receive) -> Self {
-        let ep = it.origin.ep.0;
+impl<'a> From<&'a Receive> for Claim<'a> {
+    fn from(it: &'a Receive) -> Self {
         Self {
-            owners: [ep, ep, ep, it.origin.host],
-            bytes: crate::memory::total_len(&it.local) as u64,
+            origin: &it.origin,
+            transfer: None,
+            receive_size: crate::memory::total_len(&it.local),
         }
     }
 }
@@ -44,18 +41,26 @@ impl From<&Receive> for Claim {
 /// One owner's instance of a pool.
 type Instance = (u8, Per, u32);
 
-impl Claim {
+impl Claim<'_> {
     #[inline(always)]
     fn instance(&self, pool: &Pool) -> Instance {
-        (pool.id.0, pool.per, self.owners[pool.per as usize])
+        let owner = match (pool.per, self.transfer) {
+            (Per::Peer, Some(it)) => it.link.0,
+            (Per::Target, Some(it)) => it.to.0,
+            (Per::Host, _) => self.origin.host,
+            _ => self.origin.ep.0,
+        };
+        (pool.id.0, pool.per, owner)
     }
 
     #[inline(always)]
     fn units(&self, pool: &Pool) -> u64 {
-        if pool.unit == Unit::Bytes {
-            self.bytes
-        } else {
-            1
+        match pool.unit {
+            Unit::Operations => 1,
+            Unit::Bytes => {
+                self.transfer
+                    .map_or(self.receive_size, Transfer::bytes_on_wire) as u64
+            }
         }
     }
 }
@@ -210,7 +215,7 @@ mod tests {
         let claim = |link, to, size| {
             let mut transfer = Transfer::example();
             (transfer.link, transfer.to, transfer.size) = (LinkKey(link), Ep(to), size);
-            Claim::from(&transfer)
+            Claim::from(&*Box::leak(Box::new(transfer)))
         };
         let mut pools = Pools::default();
         pools.take(all, &claim(0, 1, 60), which);

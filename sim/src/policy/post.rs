@@ -83,9 +83,9 @@ pub fn on_post(
         let effect = apply(it, clause, decision, rules.random);
         let reported =
             effect.filter(|effect| !clause.is_mechanism || *effect == Effect::CompletedEarly);
-        decision
-            .effects
-            .extend(reported.map(|effect| (effect, clause.rule)));
+        if let Some(effect) = reported {
+            decision.effects.push((effect, clause.rule));
+        }
         if decision.call.add(clause) || clause.then.is_final() {
             break;
         }
@@ -183,7 +183,10 @@ pub fn on_receive(
     decision: &mut PostDecision,
     situation: impl Fn(&Receive) -> Situation,
 ) {
-    for clause in profile.of(OpKind::Recv).at_post.all() {
+    let filter = &profile.of(OpKind::Recv).at_post;
+    let mut candidates = filter.candidates(it.facts, it.flags, it.size);
+    while let Some(index) = candidates.next() {
+        let clause = &filter.all()[index];
         let trial = trial(it.origin.serial, it.origin.ep, it.source, true);
         if !clause.may_match(it.facts, it.flags, it.size as u64)
             || !rules.fires(clause, &trial, || situation(it))
@@ -194,12 +197,15 @@ pub fn on_receive(
             return;
         }
         let (then, rule) = (&*clause.then, clause.rule);
+        candidates.end = filter.all().len();
         decision.add_pools(clause);
         let edited = then
             .edit
             .as_ref()
             .and_then(|edit| edit_receive(it, edit, rules.random));
-        decision.effects.extend(edited.map(|effect| (effect, rule)));
+        if let Some(effect) = edited {
+            decision.effects.push((effect, rule));
+        }
         if let Some(cut) = then.cut.filter(|cut| it.size as u64 > cut.0) {
             it.size = cut.0 as usize;
             decision.effects.push((Effect::Altered, rule));

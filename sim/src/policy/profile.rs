@@ -3,11 +3,11 @@
 
 use muslin_models::rules::{
     ClauseFilter, CompiledClause, Fact, Held, Per, Point, Pool, PoolSet, RuleSet, Settings,
-    TakenBy, Traffic,
+    TakenBy, Traffic, WhenEmpty,
 };
 use muslin_transport::{Info, Mode, MrMode, OpKind, Progress};
 
-use crate::ledger::{FIT_FACTS, PoolUse};
+use crate::ledger::PoolUse;
 
 /// In the order of [`OpKind`].
 const KINDS: [OpKind; 7] = [
@@ -18,17 +18,6 @@ const KINDS: [OpKind; 7] = [
     OpKind::Atomic,
     OpKind::FetchAtomic,
     OpKind::CompareAtomic,
-];
-
-/// With [`FIT_FACTS`], the facts that take a look at the target's queues or regions. That look is
-/// spared if no arrival clause can fire, whatever they are.
-const TARGET_FACTS: [Fact; 6] = [
-    Fact::Contested,
-    Fact::Unexpected,
-    Fact::BadKey,
-    Fact::OutOfBounds,
-    Fact::Forbidden,
-    Fact::BadAccess,
 ];
 
 pub struct Profile {
@@ -65,6 +54,8 @@ pub struct KindProfile {
     pub pools: Box<[Pool]>,
     /// The pools that it takes from unless a rule says otherwise.
     pub taken: PoolSet,
+    /// Whether any of its pools delays a completion when it is empty.
+    pub may_complete_late: bool,
     /// The pools that other ranks use too.
     pub shared: PoolSet,
     phases: PoolUse,
@@ -72,8 +63,7 @@ pub struct KindProfile {
 
 impl KindProfile {
     fn new(kind: OpKind, rules: &RuleSet, settings: &Settings) -> Self {
-        let filter =
-            |point, unknown: &[Fact]| ClauseFilter::new(rules.at(point, kind.into()), unknown);
+        let filter = |point| ClauseFilter::new(rules.at(point, kind.into()));
         let pools: Box<[_]> = settings
             .pools
             .iter()
@@ -84,10 +74,10 @@ impl KindProfile {
             let members = pools.iter().filter(|it| is_in(it));
             members.fold(PoolSet::default(), |set, it| set.union(PoolSet::of(it.id)))
         };
-        let at_entry = filter(Point::Entry, &[]);
+        let at_entry = filter(Point::Entry);
         Self {
-            at_post: filter(Point::Post, &[]),
-            on_arrival: filter(Point::Arrival, &[&FIT_FACTS[..], &TARGET_FACTS].concat()),
+            at_post: filter(Point::Post),
+            on_arrival: filter(Point::Arrival),
             is_watched_at_target: at_entry.all().iter().any(CompiledClause::watches_target),
             has_rules_for_silent: at_entry
                 .all()
@@ -95,6 +85,9 @@ impl KindProfile {
                 .any(|it| it.sees_silent && it.may_end_so(None)),
             at_entry,
             taken: set(|it| it.taken_by == TakenBy::All),
+            may_complete_late: pools
+                .iter()
+                .any(|it| it.when_empty == WhenEmpty::CompleteLate),
             shared: set(|it| matches!(it.per, Per::Target | Per::Host)),
             phases: PoolUse {
                 until_complete: set(|it| it.held == Held::UntilComplete),

@@ -14,7 +14,7 @@ use crate::memory;
 use crate::parts::Parts;
 use crate::policy::{ArrivalEnd, Effect, Occasion, Treatment, decide};
 
-/// Whether any arrival rule could fire on a transfer, whatever its target's queues and regions hold.
+/// Whether any arrival rule could fire on a transfer, with the facts that it has now.
 #[inline(always)]
 pub fn may_apply(p: &Parts, tx: Tx) -> bool {
     let it = &p.ledger[tx];

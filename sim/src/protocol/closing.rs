@@ -219,7 +219,7 @@ fn drop_messages(p: &mut Parts, ep: Ep) {
     matching.clear_messages();
     unexpected
         .iter()
-        .for_each(|tx| wire::return_to_pools(p, *tx, |pools| pools.unexpected));
+        .for_each(|tx| wire::return_to_pools(p, *tx, p.ledger[*tx].pools.unexpected));
     for tx in unexpected.into_iter().chain(claimed) {
         p.channels
             .count_matched(p.ledger.finish(tx, Pending::MATCH).link);

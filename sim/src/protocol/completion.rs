@@ -29,19 +29,24 @@ pub fn complete(p: &mut Parts, tx: Tx, error: Option<Code>) {
         it.origin.serial,
         it.ends_silently && error.is_none(),
     );
+    let (pools, is_staged) = (it.pools, it.is_staged);
     if it.kind == OpKind::Atomic {
         p.channels.order_mut(key).fence_behind_writes();
     }
     if it.facts.has(Fact::Rendezvous) {
         note_unfetched(p, tx, error);
     }
-    if error.is_none() {
+    if error.is_none() && !is_staged {
         payload::stage_before_completion(p, tx);
     }
-    wire::return_to_pools(p, tx, |pools| pools.until_complete);
-    p.channels.count_completion(key);
-    p.endpoints.count_completion(ep, TRANSMIT);
-    if let Some(records) = &mut p.endpoints.matching(ep).records {
+    wire::return_to_pools(p, tx, pools.until_complete);
+    let has_backlog = !p.channels.count_completion(key).backlog.is_empty();
+    let endpoint = p.endpoints.count_completion(ep, TRANSMIT);
+    let (has_records, takes_answers_in_order) = (
+        endpoint.matching.records.is_some(),
+        endpoint.inbox.takes_answers_in_order(),
+    );
+    if has_records && let Some(records) = &mut p.endpoints.matching(ep).records {
         records.free_transfer(serial);
     }
     trace(p, |recorder, _, _| recorder.end(serial));
@@ -51,10 +56,10 @@ pub fn complete(p: &mut Parts, tx: Tx, error: Option<Code>) {
     } else {
         report_transfer(p, tx, error)
     }
-    if !p.channels[key].backlog.is_empty() {
+    if has_backlog {
         p.follow_ups.push_back(FollowUp::DrainBacklog(key));
     }
-    if p.endpoints[ep].inbox.takes_answers_in_order() {
+    if takes_answers_in_order {
         let (own_answer, is_next_ready) = p.endpoints.inbox(ep).stop_awaiting(tx);
         own_answer
             .into_iter()
@@ -232,7 +237,7 @@ pub fn remove_unexpected(p: &mut Parts, tx: Tx, position: Position) {
     p.endpoints
         .matching(it.to)
         .remove_message(queue_of(it.flags), position);
-    wire::return_to_pools(p, tx, |pools| pools.unexpected);
+    wire::return_to_pools(p, tx, it.pools.unexpected);
 }
 
 /// A message that was unexpected has been received, discarded or lost.

@@ -26,10 +26,9 @@ pub fn note_fit(p: &mut Parts, tx: Tx, rx: Rx) {
     }
 }
 
-/// Gives a transfer its part of a receive's buffer.
+/// Gives a transfer its part of a receive's buffer. [`note_fit`] comes first.
 #[inline(always)]
 pub fn take_room(p: &mut Parts, tx: Tx, rx: Rx, treatment: Treatment) -> Slice {
-    note_fit(p, tx, rx);
     let (it, receive) = p.ledger.pair_mut(tx, rx);
     let (is_multi, matching) = (
         receive.flags.contains(Flags::MULTI_RECV),
@@ -91,7 +90,7 @@ fn fetch(p: &mut Parts, tx: Tx, slice: Slice) {
         end_slice(p, tx, &slice, Some(Code::ECANCELED));
     } else if it.protocol == Protocol::Pull {
         payload::spend_on_copy(p, tx, target.rank as usize, slice.copied);
-        fill(p, tx, &slice);
+        fill_fetched(p, tx, &slice);
     } else {
         it.expect(Pending::DATA);
         p.ledger.extras(tx).slice = Some(slice);
@@ -100,35 +99,52 @@ fn fetch(p: &mut Parts, tx: Tx, slice: Slice) {
     }
 }
 
-/// Copies a message into its slice of a receive, and reports it.
 #[inline(never)]
-pub fn fill(p: &mut Parts, tx: Tx, slice: &Slice) {
-    let (receive, only, several) = (
-        &p.ledger[slice.rx],
-        &mut [Segment::at(0, slice.copied)],
-        &mut Segments::new(),
-    );
+pub fn fill_fetched(p: &mut Parts, tx: Tx, slice: &Slice) {
+    fill(p, tx, slice);
+}
+
+/// Copies a message into its slice of a receive, and reports it.
+#[inline(always)]
+fn fill(p: &mut Parts, tx: Tx, slice: &Slice) {
+    let receive = &p.ledger[slice.rx];
     let rank = receive.origin.rank();
-    let into: &[Segment] = if let [buffer] = receive.local[..] {
+    let is_copied = match receive.local[..] {
         // Not cut to the buffer's length, because a rule may make the copy overrun it.
-        only[0].address = buffer.address.wrapping_add(slice.offset as u64);
-        only
-    } else {
-        several.extend(
-            pieces(&receive.local, slice.offset, slice.copied)
-                .map(|(address, len)| Segment::at(address, len)),
-        );
-        several
+        [only] => copy(
+            p,
+            tx,
+            slice,
+            rank,
+            &[Segment::at(
+                only.address.wrapping_add(slice.offset as u64),
+                slice.copied,
+            )],
+        ),
+        _ => copy_to_several(p, tx, slice, rank),
     };
-    audit(p, |auditor, ledger| {
-        auditor.read_source(&ledger[tx]);
-        auditor.fill(&ledger[slice.rx], into, slice.copied);
-    });
-    if !payload::copy_to_target(p, tx, rank, into, slice.copied) {
+    if !is_copied {
         crash_on_address(p, p.ledger[slice.rx].origin);
     }
-    set_stage(p, tx, Stage::Visible);
-    let is_truncated = p.ledger[tx].facts.has(Fact::Truncated);
+    let it = set_stage(p, tx, Stage::Visible);
+    let is_truncated = it.facts.has(Fact::Truncated);
     wire::acknowledge(p, tx, Level::Delivered);
     end_slice(p, tx, slice, is_truncated.then_some(Code::ETRUNC));
+}
+
+#[inline(always)]
+fn copy(p: &mut Parts, tx: Tx, slice: &Slice, rank: usize, into: &[Segment]) -> bool {
+    audit(p, |auditor, ledger| {
+        auditor.fill(&ledger[tx], &ledger[slice.rx], into, slice.copied)
+    });
+    payload::copy_to_target(p, tx, rank, into, slice.copied)
+}
+
+#[inline(never)]
+fn copy_to_several(p: &mut Parts, tx: Tx, slice: &Slice, rank: usize) -> bool {
+    let parts = pieces(&p.ledger[slice.rx].local, slice.offset, slice.copied);
+    let into: Segments = parts
+        .map(|(address, len)| Segment::at(address, len))
+        .collect();
+    copy(p, tx, slice, rank, &into)
 }

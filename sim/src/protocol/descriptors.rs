@@ -10,10 +10,43 @@ use crate::ledger::Post;
 use crate::memory::{Segment, WRITABLE};
 use crate::parts::Parts;
 
+/// What is wrong with a buffer's descriptor. Each text continues "has a buffer".
+#[derive(Debug, thiserror::Error)]
+enum Flaw {
+    #[error("with no descriptor")]
+    Missing,
+    #[error("whose descriptor is not that of an open region")]
+    NotOpen,
+    #[error("that was registered in another domain")]
+    OtherDomain,
+    #[error("that does not lie within the region of its descriptor")]
+    Outside,
+    #[error("that was registered without {0}")]
+    Lacks(Access),
+}
+
 /// Refuses a post with a bad descriptor, unless a rule says what the provider does with one.
 /// Returns whether the post goes on with a bad descriptor.
-#[inline(never)]
+#[inline(always)]
 pub fn check(p: &mut Parts, origin: &Origin, post: &Post) -> Result<bool> {
+    match (post.local, post.atomic) {
+        ([only], None) if flaw_of(p, origin, only, access_of(post.kind)).is_none() => Ok(false),
+        _ => check_all(p, origin, post),
+    }
+}
+
+#[inline(always)]
+fn access_of(kind: OpKind) -> Access {
+    match kind {
+        OpKind::Send => Access::SEND,
+        OpKind::Recv => Access::RECV,
+        OpKind::Read => Access::READ,
+        _ => Access::WRITE,
+    }
+}
+
+#[inline(never)]
+fn check_all(p: &mut Parts, origin: &Origin, post: &Post) -> Result<bool> {
     let Some(flaw) = first_flaw(p, origin, post) else {
         return Ok(false);
     };
@@ -50,19 +83,14 @@ pub fn check(p: &mut Parts, origin: &Origin, post: &Post) -> Result<bool> {
     Ok(true)
 }
 
-#[inline(always)]
 fn first_flaw(p: &Parts, origin: &Origin, post: &Post) -> Option<String> {
     let info = &p.endpoints[origin.ep].profile.info;
     let has = |defaults, flags| post.flags.unwrap_or(defaults).intersects(flags);
     // No device touches a buffer that is copied during the call, or that is never used.
-    let (access, is_spared) = match post.kind {
-        OpKind::Send => (Access::SEND, has(info.tx_flags, Flags::INJECT)),
-        OpKind::Recv => (
-            Access::RECV,
-            has(info.rx_flags, Flags::PEEK | Flags::DISCARD),
-        ),
-        OpKind::Read => (Access::READ, false),
-        _ => (Access::WRITE, has(info.tx_flags, Flags::INJECT)),
+    let is_spared = match post.kind {
+        OpKind::Recv => has(info.rx_flags, Flags::PEEK | Flags::DISCARD),
+        OpKind::Read => false,
+        _ => has(info.tx_flags, Flags::INJECT),
     };
     let flaw_in = |buffers: &[Segment], access, role, is_used: bool| {
         let mut used = buffers.iter().filter(|it| is_used && it.len > 0);
@@ -70,7 +98,13 @@ fn first_flaw(p: &Parts, origin: &Origin, post: &Post) -> Option<String> {
             .map(|flaw| format!("has a {role} {flaw}"))
     };
     let has_operands = post.kind == OpKind::Read || post.sends_bytes();
-    flaw_in(post.local, access, "buffer", !is_spared && has_operands).or_else(|| {
+    flaw_in(
+        post.local,
+        access_of(post.kind),
+        "buffer",
+        !is_spared && has_operands,
+    )
+    .or_else(|| {
         let atomic = post.atomic?;
         flaw_in(
             atomic.compare,
@@ -83,12 +117,12 @@ fn first_flaw(p: &Parts, origin: &Origin, post: &Post) -> Option<String> {
 }
 
 #[inline(always)]
-fn flaw_of(p: &Parts, origin: &Origin, buffer: &Segment, access: Access) -> Option<String> {
+fn flaw_of(p: &Parts, origin: &Origin, buffer: &Segment, access: Access) -> Option<Flaw> {
     let Some(key) = buffer.region else {
-        return Some("with no descriptor".into());
+        return Some(Flaw::Missing);
     };
     let Some(region) = p.regions.find(origin.rank(), key) else {
-        return Some("whose descriptor is not that of an open region".into());
+        return Some(Flaw::NotOpen);
     };
     let endpoint = &p.endpoints[origin.ep];
     // A real device checks only for write access. The audit checks the exact flags.
@@ -97,11 +131,11 @@ fn flaw_of(p: &Parts, origin: &Origin, buffer: &Segment, access: Access) -> Opti
         false => !access.intersects(WRITABLE) || region.access.intersects(WRITABLE),
     };
     if region.domain != endpoint.domain {
-        Some("that was registered in another domain".into())
+        Some(Flaw::OtherDomain)
     } else if !region.holds(buffer.address.wrapping_sub(region.address), buffer.len) {
-        Some("that does not lie within the region of its descriptor".into())
+        Some(Flaw::Outside)
     } else if !is_allowed {
-        Some(format!("that was registered without {access}"))
+        Some(Flaw::Lacks(access))
     } else {
         None
     }

@@ -179,33 +179,14 @@ fn write(p: &mut Parts, draft: &mut Draft) {
             cq.is_some_and(|cq| cq.entries.len() >= cq.size),
         );
     }
-    let (cqs, has_counters, mut actions) = (owner.cqs, !owner.counted.is_empty(), Actions::new());
+    let (cqs, has_counters) = (owner.cqs, !owner.counted.is_empty());
     let is_observed = p.history.audit.is_on || p.history.recorder.is_some();
-    let situation = |draft: &Draft| surroundings!(p).of_entry(&p.ledger, draft);
-    decide::on_entry(
-        &mut p.policy.rules,
-        profile,
-        draft,
-        (has_counters, is_observed),
-        &mut actions,
-        situation,
-    );
-    if let Some(message) = draft
-        .message
-        .filter(|_| p.policy.faults.may_strike_entries())
-    {
-        let it = &p.ledger[message];
-        p.policy.faults.strike_entry(
-            draft,
-            (it, p.endpoints[it.to].rank),
-            p.net.now(),
-            &mut actions,
-        );
-    }
-    let kill = if actions.is_empty() {
+    let is_usual = !p.policy.faults.may_strike_entries()
+        && decide::on_usual_entry(&p.policy.rules, profile, draft, is_observed);
+    let kill = if is_usual {
         None
     } else {
-        carry_out(p, draft, &actions)
+        apply_rules_and_faults(p, draft, has_counters)
     };
     if let Some(recorder) = &mut p.history.recorder {
         recorder.entry(
@@ -251,6 +232,40 @@ fn origin_of(p: &Parts, draft: &Draft) -> Origin {
 
 /// Returns how the connection is to be broken once the entry has been written.
 #[inline(never)]
+fn apply_rules_and_faults(
+    p: &mut Parts,
+    draft: &mut Draft,
+    has_counters: bool,
+) -> Option<(Kill, RuleId)> {
+    let (profile, mut actions) = (&p.endpoints[draft.ep].profile, Actions::new());
+    let situation = |draft: &Draft| surroundings!(p).of_entry(&p.ledger, draft);
+    decide::on_entry(
+        &mut p.policy.rules,
+        profile,
+        draft,
+        has_counters,
+        &mut actions,
+        situation,
+    );
+    if let Some(message) = draft
+        .message
+        .filter(|_| p.policy.faults.may_strike_entries())
+    {
+        let it = &p.ledger[message];
+        p.policy.faults.strike_entry(
+            draft,
+            (it, p.endpoints[it.to].rank),
+            p.net.now(),
+            &mut actions,
+        );
+    }
+    if actions.is_empty() {
+        None
+    } else {
+        carry_out(p, draft, &actions)
+    }
+}
+
 fn carry_out(p: &mut Parts, draft: &Draft, actions: &Actions) -> Option<(Kill, RuleId)> {
     let (origin, peer, rank) = (
         origin_of(p, draft),

@@ -11,9 +11,9 @@ use crate::channel::{Kind, State};
 use crate::ledger::{Pending, Stage, Transfer, Window};
 use crate::parts::Parts;
 
+#[inline(always)]
 pub fn launch(p: &mut Parts, tx: Tx) {
-    set_stage(p, tx, Stage::Sent);
-    let it = &mut p.ledger[tx];
+    let it = set_stage(p, tx, Stage::Sent);
     if it.protocol == Protocol::Direct {
         return rma::perform_directly(p, tx);
     }
@@ -25,10 +25,11 @@ pub fn launch(p: &mut Parts, tx: Tx) {
         protocol,
         delay,
         facts,
+        pools,
         ..
     } = *it;
     let (ep, serial, bytes) = (it.origin.ep, it.origin.serial, it.bytes_on_wire());
-    wire::take_from_pools(p, tx, |pools| pools.in_transit);
+    wire::take_from_pools(p, tx, pools.in_transit);
     wire::send_as(p, key, (Kind::Operation(tx), serial), bytes, delay);
     if level > Level::Sent {
         p.endpoints.inbox(ep).await_answer(tx);

@@ -13,30 +13,60 @@ use crate::ledger::{Pending, Stage};
 use crate::parts::Parts;
 use crate::policy::{Effect, Occasion, Treatment};
 
-#[inline(always)]
+#[inline(never)]
 pub fn take_up_operation(p: &mut Parts, tx: Tx) {
-    wire::end_transit(p, tx);
-    let it = &p.ledger[tx];
+    let it = wire::end_transit(p, tx);
     if it.is_complete() && !it.is_staged && !it.is_read_late {
         // Its initiator has cancelled it, and taken back the buffer that was never read.
-        return wire::lose(p, tx, Effect::ConnectionLost, it.cause);
+        let cause = it.cause;
+        wire::lose(p, tx, Effect::ConnectionLost, cause);
+        return stall_if_sequence_ends(p, tx);
     }
-    if p.endpoints[it.origin.ep].profile.rules.asks_for_strangers() {
-        let is_stranger = lookup::is_from_stranger(p, it.link);
-        p.ledger[tx].facts = it
-            .facts
-            .without(Fact::Stranger)
-            .with(Fact::Stranger, is_stranger);
+    let (kind, profile) = (
+        p.ledger[tx].kind,
+        &p.endpoints[p.ledger[tx].origin.ep].profile,
+    );
+    let filter = &profile.of(kind).on_arrival;
+    if profile.rules.asks_for_strangers()
+        || filter.asks_for(Fact::Contested)
+        || (kind != OpKind::Send && !filter.all().is_empty())
+    {
+        add_costly_facts(p, tx);
     }
-    let treatment = if arrival_rules::may_apply(p, tx) {
-        judge(p, tx)
-    } else {
-        Treatment::default()
-    };
+    let destination = destination_of(p, tx);
+    let mut treatment = Treatment::default();
+    if arrival_rules::may_apply(p, tx) {
+        treatment = arrival_rules::apply(p, tx, Occasion::TakeUp);
+    }
     if !treatment.is_stopped {
-        accept(p, tx, treatment);
+        go_to(p, tx, destination, treatment);
     }
     arrival_rules::finish(p, tx, treatment);
+    stall_if_sequence_ends(p, tx);
+}
+
+#[inline(always)]
+fn stall_if_sequence_ends(p: &mut Parts, tx: Tx) {
+    let it = &p.ledger[tx];
+    if let Some(rule) = it.extras.as_ref().and_then(|extras| extras.ends_sequence)
+        && p.channels[it.link].stall.is_none()
+    {
+        connection::stall(p, tx, rule, false);
+    }
+}
+
+/// Goes on with an operation at which a rule had stalled its link for a time.
+#[inline(never)]
+pub fn take_up_late(p: &mut Parts, tx: Tx) {
+    let destination = destination_of(p, tx);
+    go_to(p, tx, destination, Treatment::default());
+}
+
+#[derive(Clone, Copy)]
+enum Destination {
+    Memory,
+    Receive(Position, Rx),
+    UnexpectedQueue,
 }
 
 /// Whether a transfer is a message, or a write whose CQ data uses up a receive.
@@ -52,48 +82,58 @@ fn needs_receive(p: &Parts, tx: Tx) -> bool {
                 .contains(Mode::RX_CQ_DATA))
 }
 
+/// Finds where an operation goes, and adds to its facts how it fits there.
 #[inline(always)]
-fn find_receive(p: &mut Parts, tx: Tx) -> Option<(Position, Rx)> {
+fn destination_of(p: &mut Parts, tx: Tx) -> Destination {
+    if !needs_receive(p, tx) {
+        return Destination::Memory;
+    }
     let it = &p.ledger[tx];
     let (matching, profile) = p.endpoints.matching_with_profile(it.to);
-    matching.find_receive(&p.ledger, it, &profile.settings)
+    let Some((position, rx)) = matching.find_receive(&p.ledger, it, &profile.settings) else {
+        p.ledger[tx].add_fact(Fact::Unexpected, true);
+        return Destination::UnexpectedQueue;
+    };
+    note_fit(p, tx, rx);
+    Destination::Receive(position, rx)
 }
 
-/// Works out what is about to happen to an operation, and runs the rules with those facts.
+/// The facts that take a search, and that only some rules ask for.
 #[inline(never)]
-fn judge(p: &mut Parts, tx: Tx) -> Treatment {
+fn add_costly_facts(p: &mut Parts, tx: Tx) {
+    let it = &p.ledger[tx];
+    let is_stranger = p.endpoints[it.origin.ep].profile.rules.asks_for_strangers()
+        && lookup::is_from_stranger(p, it.link);
+    p.ledger[tx].facts = it
+        .facts
+        .without(Fact::Stranger)
+        .with(Fact::Stranger, is_stranger);
     if needs_receive(p, tx) {
         let it = &p.ledger[tx];
         let (matching, profile) = p.endpoints.matching_with_profile(it.to);
         let is_contested = matching.is_contested(&p.ledger, it, &profile.settings);
         p.ledger[tx].add_fact(Fact::Contested, is_contested);
-        match find_receive(p, tx) {
-            Some((_, rx)) => note_fit(p, tx, rx),
-            None => p.ledger[tx].add_fact(Fact::Unexpected, true),
-        }
     }
     if p.ledger[tx].kind != OpKind::Send {
         rma::check_access(p, tx);
     }
-    arrival_rules::apply(p, tx, Occasion::TakeUp)
 }
 
-/// Goes on with an operation that no rule has stopped.
-pub fn accept(p: &mut Parts, tx: Tx, treatment: Treatment) {
-    if !needs_receive(p, tx) {
-        return rma::perform(p, tx, treatment, None);
+#[inline(always)]
+fn go_to(p: &mut Parts, tx: Tx, destination: Destination, treatment: Treatment) {
+    match destination {
+        Destination::Memory => rma::perform(p, tx, treatment, None),
+        Destination::UnexpectedQueue => keep_unexpected(p, tx, treatment),
+        Destination::Receive(position, rx) => {
+            let it = &p.ledger[tx];
+            let (to, queue) = (it.to, queue_of(it.flags));
+            let slice = take_room(p, tx, rx, treatment);
+            if slice.is_last {
+                p.endpoints.matching(to).remove_receive(queue, position);
+            }
+            deliver(p, tx, slice, treatment);
+        }
     }
-    let Some((position, rx)) = find_receive(p, tx) else {
-        return keep_unexpected(p, tx, treatment);
-    };
-    let slice = take_room(p, tx, rx, treatment);
-    if slice.is_last {
-        let it = &p.ledger[tx];
-        p.endpoints
-            .matching(it.to)
-            .remove_receive(queue_of(it.flags), position);
-    }
-    deliver(p, tx, slice, treatment);
 }
 
 #[inline(never)]
@@ -103,12 +143,11 @@ fn keep_unexpected(p: &mut Parts, tx: Tx, treatment: Treatment) {
         payload::stage_before_completion(p, tx);
     }
     let it = &mut p.ledger[tx];
-    it.add_fact(Fact::Unexpected, true);
     it.expect(Pending::MATCH);
     let (to, is_tagged) = (it.to, it.flags.contains(Flags::TAGGED));
     p.channels.count_unexpected(it.link);
     p.endpoints.matching(to).keep_unexpected(tx, it);
-    wire::take_from_pools(p, tx, |pools| pools.unexpected);
+    wire::take_from_pools(p, tx, p.ledger[tx].pools.unexpected);
     if let Some(rule) = treatment.stall {
         return connection::stall(p, tx, rule, true);
     }
@@ -172,6 +211,7 @@ pub fn judge_late_match(p: &mut Parts, tx: Tx, rx: Rx) -> Treatment {
 
 /// Gives a receive a message that has waited, unless a rule has stopped that. Returns whether the
 /// receive is used up.
+#[inline(never)]
 pub fn deliver_late(p: &mut Parts, tx: Tx, rx: Rx, treatment: Treatment) -> bool {
     let is_spent = !treatment.is_stopped && {
         let slice = take_room(p, tx, rx, treatment);

@@ -13,6 +13,7 @@ use crate::memory::Segments;
 use crate::parts::Parts;
 use crate::policy::Effect;
 
+#[inline(never)]
 pub fn post(p: &mut Parts, rank: usize, id: EndpointId, post: &Post) -> Result {
     let ep = lookup::endpoint(p, rank, id, post.call)?;
     let endpoint = &p.endpoints[ep];
@@ -33,11 +34,16 @@ pub fn post(p: &mut Parts, rank: usize, id: EndpointId, post: &Post) -> Result {
     let has_prefix =
         endpoint.profile.prefix > 0 && matches!(post.kind, OpKind::Send | OpKind::Recv);
     p.enter(rank);
-    let result = if has_prefix {
-        attempt_without_prefix(p, &origin, post)
-    } else {
-        attempt(p, &origin, post)
+    let (mut buffers, mut trimmed) = (None, None);
+    let post = match has_prefix {
+        true => trimmed.insert(without_prefix(
+            post,
+            p.endpoints[ep].profile.prefix,
+            &mut buffers,
+        )?),
+        false => post,
     };
+    let result = attempt(p, &origin, post);
     if is_batched {
         batch(p, &origin, post, result.is_ok());
     }
@@ -68,7 +74,7 @@ pub fn post(p: &mut Parts, rank: usize, id: EndpointId, post: &Post) -> Result {
     Ok(())
 }
 
-#[inline(never)]
+#[inline(always)]
 fn attempt(p: &mut Parts, origin: &Origin, post: &Post) -> Result {
     if p.policy.faults.may_refuse() {
         refuse_by_fault(p, origin, post)?;
@@ -89,8 +95,11 @@ fn attempt(p: &mut Parts, origin: &Origin, post: &Post) -> Result {
 
 /// Under `FI_MSG_PREFIX`, the first bytes of a message's buffer are the provider's.
 #[cold]
-fn attempt_without_prefix(p: &mut Parts, origin: &Origin, post: &Post) -> Result {
-    let prefix = p.endpoints[origin.ep].profile.prefix;
+fn without_prefix<'a>(
+    post: &Post<'a>,
+    prefix: usize,
+    buffers: &'a mut Option<Segments>,
+) -> Result<Post<'a>> {
     let too_short = || {
         Error::refused(
             post.call,
@@ -98,7 +107,7 @@ fn attempt_without_prefix(p: &mut Parts, origin: &Origin, post: &Post) -> Result
             "its buffer is shorter than the FI_MSG_PREFIX",
         )
     };
-    let mut local = Segments::from_slice(post.local);
+    let local = buffers.insert(Segments::from_slice(post.local));
     if let Some(first) = local.first_mut() {
         first.len = first.len.checked_sub(prefix).ok_or_else(too_short)?;
         first.address = first.address.wrapping_add(prefix as u64);
@@ -107,15 +116,11 @@ fn attempt_without_prefix(p: &mut Parts, origin: &Origin, post: &Post) -> Result
         .bytes
         .map(|bytes| bytes.get(prefix..).ok_or_else(too_short))
         .transpose()?;
-    attempt(
-        p,
-        origin,
-        &Post {
-            local: &local,
-            bytes,
-            ..*post
-        },
-    )
+    Ok(Post {
+        local,
+        bytes,
+        ..*post
+    })
 }
 
 #[inline(never)]

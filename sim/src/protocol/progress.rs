@@ -10,7 +10,6 @@ use crate::channel::{Kind, Packet, State};
 use crate::endpoint::EndpointList;
 use crate::ledger::{Pending, Window};
 use crate::parts::{FollowUp, Parts};
-use crate::policy::Treatment;
 
 /// The endpoints that a read of a queue with these bindings drives.
 #[inline]
@@ -39,11 +38,10 @@ pub fn drive_all(p: &mut Parts, endpoints: EndpointList) {
 
 #[inline(never)]
 fn empty_inbox(p: &mut Parts, ep: Ep) {
-    let rank = p.endpoints.rank_of(ep);
     while let Some(packet) = p.endpoints.inbox(ep).pop() {
         take_up(p, packet);
-        p.ranks.advance(rank);
     }
+    p.ranks.advance(p.endpoints.rank_of(ep));
 }
 
 #[inline(always)]
@@ -76,7 +74,7 @@ fn run_follow_ups(p: &mut Parts) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn handle(p: &mut Parts, packet: Packet) {
     let (answer, endpoint) = (packet.link.reverse(), &p.endpoints[packet.to]);
     let takes_answers_in_order = endpoint.inbox.takes_answers_in_order();
@@ -96,13 +94,7 @@ fn handle(p: &mut Parts, packet: Packet) {
         return;
     }
     match packet.kind {
-        Kind::Operation(tx) => {
-            matching::take_up_operation(p, tx);
-            let rule = p.ledger[tx].extras.as_ref().and_then(|it| it.ends_sequence);
-            if let Some(rule) = rule.filter(|_| p.channels[packet.link].stall.is_none()) {
-                connection::stall(p, tx, rule, false);
-            }
-        }
+        Kind::Operation(tx) => matching::take_up_operation(p, tx),
         Kind::Ack(tx) => complete(p, tx, p.ledger.transfer(tx).and_then(|it| it.error)),
         _ => handle_control(p, packet),
     }
@@ -133,7 +125,7 @@ fn handle_control(p: &mut Parts, packet: Packet) {
         Kind::DataRequest(tx) => wire::send(p, answer, Kind::Data(tx), p.ledger[tx].size, 0),
         Kind::Data(tx) => end_fetch(p, tx)
             .iter()
-            .for_each(|slice| delivery::fill(p, tx, slice)),
+            .for_each(|slice| delivery::fill_fetched(p, tx, slice)),
         Kind::Response(tx) => rma::take_up_response(p, tx),
         Kind::LocalCompletion(tx) => complete(p, tx, None),
         Kind::RemoteCqData(tx) => {
@@ -152,7 +144,7 @@ pub fn resume(p: &mut Parts, key: LinkKey) {
     };
     p.ledger.finish(stall.head, Pending::RESUME);
     if !stall.is_until_matched {
-        matching::accept(p, stall.head, Treatment::default());
+        matching::take_up_late(p, stall.head);
     }
     let (ep, mut packets) = (p.channels[key].to, stall.packets);
     if p.endpoints[ep].profile.is_unaided(Traffic::Messages) {

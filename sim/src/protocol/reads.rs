@@ -41,6 +41,9 @@ pub fn cq_read(
         }
         pop_entry(p, key, &mut take);
         count += 1;
+        if count == most {
+            break;
+        }
     }
     if count > 0 {
         p.ranks.spend(rank, p.net.poll_cost());

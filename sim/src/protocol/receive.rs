@@ -129,16 +129,13 @@ fn admit(p: &mut Parts, it: &mut Receive) -> Result<Option<End>> {
             format!("{count} buffers are more than rx_attr->iov_limit, {limit}"),
         ));
     }
-    let (applicable, claim, pools) = (
-        profile.of(OpKind::Recv),
-        Claim::from(&*it),
-        &mut p.policy.pools,
-    );
+    let (applicable, pools) = (profile.of(OpKind::Recv), &mut p.policy.pools);
+    it.pools = decision.pools(applicable.taken);
+    let claim = Claim::from(&*it);
     if let Some(pool) = pools.first_empty(&applicable.pools, &claim, WhenEmpty::Eagain) {
         pools.wait(pool, &claim, origin.rank());
         return Err(again(p, &origin, None, Reason::ReceiveQueueFull, pool.rule));
     }
-    it.pools = decision.pools(applicable.taken);
     pools.take(&applicable.pools, &claim, it.pools);
     Ok(None)
 }

@@ -40,11 +40,13 @@ pub fn audit(p: &mut Parts, check: impl FnOnce(&mut Auditor, &Ledger)) {
 }
 
 #[inline(always)]
-pub fn set_stage(p: &mut Parts, tx: Tx, stage: Stage) {
-    p.ledger[tx].stage = stage;
-    trace(p, |recorder, ledger, now| {
-        recorder.reach(now, ledger[tx].origin.serial, stage)
-    });
+pub fn set_stage(p: &mut Parts, tx: Tx, stage: Stage) -> &mut Transfer {
+    let it = &mut p.ledger[tx];
+    it.stage = stage;
+    if let Some(recorder) = &mut p.history.recorder {
+        recorder.reach(p.net.now(), it.origin.serial, stage);
+    }
+    it
 }
 
 pub fn trace_effect(p: &mut Parts, effect: Effect, rule: Option<RuleId>, origin: &Origin) {

@@ -321,7 +321,8 @@ fn accept(
 #[inline(always)]
 fn choose_protocol(p: &Parts, profile: &Profile, it: &mut Transfer) -> bool {
     it.settle_protocol();
-    if it.level < Level::Received
+    if profile.of(it.kind).may_complete_late
+        && it.level < Level::Received
         && let Some(pool) = p.policy.pools.first_empty(
             &profile.of(it.kind).pools,
             &Claim::from(&*it),
@@ -347,8 +348,8 @@ fn take_resources(p: &mut Parts, profile: &Profile, it: &mut Transfer, decision:
     }
     let applicable = profile.of(it.kind);
     if !applicable.pools.is_empty() {
-        let claim = Claim::from(&*it);
         it.pools = applicable.phases_of(decision.pools(applicable.taken));
+        let claim = Claim::from(&*it);
         p.policy
             .pools
             .take(&applicable.pools, &claim, it.pools.until_complete);
@@ -364,8 +365,7 @@ fn take_resources(p: &mut Parts, profile: &Profile, it: &mut Transfer, decision:
 fn end_at_post(p: &mut Parts, tx: Tx, end: End, rule: Option<RuleId>) {
     match end {
         End::Fail(code) => {
-            set_stage(p, tx, Stage::Lost);
-            p.ledger[tx].cause = rule;
+            set_stage(p, tx, Stage::Lost).cause = rule;
             complete(p, tx, Some(code));
         }
         End::Lose(effect) => {

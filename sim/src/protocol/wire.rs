@@ -9,7 +9,7 @@ use super::record::{note_freedom, record_on, set_stage};
 use crate::base::{LinkKey, Time, Tx};
 use crate::channel::{Event, Kind, Packet};
 use crate::faults::Stage as FaultStage;
-use crate::ledger::{Pending, PoolUse, Stage, Transfer};
+use crate::ledger::{Pending, Stage, Transfer};
 use crate::parts::{FollowUp, Parts};
 use crate::policy::{Claim, Effect};
 
@@ -203,36 +203,35 @@ fn send_ack(p: &mut Parts, tx: Tx) {
     }
 }
 
-/// Takes from the pools that a transfer uses in one phase of its life.
 #[inline(always)]
-pub fn take_from_pools(p: &mut Parts, tx: Tx, phase: fn(&PoolUse) -> PoolSet) {
-    let it = &p.ledger[tx];
-    if !phase(&it.pools).is_empty() {
-        let pools = &p.endpoints[it.origin.ep].profile.of(it.kind).pools;
-        p.policy
-            .pools
-            .take(pools, &Claim::from(it), phase(&it.pools));
+pub fn take_from_pools(p: &mut Parts, tx: Tx, which: PoolSet) {
+    if !which.is_empty() {
+        let it = &p.ledger[tx];
+        p.policy.pools.take(
+            &p.endpoints[it.origin.ep].profile.of(it.kind).pools,
+            &Claim::from(it),
+            which,
+        );
     }
 }
 
 #[inline(always)]
-pub fn return_to_pools(p: &mut Parts, tx: Tx, phase: fn(&PoolUse) -> PoolSet) {
-    let it: &Transfer = &p.ledger[tx];
-    if !phase(&it.pools).is_empty() {
+pub fn return_to_pools(p: &mut Parts, tx: Tx, which: PoolSet) {
+    if !which.is_empty() {
+        let it = &p.ledger[tx];
         let pools = &p.endpoints[it.origin.ep].profile.of(it.kind).pools;
         p.policy
             .pools
-            .give_back(pools, &Claim::from(it), phase(&it.pools), |rank| {
-                p.ranks.wake(rank)
-            });
+            .give_back(pools, &Claim::from(it), which, |rank| p.ranks.wake(rank));
     }
 }
 
 /// An operation's packet has been processed or discarded.
 #[inline(always)]
-pub fn end_transit(p: &mut Parts, tx: Tx) {
-    p.ledger.finish(tx, Pending::TAKE_UP);
-    return_to_pools(p, tx, |pools| pools.in_transit);
+pub fn end_transit(p: &mut Parts, tx: Tx) -> &Transfer {
+    let pools = p.ledger.finish(tx, Pending::TAKE_UP).pools;
+    return_to_pools(p, tx, pools.in_transit);
+    &p.ledger[tx]
 }
 
 /// Throws away a packet whose endpoint has closed, or whose connection has broken.
@@ -260,7 +259,6 @@ pub fn discard(p: &mut Parts, packet: Packet) {
 /// A transfer will get no further.
 #[cold]
 pub fn lose(p: &mut Parts, tx: Tx, effect: Effect, cause: Option<RuleId>) {
-    set_stage(p, tx, Stage::Lost);
-    p.ledger[tx].cause = cause;
+    set_stage(p, tx, Stage::Lost).cause = cause;
     record_on(p, tx, effect, cause);
 }
