@@ -19,7 +19,7 @@ cd "$target"
 field() { sed -E "s/.*$1=([0-9]+).*/\1/"; }
 # Every program prints its rate first.
 rate() { $1 | sed -E 's/^[a-z_]+=([0-9]+).*/\1/'; }
-row() { awk -v what="$1" -v a="$2" -v b="$3" 'BEGIN { printf "%-44s %9d / %9d = %.2f\n", what, a, b, a / b }'; }
+row() { awk -v what="$1" -v a="$2" -v b="$3" 'BEGIN { printf "%-46s %9d / %9d = %.2f\n", what, a, b, a / b }'; }
 
 # The best rate of one command over the best of another. They take turns, since a shared machine
 # changes pace.
@@ -32,8 +32,9 @@ ratio() {
     row "$1" "$a" "$b"
 }
 
-pingpong="throughput pingpong 1000000" ring="throughput ring 1000 1000"
+pingpong="throughput pingpong 500000" ring="throughput ring 1000 1000"
 ratio "ping-pong over madsim" "$pingpong" "peerbench-madsim pingpong 200000"
+ratio "ping-pong on strict over madsim" "$pingpong strict" "peerbench-madsim pingpong 200000"
 ratio "ping-pong over turmoil" "$pingpong" "peerbench-turmoil pingpong 50000"
 ratio "ping-pong over SimGrid" "$pingpong" "$simgrid pingpong 50000"
 ratio "ring of 1,000 over madsim" "$ring" "peerbench-madsim ring 1000 300"
@@ -47,6 +48,7 @@ row "KiB in a run ten times as long" "$(field peak_rss_kib <<<"$long")" "$(field
 for queue in posted unexpected; do
     ratio "cost with 100,000 $queue over 10" "scaling $queue 10 500000" "scaling $queue 100000 500000"
 done
+ratio "cost of a message, all-to-all of 512 over 128" "scaling all-to-all 128" "scaling all-to-all 512"
 ratio "1 MiB writes over memcpy" "scaling write 5000" "scaling memcpy 5000"
 ratio "seeds a second on two cores over one" "taskset -c 0,1 scaling search 20000" "taskset -c 0 scaling search 10000"
 ratio "40 rules that never fire over none" "$pingpong forty-rules.toml" "$pingpong ideal"

@@ -119,8 +119,8 @@ impl Entry {
     ) -> EntryFields {
         let mut changed = EntryFields::empty();
         for &(field, value) in clause.fields.iter() {
-            let garbage = || random.draw(original.serial, Purpose::Garbage(field as u32)) >> 1;
-            let new = |old| value.apply(old, original.size as u64, original.address, garbage);
+            let garbage = random.draw(original.serial, Purpose::Garbage(field as u32)) >> 1;
+            let new = |old| value.apply(old, original.size as u64, original.address, || garbage);
             let number = |old, posted| match value {
                 Value::Posted => posted,
                 _ => new(old).unwrap_or(0),

@@ -10,6 +10,15 @@ pub struct Fifo<T> {
     front: Option<T>,
 }
 
+/// `push_back`, with room for only one item at first. A `VecDeque` would make room for four.
+#[inline(always)]
+pub fn push_sparingly<T>(queue: &mut VecDeque<T>, item: T) {
+    if queue.capacity() == 0 {
+        queue.reserve_exact(1);
+    }
+    queue.push_back(item);
+}
+
 impl<T> Default for Fifo<T> {
     fn default() -> Self {
         let (front, rest) = (None, None);
@@ -36,10 +45,6 @@ impl<T: Copy> Fifo<T> {
         self.front.as_ref()
     }
 
-    pub fn front_mut(&mut self) -> Option<&mut T> {
-        self.front.as_mut()
-    }
-
     #[inline(always)]
     pub fn push_back(&mut self, item: T) {
         match self.front {
@@ -51,14 +56,6 @@ impl<T: Copy> Fifo<T> {
     #[inline(never)]
     fn push_behind(&mut self, item: T) {
         self.rest().push_back(item);
-    }
-
-    pub fn insert(&mut self, index: usize, item: T) {
-        if index > 0 {
-            self.rest().insert(index - 1, item);
-        } else if let Some(second) = self.front.replace(item) {
-            self.rest().push_front(second);
-        }
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ mod keys;
 mod origin;
 mod prefetch;
 
-pub use fifo::Fifo;
+pub use fifo::{Fifo, push_sparingly};
 pub use keys::*;
 pub use origin::{Origin, Place};
 pub use prefetch::prefetch;

@@ -34,7 +34,7 @@ pub(super) struct World {
 #[derive(Default)]
 pub(super) struct RankState {
     /// What its futures waited for when it last ran.
-    pub waits: SmallVec<[(Awaited, Site); 2]>,
+    pub waits: SmallVec<[(Awaited, Site); 1]>,
     /// The wakers of combinators that poll only the futures that were woken.
     #[allow(clippy::box_collection, reason = "few ranks have any")]
     pub wakers: Option<Box<Vec<Waker>>>,

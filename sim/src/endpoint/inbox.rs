@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::base::{Time, Tx};
+use crate::base::{Time, Tx, push_sparingly};
 use crate::channel::{Kind, Packet};
 
 pub struct Inbox {
@@ -52,7 +52,7 @@ impl Inbox {
 
     #[inline(always)]
     pub fn push(&mut self, packet: Packet) {
-        self.packets.push_back(packet);
+        push_sparingly(&mut self.packets, packet);
     }
 
     /// Puts packets ahead of all that have arrived since.

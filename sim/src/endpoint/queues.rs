@@ -9,7 +9,8 @@ use slotmap::SlotMap;
 
 use super::domains::EndpointList;
 use crate::base::{
-    CounterKey, CqKey, DomainKey, Ep, EqKey, Fifo, IncidentKey, LateKey, Table, read_by_key,
+    CounterKey, CqKey, DomainKey, Ep, EqKey, IncidentKey, LateKey, Table, push_sparingly,
+    read_by_key,
 };
 
 /// An entry that waits to be read.
@@ -37,7 +38,7 @@ pub struct Cq {
     pub sole: Option<Ep>,
     /// The endpoint whose rules act on reads, if it has any.
     pub reader: Option<Ep>,
-    pub entries: Fifo<Queued>,
+    pub entries: VecDeque<Queued>,
     pub domain: DomainKey,
     pub size: usize,
     pub bound: EndpointList,
@@ -112,7 +113,7 @@ impl Queues {
             prefix: 0,
             sole: None,
             reader: None,
-            entries: Fifo::default(),
+            entries: VecDeque::new(),
             domain,
             size,
             bound: EndpointList::new(),
@@ -142,7 +143,7 @@ impl Queues {
 
     pub fn close_cq(&mut self, key: CqKey) {
         let cq = &mut self.cqs[key];
-        (cq.is_open, cq.entries, cq.errors_ahead) = (false, Fifo::default(), 0);
+        (cq.is_open, cq.entries, cq.errors_ahead) = (false, VecDeque::new(), 0);
     }
 
     pub fn close_counter(&mut self, key: CounterKey) {
@@ -206,7 +207,7 @@ impl Queues {
         if queued.entry.completion.error.is_some() || cq.prefix != 0 {
             cq.push_unusual(queued);
         } else {
-            cq.entries.push_back(queued);
+            push_sparingly(&mut cq.entries, queued);
         }
         cq.rank as usize
     }
@@ -215,7 +216,7 @@ impl Queues {
     pub fn drop_front(&mut self, key: CqKey) {
         let cq = &mut self.cqs[key];
         cq.errors_ahead = cq.errors_ahead.saturating_sub(1);
-        cq.entries.drop_front();
+        cq.entries.pop_front();
     }
 
     pub fn replace_front(&mut self, key: CqKey, entry: Entry) {

@@ -112,6 +112,13 @@ impl Ledger {
             .inspect(|it| crate::base::prefetch(*it));
     }
 
+    /// Reuses the bytes of a message that has been delivered, and may yet wait long for its acknowledgement.
+    #[inline(always)]
+    pub fn drop_payload(&mut self, tx: Tx) {
+        self.spares
+            .give_back(std::mem::take(&mut self.transfers[tx].payload));
+    }
+
     /// The buffers that live operations may still read or write.
     pub fn buffers_in_use(&self) -> impl Iterator<Item = &Segment> {
         let transfers = self

@@ -128,6 +128,7 @@ fn fill(p: &mut Parts, tx: Tx, slice: &Slice) {
     }
     let it = set_stage(p, tx, Stage::Visible);
     let is_truncated = it.facts.has(Fact::Truncated);
+    p.ledger.drop_payload(tx);
     wire::acknowledge(p, tx, Level::Delivered);
     end_slice(p, tx, slice, is_truncated.then_some(Code::ETRUNC));
 }
