@@ -42,7 +42,7 @@ pub enum FollowUp {
     /// A rule on an entry breaks a connection.
     Break(LinkKey, Kill, RuleId),
     /// A provider that needs no progress calls has sent itself a packet.
-    TakeUp(Packet),
+    Process(Packet),
     /// A receive has taken the message at which a link had stalled.
     Resume(LinkKey, Tx),
 }

@@ -11,9 +11,9 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Job<'_> {
     /// Whether a caller's rank is paused or dead, so that it must not be served.
-    pub fn is_withheld(&self, caller: &Caller) -> bool {
+    pub fn is_paused_or_killed(&self, caller: &Caller) -> bool {
         let rank = self.clients[caller.client].rank;
-        rank.is_some_and(|rank| self.service.fabric.is_withheld(rank))
+        rank.is_some_and(|rank| self.service.fabric.is_paused_or_killed(rank))
     }
 
     /// Kills a rank's process, and waits until it is gone: wall time must not decide who notices.

@@ -138,11 +138,9 @@ impl Job<'_> {
         if self.end_turn() {
             return Ok(());
         }
-        if let Some(index) = self
-            .callers
-            .iter()
-            .position(|caller| caller.is_ready(self.threads.activity) && !self.is_withheld(caller))
-        {
+        if let Some(index) = self.callers.iter().position(|caller| {
+            caller.is_ready(self.threads.activity) && !self.is_paused_or_killed(caller)
+        }) {
             return self.take_turn(index);
         }
         // Only here, where it cannot race with a call, does the fabric learn that a process ended.

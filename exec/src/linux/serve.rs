@@ -321,7 +321,7 @@ impl Job<'_> {
         let deadline = self
             .callers
             .iter()
-            .filter(|caller| !self.is_withheld(caller))
+            .filter(|caller| !self.is_paused_or_killed(caller))
             .filter_map(|caller| caller.deadline())
             .min();
         let mut has_woken = false;

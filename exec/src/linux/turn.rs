@@ -33,7 +33,7 @@ impl Job<'_> {
         let others = self
             .callers
             .iter()
-            .filter(|it| it.thread != thread && !self.is_withheld(it));
+            .filter(|it| it.thread != thread && !self.is_paused_or_killed(it));
         let horizons = others.filter_map(|caller| match &caller.state {
             State::Parked(park) if caller.is_dormant() => match park.resume {
                 // A poller's deadline is the launcher's own, so it may be missed by a little.

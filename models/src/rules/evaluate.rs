@@ -228,11 +228,11 @@ impl CompiledClause {
     #[inline]
     pub fn matches(&self, situation: &Situation) -> bool {
         self.may_match(situation.facts, situation.flags, situation.size)
-            && self.may_end_so(situation.error)
+            && self.allows_status(situation.error)
             && (!self.needs_situation || self.rare_conditions_hold(situation))
     }
 
-    /// Whether the conditions hold that [`Self::may_match`] and [`Self::may_end_so`] leave out, apart
+    /// Whether the conditions hold that [`Self::may_match`] and [`Self::allows_status`] leave out, apart
     /// from `nth`, `every` and `chance`. Most clauses have none, and then `situation` is not called.
     #[inline(always)]
     pub fn other_conditions_hold(&self, situation: impl FnOnce() -> Situation) -> bool {
@@ -240,7 +240,7 @@ impl CompiledClause {
     }
 
     /// Whether it is a mechanism that only sets numeric fields of an entry, and whose conditions
-    /// [`Self::may_match`] and [`Self::may_end_so`] cover. Its firing need not be recorded.
+    /// [`Self::may_match`] and [`Self::allows_status`] cover. Its firing need not be recorded.
     #[inline]
     pub fn only_sets_fields(&self) -> bool {
         self.only_sets_fields
@@ -248,7 +248,7 @@ impl CompiledClause {
 
     /// Whether its `status` condition holds for an entry with this error, or with none.
     #[inline]
-    pub fn may_end_so(&self, error: Option<Code>) -> bool {
+    pub fn allows_status(&self, error: Option<Code>) -> bool {
         let Some(error) = error else {
             return self.allows_success;
         };

@@ -85,7 +85,7 @@ impl ClauseFilter {
             let is_blind = Facts(facts).has(Fact::Silent) && !clause.sees_silent;
             let fits = facts & clause.fact_mask == clause.fact_bits
                 && flags & clause.flag_mask == clause.flag_bits;
-            if is_blind || !fits || !clause.may_end_so(None) {
+            if is_blind || !fits || !clause.allows_status(None) {
                 continue;
             }
             if size < clause.size.min {

@@ -76,7 +76,7 @@ fn check_pending_steps(p: &Parts) {
             "a packet goes to the end of its link"
         );
         match packet.kind {
-            Kind::Operation(tx) => hold(tx, Pending::TAKE_UP),
+            Kind::Operation(tx) => hold(tx, Pending::PROCESSING),
             Kind::Response(tx) => hold(tx, Pending::RESPONSE),
             Kind::RemoteCqData(tx) => hold(tx, Pending::CQ_DATA),
             _ => {}
@@ -190,7 +190,7 @@ fn check_pools(p: &Parts) {
     for (_, it) in p.ledger.transfers() {
         for (step, held) in [
             (Pending::COMPLETION, it.pools.until_complete),
-            (Pending::TAKE_UP, it.pools.in_transit),
+            (Pending::PROCESSING, it.pools.in_transit),
         ] {
             if it.pending().contains(step) {
                 expected.take(pools_of(it.origin.ep, it.kind), &Claim::from(it), held);

@@ -12,7 +12,7 @@ use crate::parts::Parts;
 const MOST_LOOPS: usize = 4;
 
 /// Whether a rank's wait is worth explaining once a livelock has ended the run.
-pub fn outlasts_loop(p: &Parts, rank: usize, awaited: Awaited) -> bool {
+pub fn is_wait_worth_explaining(p: &Parts, rank: usize, awaited: Awaited) -> bool {
     let keeps_posting = p
         .history
         .limiter

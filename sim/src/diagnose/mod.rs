@@ -14,4 +14,4 @@ pub use errors::explain_error;
 pub use findings::{findings, judge};
 pub use hang::explain_hang;
 pub use invariants::check;
-pub use livelock::{explain_limit, outlasts_loop};
+pub use livelock::{explain_limit, is_wait_worth_explaining};

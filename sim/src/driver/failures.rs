@@ -29,7 +29,7 @@ pub(super) fn explain_hang(world: &World, is_unfinished: impl Fn(usize) -> bool)
     let mut waits: Vec<_> = waits.collect();
     let mut findings = world.fabric.explain_limit();
     if !findings.is_empty() {
-        waits.retain(|(rank, awaited, _)| world.fabric.outlasts_loop(*rank, *awaited));
+        waits.retain(|(rank, awaited, _)| world.fabric.is_wait_worth_explaining(*rank, *awaited));
         findings.extend(world.fabric.explain_hang(&waits));
         return findings;
     }

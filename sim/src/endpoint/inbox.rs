@@ -11,8 +11,10 @@ pub struct Inbox {
     /// Under `answers_in_order`: the unfinished transfers, oldest first, each with its answer if
     /// that has come early.
     #[allow(clippy::box_collection, reason = "few providers have it")]
-    awaited: Option<Box<VecDeque<(Tx, Option<Packet>)>>>,
+    awaited: Option<Box<VecDeque<Awaited>>>,
 }
+
+type Awaited = (Tx, Option<Packet>);
 
 impl Inbox {
     pub(super) fn new(answers_in_order: bool) -> Self {

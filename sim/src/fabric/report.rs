@@ -76,8 +76,8 @@ impl<M: Memory> Fabric<M> {
 
     /// Whether a wait is worth explaining once a limit is reached. Timers are not, and nor are the
     /// operations of a rank that keeps posting, which were merely still under way.
-    pub fn outlasts_loop(&self, rank: usize, awaited: Awaited) -> bool {
-        diagnose::outlasts_loop(&self.parts, rank, awaited)
+    pub fn is_wait_worth_explaining(&self, rank: usize, awaited: Awaited) -> bool {
+        diagnose::is_wait_worth_explaining(&self.parts, rank, awaited)
     }
 
     /// The entry or the failed call that a rank's program has returned as its error.

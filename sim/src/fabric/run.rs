@@ -192,8 +192,8 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Whether a rank is paused or killed, for a driver that also runs ranks that were not woken.
-    pub fn is_withheld(&self, rank: usize) -> bool {
-        scheduling::is_withheld(&self.parts, rank)
+    pub fn is_paused_or_killed(&self, rank: usize) -> bool {
+        scheduling::is_paused_or_killed(&self.parts, rank)
     }
 
     /// Injects the faults that are due into a rank whose wait ended outside the fabric. False if

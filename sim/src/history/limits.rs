@@ -140,7 +140,6 @@ impl Limiter {
     }
 
     /// A read or fetch is a delivery only if it gives something new.
-
     pub fn note_answer(&mut self, rank: usize, place: Place, address: u64, answer: &[u8]) {
         let hash = || {
             answer

@@ -249,11 +249,11 @@ mod tests {
     fn a_transfer_lives_until_its_last_step_and_its_key_then_finds_nothing() {
         let mut ledger = Ledger::default();
         let [first, second, third] = [(); 3].map(|()| ledger.insert_transfer(Transfer::example()));
-        ledger[second].expect(Pending::TAKE_UP);
+        ledger[second].expect(Pending::PROCESSING);
         ledger.finish(second, Pending::COMPLETION);
         ledger.sweep();
         assert!(ledger.transfer(second).is_some_and(Transfer::is_complete));
-        ledger.finish(second, Pending::TAKE_UP);
+        ledger.finish(second, Pending::PROCESSING);
         ledger.sweep();
         let fourth = ledger.insert_transfer(Transfer::example());
         ledger.check();

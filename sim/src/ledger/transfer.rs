@@ -15,7 +15,7 @@ bitflags::bitflags! {
         /// Its initiator has yet to complete it.
         const COMPLETION = 1;
         /// Its target's provider has yet to process its packet.
-        const TAKE_UP = 1 << 1;
+        const PROCESSING = 1 << 1;
         /// It is an unexpected or a claimed message.
         const MATCH = 1 << 2;
         /// It is a matched rendezvous, whose data is being fetched.

@@ -15,7 +15,7 @@ use crate::ledger::{FIT_FACTS, Transfer};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
     /// The target's provider processes the operation.
-    TakeUp,
+    Process,
     /// A receive takes an unexpected message, so that it is known how the two fit.
     LateMatch,
     /// The initiator performs the operation by itself.
@@ -35,7 +35,7 @@ impl Occasion {
             FIT_FACTS.contains(fact) || matches!(fact, Fact::BadAccessPending | Fact::Disconnected)
         };
         match self {
-            Self::TakeUp => !is_on_response,
+            Self::Process => !is_on_response,
             Self::LateMatch => !holds && required.iter().any(is_known_late),
             Self::Direct => !holds && !is_on_response,
             Self::Response => !holds && is_on_response,

@@ -193,7 +193,7 @@ impl Draft {
     #[inline(always)]
     fn is_seen_by(&self, clause: &CompiledClause, is_silent_landing: bool) -> bool {
         clause.may_match(self.facts, self.flags, self.original.size as u64)
-            && clause.may_end_so(self.error())
+            && clause.allows_status(self.error())
             && (!self.is_silent || clause.sees_silent)
             && (!is_silent_landing || clause.watches_target())
     }

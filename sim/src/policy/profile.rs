@@ -82,7 +82,7 @@ impl KindProfile {
             has_rules_for_silent: at_entry
                 .all()
                 .iter()
-                .any(|it| it.sees_silent && it.may_end_so(None)),
+                .any(|it| it.sees_silent && it.allows_status(None)),
             at_entry,
             taken: set(|it| it.taken_by == TakenBy::All),
             may_complete_late: pools

@@ -74,13 +74,13 @@ pub fn connect(p: &mut Parts, rank: usize, id: EndpointId, name: &[u8], data: &[
     let found = Name::Listener
         .number_in(name)
         .and_then(|number| p.listeners.listeners().find(number));
-    let (listener, nearness) = found
-        .map(|(key, it)| (key, lookup::nearness(p, ep, it.rank as usize)))
+    let (listener, locality) = found
+        .map(|(key, it)| (key, lookup::locality(p, ep, it.rank as usize)))
         .unzip();
     if call_rules::goes_ahead(
         p,
         call_rules::on_endpoint(p, ep, (Call::Connect, CALL))
-            .with_facts(nearness.unwrap_or_default()),
+            .with_facts(locality.unwrap_or_default()),
     )? {
         let request = p.listeners.request(ep, listener, data);
         p.endpoints.set_request(ep, request);

@@ -58,7 +58,7 @@ fn arrive(p: &mut Parts, packet: Packet) {
         _ => {}
     }
     match wire::needs_no_progress(p, packet) {
-        true => progress::take_up(p, packet),
+        true => progress::process(p, packet),
         false => p.endpoints.inbox(packet.to).push(packet),
     }
     if is_news {

@@ -17,7 +17,7 @@ pub fn launch(p: &mut Parts, tx: Tx) {
     if it.protocol == Protocol::Direct {
         return rma::perform_directly(p, tx);
     }
-    it.expect(Pending::TAKE_UP);
+    it.expect(Pending::PROCESSING);
     it.is_acknowledged = it.level <= Level::Sent;
     let Transfer {
         link: key,

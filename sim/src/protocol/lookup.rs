@@ -126,7 +126,7 @@ pub(super) fn link(p: &mut Parts, from: Ep, to: Ep) -> LinkKey {
     if let Some(key) = p.channels.between(from, to) {
         return key;
     }
-    let facts = nearness(p, from, p.endpoints.rank_of(to)).with(Fact::Own, from == to);
+    let facts = locality(p, from, p.endpoints.rank_of(to)).with(Fact::Own, from == to);
     let pair = [(from, to), (to, from)].map(|(from, to)| {
         let route = route_between(p, facts, p.endpoints.rank_of(from), p.endpoints.rank_of(to));
         let facts = facts.with(Fact::Dead, !p.endpoints[to].is_open);
@@ -141,14 +141,14 @@ pub(super) fn link(p: &mut Parts, from: Ep, to: Ep) -> LinkKey {
 }
 
 /// The facts `SameProcess` and `SameHost`, for an endpoint and a rank.
-pub(super) fn nearness(p: &Parts, ep: Ep, rank: usize) -> Facts {
+pub(super) fn locality(p: &Parts, ep: Ep, rank: usize) -> Facts {
     let endpoint = &p.endpoints[ep];
     (Facts::default().with(Fact::SameProcess, endpoint.rank as usize == rank))
         .with(Fact::SameHost, endpoint.host == p.ranks[rank].host)
 }
 
-pub(super) fn route_between(p: &mut Parts, nearness: Facts, from: usize, to: usize) -> Route {
-    let path = match (nearness.has(Fact::Own), nearness.has(Fact::SameHost)) {
+pub(super) fn route_between(p: &mut Parts, locality: Facts, from: usize, to: usize) -> Route {
+    let path = match (locality.has(Fact::Own), locality.has(Fact::SameHost)) {
         (true, _) => Path::Own,
         (false, true) => Path::Host,
         (false, false) => Path::Network,

@@ -14,7 +14,7 @@ use crate::parts::Parts;
 use crate::policy::{Effect, Occasion, Treatment};
 
 #[inline(never)]
-pub fn take_up_operation(p: &mut Parts, tx: Tx) {
+pub fn process_operation(p: &mut Parts, tx: Tx) {
     let it = wire::end_transit(p, tx);
     if it.is_complete() && !it.is_staged && !it.is_read_late {
         // Its initiator has cancelled it, and taken back the buffer that was never read.
@@ -36,7 +36,7 @@ pub fn take_up_operation(p: &mut Parts, tx: Tx) {
     let destination = destination_of(p, tx);
     let mut treatment = Treatment::default();
     if arrival_rules::may_apply(p, tx) {
-        treatment = arrival_rules::apply(p, tx, Occasion::TakeUp);
+        treatment = arrival_rules::apply(p, tx, Occasion::Process);
     }
     if !treatment.is_stopped {
         go_to(p, tx, destination, treatment);
@@ -57,7 +57,7 @@ fn stall_if_sequence_ends(p: &mut Parts, tx: Tx) {
 
 /// Goes on with an operation at which a rule had stalled its link for a time.
 #[inline(never)]
-pub fn take_up_late(p: &mut Parts, tx: Tx) {
+pub fn process_late(p: &mut Parts, tx: Tx) {
     let destination = destination_of(p, tx);
     go_to(p, tx, destination, Treatment::default());
 }

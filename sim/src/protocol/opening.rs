@@ -295,7 +295,7 @@ fn facts_of_closed_peers(p: &Parts, ep: Ep) -> Facts {
         .filter(|it| !it.is_open && it.domain != p.endpoints[ep].domain);
     closed.fold(Facts::default(), |facts, it| {
         facts
-            .union(lookup::nearness(p, ep, it.rank as usize))
+            .union(lookup::locality(p, ep, it.rank as usize))
             .with(Fact::Dead, true)
     })
 }

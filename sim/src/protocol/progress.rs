@@ -1,4 +1,4 @@
-//! A provider processes ("takes up") its packets: on arrival under automatic progress, and
+//! A provider processes its packets: on arrival under automatic progress, and
 //! otherwise when its program next reads a queue.
 
 use muslin_models::rules::{Fact, Kill, Scope, Traffic};
@@ -22,7 +22,7 @@ pub fn driven<'a>(p: &'a Parts, domain: DomainKey, bound: &'a EndpointList) -> &
     }
 }
 
-/// Takes up all that waits for an endpoint.
+/// Processes all that waits for an endpoint.
 #[inline(always)]
 pub fn drive(p: &mut Parts, ep: Ep) {
     let inbox = p.endpoints.inbox(ep);
@@ -39,13 +39,13 @@ pub fn drive_all(p: &mut Parts, endpoints: EndpointList) {
 #[inline(never)]
 fn empty_inbox(p: &mut Parts, ep: Ep) {
     while let Some(packet) = p.endpoints.inbox(ep).pop() {
-        take_up(p, packet);
+        process(p, packet);
     }
     p.ranks.advance(p.endpoints.rank_of(ep));
 }
 
 #[inline(always)]
-pub fn take_up(p: &mut Parts, packet: Packet) {
+pub fn process(p: &mut Parts, packet: Packet) {
     handle(p, packet);
     follow_up(p);
 }
@@ -66,8 +66,8 @@ fn run_follow_ups(p: &mut Parts) {
             FollowUp::Break(link, kill, rule) => {
                 connection::break_link(p, link, Some(rule), kill == Kill::Reset)
             }
-            FollowUp::TakeUp(packet) if p.endpoints[packet.to].is_open => handle(p, packet),
-            FollowUp::TakeUp(packet) => wire::discard(p, packet),
+            FollowUp::Process(packet) if p.endpoints[packet.to].is_open => handle(p, packet),
+            FollowUp::Process(packet) => wire::discard(p, packet),
             FollowUp::Resume(link, head) if p.channels[link].is_stalled_at(head) => resume(p, link),
             FollowUp::Resume(..) => {}
         }
@@ -94,7 +94,7 @@ fn handle(p: &mut Parts, packet: Packet) {
         return;
     }
     match packet.kind {
-        Kind::Operation(tx) => matching::take_up_operation(p, tx),
+        Kind::Operation(tx) => matching::process_operation(p, tx),
         Kind::Ack(tx) => complete(p, tx, p.ledger.transfer(tx).and_then(|it| it.error)),
         _ => handle_control(p, packet),
     }
@@ -126,7 +126,7 @@ fn handle_control(p: &mut Parts, packet: Packet) {
         Kind::Data(tx) => end_fetch(p, tx)
             .iter()
             .for_each(|slice| delivery::fill_fetched(p, tx, slice)),
-        Kind::Response(tx) => rma::take_up_response(p, tx),
+        Kind::Response(tx) => rma::process_response(p, tx),
         Kind::LocalCompletion(tx) => complete(p, tx, None),
         Kind::RemoteCqData(tx) => {
             p.ledger.finish(tx, Pending::CQ_DATA);
@@ -144,12 +144,12 @@ pub fn resume(p: &mut Parts, key: LinkKey) {
     };
     p.ledger.finish(stall.head, Pending::RESUME);
     if !stall.is_until_matched {
-        matching::take_up_late(p, stall.head);
+        matching::process_late(p, stall.head);
     }
     let (ep, mut packets) = (p.channels[key].to, stall.packets);
     if p.endpoints[ep].profile.is_unaided(Traffic::Messages) {
         while let Some(packet) = packets.pop_front() {
-            take_up(p, packet);
+            process(p, packet);
             p.channels.requeue_behind_stall(key, &mut packets);
         }
     } else {

@@ -20,7 +20,7 @@ pub fn send(p: &mut Parts, key: RequestKey, delay: Time) {
         .map_or(client, |key| p.listeners[key].rank as usize);
     let route = lookup::route_between(
         p,
-        lookup::nearness(p, request.client, server),
+        lookup::locality(p, request.client, server),
         client,
         server,
     );

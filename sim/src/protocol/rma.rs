@@ -231,7 +231,7 @@ pub fn fetch_early(p: &mut Parts, tx: Tx) {
 
 /// The initiator's provider processes the answer to a read or fetch.
 #[inline(never)]
-pub fn take_up_response(p: &mut Parts, tx: Tx) {
+pub fn process_response(p: &mut Parts, tx: Tx) {
     let it = p.ledger.finish(tx, Pending::RESPONSE);
     if it.level == Level::Never || (it.is_complete() && it.level == Level::Delivered) {
         return;

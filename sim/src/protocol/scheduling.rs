@@ -39,7 +39,7 @@ pub fn synchronize(p: &mut Parts) {
 }
 
 /// Whether a fault has paused or killed the rank.
-pub fn is_withheld(p: &Parts, rank: usize) -> bool {
+pub fn is_paused_or_killed(p: &Parts, rank: usize) -> bool {
     p.policy.faults.is_killed(rank) || p.policy.faults.is_asleep(rank, p.ranks.floor())
 }
 
@@ -47,7 +47,7 @@ pub fn may_run(p: &mut Parts, rank: usize) -> bool {
     if p.policy.faults.may_strike_ranks() && strike(p, rank) && p.policy.faults.is_killed(rank) {
         p.ranks.wake(rank);
     }
-    !is_withheld(p, rank)
+    !is_paused_or_killed(p, rank)
 }
 
 pub fn may_leave_barrier(p: &mut Parts, rank: usize) -> bool {
@@ -57,7 +57,7 @@ pub fn may_leave_barrier(p: &mut Parts, rank: usize) -> bool {
     if p.policy.faults.is_killed(rank) {
         p.net.schedule(p.ranks.floor(), Event::Alarm(rank as u32));
     }
-    !is_withheld(p, rank)
+    !is_paused_or_killed(p, rank)
 }
 
 /// Injects the faults and delays that are due for a rank. False if it must stay asleep. A rank

@@ -176,7 +176,7 @@ pub fn send_to_self(p: &mut Parts, incoming: LinkKey, kind: Kind) {
         return discard(p, packet);
     }
     match needs_no_progress(p, packet) {
-        true => p.follow_ups.push_back(FollowUp::TakeUp(packet)),
+        true => p.follow_ups.push_back(FollowUp::Process(packet)),
         false => p.endpoints.inbox(to).push(packet),
     }
     p.ranks.wake(p.endpoints.rank_of(to));
@@ -229,7 +229,7 @@ pub fn return_to_pools(p: &mut Parts, tx: Tx, which: PoolSet) {
 /// An operation's packet has been processed or discarded.
 #[inline(always)]
 pub fn end_transit(p: &mut Parts, tx: Tx) -> &Transfer {
-    let pools = p.ledger.finish(tx, Pending::TAKE_UP).pools;
+    let pools = p.ledger.finish(tx, Pending::PROCESSING).pools;
     return_to_pools(p, tx, pools.in_transit);
     &p.ledger[tx]
 }

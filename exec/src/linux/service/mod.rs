@@ -188,7 +188,8 @@ impl<'a> Service<'a> {
     pub fn report(&self, outcome: Outcome, mut told: Vec<Finding>) -> Report {
         if self.fabric.has_reached_limit() {
             let outlasts = |rank: &usize| {
-                self.is_waiting(*rank) && self.fabric.outlasts_loop(*rank, Awaited::Change)
+                self.is_waiting(*rank)
+                    && self.fabric.is_wait_worth_explaining(*rank, Awaited::Change)
             };
             told.extend(self.fabric.explain_limit());
             told.extend(self.explain_hang((0..self.ranks.len()).filter(outlasts)));
