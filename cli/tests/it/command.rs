@@ -50,3 +50,20 @@ pub fn assert_holds(text: &str, words: &[&str]) {
         assert!(unwrapped.contains(word), "no `{word}` in:\n{text}");
     }
 }
+
+/// Checks the text between two marks of a reference page, or under `MUSLIN_BLESS` rewrites it.
+pub fn assert_documented(page: &str, mark: &str, expected: &str) {
+    let path = format!("{}/../docs/reference/{page}.md", env!("CARGO_MANIFEST_DIR"));
+    let page = std::fs::read_to_string(&path).unwrap();
+    let (start, end) = (format!("<!-- {mark} -->\n"), "<!-- end -->");
+    let (before, rest) = page.split_once(&start).unwrap();
+    let (documented, after) = rest.split_once(end).unwrap();
+    if std::env::var_os("MUSLIN_BLESS").is_some() {
+        std::fs::write(&path, [before, &start, expected, end, after].concat()).unwrap();
+    } else {
+        assert_eq!(
+            documented, expected,
+            "run this test with MUSLIN_BLESS=1 to update {path}"
+        );
+    }
+}

@@ -1,14 +1,14 @@
 //! Checks the models against the recordings, and the recordings against the real providers.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::fmt::Write;
 use std::process::Command;
-use std::{env, fs};
 
 use muslin_cases::{Group, Recording};
 use serde_json::Value;
 
-use crate::command::{ended, muslin};
+use crate::command::{assert_documented, ended, muslin};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const MISMATCHES: &str = include_str!("../../../cases/recordings/mismatches.txt");
@@ -74,23 +74,6 @@ fn mismatch_table() -> String {
     table
 }
 
-/// Checks the text between two marks of the page, or under `MUSLIN_BLESS` rewrites it.
-fn assert_documented(mark: &str, expected: &str) {
-    let path = format!("{ROOT}/docs/reference/conformance.md");
-    let page = fs::read_to_string(&path).unwrap();
-    let (start, end) = (format!("<!-- {mark} -->\n"), "<!-- end -->");
-    let (before, rest) = page.split_once(&start).unwrap();
-    let (documented, after) = rest.split_once(end).unwrap();
-    if env::var_os("MUSLIN_BLESS").is_some() {
-        fs::write(&path, [before, &start, expected, end, after].concat()).unwrap();
-    } else {
-        assert_eq!(
-            documented, expected,
-            "run this test with MUSLIN_BLESS=1 to update {path}"
-        );
-    }
-}
-
 #[test]
 fn models_match_their_recordings_as_documented() {
     let mut table =
@@ -122,8 +105,8 @@ fn models_match_their_recordings_as_documented() {
         "cases/recordings/mismatches.txt lacks {new:#?}\nand should lose {gone:#?}\n\
          `muslin conform sim:MODEL recorded:MODEL` shows how they differ"
     );
-    assert_documented("scores", &table);
-    assert_documented("mismatches", &mismatch_table());
+    assert_documented("conformance", "scores", &table);
+    assert_documented("conformance", "mismatches", &mismatch_table());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Bursts of small messages, which take the express path and leave receipts until a limit is met.
+//! Bursts of small messages, which fill the send queue.
 
 use std::time::Duration;
 
@@ -74,7 +74,7 @@ async fn play(job: Job, script: &[Burst]) -> Result {
 }
 
 #[test]
-fn bursts_arrive_whole_and_the_general_path_agrees() {
+fn bursts_arrive_whole_and_a_traced_run_agrees() {
     let models = ["ideal", "verbs-rxm-1.17", "tcp-rxm-1.17"].map(|name| sim(name).ranks(RANKS));
     let inputs = (prop::collection::vec(burst(), 1..12), 0..3_usize, 0..4_u64);
     let check = |(script, model, seed): (Vec<Burst>, usize, u64)| {
@@ -107,7 +107,6 @@ async fn fill_twice(job: Job, progress: Progress) -> Result {
         );
         job.sleep(Duration::from_millis(50)).await;
         endpoint.tx_cq()?.progress()?;
-        // With no refusal on record, these leave receipts.
         (0..10).try_for_each(|_| inject())?;
         job.sleep(Duration::from_millis(50)).await;
         job.observe("held", first - fill());
@@ -165,7 +164,7 @@ fn a_near_peer_frees_its_place_while_a_far_one_has_yet_to() {
         let endpoint = job.open(hints).await?;
         if job.rank() == 0 {
             let inject = |rank| endpoint.post(&Op::inject(&[0], Addr::rank(rank)));
-            // A link's first post turns all receipts into packets, so that comes first.
+            // The first posts open the connections.
             inject(1)?;
             inject(2)?;
             job.sleep(Duration::from_millis(12)).await;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{PATIENT, exec, isolated, program, run};
-use crate::command::{assert_holds, assert_refused, ended};
+use crate::command::{assert_documented, assert_holds, assert_refused, ended, muslin};
 
 /// The options for a program of cases/planted, whose first comment names its faults.
 fn options(name: &str) -> String {
@@ -109,6 +109,43 @@ fn slow_planted_bugs_are_found_and_their_fixes_pass() {
             0,
         );
     }
+}
+
+/// The report of a search for a planted bug, in Rust or in C, whether or not it finds the bug.
+fn search(bug: &str, timing: &str) -> serde_json::Value {
+    let Some(name) = bug.strip_suffix(".c") else {
+        let output = muslin(&format!("repro {bug} --seeds 0..150 --json{timing}")).output();
+        return serde_json::from_slice(&output.unwrap().stdout).unwrap();
+    };
+    let report = tempfile::NamedTempFile::new().unwrap();
+    let (options, path) = (options(name), report.path().display());
+    let options = format!("{options} --jobs 6 --seeds 0..30 --report {path}{timing}");
+    exec(&options, &format!("@{name}")).output().unwrap();
+    serde_json::from_slice(&std::fs::read(report.path()).unwrap()).unwrap()
+}
+
+#[test]
+#[ignore = "needs libfabric: a C compiler"]
+fn slow_planted_bugs_are_found_as_documented() {
+    let page = include_str!("../../../../docs/reference/cases.md");
+    let table = page.split_once("<!-- planted -->\n").unwrap().1;
+    let mut lines = table.lines().take_while(|line| line.starts_with('|'));
+    let mut expected: String = lines.by_ref().take(2).flat_map(|it| [it, "\n"]).collect();
+    for row in lines {
+        let [_, bug, faults, ..] = row.split('|').collect::<Vec<_>>()[..] else {
+            panic!("{row}")
+        };
+        let [usual, plain] =
+            ["", " --plain-timing"].map(|it| search(bug.trim_matches([' ', '`']), it));
+        expected += &format!("|{bug}|{faults}|");
+        for found in [&usual, &plain] {
+            let first = found["first_failing_seed"].as_u64();
+            let needed = first.map_or("not found".into(), |seed| (seed + 1).to_string());
+            expected += &format!(" {needed} | {} of {} |", found["failures"], found["runs"]);
+        }
+        expected += &format!(" {} |\n", usual["causes"].as_array().unwrap().len());
+    }
+    assert_documented("cases", "planted", &expected);
 }
 
 #[test]
