@@ -5,7 +5,7 @@ A file depends on the file that defines each item it names, found through any re
 the file that defines each method it calls on a type whose `impl` blocks are spread over several
 files. A re-export alone is no dependency. Cargo already forbids circles between crates.
 
-Arguments are path prefixes: only circles that touch them are shown, and none is exempt.
+Arguments are path prefixes: only circles that touch them are shown.
 """
 
 from __future__ import annotations
@@ -18,8 +18,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 MOST_FILES = 3
-# Circles within the files directly in these folders are allowed: exec's provider and scheduler.
-EXEMPT = {Path("exec/provider/src"), Path("exec/provider/src/calls"), Path("exec/src/linux")}
 ROOTS = ["src/lib.rs", "src/main.rs", "tests/*/main.rs"]
 ITEMS = {"struct", "enum", "union", "trait", "type", "fn", "const", "static", "macro_rules!"}
 TOKEN = re.compile(
@@ -263,10 +261,7 @@ def main(prefixes: list[str]) -> int:
     for root in roots:
         found = faults(dependencies(load(root, None, root.parent)))
         for circle, graph in sorted(found, key=lambda fault: sorted(fault[0])):
-            if prefixes:
-                if not any(str(path).startswith(tuple(prefixes)) for path in circle):
-                    continue
-            elif all(path.is_file() and path.parent in EXEMPT for path in circle):
+            if prefixes and not any(str(path).startswith(tuple(prefixes)) for path in circle):
                 continue
             count += 1
             print(f"a circle of {len(circle)}:")

@@ -33,7 +33,7 @@ fn main() {
     println!("cargo::rustc-check-cfg=cfg(launcher)");
     let is_supported = variable("CARGO_CFG_TARGET_OS") == "linux"
         && variable("CARGO_CFG_TARGET_ENV") == "gnu"
-        && ["x86_64", "aarch64"].contains(&variable("CARGO_CFG_TARGET_ARCH").as_str());
+        && variable("CARGO_CFG_TARGET_ARCH") == "x86_64";
     if !is_supported {
         return;
     }
@@ -48,6 +48,10 @@ fn main() {
         "--cfg=loadable",
         "--extern=muslin_sys",
         "-Cstrip=debuginfo",
+        // stack.rs follows them to the program's return address.
+        "-Cforce-frame-pointers=yes",
+        // The interposed functions must not enter the dynamic linker from inside malloc.
+        "-Clink-arg=-Wl,-z,now",
         // Threads and forks keep pointers into it after libfabric has let it go.
         "-Clink-arg=-Wl,-z,nodelete",
     ];

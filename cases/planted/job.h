@@ -137,3 +137,16 @@ static inline int receive(fi_addr_t from, fi_addr_t *source) {
 }
 
 static inline void inject(int value, fi_addr_t to) { POST(fi_inject(ep, &value, sizeof value, to)); }
+
+static inline pthread_t spawn(void *(*body)(void *), void *argument) {
+    pthread_t thread;
+    MUST(-pthread_create(&thread, NULL, body, argument));
+    return thread;
+}
+
+/* Rank 1 returns each of so many values to rank 0. */
+static inline int echo(int count) {
+    while (count--)
+        inject(receive(FI_ADDR_UNSPEC, NULL), 0);
+    return finish();
+}

@@ -10,7 +10,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use muslin::{Fault, Replay, Report, SearchSummary};
 use muslin_sim::faults::Schedule;
-use muslin_sim::replay::{Program, Setting};
+use muslin_sim::replay::Setting;
 use muslin_sim::search::{Search, Subject};
 use muslin_text::shell_word;
 use serde::Serialize;
@@ -119,7 +119,7 @@ impl Seeds {
     where
         S: Subject<Error: std::error::Error + Send + Sync + 'static>,
     {
-        let is_exec = matches!(setting.program, Program::Exec { .. });
+        let is_exec = setting.program.command().is_some();
         let mut summary = None;
         if let Some(seeds) = &self.seeds {
             let mut search = Search::new(seeds.clone());
@@ -180,7 +180,7 @@ impl Seeds {
     ) -> Result<()> {
         let Some((replay, report)) = shrunk else {
             found.details += "\n\nThe failure did not repeat, so it was neither shrunk nor saved. \
-                Look for threads, a real clock, entropy or state that outlives a run.";
+                Look for process ids, real time or chance, or state that outlives a run.";
             return Ok(());
         };
         found.causes = Some(replay.causes().map(str::to_owned).collect());
@@ -198,7 +198,7 @@ impl Seeds {
                 "\n\nReplay it with: muslin replay {folder}{}",
                 shell_word(&path)
             )?;
-            if let Program::Exec { command, .. } = &replay.setting().program {
+            if let Some(command) = replay.setting().program.command() {
                 write!(found.details, " -- {command}")?;
             }
         }

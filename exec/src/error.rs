@@ -38,7 +38,7 @@ pub enum Error {
         run: Box<(Report, Journal)>,
     },
     /// The launcher is not built for this platform.
-    #[error("exec needs Linux with glibc, on x86-64 or AArch64")]
+    #[error("exec needs Linux with glibc, on x86-64")]
     Platform,
 }
 

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use muslin_models::Model;
+use muslin_sim::Fault;
 use muslin_sim::fabric::Limits;
-use muslin_sim::faults::{Choice, Schedule};
-use muslin_sim::{Fault, FaultError};
+use muslin_sim::faults::{Choice, Kind, Schedule};
+use muslin_sim::replay::Setting;
 use muslin_text::printable;
 
 use crate::Input;
@@ -14,7 +15,38 @@ use crate::Input;
 /// The most processes that one job starts by itself.
 const MAX_PROGRAMS: usize = 1024;
 
-/// A job of programs, and the model to run it on.
+/// The real providers that work through nothing but system calls and shared memory.
+const REPLAYABLE: [&str; 7] = [
+    "tcp",
+    "tcp;ofi_rxm",
+    "udp",
+    "udp;ofi_rxd",
+    "shm",
+    "net",
+    "net;ofi_rxm",
+];
+
+/// Where gdb stops a rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breakpoint {
+    /// At its first call of libfabric.
+    Start,
+    /// Before the job's call of this number.
+    Call(u64),
+    /// Only where it crashes, or is found hung.
+    End,
+}
+
+/// Whether each call has a place of its own, so that a finding stands for one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallNumbers {
+    None,
+    Kept,
+    /// A place's name ends with `#` and the call's number.
+    Shown,
+}
+
+/// A job of programs, and the model or real provider to run it on.
 ///
 /// Several threads may each run one. Meanwhile the process adopts orphans and catches the signals
 /// that end a command.
@@ -23,6 +55,11 @@ const MAX_PROGRAMS: usize = 1024;
 pub struct Launch {
     /// The model.
     pub model: Model,
+    /// Whether the programs use the real provider called [`Self::provider`], and not the model.
+    pub is_real: bool,
+    /// The rank that gdb is attached to, and where.
+    pub(crate) gdb: Option<(usize, Breakpoint)>,
+    pub(crate) call_numbers: CallNumbers,
     /// The seed of every random decision.
     pub seed: u64,
     /// The name under which programs find the provider, such as `gni` or `tcp;ofi_rxm`.
@@ -33,7 +70,7 @@ pub struct Launch {
     pub copies: usize,
     /// How many consecutive ranks share a host.
     pub ranks_per_host: usize,
-    /// The wall time for which a job may wait without progress before it counts as hung.
+    /// The CPU time that a job may spend polling without progress before it counts as hung.
     pub hang_after: Duration,
     /// For how long a job may sleep, compute or wait for input while no data moves.
     pub idle_limit: Duration,
@@ -61,6 +98,9 @@ impl Launch {
     pub fn new(model: Model, command: &[OsString]) -> Self {
         Self {
             model,
+            is_real: false,
+            gdb: None,
+            call_numbers: CallNumbers::None,
             seed: 0,
             provider: Self::PROVIDER.to_owned(),
             programs: programs_in(command),
@@ -74,6 +114,44 @@ impl Launch {
             input: None,
             schedule: Schedule::seeded(0, [].into(), true),
         }
+    }
+
+    /// The same, on a real provider such as `tcp;ofi_rxm`.
+    pub fn real(provider: &str, command: &[OsString]) -> Self {
+        Self {
+            is_real: true,
+            provider: provider.to_owned(),
+            ..Self::new(Setting::stand_in_model(), command)
+        }
+    }
+
+    /// Why a real provider cannot be used, if it cannot.
+    pub fn refusal_of(provider: &str) -> Option<String> {
+        (!REPLAYABLE.contains(&provider)).then(|| {
+            format!(
+                "exec cannot replay `{}`: hardware runs outside the launcher's control. Use a model (sim:MODEL), or one of ofi:tcp, ofi:tcp-rxm, ofi:udp-rxd and ofi:shm",
+                printable(provider)
+            )
+        })
+    }
+
+    /// What a report calls the model or provider.
+    pub(crate) fn target(&self) -> String {
+        if self.is_real {
+            format!("ofi:{}", self.provider)
+        } else {
+            format!("sim:{}", self.model.name())
+        }
+    }
+
+    pub(crate) fn debugs(&self, rank: Option<usize>) -> bool {
+        self.gdb.is_some_and(|(debugged, _)| Some(debugged) == rank)
+    }
+
+    /// Whether gdb is to stop a rank before a call, which has this number if calls are numbered.
+    pub(crate) fn stops_for_gdb(&self, rank: usize, call: Option<u64>) -> bool {
+        self.gdb == Some((rank, Breakpoint::Start))
+            || call.is_some_and(|call| self.gdb == Some((rank, Breakpoint::Call(call))))
     }
 
     /// Sets the faults that the seed may pick from, and whether it adds delays.
@@ -97,11 +175,28 @@ impl Launch {
         }
     }
 
-    /// Fails if a fault names a rank that a job of this size lacks.
-    pub(crate) fn check_faults(&self, ranks: usize) -> Result<(), FaultError> {
+    /// Fails if a fault or `--gdb` names a rank that a job of this size lacks.
+    pub(crate) fn check_ranks(&self, ranks: usize) -> Result<(), String> {
+        if let Some((rank, _)) = self.gdb.filter(|(rank, _)| *rank >= ranks) {
+            return Err(format!(
+                "option --gdb names rank {rank}, and the job has only {ranks}"
+            ));
+        }
         match &self.schedule.choice {
-            Choice::Seeded { faults, .. } => faults.iter().try_for_each(|it| it.check_ranks(ranks)),
+            Choice::Seeded { faults, .. } => faults
+                .iter()
+                .try_for_each(|it| it.check_ranks(ranks))
+                .map_err(|it| it.to_string()),
             Choice::Exactly(_) => Ok(()),
+        }
+    }
+
+    /// A fault of the schedule's that would have to act inside a real provider.
+    fn fault_beyond_reach(&self) -> Option<Kind> {
+        let is_beyond = |kind: &Kind| !matches!(kind, Kind::Delay | Kind::Pause | Kind::Death);
+        match &self.schedule.choice {
+            Choice::Seeded { faults, .. } => faults.iter().map(Fault::kind).find(is_beyond),
+            Choice::Exactly(causes) => causes.iter().map(|it| it.kind).find(is_beyond),
         }
     }
 
@@ -116,20 +211,29 @@ impl Launch {
             Some((core, layer)) => is_word(core) && is_word(layer) && layer.starts_with("ofi_"),
             None => is_word(&self.provider) && !self.provider.starts_with("ofi_"),
         };
-        Some(if !is_name {
-            format!(
-                "`{}` is not a provider's name: write one like gni, verbs or 'tcp;ofi_rxm'",
-                printable(&self.provider)
-            )
-        } else if self.programs.is_empty() || self.programs.iter().any(Vec::is_empty) {
-            "a program is missing: write one after `--`, and one on each side of a `:`".into()
-        } else if !(1..=MAX_PROGRAMS).contains(&self.copies.saturating_mul(self.programs.len())) {
-            format!("a job starts from 1 to {MAX_PROGRAMS} programs")
-        } else if self.ranks_per_host == 0 {
-            "a host takes at least one rank".into()
-        } else {
-            return None;
-        })
+        Some(
+            if let Some(refusal) = Self::refusal_of(&self.provider).filter(|_| self.is_real) {
+                refusal
+            } else if let Some(kind) = self.fault_beyond_reach().filter(|_| self.is_real) {
+                format!(
+                    "the fault `{kind}` needs a sim: target; on a real provider only pause and death can strike"
+                )
+            } else if !is_name {
+                format!(
+                    "`{}` is not a provider's name: write one like gni, verbs or 'tcp;ofi_rxm'",
+                    printable(&self.provider)
+                )
+            } else if self.programs.is_empty() || self.programs.iter().any(Vec::is_empty) {
+                "a program is missing: write one after `--`, and one on each side of a `:`".into()
+            } else if !(1..=MAX_PROGRAMS).contains(&self.copies.saturating_mul(self.programs.len()))
+            {
+                format!("a job starts from 1 to {MAX_PROGRAMS} programs")
+            } else if self.ranks_per_host == 0 {
+                "a host takes at least one rank".into()
+            } else {
+                return None;
+            },
+        )
     }
 }
 

@@ -1,8 +1,8 @@
-//! `muslin exec`: runs unmodified libfabric programs on a model.
+//! `muslin exec`: runs unmodified libfabric programs on a model or a real provider, from a seed.
 //!
-//! The programs load the provider in `muslin-provider`, which turns each call into a request in
-//! shared memory. The launcher serves the requests one at a time from the simulator's fabric, in an
-//! order that wall time cannot change, and moves virtual time only when the whole job is at rest.
+//! The launcher traces the job, and lets exactly one of its threads run at a time. It answers every
+//! call that can wait or tell the time, so that wall time cannot change the run. On a model, the
+//! programs load the provider in `muslin-provider`, whose calls the simulator's fabric serves.
 
 #![cfg_attr(not(launcher), allow(dead_code))]
 

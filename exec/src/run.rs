@@ -5,7 +5,7 @@ use muslin_sim::search::Subject;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use crate::error::Error;
-use crate::launch::Launch;
+use crate::launch::{Breakpoint, CallNumbers, Launch};
 use crate::transcript::Transcript;
 
 impl Launch {
@@ -45,13 +45,53 @@ impl Launch {
         report.observe("verified", if difference.is_some() { "no" } else { "yes" });
         if let Some(difference) = difference {
             let mut finding = Finding::new("diverged", Blame::Unspecified, difference);
-            finding.advice = Some("Look for threads, uninitialised buffers, process ids, entropy or a real clock in what the program sends.".into());
+            finding.advice = Some(
+                "Look for process ids, uninitialised buffers, or files that change between runs."
+                    .into(),
+            );
+            // Only the second run may have met what the launcher cannot control.
+            let is_new =
+                |it: &Finding| it.kind == "not-replayable" && !report.findings.contains(it);
+            let reasons: Vec<_> = again.findings.into_iter().filter(is_new).collect();
+            report.findings.extend(reasons);
             report.findings.push(finding);
             if report.is_ok() {
                 report.outcome = Outcome::Wrong;
             }
         }
         Ok(report)
+    }
+
+    /// Attaches gdb to a rank at its first call of libfabric, in each run from now on.
+    pub fn debug_from_start(&mut self, rank: usize) {
+        self.gdb = Some((rank, Breakpoint::Start));
+    }
+
+    /// Runs the job once without its output, to learn which call the first finding about a rank
+    /// names. From now on gdb is attached just before that call, or else where the rank crashes or
+    /// hangs.
+    pub fn debug_from_finding(&mut self, rank: usize, schedule: &Schedule) -> Result<(), Error> {
+        let trial = Self {
+            is_muted: true,
+            call_numbers: CallNumbers::Shown,
+            ..self.clone()
+        };
+        let (report, _) = Subject::run(&trial, schedule)?;
+        if report.is_ok() && report.findings.iter().all(|it| it.rank != Some(rank)) {
+            return Err(Error::Usage(format!(
+                "this run has no finding about rank {rank} to stop at"
+            )));
+        }
+        let mut sites = report
+            .findings
+            .iter()
+            .filter(|it| it.rank == Some(rank) && it.kind != "hang");
+        let call = sites.find_map(|it| it.site.as_ref()?.rsplit_once('#')?.1.parse().ok());
+        (self.gdb, self.call_numbers) = (
+            Some((rank, call.map_or(Breakpoint::End, Breakpoint::Call))),
+            CallNumbers::Kept,
+        );
+        Ok(())
     }
 
     #[cfg_attr(not(launcher), allow(unused_variables))]

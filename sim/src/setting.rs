@@ -16,6 +16,22 @@ pub enum Program {
     Case { name: String, fixed: bool },
     /// A job of `muslin exec`. Its command is only ever shown.
     Exec { provider: String, command: String },
+    /// The same, on a real provider.
+    ExecReal { provider: String, command: String },
+}
+
+impl Program {
+    /// The command of a job of `muslin exec`.
+    pub fn command(&self) -> Option<&str> {
+        match self {
+            Self::Exec { command, .. } | Self::ExecReal { command, .. } => Some(command),
+            _ => None,
+        }
+    }
+
+    pub fn is_real(&self) -> bool {
+        matches!(self, Self::ExecReal { .. })
+    }
 }
 
 /// A job's configuration, as a replay stores it.
@@ -28,4 +44,12 @@ pub struct Setting {
     pub ranks: usize,
     pub ranks_per_host: usize,
     pub limits: crate::fabric::Limits,
+}
+
+impl Setting {
+    /// The model of a job on a real provider. No call reaches it: the engine only keeps the ranks'
+    /// clocks and decides their faults.
+    pub fn stand_in_model() -> Model {
+        Model::named("ideal").expect("`ideal` is built in")
+    }
 }

@@ -35,4 +35,5 @@ pub use vocabulary::{
     CounterId, CqId, Datatype, DomainId, EndpointId, EndpointType, EqId, Error, Event, EventKind,
     Flags, Gathered, Hints, Info, ListenerId, Mode, MrMode, Object, Order, Progress, RegionId,
     RemoteSpan, RequestId, Result, Site, Threading, UnknownName, Version, WireProtocol,
+    full_provider_name,
 };

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 
 use muslin_models::negotiate::explain_by_probing;
 use muslin_text::suggestion;
-use muslin_transport::{Code, EndpointType, Error, Hints, Info, Mode, MrMode, Result, Version};
+use muslin_transport::{
+    Code, EndpointType, Error, Hints, Info, Mode, MrMode, Result, Version, full_provider_name,
+};
 
 use super::Library;
 use super::info::RawInfo;
@@ -23,7 +25,7 @@ pub(crate) struct Provider {
 
 impl Provider {
     pub fn find(library: &'static Library, typed: &str) -> Result<Self, LibfabricError> {
-        let name = full_name(typed);
+        let name = full_provider_name(typed);
         let offers = offers(library, Some(&name));
         let Some(first) = offers
             .iter()
@@ -39,18 +41,6 @@ impl Provider {
         let candidates = ["", ";ofi_rxm", ";ofi_rxd"].map(|layer| format!("{name}{layer}"));
         let rdm_name = candidates.into_iter().find(has_rdm).unwrap_or(name.clone());
         Ok(Self { name, rdm_name })
-    }
-}
-
-/// Converts a name to libfabric's spelling: `tcp-rxm` and `tcp;rxm` become `tcp;ofi_rxm`.
-fn full_name(typed: &str) -> String {
-    let name = typed.trim().to_ascii_lowercase();
-    match name.rsplit_once([';', '-']) {
-        Some((core, layer)) => match layer.strip_prefix("ofi_").unwrap_or(layer) {
-            layer @ ("rxm" | "rxd") => format!("{core};ofi_{layer}"),
-            _ => name,
-        },
-        None => name,
     }
 }
 
@@ -267,8 +257,8 @@ mod tests {
     #[test]
     fn layered_names_are_read_in_each_spelling() {
         for typed in ["tcp-rxm", "tcp;ofi_rxm", "TCP;rxm", " tcp-ofi_rxm"] {
-            assert_eq!(full_name(typed), "tcp;ofi_rxm");
+            assert_eq!(full_provider_name(typed), "tcp;ofi_rxm");
         }
-        assert_eq!(full_name("my-provider"), "my-provider");
+        assert_eq!(full_provider_name("my-provider"), "my-provider");
     }
 }

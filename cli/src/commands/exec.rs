@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use muslin::Report;
 use muslin_exec::{Error, Input, Launch};
-use muslin_sim::faults::Journal;
+use muslin_sim::faults::{Journal, Schedule};
 use muslin_sim::replay::{Program, Setting};
 use muslin_sim::search::Subject;
 use muslin_text::files;
 use muslin_text::shell_word;
+use muslin_transport::full_provider_name;
 
 use crate::args::{Variation, file_of};
 use crate::diagnostics::Diagnostics;
@@ -26,11 +27,11 @@ const INPUT_TIMEOUT: Duration = Duration::from_secs(1);
 /// When a job is ended from outside.
 #[derive(clap::Args)]
 pub struct Limits {
-    /// Call a job hung after this much wall time in which nothing advances [default: 8s]
+    /// Call a job hung after it has polled in vain for this much CPU time. One that is also past
+    /// --idle-limit, and does nothing but poll, gets a 32nd of that [default: 8s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     hang_after: Option<Duration>,
-    /// End a job that sleeps, computes or waits for input this long while no data moves
-    /// [default: 10m]
+    /// End a job in which nothing advances for this much virtual time, or wall time [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     idle_limit: Option<Duration>,
     /// End a job after this much wall time, whatever it does
@@ -53,12 +54,51 @@ impl Limits {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum GdbAt {
+    Start,
+    Finding,
+}
+
+/// `--gdb` and `--gdb-at`.
+#[derive(clap::Args)]
+pub struct Gdb {
+    /// Stop this rank under gdb, which gets standard input. The run stays the same
+    #[arg(long, value_name = "RANK")]
+    gdb: Option<usize>,
+    /// Where: at the rank's first call of libfabric, or just before the call that its first finding
+    /// names
+    #[arg(long, value_name = "WHERE", default_value = "start", requires = "gdb")]
+    gdb_at: GdbAt,
+}
+
+impl Gdb {
+    pub fn is_wanted(&self) -> bool {
+        self.gdb.is_some()
+    }
+
+    pub fn apply(&self, launch: &mut Launch, schedule: &Schedule) -> Result<()> {
+        if let Some(rank) = self.gdb {
+            launch.input = Some(Input::keep(io::empty()));
+            launch
+                .input
+                .as_ref()
+                .map(|input| input.ends_within(INPUT_TIMEOUT));
+            match self.gdb_at {
+                GdbAt::Start => launch.debug_from_start(rank),
+                GdbAt::Finding => launch.debug_from_finding(rank, schedule)?,
+            }
+        }
+        Ok(())
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// The model: sim:MODEL or sim:PATH.toml
+    /// Where to run: sim:MODEL, sim:PATH.toml, or ofi:tcp, ofi:tcp-rxm, ofi:udp-rxd or ofi:shm
     #[arg(long, value_name = "TARGET")]
     on: String,
-    /// The provider's name, for programs that have one written in
+    /// The model's name as a provider, for programs that have one written in
     #[arg(long = "as", value_name = "NAME", default_value = Launch::PROVIDER)]
     provider: String,
     /// Start this many copies of each program
@@ -74,8 +114,10 @@ pub struct Args {
     #[command(flatten)]
     diagnostics: Diagnostics,
     /// Run twice, and show the first difference
-    #[arg(long, conflicts_with_all = ["seeds", "save", "trace"])]
+    #[arg(long, conflicts_with_all = ["seeds", "save", "trace", "gdb"])]
     verify: bool,
+    #[command(flatten)]
+    gdb: Gdb,
     #[command(flatten)]
     limits: Limits,
     /// Write the report to this file, as JSON
@@ -86,22 +128,44 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn run(args: Args) -> Result<Status> {
-    if args.on.starts_with("ofi:") {
-        bail!(
-            "exec runs programs on a model (sim:MODEL); on a real provider, run them as they are"
-        );
-    }
+fn on_model(args: &Args) -> Result<Launch> {
     let target = args
         .diagnostics
         .apply(args.variation.apply(args.on.parse()?)?)?;
     let Some(model) = target.model() else {
-        bail!("exec needs a model: write sim:MODEL or sim:PATH.toml");
+        bail!("exec needs a model or a provider: write sim:MODEL, sim:PATH.toml or ofi:PROVIDER");
     };
     let mut launch = Launch::new(model.clone(), &args.command);
+    launch.provider.clone_from(&args.provider);
+    Ok(launch)
+}
+
+/// The launcher loads no libfabric itself, since the programs may bring their own.
+fn on_real_provider(name: &str, args: &Args) -> Result<Launch> {
+    let for_models = [
+        ("--as", args.provider != Launch::PROVIDER),
+        ("--ranks-per-host", args.ranks_per_host != 1),
+        ("--with", !args.variation.with.is_empty()),
+        ("--without", !args.variation.without.is_empty()),
+        ("--trace", args.diagnostics.wants_trace()),
+        ("--fail-on-findings", args.diagnostics.fail_on_findings),
+    ];
+    if let Some((flag, _)) = for_models.iter().find(|(_, is_given)| *is_given) {
+        bail!("{flag} needs a sim: target");
+    }
+    Ok(Launch::real(&full_provider_name(name), &args.command))
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    if args.gdb.is_wanted() && args.seeds.explores() {
+        bail!("--gdb takes one run: give it --seed, or give it to `muslin replay`");
+    }
+    let mut launch = match args.on.strip_prefix("ofi:").filter(|name| !name.is_empty()) {
+        Some(name) => on_real_provider(name, &args)?,
+        None => on_model(&args)?,
+    };
     launch.seed = args.variation.seed;
     launch.allow(&args.seeds.faults, !args.seeds.plain_timing);
-    launch.provider.clone_from(&args.provider);
     launch.copies = args.copies;
     launch.ranks_per_host = args.ranks_per_host;
     args.limits.apply(&mut launch);
@@ -111,7 +175,12 @@ pub fn run(args: Args) -> Result<Status> {
     if args.verify || args.seeds.explores() {
         launch.input = Some(keep_input());
     }
-    unless_interrupted(run_job(launch, &args), |report, journal| {
+    let schedule = launch.schedule();
+    let status = args
+        .gdb
+        .apply(&mut launch, &schedule)
+        .and_then(|()| run_job(launch, &args));
+    unless_interrupted(status, |report, journal| {
         args.diagnostics.write(journal.trace, report);
         write_result(report, &args)
     })
@@ -195,10 +264,15 @@ pub fn unless_interrupted<T>(
 /// What a replay keeps of the job.
 fn setting(launch: &Launch, command: &[OsString]) -> Setting {
     let quoted = |word: &OsString| shell_word(&word.to_string_lossy()).into_owned();
+    let (provider, command) = (
+        launch.provider.clone(),
+        command.iter().map(quoted).collect::<Vec<_>>().join(" "),
+    );
     Setting {
-        program: Program::Exec {
-            provider: launch.provider.clone(),
-            command: command.iter().map(quoted).collect::<Vec<_>>().join(" "),
+        program: if launch.is_real {
+            Program::ExecReal { provider, command }
+        } else {
+            Program::Exec { provider, command }
         },
         model: launch.model.clone(),
         ranks: launch.copies,

@@ -12,7 +12,7 @@ use muslin_text::files;
 use muslin_text::printable;
 use serde::Serialize;
 
-use super::exec::{Limits, unless_interrupted};
+use super::exec::{Gdb, Limits, unless_interrupted};
 use crate::diagnostics::{Diagnostics, TraceFile, trace_file};
 use crate::exit::{Context, Result, Status, bail};
 use crate::output::{Format, note};
@@ -27,6 +27,8 @@ pub struct Args {
     fixed: bool,
     #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    gdb: Gdb,
     /// Write the run's timeline: FILE.html for a browser, or FILE.json for Perfetto
     #[arg(long, value_name = "FILE", value_parser = trace_file)]
     trace: Option<TraceFile>,
@@ -50,6 +52,11 @@ pub fn run(args: Args) -> Result<Status> {
     let (file, setting) = (args.file.display(), replay.setting());
     let diagnostics = Diagnostics::tracing(args.trace.clone());
     files::check_outputs(diagnostics.trace_path(), &[&args.file])?;
+    if args.gdb.is_wanted() && setting.program.command().is_none() {
+        bail!("--gdb is for a job of `muslin exec`; run a Rust program under gdb as it is");
+    } else if diagnostics.wants_trace() && setting.program.is_real() {
+        bail!("--trace needs a model, and {file} is of a job on a real provider");
+    }
     let mut schedule = replay.schedule();
     schedule.is_traced = diagnostics.wants_trace();
     let (report, journal) = match (&setting.program, args.command.is_empty()) {
@@ -66,19 +73,23 @@ pub fn run(args: Args) -> Result<Status> {
         (Program::Case { .. }, false) => {
             bail!("{file} is of a bundled case, so it takes no program after `--`")
         }
-        (Program::Exec { command, .. }, true) => bail!(
+        (Program::Exec { command, .. } | Program::ExecReal { command, .. }, true) => bail!(
             "a replay file starts nothing by itself: name the program after `--`. {file} says \
              that it was saved from: {}",
             printable(command).replace('\n', "\\n")
         ),
-        (Program::Exec { provider, .. }, false) => {
+        (Program::Exec { provider, .. } | Program::ExecReal { provider, .. }, false) => {
             let mut launch = Launch::new(setting.model.clone(), &args.command);
             launch.provider.clone_from(provider);
+            launch.is_real = setting.program.is_real();
             (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);
             launch.max_operations = setting.limits.operations;
             args.limits.apply(&mut launch);
             launch.is_muted = args.format.json;
-            let run = Subject::run(&launch, &schedule).map_err(Into::into);
+            let run = args
+                .gdb
+                .apply(&mut launch, &schedule)
+                .and_then(|()| Ok(Subject::run(&launch, &schedule)?));
             unless_interrupted(run, |report, journal| {
                 diagnostics.write(journal.trace, report);
                 args.format.print(report, report)

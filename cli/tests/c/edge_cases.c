@@ -4,9 +4,7 @@
 
 #include <assert.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
-#include <sys/random.h>
 #include <time.h>
 
 #include <rdma/fi_rma.h>
@@ -57,18 +55,15 @@ static void exit_early(void)
 	await(s.rx_cq);
 }
 
-/* Overwrites this process's own mailbox, as a stray pointer might. */
+/* Overwrites the mailbox, as a stray pointer might. */
 static void scribble(void)
 {
 	FILE *maps = fopen("/proc/self/maps", "r");
 	char line[512], *start, *end;
 
 	while (s.rank == 1 && fgets(line, sizeof line, maps))
-		if (strstr(line, "/dev/shm/") && sscanf(line, "%p-%p", (void **)&start, (void **)&end) == 2)
+		if (strstr(line, "/memfd:mailbox") && sscanf(line, "%p-%p", (void **)&start, (void **)&end) == 2)
 			memset(start, 0xa5, end - start);
-	/* Its next call would repair the damage. */
-	if (s.rank == 1)
-		pause();
 	transfer(&word, 8);
 }
 
@@ -99,9 +94,9 @@ static void huge(void)
 	assert(buffer[0] == 7 && buffer[len / 2] == 7 && buffer[len - 1] == 7);
 }
 
-static void entropy(void)
+static void send_pid(void)
 {
-	CHECK(getrandom(&word, sizeof word, 0));
+	word = getpid();
 	transfer(&word, 8);
 }
 
@@ -113,13 +108,16 @@ static void deadlock(void)
 	fi_cq_sread(s.rx_cq, &entry, 1, NULL, -1);
 }
 
-/* One rank waits in libfabric and the other outside, until they are killed. */
+/* One rank waits in libfabric and the other for its input, until they are killed. */
 static void linger(void)
 {
 	printf("%d\n", getpid());
 	fflush(stdout);
+	char token = 0;
+
+	swap(&s, &token, &token, 1);
 	if (s.rank == 1)
-		pause();
+		getchar();
 	deadlock();
 }
 
@@ -140,7 +138,7 @@ static void give_up(void)
 	assert(now() - start > 0.1999 && now() - start < 0.2001);
 }
 
-/* Reads that time out take their timeouts and no more, and a long loop of them still ends. */
+/* Reads that time out take their timeouts and no more, and a long loop of them still ends soon. */
 static void tick(void)
 {
 	struct fi_cq_data_entry entry;
@@ -150,7 +148,7 @@ static void tick(void)
 		assert(fi_cq_sread(s.rx_cq, &entry, 1, NULL, 10) == -FI_EAGAIN);
 	assert(now() - start > 0.999 && now() - start < 1.001);
 	for (int round = 0; now() - start < 100; round++)
-		assert(fi_cq_sread(s.rx_cq, &entry, 1, NULL, 1) == -FI_EAGAIN && round < 5000);
+		assert(fi_cq_sread(s.rx_cq, &entry, 1, NULL, 1) == -FI_EAGAIN && round < 20000);
 }
 
 static void time_out(void)
@@ -211,8 +209,7 @@ static void doze(void)
 		sleep(2);
 }
 
-/* A loop that counts its rounds gets the time that it sleeps, however much goes on meanwhile. A few
- * sleeps are cut short at the start, and the last few have yet to pass. */
+/* A loop that counts its rounds gets the time that it sleeps, however much goes on meanwhile. */
 static void count_rounds(void)
 {
 	struct fi_cq_data_entry entry;
@@ -225,23 +222,15 @@ static void count_rounds(void)
 		fi_cq_read(s.rx_cq, &entry, 1);
 		usleep(1000);
 	}
-	assert(s.rank == 1 || (now() - start > 0.170 && now() - start < 0.215));
+	assert(s.rank == 1 || (now() - start >= 0.2 && now() - start < 0.201));
 }
 
-/* A rank that its descriptor wakes finds the clock moved and the entry there, even if it then takes
- * the launcher's core at once. */
+/* A rank that its descriptor wakes finds the clock moved and the entry there. */
 static void wake_on_fd(void)
 {
 	struct pollfd ready = { .events = POLLIN };
 	struct fi_cq_data_entry entry;
-	int cpus[2] = { sched_getcpu() };
-	cpu_set_t core;
 
-	swap(&s, &cpus[0], &cpus[1], sizeof *cpus);
-	CPU_ZERO(&core);
-	CPU_SET(cpus[s.rank], &core);
-	CHECK(sched_setaffinity(0, sizeof core, &core));
-	CHECK(sched_setaffinity(getppid(), sizeof core, &core));
 	CHECK(fi_control(&s.rx_cq->fid, FI_GETWAIT, &ready.fd));
 	for (int round = 0; round < 1000; round++) {
 		CHECK(fi_recv(s.ep, &word, 8, NULL, FI_ADDR_UNSPEC, NULL));
@@ -338,7 +327,7 @@ static void read_into_freed(void)
 #define CASE(name) { #name, name }
 static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(crash), CASE(exit_early), CASE(scribble), CASE(bad_pointer), CASE(forks), CASE(huge),
-	CASE(entropy), CASE(deadlock), CASE(linger), CASE(give_up), CASE(spin), CASE(compute),
+	CASE(send_pid), CASE(deadlock), CASE(linger), CASE(give_up), CASE(spin), CASE(compute),
 	CASE(time_out), CASE(doze), CASE(count_rounds), CASE(close_in_flight), CASE(exit_in_flight),
 	CASE(read_into_freed), CASE(wake_on_fd), CASE(open_type), CASE(tick), CASE(start_late),
 };

@@ -61,15 +61,15 @@ static void blocks(void)
 
 	if (s.rank == 1)
 		return;
-	CHECK(fi_recv(s.ep, (void *)&word, 8, NULL, FI_ADDR_UNSPEC, NULL)); /* blocks */
+	CHECK(fi_recv(s.ep, (void *)&word, 8, NULL, FI_ADDR_UNSPEC, NULL));
 	sem_init(&never, 0, 0);
-	sem_wait(&never);
+	sem_wait(&never); /* blocks */
 }
 
-static void counts(void)
+static void computes(void)
 {
-	for (unsigned long rounds = 0; s.rank == 0; rounds++)
-		word = rounds;
+	while (s.rank == 0)
+		word = word * 6364136223846793005u + 1;
 }
 
 static void resends(void)
@@ -143,7 +143,7 @@ static void child_is_killed(void)
 
 static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(long_sleeps), CASE(short_sleeps), CASE(one_sleep), CASE(polls_and_sleeps), CASE(blocks),
-	CASE(counts), CASE(sleeps_and_goes_on), CASE(ping_pong), CASE(sends_input),
+	CASE(computes), CASE(sleeps_and_goes_on), CASE(ping_pong), CASE(sends_input),
 	CASE(child_is_killed), CASE(resends), CASE(resends_until_answered),
 };
 

@@ -1,224 +1,111 @@
-//! Interposed versions of the C library's clocks and sleeps.
-//!
-//! A thread sees virtual time once it has called the provider. The main thread of a program that is
-//! linked to libfabric or MPI sees it from the start. All other threads keep real time.
+//! The C library's clocks, read from the mailbox. The launcher would give the same answers, but each
+//! would take a trap.
 
-use std::cell::Cell;
-use std::ffi::{CStr, c_int, c_uint, c_void};
-use std::ptr::null_mut;
-use std::sync::OnceLock;
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use crate::link::{self, Link};
-use crate::os::{self, Timespec};
+use crate::os;
 use crate::preload::{Author, author_of, next, with_caller};
-use crate::protocol::{Reply, Request};
+pub use crate::session::IDLE_READS;
+use crate::session::{count_idle, mailbox};
+use crate::trap::{Trap, trap};
 
 const SECOND: u64 = 1_000_000_000;
-/// A sleep this long passes in virtual time too. Outside a polling loop a shorter one is like
-/// computation, so a program whose sleeps are random still replays.
-const LONG_SLEEP: u64 = SECOND / 10;
 const CLOCK_REALTIME: c_int = 0;
-pub const CLOCK_MONOTONIC: c_int = 1;
 
-thread_local! {
-    static IS_VIRTUAL: Cell<bool> = const { Cell::new(false) };
-}
+static CALIBRATION_NS: AtomicU64 = AtomicU64::new(0);
 
-static IS_VIRTUAL_FROM_START: AtomicBool = AtomicBool::new(false);
-static REAL_CLOCK: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-
-#[cfg(loadable)]
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = on_load;
-
-extern "C" fn on_load() {
-    // SAFETY: the names are C strings.
-    let find = |library, name: &CStr| unsafe { os::dlsym(library, name.as_ptr()) };
-    REAL_CLOCK.store(find(os::RTLD_NEXT, c"clock_gettime"), Relaxed);
-    let is_linked = [c"fi_getinfo", c"MPI_Init"]
-        .iter()
-        .any(|name| !find(os::RTLD_DEFAULT, name).is_null());
-    if link::socket_path().is_some() && is_linked {
-        IS_VIRTUAL_FROM_START.store(true, Relaxed);
-        IS_VIRTUAL.set(true);
+/// What a clock shows when a job starts, in nanoseconds. Clocks of CPU time have no such origin.
+pub fn origin(clock: c_int) -> Option<u64> {
+    match clock {
+        // Real time, with its coarse, alarm and TAI forms: 2026-01-01 00:00 UTC.
+        0 | 5 | 8 | 11 => Some(1_767_225_600 * SECOND),
+        // Monotonic time, with its raw and coarse forms, and boot time with its alarm form.
+        1 | 4 | 6 | 7 | 9 => Some(1000 * SECOND),
+        _ => None,
     }
 }
 
-/// From now on this thread sees virtual time.
-pub fn enter_virtual_time() {
-    IS_VIRTUAL.set(true);
+/// Seconds and nanoseconds.
+fn now(clock: c_int) -> Option<[i64; 2]> {
+    let (origin, mailbox) = (origin(clock)?, mailbox()?);
+    count_idle(1, 0);
+    let shown = origin.saturating_add(mailbox.now.load(Relaxed));
+    Some([(shown / SECOND) as i64, (shown % SECOND) as i64])
 }
 
-unsafe fn real_clock(clock: c_int, time: *mut Timespec) -> c_int {
-    let real = REAL_CLOCK.load(Relaxed);
-    // SAFETY: `real` is the C library's clock_gettime, and the caller vouches for `time`.
-    unsafe {
-        if real.is_null() {
-            return os::syscall(os::number::CLOCK_GETTIME, i64::from(clock), time) as c_int;
-        }
-        std::mem::transmute::<*mut c_void, unsafe extern "C" fn(c_int, *mut Timespec) -> c_int>(
-            real,
-        )(clock, time)
-    }
-}
-
-pub fn real_now(clock: c_int) -> u64 {
-    let mut time = Timespec::default();
-    // SAFETY: `time` is writable.
-    unsafe { real_clock(clock, &mut time) };
-    time.total()
-}
-
-/// What each clock shows at virtual time 0. A process that may already have seen real time starts
-/// later than the job, so that its clocks never go back.
-fn origins(link: &Link) -> [u64; 2] {
-    static ORIGINS: OnceLock<[u64; 2]> = OnceLock::new();
-    *ORIGINS.get_or_init(|| {
-        [CLOCK_REALTIME, CLOCK_MONOTONIC].map(|clock| {
-            if IS_VIRTUAL_FROM_START.load(Relaxed) {
-                link.mailbox().origins[clock as usize].load(Relaxed)
-            } else {
-                real_now(clock).next_multiple_of(SECOND)
-            }
-        })
-    })
-}
-
-fn virtual_now(clock: c_int, caller: usize) -> Option<u64> {
-    let origin = match clock {
-        // Real time, its coarse form and TAI; monotonic time, its raw and coarse forms and boot time.
-        0 | 5 | 11 => CLOCK_REALTIME,
-        1 | 4 | 6 | 7 => CLOCK_MONOTONIC,
-        _ => return None,
+#[cfg_attr(loadable, unsafe(no_mangle))]
+unsafe extern "C-unwind" fn clock_gettime(clock: c_int, time: *mut [i64; 2]) -> c_int {
+    let Some(now) = now(clock).filter(|_| !time.is_null()) else {
+        return next!(c"clock_gettime", (clock: c_int, time: *mut [i64; 2]) -> c_int);
     };
-    if !IS_VIRTUAL.get() || matches!(author_of(caller), Author::Runtime | Author::Calibrator) {
-        return None;
-    }
-    link::with(|link| Ok(origins(link)[origin as usize].saturating_add(link.read_clock()))).ok()
-}
-
-fn now(clock: c_int, caller: usize) -> Timespec {
-    Timespec::from_nanoseconds(virtual_now(clock, caller).unwrap_or_else(|| real_now(clock)))
-}
-
-with_caller!(clock_gettime => read_clock, gettimeofday => read_time_of_day, time => read_seconds);
-with_caller!(nanosleep => sleep_nanoseconds, usleep => sleep_microseconds);
-
-unsafe extern "C" fn read_clock(clock: c_int, time: *mut Timespec, caller: usize) -> c_int {
     // SAFETY: the contract of clock_gettime.
-    unsafe {
-        match (virtual_now(clock, caller), time.as_mut()) {
-            (Some(now), Some(time)) => *time = Timespec::from_nanoseconds(now),
-            _ => return real_clock(clock, time),
-        }
-    }
+    unsafe { time.write(now) };
     0
 }
 
-unsafe extern "C" fn read_time_of_day(
+unsafe extern "C-unwind" fn read_time_of_day(
     time: *mut [i64; 2],
-    zone: *mut [c_int; 2],
+    zone: *mut c_void,
     caller: usize,
 ) -> c_int {
-    let now = now(CLOCK_REALTIME, caller);
-    // SAFETY: the contract of gettimeofday.
-    unsafe {
-        if let Some(time) = time.as_mut() {
-            *time = [now.seconds, now.nanoseconds / 1000];
-        }
-        if let Some(zone) = zone.as_mut() {
-            *zone = [0, 0];
-        }
+    if is_calibrating(caller) && !time.is_null() {
+        let now = CALIBRATION_NS.load(Relaxed);
+        // SAFETY: the contract of gettimeofday.
+        unsafe { time.write([(now / SECOND) as i64, (now % SECOND / 1000) as i64]) };
+        return 0;
     }
+    let is_plain = !time.is_null() && zone.is_null();
+    let Some([seconds, nanoseconds]) = now(CLOCK_REALTIME).filter(|_| is_plain) else {
+        return next!(c"gettimeofday", (time: *mut [i64; 2], zone: *mut c_void) -> c_int);
+    };
+    // SAFETY: the contract of gettimeofday.
+    unsafe { time.write([seconds, nanoseconds / 1000]) };
     0
 }
 
-unsafe extern "C" fn read_seconds(time: *mut i64, _: usize, caller: usize) -> i64 {
-    let seconds = now(CLOCK_REALTIME, caller).seconds;
+#[cfg_attr(loadable, unsafe(no_mangle))]
+unsafe extern "C-unwind" fn time(out: *mut i64) -> i64 {
+    let Some([seconds, _]) = now(CLOCK_REALTIME) else {
+        return next!(c"time", (out: *mut i64) -> i64);
+    };
     // SAFETY: the contract of time.
-    if let Some(time) = unsafe { time.as_mut() } {
-        *time = seconds;
+    if let Some(out) = unsafe { out.as_mut() } {
+        *out = seconds;
     }
     seconds
 }
 
-/// Lets a long sleep pass in virtual time. Returns whether it is to take real time too.
-fn sleep_virtually(link: &mut Link, nanoseconds: u64) -> bool {
-    !matches!(
-        link.call(&Request::Sleep { nanoseconds }),
-        Ok(Reply::Value { value: 0 })
-    )
+with_caller!(gettimeofday => read_time_of_day, nanosleep => sleep_nanoseconds, usleep => sleep_microseconds);
+
+fn is_calibrating(caller: usize) -> bool {
+    author_of(caller) == Author::Calibrator && mailbox().is_some()
 }
 
-/// Tells the launcher of a sleep. Returns whether the caller is to take it in real time.
-fn before_sleep(nanoseconds: u64, caller: usize) -> bool {
-    if !IS_VIRTUAL.get() || author_of(caller) == Author::Calibrator {
-        return true;
-    }
-    let tell = |link: &mut Link| {
-        if nanoseconds >= LONG_SLEEP {
-            return Ok(sleep_virtually(link, nanoseconds));
-        }
-        link.nap(nanoseconds, author_of(caller) == Author::Program);
-        Ok(true)
-    };
-    os::keeping_errno(|| link::with(tell)).unwrap_or(true)
+/// A calibrator sleeps until a tenth of a second has passed. Its sleeps move only its own clock and
+/// the time-stamp counter, so that loading libfabric takes no virtual time.
+fn skip_sleep() -> c_int {
+    const STEP_NS: u64 = SECOND / 20;
+    CALIBRATION_NS.fetch_add(STEP_NS, Relaxed);
+    trap(Trap::SkipCycles, [STEP_NS, 0, 0, 0]);
+    0
 }
 
 unsafe extern "C-unwind" fn sleep_nanoseconds(
-    length: *const Timespec,
-    left: *mut Timespec,
+    length: *const c_void,
+    left: *mut c_void,
     caller: usize,
 ) -> c_int {
-    // SAFETY: the contract of nanosleep.
-    let asked = unsafe { length.as_ref() }.map_or(0, |length| length.total());
-    if !before_sleep(asked, caller) {
-        return 0;
+    if is_calibrating(caller) {
+        return skip_sleep();
     }
-    next!(c"nanosleep", (length: *const Timespec, left: *mut Timespec) -> c_int)
-}
-
-#[cfg_attr(loadable, unsafe(no_mangle))]
-unsafe extern "C-unwind" fn clock_nanosleep(
-    clock: c_int,
-    mut flags: c_int,
-    mut length: *const Timespec,
-    mut left: *mut Timespec,
-) -> c_int {
-    const TIMER_ABSTIME: c_int = 1;
-    // SAFETY: the contract of clock_nanosleep.
-    let asked = unsafe { length.as_ref() }.map_or(0, |length| length.total());
-    let remaining;
-    if flags & TIMER_ABSTIME == 0 {
-        if !before_sleep(asked, 0) {
-            return 0;
-        }
-    } else if let Some(now) = virtual_now(clock, 0) {
-        // The deadline is in virtual time, which has to reach it however near it is.
-        let nanoseconds = asked.saturating_sub(now);
-        if link::with(|link| Ok(sleep_virtually(link, nanoseconds))) == Ok(false) {
-            return 0;
-        }
-        remaining = Timespec::from_nanoseconds(nanoseconds);
-        (flags, length, left) = (0, &raw const remaining, null_mut());
-    }
-    next!(c"clock_nanosleep", (clock: c_int, flags: c_int, length: *const Timespec, left: *mut Timespec) -> c_int)
+    next!(c"nanosleep", (length: *const c_void, left: *mut c_void) -> c_int)
 }
 
 extern "C-unwind" fn sleep_microseconds(microseconds: c_uint, _: usize, caller: usize) -> c_int {
-    if !before_sleep(u64::from(microseconds) * 1000, caller) {
-        return 0;
+    if is_calibrating(caller) {
+        return skip_sleep();
     }
     next!(c"usleep", (microseconds: c_uint) -> c_int)
-}
-
-#[cfg_attr(loadable, unsafe(no_mangle))]
-extern "C-unwind" fn sleep(seconds: c_uint) -> c_uint {
-    if !before_sleep(u64::from(seconds) * SECOND, 0) {
-        return 0;
-    }
-    next!(c"sleep", (seconds: c_uint) -> c_uint)
 }

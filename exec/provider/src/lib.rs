@@ -1,8 +1,9 @@
-//! The provider that libfabric loads under `muslin exec`, and its protocol with the launcher.
+//! The library that `muslin exec` loads into programs, and its protocol with the launcher.
 //!
-//! It is a thin client: each call becomes a [`protocol::Request`] in the calling thread's mailbox,
-//! and the launcher reaches the program's buffers by itself. Preloaded, the same library shows the
-//! program virtual time.
+//! On a model it is a libfabric provider, and a thin client: each call becomes a
+//! [`protocol::Request`], and the launcher reaches the program's buffers by itself. On a real
+//! provider it wraps that provider's calls ([`hook`]). In both cases it also reads the virtual
+//! clock without a system call, and makes each lock a point at which threads can be switched.
 //!
 //! Symbols are exported only under `--cfg loadable`, so the launcher links this crate for its
 //! protocol and keeps the real clock.
@@ -12,27 +13,27 @@
 /// Where this crate's source is, for the build script that embeds it.
 pub const MANIFEST_DIR: &str = env!("CARGO_MANIFEST_DIR");
 
-#[cfg(target_os = "linux")]
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod calls;
-#[cfg(target_os = "linux")]
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-mod clock;
-#[cfg(target_os = "linux")]
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod clock;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod hook;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod link;
-#[cfg(target_os = "linux")]
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod locks;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod mailbox;
-#[cfg(target_os = "linux")]
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod os;
-#[cfg(target_os = "linux")]
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod preload;
-#[cfg(target_os = "linux")]
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod protocol;
-#[cfg(target_os = "linux")]
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod session;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod stack;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod trap;

@@ -1,36 +1,25 @@
 //! Interposing on the C library's functions: finding the caller, and forwarding the call.
 //!
-//! The interposed functions that have nothing to do with time are here too.
+//! The interposed functions that concern neither time nor locks are here too.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::{null, null_mut};
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ptr::null;
 
 use crate::os;
+use crate::trap::{Trap, trap};
 
 /// Whose code made a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Author {
     Program,
-    /// The MPI library. It reads the program's clocks, and sleeps only to wait for its runtime.
-    Mpi,
     Libfabric,
-    /// MPI's start-up machinery. Its timers run in real time, and its sleeps are waits.
-    Runtime,
     /// Libraries that come with libfabric, and time the CPU against real sleeps as they load.
     Calibrator,
 }
 
-const AUTHORS: [(&str, Author); 9] = [
-    ("libmpi.", Author::Mpi),
+const AUTHORS: [(&str, Author); 3] = [
     ("libfabric.", Author::Libfabric),
-    ("libevent", Author::Runtime),
-    ("libpmix", Author::Runtime),
-    ("libopen-pal", Author::Runtime),
-    ("libopen-rte", Author::Runtime),
-    ("mca_pmix", Author::Runtime),
     ("libpsm", Author::Calibrator),
     ("libinfinipath", Author::Calibrator),
 ];
@@ -75,26 +64,27 @@ macro_rules! with_caller {
         #[cfg_attr(loadable, unsafe(no_mangle))]
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
-            #[cfg(target_arch = "x86_64")]
             std::arch::naked_asm!("mov rdx, [rsp]", "jmp {}", sym $target);
-            #[cfg(target_arch = "aarch64")]
-            std::arch::naked_asm!("mov x2, x30", "b {}", sym $target);
         }
     )*};
 }
 
-/// Calls the C library's own function of this name. Sleeps are cancellation points, so they unwind.
+/// Calls the C library's own function of this name, in its `$version` if it has several. Some are
+/// cancellation points, so they unwind.
 macro_rules! next {
-    ($name:literal, ($($arg:ident: $type:ty),*) -> $returns:ty) => {{
-        static REAL: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+    ($name:expr, $(version $version:expr,)? ($($arg:ident: $type:ty),*) -> $returns:ty) => {{
+        use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+        static REAL: AtomicPtr<std::ffi::c_void> = AtomicPtr::new(std::ptr::null_mut());
         // SAFETY: the C library has this function with this signature, and the arguments are the
         // program's own.
         unsafe {
             if REAL.load(Relaxed).is_null() {
-                REAL.store(os::dlsym(os::RTLD_NEXT, $name.as_ptr()), Relaxed);
+                let name = $name.as_ptr().cast();
+                let found = None$(.or(Some(os::dlvsym(os::RTLD_NEXT, name, $version.as_ptr()))))?;
+                REAL.store(found.unwrap_or_else(|| os::dlsym(os::RTLD_NEXT, name)), Relaxed);
             }
             type Real = unsafe extern "C-unwind" fn($($type),*) -> $returns;
-            std::mem::transmute::<*mut c_void, Real>(REAL.load(Relaxed))($($arg),*)
+            std::mem::transmute::<*mut std::ffi::c_void, Real>(REAL.load(Relaxed))($($arg),*)
         }
     }};
 }
@@ -124,10 +114,7 @@ unsafe extern "C-unwind" fn open_file(
 #[cfg_attr(loadable, unsafe(no_mangle))]
 #[unsafe(naked)]
 unsafe extern "C" fn getaddrinfo() {
-    #[cfg(target_arch = "x86_64")]
     std::arch::naked_asm!("mov r8, [rsp]", "jmp {}", sym look_up_host);
-    #[cfg(target_arch = "aarch64")]
-    std::arch::naked_asm!("mov x4, x30", "b {}", sym look_up_host);
 }
 
 /// libfabric's rxm looks up the node of `fi_getinfo` to see whether it is a wildcard. The launcher alone judges
@@ -142,7 +129,8 @@ unsafe extern "C-unwind" fn look_up_host(
     // SAFETY: the contract of getaddrinfo.
     let name = (!node.is_null()).then(|| unsafe { CStr::from_ptr(node) }.to_string_lossy());
     let is_name = name.is_some_and(|name| name.parse::<std::net::IpAddr>().is_err());
-    let node = if is_name && author_of(caller) == Author::Libfabric {
+    let is_modelled = || std::env::var_os(crate::protocol::NAME_VARIABLE).is_some();
+    let node = if is_name && author_of(caller) == Author::Libfabric && is_modelled() {
         c"127.0.0.1".as_ptr()
     } else {
         node
@@ -150,25 +138,24 @@ unsafe extern "C-unwind" fn look_up_host(
     next!(c"getaddrinfo", (node: *const c_char, service: *const c_char, hints: *const c_void, answers: *mut *mut c_void) -> c_int)
 }
 
-/// Turns Nagle's algorithm off. A segment that waits for a kernel timer would look like quiescence.
+/// Exported as a jump to `open_shared_memory`, with the return address as a fourth argument.
 #[cfg_attr(loadable, unsafe(no_mangle))]
-extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
-    const INTERNET_FAMILIES: [c_int; 2] = [2, 10];
-    const SOCK_STREAM: c_int = 1;
-    const IPPROTO_TCP: c_int = 6;
-    const TCP_NODELAY: c_int = 1;
-    // SAFETY: the call takes three integers.
-    let fd = unsafe {
-        os::syscall(
-            os::number::SOCKET,
-            i64::from(family),
-            i64::from(kind),
-            i64::from(protocol),
-        )
-    } as c_int;
-    if fd >= 0 && INTERNET_FAMILIES.contains(&family) && kind & 0xf == SOCK_STREAM {
-        // SAFETY: the option is one int.
-        os::keeping_errno(|| unsafe { os::setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &1, 4) });
+#[unsafe(naked)]
+unsafe extern "C" fn shm_open() {
+    std::arch::naked_asm!("mov rcx, [rsp]", "jmp {}", sym open_shared_memory);
+}
+
+/// A provider removes its files in /dev/shm as it closes. The launcher does that for a killed one.
+unsafe extern "C-unwind" fn open_shared_memory(
+    name: *const c_char,
+    flags: c_int,
+    mode: u32,
+    caller: usize,
+) -> c_int {
+    let fd = next!(c"shm_open", (name: *const c_char, flags: c_int, mode: u32) -> c_int);
+    let is_new = flags & (os::O_CREAT | os::O_EXCL) == os::O_CREAT | os::O_EXCL;
+    if fd >= 0 && is_new && author_of(caller) == Author::Libfabric {
+        trap(Trap::CreatedFile, [fd as u64, 0, 0, 0]);
     }
     fd
 }

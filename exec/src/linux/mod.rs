@@ -1,31 +1,27 @@
-//! The launcher.
+//! The launcher. Each folder uses only those before it.
 //!
-//! `job` is its main loop. `threads` tells when the job is quiescent, `serve` answers or parks a
-//! caller, `service` turns requests into calls on the fabric, and `watchdog` ends a job that makes
-//! no progress.
+//! `tracer` stops and steers threads. `kernel` answers their system calls, and `service` their calls
+//! of libfabric. `scheduler` decides who runs and when time moves, and `report` tells how it ended.
 
-mod attach;
-mod backoff;
-mod caller;
-mod exits;
-mod faults;
-mod job;
-mod limits;
+#![allow(
+    non_upper_case_globals,
+    reason = "the names of system calls are the C library's"
+)]
+
+mod debugger;
+mod kernel;
+mod launcher;
 mod os;
 mod process_settings;
+mod procfs;
 mod programs;
 mod report;
-mod retries;
 mod run_dir;
-mod segment;
-mod serve;
+mod scheduler;
 mod service;
-mod sleepers;
-mod spin;
+mod stacks;
 mod stdin;
-mod task;
-mod threads;
-mod turn;
-mod watchdog;
+mod tracer;
+mod units;
 
-pub use job::run;
+pub use launcher::run;

@@ -1,11 +1,11 @@
-//! Safe wrappers of the system calls that the launcher needs.
+//! Safe wrappers of the system calls that the launcher needs, beyond those of the tracer.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::os::fd::AsRawFd;
+
+use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 /// The id of a process or of a thread.
 pub type Pid = libc::pid_t;
@@ -22,58 +22,48 @@ pub fn own_pid() -> Pid {
     std::process::id() as Pid
 }
 
-/// The path by which this user's other processes reach one of our open files.
+/// The path by which this user's other processes reach one of our open files. Slashes pad it to one
+/// length, since the length of a program's environment moves the addresses on its stack.
 pub fn path_of(file: &impl AsRawFd) -> String {
-    format!("/proc/{}/fd/{}", own_pid(), file.as_raw_fd())
+    format!("/proc/{:/>7}/fd/{:/>5}", own_pid(), file.as_raw_fd())
+}
+
+fn memory_file(name: &str) -> io::Result<File> {
+    Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into())
 }
 
 /// A file in memory that nobody can change.
-pub fn sealed_file(bytes: &[u8]) -> io::Result<File> {
-    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-    // SAFETY: the name is a C string, and nothing else owns the new descriptor.
-    let mut file =
-        unsafe { File::from_raw_fd(checked(libc::memfd_create(c"muslin".as_ptr(), flags))?) };
+pub fn sealed_file(name: &str, bytes: &[u8]) -> io::Result<File> {
+    let mut file = memory_file(name)?;
     file.write_all(bytes)?;
     file.rewind()?;
-    let seals = libc::F_SEAL_SEAL | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE;
-    // SAFETY: the descriptor is open, and the command takes one integer.
-    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) })?;
+    let seals = SealFlag::F_SEAL_SEAL
+        | SealFlag::F_SEAL_SHRINK
+        | SealFlag::F_SEAL_GROW
+        | SealFlag::F_SEAL_WRITE;
+    fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
+    Ok(file)
+}
+
+/// A file of zeros in memory, which nobody can shorten under a mapping of it.
+pub fn fixed_size_file(len: usize) -> io::Result<File> {
+    let mut file = memory_file("mailbox")?;
+    file.write_all(&vec![0; len])?;
+    fcntl(
+        &file,
+        FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SEAL | SealFlag::F_SEAL_SHRINK),
+    )?;
     Ok(file)
 }
 
 pub fn set_nonblocking(file: &File) -> io::Result<()> {
-    // SAFETY: the descriptor is open, and the command takes one integer.
-    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
+    Ok(fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop)?)
 }
 
-/// Claims a file's blocks now, so that a full file system is an error and not a later SIGBUS.
-pub fn reserve(file: &File, len: usize) -> io::Result<()> {
-    // SAFETY: the descriptor is open.
-    match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
-        0 => Ok(()),
-        code => Err(io::Error::from_raw_os_error(code)),
-    }
-}
-
-/// The process at the other end, if it belongs to this user.
-pub fn peer_of(socket: &UnixStream) -> Option<Pid> {
-    let mut peer = libc::ucred {
-        pid: 0,
-        uid: 0,
-        gid: 0,
-    };
-    let mut len = size_of_val(&peer) as libc::socklen_t;
-    // SAFETY: `peer` has room for `len` bytes.
-    unsafe {
-        let result = libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut len,
-        );
-        (result == 0 && peer.uid == libc::geteuid()).then_some(peer.pid)
-    }
+/// Whether a descriptor is open, and stays so in a program that the launcher starts.
+pub fn outlasts_exec(fd: i32) -> bool {
+    // SAFETY: the command changes nothing, and takes any number.
+    unsafe { libc::fcntl(fd, libc::F_GETFD) == 0 }
 }
 
 pub fn kill(pid: Pid) {
@@ -81,50 +71,51 @@ pub fn kill(pid: Pid) {
     unsafe { libc::kill(pid, libc::SIGKILL) };
 }
 
-/// The status of a child, if it has ended. An error means that it is no child of ours.
-pub fn reap(child: Pid) -> io::Result<Option<ExitStatus>> {
-    let mut status = 0;
-    // SAFETY: `status` is writable.
-    let pid = checked(unsafe { libc::waitpid(child, &mut status, libc::WNOHANG) })?;
-    Ok((pid > 0).then(|| ExitStatus::from_raw(status)))
-}
-
-pub fn pidfd(process: Pid) -> io::Result<OwnedFd> {
-    // SAFETY: the call takes two integers, and nothing else owns the new descriptor.
+/// Sends a signal as a timer would. A POSIX timer's has a `value`.
+pub fn send_signal(process: Pid, thread: Option<Pid>, signal: i32, value: Option<u64>) {
+    // A siginfo_t: the signal, its code, and a timer's id and overruns before the value.
+    let mut info = [0u64; size_of::<libc::siginfo_t>() / 8];
+    (info[0], info[1], info[3]) = (
+        signal as u64,
+        libc::SI_TIMER as u32 as u64,
+        value.unwrap_or(0),
+    );
+    // SAFETY: `info` is as large as a siginfo_t.
     unsafe {
-        let fd = checked(libc::syscall(libc::SYS_pidfd_open, process, 0))?;
-        Ok(OwnedFd::from_raw_fd(fd as i32))
-    }
-}
-
-/// The wait status of a process that has been reaped.
-pub fn exit_code_of(pidfd: &OwnedFd) -> Option<i32> {
-    let wanted = u64::from(libc::PIDFD_INFO_EXIT);
-    // SAFETY: all zeros is a valid pidfd_info, and the request's number holds its size.
-    unsafe {
-        let mut info: libc::pidfd_info = std::mem::zeroed();
-        info.mask = wanted;
-        checked(libc::ioctl(
-            pidfd.as_raw_fd(),
-            libc::PIDFD_GET_INFO,
-            &raw mut info,
-        ))
-        .ok()?;
-        (info.mask & wanted != 0).then_some(info.exit_code)
-    }
-}
-
-/// What the real-time and monotonic clocks will show at their next whole second, in nanoseconds.
-pub fn clock_origins() -> [u64; 2] {
-    [libc::CLOCK_REALTIME, libc::CLOCK_MONOTONIC].map(|clock| {
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
+        match thread {
+            Some(thread) => libc::syscall(
+                libc::SYS_rt_tgsigqueueinfo,
+                process,
+                thread,
+                signal,
+                &raw const info,
+            ),
+            None => libc::syscall(libc::SYS_rt_sigqueueinfo, process, signal, &raw const info),
         };
-        // SAFETY: `time` is writable.
-        unsafe { libc::clock_gettime(clock, &mut time) };
-        (time.tv_sec as u64 + 1) * 1_000_000_000
-    })
+    }
+}
+
+/// Collects a child that has ended.
+pub fn reap(child: Pid) {
+    let _ = nix::sys::wait::waitpid(
+        nix::unistd::Pid::from_raw(child),
+        Some(nix::sys::wait::WaitPidFlag::WNOHANG),
+    );
+}
+
+pub fn read_word(pid: Pid, address: u64) -> io::Result<u64> {
+    let mut word = [0; 8];
+    read_memory(pid, address, &mut word).map(|()| u64::from_ne_bytes(word))
+}
+
+/// Replaces `words` with so many from another process.
+pub fn read_words(pid: Pid, address: u64, count: usize, words: &mut Vec<u64>) -> io::Result<()> {
+    words.resize(count, 0);
+    read_memory(pid, address, object::bytes_of_slice_mut(words))
+}
+
+pub fn write_words(pid: Pid, address: u64, words: &[u64]) -> io::Result<()> {
+    write_memory(pid, address, object::bytes_of_slice(words))
 }
 
 /// Copies from another process. Fails unless all of it can be read.

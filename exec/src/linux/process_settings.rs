@@ -1,12 +1,10 @@
 //! The settings that the launcher's own process needs while it has jobs.
 
 use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use super::os::{checked, own_pid};
+use super::os::checked;
 
 /// Never cleared: a signal that comes as one job ends must stop the next.
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
@@ -20,12 +18,40 @@ pub fn interruption() -> Option<i32> {
     Some(CAUGHT.load(Ordering::Relaxed)).filter(|signal| *signal != 0)
 }
 
+/// Forgets a signal that was meant for another program.
+pub fn dismiss(signal: i32) {
+    let _ = CAUGHT.compare_exchange(signal, 0, Ordering::Relaxed, Ordering::Relaxed);
+}
+
+/// What this system does not let the launcher take under its control.
+pub fn left_real() -> Vec<&'static str> {
+    // SAFETY: each setting is put back as it was, and nothing in between depends on it.
+    let (fixes_addresses, traps_tsc) = unsafe {
+        let persona = libc::personality(0xffff_ffff) as libc::c_ulong;
+        let fixes_addresses =
+            libc::personality(persona | libc::ADDR_NO_RANDOMIZE as libc::c_ulong) >= 0;
+        libc::personality(persona);
+        let mut mode = 0;
+        (
+            fixes_addresses,
+            libc::prctl(libc::PR_GET_TSC, &raw mut mode) == 0
+                && libc::prctl(libc::PR_SET_TSC, mode) == 0,
+        )
+    };
+    [(fixes_addresses, "addresses"), (traps_tsc, "rdtsc")]
+        .into_iter()
+        .filter(|it| !it.0)
+        .map(|it| it.1)
+        .collect()
+}
+
 /// How many jobs are running, and what to restore after the last.
 static JOBS: Mutex<Option<(usize, Settings)>> = Mutex::new(None);
 
 /// Keeps the settings in force while one job runs.
 pub struct SettingsGuard {
-    open_files: libc::rlimit,
+    /// The limit that programs get, which is the launcher's own from before.
+    pub open_files: libc::rlimit,
 }
 
 /// What was in force before.
@@ -88,23 +114,9 @@ impl SettingsGuard {
         })
     }
 
-    /// Makes a program die with the launcher, and gives it the same addresses on each run.
-    pub fn prepare(&self, command: &mut Command) {
-        let (open_files, launcher) = (self.open_files, own_pid());
-        // SAFETY: the closure makes only system calls, which is allowed between fork and exec.
-        unsafe {
-            command.pre_exec(move || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                if libc::getppid() != launcher {
-                    libc::_exit(1);
-                }
-                libc::setrlimit(libc::RLIMIT_NOFILE, &open_files);
-                // Some containers refuse this, which matters only to programs that send pointers.
-                let persona = libc::personality(0xffff_ffff);
-                libc::personality((persona | libc::ADDR_NO_RANDOMIZE) as libc::c_ulong);
-                Ok(())
-            });
-        }
+    /// A descriptor that programs can have, and are unlikely to want.
+    pub fn highest_fd(&self) -> i32 {
+        self.open_files.rlim_cur.min(libc::FD_SETSIZE as u64) as i32 - 1
     }
 }
 

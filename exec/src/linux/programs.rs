@@ -1,39 +1,30 @@
 //! Starting the job's programs, in the environment that leads them to the simulator.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
-use std::process::{Command, ExitStatus, Stdio};
+use std::fs::OpenOptions;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
 
-use muslin_provider::protocol::{NAME_VARIABLE, SOCKET_VARIABLE};
+use muslin_provider::protocol::{HOOK_NAME, HOOKED_VARIABLE, NAME_VARIABLE};
 
-use super::os::Pid;
 use super::process_settings::SettingsGuard;
 use super::run_dir::RunDir;
 use super::stdin::Stdin;
-use super::threads::ThreadTable;
+use super::tracer::{Invocation, Stops, Tracee, spawn};
+use super::units::{ProcessId, Time};
 use crate::error::cannot;
 use crate::{Error, Launch};
 
 /// The variable that numbers the programs that the launcher starts.
-pub const RANK_VARIABLE: &str = "MUSLIN_RANK";
-
-/// One started copy of a program.
-pub struct Started {
-    pub pid: Pid,
-    pub name: String,
-    /// Its place in the thread table's order of birth.
-    pub birth: Option<u64>,
-    pub status: Option<ExitStatus>,
-}
+const RANK_VARIABLE: &str = "MUSLIN_RANK";
 
 pub struct Programs<'a> {
     launch: &'a Launch,
-    waiting: VecDeque<&'a [OsString]>,
-    environment: Vec<(&'static str, OsString)>,
-    pub started: Vec<Started>,
-    /// The processes that a fault has killed. Their status is no failure.
-    pub killed: Vec<Pid>,
+    environment: BTreeMap<OsString, OsString>,
+    /// Each started copy of a program, and when it started.
+    pub started: Vec<(ProcessId, Time)>,
     pub stdin: Stdin<'a>,
 }
 
@@ -71,111 +62,94 @@ impl<'a> Programs<'a> {
         // libfabric matches no name that holds a `;`, so the provider takes the last part.
         let registered = launch.provider.rsplit(';').next().unwrap_or_default();
         let size = launch.programs.len() * launch.copies;
-        let mut environment = vec![
-            (SOCKET_VARIABLE, run_dir.socket().into()),
-            (NAME_VARIABLE, registered.into()),
+        let mut settings = vec![
             ("MUSLIN_EXEC", "1".into()),
             ("MUSLIN_SIZE", size.to_string().into()),
             ("FI_PROVIDER", launch.provider.as_str().into()),
             prepended("FI_PROVIDER_PATH", &run_dir.provider_path()),
-            // AddressSanitizer refuses to start behind another preloaded library.
-            prepended("ASAN_OPTIONS", "verify_asan_link_order=0"),
+            // AddressSanitizer refuses to start behind another preloaded library. Its search for
+            // leaks needs ptrace, and a thread can have only one tracer.
+            prepended("ASAN_OPTIONS", "verify_asan_link_order=0:detect_leaks=0"),
         ];
+        if launch.is_real {
+            settings.extend([
+                (HOOKED_VARIABLE, registered.into()),
+                ("FI_HOOK", HOOK_NAME.into()),
+            ]);
+            let interfaces = ["FI_TCP_IFACE", "FI_UDP_IFACE", "FI_NET_IFACE"].into_iter();
+            settings.extend(
+                interfaces
+                    .filter(|name| env::var_os(name).is_none())
+                    .map(|name| (name, "lo".into())),
+            );
+        } else {
+            settings.push((NAME_VARIABLE, registered.into()));
+        }
         let mut preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
         preloaded.extend([" ".into(), OsString::from(run_dir.library())]);
-        environment.push(("LD_PRELOAD", preloaded));
-        environment.extend(open_mpi_defaults(&launch.provider, run_dir));
+        settings.push(("LD_PRELOAD", preloaded));
+        settings.extend(open_mpi_defaults(&launch.provider, run_dir));
+        let settings = settings
+            .into_iter()
+            .map(|(name, value)| (name.into(), value));
         Self {
             launch,
-            waiting: launch.programs.iter().map(Vec::as_slice).collect(),
-            environment,
+            environment: env::vars_os().chain(settings).collect(),
             started: Vec::new(),
-            killed: Vec::new(),
             stdin: Stdin::default(),
         }
     }
 
-    pub fn has_more(&self) -> bool {
-        !self.waiting.is_empty()
+    fn words(&self, number: usize) -> Option<&'a [OsString]> {
+        self.launch
+            .programs
+            .get(number / self.launch.copies)
+            .map(Vec::as_slice)
     }
 
-    /// Starts all copies of the next program.
+    pub fn name(&self, number: usize) -> String {
+        self.words(number)
+            .map_or_else(String::new, |words| words[0].to_string_lossy().into_owned())
+    }
+
+    pub fn has_more(&self) -> bool {
+        self.words(self.started.len()).is_some()
+    }
+
+    /// Starts one copy of the next program. `reserved` is as in [`Invocation`].
     pub fn start_next(
         &mut self,
         settings: &SettingsGuard,
-        threads: &mut ThreadTable,
-    ) -> Result<(), Error> {
-        let Some([program, arguments @ ..]) = self.waiting.pop_front() else {
-            return Ok(());
+        reserved: (BorrowedFd, i32),
+        stops: &Rc<Stops>,
+    ) -> Result<Tracee, Error> {
+        let number = self.started.len();
+        self.environment
+            .insert(RANK_VARIABLE.into(), number.to_string().into());
+        let setting = |(name, value): (&OsString, &OsString)| {
+            [name.clone(), value.clone()].join("=".as_ref())
         };
-        let name = program.to_string_lossy().into_owned();
-        for _ in 0..self.launch.copies {
-            let mut command = Command::new(program);
-            command
-                .args(arguments)
-                .envs(self.environment.iter().cloned())
-                .env(RANK_VARIABLE, self.started.len().to_string());
-            if self.launch.is_muted {
-                command.stdout(Stdio::null()).stderr(Stdio::null());
+        let null = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .open("/dev/null")
+            .map_err(cannot("open /dev/null"))?;
+        let input = match number {
+            0 => {
+                let programs_end;
+                (self.stdin, programs_end) = Stdin::open(self.launch)?;
+                programs_end
             }
-            command.stdin(self.next_input()?);
-            settings.prepare(&mut command);
-            let child = command.spawn().map_err(|cause| Error::Start {
-                program: name.clone(),
-                cause,
-            })?;
-            let pid = child.id() as Pid;
-            threads
-                .adopt(pid)
-                .map_err(cannot("watch the job's threads"))?;
-            let birth = threads
-                .processes
-                .get(&pid)
-                .and_then(|process| process.lineage.first().copied());
-            self.started.push(Started {
-                pid,
-                name: name.clone(),
-                birth,
-                status: None,
-            });
-        }
-        Ok(())
-    }
-
-    fn next_input(&mut self) -> Result<Stdio, Error> {
-        if !self.started.is_empty() {
-            return Ok(Stdio::null());
-        }
-        let programs_end;
-        (self.stdin, programs_end) = Stdin::open(self.launch)?;
-        Ok(programs_end)
-    }
-
-    pub fn note_end(&mut self, pid: Pid, status: ExitStatus) {
-        let program = self
-            .started
-            .iter_mut()
-            .find(|program| program.pid == pid && program.status.is_none());
-        if let Some(program) = program {
-            program.status = Some(status);
-        }
-    }
-
-    pub fn have_ended(&self) -> bool {
-        !self.has_more() && self.started.iter().all(|program| program.status.is_some())
-    }
-
-    pub fn failures(&self) -> impl Iterator<Item = (usize, &Started, ExitStatus)> {
-        self.started
-            .iter()
-            .enumerate()
-            .filter(|(_, program)| !self.killed.contains(&program.pid))
-            .filter_map(|(number, program)| {
-                Some((
-                    number,
-                    program,
-                    program.status.filter(|status| !status.success())?,
-                ))
-            })
+            _ => Some(null.try_clone().map_err(cannot("open /dev/null"))?.into()),
+        };
+        let output = self.launch.is_muted.then_some(null.as_fd());
+        let invocation = Invocation {
+            words: self.words(number).expect("a program is left to start"),
+            environment: &self.environment.iter().map(setting).collect::<Vec<_>>(),
+            streams: [input.as_ref().map(AsFd::as_fd), output, output],
+            reserved,
+            open_files: settings.open_files,
+        };
+        spawn(&invocation, stops)
     }
 }

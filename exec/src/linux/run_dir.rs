@@ -1,9 +1,8 @@
-//! The private directory through which programs find the provider and the launcher.
+//! The private directory through which programs find the provider.
 
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -12,12 +11,19 @@ use tempfile::TempDir;
 
 use super::os;
 
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmuslin_provider.so"));
+pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmuslin_provider.so"));
+const LIBRARY_NAME: &str = "libmuslin";
+
+/// Whether a mapped file is [`LIBRARY`].
+pub fn is_own_library(path: &Path) -> bool {
+    path.to_string_lossy()
+        .strip_prefix("/memfd:")
+        .is_some_and(|name| name.starts_with(LIBRARY_NAME))
+}
 
 /// Programs get paths through /proc. Those are short, have no space or colon in them, work on a
 /// `noexec` mount, and are closed to other users.
 pub struct RunDir {
-    pub listener: UnixListener,
     library: File,
     handle: File,
     directory: TempDir,
@@ -60,16 +66,13 @@ impl RunDir {
             .tempdir()?;
         let cleaner = Cleaner::start(directory.path()).ok();
         let handle = File::open(&directory)?;
-        let library = os::sealed_file(LIBRARY)?;
+        let library = os::sealed_file(LIBRARY_NAME, LIBRARY)?;
         // libfabric loads whatever ends in "fi.so".
         symlink(
             os::path_of(&library),
             directory.path().join("libmuslin-fi.so"),
         )?;
-        let listener = UnixListener::bind(format!("{}/socket", os::path_of(&handle)))?;
-        listener.set_nonblocking(true)?;
         Ok(Self {
-            listener,
             library,
             handle,
             directory,
@@ -85,8 +88,10 @@ impl RunDir {
         os::path_of(&self.handle)
     }
 
-    pub fn socket(&self) -> String {
-        format!("{}/socket", self.provider_path())
+    /// A name that no other job on this machine has.
+    pub fn name(&self) -> String {
+        let folder = self.directory.path().file_name().unwrap_or_default();
+        format!("{}-{}", folder.display(), os::own_pid())
     }
 
     /// A place for files that must go when the job does.

@@ -27,6 +27,9 @@ pub struct Timing {
     pub warnings: Vec<String>,
     /// What a read of a queue costs when it returns something.
     pub poll: Picos,
+    /// What a read of an empty queue costs a C program. By default, `poll`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub empty_poll: Option<Picos>,
     /// What setting up a connection costs, beyond its round trip.
     pub connect: Picos,
     /// From an endpoint to itself.

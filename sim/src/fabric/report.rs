@@ -48,7 +48,7 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Adds to the digest something that the driver has told a rank.
-    pub(crate) fn add_to_digest(&mut self, rank: usize, value: u64) {
+    pub fn add_to_digest(&mut self, rank: usize, value: u64) {
         self.parts.ranks.add_to_digest(rank, value);
     }
 

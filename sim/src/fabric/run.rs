@@ -9,7 +9,7 @@ use muslin_transport::{RegionId, Result};
 
 use crate::base::{Place, Time};
 use crate::diagnose;
-use crate::faults::Schedule;
+use crate::faults::{Cause, Schedule, SwitchPoint};
 use crate::history::Limits;
 use crate::memory::Memory;
 use crate::parts::Parts;
@@ -202,6 +202,36 @@ impl<M: Memory> Fabric<M> {
         scheduling::may_run(&mut self.parts, rank)
     }
 
+    /// The next delay of one of a rank's threads, at or after `from` in the same round.
+    pub fn next_switch(&self, rank: usize, from: SwitchPoint) -> Option<Cause> {
+        self.parts.policy.faults.next_switch(rank, from)
+    }
+
+    /// A thread has reached a delay that [`Self::next_switch`] named.
+    pub fn note_switch(&mut self, cause: Cause) {
+        let time = self.clock(cause.rank as usize);
+        self.parts.policy.faults.note_switch(cause, time);
+    }
+
+    /// How long a read of an empty queue takes, for a driver that lets its ranks poll in a loop.
+    pub fn empty_poll_cost(&self) -> Time {
+        self.parts.net.empty_poll_cost()
+    }
+
+    /// Counts a post that a real provider has accepted, so that a fault can follow it.
+    pub fn count_real_post(&mut self, rank: usize, call: &'static str, place: Place) {
+        scheduling::count_real_post(&mut self.parts, rank, call, place);
+    }
+
+    /// Adds a real provider's answer to the digest, and keeps the rank busy for `cost`.
+    pub fn note_real_answer(&mut self, rank: usize, answer: u64, cost: Time, has_data: bool) {
+        self.parts.ranks.spend(rank, cost);
+        self.parts.ranks.add_to_digest(rank, answer);
+        if has_data {
+            self.parts.history.limiter.count_delivery();
+        }
+    }
+
     /// All ranks have met in a barrier. They wake together, at the latest of their clocks.
     pub fn synchronize(&mut self) {
         scheduling::synchronize(&mut self.parts);
@@ -231,7 +261,7 @@ impl<M: Memory> Fabric<M> {
     }
 
     /// Counts a rank's sleep against the limit on timers.
-    pub fn note_sleep(&mut self, rank: usize, until: Time, place: Place) {
+    pub(crate) fn note_sleep(&mut self, rank: usize, until: Time, place: Place) {
         self.parts
             .history
             .limiter

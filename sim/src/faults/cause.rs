@@ -1,5 +1,6 @@
 //! What disturbs a run, as a driver is told it and as it tells it back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muslin_transport::Code;
@@ -38,6 +39,26 @@ pub enum Trigger {
     Barrier(u64),
     /// At this time.
     At(Time),
+    /// When one of the rank's threads reaches this point. Only `exec` has threads.
+    Thread(SwitchPoint),
+}
+
+/// A moment at which a thread can be held up: a call of libfabric, a lock, a wake-up and the like.
+///
+/// Points are counted within rounds, so that one more empty poll renumbers only a few of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SwitchPoint {
+    /// The thread, counted from 0 in the order in which its process started them.
+    pub thread: u32,
+    /// A thread begins a new round whenever it makes progress.
+    pub round: u32,
+    /// How many points the thread has passed in this round.
+    pub index: u32,
+}
+
+impl SwitchPoint {
+    /// A seed holds a thread up only at this many points of each round.
+    pub const PER_ROUND: u32 = 256;
 }
 
 pub(crate) type Key = (Kind, u32, Trigger);
@@ -161,6 +182,8 @@ pub struct Journal {
     pub causes: Vec<(Cause, Time)>,
     /// By rank.
     pub steps: Vec<Vec<Step>>,
+    /// By rank and point, where a thread was held up, such as `before pthread_mutex_lock (a.c:9)`.
+    pub switch_sites: BTreeMap<(u32, SwitchPoint), String>,
     /// Present if the schedule asked for it.
     pub trace: Option<crate::Trace>,
 }

@@ -1,5 +1,6 @@
 //! Decides, at each moment, whether something strikes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muslin_models::units::Chance;
@@ -7,7 +8,7 @@ use muslin_transport::OpKind;
 use rustc_hash::FxHashMap;
 
 use super::weather::{self, Weather};
-use super::{Cause, Choice, Detail, Fault, Key, Kind, Schedule, Trigger};
+use super::{Cause, Choice, Detail, Fault, Key, Kind, Schedule, SwitchPoint, Trigger};
 use crate::base::Time;
 use muslin_models::random::mix;
 
@@ -49,6 +50,8 @@ pub(crate) struct Chooser {
     fixed: FxHashMap<Key, Cause>,
     /// The fixed causes that strike at a time.
     alarms: Vec<Cause>,
+    /// The fixed causes that hold a thread up, by rank and point.
+    switches: BTreeMap<(u32, SwitchPoint), Cause>,
     pub detail: Detail,
     pub struck: Vec<(Cause, Time)>,
     pub counts: [u64; Kind::ALL.len()],
@@ -64,6 +67,7 @@ impl Chooser {
             weather: None,
             fixed: FxHashMap::default(),
             alarms: Vec::new(),
+            switches: BTreeMap::new(),
             detail: schedule.detail,
             struck: Vec::new(),
             counts: [0; Kind::ALL.len()],
@@ -81,6 +85,9 @@ impl Chooser {
                     chooser.kinds |= cause.kind.bit();
                     match cause.trigger {
                         Trigger::At(_) => chooser.alarms.push(*cause),
+                        Trigger::Thread(at) => {
+                            _ = chooser.switches.insert((cause.rank, at), *cause)
+                        }
                         _ => _ = chooser.fixed.insert(cause.key(), *cause),
                     }
                 }
@@ -207,6 +214,28 @@ impl Chooser {
         duration
     }
 
+    /// The first delay of a thread at or after `from`, within that round. The caller notes it when
+    /// the thread gets there.
+    pub fn next_switch(&self, rank: u32, from: SwitchPoint) -> Option<Cause> {
+        let at = |index| SwitchPoint { index, ..from };
+        let Some(weather) = &self.weather else {
+            let mut listed = self.switches.range((rank, from)..=(rank, at(u32::MAX)));
+            return listed.next().map(|(_, cause)| *cause);
+        };
+        let key = mix(mix(self.key, 1 << 40 | u64::from(rank)), from.thread.into());
+        let key = mix(key, from.round.into());
+        (from.index..SwitchPoint::PER_ROUND).find_map(|index| {
+            Some(Cause {
+                kind: Kind::Delay,
+                rank,
+                trigger: Trigger::Thread(at(index)),
+                duration: weather.of_thread(self.key, mix(key, index.into()))?,
+                code: None,
+                peer: None,
+            })
+        })
+    }
+
     /// What will strike a rank at set times. The caller notes each when it does.
     pub fn alarms_of(&self, rank: u32) -> Vec<Cause> {
         let written = self.active.iter().filter_map(|active| {
@@ -234,6 +263,7 @@ fn draw(key: u64, moment: &Moment) -> u64 {
     let (number, part) = match moment.trigger {
         Trigger::Operation(number, stage) => (number, 1 + stage as u64),
         Trigger::Barrier(number) | Trigger::At(number) => (number, 0),
+        Trigger::Thread(_) => unreachable!("`next_switch` draws for threads"),
     };
     mix(mix(key, part << 32 | u64::from(moment.rank)), number)
 }

@@ -9,7 +9,7 @@ mod kind;
 mod spec;
 mod weather;
 
-pub use cause::{Cause, Choice, Detail, Journal, Schedule, Step, Trigger};
+pub use cause::{Cause, Choice, Detail, Journal, Schedule, Step, SwitchPoint, Trigger};
 pub(crate) use cause::{Key, Stage};
 pub(crate) use chooser::{Chooser, Moment};
 pub use kind::Kind;

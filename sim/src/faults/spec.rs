@@ -140,6 +140,11 @@ impl Fault {
         first.map_or(Ok(()), |(_, why)| Err(why))
     }
 
+    #[doc(hidden)]
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
     /// Says so if it names only ranks that a job of this size lacks.
     #[doc(hidden)]
     pub fn check_ranks(&self, ranks: usize) -> Result<(), FaultError> {

@@ -70,6 +70,17 @@ impl Weather {
             false => 0,
         }
     }
+
+    /// How long a thread is held up at a switch point, if it is. The shortest delay only lets the
+    /// other threads go first. A longer one lets messages and timers go first too.
+    pub fn of_thread(&self, seed_key: u64, random: u64) -> Option<Time> {
+        let rarity = |purpose, least| Some(least + (mix(mix(seed_key, purpose), 0) % 6) as u32);
+        if is_hit(mix(random, 2), rarity(8, 3)) {
+            Some(spread(mix(random, 1), MICROSECOND, 10).min(LONGEST_DELAY))
+        } else {
+            is_hit(random, rarity(9, 1)).then_some(MICROSECOND / 1000)
+        }
+    }
 }
 
 #[inline]

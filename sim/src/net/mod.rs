@@ -15,6 +15,7 @@ pub use ports::Route;
 pub struct Net<E> {
     now: Time,
     poll_cost: Time,
+    empty_poll_cost: Time,
     agenda: Agenda<E>,
     ports: Ports,
     /// When the partition of a rank from one peer, or from all, ends.
@@ -27,6 +28,7 @@ impl<E: Copy> Net<E> {
         Self {
             now: 0,
             poll_cost: timing.poll.0,
+            empty_poll_cost: timing.empty_poll.unwrap_or(timing.poll).0,
             agenda: Agenda::default(),
             ports: Ports::new(timing),
             repairs: FxHashMap::default(),
@@ -96,6 +98,10 @@ impl<E: Copy> Net<E> {
     #[inline(always)]
     pub fn poll_cost(&self) -> Time {
         self.poll_cost
+    }
+
+    pub fn empty_poll_cost(&self) -> Time {
+        self.empty_poll_cost
     }
 
     /// How long a post of this size keeps its rank busy.

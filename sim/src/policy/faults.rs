@@ -12,7 +12,7 @@ use super::entry::{Action, Actions, Draft};
 use super::post::{End, PostDecision};
 use crate::base::{Place, Time, grown};
 use crate::faults::{
-    Cause, Chooser, Detail, Journal, Kind, Moment, Schedule, Stage, Step, Trigger,
+    Cause, Chooser, Detail, Journal, Kind, Moment, Schedule, Stage, Step, SwitchPoint, Trigger,
 };
 use crate::ledger::Transfer;
 
@@ -327,6 +327,14 @@ impl Faults {
         (state.operations, state.barriers) = (state.operations.max(operations), self.barriers);
         state.is_killed |= causes.iter().any(|it| it.kind == Kind::Death);
         (causes, delay)
+    }
+
+    pub fn next_switch(&self, rank: usize, from: SwitchPoint) -> Option<Cause> {
+        self.chooser.next_switch(rank as u32, from)
+    }
+
+    pub fn note_switch(&mut self, cause: Cause, time: Time) {
+        self.chooser.note(cause, time);
     }
 
     /// Returns whether that makes the rank's sleep longer.

@@ -3,7 +3,7 @@
 use super::{closing, record};
 use crate::base::{Place, Time};
 use crate::channel::Event;
-use crate::faults::{Cause, Kind};
+use crate::faults::{Cause, Kind, Step};
 use crate::parts::Parts;
 use crate::policy::Effect;
 
@@ -36,6 +36,23 @@ pub fn synchronize(p: &mut Parts) {
     p.history.limiter.count_delivery();
     p.policy.faults.count_barrier();
     p.ranks.synchronize();
+}
+
+pub fn count_real_post(p: &mut Parts, rank: usize, call: &'static str, place: Place) {
+    p.ranks.count_operation(rank);
+    p.history.limiter.count_post(&p.ranks, rank, call, place);
+    if p.policy.faults.notes_steps() {
+        let step = Step {
+            number: p.ranks[rank].operations,
+            time: p.ranks.clock(rank),
+            call,
+            peer: None,
+            site: None,
+            mark: 0,
+        };
+        let facts = [p.ranks[rank].digest];
+        p.policy.faults.note_step(rank, place, step, &facts);
+    }
 }
 
 /// Whether a fault has paused or killed the rank.

@@ -34,6 +34,15 @@ pub(super) fn cause(cause: &Cause, time: Time, journal: &Journal) -> String {
                 of_rank(cause)
             )
         }
+        Trigger::Thread(point) => {
+            let site = journal.switch_sites.get(&(rank, point));
+            format!(
+                "thread {} of rank {rank} is held up for {}{}",
+                point.thread,
+                Picos(cause.duration),
+                site.map_or_else(String::new, |site| format!(" {site}"))
+            )
+        }
         Trigger::Operation(number, Stage::Wait) => {
             format!("after {}, {}", named(number), of_rank(cause))
         }

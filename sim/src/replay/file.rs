@@ -14,10 +14,11 @@ use toml::Spanned;
 
 use super::{Checkpoints, Program, Replay, Setting};
 use crate::fabric::Limits;
-use crate::faults::{Cause, Kind, Stage, Trigger};
+use crate::faults::{Cause, Kind, Stage, SwitchPoint, Trigger};
 use crate::sim::MOST_RANKS;
 
-const FORMAT: u32 = 1;
+/// Format 2 added the delays of threads, and jobs on real providers.
+const FORMAT: u32 = 2;
 /// The largest integer of TOML.
 const LARGEST_INTEGER: u64 = i64::MAX as u64;
 const HEADING: &str = "# A failure that Muslin found. Run it again with `muslin replay`.\n";
@@ -50,7 +51,8 @@ struct File {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     cause: Vec<Spanned<Row>>,
     trail: Option<Spanned<Checkpoints>>,
-    model: Embedded,
+    /// Absent for a job on a real provider.
+    model: Option<Embedded>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +72,9 @@ struct Row {
     stage: Option<Stage>,
     barrier: Option<u64>,
     at: Option<Picos>,
+    thread: Option<u32>,
+    round: Option<u32>,
+    point: Option<u32>,
     #[serde(rename = "for")]
     duration: Option<Picos>,
     code: Option<Code>,
@@ -93,6 +98,10 @@ impl Row {
             }
             Trigger::Barrier(number) => row.barrier = Some(number),
             Trigger::At(time) => row.at = Some(Picos(time)),
+            Trigger::Thread(at) => {
+                (row.thread, row.round, row.point) =
+                    (Some(at.thread), Some(at.round), Some(at.index))
+            }
         }
         row
     }
@@ -100,14 +109,24 @@ impl Row {
     /// `ranks` is the size of the job, if the file knows it.
     fn cause(&self, ranks: Option<usize>) -> Result<Cause, String> {
         let kind: Kind = self.kind.parse()?;
-        let trigger = match (self.operation, self.stage, self.barrier, self.at) {
-            (Some(number @ 1..), Some(stage), None, None) => Trigger::Operation(number, stage),
-            (None, None, Some(number @ 1..), None) => Trigger::Barrier(number),
-            (None, None, None, Some(time)) => Trigger::At(time.0),
+        let of_thread = [self.thread, self.round, self.point];
+        let trigger = match (self.operation, self.stage, self.barrier, self.at, of_thread) {
+            (Some(number @ 1..), Some(stage), None, None, [None, None, None]) => {
+                Trigger::Operation(number, stage)
+            }
+            (None, None, Some(number @ 1..), None, [None, None, None]) => Trigger::Barrier(number),
+            (None, None, None, Some(time), [None, None, None]) => Trigger::At(time.0),
+            (None, None, None, None, [Some(thread), Some(round), Some(index)]) => {
+                Trigger::Thread(SwitchPoint {
+                    thread,
+                    round,
+                    index,
+                })
+            }
             _ => {
-                let keys = "`operation` with `stage`, `barrier` and `at`";
+                let keys = "`operation` with `stage`, `barrier`, `at`, and `thread` with `round` and `point`";
                 return Err(format!(
-                    "a cause has one of {keys}, and numbers count from 1"
+                    "a cause has one of {keys}; operations and barriers count from 1"
                 ));
             }
         };
@@ -118,7 +137,7 @@ impl Row {
             }
             Trigger::Operation(_, Stage::Entry | Stage::TargetEntry) => kind.strikes_entries(),
             Trigger::Operation(_, Stage::Post) => !kind.strikes_ranks() && !kind.strikes_entries(),
-            Trigger::Operation(..) => kind == Kind::Delay,
+            Trigger::Operation(..) | Trigger::Thread(_) => kind == Kind::Delay,
         };
         if !is_possible {
             return Err(format!("{kind} cannot strike at that moment"));
@@ -189,9 +208,9 @@ impl Replay {
             program: self.setting.program.clone(),
             cause: self.causes.iter().map(Row::new).map(unplaced).collect(),
             trail: Some(unplaced(self.trail.clone())),
-            model: Embedded {
+            model: (!self.setting.program.is_real()).then(|| Embedded {
                 text: unplaced(self.setting.model.to_toml()),
-            },
+            }),
         };
         let text = toml::to_string(&file).expect("a replay is tables of text and numbers");
         format!("{HEADING}{text}")
@@ -212,7 +231,15 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
     }
     let ranks = count(&file.ranks)?;
     // Under `exec` the programs may start any number of ranks.
-    let size = Some(ranks).filter(|_| !matches!(file.program, Program::Exec { .. }));
+    let size = Some(ranks).filter(|_| file.program.command().is_none());
+    let model = match (&file.model, file.program.is_real()) {
+        (Some(Embedded { text }), false) => embedded_model(source, text.span(), text.get_ref())?,
+        (None, true) => Setting::stand_in_model(),
+        (Some(Embedded { text }), true) => {
+            return Err(source.error(text.span(), "a job on a real provider takes no `model`"));
+        }
+        (None, false) => return Err(source.error(0..0, "missing field `model`")),
+    };
     let cause = |row: Spanned<Row>| match row.get_ref().cause(size) {
         Ok(cause) => Ok((cause, row.into_inner().story)),
         Err(why) => Err(source.error(row.span(), why)),
@@ -220,7 +247,7 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
     Ok(Replay {
         setting: Setting {
             program: file.program,
-            model: embedded_model(source, file.model.text.span(), file.model.text.get_ref())?,
+            model,
             ranks,
             ranks_per_host: count(&file.ranks_per_host)?,
             limits: Limits {

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use muslin_models::Model;
-use muslin_sim::faults::{Choice, Detail, Kind};
+use muslin_sim::faults::{Choice, Detail, Kind, SwitchPoint, Trigger};
 use muslin_sim::search::{Search, Subject};
 use muslin_sim::{Replay, Sim};
 use muslin_transport::*;
@@ -266,11 +266,38 @@ fn format_1_opens_and_fails_again() {
 }
 
 #[test]
+fn format_2_keeps_switch_points_and_needs_no_model() {
+    let text = include_str!("../fixtures/replay-format-2.toml");
+    let replay = Replay::from_toml(text, "bug.toml").unwrap();
+    let at = |thread, round, index| {
+        Trigger::Thread(SwitchPoint {
+            thread,
+            round,
+            index,
+        })
+    };
+    let Choice::Exactly(causes) = replay.schedule().choice else {
+        panic!("the seed chooses")
+    };
+    let triggers: Vec<_> = causes.iter().map(|it| it.trigger).collect();
+    assert_eq!(triggers, [at(0, 19, 5), at(1, 2, 3)]);
+    for (old, new, words) in [
+        ("round = 19\n", "", "round"),
+        ("point = 5", "point = 5\nbarrier = 1", "barrier"),
+        ("\"delay\"", "\"eagain\"", "eagain"),
+        ("exec-real", "exec", "model"),
+    ] {
+        let error = Replay::from_toml(&text.replacen(old, new, 1), "bug.toml").unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
 fn a_damaged_replay_is_refused_with_its_place() {
     let table = [
         (
             "format = 1\nmuslin",
-            "format = 2\nnovel = 1\nmuslin",
+            "format = 3\nnovel = 1\nmuslin",
             "needs a newer Muslin",
         ),
         ("ranks = 2", "ranks = 0", "expected 1 to"),

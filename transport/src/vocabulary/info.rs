@@ -264,3 +264,16 @@ impl Info {
         }
     }
 }
+
+/// Converts a name to libfabric's spelling: `tcp-rxm` and `tcp;rxm` become `tcp;ofi_rxm`.
+#[doc(hidden)]
+pub fn full_provider_name(typed: &str) -> String {
+    let name = typed.trim().to_ascii_lowercase();
+    match name.rsplit_once([';', '-']) {
+        Some((core, layer)) => match layer.strip_prefix("ofi_").unwrap_or(layer) {
+            layer @ ("rxm" | "rxd") => format!("{core};ofi_{layer}"),
+            _ => name,
+        },
+        None => name,
+    }
+}

@@ -26,6 +26,7 @@ pub use ids::{
 };
 pub use info::{
     AddrFormat, AvType, EndpointType, Hints, Info, Progress, Threading, Version, WireProtocol,
+    full_provider_name,
 };
 pub use names::UnknownName;
 pub use remote::{Addr, RemoteSpan};

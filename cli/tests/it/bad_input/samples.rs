@@ -74,6 +74,7 @@ pub fn replay() -> Vec<String> {
     let cases = muslin_cases::all().iter().step_by(12);
     let cases = cases.chain(muslin_cases::planted());
     let mut samples: Vec<_> = cases.map(of_case).collect();
+    samples.push(file("sim/tests/fixtures/replay-format-2.toml"));
     let case = muslin_cases::find("lost-completion").unwrap();
     let sim = Sim::new(Model::named(model_of(case)).unwrap()).ranks(case.ranks);
     let (name, fixed) = (case.name.clone(), false);

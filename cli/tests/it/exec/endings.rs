@@ -51,7 +51,7 @@ fn a_rank_that_sleeps_or_blocks_for_ever_is_a_hang_at_its_line() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_loop_of_sleeps_may_end_within_the_idle_limit() {
-    let options = "--on sim:ideal --hang-after 4s --timeout 2m";
+    let options = "--on sim:ideal --hang-after 500ms --timeout 2m";
     run(options, "@endless sleeps_and_goes_on", 0);
     let cut_short = run(
         &format!("{options} --idle-limit 100s"),
@@ -60,7 +60,7 @@ fn a_loop_of_sleeps_may_end_within_the_idle_limit() {
     );
     assert_holds(
         &cut_short.stderr,
-        &["has slept 101 times", "raise --idle-limit"],
+        &["has gone to sleep", "raise --idle-limit"],
     );
 }
 
@@ -77,17 +77,17 @@ fn a_loop_that_resends_lets_its_peers_sleep_end() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_computation_is_stopped_at_the_idle_limit() {
-    let run = run("--on sim:ideal --idle-limit 5s", "@endless counts", 1);
+    let run = run("--on sim:ideal --idle-limit 2s", "@endless computes", 1);
     assert_blames_nobody(&run.report, "idle-limit");
 }
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_timeout_blames_nobody_unless_the_job_is_stuck() {
-    let options = "--on sim:udp-rxd-1.17 --hang-after 5m --timeout 6s";
+    let options = "--on sim:udp-rxd-1.17 --hang-after 5m --timeout 4s";
     let going = run(&format!("{options} --verify"), "@endless ping_pong", 1);
     assert_blames_nobody(&going.report, "timeout");
-    let stuck = run(options, "@endless blocks", 1);
+    let stuck = run(options, "@endless polls_and_sleeps", 1);
     assert!(
         stuck.report["outcome"] == "hang" && stuck.has("timeout"),
         "{}",
@@ -148,7 +148,7 @@ fn a_killed_child_is_named_with_its_signal() {
 }
 
 #[test]
-#[ignore = "needs libfabric: its headers and a C compiler; and Linux 6.15"]
+#[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_child_that_was_reaped_at_once_is_named_with_its_signal() {
     let run = run("--on sim:ideal", "@endless child_is_killed", 1);
     assert_holds(

@@ -1,10 +1,8 @@
 //! Ranks that misbehave, and launchers that are killed.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -97,10 +95,7 @@ fn blocking_reads_that_cannot_end_are_a_hang_at_once() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_loop_that_watches_memory_gets_its_write() {
-    assert_holds(
-        &run("--on sim:ideal", "@edge_cases spin", 0).stderr,
-        &["spins without calling libfabric"],
-    );
+    assert!(!run("--on sim:ideal --verify", "@edge_cases spin", 0).has("not-replayable"));
 }
 
 #[test]
@@ -127,7 +122,11 @@ fn lingering(scratch: &tempfile::TempDir) -> (Child, [String; 2]) {
     launcher
         .args([r#""$0" linger; true"#, &program("edge_cases")])
         .env("TMPDIR", scratch.path());
-    let mut launcher = launcher.stdout(Stdio::piped()).spawn().unwrap();
+    let mut launcher = launcher
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut lines = BufReader::new(launcher.stdout.take().unwrap()).lines();
     (launcher, [(); 2].map(|()| lines.next().unwrap().unwrap()))
 }
@@ -157,6 +156,7 @@ fn an_interrupt_ends_the_ranks_and_cleans_up() {
         Command::new("sh").args(["-c", &format!("kill -INT {}", launcher.id())]),
         0,
     );
+    let _input = launcher.stdin.take();
     assert_eq!(launcher.wait().unwrap().code(), Some(130));
     assert_gone(&ranks);
     assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
@@ -164,23 +164,14 @@ fn an_interrupt_ends_the_ranks_and_cleans_up() {
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
-fn a_killed_launcher_leaves_no_rank_no_mailbox_and_no_file() {
+fn a_killed_launcher_leaves_no_rank_and_no_file() {
     let scratch = tempfile::tempdir().unwrap();
     let (mut launcher, ranks) = lingering(&scratch);
-    let maps = fs::read_to_string(format!("/proc/{}/maps", launcher.id())).unwrap();
     launcher.kill().unwrap();
     launcher.wait().unwrap();
     assert_gone(&ranks);
     let is_swept = || fs::read_dir(&scratch).unwrap().count() == 0;
     assert_soon("the launcher's directory stays", is_swept);
-    let mailboxes: Vec<_> = maps
-        .lines()
-        .filter(|line| line.contains("/dev/shm/"))
-        .collect();
-    assert!(
-        mailboxes.len() == 2 && mailboxes.iter().all(|line| line.ends_with("(deleted)")),
-        "{maps}"
-    );
 }
 
 #[test]
@@ -208,61 +199,9 @@ fn a_process_outside_the_job_cannot_attach() {
     assert_eq!(stage.permissions().mode() & 0o777, 0o700);
     assert_holds(
         &String::from_utf8_lossy(&output.stderr),
-        &["not part of its job"],
+        &["not part of a job"],
     );
     assert_holds(&String::from_utf8_lossy(&output.stdout), &["skip=ENODATA"]);
-}
-
-#[test]
-#[ignore = "needs libfabric, and root to become another user"]
-fn another_user_cannot_attach() {
-    const NOBODY: u32 = 65534;
-    let [scratch, public] = [(); 2].map(|()| tempfile::tempdir_in("/tmp").unwrap());
-    let (mut launcher, ranks) = lingering(&scratch);
-    let environment = fs::read_to_string(format!("/proc/{}/environ", ranks[0])).unwrap();
-    let mut settings = environment.split('\0');
-    let socket = settings.find_map(|setting| setting.strip_prefix("MUSLIN_SOCKET="));
-    let socket = Path::new(socket.unwrap());
-    let stage = socket.parent().unwrap().canonicalize().unwrap();
-    // The other user has a program and a provider of their own, and is given the launcher's socket.
-    let [probe, provider] = ["probe", "libmuslin-fi.so"].map(|name| public.path().join(name));
-    ended(Command::new("cp").arg(program("probe")).arg(&probe), 0);
-    fs::copy(stage.join("libmuslin-fi.so"), &provider).unwrap();
-    let open_up = |path: &Path, mode| {
-        fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
-    };
-    for path in [scratch.path(), public.path(), &probe, &provider] {
-        open_up(path, 0o755);
-    }
-    let knock = |socket: &Path| {
-        let mut outsider = Command::new(&probe);
-        outsider
-            .args(["muslin", "first_send"])
-            .uid(NOBODY)
-            .gid(NOBODY);
-        outsider
-            .env("MUSLIN_SOCKET", socket)
-            .envs([("FI_PROVIDER", "muslin"), ("MUSLIN_PROVIDER", "muslin")]);
-        outsider.env("FI_PROVIDER_PATH", public.path()).output()
-    };
-    let [through_proc, by_name] = [socket, &stage.join("socket")].map(knock);
-    // Even with the permissions out of the way, the launcher rejects that user.
-    open_up(&stage, 0o755);
-    open_up(&stage.join("socket"), 0o777);
-    let at_the_door = knock(&stage.join("socket"));
-    let has_survived = launcher.try_wait().unwrap().is_none();
-    launcher.kill().unwrap();
-    launcher.wait().unwrap();
-    assert!(has_survived);
-    for (output, reason) in [
-        (through_proc, "Permission denied"),
-        (by_name, "Permission denied"),
-        (at_the_door, "not part of its job"),
-    ] {
-        let output = output.unwrap();
-        assert_holds(&String::from_utf8_lossy(&output.stderr), &[reason]);
-        assert_holds(&String::from_utf8_lossy(&output.stdout), &["skip=ENODATA"]);
-    }
 }
 
 #[test]
@@ -276,9 +215,8 @@ fn a_program_that_gives_up_and_fails_is_told_what_it_waited_for() {
 }
 
 #[test]
-#[ignore = "needs libfabric: fi_info"]
-fn a_sleeping_process_holds_the_job_and_is_named() {
-    let mut job = exec("--on sim:ideal --hang-after 5m --timeout 10s", "sh -c");
-    let (_, stderr) = ended(job.arg("sleep 1000 & fi_info"), 1);
-    assert_holds(&stderr, &["`sleep` sleeps", "`fi_info` waits for its turn"]);
+#[ignore = "needs libfabric: its headers and a C compiler"]
+fn a_sleeping_process_does_not_hold_the_job() {
+    let mut job = exec("--on sim:ideal", "sh -c");
+    ended(job.arg(format!("sleep 1000 & {}", program("calls"))), 0);
 }

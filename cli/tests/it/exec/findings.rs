@@ -223,12 +223,12 @@ fn polling_a_remote_word_for_ever_ends_with_the_line() {
 #[ignore = "needs libfabric"]
 fn resending_between_sleeps_for_ever_ends_with_the_line() {
     let run = run(
-        "--on sim:ideal --hang-after 2s --idle-limit 1m",
-        "@mistakes muslin endless_resend",
+        "--on sim:ideal --max-operations 100000",
+        "env --block-signal=ALRM @mistakes muslin endless_resend",
         1,
     );
     assert_eq!(run.report["outcome"], "hang");
-    assert_holds(&run.stderr, &["no data has moved", "mistakes.c:"]);
+    assert_holds(&run.stderr, &["keeps starting fi_tinject", "mistakes.c:"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `muslin exec`, on C programs that are built with the system's compiler.
 
+mod debugging;
 mod endings;
 mod faults;
 mod findings;
@@ -9,32 +10,38 @@ mod objects;
 mod parity;
 mod probe;
 mod programs;
+mod real;
 mod search;
+mod system;
+mod threads;
 mod usage;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
 
 use crate::command::ended;
 
-/// Long enough that a loaded machine is not mistaken for a hang.
-const PATIENT: &str = "--hang-after 5m --timeout 10m";
+/// No test's job takes this long, so one that does has gone wrong.
+const PATIENT: &str = "--timeout 5m";
 
-/// Builds a program from tests/c, examples/c or cases/planted, once, and gives its path.
+/// Builds a program from tests/c, examples/c or cases/planted, once, and gives its path. An option
+/// for the compiler may follow the name, as in `system+-fopenmp`.
 pub fn program(name: &str) -> String {
     static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let examples = root.join("../examples/c");
+    let (stem, option) = name.split_at(name.find('+').unwrap_or(name.len()));
     let sources = [
         &root.join("tests/c"),
         &examples,
         &root.join("../cases/planted"),
     ]
-    .map(|folder| folder.join(format!("{name}.c")));
+    .map(|folder| folder.join(format!("{stem}.c")));
     let source = sources.iter().find(|source| source.exists()).unwrap();
     let binary = format!("{}/{name}", env!("CARGO_TARGET_TMPDIR"));
     let mut built = BUILT.lock().unwrap();
@@ -44,6 +51,7 @@ pub fn program(name: &str) -> String {
         compiler
             .args(["-std=gnu11", "-g", "-O1", "-pthread", "-I"])
             .arg(&examples)
+            .args(option.strip_prefix('+'))
             .arg(source)
             .args(["-o", &binary]);
         ended(compiler.args((!is_mpi).then_some("-lfabric")), 0);
@@ -69,7 +77,7 @@ pub fn isolated(command: &[&str]) -> Command {
 pub fn exec(options: &str, command: &str) -> Command {
     let mut exec = isolated(&[env!("CARGO_BIN_EXE_muslin"), "exec"]);
     exec.args(options.split_whitespace());
-    if !options.contains("--hang-after") {
+    if !options.contains("--timeout") {
         exec.args(PATIENT.split(' '));
     }
     let word = |word: &str| {
@@ -78,6 +86,38 @@ pub fn exec(options: &str, command: &str) -> Command {
     };
     exec.arg("--").args(command.split_whitespace().map(word));
     exec
+}
+
+/// `file.c:LINE`, for the line of a program in tests/c that ends with the comment `mark`.
+pub fn marked_line(name: &str, mark: &str) -> String {
+    let path = format!("{}/tests/c/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let source = std::fs::read_to_string(path).unwrap();
+    let comment = format!("/* {mark} */");
+    let index = source.lines().position(|line| line.ends_with(&comment));
+    format!("{name}.c:{}", index.unwrap() + 1)
+}
+
+/// Runs `work` while every core is busy.
+pub fn under_load<T>(work: impl FnOnce() -> T) -> T {
+    /// Stops the load, also when the work fails.
+    struct Load<'a>(&'a AtomicBool);
+    impl Drop for Load<'_> {
+        fn drop(&mut self) {
+            self.0.store(false, Ordering::Relaxed);
+        }
+    }
+    let is_loading = AtomicBool::new(true);
+    std::thread::scope(|scope| {
+        let _load = Load(&is_loading);
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                while is_loading.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
+        }
+        work()
+    })
 }
 
 pub struct Run {

@@ -1,12 +1,12 @@
 //! Open MPI.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{exec, run};
+use super::{exec, run, under_load};
 use crate::command::{assert_holds, ended};
 
 const RACE: &str = "mpirun -np 4 @any_source_race";
+const THREADS: &str = "mpirun -np 3 @mpi_workers";
 
 #[test]
 #[ignore = "needs libfabric: Open MPI"]
@@ -60,28 +60,21 @@ fn slow_sixteen_ranks_complete() {
 
 #[test]
 #[ignore = "needs libfabric: Open MPI"]
-fn slow_a_race_repeats_fifty_times_on_a_busy_machine() {
-    /// Stops the load, also when a run fails.
-    struct Load<'a>(&'a AtomicBool);
-    impl Drop for Load<'_> {
-        fn drop(&mut self) {
-            self.0.store(false, Ordering::Relaxed);
-        }
+fn slow_a_race_of_threads_repeats_on_a_busy_machine() {
+    for target in ["sim:tcp-rxm-1.17", "ofi:tcp-rxm"] {
+        let options = format!("--on {target} --seed 7");
+        let race = |_| ended(&mut exec(&options, THREADS), 0);
+        let outputs = under_load(|| BTreeSet::from_iter((0..20).map(race)));
+        assert_eq!(outputs.len(), 1, "{outputs:#?}");
     }
-    let is_loading = AtomicBool::new(true);
-    let outputs: BTreeSet<_> = std::thread::scope(|scope| {
-        let _load = Load(&is_loading);
-        for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                while is_loading.load(Ordering::Relaxed) {
-                    std::hint::spin_loop()
-                }
-            });
-        }
-        let race = |_| ended(&mut exec("--on sim:ideal --seed 7", RACE), 0);
-        let shares = [(); 5].map(|()| scope.spawn(move || [(); 10].map(race)));
-        let shares = shares.into_iter();
-        shares.flat_map(|share| share.join().unwrap()).collect()
-    });
-    assert_eq!(outputs.len(), 1, "{outputs:#?}");
+}
+
+#[test]
+#[ignore = "needs libfabric: Open MPI"]
+fn a_seed_decides_a_race_of_threads_on_a_real_provider() {
+    let race = |seed| {
+        let options = format!("--on ofi:tcp-rxm --seed {seed} --verify");
+        run(&options, THREADS, 0).stdout
+    };
+    assert_ne!(race(1), race(2));
 }

@@ -27,10 +27,9 @@ fn mismatch(model: &str, line: &str) -> Option<String> {
         .strip_prefix("two_process_")
         .map_or(("probe", line), |line| ("two_process", line));
     let case = expected.split(':').next().unwrap();
-    // The probe's own alarm goes by wall time, which a busy machine stretches.
     let output = exec(
         &format!("--on sim:{model}"),
-        &format!("env --block-signal=ALRM @{program} muslin {case}"),
+        &format!("@{program} muslin {case}"),
     )
     .output()
     .unwrap();

@@ -54,11 +54,8 @@ fn every_form_of_call_works_and_repeats() {
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
-fn a_second_thread_is_served_and_reported() {
-    assert_holds(
-        &run("--on sim:ideal", "@calls thread", 0).stderr,
-        &["more than one thread of rank 0"],
-    );
+fn a_second_thread_is_served_and_replays() {
+    assert!(!run("--on sim:ideal --seed 2 --verify", "@calls thread", 0).has("not-replayable"));
 }
 
 #[test]
@@ -143,7 +140,7 @@ fn each_refusal_has_its_reason() {
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn verify_shows_the_first_difference() {
-    let run = run("--on sim:ideal --verify", "@edge_cases entropy", 1);
+    let run = run("--on sim:ideal --verify", "@edge_cases send_pid", 1);
     assert_eq!(run.report["outcome"], "wrong");
     assert_holds(
         &run.stderr,

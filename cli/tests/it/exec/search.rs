@@ -71,7 +71,7 @@ fn a_process_pauses_and_dies() {
         &["went into phase", "1 pause", "verified = yes"],
     );
 
-    let killed = "--on sim:ideal --fault death:rank=1,nth=2 --hang-after 2s";
+    let killed = "--on sim:ideal --fault death:rank=1,nth=2";
     let report = run(killed, "@resent-after-break", 1).report;
     assert_eq!(report["outcome"], "hang");
     assert_eq!(report["observed"]["faults"], "1 death");
@@ -81,7 +81,7 @@ fn a_process_pauses_and_dies() {
 #[ignore = "needs libfabric: its headers and a C compiler"]
 fn a_timed_fault_strikes_a_rank_that_nothing_has_reached() {
     run("--on sim:ideal", "@edge_cases start_late", 0);
-    let killed = "--on sim:ideal --fault death:rank=1,at=1s --hang-after 2s";
+    let killed = "--on sim:ideal --fault death:rank=1,at=1s";
     let report = run(killed, "@edge_cases start_late", 1).report;
     assert_eq!(report["outcome"], "hang");
     assert_eq!(report["observed"]["faults"], "1 death");
@@ -95,16 +95,20 @@ fn slow_planted_bugs_are_found_and_their_fixes_pass() {
         "phases-mixed",
         "reply-to-nobody",
         "resent-after-break",
+        "wake-up-lost",
+        "completion-stolen",
+        "closed-under-progress",
+        "locks-crossed",
+        "timeout-races-reply",
     ] {
-        // A short run mostly sleeps, while libfabric loads.
-        let options = options(name) + " --jobs 6";
-        let found = run(&format!("{options} --seeds 0..20"), &format!("@{name}"), 1).report;
+        let options = options(name);
+        let found = run(&format!("{options} --seeds 0..200"), &format!("@{name}"), 1).report;
         assert!(
             (1..=3).contains(&found["causes"].as_array().unwrap().len()),
             "{found}"
         );
         run(
-            &format!("{options} --seeds 0..200"),
+            &format!("{options} --seeds 0..1000"),
             &format!("@{name} fixed"),
             0,
         );
@@ -119,7 +123,7 @@ fn search(bug: &str, timing: &str) -> serde_json::Value {
     };
     let report = tempfile::NamedTempFile::new().unwrap();
     let (options, path) = (options(name), report.path().display());
-    let options = format!("{options} --jobs 6 --seeds 0..30 --report {path}{timing}");
+    let options = format!("{options} --seeds 0..150 --report {path}{timing}");
     exec(&options, &format!("@{name}")).output().unwrap();
     serde_json::from_slice(&std::fs::read(report.path()).unwrap()).unwrap()
 }

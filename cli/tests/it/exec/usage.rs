@@ -8,7 +8,19 @@ use crate::command::{assert_holds, assert_refused, ended, muslin};
 #[test]
 fn bad_usage_is_refused() {
     for (arguments, words) in [
-        ("--on ofi:tcp -- true", "on a model"),
+        ("--on ofi:verbs -- true", "hardware runs outside"),
+        (
+            "--on ofi:tcp --fault lost-message -- true",
+            "`lost-message` needs a sim: target",
+        ),
+        (
+            "--on ofi:tcp --with late-reads -- true",
+            "--with needs a sim: target",
+        ),
+        (
+            "--on sim:ideal --gdb 0 --seeds 0..2 -- true",
+            "--gdb takes one run",
+        ),
         ("--on sim:idael -- true", "did you mean `ideal`"),
         ("--on sim:ideal -- true :", "a program is missing"),
         ("--on sim:ideal -n 0 -- true", "from 1 to 1024"),
@@ -48,7 +60,7 @@ fn a_job_that_opens_no_endpoint_fails() {
 #[test]
 fn a_timeout_ends_a_job_that_is_not_hung() {
     let (_, stderr) = ended(
-        &mut muslin("exec --on sim:ideal --timeout 300ms -- sleep 1000"),
+        &mut muslin("exec --on sim:ideal --timeout 300ms -- sha1sum /dev/zero"),
         1,
     );
     assert_holds(&stderr, &["--timeout ran out"]);

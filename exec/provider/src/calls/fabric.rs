@@ -15,6 +15,9 @@ const SHADOWING_VERSION: u32 = 0xffff_0000;
 
 #[cfg_attr(loadable, unsafe(no_mangle))]
 extern "C" fn fi_prov_ini() -> *mut fi_provider {
+    if let Some(hook) = crate::hook::provider() {
+        return hook;
+    }
     let name = std::env::var(NAME_VARIABLE)
         .ok()
         .and_then(|name| CString::new(name).ok());

@@ -76,7 +76,6 @@ impl Failure for *const c_char {
 }
 
 fn guarded<T: Failure>(body: impl FnOnce() -> Result<T>) -> T {
-    crate::clock::enter_virtual_time();
     catch_unwind(AssertUnwindSafe(body))
         .unwrap_or(Err(FI_EOTHER))
         .unwrap_or_else(T::from_code)

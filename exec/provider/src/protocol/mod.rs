@@ -9,10 +9,12 @@ mod wire;
 use muslin_sys::{fi_domain_attr, fi_ep_attr, fi_rx_attr, fi_tx_attr};
 pub use wire::Wire;
 
-/// The variable that holds the path of the launcher's socket.
-pub const SOCKET_VARIABLE: &str = "MUSLIN_SOCKET";
 /// The variable that holds the name under which the provider registers.
 pub const NAME_VARIABLE: &str = "MUSLIN_PROVIDER";
+/// For a job on a real provider, the variable that holds the name of that provider's top layer.
+pub const HOOKED_VARIABLE: &str = "MUSLIN_HOOKED";
+/// The name under which libfabric's `FI_HOOK` finds the wrappers of a real provider's calls.
+pub const HOOK_NAME: &str = "ofi_hook_muslin";
 
 /// The most entries that one read of a CQ returns.
 pub const MAX_ENTRIES: usize = 128;
@@ -211,11 +213,6 @@ wire_enums! {
         /// The launcher is to keep this pipe readable while the object needs attention.
         WaitFd { fid: Fid, fd: i32 },
         TryWait { fid: Fid },
-        /// The thread keeps reading the clock or taking short sleeps.
-        Idle,
-        /// A short sleep between fruitless polls.
-        Nap { nanoseconds: u64 },
-        Sleep { nanoseconds: u64 },
         /// The process is about to fork.
         Fork,
         Unsupported { call: String },
@@ -235,8 +232,15 @@ wire_enums! {
         Entries { entries: Vec<Entry> },
         Count { successes: u64, errors: u64 },
         Event { event: Event },
+        /// In place of any answer: the fabric has touched memory that AddressSanitizer has poisoned.
+        Poisoned { address: u64, len: usize, is_write: bool },
     }
 }
+
+/// A request, with the return addresses of its call, innermost first.
+pub type Question = (Vec<u64>, Request);
+/// How many more times the thread may give a reply by itself within its epoch, and that reply.
+pub type Answer = (u64, Reply);
 
 impl Post {
     /// The bytes in its local buffers.

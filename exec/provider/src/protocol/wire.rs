@@ -51,6 +51,17 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
+impl<A: Wire, B: Wire> Wire for (A, B) {
+    fn put(&self, words: &mut Vec<u64>) {
+        self.0.put(words);
+        self.1.put(words);
+    }
+
+    fn take(words: &mut &[u64]) -> Option<Self> {
+        Some((A::take(words)?, B::take(words)?))
+    }
+}
+
 impl<T: Wire> Wire for Box<T> {
     fn put(&self, words: &mut Vec<u64>) {
         T::put(self, words);

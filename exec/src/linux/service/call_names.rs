@@ -1,6 +1,6 @@
 //! libfabric's names for the calls behind requests.
 
-use muslin_provider::protocol::{Opening, Post, Request, Verb};
+use muslin_provider::protocol::{Opening, Patience, Post, Request, Verb};
 
 /// A vector of one buffer passes for the plain form.
 #[rustfmt::skip]
@@ -65,4 +65,21 @@ pub fn of(request: &Request) -> Option<&'static str> {
         Request::CounterWait { .. } => "fi_cntr_wait",
         _ => return None,
     })
+}
+
+/// As [`of`], for any call.
+pub fn any(request: &Request) -> &'static str {
+    match request {
+        Request::CqRead {
+            patience: Patience::For { .. } | Patience::Forever,
+            ..
+        } => "fi_cq_sread",
+        Request::CqReadError { .. } => "fi_cq_readerr",
+        Request::CounterRead { .. } => "fi_cntr_read",
+        Request::CounterChange { .. } => "fi_cntr_add or fi_cntr_set",
+        Request::EqRead { .. } => "fi_eq_read",
+        Request::GetInfo { .. } => "fi_getinfo",
+        Request::TryWait { .. } => "fi_trywait",
+        _ => of(request).unwrap_or("a call of libfabric"),
+    }
 }

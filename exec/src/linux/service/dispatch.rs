@@ -24,6 +24,7 @@ pub struct Call<'a> {
     pub place: Place,
     /// Whether a blocking call's time is up.
     pub is_last_chance: bool,
+    pub is_audited: bool,
 }
 
 impl Call<'_> {
@@ -65,7 +66,7 @@ impl Call<'_> {
                 let next = connections::next_event(fabric, objects, names, offers, fid)?;
                 return connections::eq_read(fabric, objects, fid, next, room, peek);
             }
-            Post { ref post } => return posts::post(fabric, objects, post, place, offers.model.compiled().settings().audit),
+            Post { ref post } => return posts::post(fabric, objects, post, place, self.is_audited),
             AvInsert { fid, address } => return addressing::av_insert(fabric, objects, names, fid, address, is_last_chance),
             TryWait { fid } => return match waiting::needs_attention(fabric, objects, fid).ok_or(Code::EINVAL)? {
                 true => Err(Code::EAGAIN.into()),
@@ -126,7 +127,6 @@ impl Call<'_> {
             Fork => done(fabric.fork(rank)?),
             Refused { why } => return Err(why.into()),
             Unsupported { ref call } => return Err(Failure::unsupported(call)),
-            Idle | Nap { .. } | Sleep { .. } => Reply::Done,
         };
         Ok((reply, Yield::Something))
     }

@@ -1,15 +1,18 @@
 //! The ranks' memory, which is other processes'.
 
-use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use muslin_provider::protocol::FRAMES;
+use muslin_provider::protocol::Reply;
 use muslin_sim::fabric::{Memory, Place, Protection};
+use muslin_transport::{Blame, Finding};
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMPermissions, MemoryMaps};
 
 use super::places::Places;
+use super::sanitizer;
+use crate::launch::CallNumbers;
 use crate::linux::os::{self, Pid};
 
 pub type Fabric = muslin_sim::fabric::Fabric<Processes>;
@@ -21,21 +24,121 @@ pub struct Delivery {
     pub hash: u64,
 }
 
-#[derive(Default)]
+/// An access of the fabric's to memory that AddressSanitizer has poisoned.
+#[derive(Clone, Copy)]
+struct Poisoned {
+    address: u64,
+    len: usize,
+    is_write: bool,
+    /// Whether the rank has been told, so that it prints AddressSanitizer's own account.
+    is_told: bool,
+}
+
 pub struct Processes {
     /// Each rank's process, for as long as it has its address space.
     pub pids: Vec<Option<Pid>>,
+    /// For each rank that has AddressSanitizer, its first poisoned access.
+    sanitized: BTreeMap<usize, Option<Poisoned>>,
     /// Present if a transcript is kept.
     pub deliveries: Option<Vec<Delivery>>,
-    pub places: RefCell<Places>,
+    places: Places,
+    call_numbers: CallNumbers,
+    calls: u64,
 }
 
+/// A place's own number takes these many bits. Where calls are numbered, that number lies above.
+const PLACE_BITS: u32 = 20;
+
 impl Processes {
-    /// Where in its own code a rank has made a call.
-    pub fn place_of(&self, rank: usize, return_addresses: [u64; FRAMES]) -> Place {
-        self.places
-            .borrow_mut()
-            .find(rank, self.pids[rank], return_addresses)
+    pub fn new(keeps_deliveries: bool, call_numbers: CallNumbers) -> Self {
+        Self {
+            pids: Vec::new(),
+            sanitized: BTreeMap::new(),
+            deliveries: keeps_deliveries.then(Vec::new),
+            places: Places::default(),
+            call_numbers,
+            calls: 0,
+        }
+    }
+
+    pub fn add(&mut self, pid: Pid) {
+        self.sanitized
+            .extend(sanitizer::is_in(pid).then_some((self.pids.len(), None)));
+        self.pids.push(Some(pid));
+    }
+
+    /// Where in its own code a thread of a process has made a call of libfabric.
+    pub fn place_of_call(&mut self, process: Pid, thread: Pid, return_addresses: &[u64]) -> Place {
+        self.calls += 1;
+        match self.places.of_call(process, thread, return_addresses) {
+            Place::Code(place) if self.call_numbers != CallNumbers::None => {
+                Place::Code(self.calls << PLACE_BITS | place)
+            }
+            place => place,
+        }
+    }
+
+    /// Which call of the job a place stands for, if calls are numbered.
+    pub fn call_number(&self, place: Place) -> Option<u64> {
+        match place {
+            Place::Code(number) => Some(number >> PLACE_BITS).filter(|call| *call > 0),
+            _ => None,
+        }
+    }
+
+    /// Where in its own code a thread with this stack is.
+    pub fn place_of_stack(&mut self, thread: Pid, stack: &[u64]) -> Place {
+        self.places.of_stack(thread, stack)
+    }
+
+    pub fn forget_places(&mut self, process: Pid) {
+        self.places.forget(process);
+    }
+
+    /// Notes an access if it touches poisoned memory, and returns whether it does.
+    fn is_poisoned(&mut self, rank: usize, address: u64, len: usize, is_write: bool) -> bool {
+        let (Some(first), Some(pid)) = (self.sanitized.get_mut(&rank), self.pids[rank]) else {
+            return false;
+        };
+        let is_poisoned = sanitizer::is_poisoned(pid, address, len);
+        *first = first.or(is_poisoned.then_some(Poisoned {
+            address,
+            len,
+            is_write,
+            is_told: false,
+        }));
+        is_poisoned
+    }
+
+    /// What a rank is to be told in place of its next reply, if anything.
+    pub fn take_poisoned_access(&mut self, rank: usize) -> Option<Reply> {
+        let it = self
+            .sanitized
+            .get_mut(&rank)?
+            .as_mut()
+            .filter(|it| !it.is_told)?;
+        it.is_told = true;
+        Some(Reply::Poisoned {
+            address: it.address,
+            len: it.len,
+            is_write: it.is_write,
+        })
+    }
+
+    pub fn explain_poisoned_accesses(&self) -> Vec<Finding> {
+        let explain = |(rank, access): (&usize, &Option<Poisoned>)| {
+            let Poisoned { len, is_write, .. } = (*access)?;
+            let verb = if is_write { "write" } else { "read" };
+            let message = format!(
+                "The fabric had to {verb} {len} bytes of rank {rank}'s that AddressSanitizer marks as freed or out of bounds."
+            );
+            let mut finding = Finding::new("bad-address", Blame::Program, message);
+            finding.rank = Some(*rank);
+            finding.advice =
+                Some("Keep a buffer, and its context, until its operation has completed.".into());
+            Some(finding)
+        };
+        self.sanitized.iter().filter_map(explain).collect()
     }
 }
 
@@ -74,6 +177,7 @@ impl Memory for Processes {
             into.fill(0);
             return true;
         };
+        self.is_poisoned(rank, address, into.len(), false);
         !is_fault(os::read_memory(pid, address, into))
     }
 
@@ -86,16 +190,26 @@ impl Memory for Processes {
                 hash,
             });
         }
-        self.pids[rank].is_none_or(|pid| !is_fault(os::write_memory(pid, address, from)))
+        self.write_context(rank, address, from)
     }
 
     /// This is no delivery, so the transcript leaves it out.
     fn write_context(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
-        self.pids[rank].is_none_or(|pid| !is_fault(os::write_memory(pid, address, from)))
+        // AddressSanitizer keeps its account of a freed block in that block.
+        self.is_poisoned(rank, address, from.len(), true)
+            || self.pids[rank].is_none_or(|pid| !is_fault(os::write_memory(pid, address, from)))
     }
 
     fn name_code(&self, _rank: usize, number: u64) -> Option<String> {
-        self.places.borrow().name(number)
+        let (name, call) = (
+            self.places.name(number & ((1 << PLACE_BITS) - 1))?,
+            number >> PLACE_BITS,
+        );
+        Some(if self.call_numbers == CallNumbers::Shown && call > 0 {
+            format!("{name}#{call}")
+        } else {
+            name
+        })
     }
 
     fn protection(&mut self, rank: usize, address: u64, len: usize) -> Protection {

@@ -17,37 +17,62 @@ mod posts;
 mod queues;
 mod record;
 mod refusals;
+mod sanitizer;
+mod threading;
 mod waiting;
 
-use muslin_provider::protocol::{FRAMES, Fid, Opening, Request};
+use muslin_models::random::mix;
+use muslin_provider::hook::Effect;
+use muslin_provider::protocol::{Fid, Opening, Request};
 use muslin_sim::fabric::{Death, Place, Rulebook, Time};
-use muslin_transport::{Awaited, Finding, Outcome, Report};
+use muslin_transport::{Awaited, Blame, Finding, Outcome, Report};
+use rustc_hash::FxHashMap;
 
-use super::backoff::MILLISECOND;
 use super::os::Pid;
+use super::units::{MILLISECOND, NANOSECOND};
 use crate::Launch;
 use crate::transcript::Transcript;
 pub use answer::{Answer, Yield};
+pub use call_names::any as name_of;
 use dispatch::Call;
 use info::Offers;
 use memory::{Fabric, Processes};
 use objects::{Held, Objects};
+pub use places::frames_in_libraries;
+use threading::{Breach, Sharing};
 use waiting::{WaitFd, Waits};
 
 /// Virtual time without progress, after which a failure is probably a timeout.
 const LONG_WAIT: Time = 500 * MILLISECOND;
+
+/// The virtual time that we give a call of a real provider's which does something.
+const REAL_CALL_COST: Time = 100 * NANOSECOND;
+/// How many pairs of overlapping calls one report lists.
+const MOST_BREACHES: usize = 8;
+
+/// A thread's number, with the call that it is in and the place of that call.
+pub type ThreadCall<'a> = (u32, &'a Request, Place);
 
 #[derive(Default)]
 struct Rank {
     objects: Objects,
     wait_fds: Vec<WaitFd>,
     waits: Waits,
+    sharing: Sharing,
+    /// On a real provider, what each counter last showed.
+    counts: FxHashMap<Fid, i64>,
 }
 
 pub struct Service<'a> {
     launch: &'a Launch,
     pub fabric: Fabric,
     ranks: Vec<Rank>,
+    /// The virtual time that passed before the first rank. The fabric's own time starts there.
+    offset: Time,
+    /// The fabric's count of advances at the end of the last turn.
+    advances_seen: u64,
+    is_audited: bool,
+    breaches: Vec<Finding>,
     names: names::Names,
     refusals: refusals::Refusals,
     /// Where the program made the call that is being answered.
@@ -64,16 +89,17 @@ pub struct Service<'a> {
 
 impl<'a> Service<'a> {
     pub fn new(launch: &'a Launch, transcript: Option<&'a mut Transcript>) -> Self {
-        let memory = Processes {
-            deliveries: transcript.is_some().then(Vec::new),
-            ..Processes::default()
-        };
+        let memory = Processes::new(transcript.is_some(), launch.call_numbers);
         let rulebook = Rulebook::new(launch.model.clone());
         let fabric = Fabric::new(rulebook, &launch.schedule(), launch.limits(), memory);
         Self {
             launch,
             fabric,
             ranks: Vec::new(),
+            offset: 0,
+            advances_seen: 0,
+            is_audited: launch.model.compiled().settings().audit,
+            breaches: Vec::new(),
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),
             place: Place::Unknown,
@@ -86,7 +112,7 @@ impl<'a> Service<'a> {
     }
 
     pub fn add_rank(&mut self, pid: Pid, host: usize) -> usize {
-        self.fabric.memory().pids.push(Some(pid));
+        self.fabric.memory().add(pid);
         let (rank, mut state) = (self.fabric.add_rank(host), Rank::default());
         (state.objects.rank, state.objects.host) = (rank, host);
         self.ranks.push(state);
@@ -118,15 +144,7 @@ impl<'a> Service<'a> {
 
     /// A rank's clock, or else the fabric's.
     pub fn clock(&self, rank: Option<usize>) -> Time {
-        rank.map_or_else(|| self.fabric.now(), |rank| self.fabric.clock(rank))
-    }
-
-    pub fn rank_count(&self) -> usize {
-        self.ranks.len()
-    }
-
-    pub fn has_opened_endpoint(&self) -> bool {
-        self.has_opened_endpoint
+        self.offset + rank.map_or_else(|| self.fabric.now(), |rank| self.fabric.clock(rank))
     }
 
     pub fn has_events(&self) -> bool {
@@ -138,7 +156,7 @@ impl<'a> Service<'a> {
         let is_due = self
             .fabric
             .next_time()
-            .is_some_and(|next| limit.is_none_or(|limit| next <= limit));
+            .is_some_and(|next| limit.is_none_or(|limit| self.offset + next <= limit));
         if is_due {
             self.fabric.step();
             self.record_deliveries();
@@ -147,6 +165,10 @@ impl<'a> Service<'a> {
     }
 
     pub fn pass_time(&mut self, until: Time) {
+        if self.ranks.is_empty() {
+            self.offset = self.offset.max(until);
+        }
+        let until = until.saturating_sub(self.offset);
         self.fabric.pass_time(until);
         if self.stall.is_none()
             && !self.has_events()
@@ -164,9 +186,121 @@ impl<'a> Service<'a> {
         self.fabric.death().or(limit)
     }
 
-    pub fn note_sleep(&mut self, rank: usize, until: Time, return_addresses: [u64; FRAMES]) {
-        self.call_from(rank, return_addresses);
-        self.fabric.note_sleep(rank, until, self.place);
+    /// A rank waits. If it `wants_another` turn, it gets one after the events that are overdue.
+    pub fn end_turn(&mut self, rank: usize, wants_another: bool) {
+        let advances = self.fabric.advances();
+        let has_advanced = std::mem::replace(&mut self.advances_seen, advances) != advances;
+        if wants_another {
+            self.fabric.wake_again(rank, has_advanced);
+        }
+    }
+
+    /// Adds to the digest which thread has made a call, unless that is the main thread.
+    pub fn note_thread(&mut self, rank: usize, thread: u32) {
+        if thread != 0 {
+            self.fabric.add_to_digest(rank, thread.into());
+        }
+    }
+
+    pub fn audits_threads(&self) -> bool {
+        self.is_audited
+    }
+
+    /// Compares a call with those that other threads are in. Returns whether it needs serializing.
+    pub fn check_threading<'b>(
+        &mut self,
+        rank: usize,
+        own: ThreadCall,
+        others: impl Iterator<Item = ThreadCall<'b>>,
+    ) -> bool {
+        let sharing = &self.ranks[rank].sharing;
+        for other in others
+            .take_while(|_| self.breaches.len() < MOST_BREACHES)
+            .collect::<Vec<_>>()
+        {
+            let Some(breach) = sharing.breach(own.1, other.1) else {
+                continue;
+            };
+            let [site, other_site] =
+                [own.2, other.2].map(|place| self.fabric.name_place(rank, place));
+            let mut finding = Finding::new(
+                "threading",
+                Blame::Program,
+                format!(
+                    "Thread {} of rank {rank} calls {} while thread {} is in {}{}.",
+                    own.0,
+                    name_of(own.1),
+                    other.0,
+                    name_of(other.1),
+                    other_site.map_or_else(String::new, |site| format!(" ({site})")),
+                ),
+            );
+            let (cause, advice) = match breach {
+                Breach::Level(level) => (
+                    format!(
+                        "The domain was opened with {level}, under which the program must keep these two calls apart: fi_domain(3)."
+                    ),
+                    "Hold one lock round both calls, or ask for FI_THREAD_SAFE.",
+                ),
+                Breach::Close => (
+                    "An object must not be closed while it is in use.".into(),
+                    "Stop the other thread before closing.",
+                ),
+            };
+            (finding.rank, finding.site, finding.cause, finding.advice) =
+                (Some(rank), site, Some(cause), Some(advice.into()));
+            if !self
+                .breaches
+                .iter()
+                .any(|known| (&known.site, &known.cause) == (&finding.site, &finding.cause))
+            {
+                self.breaches.push(finding);
+            }
+        }
+        sharing.needs_serializing(own.1)
+    }
+
+    /// Notes how a real provider has answered a thread's call. Returns whether the job has advanced.
+    pub fn observe(
+        &mut self,
+        rank: usize,
+        thread: u32,
+        (call, place): (&'static str, Place),
+        object: Fid,
+        result: i64,
+        effect: Effect,
+    ) -> bool {
+        match effect {
+            Effect::Nothing => return false,
+            Effect::Counted
+                if self.ranks[rank].counts.insert(object, result).unwrap_or(0) == result =>
+            {
+                return false;
+            }
+            Effect::Endpoint => self.has_opened_endpoint = true,
+            Effect::Posted => self.fabric.count_real_post(rank, call, place),
+            _ => {}
+        }
+        let answer = call
+            .bytes()
+            .map(u64::from)
+            .fold(mix(thread.into(), result as u64), mix);
+        self.fabric.note_real_answer(
+            rank,
+            answer,
+            REAL_CALL_COST,
+            matches!(effect, Effect::Read | Effect::Counted),
+        );
+        if let Some(transcript) = &mut self.transcript {
+            record::add(
+                transcript,
+                &self.fabric,
+                rank,
+                format!("{call} of thread {thread} gave {result}"),
+            );
+        }
+        // A call that keeps failing is a wait.
+        result >= 0
     }
 
     pub fn has_wait_fds(&self, rank: usize) -> bool {
@@ -179,6 +313,13 @@ impl<'a> Service<'a> {
 
     pub fn explain_no_endpoint(&self) -> Option<Vec<Finding>> {
         (!self.has_opened_endpoint).then(|| {
+            if self.launch.is_real {
+                let message = format!(
+                    "The job opened no endpoint of `{}`, so whatever it did was not tested.",
+                    self.launch.provider
+                );
+                return vec![Finding::new("no-endpoint", Blame::Unspecified, message)];
+            }
             self.refusals
                 .explain(&self.launch.model, &self.launch.provider)
         })
@@ -194,9 +335,9 @@ impl<'a> Service<'a> {
             told.extend(self.fabric.explain_limit());
             told.extend(self.explain_hang((0..self.ranks.len()).filter(outlasts)));
         }
-        let target = format!("sim:{}", self.launch.model.name());
-        let mut report = Report::new(&target, self.launch.seed, outcome);
-        report.evidence = Some(self.launch.model.evidence());
+        told.splice(..0, self.breaches.iter().cloned());
+        let mut report = Report::new(self.launch.target(), self.launch.seed, outcome);
+        report.evidence = (!self.launch.is_real).then(|| self.launch.model.evidence());
         report.digest = Some(format!("{:016x}", self.fabric.digest()));
         report.findings = self.fabric.findings(outcome == Outcome::Ok, told);
         if !self.has_opened_endpoint {
@@ -230,12 +371,6 @@ impl<'a> Service<'a> {
         !self.ranks[rank].waits.is_empty()
     }
 
-    /// The file and line of a call that a rank has made.
-    pub fn name_call(&self, rank: usize, return_addresses: [u64; FRAMES]) -> Option<String> {
-        let place = self.fabric.memory_ref().place_of(rank, return_addresses);
-        self.fabric.name_place(rank, place)
-    }
-
     /// Whether a read of the object could find or do anything.
     pub fn needs_attention(&self, rank: usize, fid: Fid) -> bool {
         waiting::needs_attention(&self.fabric, &self.ranks[rank].objects, fid) == Some(true)
@@ -258,10 +393,10 @@ impl<'a> Service<'a> {
         }
     }
 
-    /// Says where a rank makes its next call.
-    pub fn call_from(&mut self, rank: usize, return_addresses: [u64; FRAMES]) {
-        self.place = self.fabric.memory().place_of(rank, return_addresses);
-        self.fabric.call_from(self.place);
+    /// Says where the next call is made.
+    pub fn call_from(&mut self, place: Place) {
+        self.place = place;
+        self.fabric.call_from(place);
     }
 
     /// `is_last_chance` says that a blocking call's time is up.
@@ -271,6 +406,8 @@ impl<'a> Service<'a> {
             objects,
             wait_fds,
             waits,
+            sharing,
+            ..
         } = &mut self.ranks[rank];
         let (model, provider) = (&self.launch.model, self.launch.provider.as_str());
         let call = Call {
@@ -282,6 +419,7 @@ impl<'a> Service<'a> {
             offers: Offers { model, provider },
             place: self.place,
             is_last_chance,
+            is_audited: self.is_audited,
         };
         let (reply, yielded) = call.answer(request);
         let mut has_advanced = self.fabric.advances() != before;
@@ -293,6 +431,7 @@ impl<'a> Service<'a> {
                     | Request::CqSignal { .. }
                     | Request::CounterChange { .. }
             );
+            sharing.note(request);
             match request {
                 Request::CqRead { .. } => self.stall = None,
                 Request::Open { what, .. } => {

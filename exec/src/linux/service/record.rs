@@ -57,7 +57,7 @@ fn text(request: &Request, reply: &Reply) -> Option<String> {
     })
 }
 
-fn add(transcript: &mut Transcript, fabric: &Fabric, rank: usize, text: String) {
+pub fn add(transcript: &mut Transcript, fabric: &Fabric, rank: usize, text: String) {
     let picoseconds = fabric.clock(rank);
     transcript.add(Step {
         picoseconds,

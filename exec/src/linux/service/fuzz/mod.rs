@@ -1,16 +1,14 @@
-//! Scribbled mailboxes, and scribbled requests with a sound checksum, never panic the launcher.
+//! Scribbled requests never panic the launcher.
 
 mod player;
 
 use muslin_models::Model;
-use muslin_provider::mailbox::Mailbox;
 use muslin_provider::protocol::{Reply, Request, Wire};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use crate::Launch;
-use crate::linux::segment::Segment;
 use player::{Lender, play};
 
 const MODELS: [&str; 6] = [
@@ -76,26 +74,6 @@ fn a_stray_length_overflows_nothing() {
 #[ignore = "takes long"]
 fn slow_many_scribbled_requests_get_answers() {
     fuzz_requests(1000);
-}
-
-#[test]
-fn a_scribbled_mailbox_reads_as_damaged_or_as_written() {
-    use std::os::unix::fs::FileExt;
-
-    let (mailbox, file) = Segment::new().unwrap();
-    let request = Request::Unsupported {
-        call: "fi_alias".into(),
-    };
-    let place = prop_oneof![0..64usize, 0..size_of::<Mailbox>() / 8];
-    proptest!(config(2000), |(scribbles in prop::collection::vec((place, awkward_word()), 1..4))| {
-        prop_assert!(mailbox.write(&request, &mut Vec::new()));
-        for (place, word) in scribbles {
-            file.write_all_at(&word.to_ne_bytes(), 8 * place as u64).unwrap();
-        }
-        if let Some(read) = mailbox.read::<Request>(&mut Vec::new()) {
-            prop_assert_eq!(format!("{read:?}"), format!("{request:?}"));
-        }
-    });
 }
 
 #[test]

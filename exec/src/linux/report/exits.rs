@@ -1,0 +1,88 @@
+//! The findings for processes that failed.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use muslin_text::counted;
+use muslin_transport::{Blame, Finding};
+
+use crate::linux::scheduler::{Job, Process};
+
+/// How many programs or processes one report lists.
+pub const MOST_LISTED: usize = 8;
+
+/// Such as `signal 2 (SIGINT)`.
+pub fn signal_name(signal: i32) -> String {
+    ExitStatus::from_raw(signal)
+        .to_string()
+        .replace("signal: ", "signal ")
+}
+
+fn ending(status: ExitStatus) -> String {
+    match status.signal() {
+        Some(signal) => format!("was killed by {}", signal_name(signal)),
+        None => format!("exited with status {}", status.code().unwrap_or(0)),
+    }
+}
+
+pub fn title_of(process: &Process) -> String {
+    match process.rank {
+        Some(rank) => format!("Rank {rank} (`{}`)", process.name),
+        None => format!("`{}`", process.name),
+    }
+}
+
+fn failure_of(process: &Process) -> Option<ExitStatus> {
+    process
+        .status
+        .filter(|status| !status.success() && !process.is_killed)
+}
+
+/// Whether a started program has failed.
+pub fn has_failed(job: &Job) -> bool {
+    job.programs
+        .started
+        .iter()
+        .any(|(process, _)| failure_of(&job.table[*process]).is_some())
+}
+
+/// The started programs and the ranks that failed, first to last. Ranks that ended alike, and are not
+/// themselves started programs, share a finding.
+pub fn explain(job: &Job) -> Vec<Finding> {
+    let mut groups: Vec<(ExitStatus, &Process, usize)> = Vec::new();
+    let ended = job.notes.ended.iter().map(|process| &job.table[*process]);
+    for process in ended.filter(|it| it.rank.is_some() || it.parent.is_none()) {
+        let is_alike = |it: &&mut (ExitStatus, &Process, usize)| {
+            Some(it.0) == process.status && it.1.parent.and(process.parent).is_some()
+        };
+        match (failure_of(process), groups.iter_mut().find(is_alike)) {
+            (Some(_), Some((.., others))) => *others += 1,
+            (Some(status), None) => groups.push((status, process, 0)),
+            (None, _) => {}
+        }
+    }
+    let explain = |(status, process, others): (ExitStatus, &Process, usize)| {
+        let mut message = format!("{} {}.", title_of(process), ending(status));
+        if process.parent.is_none() {
+            message = format!(
+                "Program {}, `{}`, {}.",
+                process.program,
+                job.programs.name(process.program),
+                ending(status)
+            );
+            message.extend(process.rank.map(|rank| format!(" It was rank {rank}.")));
+        } else if others > 0 {
+            message += &format!(
+                " {} the same way.",
+                counted(others, "other rank ended", "other ranks ended")
+            );
+        }
+        let mut finding = Finding::new("exit", Blame::Unspecified, message);
+        finding.rank = process.rank;
+        finding.site = process
+            .crash
+            .and_then(|place| job.service.fabric.name_place(0, place));
+        finding
+    };
+    groups.into_iter().take(MOST_LISTED).map(explain).collect()
+}
