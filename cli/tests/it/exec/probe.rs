@@ -7,8 +7,7 @@ use muslin_cases::Recording;
 
 use super::exec;
 
-/// The probe mostly sleeps.
-const AT_ONCE: usize = 8;
+const AT_ONCE: usize = 2;
 
 fn recording_of(model: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../cases/recordings/c-probe/{model}.txt"))
@@ -40,10 +39,12 @@ fn mismatch(model: &str, line: &str) -> Option<String> {
 
 #[test]
 #[ignore = "needs libfabric: its headers and a C compiler"]
-fn rxd_drops_the_source_and_shm_writes_with_a_bad_key() {
+fn a_sample_of_lines_is_as_recorded() {
     for (model, case) in [
         ("udp-rxd-1.17", "first_send:"),
         ("shm-1.17", "two_process_bad_rkey:"),
+        // It retries 10,000 times under an alarm, which must not go off.
+        ("tcp-rxm-1.17", "closed_peer_cold:"),
     ] {
         let line = recorded(model)
             .into_iter()

@@ -40,11 +40,11 @@ fn a_rank_pauses_and_dies() {
 fn a_failure_is_saved_and_replayed() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("bug.toml").display().to_string();
-    let options = format!("--on ofi:tcp-rxm --seeds 0..30 --save {path}");
-    run(&options, "@locks-crossed", 1);
+    let options = format!("--on ofi:tcp-rxm --fault death:rank=1,nth=2 --seeds 0..1 --save {path}");
+    run(&options, "@locks-crossed fixed", 1);
     let mut replay = isolated(&[env!("CARGO_BIN_EXE_muslin"), "replay", &path]);
     replay.args(PATIENT.split(' '));
-    let (told, _) = ended(replay.args(["--", &program("locks-crossed")]), 1);
+    let (told, _) = ended(replay.args(["--", &program("locks-crossed"), "fixed"]), 1);
     assert_holds(&told, &["ofi:tcp;ofi_rxm", "This is the saved run"]);
 }
 

@@ -90,6 +90,12 @@ impl Timers {
         self.due.first().map(|(time, _)| *time)
     }
 
+    /// Whether a process has an `alarm` set, or an interval timer that does not repeat.
+    pub fn has_alarm(&self, process: ProcessId) -> bool {
+        let alarm = self.timers.get(&Key::Alarm(process));
+        alarm.is_some_and(|it| it.next.is_some() && it.interval == 0)
+    }
+
     pub fn of_inode(&self, inode: u64) -> Option<Key> {
         self.by_inode.get(&inode).copied()
     }

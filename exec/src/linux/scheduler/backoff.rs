@@ -18,6 +18,10 @@ pub const TRAP_EFFORT: Duration = Duration::from_micros(6);
 /// A wait gets all the polls that it has paid for until it has had this many, and this much effort.
 const EXACT_POLLS: u64 = 2048;
 const EXACT_EFFORT: Duration = Duration::from_millis(1);
+/// An `alarm` is often a watchdog, and skipping ahead would set it off in a loop that is about to give
+/// up by itself. So under an alarm a wait gets this much effort first, in parks of at most this length.
+const ALARM_EFFORT: Duration = Duration::from_secs(1);
+const ALARM_PAUSE: Time = 1000 * MICROSECOND;
 /// After that, the effort between two parks.
 const STEP_EFFORT: Duration = Duration::from_micros(25);
 /// The polls that are free before a park, and those of a thread that is likely to wait anyway.
@@ -65,6 +69,8 @@ pub struct Backoff {
     had_news: Option<bool>,
     /// Whether the thread's last wait went on until news came. If not, it may poll only a few times.
     is_waiter: bool,
+    /// Whether its process has set an `alarm`.
+    pub has_alarm: bool,
 }
 
 impl Backoff {
@@ -89,6 +95,11 @@ impl Backoff {
 
     pub fn has_begun(&self) -> bool {
         self.polls > 0
+    }
+
+    /// Whether the thread's wait must not yet be skipped.
+    pub fn is_unhurried(&self) -> bool {
+        self.has_alarm && self.effort < ALARM_EFFORT
     }
 
     pub fn spend(&mut self, polls: u64, effort: Duration) {
@@ -130,7 +141,7 @@ impl Backoff {
     /// gets many, since a loop that counts its polls may yet end.
     fn affordable(&self, is_overdue: bool) -> u64 {
         let is_exact = self.polls < EXACT_POLLS || self.effort < EXACT_EFFORT;
-        let budget = if is_exact || is_overdue {
+        let budget = if is_exact || is_overdue || self.is_unhurried() {
             EXACT_EFFORT
         } else {
             STEP_EFFORT
@@ -173,6 +184,7 @@ impl Backoff {
         };
         let (share, longest) = match source {
             Source::Clock => (16, SECOND),
+            _ if self.is_unhurried() => (4, ALARM_PAUSE),
             _ if is_overdue => (4, SECOND),
             _ => (4, (self.waited / 16).clamp(SECOND, 60 * SECOND)),
         };

@@ -140,6 +140,9 @@ pub fn timed_wait(job: &mut Job, id: ThreadId, reason: Reason, deadline: Option<
         return Wait::new(reason, deadline);
     }
     look(job, id, Source::Yield);
+    if job.table[id].backoff.is_unhurried() {
+        return Wait::new(reason, deadline);
+    }
     let wait = pause(job, id, Source::Yield, Vec::new());
     Wait {
         deadline: wait.deadline.max(deadline),

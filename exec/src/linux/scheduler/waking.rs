@@ -98,6 +98,7 @@ pub fn as_caller<T>(
 /// Counts looks of a thread's that found nothing, and the wall time that we reckon for them.
 pub fn spend(job: &mut Job, id: ThreadId, source: Source, polls: u64, effort: std::time::Duration) {
     let is_poll = source != Source::Clock;
+    job.table[id].backoff.has_alarm = job.kernel.timers.has_alarm(job.table[id].process);
     job.table[id]
         .backoff
         .spend(if is_poll { polls } else { 0 }, effort);
