@@ -17,6 +17,8 @@ const DEFAULT_OPERATIONS: u64 = 10_000_000;
 const OPERATIONS_PER_RANK: u64 = 10_000;
 /// The limit of operations is this many windows. Two windows in a row with no delivery end a run.
 const WINDOWS: u64 = 200;
+/// Each rank may fill its queues before anything is delivered, or post twice for each peer.
+const QUEUED_PER_RANK: u64 = 4096;
 /// The limit of operations, divided by these, gives the timers that a run may start: with no
 /// delivery, and in all. Either ends it only once `hang_after` has passed too.
 const TIMERS_WITHOUT_DELIVERY: u64 = 500;
@@ -180,20 +182,24 @@ impl Limiter {
         if self.posts > most {
             self.reached = Some(Reached::Operations(most));
         } else if self.posts >= self.window_start.0.saturating_add(window) {
-            self.end_window(window, now);
+            self.end_window(window, ranks as u64, now);
         }
     }
 
-    fn end_window(&mut self, window: u64, now: Time) {
+    fn end_window(&mut self, window: u64, ranks: u64, now: Time) {
         let (_, start) = std::mem::replace(&mut self.window_start, (self.posts, now));
         // The looping ranks may be waiting for what a sleeping rank will do, such as release a lock.
         let is_looping = |rank: usize| self.loops.iter().any(|(it, _)| it.rank == rank);
         let has_sleeper = (self.sleeps.iter())
             .any(|(rank, it)| it.until > now && (it.from <= start || !is_looping(*rank)));
         let idle_posts = self.posts - self.posts_mark.count;
+        let queued = match self.limits.operations {
+            Some(_) => 0,
+            None => ranks * QUEUED_PER_RANK.max(2 * ranks),
+        };
         if has_sleeper || self.deliveries != self.posts_mark.deliveries {
             self.posts_mark = self.mark(self.posts, now);
-        } else if idle_posts >= 2 * window {
+        } else if idle_posts >= queued.max(2 * window) {
             self.reached = Some(Reached::OperationsWithoutDelivery(idle_posts));
         }
     }

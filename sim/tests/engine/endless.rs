@@ -332,3 +332,16 @@ fn loops_that_post_nothing_end_too() {
     });
     assert_hangs(&report, "livelock", "fast", "timers");
 }
+
+#[test]
+fn many_ranks_may_fill_their_queues_before_any_delivery() {
+    let report = sim("ideal").ranks(200).run(|job| async move {
+        let endpoint = job.open(Caps::TAGGED).await?;
+        let buffer = endpoint.buffer(8)?;
+        for _ in 0..1000 {
+            endpoint.post(&Op::recv(&buffer).tag(1))?;
+        }
+        endpoint.barrier().await
+    });
+    assert!(report.is_ok(), "{report}");
+}
