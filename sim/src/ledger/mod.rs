@@ -121,12 +121,15 @@ impl Ledger {
 
     /// The buffers that live operations may still read or write.
     pub fn buffers_in_use(&self) -> impl Iterator<Item = &Segment> {
+        // Without `take`, each call would walk all the empty slots that a burst has left.
         let transfers = self
             .transfers
             .values()
+            .take(self.transfers.len())
             .filter(|it| !it.is_staged || it.fetches());
         self.receives
             .values()
+            .take(self.receives.len())
             .flat_map(|it| &it.local)
             .chain(transfers.flat_map(Transfer::buffers))
     }
