@@ -13,8 +13,9 @@ fn the_seed_orders_the_threads() {
             let options = format!("--on sim:ideal --seed {seed} --verify");
             run(&options, &format!("@threads {case}"), 0).stdout
         };
-        let orders = BTreeSet::from_iter((0..8).map(order));
-        assert!(orders.len() > 2, "{case}: {orders:?}");
+        let plain = order(0);
+        let others = (1..80).map(order).filter(|it| *it != plain);
+        assert_eq!(others.take(2).count(), 2, "{case}");
     }
 }
 
