@@ -24,9 +24,9 @@ pub mod state {
 
 /// Whether the launcher watches the mailbox. That is quicker than a trap.
 pub mod watch {
-    /// It does not.
+    /// The launcher is not watching, so a thread must trap.
     pub const NONE: u32 = 0;
-    /// It shares the job's core, so a thread must yield to it.
+    /// The launcher watches from the job's own core, so a thread must yield to it.
     pub const NEAR: u32 = 1;
     /// It has a core of its own.
     pub const FAR: u32 = 2;

@@ -17,7 +17,8 @@ const LARGEST_WRAPPER_FRAME: usize = 256;
 static BEYOND_CODE: AtomicU8 = AtomicU8::new(0);
 
 thread_local! {
-    /// For a return address, how far above it on the stack the next one lies, or 0.
+    /// A cache that saves unwinding. Each entry has a return address, and the distance up the stack
+    /// from there to the caller's own return address, or 0.
     static FRAME_SIZES: [Cell<(usize, usize)>; 64] = const { [const { Cell::new((0, 0)) }; 64] };
 }
 

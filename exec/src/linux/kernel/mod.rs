@@ -1,4 +1,4 @@
-//! The system calls that can wait, or that tell time or chance. It knows nothing of scheduling.
+//! The system calls that can wait, read a clock or give random bytes. This module does no scheduling.
 //!
 //! A handler never blocks. It answers from virtual time or the seed, or has the kernel try the call
 //! in a form that cannot block. If the call must wait, the scheduler runs the handler again later.

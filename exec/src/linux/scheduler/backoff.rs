@@ -110,7 +110,7 @@ impl Backoff {
         self.looks.iter().any(|(known, _)| *known == source)
     }
 
-    /// Notes a look that found nothing. Returns whether the thread is now to be parked.
+    /// Counts a poll of `source` that found nothing. Returns whether the thread is now to be parked.
     pub fn look(&mut self, source: Source, is_overdue: bool) -> bool {
         let place = self
             .looks

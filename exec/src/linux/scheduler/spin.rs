@@ -110,7 +110,8 @@ pub fn examine(mut stepper: Stepper, budget: usize, choice: usize) -> Traced<Fin
     Ok(Finding::Nothing)
 }
 
-/// Moves the thread, which is at the start of this cycle, to the place at which it is left.
+/// Steps a spinning thread from the start of `cycle` to a fixed place in it, where it will be parked.
+/// That place must not depend on where the thread was first interrupted.
 fn settle(
     mut stepper: Stepper,
     cycle: &[Step],
