@@ -1,13 +1,17 @@
 //! `muslin exec`, on C programs that are built with the system's compiler.
 
+mod clients;
 mod debugging;
 mod endings;
 mod faults;
 mod findings;
 mod hints;
+mod identity;
 mod mpi;
+mod mpi_reports;
 mod objects;
 mod parity;
+mod porting;
 mod probe;
 mod programs;
 mod real;
@@ -15,6 +19,7 @@ mod search;
 mod system;
 mod threads;
 mod usage;
+mod verify;
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -1,0 +1,1 @@
+//! What middleware asks of a provider.

@@ -1,0 +1,1 @@
+//! Reports on MPI jobs, in the program's own terms.
