@@ -87,7 +87,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The provider's name, unless another is chosen.
+    /// The provider's name if the model's is none that libfabric takes.
     pub const PROVIDER: &str = "muslin";
     /// The default of [`Self::hang_after`].
     pub const HANG_AFTER: Duration = Duration::from_secs(8);
@@ -96,13 +96,14 @@ impl Launch {
 
     /// One copy of each program in `command`, where `:` separates programs.
     pub fn new(model: Model, command: &[OsString]) -> Self {
+        let provider = Some(model.provider()).filter(|name| is_provider_name(name));
         Self {
+            provider: provider.unwrap_or(Self::PROVIDER).to_owned(),
             model,
             is_real: false,
             gdb: None,
             call_numbers: CallNumbers::None,
             seed: 0,
-            provider: Self::PROVIDER.to_owned(),
             programs: programs_in(command),
             copies: 1,
             ranks_per_host: 1,
@@ -201,16 +202,6 @@ impl Launch {
     }
 
     pub(crate) fn flaw(&self) -> Option<String> {
-        let is_word = |word: &str| {
-            (1..=32).contains(&word.len())
-                && word
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
-        };
-        let is_name = match self.provider.split_once(';') {
-            Some((core, layer)) => is_word(core) && is_word(layer) && layer.starts_with("ofi_"),
-            None => is_word(&self.provider) && !self.provider.starts_with("ofi_"),
-        };
         Some(
             if let Some(refusal) = Self::refusal_of(&self.provider).filter(|_| self.is_real) {
                 refusal
@@ -218,7 +209,7 @@ impl Launch {
                 format!(
                     "the fault `{kind}` needs a sim: target; on a real provider only pause and death can strike"
                 )
-            } else if !is_name {
+            } else if !is_provider_name(&self.provider) {
                 format!(
                     "`{}` is not a provider's name: write one like gni, verbs or 'tcp;ofi_rxm'",
                     printable(&self.provider)
@@ -235,6 +226,19 @@ impl Launch {
             },
         )
     }
+}
+
+fn is_provider_name(name: &str) -> bool {
+        let is_word = |word: &str| {
+            (1..=32).contains(&word.len())
+                && word
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        };
+        match name.split_once(';') {
+            Some((core, layer)) => is_word(core) && is_word(layer) && layer.starts_with("ofi_"),
+            None => is_word(name) && !name.starts_with("ofi_"),
+        }
 }
 
 /// Splits at each `:`, but leaves those of mpirun's own syntax to it.

@@ -13,6 +13,8 @@ mod constants;
 mod domain;
 mod endpoint;
 mod fabric;
+mod later;
+mod nic;
 mod queues;
 
 pub use constants::*;
@@ -20,6 +22,8 @@ pub use declare::{Constant, Layout};
 pub use domain::*;
 pub use endpoint::*;
 pub use fabric::*;
+pub use later::*;
+pub use nic::*;
 pub use queues::*;
 
 /// Where this crate's source lies, for a build script that compiles it.
@@ -46,6 +50,7 @@ pub fn layouts() -> impl Iterator<Item = &'static Layout> {
         queues::TABLES,
         endpoint::STRUCTS,
         endpoint::TABLES,
+        nic::STRUCTS,
     ]
     .into_iter()
     .flatten()

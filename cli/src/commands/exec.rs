@@ -98,9 +98,10 @@ pub struct Args {
     /// Where to run: sim:MODEL, sim:PATH.toml, or ofi:tcp, ofi:tcp-rxm, ofi:udp-rxd or ofi:shm
     #[arg(long, value_name = "TARGET")]
     on: String,
-    /// The model's name as a provider, for programs that have one written in
-    #[arg(long = "as", value_name = "NAME", default_value = Launch::PROVIDER)]
-    provider: String,
+    /// Another name for the model as a provider, for programs that have one written in [default: the
+    /// name of the provider that it models]
+    #[arg(long = "as", value_name = "NAME")]
+    provider: Option<String>,
     /// Start this many copies of each program
     #[arg(short = 'n', value_name = "N", default_value_t = 1)]
     copies: usize,
@@ -136,14 +137,14 @@ fn on_model(args: &Args) -> Result<Launch> {
         bail!("exec needs a model or a provider: write sim:MODEL, sim:PATH.toml or ofi:PROVIDER");
     };
     let mut launch = Launch::new(model.clone(), &args.command);
-    launch.provider.clone_from(&args.provider);
+    launch.provider = args.provider.clone().unwrap_or(launch.provider);
     Ok(launch)
 }
 
 /// The launcher loads no libfabric itself, since the programs may bring their own.
 fn on_real_provider(name: &str, args: &Args) -> Result<Launch> {
     let for_models = [
-        ("--as", args.provider != Launch::PROVIDER),
+        ("--as", args.provider.is_some()),
         ("--ranks-per-host", args.ranks_per_host != 1),
         ("--with", !args.variation.with.is_empty()),
         ("--without", !args.variation.without.is_empty()),

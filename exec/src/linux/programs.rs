@@ -7,7 +7,7 @@ use std::fs::OpenOptions;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 
-use muslin_provider::protocol::{HOOK_NAME, HOOKED_VARIABLE, NAME_VARIABLE};
+use muslin_provider::protocol::{HOOK_NAME, HOOKED_VARIABLE, NAME_VARIABLE, NEUTRAL_NAME};
 
 use super::process_settings::SettingsGuard;
 use super::run_dir::RunDir;
@@ -61,11 +61,15 @@ impl<'a> Programs<'a> {
     pub fn new(launch: &'a Launch, run_dir: &RunDir) -> Self {
         // libfabric matches no name that holds a `;`, so the provider takes the last part.
         let registered = launch.provider.rsplit(';').next().unwrap_or_default();
+        let visible = match launch.is_real || launch.provider == NEUTRAL_NAME {
+            true => launch.provider.clone(),
+            false => format!("{},{NEUTRAL_NAME}", launch.provider),
+        };
         let size = launch.programs.len() * launch.copies;
         let mut settings = vec![
             ("MUSLIN_EXEC", "1".into()),
             ("MUSLIN_SIZE", size.to_string().into()),
-            ("FI_PROVIDER", launch.provider.as_str().into()),
+            ("FI_PROVIDER", visible.into()),
             prepended("FI_PROVIDER_PATH", &run_dir.provider_path()),
             // AddressSanitizer refuses to start behind another preloaded library. Its search for
             // leaks needs ptrace, and a thread can have only one tracer.
@@ -83,7 +87,7 @@ impl<'a> Programs<'a> {
                     .map(|name| (name, "lo".into())),
             );
         } else {
-            settings.push((NAME_VARIABLE, registered.into()));
+            settings.push((NAME_VARIABLE, launch.provider.as_str().into()));
         }
         let mut preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
         preloaded.extend([" ".into(), OsString::from(run_dir.library())]);

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use muslin_provider::protocol::REGISTRATIONS;
 use tempfile::TempDir;
 
 use super::os;
@@ -68,10 +69,10 @@ impl RunDir {
         let handle = File::open(&directory)?;
         let library = os::sealed_file(LIBRARY_NAME, LIBRARY)?;
         // libfabric loads whatever ends in "fi.so".
-        symlink(
-            os::path_of(&library),
-            directory.path().join("libmuslin-fi.so"),
-        )?;
+        for number in 0..REGISTRATIONS {
+            let name = format!("libmuslin{number}-fi.so");
+            symlink(os::path_of(&library), directory.path().join(name))?;
+        }
         Ok(Self {
             library,
             handle,

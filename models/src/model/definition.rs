@@ -12,7 +12,7 @@ use crate::files::source::FORMAT;
 use crate::files::units::{Limit, Number};
 use crate::rules::Rule;
 use crate::rules::pool_check::{check_pools, pools_without_size};
-use crate::schema::{Offer, Timing, Utility};
+use crate::schema::{Identity, Offer, Timing, Utility};
 
 /// A whole model, as one file would give it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -31,6 +31,8 @@ pub(crate) struct Definition {
     /// The parameters, its own or its rules', that do not have their default.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub values: BTreeMap<String, Number>,
+    #[serde(skip_serializing_if = "Identity::is_empty")]
+    pub identity: Identity,
     #[serde(rename = "offer")]
     pub offers: Vec<DeclaredOffer>,
     pub timing: Timing,

@@ -24,7 +24,7 @@ use crate::files::source::{self, Source};
 use crate::files::units::Number;
 use crate::rules::Rule;
 use crate::schema::offer::OfferPatch;
-use crate::schema::{Offer, Timing, Utility};
+use crate::schema::{Identity, Offer, Timing, Utility};
 
 /// How many files a chain of `extends` may have.
 const MAX_DEPTH: usize = 32;
@@ -50,6 +50,7 @@ struct ModelFile {
     #[serde(default)]
     without: Vec<Spanned<String>>,
     timing: Option<Spanned<TimingChoice>>,
+    identity: Option<Spanned<Identity>>,
     parameters: Option<Spanned<Parameters>>,
     #[serde(default)]
     values: BTreeMap<String, Spanned<Number>>,
@@ -119,10 +120,10 @@ impl Loader {
     }
 
     pub fn text(&mut self, text: &str, origin: &str) -> Result<Definition, ModelError> {
-        self.resolve(&Source::new(text, origin), identity(Path::new(origin)))
+        self.resolve(&Source::new(text, origin), canonical(Path::new(origin)))
     }
 
-    fn resolve(&mut self, source: &Source, identity: PathBuf) -> Result<Definition, ModelError> {
+    fn resolve(&mut self, source: &Source, path: PathBuf) -> Result<Definition, ModelError> {
         self.bytes += source.text.len();
         if self.bytes > source::MAX_MIB << 20 {
             return Err(ModelError::new(format!(
@@ -141,7 +142,7 @@ impl Loader {
         let mut rules = RuleTables::take(source, &mut document)?;
         rules.migrate(source, format.map_or(1, Spanned::into_inner))?;
         let mut file: ModelFile = source.read(&document)?;
-        self.chain.push((source.origin.to_owned(), identity));
+        self.chain.push((source.origin.to_owned(), path));
         let mut model = match &file.extends {
             Some(base) => self.base(source, base)?,
             None => blank()?,
@@ -190,7 +191,7 @@ impl Loader {
         }
         let folder = Path::new(source.origin).parent().unwrap_or(Path::new(""));
         let path = folder.join(base.get_ref());
-        let target = identity(&path);
+        let target = canonical(&path);
         if let Some(start) = self.chain.iter().position(|(_, file)| *file == target) {
             let cycle = self.chain[start..].iter().chain(&self.chain[start..=start]);
             let names: Vec<_> = cycle.map(|(name, _)| name.as_str()).collect();
@@ -207,7 +208,7 @@ impl Loader {
     }
 }
 
-fn identity(path: &Path) -> PathBuf {
+fn canonical(path: &Path) -> PathBuf {
     path.canonicalize()
         .unwrap_or_else(|_| Path::new(".").join(path))
 }
@@ -223,6 +224,7 @@ fn blank() -> Result<Definition, ModelError> {
         layers: Vec::new(),
         parameters: Parameters::default(),
         values: BTreeMap::new(),
+        identity: Identity::default(),
         offers: Vec::new(),
         timing: timing(TimingChoice::Named("nominal".into())).map_err(ModelError::new)?,
         rules: Vec::new(),
@@ -276,6 +278,11 @@ fn describe(
     model.summary = file.summary.take().unwrap_or_default();
     model.evidence = file.evidence.unwrap_or(Evidence::Reported);
     model.link = file.link.take();
+    if let Some(identity) = file.identity.take() {
+        let span = identity.span();
+        model.identity.apply(identity.into_inner());
+        (model.identity.check()).map_err(|why| source.error(span, why))?;
+    }
     Ok(())
 }
 

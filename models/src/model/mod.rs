@@ -18,7 +18,7 @@ use crate::files::error::ModelError;
 use crate::files::parameters::Parameter;
 use crate::files::{data, source};
 use crate::rules::{Rule, RuleSet};
-use crate::schema::{Offer, Timing, Utility};
+use crate::schema::{Identity, Offer, Timing, Utility};
 use definition::Definition;
 use load::Loader;
 
@@ -206,6 +206,10 @@ impl Model {
     /// The version of libfabric.
     pub fn version(&self) -> Version {
         self.definition().libfabric
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.definition().identity
     }
 
     pub fn timing(&self) -> &Timing {

@@ -65,7 +65,7 @@ impl Request<'_> {
             | Caps::RMA_EVENT;
         let tx_only =
             INITIATOR_ROLES | Caps::SEND | Caps::FENCE | Caps::MULTICAST | Caps::NAMED_RX_CTX;
-        let directed = offer.caps - REACH - Caps::SHARED_AV;
+        let directed = offer.caps - REACH - Caps::SHARED_AV - Caps::AV_USER_ID - Caps::PEER;
         let sets = [
             (Field::Caps, offer.caps.bits(), 0),
             (Field::TxCaps, (directed - rx_only).bits(), rx_only.bits()),

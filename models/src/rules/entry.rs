@@ -17,6 +17,8 @@ pub struct Entry {
     pub buf: u64,
     /// Whether `fi_cq_readfrom` leaves the caller's `src_addr` unwritten.
     pub leaves_source: bool,
+    /// With `FI_SOURCE_ERR`, one more than the number of a sender that is not in the address vector.
+    pub stranger: Option<std::num::NonZeroU32>,
 }
 
 /// The facts of an operation that an edit can copy into its entry.

@@ -141,6 +141,8 @@ choices! {
         /// The peer has the address of a closed endpoint, which the sender believes is still connected.
         /// That needs `after_break = "unnoticed"`.
         Restarted => POST_TO_ENTRY.only(TRANSFERS),
+        /// The peer does not hold the authorization key that the operation is sent with.
+        Unauthorized => POST_TO_ENTRY.only(TRANSFERS),
         /// A rule refused an earlier `fi_close` of the domain.
         Retried => CALL.only(&[CloseDomain]),
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod bits;
 pub(crate) mod field;
+mod identity;
 pub(crate) mod layer;
 pub(crate) mod offer;
 mod spread;
@@ -10,3 +11,4 @@ mod timing;
 pub use offer::{CompletionOrder, Offer, Utility, Variant};
 pub use spread::Spread;
 pub use timing::{Path, Piece, Timing};
+pub use identity::{Identity, Nic, OptionCalls, ProviderOption};

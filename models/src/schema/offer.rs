@@ -118,6 +118,8 @@ offer! {
         follows_hints: bool = false,
         /// Whether it refuses every hint that it cannot meet. libfabric's own checks skip some.
         checks_every_hint: bool = false,
+        /// Whether the answer has `FI_BUFFERED_RECV` if the hints accept it. The mode has no effect.
+        lists_buffered_recv: bool = false,
     }
     optional {
         /// The capabilities that are granted without being asked for. By default, the secondary ones.
@@ -152,8 +154,26 @@ offer! {
         protocol_version: u32,
         /// `domain_attr->control_progress`. By default, as the data progress or as asked.
         control_progress: Progress,
-        /// The `auth_key_size` that may be asked for. Keys have no effect. By default, none.
+        /// The `auth_key_size` that may be asked for. By default, none.
         auth_key_size: Number,
+        /// The most `max_ep_auth_key` that may be asked for. With it, `FI_AV_AUTH_KEY` is offered.
+        max_ep_auth_key: Number,
+        /// `domain_attr->caps`. By default, those of `caps` that concern a domain.
+        domain_caps: Caps,
+        /// `domain_attr->mr_key_size`. By default, 8.
+        mr_key_size: Number,
+        /// `domain_attr->mr_iov_limit`. A region is its first buffer. By default, 1.
+        mr_iov_limit: Number,
+        /// `domain_attr->cq_cnt`. By default, as many as are asked for.
+        cq_cnt: Number,
+        /// `domain_attr->ep_cnt`, with the same default.
+        ep_cnt: Number,
+        /// `domain_attr->tx_ctx_cnt` and `rx_ctx_cnt`, with the same default.
+        ctx_cnt: Number,
+        /// `domain_attr->max_ep_tx_ctx` and `max_ep_rx_ctx`. By default, 1.
+        max_ep_ctx: Number,
+        /// `domain_attr->max_ep_srx_ctx`. Above 0, it has shared receive contexts. By default, 0.
+        max_ep_srx_ctx: Number,
         /// `domain_attr->cntr_cnt`. By default, as many as are asked for.
         cntr_cnt: Number,
         /// `domain_attr->mr_cnt`, with the same default.
@@ -222,6 +242,7 @@ pub struct Variant {
     pub inject_size: Option<Number>,
     pub cq_data_size: Option<Number>,
     pub tag_format: Option<Number>,
+    pub mr_key_size: Option<Number>,
 }
 
 impl Variant {
@@ -240,7 +261,7 @@ impl Variant {
 
 impl Offer {
     /// This offer, changed by the variants that these hints select.
-    pub(crate) fn for_hints(&self, hints: &Hints) -> Self {
+    pub fn for_hints(&self, hints: &Hints) -> Self {
         let mut seen = self.clone();
         for variant in self.variant.iter().filter(|variant| variant.suits(hints)) {
             seen.mode = variant.mode.unwrap_or(seen.mode);
@@ -249,6 +270,7 @@ impl Offer {
             seen.inject_size = variant.inject_size.unwrap_or(seen.inject_size);
             seen.cq_data_size = variant.cq_data_size.unwrap_or(seen.cq_data_size);
             seen.tag_format = variant.tag_format.unwrap_or(seen.tag_format);
+            seen.mr_key_size = variant.mr_key_size.or(seen.mr_key_size);
         }
         if self.follows_hints {
             seen.narrow_to(hints);

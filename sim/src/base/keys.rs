@@ -88,6 +88,11 @@ impl<K, T> Default for Table<K, T> {
 }
 
 impl<K: TableKey, T> Table<K, T> {
+    /// The key that the next item will get.
+    pub fn next_key(&self) -> K {
+        K::at(self.0.len())
+    }
+
     pub fn push(&mut self, item: T) -> K {
         self.0.push(item);
         K::at(self.0.len() - 1)

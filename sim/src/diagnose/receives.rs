@@ -37,7 +37,7 @@ pub fn explain_receive(p: &Parts, receive: &Receive) -> Vec<Clue> {
 
 /// Why a rank that waits for any entry of an endpoint's receive side gets none.
 pub fn explain_receive_side(p: &Parts, ep: Ep) -> Vec<Clue> {
-    let matching = &p.endpoints[ep].matching;
+    let matching = p.endpoints.matching_of(ep);
     let posted = || {
         (0..2)
             .rev()
@@ -64,7 +64,7 @@ pub fn explain_receive_side(p: &Parts, ep: Ep) -> Vec<Clue> {
     if let Some(oldest) = oldest {
         explain_mismatch(p, oldest, &mut clues);
         let count = counted(
-            p.endpoints[ep].unfinished[RECEIVE] as usize,
+            p.endpoints[oldest.origin.ep].unfinished[RECEIVE] as usize,
             "receive",
             "receives",
         );

@@ -63,6 +63,12 @@ pub struct Av {
     /// Shared with other ranks until this one changes it.
     roster: Rc<Roster>,
     removed: BTreeSet<u32>,
+    /// `FI_AV_USER_ID`: what completions report as the source, in place of an address.
+    user_ids: FxHashMap<Addr, Addr>,
+    /// `FI_AV_AUTH_KEY`: the keys that its endpoints hold, each with what a source error reports.
+    auth_keys: Vec<(u64, Addr)>,
+    /// The key that each address is reached with.
+    keys_by_addr: FxHashMap<Addr, u64>,
 }
 
 impl Av {
@@ -103,6 +109,24 @@ impl Av {
         (!self.removed.contains(index)).then(|| self.addr(*index))
     }
 
+    /// What a completion reports for a source with this address.
+    #[inline]
+    pub fn user_id(&self, addr: Addr) -> Addr {
+        match self.user_ids.is_empty() {
+            true => addr,
+            false => self.user_ids.get(&addr).copied().unwrap_or(addr),
+        }
+    }
+
+    #[inline]
+    pub fn auth_keys(&self) -> &[(u64, Addr)] {
+        &self.auth_keys
+    }
+
+    pub fn auth_key_for(&self, peer: Ep) -> Option<u64> {
+        self.keys_by_addr.get(&self.addr_of(peer)?).copied()
+    }
+
     pub fn len(&self) -> usize {
         self.roster.endpoints.len() - self.removed.len()
     }
@@ -141,6 +165,9 @@ impl AddressVectors {
             is_opaque,
             roster: self.empty.clone(),
             removed: BTreeSet::new(),
+            user_ids: FxHashMap::default(),
+            auth_keys: Vec::new(),
+            keys_by_addr: FxHashMap::default(),
         })
     }
 
@@ -183,7 +210,24 @@ impl AddressVectors {
         let av = &mut self.avs[key];
         let ep = av.endpoint(addr)?;
         av.removed.extend(av.index(addr));
+        av.user_ids.remove(&addr);
+        av.keys_by_addr.remove(&addr);
         Some(ep)
+    }
+
+    pub fn set_user_id(&mut self, key: AvKey, addr: Addr, user_id: Addr) {
+        self.avs[key].user_ids.insert(addr, user_id);
+    }
+
+    /// Adds an authorization key, or gives one that is there another id.
+    pub fn put_auth_key(&mut self, key: AvKey, auth_key: u64, id: Addr) {
+        let keys = &mut self.avs[key].auth_keys;
+        keys.retain(|(known, _)| *known != auth_key);
+        keys.push((auth_key, id));
+    }
+
+    pub fn set_auth_key(&mut self, key: AvKey, addr: Addr, auth_key: u64) {
+        self.avs[key].keys_by_addr.insert(addr, auth_key);
     }
 
     /// Makes the address of `old` lead to `new`. The messages that `old` sent keep it as their source.

@@ -31,6 +31,8 @@ pub struct Endpoint {
     /// By side, whether the CQ was bound with `FI_SELECTIVE_COMPLETION`.
     pub is_selective: [bool; 2],
     pub domain: DomainKey,
+    /// Whose receives its messages get: its own, or those of a shared receive context.
+    pub receiver: Ep,
     pub cqs: [Option<CqKey>; 2],
     /// Its last `FI_EAGAIN`, until a post from the same place is accepted.
     pub refusal: Option<Box<Refusal>>,
@@ -44,6 +46,7 @@ pub struct Endpoint {
     /// The connection request that it made, or was opened to accept.
     pub request: Option<RequestKey>,
     pub counters: Box<[(Flags, CounterKey)]>,
+    pub auth_key: Option<u64>,
 }
 
 /// Why a post got `FI_EAGAIN`.
@@ -217,6 +220,8 @@ impl Endpoints {
         request: Option<RequestKey>,
     ) -> Ep {
         self.endpoints.push(Endpoint {
+            receiver: self.endpoints.next_key(),
+            auth_key: None,
             rank: rank as u32,
             host,
             facts: Facts::of(&profile.info),
@@ -245,6 +250,14 @@ impl Endpoints {
 
     pub fn bind_av(&mut self, ep: Ep, av: AvKey) {
         self.endpoints[ep].av = Some(av);
+    }
+
+    pub fn bind_receiver(&mut self, ep: Ep, shared: Ep) {
+        self.endpoints[ep].receiver = shared;
+    }
+
+    pub fn set_auth_key(&mut self, ep: Ep, key: u64) {
+        self.endpoints[ep].auth_key = Some(key);
     }
 
     pub fn bind_eq(&mut self, ep: Ep, eq: EqKey) {
@@ -276,15 +289,23 @@ impl Endpoints {
         self.endpoints[ep].last_route = route;
     }
 
+    /// The queues in which an endpoint's messages are matched.
     #[inline(always)]
     pub fn matching(&mut self, ep: Ep) -> &mut Matching {
-        &mut self.endpoints[ep].matching
+        self.matching_with_profile(ep).0
+    }
+
+    /// The same, to read.
+    #[inline(always)]
+    pub fn matching_of(&self, ep: Ep) -> &Matching {
+        &self.endpoints[self.endpoints[ep].receiver].matching
     }
 
     /// An endpoint's queues, with the profile that says how they match.
     #[inline(always)]
     pub fn matching_with_profile(&mut self, ep: Ep) -> (&mut Matching, &Profile) {
-        let it = &mut self.endpoints[ep];
+        let receiver = self.endpoints[ep].receiver;
+        let it = &mut self.endpoints[receiver];
         (&mut it.matching, &it.profile)
     }
 

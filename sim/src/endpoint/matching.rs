@@ -236,10 +236,18 @@ impl Matching {
         Some(claimed.remove(index).1)
     }
 
-    /// Forgets all unexpected and claimed messages.
-    pub fn clear_messages(&mut self) {
-        self.unexpected = Default::default();
-        self.rare.iter_mut().for_each(|it| it.claimed.clear());
+    /// Removes the messages for which `is_it` holds: the unexpected ones, and the claimed ones.
+    pub fn take_messages(&mut self, is_it: impl Fn(Tx) -> bool) -> (Vec<Tx>, Vec<Tx>) {
+        let mut unexpected = Vec::new();
+        for queue in &mut self.unexpected {
+            while let Some((position, tx)) = queue.find(0, u64::MAX, &is_it) {
+                queue.remove(position);
+                unexpected.push(tx);
+            }
+        }
+        let claimed = self.claimed().filter(|tx| is_it(*tx)).collect();
+        (self.rare.iter_mut()).for_each(|it| it.claimed.retain(|(_, tx)| !is_it(*tx)));
+        (unexpected, claimed)
     }
 
     /// The state of the tagged list, if the provider unlinks a claimed message twice.

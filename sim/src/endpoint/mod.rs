@@ -16,5 +16,5 @@ pub use domains::{Child, Domains, EndpointList};
 pub use endpoints::{Batch, Endpoints, Reason, Refusal};
 pub use listeners::{Answer, Listeners};
 pub use matching::{TAGGED, queue_of};
-pub use queues::{Queued, Queues};
+pub use queues::{Counter, Queued, Queues};
 pub use tag_queue::Position;

@@ -52,6 +52,8 @@ pub struct Counter {
     /// What the rank last read.
     pub seen: Count,
     pub bound: EndpointList,
+    /// How many regions are bound to it.
+    pub regions: i32,
 }
 
 pub struct Eq {
@@ -128,6 +130,7 @@ impl Queues {
             domain,
             count,
             seen: count,
+            regions: 0,
             bound,
         })
     }
@@ -144,6 +147,10 @@ impl Queues {
     pub fn close_cq(&mut self, key: CqKey) {
         let cq = &mut self.cqs[key];
         (cq.is_open, cq.entries, cq.errors_ahead) = (false, VecDeque::new(), 0);
+    }
+
+    pub fn count_region(&mut self, key: CounterKey, change: i32) {
+        self.counters[key].regions += change;
     }
 
     pub fn close_counter(&mut self, key: CounterKey) {

@@ -10,11 +10,11 @@ use muslin_transport::{
 };
 
 use super::run::Fabric;
-use crate::endpoint::Roster;
+use crate::endpoint::{Name, Roster};
 use crate::ledger::Post;
 use crate::memory::Memory;
 use crate::protocol::opening::QueueAttr;
-use crate::protocol::{addresses, closing, connecting, lookup, opening, post, reads, registration};
+use crate::protocol::{addresses, authorization, closing, connecting, lookup, opening, post, reads, registration};
 
 /// Makes each function of a protocol module a method of the same name.
 macro_rules! calls {
@@ -43,6 +43,10 @@ impl<M: Memory> Fabric<M> {
         opening::open_eq(rank: usize) -> EqId;
         /// `fi_endpoint`
         opening::open_endpoint(rank: usize, domain: DomainId, info: &Info) -> Result<EndpointId>;
+        /// `fi_srx_context`. Receives are posted to it as to an endpoint.
+        opening::open_shared_receives(rank: usize, domain: DomainId, info: &Info) -> Result<EndpointId>;
+        /// `fi_ep_bind`, to a shared receive context.
+        opening::bind_shared_receives(rank: usize, endpoint: EndpointId, shared: EndpointId) -> Result;
         /// `fi_ep_bind`
         opening::bind(rank: usize, endpoint: EndpointId, binding: Binding) -> Result;
         /// `fi_enable`
@@ -75,6 +79,14 @@ impl<M: Memory> Fabric<M> {
         addresses::av_insert_roster(rank: usize, av: AvId, roster: &Rc<Roster>) -> Result;
         /// `fi_av_lookup`
         addresses::av_lookup(rank: usize, av: AvId, addr: Addr) -> Result<Vec<u8>>;
+        /// `fi_av_set_user_id`
+        addresses::av_set_user_id(rank: usize, av: AvId, addr: Addr, user_id: Addr) -> Result;
+        /// Gives a new endpoint its authorization key.
+        authorization::set_auth_key(rank: usize, endpoint: EndpointId, key: u64) -> Result;
+        /// `fi_av_insert_auth_key`. A source error for a message with that key reports `id`.
+        authorization::av_insert_auth_key(rank: usize, av: AvId, key: u64, id: Addr) -> Result;
+        /// Says which key an address is reached with, for `fi_av_insert` with `FI_AUTH_KEY`.
+        authorization::av_set_auth_key(rank: usize, av: AvId, addr: Addr, key: u64) -> Result;
         /// `fi_av_remove`
         addresses::av_remove(rank: usize, av: AvId, addr: Addr) -> Result;
         /// Watches the connection to a peer, if posts get `FI_EAGAIN` while that is being made.
@@ -87,6 +99,8 @@ impl<M: Memory> Fabric<M> {
         registration::register(rank: usize, domain: DomainId, memory: (u64, usize), access: Access, key: Option<u64>) -> Result<Registration>;
         /// `fi_mr_bind`, to an endpoint. It has an effect only under `FI_MR_ENDPOINT`.
         registration::bind_region(rank: usize, region: RegionId, endpoint: EndpointId) -> Result;
+        /// `fi_mr_bind`, to a counter.
+        registration::bind_region_counter(rank: usize, region: RegionId, counter: CounterId) -> Result;
         /// `fi_mr_enable`. Returns the region's key.
         registration::enable_region(rank: usize, region: RegionId) -> Result<u64>;
         /// A rank calls `fork`.
@@ -131,6 +145,11 @@ impl<M: Memory> Fabric<M> {
         closing::close(rank: usize, object: Object) -> Result;
         /// A process has ended. Closes the endpoints and listeners that it left open.
         closing::end_rank(rank: usize);
+    }
+
+    /// The name of the sender behind a source error.
+    pub fn name_of_stranger(&self, entry: &Entry) -> Option<Vec<u8>> {
+        entry.stranger.map(|it| Name::Endpoint.of(it.get() - 1))
     }
 
     /// Whether a read of this CQ now could find or do anything.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 use super::segments::{Segment, Segments};
-use crate::base::{DomainKey, Ep, RegionKey, TableKey, grown};
+use crate::base::{CounterKey, DomainKey, Ep, RegionKey, TableKey, grown};
 
 /// `FI_KEY_NOTAVAIL`, which `fi_mr_key` returns while a registration is unfinished.
 pub const KEY_NOT_AVAILABLE: u64 = u64::MAX;
@@ -27,6 +27,8 @@ pub struct Region {
     pub domain: DomainKey,
     /// Under `FI_MR_ENDPOINT`, the endpoint that it is bound to.
     pub endpoint: Option<Ep>,
+    /// What counts the writes and atomics that change it.
+    pub counter: Option<CounterKey>,
     pub address: u64,
     pub len: usize,
     /// The address by which a peer names its first byte.
@@ -235,14 +237,20 @@ impl Regions {
         self.regions[key].is_enabled = true;
     }
 
-    pub fn close(&mut self, key: RegionKey, stays_reachable: bool) {
+    pub fn bind_counter(&mut self, key: RegionKey, counter: CounterKey) {
+        self.regions[key].counter = Some(counter);
+    }
+
+    /// Returns the counter that was bound to it.
+    pub fn close(&mut self, key: RegionKey, stays_reachable: bool) -> Option<CounterKey> {
         let region = &mut self.regions[key];
+        let counter = region.counter.take();
         region.is_open = false;
         let usage = &mut self.usage[region.domain.index()];
         usage.regions -= 1;
         usage.bytes = usage.bytes.wrapping_sub(region.len as u64);
         if stays_reachable {
-            return;
+            return counter;
         }
         let remote_key = (region.domain, region.key);
         if self.by_remote_key.get(&remote_key) == Some(&key) {
@@ -251,6 +259,7 @@ impl Regions {
             self.closed_keys.push_front(remote_key);
         }
         self.regions.remove(key);
+        counter
     }
 
     /// Where an access would land if nothing were checked, and the facts that say what is wrong with it.
@@ -351,6 +360,7 @@ mod tests {
             is_enabled: true,
             domain: DOMAIN,
             endpoint: None,
+            counter: None,
             address: 1000,
             len: 64,
             base: 0,

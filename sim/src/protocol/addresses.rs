@@ -115,6 +115,14 @@ pub fn av_lookup(p: &mut Parts, rank: usize, id: AvId, addr: Addr) -> Result<Vec
     Ok(Name::Endpoint.of(ep.ok_or_else(|| lookup::unknown_address(CALL, addr))?.0))
 }
 
+pub fn av_set_user_id(p: &mut Parts, rank: usize, id: AvId, addr: Addr, user_id: Addr) -> Result {
+    const CALL: &str = "fi_av_set_user_id";
+    let key = lookup::av(p, rank, id, CALL)?;
+    (p.addresses[key].endpoint(addr)).ok_or_else(|| lookup::unknown_address(CALL, addr))?;
+    p.addresses.set_user_id(key, addr, user_id);
+    Ok(())
+}
+
 /// The open endpoints that are bound to an address vector.
 pub(super) fn users_of(p: &Parts, key: AvKey) -> Vec<Ep> {
     let siblings = p.domains[p.addresses[key].domain].endpoints.iter().copied();

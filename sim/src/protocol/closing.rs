@@ -70,6 +70,7 @@ pub fn close(p: &mut Parts, rank: usize, object: Object) -> Result {
             let key = lookup::counter(p, rank, id, CALL)?;
             let (domain, user) = (p.queues[key].domain, p.queues[key].bound.first().copied());
             admit(p, Call::CloseCounter, domain, user, user.is_some())?;
+            unless_busy(p.queues[key].regions > 0, "a region is bound to it")?;
             p.queues.close_counter(key);
             p.domains.remove_child(domain, Child::Counter(key));
         }
@@ -83,6 +84,11 @@ pub fn close(p: &mut Parts, rank: usize, object: Object) -> Result {
             )?;
             receive::walk_to_end(p, &call_rules::origin(p, ep, CALL));
             check_no_region_is_bound(p, rank, ep)?;
+            let mut siblings = p.domains[p.endpoints[ep].domain].endpoints.iter();
+            unless_busy(
+                siblings.any(|it| *it != ep && p.endpoints[*it].receiver == ep),
+                "an endpoint is bound to the shared receive context",
+            )?;
             close_endpoint(p, ep);
         }
         _ => return Err(Error::call(CALL, Code::ENOSYS)),
@@ -213,10 +219,10 @@ fn close_endpoint(p: &mut Parts, ep: Ep) {
 }
 
 fn drop_messages(p: &mut Parts, ep: Ep) {
-    let matching = p.endpoints.matching(ep);
-    let (unexpected, claimed): (Vec<_>, Vec<_>) =
-        (matching.messages().collect(), matching.claimed().collect());
-    matching.clear_messages();
+    let (unexpected, claimed) = p
+        .endpoints
+        .matching(ep)
+        .take_messages(|tx| p.ledger[tx].to == ep);
     unexpected
         .iter()
         .for_each(|tx| wire::return_to_pools(p, *tx, p.ledger[*tx].pools.unexpected));

@@ -225,7 +225,11 @@ pub fn fail_receive(p: &mut Parts, rx: Rx, code: Code) {
     }
 }
 
+/// The receives of a shared context outlive the endpoints that use it.
 pub fn cancel_receives(p: &mut Parts, ep: Ep) {
+    if p.endpoints[ep].receiver != ep {
+        return;
+    }
     for rx in p.endpoints.matching(ep).take_receives() {
         fail_receive(p, rx, Code::ECANCELED);
     }

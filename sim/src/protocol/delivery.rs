@@ -21,7 +21,7 @@ pub fn note_fit(p: &mut Parts, tx: Tx, rx: Rx) {
         it.facts = receive.with_fit(
             it.facts,
             (it.size, &it.local),
-            p.endpoints[it.to].matching.minimum(),
+            p.endpoints.matching_of(it.to).minimum(),
         );
     }
 }
@@ -32,7 +32,7 @@ pub fn take_room(p: &mut Parts, tx: Tx, rx: Rx, treatment: Treatment) -> Slice {
     let (it, receive) = p.ledger.pair_mut(tx, rx);
     let (is_multi, matching) = (
         receive.flags.contains(Flags::MULTI_RECV),
-        &p.endpoints[it.to].matching,
+        p.endpoints.matching_of(it.to),
     );
     let slice = if is_multi && treatment.unchecked.is_some() && it.facts.has(Fact::Truncated) {
         it.facts = it.facts.without(Fact::LastMessage).without(Fact::OverHalf);

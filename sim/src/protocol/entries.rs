@@ -1,12 +1,15 @@
 //! Writing completion entries, and counting operations on counters.
 
+use std::num::NonZeroU32;
+
 use muslin_models::rules::{Counted, Entry, Fact, Kill, RuleId, Status};
 use muslin_transport::{Addr, Caps, Code, Flags, OpKind};
 
+use super::authorization;
 use super::lookup::source_on;
 use super::record::{die, note, record, record_on, trace};
 use super::situation::surroundings;
-use crate::base::{CqKey, Ep, IncidentKey, LinkKey, Origin, RECEIVE, Rx, TRANSMIT, Tx};
+use crate::base::{CounterKey, CqKey, Ep, IncidentKey, LinkKey, Origin, RECEIVE, Rx, TRANSMIT, Tx};
 use crate::channel::Event;
 use crate::endpoint::Queued;
 use crate::history::Why;
@@ -42,6 +45,8 @@ pub fn report_message(
         Draft::of_receive(slice.rx, &p.ledger[slice.rx], error),
         &p.ledger[tx],
     );
+    // A receive of a shared context completes on the endpoint that got the message.
+    (draft.ep, draft.owner) = (message.to, message.to);
     draft.facts = draft.facts.union(message.facts.shared_with_receive());
     draft.flags |= message.flags & SHARED_FLAGS;
     draft.original.address = draft.original.address.wrapping_add(slice.offset as u64);
@@ -148,15 +153,28 @@ fn bare_entry(
 
 #[inline(always)]
 fn add_source(p: &Parts, draft: &mut Draft, link: LinkKey) {
-    let caps = p.endpoints[draft.owner].profile.info.caps;
+    let owner = &p.endpoints[draft.owner];
+    let caps = owner.profile.info.caps;
     if caps.contains(Caps::SOURCE) {
         let (source, completion) = (source_on(p, link), &mut draft.entry.completion);
         draft.facts = draft.facts.with(Fact::Stranger, source.is_none());
-        completion.source = source.unwrap_or(Addr::NOTAVAIL);
+        completion.source = match source.zip(owner.av) {
+            Some((source, av)) => p.addresses[av].user_id(source),
+            None => Addr::NOTAVAIL,
+        };
         if source.is_none() && caps.contains(Caps::SOURCE_ERR) && completion.error.is_none() {
-            (completion.error, draft.is_silent) = (Some(Code::EADDRNOTAVAIL), false);
+            make_source_error(p, draft, link);
         }
     }
+}
+
+#[cold]
+fn make_source_error(p: &Parts, draft: &mut Draft, link: LinkKey) {
+    let (sender, entry) = (p.channels[link].from, &mut draft.entry);
+    (entry.completion.error, draft.is_silent) = (Some(Code::EADDRNOTAVAIL), false);
+    entry.stranger = NonZeroU32::new(sender.0 + 1);
+    entry.completion.source =
+        authorization::id_of_key(p, sender, draft.owner).unwrap_or(Addr::NOTAVAIL);
 }
 
 /// [`write`], not inlined.
@@ -420,15 +438,19 @@ pub fn enqueue(p: &mut Parts, cq: CqKey, queued: Queued) {
 /// Adds to the counter, if any, that an endpoint has for this kind of operation.
 pub fn count(p: &mut Parts, ep: Ep, kind: Flags, is_success: bool) {
     if let Some(counter) = p.endpoints[ep].counter_for(kind) {
-        let count = p.queues.count_mut(counter);
-        let value = if is_success {
-            &mut count.successes
-        } else {
-            &mut count.errors
-        };
-        *value = value.wrapping_add(1);
-        p.ranks.wake(p.endpoints.rank_of(ep));
+        add_one(p, counter, is_success);
     }
+}
+
+pub fn add_one(p: &mut Parts, counter: CounterKey, is_success: bool) {
+    let count = p.queues.count_mut(counter);
+    let value = if is_success {
+        &mut count.successes
+    } else {
+        &mut count.errors
+    };
+    *value = value.wrapping_add(1);
+    p.ranks.wake(p.queues[counter].rank as usize);
 }
 
 /// Ends a transfer whose success gets no entry, for the trace's sake.

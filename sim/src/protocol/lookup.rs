@@ -117,6 +117,7 @@ fn find_route(p: &mut Parts, ep: Ep, peer: Addr, call: &'static str) -> Result<L
         let to = peer_at(p, ep, peer, call)?;
         link(p, ep, to)
     };
+    super::authorization::judge(p, ep, key);
     p.endpoints.set_route(ep, Some((peer, key)));
     Ok(key)
 }

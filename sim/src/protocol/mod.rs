@@ -46,6 +46,7 @@ mod transmit;
 mod call_rules;
 
 pub mod addresses;
+pub mod authorization;
 pub mod closing;
 pub mod connecting;
 pub mod events;

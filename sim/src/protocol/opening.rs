@@ -151,6 +151,43 @@ pub fn open_endpoint(p: &mut Parts, rank: usize, id: DomainId, info: &Info) -> R
     Ok(EndpointId(ep.number()))
 }
 
+/// A shared receive context is an endpoint that has no peers, and needs no `fi_enable`.
+pub fn open_shared_receives(
+    p: &mut Parts,
+    rank: usize,
+    id: DomainId,
+    info: &Info,
+) -> Result<EndpointId> {
+    let domain = lookup::domain(p, rank, id, "fi_srx_context")?;
+    count_setup(p, rank);
+    let (owner, profile) = ((rank, p.ranks[rank].host), p.policy.rulebook.profile(info));
+    let ep = p.endpoints.open(owner, domain, profile, None);
+    p.endpoints.add_fact(ep, Fact::Enabled);
+    p.domains.add_endpoint(domain, ep);
+    Ok(EndpointId(ep.number()))
+}
+
+pub fn bind_shared_receives(
+    p: &mut Parts,
+    rank: usize,
+    id: EndpointId,
+    shared: EndpointId,
+) -> Result {
+    const CALL: &str = "fi_ep_bind";
+    let ep = lookup::endpoint(p, rank, id, CALL)?;
+    let shared = lookup::endpoint(p, rank, shared, CALL)?;
+    let endpoint = &p.endpoints[ep];
+    if endpoint.facts.has(Fact::Enabled)
+        || endpoint.receiver != ep
+        || endpoint.domain != p.endpoints[shared].domain
+    {
+        let why = "an endpoint takes one shared receive context of its own domain, before fi_enable";
+        return Err(Error::refused(CALL, Code::EINVAL, why));
+    }
+    p.endpoints.bind_receiver(ep, shared);
+    Ok(())
+}
+
 pub fn bind(p: &mut Parts, rank: usize, id: EndpointId, binding: Binding) -> Result {
     const CALL: &str = "fi_ep_bind";
     let ep = lookup::endpoint(p, rank, id, CALL)?;

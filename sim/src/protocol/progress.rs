@@ -7,7 +7,7 @@ use super::completion::{complete, end_fetch, end_landing};
 use super::{connection, delivery, launch, matching, requests, rma, wire};
 use crate::base::{DomainKey, Ep, LinkKey};
 use crate::channel::{Kind, Packet, State};
-use crate::endpoint::EndpointList;
+use crate::endpoint::{Counter, EndpointList};
 use crate::ledger::{Pending, Window};
 use crate::parts::{FollowUp, Parts};
 
@@ -19,6 +19,14 @@ pub fn driven<'a>(p: &'a Parts, domain: DomainKey, bound: &'a EndpointList) -> &
         &domain.endpoints
     } else {
         bound
+    }
+}
+
+/// A region may be reached through any endpoint of its domain, so its counter drives them all.
+pub fn driven_by_counter<'a>(p: &'a Parts, counter: &'a Counter) -> &'a EndpointList {
+    match counter.regions {
+        0 => driven(p, counter.domain, &counter.bound),
+        _ => &p.domains[counter.domain].endpoints,
     }
 }
 

@@ -221,7 +221,7 @@ pub fn cq_is_ready(p: &Parts, id: CqId) -> bool {
 pub fn counter_is_ready(p: &Parts, id: CounterId) -> bool {
     let counter = p.queues.counters().find(id.0);
     counter.is_some_and(|(_, it)| {
-        it.count != it.seen || has_work(p, progress::driven(p, it.domain, &it.bound))
+        it.count != it.seen || has_work(p, progress::driven_by_counter(p, it))
     })
 }
 
@@ -280,7 +280,7 @@ fn drive_counter(
     call: &SetupCall,
     held_by: Option<RuleId>,
 ) -> Count {
-    let driven = progress::driven(p, p.queues[key].domain, &p.queues[key].bound).clone();
+    let driven = progress::driven_by_counter(p, &p.queues[key]).clone();
     match held_by {
         None => progress::drive_all(p, driven),
         Some(rule) if has_work(p, &driven) => {

@@ -18,6 +18,10 @@ use crate::policy::{Claim, Effect, End, PostDecision, decide};
 #[inline(always)]
 pub fn post(p: &mut Parts, origin: &Origin, post: &Post, has_bad_descriptor: bool) -> Result {
     let (ep, endpoint) = (origin.ep, &p.endpoints[origin.ep]);
+    if endpoint.receiver != ep {
+        let why = "the endpoint's receives are posted to its shared receive context";
+        return Err(Error::refused(post.call, Code::ENOSYS, why));
+    }
     // A claim finds its message by context, and Open MPI leaves its address at 0.
     let is_claim = || post.has_flag(Flags::CLAIM) && !post.has_flag(Flags::PEEK);
     let is_directed = post.peer != Addr::UNSPEC

@@ -2,7 +2,7 @@
 
 use muslin_models::rules::{Call, Fact};
 use muslin_transport::{
-    Access, Code, DomainId, EndpointId, Error, Flags, MrMode, RegionId, Registration, Result,
+    Access, Code, CounterId, DomainId, EndpointId, Error, Flags, MrMode, RegionId, Registration, Result,
 };
 
 use super::record::accuse_call;
@@ -46,6 +46,7 @@ pub fn register(
         is_enabled,
         domain,
         endpoint: None,
+        counter: None,
         address,
         len,
         base,
@@ -168,6 +169,19 @@ pub fn bind_region(p: &mut Parts, rank: usize, id: RegionId, endpoint: EndpointI
     Ok(())
 }
 
+pub fn bind_region_counter(p: &mut Parts, rank: usize, id: RegionId, counter: CounterId) -> Result {
+    const CALL: &str = "fi_mr_bind";
+    let counter = lookup::counter(p, rank, counter, CALL)?;
+    let region = lookup::region(p, rank, id, CALL)?;
+    if region.counter.is_some() || region.domain != p.queues[counter].domain {
+        let why = "a region takes one counter, of its own domain";
+        return Err(Error::refused(CALL, Code::EINVAL, why));
+    }
+    p.regions.bind_counter(id.into(), counter);
+    p.queues.count_region(counter, 1);
+    Ok(())
+}
+
 pub fn enable_region(p: &mut Parts, rank: usize, id: RegionId) -> Result<u64> {
     const CALL: &str = "fi_mr_enable";
     let region = lookup::region(p, rank, id, CALL)?;
@@ -201,7 +215,9 @@ pub(super) fn close_region(p: &mut Parts, rank: usize, id: RegionId) -> Result {
     );
     let is_in_use = call.asks_for(Fact::InUse) && is_in_use(p, id.into());
     let stays_reachable = !call_rules::goes_ahead(p, call.with(Fact::InUse, is_in_use))?;
-    p.regions.close(id.into(), stays_reachable);
+    if let Some(counter) = p.regions.close(id.into(), stays_reachable) {
+        p.queues.count_region(counter, -1);
+    }
     p.history.limiter.note_closed_region();
     Ok(())
 }

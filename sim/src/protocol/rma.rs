@@ -74,6 +74,9 @@ pub fn perform(p: &mut Parts, tx: Tx, treatment: Treatment, slice: Option<Slice>
     if !is_watched && p.endpoints[to].is_open {
         entries::count(p, to, counts_as, true);
     }
+    if counts_as == Flags::REMOTE_WRITE {
+        count_on_regions(p, tx);
+    }
     p.ranks.wake(p.endpoints.rank_of(to));
     if protocol != Protocol::Direct {
         wire::acknowledge(
@@ -102,6 +105,16 @@ pub fn perform(p: &mut Parts, tx: Tx, treatment: Treatment, slice: Option<Slice>
         wire::send_to_self(p, link, Kind::RemoteCqData(tx));
     } else if has_data || is_watched {
         end_landing(p, tx, None);
+    }
+}
+
+fn count_on_regions(p: &mut Parts, tx: Tx) {
+    let domain = p.endpoints[p.ledger[tx].to].domain;
+    for index in 0..p.ledger[tx].remote().len() {
+        let region = (p.regions).with_remote_key(domain, p.ledger[tx].remote()[index].key);
+        if let Some(counter) = region.and_then(|it| it.counter) {
+            entries::add_one(p, counter, true);
+        }
     }
 }
 

@@ -3,7 +3,8 @@ named_flags! {
     Caps, "capability", "FI_" {
         MSG = 1, RMA = 2, TAGGED = 3, ATOMIC = 4, MULTICAST = 5, COLLECTIVE = 6,
         READ = 8, WRITE = 9, RECV = 10, SEND = 11, REMOTE_READ = 12, REMOTE_WRITE = 13,
-        MULTI_RECV = 16, TRIGGER = 20, FENCE = 21, HMEM = 47, RMA_PMEM = 49, SOURCE_ERR = 50,
+        MULTI_RECV = 16, TRIGGER = 20, FENCE = 21, AV_USER_ID = 41, PEER = 43, HMEM = 47,
+        RMA_PMEM = 49, SOURCE_ERR = 50,
         LOCAL_COMM = 51, REMOTE_COMM = 52, SHARED_AV = 53, RMA_EVENT = 56, SOURCE = 57,
         NAMED_RX_CTX = 58, DIRECTED_RECV = 59,
     }

@@ -40,7 +40,8 @@ entry_points! {
         }
         let fid = header(FI_CLASS_CNTR, context);
         let head = Head { counter: fid_cntr { fid, ops: table(&OPS) } };
-        let what = Opening::Counter { wait_obj: attr.wait_obj };
+        let wait_set = object::wait_set_of(attr.wait_obj, attr.wait_set);
+        let what = Opening::Counter { wait_obj: attr.wait_obj, wait_set };
         object::open(domain, what, head, object::waitable(attr.wait_obj)?, out).map(|_| 0)
     }
 

@@ -77,7 +77,8 @@ entry_points! {
         };
         let state = State { entry_size, ..object::waitable(attr.wait_obj)? };
         let head = Head { cq: fid_cq { fid: header(FI_CLASS_CQ, context), ops: table(&OPS) } };
-        let what = Opening::Cq { size: attr.size, format: attr.format, wait_obj: attr.wait_obj };
+        let (wait_obj, wait_set) = (attr.wait_obj, object::wait_set_of(attr.wait_obj, attr.wait_set));
+        let what = Opening::Cq { size: attr.size, format: attr.format, wait_obj, wait_set };
         object::open(domain, what, head, state, out).map(|_| 0)
     }
 
@@ -101,20 +102,22 @@ entry_points! {
     }
 
     fn read_error(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64) -> isize {
-        let api = object::state(cq)?.api;
+        let state = object::state(cq)?;
+        let api = state.api;
         if out.is_null() {
             return Err(FI_EINVAL);
         }
-        let entries = entries_in(link::call(&Request::CqReadError { fid: id(cq) })?)?;
-        let entry = entries.first().ok_or(FI_EIO)?;
+        let Reply::Error { entry, data } = link::call(&Request::CqReadError { fid: id(cq) })? else {
+            return Err(FI_EIO);
+        };
         // The struct has grown twice, so write only the fields that this API version has.
-        out.cast::<fi_cq_tagged_entry>().write(tagged(entry));
+        out.cast::<fi_cq_tagged_entry>().write(tagged(&entry));
         ((*out).olen, (*out).err, (*out).prov_errno) = (entry.olen, entry.error, entry.error);
-        if api < fi_version(1, 5) || (*out).err_data_size == 0 {
-            (*out).err_data = null_mut();
-        }
-        if api >= fi_version(1, 5) {
-            (*out).err_data_size = 0;
+        let has_size = api >= fi_version(1, 5);
+        let room = if has_size { (*out).err_data_size } else { 0 };
+        let len = state.give_error_data(data, &mut (*out).err_data, room)?;
+        if has_size {
+            (*out).err_data_size = len;
         }
         if api >= fi_version(1, 20) {
             out.add(1).cast::<fi_addr_t>().write(entry.source.unwrap_or(FI_ADDR_NOTAVAIL));

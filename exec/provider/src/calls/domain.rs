@@ -7,7 +7,7 @@ use muslin_sys::*;
 use super::object::{self, Head, Object, State, header, table};
 use super::{atomics, av, counter, cq, endpoint, given, info, items, unsupported};
 use crate::link::Result;
-use crate::protocol::{DESCRIPTOR_OFFSET, MAX_VECTOR, Opening, Refusal, Reply};
+use crate::protocol::{DESCRIPTOR_OFFSET, MAX_VECTOR, Opening, Reply};
 
 unsafe fn register_attr(
     domain: *mut fid,
@@ -16,14 +16,14 @@ unsafe fn register_attr(
 ) -> Result<c_int> {
     // SAFETY: the contract of fi_mr_regattr. On success `out` holds an object that we just made.
     unsafe {
-        let [buffer] = items(attr.mr_iov, attr.iov_count, MAX_VECTOR)? else {
-            return Err(super::refuse(Refusal::SeveralBuffers, FI_EINVAL));
-        };
+        let buffers = items(attr.mr_iov, attr.iov_count, MAX_VECTOR)?;
+        let buffer = buffers.first().copied().unwrap_or_default();
         let what = Opening::Region {
             address: buffer.iov_base as u64,
             len: buffer.iov_len,
             access: attr.access,
             key: attr.requested_key,
+            buffers: buffers.len(),
         };
         let head = Head {
             region: fid_mr {
@@ -50,7 +50,7 @@ entry_points! {
         let what = Opening::Domain { info: Box::new(info::describe(info)?) };
         let fid = header(FI_CLASS_DOMAIN, context);
         let head = Head { domain: fid_domain { fid, ops: table(&OPS), mr: table(&MR_OPS) } };
-        object::open(fabric, what, head, State::default(), out).map(|_| 0)
+        object::open(fabric, what, head, info::state_of(info)?, out).map(|_| 0)
     }
 
     fn open_endpoint_with_flags(domain: *mut fid_domain, info: *mut fi_info, out: *mut *mut fid_ep,
@@ -90,7 +90,7 @@ static OPS: fi_ops_domain = fi_ops_domain {
     cntr_open: Some(counter::open),
     poll_open: unsupported!("fi_poll_open"),
     stx_ctx: unsupported!("fi_stx_context"),
-    srx_ctx: unsupported!("fi_srx_context"),
+    srx_ctx: Some(endpoint::open_shared_receives),
     query_atomic: Some(atomics::query),
     query_collective: unsupported!("fi_query_collective"),
     endpoint2: Some(open_endpoint_with_flags),

@@ -6,10 +6,10 @@ use muslin_sys::*;
 
 use super::object::{self, Head, State, header, id, table};
 use super::{
-    address_at, ask_address, ask_value, atomics, copy_out, event_data, given, info, messages,
+    ask_bytes, atomics, copy_out, event_data, given, info, items, messages, options,
     perform, rma,
 };
-use crate::protocol::{Address, Opening, Refusal, Request};
+use crate::protocol::{MAX_NAME, Opening, Refusal, Request};
 
 /// A passive endpoint is the first three fields of an active one.
 fn head(class: usize, context: *mut c_void) -> Head {
@@ -31,65 +31,46 @@ entry_points! {
     fn open(domain: *mut fid_domain, info: *mut fi_info, out: *mut *mut fid_ep,
         context: *mut c_void) -> c_int {
         let what = Opening::Endpoint { info: Box::new(info::describe(info)?) };
-        object::open(domain, what, head(FI_CLASS_EP, context), State::default(), out).map(|_| 0)
+        object::open(domain, what, head(FI_CLASS_EP, context), info::state_of(info)?, out).map(|_| 0)
     }
 
     fn open_passive(fabric: *mut fid_fabric, info: *mut fi_info, out: *mut *mut fid_pep,
         context: *mut c_void) -> c_int {
         let what = Opening::Listener { info: Box::new(info::describe(info)?) };
-        object::open(fabric, what, head(FI_CLASS_PEP, context), State::default(), out).map(|_| 0)
+        object::open(fabric, what, head(FI_CLASS_PEP, context), info::state_of(info)?, out).map(|_| 0)
     }
 
     fn cancel(endpoint: *mut fid, context: *mut c_void) -> isize {
         perform(Request::Cancel { fid: id(endpoint), context: context as u64 })
     }
 
-    fn get_option(endpoint: *mut fid, level: c_int, option: c_int, value: *mut c_void,
-        len: *mut usize) -> c_int {
-        if level != FI_OPT_ENDPOINT {
-            return Err(FI_ENOPROTOOPT);
-        }
-        let found = ask_value(Request::GetOption { fid: id(endpoint), option })?;
-        copy_out(&found.to_ne_bytes(), value, len)
-    }
-
-    fn set_option(endpoint: *mut fid, level: c_int, option: c_int, value: *const c_void,
-        len: usize) -> c_int {
-        if level != FI_OPT_ENDPOINT {
-            return Err(FI_ENOPROTOOPT);
-        }
-        if option != FI_OPT_MIN_MULTI_RECV {
-            return perform(Request::SetOption { fid: id(endpoint), option });
-        }
-        if len != size_of::<usize>() {
-            return Err(FI_EINVAL);
-        }
-        let value = usize::from_ne_bytes(*given(value.cast())?);
-        perform(Request::SetMinMultiRecv { fid: id(endpoint), value })
+    fn open_shared_receives(domain: *mut fid_domain, attr: *mut fi_rx_attr, out: *mut *mut fid_ep,
+        context: *mut c_void) -> c_int {
+        let attr = attr.as_ref().copied().unwrap_or_default();
+        let what = Opening::SharedReceives { size: attr.size, op_flags: attr.op_flags };
+        object::open(domain, what, head(FI_CLASS_SRX_CTX, context), State::default(), out).map(|_| 0)
     }
 
     fn set_name(endpoint: *mut fid, name: *mut c_void, len: usize) -> c_int {
-        if len != Address::LEN {
-            return Err(FI_EINVAL);
-        }
-        perform(Request::SetName { fid: id(endpoint), address: address_at(name)? })
+        let name = items(name.cast(), len, MAX_NAME)?.to_vec();
+        perform(Request::SetName { fid: id(endpoint), name })
     }
 
     fn get_name(endpoint: *mut fid, name: *mut c_void, len: *mut usize) -> c_int {
         // With no buffer, the program only asks for the length.
         let has_buffer = !name.is_null() && *given(len)? > 0;
-        copy_out(&ask_address(Request::GetName { fid: id(endpoint) })?.to_bytes(), name, len)
+        copy_out(&ask_bytes(Request::GetName { fid: id(endpoint) })?, name, len)
             .map_err(|code| if has_buffer { super::refuse(Refusal::ShortNameBuffer, code) } else { code })
     }
 
     fn get_peer(endpoint: *mut fid_ep, name: *mut c_void, len: *mut usize) -> c_int {
-        copy_out(&ask_address(Request::GetPeer { fid: id(endpoint) })?.to_bytes(), name, len)
+        copy_out(&ask_bytes(Request::GetPeer { fid: id(endpoint) })?, name, len)
     }
 
     fn connect(endpoint: *mut fid_ep, name: *const c_void, data: *const c_void,
         len: usize) -> c_int {
-        let address = if name.is_null() { None } else { Some(address_at(name)?) };
-        perform(Request::Connect { fid: id(endpoint), address, data: event_data(data, len)? })
+        let name = if name.is_null() { None } else { Some(object::name_for(endpoint, name)?) };
+        perform(Request::Connect { fid: id(endpoint), name, data: event_data(data, len)? })
     }
 
     fn listen(listener: *mut fid_pep) -> c_int {
@@ -112,8 +93,8 @@ entry_points! {
 
 static OPS: fi_ops_ep = fi_ops_ep {
     cancel: Some(cancel),
-    getopt: Some(get_option),
-    setopt: Some(set_option),
+    getopt: Some(options::get),
+    setopt: Some(options::set),
     tx_ctx: unsupported!("fi_tx_context"),
     rx_ctx: unsupported!("fi_rx_context"),
     rx_size_left: unsupported!("fi_rx_size_left"),

@@ -71,9 +71,11 @@ unsafe fn read_into(
 entry_points! {
     fn open(fabric: *mut fid_fabric, attr: *mut fi_eq_attr, out: *mut *mut fid_eq,
         context: *mut c_void) -> c_int {
-        let state = object::waitable(given(attr)?.wait_obj)?;
+        let attr = given(attr)?;
+        let state = object::waitable(attr.wait_obj)?;
+        let what = Opening::Eq { wait_set: object::wait_set_of(attr.wait_obj, attr.wait_set) };
         let head = Head { eq: fid_eq { fid: header(FI_CLASS_EQ, context), ops: table(&OPS) } };
-        object::open(fabric, Opening::Eq, head, state, out).map(|_| 0)
+        object::open(fabric, what, head, state, out).map(|_| 0)
     }
 
     fn read(eq: *mut fid_eq, kind: *mut u32, buffer: *mut c_void, len: usize, flags: u64) -> isize {
@@ -92,15 +94,8 @@ entry_points! {
         out.fid = event.fid as *mut fid;
         out.context = out.fid.as_ref().map_or(null_mut(), |object| object.context);
         (out.data, out.err, out.prov_errno) = (0, event.error, event.error);
-        if state.api >= fi_version(1, 5) && out.err_data_size > 0 && !out.err_data.is_null() {
-            out.err_data_size = out.err_data_size.min(event.data.len());
-            out.err_data.copy_from(event.data.as_ptr().cast(), out.err_data_size);
-        } else {
-            let mut kept = state.error_data.lock().map_err(|_| FI_EOTHER)?;
-            *kept = event.data;
-            out.err_data = if kept.is_empty() { null_mut() } else { kept.as_mut_ptr().cast() };
-            out.err_data_size = kept.len();
-        }
+        let room = if state.api >= fi_version(1, 5) { out.err_data_size } else { 0 };
+        out.err_data_size = state.give_error_data(event.data, &mut out.err_data, room)?;
         Ok(size_of::<fi_eq_err_entry>() as isize)
     }
 

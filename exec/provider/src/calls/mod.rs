@@ -3,10 +3,10 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use muslin_sys::{FI_EINVAL, FI_EIO, FI_ENOSYS, FI_EOTHER, FI_ETOOSMALL};
+use muslin_sys::{FI_ADDR_STR, FI_EINVAL, FI_EIO, FI_ENOSYS, FI_EOTHER, FI_ETOOSMALL};
 
 use crate::link::{self, Result};
-use crate::protocol::{Address, MAX_EVENT_DATA, Refusal, Reply, Request};
+use crate::protocol::{AF_IB, AF_INET6, MAX_EVENT_DATA, MAX_NAME, Refusal, Reply, Request, fixed_name_len};
 
 /// Defines entry points whose bodies give a `Result`, and which let no panic out.
 macro_rules! entry_points {
@@ -43,8 +43,12 @@ mod eq;
 mod fabric;
 mod info;
 mod messages;
+mod nic;
 mod object;
+mod options;
+mod registration;
 mod rma;
+mod wait_set;
 
 /// How a call's return type says that it failed.
 trait Failure {
@@ -104,9 +108,9 @@ fn ask_value(request: Request) -> Result<u64> {
     }
 }
 
-fn ask_address(request: Request) -> Result<Address> {
+fn ask_bytes(request: Request) -> Result<Vec<u8>> {
     match link::call(&request)? {
-        Reply::Address { address } => Ok(address),
+        Reply::Bytes { bytes } => Ok(bytes),
         _ => Err(FI_EIO),
     }
 }
@@ -141,9 +145,21 @@ unsafe fn text(pointer: *const c_char) -> Option<String> {
     Some(text.to_string_lossy().chars().take(255).collect())
 }
 
-unsafe fn address_at<T>(pointer: *const T) -> Result<Address> {
-    // SAFETY: the caller's pointer is null or leads to a name.
-    Address::from_bytes(*unsafe { given(pointer.cast()) }?).ok_or(FI_EINVAL)
+/// The bytes of a name that a call passes without its length.
+unsafe fn name_at(format: u32, name: *const u8) -> Result<Vec<u8>> {
+    // SAFETY: the caller's pointer is null or leads to a name in this format.
+    unsafe {
+        let len = match fixed_name_len(format) {
+            Some(len) => len,
+            None if format == FI_ADDR_STR => CStr::from_ptr(given(name.cast())?).count_bytes() + 1,
+            None => match u16::from_ne_bytes(*given(name.cast())?) {
+                AF_INET6 => 28,
+                AF_IB => 48,
+                _ => 16,
+            },
+        };
+        items(name, len, MAX_NAME).map(<[u8]>::to_vec)
+    }
 }
 
 /// Copies as much as fits, and sets `len` to the whole length.

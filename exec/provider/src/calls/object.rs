@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use muslin_sys::*;
 
-use super::{ask_value, given, perform, unsupported, writable, write_text};
+use super::{ask_value, given, options, perform, unsupported, writable, write_text};
 use crate::link::{self, Result};
 use crate::os;
 use crate::protocol::{Fid, Opening, Patience, Refusal, Reply, Request};
@@ -23,6 +23,7 @@ pub union Head {
     pub eq: fid_eq,
     pub endpoint: fid_ep,
     pub region: fid_mr,
+    pub wait_set: super::wait_set::Head,
 }
 
 /// The little that the provider remembers of an object.
@@ -30,6 +31,8 @@ pub union Head {
 pub struct State {
     /// The API version of its fabric.
     pub api: u32,
+    /// The `addr_format` of its domain, or its own.
+    pub addr_format: Option<u32>,
     /// A CQ's entry size.
     pub entry_size: usize,
     pub wait_obj: u32,
@@ -41,6 +44,22 @@ pub struct State {
     pub base: u64,
     /// The data of the last error entry, for programs that bring no buffer for it.
     pub error_data: Mutex<Vec<u8>>,
+}
+
+impl State {
+    /// Copies an error entry's data into the program's buffer of `room` bytes, or without one
+    /// points it to a buffer of the object's. Returns the data's size.
+    pub unsafe fn give_error_data(&self, data: Vec<u8>, buffer: &mut *mut c_void, room: usize) -> Result<usize> {
+        if room > 0 && !buffer.is_null() {
+            // SAFETY: the caller's buffer has `room` bytes.
+            unsafe { buffer.copy_from(data.as_ptr().cast(), room.min(data.len())) };
+            return Ok(room.min(data.len()));
+        }
+        let mut kept = self.error_data.lock().map_err(|_| FI_EOTHER)?;
+        *kept = data;
+        *buffer = if kept.is_empty() { std::ptr::null_mut() } else { kept.as_mut_ptr().cast() };
+        Ok(kept.len())
+    }
 }
 
 #[repr(C)]
@@ -71,6 +90,12 @@ pub fn header(class: usize, context: *mut c_void) -> fid {
     }
 }
 
+/// The bytes of a name that is passed to one of an object's calls.
+pub unsafe fn name_for<T>(object: *const T, name: *const c_void) -> Result<Vec<u8>> {
+    // SAFETY: the caller's pointers are null or valid.
+    unsafe { super::name_at(state(object)?.addr_format.unwrap_or_default(), name.cast()) }
+}
+
 pub fn allocate(head: Head, state: State) -> *mut Object {
     Box::into_raw(Box::new(Object { head, state }))
 }
@@ -86,7 +111,9 @@ pub unsafe fn open<P, T>(
     // SAFETY: the caller's pointers are null or valid, and a refused object was never shared.
     unsafe {
         let out = writable(out)?;
-        own.api = state(parent).map_or(own.api, |parent| parent.api);
+        if let Ok(parent) = state(parent) {
+            (own.api, own.addr_format) = (parent.api, own.addr_format.or(parent.addr_format));
+        }
         let object = allocate(head, own);
         let reply = link::call(&Request::Open {
             fid: id(object),
@@ -104,15 +131,19 @@ pub unsafe fn open<P, T>(
 /// The state of a queue or counter that is to be waited on in this way.
 pub fn waitable(wait_obj: u32) -> Result<State> {
     match wait_obj {
-        FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_FD | FI_WAIT_YIELD => Ok(State {
+        FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_FD | FI_WAIT_YIELD | FI_WAIT_SET => Ok(State {
             wait_obj,
             ..State::default()
         }),
-        FI_WAIT_SET => Err(unsupported("FI_WAIT_SET")),
         FI_WAIT_MUTEX_COND => Err(unsupported("FI_WAIT_MUTEX_COND")),
         FI_WAIT_POLLFD => Err(unsupported("FI_WAIT_POLLFD")),
         _ => Err(FI_EINVAL),
     }
+}
+
+/// The wait set that a queue or counter joins.
+pub fn wait_set_of<T>(wait_obj: u32, set: *mut T) -> Option<Fid> {
+    (wait_obj == FI_WAIT_SET).then(|| id(set))
 }
 
 pub fn patience(timeout: c_int) -> Patience {
@@ -200,13 +231,10 @@ entry_points! {
             // A mapped key holds nothing, and a listener's backlog has no limit.
             (FI_UNMAP_KEY, FI_CLASS_DOMAIN) | (FI_BACKLOG, FI_CLASS_PEP) => {}
             (FI_ALIAS, _) => return Err(unsupported("fi_alias")),
+            (_, FI_CLASS_DOMAIN) => return options::control(fid, command, argument),
             _ => return Err(unsupported(&format!("fi_control (command {command})"))),
         }
         Ok(0)
-    }
-
-    fn open_ops(_: *mut fid, name: *const c_char, _: u64, _: *mut *mut c_void, _: *mut c_void) -> c_int {
-        Err(unsupported(&format!("fi_open_ops ({})", super::text(name).unwrap_or_default())))
     }
 }
 
@@ -224,7 +252,7 @@ static OPS: fi_ops = fi_ops {
     close: Some(close),
     bind: Some(bind),
     control: Some(control),
-    ops_open: Some(open_ops),
+    ops_open: Some(options::open_ops),
     tostr: None,
     ops_set: unsupported!("fi_set_ops"),
     ..fi_ops::UNSUPPORTED

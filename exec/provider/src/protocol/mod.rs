@@ -6,11 +6,18 @@
 #[macro_use]
 mod wire;
 
-use muslin_sys::{fi_domain_attr, fi_ep_attr, fi_rx_attr, fi_tx_attr};
+use muslin_sys::{
+    FI_ADDR_STR, FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IB, FI_SOCKADDR_IN6, fi_domain_attr,
+    fi_ep_attr, fi_rx_attr, fi_tx_attr,
+};
 pub use wire::Wire;
 
-/// The variable that holds the name under which the provider registers.
+/// The variable that holds the provider's name, such as `tcp;ofi_rxm`.
 pub const NAME_VARIABLE: &str = "MUSLIN_PROVIDER";
+/// The name under which any model answers, without its provider's identity.
+pub const NEUTRAL_NAME: &str = "muslin";
+/// How many times libfabric must load the library. It registers one provider each time.
+pub const REGISTRATIONS: usize = 3;
 /// For a job on a real provider, the variable that holds the name of that provider's top layer.
 pub const HOOKED_VARIABLE: &str = "MUSLIN_HOOKED";
 /// The name under which libfabric's `FI_HOOK` finds the wrappers of a real provider's calls.
@@ -22,6 +29,8 @@ pub const MAX_ENTRIES: usize = 128;
 pub const MAX_VECTOR: usize = 256;
 /// The most bytes of connection data, or of an event that the program writes.
 pub const MAX_EVENT_DATA: usize = 1024;
+/// The most bytes of an address or an authorization key.
+pub const MAX_NAME: usize = 256;
 /// The most return addresses that a call brings. `fi_getinfo` passes through several functions of
 /// libfabric's on its way from the program.
 pub const FRAMES: usize = 6;
@@ -35,6 +44,7 @@ pub type Fid = u64;
 wire_fields! {
     fi_tx_attr {
         caps, mode, op_flags, msg_order, comp_order, inject_size, size, iov_limit, rma_iov_limit,
+        tclass,
     }
     fi_rx_attr { caps, mode, op_flags, msg_order, comp_order, total_buffered_recv, size, iov_limit }
     fi_ep_attr {
@@ -46,28 +56,53 @@ wire_fields! {
         threading, control_progress, data_progress, resource_mgmt, av_type, mr_mode, mr_key_size,
         cq_data_size, cq_cnt, ep_cnt, tx_ctx_cnt, rx_ctx_cnt, max_ep_tx_ctx, max_ep_rx_ctx,
         max_ep_stx_ctx, max_ep_srx_ctx, cntr_cnt, mr_iov_limit, caps, mode, max_err_data, mr_cnt,
-        auth_key_size,
+        auth_key_size, tclass,
     }
 }
 
 wire_structs! {
-    /// An endpoint's name, which programs see as a `sockaddr_in`.
-    #[derive(Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-    Address { ip: u32, port: u16 }
+    /// A `fid_nic`.
+    Nic {
+        /// The fields of `fi_device_attr`, in their order.
+        device: Vec<Option<String>>,
+        /// The domain, and then the bus, device and function.
+        pci: Option<(u16, Vec<u8>)>,
+        address: Option<String>,
+        mtu: usize,
+        speed: usize,
+        network_type: Option<String>,
+    }
+
+    /// A call that gets or sets an option.
+    #[derive(Copy)]
+    OptionAccess {
+        path: OptionPath,
+        number: i32,
+        /// Absent if the number says so.
+        is_set: Option<bool>,
+        /// Where the program keeps the value, and its size if the call has one.
+        address: u64,
+        room: Option<usize>,
+    }
 
     /// An `fi_info`, less its pointers.
     Description {
         caps: u64,
         mode: u64,
         addr_format: u32,
-        source: Option<Address>,
-        destination: Option<Address>,
-        /// The connection request that `handle` stands for.
+        source: Option<Vec<u8>>,
+        destination: Option<Vec<u8>>,
+        /// The connection request or the passive endpoint that `handle` stands for.
         request: Option<u64>,
+        listener: Option<Fid>,
         tx: fi_tx_attr,
         rx: fi_rx_attr,
         ep: fi_ep_attr,
         domain: fi_domain_attr,
+        domain_auth_key: Vec<u8>,
+        ep_auth_key: Vec<u8>,
+        max_ep_auth_key: usize,
+        nic: Option<Box<Nic>>,
         domain_name: Option<String>,
         fabric_name: Option<String>,
         /// In hints, the provider wanted. In an answer, the core under a utility provider's name.
@@ -82,6 +117,8 @@ wire_structs! {
         service: Option<String>,
         flags: u64,
         hints: Option<Description>,
+        /// Whether the program has asked for [`NEUTRAL_NAME`].
+        is_neutral: bool,
     }
 
     /// Local bytes.
@@ -159,19 +196,26 @@ wire_enums! {
 
     /// Why the provider fails a call without asking the launcher.
     #[derive(Copy)]
-    Refusal { SeveralBuffers, MalformedName, ShortNameBuffer, NoWaitDescriptor }
+    Refusal { ShortNameBuffer, NoWaitDescriptor }
+
+    /// The calls through which a program reaches an option.
+    #[derive(Copy, Default)]
+    OptionPath { #[default] Endpoint, Control, DomainOps }
 
     /// An object to open.
     Opening {
         Fabric { api: u32 },
         Domain { info: Box<Description> },
-        Av { kind: u32, count: usize },
-        Cq { size: usize, format: u32, wait_obj: u32 },
-        Counter { wait_obj: u32 },
-        Eq,
+        Av { kind: u32, count: usize, flags: u64 },
+        Cq { size: usize, format: u32, wait_obj: u32, wait_set: Option<Fid> },
+        Counter { wait_obj: u32, wait_set: Option<Fid> },
+        Eq { wait_set: Option<Fid> },
+        WaitSet,
+        SharedReceives { size: usize, op_flags: u64 },
         Endpoint { info: Box<Description> },
         Listener { info: Box<Description> },
-        Region { address: u64, len: usize, access: u64, key: u64 },
+        /// The first of so many buffers.
+        Region { address: u64, len: usize, access: u64, key: u64, buffers: usize },
     }
 
     /// A call.
@@ -181,20 +225,24 @@ wire_enums! {
         Close { fid: Fid },
         Bind { fid: Fid, to: Fid, flags: u64 },
         Enable { fid: Fid },
-        GetOption { fid: Fid, option: i32 },
-        SetMinMultiRecv { fid: Fid, value: usize },
-        /// `fi_setopt` of any other option.
-        SetOption { fid: Fid, option: i32 },
+        AccessOption { fid: Fid, access: OptionAccess },
+        OpenOps { fid: Fid, name: String },
         GetName { fid: Fid },
-        SetName { fid: Fid, address: Address },
+        SetName { fid: Fid, name: Vec<u8> },
         GetPeer { fid: Fid },
         Listen { fid: Fid },
-        Connect { fid: Fid, address: Option<Address>, data: Vec<u8> },
+        Connect { fid: Fid, name: Option<Vec<u8>>, data: Vec<u8> },
         Accept { fid: Fid, data: Vec<u8> },
         Reject { fid: Fid, request: u64, data: Vec<u8> },
         Shutdown { fid: Fid },
-        Resolve { node: Option<String>, service: Option<String> },
-        AvInsert { fid: Fid, address: Address },
+        Resolve { fid: Fid, node: Option<String>, service: Option<String> },
+        /// `fi_av_straddr`
+        Spell { fid: Fid, name: Vec<u8> },
+        /// `given` is what `fi_addr` held: a user id, or the handle of an authorization key.
+        AvInsert { fid: Fid, name: Vec<u8>, flags: u64, given: u64 },
+        SetUserId { fid: Fid, addr: u64, user_id: u64, flags: u64 },
+        InsertAuthKey { fid: Fid, key: Vec<u8> },
+        LookUpAuthKey { fid: Fid, addr: u64 },
         AvRemove { fid: Fid, addr: u64 },
         AvLookup { fid: Fid, addr: u64 },
         Post { post: Post },
@@ -213,6 +261,7 @@ wire_enums! {
         /// The launcher is to keep this pipe readable while the object needs attention.
         WaitFd { fid: Fid, fd: i32 },
         TryWait { fid: Fid },
+        Wait { fid: Fid, patience: Patience },
         /// The process is about to fork.
         Fork,
         Unsupported { call: String },
@@ -227,9 +276,12 @@ wire_enums! {
         Failed { code: i32 },
         Value { value: u64 },
         Registered { key: u64, base: u64 },
-        Infos { infos: Vec<Description> },
-        Address { address: Address },
+        /// With the provider's version.
+        Infos { infos: Vec<Description>, version: u32 },
+        Bytes { bytes: Vec<u8> },
         Entries { entries: Vec<Entry> },
+        /// An error entry, with its `err_data`.
+        Error { entry: Entry, data: Vec<u8> },
         Count { successes: u64, errors: u64 },
         Event { event: Event },
         /// In place of any answer: the fabric has touched memory that AddressSanitizer has poisoned.
@@ -250,30 +302,23 @@ impl Post {
     }
 }
 
-impl Address {
-    /// The size of a `sockaddr_in`.
-    pub const LEN: usize = 16;
-    const AF_INET: [u8; 2] = 2u16.to_ne_bytes();
+pub const AF_INET: u16 = 2;
+pub const AF_INET6: u16 = 10;
+pub const AF_IB: u16 = 27;
 
-    pub fn to_bytes(self) -> [u8; Self::LEN] {
-        let mut bytes = [0; Self::LEN];
-        bytes[..2].copy_from_slice(&Self::AF_INET);
-        bytes[2..4].copy_from_slice(&self.port.to_be_bytes());
-        bytes[4..8].copy_from_slice(&self.ip.to_be_bytes());
-        bytes
-    }
-
-    pub fn from_bytes(bytes: [u8; Self::LEN]) -> Option<Self> {
-        (bytes[..2] == Self::AF_INET).then(|| Self {
-            port: u16::from_be_bytes([bytes[2], bytes[3]]),
-            ip: u32::from_be_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]),
-        })
-    }
-}
-
-impl std::fmt::Display for Address {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}:{}", std::net::Ipv4Addr::from(self.ip), self.port)
+/// The size of a name in an `addr_format`, unless that is text or any `sockaddr`.
+pub fn fixed_name_len(format: u32) -> Option<usize> {
+    const ADDR_GNI: u32 = 6;
+    const ADDR_IB_UD_TO_PSMX3: std::ops::RangeInclusive<u32> = 11..=13;
+    const ADDR_OPX_AND_CXI: std::ops::RangeInclusive<u32> = 14..=15;
+    const SOCKADDR_IP: u32 = 17;
+    match format {
+        FI_FORMAT_UNSPEC | FI_SOCKADDR | FI_ADDR_STR | SOCKADDR_IP.. => None,
+        FI_SOCKADDR_IN6 => Some(28),
+        FI_SOCKADDR_IB | ADDR_GNI => Some(48),
+        _ if ADDR_IB_UD_TO_PSMX3.contains(&format) => Some(32),
+        _ if ADDR_OPX_AND_CXI.contains(&format) => Some(8),
+        _ => Some(16),
     }
 }
 

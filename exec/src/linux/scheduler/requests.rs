@@ -29,6 +29,7 @@ fn patience_of(request: &Request) -> Patience {
     match request {
         Request::CqRead { patience, .. }
         | Request::EqRead { patience, .. }
+        | Request::Wait { patience, .. }
         | Request::CounterWait { patience, .. } => *patience,
         // Its owner may be about to take the name.
         Request::AvInsert { .. } => Patience::For { milliseconds: 1000 },

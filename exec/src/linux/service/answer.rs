@@ -110,12 +110,6 @@ impl Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let (call, code, reason) = match refusal {
-            Refusal::SeveralBuffers => ("fi_mr_regv", Code::EINVAL, "mr_iov_limit is 1"),
-            Refusal::MalformedName => (
-                "fi_av_insert",
-                Code::EINVAL,
-                "the name is not one that fi_getname or fi_getinfo gave",
-            ),
             Refusal::ShortNameBuffer => (
                 "fi_getname",
                 Code::ETOOSMALL,

@@ -1,6 +1,6 @@
 //! libfabric's names for the calls behind requests.
 
-use muslin_provider::protocol::{Opening, Patience, Post, Request, Verb};
+use muslin_provider::protocol::{Opening, OptionPath, Patience, Post, Request, Verb};
 
 /// A vector of one buffer passes for the plain form.
 #[rustfmt::skip]
@@ -33,7 +33,9 @@ fn of_opening(what: &Opening) -> &'static str {
         Opening::Av { .. } => "fi_av_open",
         Opening::Cq { .. } => "fi_cq_open",
         Opening::Counter { .. } => "fi_cntr_open",
-        Opening::Eq => "fi_eq_open",
+        Opening::Eq { .. } => "fi_eq_open",
+        Opening::WaitSet => "fi_wait_open",
+        Opening::SharedReceives { .. } => "fi_srx_context",
         Opening::Endpoint { .. } => "fi_endpoint",
         Opening::Listener { .. } => "fi_passive_ep",
         Opening::Region { .. } => "fi_mr_reg",
@@ -48,8 +50,13 @@ pub fn of(request: &Request) -> Option<&'static str> {
         Request::Close { .. } => "fi_close",
         Request::Bind { .. } => "fi_ep_bind",
         Request::Enable { .. } => "fi_enable",
-        Request::SetMinMultiRecv { .. } | Request::SetOption { .. } => "fi_setopt",
-        Request::GetOption { .. } => "fi_getopt",
+        Request::AccessOption { access, .. } => match (access.path, access.is_set) {
+            (OptionPath::Endpoint, Some(true)) => "fi_setopt",
+            (OptionPath::Endpoint, _) => "fi_getopt",
+            _ => return None,
+        },
+        Request::SetUserId { .. } => "fi_av_set_user_id",
+        Request::InsertAuthKey { .. } => "fi_av_insert_auth_key",
         Request::SetName { .. } => "fi_setname",
         Request::Listen { .. } => "fi_listen",
         Request::Connect { .. } => "fi_connect",
@@ -80,6 +87,7 @@ pub fn any(request: &Request) -> &'static str {
         Request::EqRead { .. } => "fi_eq_read",
         Request::GetInfo { .. } => "fi_getinfo",
         Request::TryWait { .. } => "fi_trywait",
+        Request::Wait { .. } => "fi_wait",
         _ => of(request).unwrap_or("a call of libfabric"),
     }
 }

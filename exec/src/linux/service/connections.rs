@@ -4,6 +4,7 @@ use muslin_provider::protocol::{Description, Event, Fid, Reply};
 use muslin_sys::{FI_CONNECTED, FI_CONNREQ, FI_SHUTDOWN, fi_eq_cm_entry};
 use muslin_transport::{Code, EventKind, Object};
 
+use super::address::Format;
 use super::answer::{Result, Yield, failed};
 use super::info::Offers;
 use super::memory::Fabric;
@@ -15,7 +16,8 @@ pub fn listen(fabric: &mut Fabric, objects: &mut Objects, names: &mut Names, fid
     if listener.id.is_none() {
         let id = fabric.listen(rank, &listener.info, listener.eq.ok_or(Code::ENOEQ)?)?;
         listener.id = Some(id);
-        names.rename(listener.address, fabric.name(rank, Object::Listener(id))?);
+        let lease = listener.lease.as_ref().ok_or(Code::EOPBADSTATE)?;
+        names.rename(lease, fabric.name(rank, Object::Listener(id))?);
     }
     Ok(Reply::Done)
 }
@@ -45,17 +47,21 @@ pub fn next_event(
         let (kind, error, info) = match event.kind {
             EventKind::Request(info) => {
                 let listener = objects.listener(fid)?;
-                let (asked, source) = (listener.description.clone(), Some(listener.address));
+                let (asked, lease) = (&listener.description, listener.lease.as_ref());
+                let format = Format::from_raw(asked.addr_format);
                 let client = info
                     .request
                     .and_then(|request| fabric.requester_name(request));
                 let destination = client.and_then(|name| names.address_of(&name));
                 let description = Description {
-                    source,
-                    destination,
+                    source: lease.map(|it| format.encode(&it.address)),
+                    destination: destination.map(|it| format.encode(it)),
+                    addr_format: asked.addr_format,
                     api: asked.api,
                     provider: asked.provider.clone(),
-                    ..offers.describe(&info, &asked)
+                    domain_name: asked.domain_name.clone(),
+                    fabric_name: asked.fabric_name.clone(),
+                    ..offers.describe(&info, asked, true)
                 };
                 (FI_CONNREQ, 0, Some(Box::new(description)))
             }

@@ -2,8 +2,9 @@
 
 use muslin_provider::protocol::{Query, Reply, Request};
 use muslin_sim::fabric::Place;
-use muslin_transport::{Addr, Code, EndpointOption, RequestId};
+use muslin_transport::{Addr, Code, RequestId};
 
+use super::address::Address;
 use super::answer::{Failure, Result, Yield, failed};
 use super::info::Offers;
 use super::memory::Fabric;
@@ -11,7 +12,7 @@ use super::names::{self, Names};
 use super::objects::Objects;
 use super::refusals::Refusals;
 use super::waiting::{self, WaitFd};
-use super::{addressing, connections, opening, posts, queues};
+use super::{addressing, auth_keys, connections, opening, options, posts, queues};
 
 /// All that one call of one rank can touch.
 pub struct Call<'a> {
@@ -56,10 +57,9 @@ impl Call<'_> {
         let (fabric, objects, names) = (&mut *self.fabric, &mut *self.objects, &mut *self.names);
         let (rank, offers, place, is_last_chance) = (objects.rank, self.offers, self.place, self.is_last_chance);
         let done = |()| Reply::Done;
-        let address = |address| Reply::Address { address };
         let reply = match *request {
             CqRead { fid, count, patience } => return queues::cq_read(fabric, objects, fid, count, patience),
-            CqReadError { fid } => return queues::cq_read_error(fabric, objects, fid),
+            CqReadError { fid } => return queues::cq_read_error(fabric, objects, names, fid),
             CounterRead { fid } => return queues::counter_read(fabric, objects, fid),
             CounterWait { fid, threshold, .. } => return queues::counter_wait(fabric, objects, fid, threshold, is_last_chance, place),
             EqRead { fid, room, peek, .. } => {
@@ -67,7 +67,10 @@ impl Call<'_> {
                 return connections::eq_read(fabric, objects, fid, next, room, peek);
             }
             Post { ref post } => return posts::post(fabric, objects, post, place, self.is_audited),
-            AvInsert { fid, address } => return addressing::av_insert(fabric, objects, names, fid, address, is_last_chance),
+            AvInsert { fid, ref name, flags, given } => {
+                return addressing::av_insert(fabric, objects, names, (fid, name), (flags, given), is_last_chance);
+            }
+            Wait { fid, .. } => return waiting::wait(fabric, objects, fid),
             TryWait { fid } => return match waiting::needs_attention(fabric, objects, fid).ok_or(Code::EINVAL)? {
                 true => Err(Code::EAGAIN.into()),
                 false => Ok((Reply::Done, Yield::Futile)),
@@ -80,21 +83,24 @@ impl Call<'_> {
             GetInfo { ref query } => self.get_info(query),
             Open { fid, parent, ref what } => opening::open(fabric, objects, names, offers, (fid, parent), what)?,
             Close { fid } => opening::close(fabric, objects, names, fid).inspect(|_| self.wait_fds.retain(|it| it.fid != fid))?,
-            Bind { fid, to, flags } => opening::bind(fabric, objects, fid, to, flags)?,
+            Bind { fid, to, flags } => opening::bind(fabric, objects, offers, (fid, to), flags)?,
             Enable { fid } => opening::enable(fabric, objects, fid)?,
-            GetOption { fid, option } => opening::get_option(fabric, objects, fid, option)?,
-            SetMinMultiRecv { fid, value } => done(fabric.set_option(rank, objects.endpoint(fid)?.id, EndpointOption::MinMultiRecv(value))?),
-            SetOption { fid, option } => {
-                let endpoint = objects.endpoint(fid).map_err(|_| Code::ENOPROTOOPT)?;
-                done(fabric.set_unknown_option(rank, endpoint.id, option as u64)?)
-            }
-            GetName { fid } => address(objects.held(fid)?.address().ok_or(Code::EINVAL)?),
-            SetName { fid, address } => addressing::set_name(fabric, objects, names, fid, address)?,
-            GetPeer { fid } => address(names.address_of(&fabric.peer_name(rank, objects.endpoint(fid)?.id)?).ok_or(Code::ENOTCONN)?),
-            Listen { fid } => connections::listen(fabric, objects, names, fid)?,
-            Connect { fid, address, ref data } => {
+            AccessOption { fid, ref access } => options::access(fabric, objects, offers.model, fid, access)?,
+            OpenOps { fid, ref name } => match (objects.domain(fid), &offers.model.identity().domain_ops) {
+                (Ok(_), Some(offered)) if offered == name => Reply::Done,
+                _ => return Err(Failure::unsupported(&format!("fi_open_ops ({name})"))),
+            },
+            GetName { fid } => addressing::get_name(objects, fid)?,
+            SetName { fid, ref name } => addressing::set_name(fabric, objects, names, fid, name)?,
+            GetPeer { fid } => {
                 let endpoint = objects.endpoint(fid)?;
-                let name = names.find(rank, address.or(endpoint.destination).ok_or(Code::EINVAL)?);
+                addressing::reply(endpoint.format, names.address_of(&fabric.peer_name(rank, endpoint.id)?).ok_or(Code::ENOTCONN)?)
+            }
+            Listen { fid } => connections::listen(fabric, objects, names, fid)?,
+            Connect { fid, ref name, ref data } => {
+                let endpoint = objects.endpoint(fid)?;
+                let address = name.as_deref().map(|name| addressing::decode(endpoint.format, name)).transpose()?;
+                let name = names.find(rank, address.as_ref().or(endpoint.destination.as_ref()).ok_or(Code::EINVAL)?);
                 done(fabric.connect(rank, endpoint.id, name.unwrap_or_default(), data)?)
             }
             Accept { fid, ref data } => done(fabric.accept(rank, objects.endpoint(fid)?.id, data)?),
@@ -103,9 +109,17 @@ impl Call<'_> {
             }
             Shutdown { fid } => done(fabric.shutdown(rank, objects.endpoint(fid)?.id)?),
             Resolve { node: Some(ref node), .. } if !names::may_be_host(node) => failed(Code::ENOENT),
-            Resolve { ref node, ref service } => address(names::resolve(node.as_deref(), service.as_deref())),
-            AvRemove { fid, addr } => done(fabric.av_remove(rank, *objects.av(fid)?, Addr(addr))?),
-            AvLookup { fid, addr } => address(names.address_of(&fabric.av_lookup(rank, *objects.av(fid)?, Addr(addr))?).ok_or(Code::EINVAL)?),
+            Resolve { fid, ref node, ref service } => {
+                let format = objects.av(fid)?.format;
+                let address = names::resolve(format, node.as_deref(), service.as_deref(), None).map_err(|why| Failure::invalid(&why))?;
+                addressing::reply(format, &Address::Ip(address))
+            }
+            Spell { fid, ref name } => Reply::Bytes { bytes: objects.av(fid)?.format.spell(name).ok_or(Code::EINVAL)?.into() },
+            AvRemove { fid, addr } => done(fabric.av_remove(rank, objects.av(fid)?.id, Addr(addr))?),
+            AvLookup { fid, addr } => addressing::av_lookup(fabric, objects, names, fid, addr)?,
+            SetUserId { fid, addr, user_id, flags } => addressing::set_user_id(fabric, objects, fid, (addr, user_id), flags)?,
+            InsertAuthKey { fid, ref key } => auth_keys::insert(fabric, objects, offers.model, fid, key)?,
+            LookUpAuthKey { fid, addr } => auth_keys::look_up(objects, fid, addr)?,
             Cancel { fid, context } => done(fabric.cancel(rank, objects.endpoint(fid)?.id, context)?),
             AtomicLimit { fid, verb, datatype, op } => posts::atomic_limit(fabric, objects, fid, verb, datatype, op)?,
             CqSignal { fid } => {
@@ -134,7 +148,7 @@ impl Call<'_> {
     /// A refusal is an answer too, so it does not count as a futile call.
     fn get_info(&mut self, query: &Query) -> Reply {
         let Objects { rank, host, .. } = *self.objects;
-        match self.offers.get_info(self.names, self.refusals, host, query) {
+        match self.offers.get_info(self.names, self.refusals, (rank, host), query) {
             Ok(reply) => {
                 self.fabric.forget_failure(rank, "fi_getinfo");
                 return reply;

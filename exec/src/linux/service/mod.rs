@@ -1,7 +1,9 @@
 //! Answers the ranks' requests from the fabric. It knows nothing of threads or of wall time.
 
+mod address;
 mod addressing;
 mod answer;
+mod auth_keys;
 mod call_names;
 mod connections;
 mod dispatch;
@@ -12,6 +14,7 @@ mod memory;
 mod names;
 mod objects;
 mod opening;
+mod options;
 mod places;
 mod posts;
 mod queues;
@@ -136,8 +139,8 @@ impl<'a> Service<'a> {
             // A rank that has finished stays marked as running, so that no fault strikes it any more.
             self.fabric.set_running(rank, !self.fabric.is_killed(rank));
             let held = std::mem::take(&mut self.ranks[rank]).objects.by_fid;
-            let addresses = held.values().filter_map(Held::address);
-            addresses.for_each(|address| self.names.release(address));
+            let leases = held.values().filter_map(Held::lease);
+            leases.for_each(|(_, lease)| self.names.release(lease));
         }
         !detached.is_empty()
     }

@@ -5,19 +5,25 @@ use std::collections::VecDeque;
 use muslin_provider::protocol::{Description, Fid, Opening, Reply};
 use muslin_sim::fabric::QueueAttr;
 use muslin_sys::{
-    FI_CQ_FORMAT_TAGGED, FI_OPT_CM_DATA_SIZE, FI_OPT_MIN_MULTI_RECV, FI_SELECTIVE_COMPLETION,
+    FI_AV_AUTH_KEY, FI_AV_USER_ID, FI_CQ_FORMAT_TAGGED, FI_REMOTE_WRITE, FI_SELECTIVE_COMPLETION,
     FI_WAIT_NONE,
 };
 use muslin_transport::{
-    Access, AvType, Binding, Code, Count, EndpointType, Flags, Object, Registration,
+    Access, AvType, Binding, Caps, Code, Count, EndpointType, Flags, Object, Registration,
 };
 
-use super::addressing::take_port;
+use super::address::{Address, Format};
+use super::addressing::{decode, take_address};
 use super::answer::{Failure, Result, value};
-use super::info::Offers;
+use super::auth_keys;
+use super::info::{Offers, endpoint_name};
 use super::memory::Fabric;
 use super::names::Names;
-use super::objects::{Counter, Cq, Domain, Endpoint, Eq, Held, Listener, Objects};
+use super::objects::{Av, Counter, Cq, Domain, Endpoint, Eq, Held, Listener, Objects};
+
+fn not_offered(call: &str) -> Failure {
+    Failure::because(Code::ENOSYS, &format!("the provider has no {call}"))
+}
 
 pub fn open(
     fabric: &mut Fabric,
@@ -28,97 +34,71 @@ pub fn open(
     what: &Opening,
 ) -> Result {
     let (rank, domain) = (objects.rank, objects.domain(parent).map(|domain| domain.id));
+    let wait_set = match *what {
+        Opening::Cq { wait_set, .. } | Opening::Counter { wait_set, .. } | Opening::Eq { wait_set } => wait_set,
+        _ => None,
+    };
+    wait_set.map(|set| objects.wait_set(set)).transpose()?;
     let mut reply = Reply::Done;
     let held = match *what {
         Opening::Fabric { api } => Held::Fabric { api },
-        Opening::Domain { ref info } => {
-            let api = objects.api_of(parent)?;
-            let info = offers.info_in(info, api)?;
-            let id = fabric.open_domain(rank, &info)?;
-            Held::Domain(Box::new(Domain {
-                id,
-                fabric: parent,
-                api,
-                info,
+        Opening::Domain { ref info } => open_domain(fabric, objects, offers, parent, info)?,
+        Opening::Av { kind, count, flags } => {
+            let Domain { id, ref info, format, auth_key_limits, .. } = *objects.domain(parent)?;
+            let kind = AvType::from_raw(kind).or(info.av_type);
+            let has_user_ids = offers.offer_of(info).caps.contains(Caps::AV_USER_ID);
+            reply = value(kind.unwrap_or(AvType::Table) as u64);
+            Held::Av(Box::new(Av {
+                id: fabric.open_av(rank, id, kind, count)?,
+                format,
+                has_user_ids,
+                awaits_user_ids: has_user_ids && flags & FI_AV_USER_ID != 0,
+                auth_key_limits,
+                auth_keys: Vec::new(),
+                key_of_addr: Default::default(),
             }))
         }
-        Opening::Av { kind, count } => {
-            let Domain { id, ref info, .. } = *objects.domain(parent)?;
-            let kind = AvType::from_raw(kind).or(info.av_type);
-            reply = value(kind.unwrap_or(AvType::Table) as u64);
-            Held::Av(fabric.open_av(rank, id, kind, count)?)
-        }
-        Opening::Cq {
-            size,
-            format,
-            wait_obj,
-        } => {
+        Opening::Cq { size, format, wait_obj, .. } => {
             let (is_tagged, has_wait_object) =
                 (format == FI_CQ_FORMAT_TAGGED, wait_obj != FI_WAIT_NONE);
-            let attr = QueueAttr {
-                size,
-                is_tagged,
-                has_wait_object,
-            };
-            let id = fabric.open_cq(rank, domain?, attr)?;
+            let attr = QueueAttr { size, is_tagged, has_wait_object };
             Held::Cq(Cq {
-                id,
+                id: fabric.open_cq(rank, domain?, attr)?,
+                format: objects.domain(parent)?.format,
                 is_signalled: false,
                 has_wait_object,
             })
         }
-        Opening::Counter { wait_obj } => {
+        Opening::Counter { wait_obj, .. } => {
             let has_wait_object = wait_obj != FI_WAIT_NONE;
-            let attr = QueueAttr {
-                has_wait_object,
-                ..QueueAttr::default()
-            };
+            let attr = QueueAttr { has_wait_object, ..QueueAttr::default() };
             let id = fabric.open_counter(rank, domain?, attr)?;
-            Held::Counter(Counter {
-                id,
-                seen: Count::default(),
-                has_wait_object,
-            })
+            Held::Counter(Counter { id, seen: Count::default(), has_wait_object })
         }
-        Opening::Eq => Held::Eq(Eq {
-            id: fabric.open_eq(rank),
-            written: VecDeque::new(),
-        }),
-        Opening::Endpoint { info: ref asked } => {
-            let Domain { id, api, .. } = *objects.domain(parent)?;
-            let info = offers.info_in(asked, api)?;
-            let id = fabric.open_endpoint(rank, id, &info)?;
-            let name = fabric.name(rank, Object::Endpoint(id))?;
-            // A connected endpoint is often opened from the info of its listener.
-            let wanted = asked.source.filter(|_| info.endpoint != EndpointType::Msg);
-            let address = take_port(
-                fabric,
-                objects,
-                names,
-                wanted.unwrap_or_default().port,
-                name,
-            )
-            .inspect_err(|_| drop(fabric.close(rank, Object::Endpoint(id))))?;
-            Held::Endpoint(Box::new(Endpoint {
-                id,
-                address,
-                destination: asked.destination,
-            }))
+        Opening::Eq { .. } => Held::Eq(Eq { id: fabric.open_eq(rank), written: VecDeque::new() }),
+        Opening::WaitSet if offers.model.identity().wait_sets == Some(true) => Held::WaitSet(Vec::new()),
+        Opening::WaitSet => return Err(not_offered("wait sets")),
+        Opening::Endpoint { ref info } => open_endpoint(fabric, objects, names, offers, parent, info)?,
+        Opening::SharedReceives { size, op_flags } => {
+            let Domain { id, ref info, format, .. } = *objects.domain(parent)?;
+            if offers.offer_of(info).max_ep_srx_ctx.unwrap_or_default().0 == 0 {
+                return Err(not_offered("shared receive contexts"));
+            }
+            let mut info = info.clone();
+            info.rx_size = if size == 0 { info.rx_size } else { size };
+            info.rx_flags = Flags::from_bits_truncate(op_flags);
+            let id = fabric.open_shared_receives(rank, id, &info)?;
+            Held::Endpoint(Box::new(Endpoint { id, format, lease: None, destination: None }))
         }
         Opening::Listener { info: ref asked } => {
-            let (api, port) = (
-                objects.api_of(parent)?,
-                asked.source.unwrap_or_default().port,
-            );
+            let (api, format) = (objects.api_of(parent)?, Format::from_raw(asked.addr_format));
+            let (info, wanted) = (offers.info_in(asked, api)?, wanted_address(objects, asked)?);
             Held::Listener(Box::new(Listener {
                 id: None,
                 eq: None,
-                info: offers.info_in(asked, api)?,
-                description: Description {
-                    api,
-                    ..*asked.clone()
-                },
-                address: take_port(fabric, objects, names, port, Vec::new())?,
+                info,
+                description: Description { api, ..*asked.clone() },
+                lease: Some(take_address(fabric, objects, names, (format, &wanted), Vec::new())?),
             }))
         }
         Opening::Region {
@@ -126,7 +106,13 @@ pub fn open(
             len,
             access,
             key,
+            buffers,
         } => {
+            let most = offers.offer_of(&objects.domain(parent)?.info).mr_iov_limit;
+            let most = most.map_or(1, |most| most.0.max(1));
+            if !(1..=most).contains(&(buffers as u64)) {
+                return Err(Failure::invalid(&format!("mr_iov_limit is {most}")));
+            }
             let (access, span) = (Access::from_bits_truncate(access), (address, len));
             let region = fabric.register(rank, domain?, span, access, Some(key))?;
             reply = Reply::Registered {
@@ -137,7 +123,71 @@ pub fn open(
         }
     };
     objects.by_fid.insert(fid, held);
+    if let Some(set) = wait_set {
+        objects.wait_set(set)?.push(fid);
+    }
     Ok(reply)
+}
+
+fn open_domain(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    offers: Offers,
+    parent: Fid,
+    asked: &Description,
+) -> Result<Held> {
+    let api = objects.api_of(parent)?;
+    let info = offers.info_in(asked, api)?;
+    let offer = offers.offer_of(&info);
+    let key_size = (offer.max_ep_auth_key.and(offer.auth_key_size))
+        .filter(|_| asked.domain.auth_key_size == FI_AV_AUTH_KEY);
+    Ok(Held::Domain(Box::new(Domain {
+        id: fabric.open_domain(objects.rank, &info)?,
+        fabric: parent,
+        api,
+        info,
+        format: Format::from_raw(asked.addr_format),
+        auth_key: auth_keys::reduce(offers.model, &asked.domain_auth_key),
+        auth_key_limits: key_size.map(|size| (size.0 as usize, asked.max_ep_auth_key.max(1))),
+    })))
+}
+
+/// The address that an endpoint or a listener is opened with.
+fn wanted_address(objects: &mut Objects, asked: &Description) -> Result<Address> {
+    let format = Format::from_raw(asked.addr_format);
+    let source = asked.source.as_deref().map(|name| decode(format, name));
+    Ok(endpoint_name(objects, format, source.transpose()?))
+}
+
+fn open_endpoint(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    names: &mut Names,
+    offers: Offers,
+    parent: Fid,
+    asked: &Description,
+) -> Result<Held> {
+    let (rank, format) = (objects.rank, Format::from_raw(asked.addr_format));
+    let Domain { id, api, auth_key, .. } = *objects.domain(parent)?;
+    let (info, mut wanted) = (offers.info_in(asked, api)?, wanted_address(objects, asked)?);
+    let destination = asked.destination.as_deref().and_then(|it| format.decode(it));
+    let id = fabric.open_endpoint(rank, id, &info)?;
+    if let Some(key) = auth_keys::reduce(offers.model, &asked.ep_auth_key).or(auth_key) {
+        fabric.set_auth_key(rank, id, key)?;
+    }
+    let listener = asked.listener.and_then(|fid| objects.listener(fid).ok());
+    if let Some(lease) = listener.and_then(|it| it.lease.take()) {
+        // fi_endpoint(3): the new endpoint takes the address of the passive one in `handle`.
+        names.release(&lease);
+        wanted = lease.address;
+    } else if let (Address::Ip(wanted), EndpointType::Msg) = (&mut wanted, info.endpoint) {
+        // A connected endpoint is often opened from the info of its listener.
+        wanted.set_port(0);
+    }
+    let name = fabric.name(rank, Object::Endpoint(id))?;
+    let lease = take_address(fabric, objects, names, (format, &wanted), name)
+        .inspect_err(|_| drop(fabric.close(rank, Object::Endpoint(id))))?;
+    Ok(Held::Endpoint(Box::new(Endpoint { id, format, lease: Some(lease), destination })))
 }
 
 pub fn close(fabric: &mut Fabric, objects: &mut Objects, names: &mut Names, fid: Fid) -> Result {
@@ -151,19 +201,35 @@ pub fn close(fabric: &mut Fabric, objects: &mut Objects, names: &mut Names, fid:
         ));
     }
     let held = objects.held(fid)?;
-    let (object, address) = (held.object(), held.address());
+    if matches!(held, Held::WaitSet(members) if !members.is_empty()) {
+        return Err(Failure::because(Code::EBUSY, "a queue or counter still uses the wait set"));
+    }
+    let (object, lease) = (held.object(), held.lease().map(|(_, lease)| lease.clone()));
+    let may_be_member = matches!(held, Held::Cq(_) | Held::Counter(_) | Held::Eq(_));
     object.map_or(Ok(()), |object| fabric.close(objects.rank, object))?;
-    address
-        .into_iter()
-        .for_each(|address| names.release(address));
+    lease.iter().for_each(|lease| names.release(lease));
     objects.by_fid.remove(&fid);
+    objects.options.retain(|(owner, _), _| *owner != fid);
+    for held in objects.by_fid.values_mut().take_while(|_| may_be_member) {
+        if let Held::WaitSet(members) = held {
+            members.retain(|member| *member != fid);
+        }
+    }
     Ok(Reply::Done)
 }
 
-pub fn bind(fabric: &mut Fabric, objects: &mut Objects, fid: Fid, to: Fid, flags: u64) -> Result {
+pub fn bind(fabric: &mut Fabric, objects: &mut Objects, offers: Offers, (fid, to): (Fid, Fid), flags: u64) -> Result {
+    let is_shared_context = matches!(objects.held(to)?, Held::Endpoint(it) if it.lease.is_none());
     let other = objects.held(to)?.object().ok_or(Code::EINVAL)?;
     let kinds = Flags::from_bits_retain(flags & !FI_SELECTIVE_COMPLETION);
     let endpoint = match (objects.held(fid)?, other) {
+        // The queues of the endpoints that use a shared receive context get its entries.
+        (Held::Endpoint(shared), _) if shared.lease.is_none() => return Ok(Reply::Done),
+        (Held::Endpoint(endpoint), Object::Endpoint(shared)) if is_shared_context => {
+            let id = endpoint.id;
+            fabric.bind_shared_receives(objects.rank, id, shared)?;
+            return Ok(Reply::Done);
+        }
         (Held::Endpoint(endpoint), _) => endpoint.id,
         (Held::Listener(listener), Object::Eq(eq)) => {
             listener.eq = Some(eq);
@@ -175,7 +241,15 @@ pub fn bind(fabric: &mut Fabric, objects: &mut Objects, fid: Fid, to: Fid, flags
         }
         // A domain has no events unless it asks for them.
         (Held::Domain(_), Object::Eq(_)) if flags == 0 => return Ok(Reply::Done),
-        (Held::Region(_), _) => return Err(Failure::unsupported("fi_mr_bind to a counter")),
+        (&mut Held::Region(Registration { id, .. }), Object::Counter(counter)) => {
+            if offers.model.identity().region_counters != Some(true) {
+                return Err(not_offered("counters on regions"));
+            } else if flags != FI_REMOTE_WRITE {
+                return Err(Failure::invalid("a region's counter is bound for FI_REMOTE_WRITE"));
+            }
+            fabric.bind_region_counter(objects.rank, id, counter)?;
+            return Ok(Reply::Done);
+        }
         (Held::Domain(_), _) => return Err(Failure::unsupported("fi_domain_bind with FI_REG_MR")),
         _ => return Err(Code::EINVAL.into()),
     };
@@ -203,21 +277,3 @@ pub fn enable(fabric: &mut Fabric, objects: &mut Objects, fid: Fid) -> Result {
     Ok(Reply::Done)
 }
 
-pub fn get_option(fabric: &mut Fabric, objects: &mut Objects, fid: Fid, option: i32) -> Result {
-    let rank = objects.rank;
-    let size = match (objects.held(fid)?, option) {
-        (Held::Endpoint(endpoint), _) => {
-            let (min_multi_recv, cm_data_size) =
-                fabric.get_options(rank, endpoint.id, option as u64)?;
-            match option {
-                FI_OPT_MIN_MULTI_RECV => min_multi_recv,
-                FI_OPT_CM_DATA_SIZE => cm_data_size,
-                _ => return Err(Code::ENOPROTOOPT.into()),
-            }
-        }
-        (Held::Listener(listener), FI_OPT_CM_DATA_SIZE) => fabric.cm_data_size(&listener.info),
-        (Held::Listener(_), _) => return Err(Code::ENOPROTOOPT.into()),
-        _ => return Err(Code::EINVAL.into()),
-    };
-    Ok(value(size as u64))
-}

@@ -6,7 +6,8 @@ use muslin_transport::{Code, Error};
 
 use super::answer::{Result, Yield, failed};
 use super::memory::Fabric;
-use super::objects::{Counter, Objects};
+use super::names::Names;
+use super::objects::{Counter, Cq, Objects};
 
 fn translate(entry: &fabric::Entry) -> Entry {
     let it = &entry.completion;
@@ -59,16 +60,20 @@ pub fn cq_read(
 pub fn cq_read_error(
     fabric: &mut Fabric,
     objects: &mut Objects,
+    names: &Names,
     fid: Fid,
 ) -> Result<(Reply, Yield)> {
-    let id = objects.cq(fid)?.id;
+    let Cq { id, format, .. } = *objects.cq(fid)?;
     let entry = fabric
         .cq_read_error(objects.rank, id)?
         .ok_or(Code::EAGAIN)?;
     let is_missed_peek = entry.completion.error == Some(Code::ENOMSG);
+    let sender = fabric.name_of_stranger(&entry);
+    let sender = sender.and_then(|name| names.address_of(&name));
     Ok((
-        Reply::Entries {
-            entries: vec![translate(&entry)],
+        Reply::Error {
+            entry: translate(&entry),
+            data: sender.map_or_else(Vec::new, |address| format.encode(address)),
         },
         Yield::futile_if(is_missed_peek),
     ))

@@ -40,7 +40,7 @@ fn text(request: &Request, reply: &Reply) -> Option<String> {
         (Request::Open { .. } | Request::Close { .. } | Request::Cancel { .. }, _) => {
             call_names::of(request)?.into()
         }
-        (Request::AvInsert { address, .. }, _) => format!("fi_av_insert of {address}"),
+        (Request::AvInsert { name, .. }, _) => format!("fi_av_insert of {name:02x?}"),
         (_, Reply::Entries { entries }) => format!(
             "read {}",
             entries
@@ -49,6 +49,7 @@ fn text(request: &Request, reply: &Reply) -> Option<String> {
                 .collect::<Vec<_>>()
                 .join(", ")
         ),
+        (_, Reply::Error { entry, .. }) => format!("read {}", entry_text(entry)),
         (_, Reply::Count { successes, errors }) => {
             format!("read a count of {successes}, and {errors} errors")
         }

@@ -8,7 +8,7 @@ use muslin_provider::protocol::{Fid, Reply, Request};
 use muslin_sim::fabric::Place;
 use muslin_transport::{Awaited, Code};
 
-use super::answer::{Answer, Result, Yield};
+use super::answer::{Answer, Result, Yield, failed};
 use super::memory::Fabric;
 use super::objects::{Held, Objects};
 use crate::linux::os::Pid;
@@ -26,7 +26,19 @@ pub fn needs_attention(fabric: &Fabric, objects: &Objects, fid: Fid) -> Option<b
         Held::Cq(cq) => fabric.cq_is_ready(cq.id),
         Held::Counter(counter) => fabric.counter_is_ready(counter.id),
         Held::Eq(eq) => !eq.written.is_empty() || fabric.eq_is_ready(eq.id),
+        Held::WaitSet(members) => {
+            (members.iter()).any(|it| needs_attention(fabric, objects, *it) == Some(true))
+        }
         _ => return None,
+    })
+}
+
+/// One try of `fi_wait`.
+pub fn wait(fabric: &Fabric, objects: &mut Objects, fid: Fid) -> Result<(Reply, Yield)> {
+    objects.wait_set(fid)?;
+    Ok(match needs_attention(fabric, objects, fid) {
+        Some(true) => (Reply::Done, Yield::Futile),
+        _ => (failed(Code::ETIMEDOUT), Yield::Empty(fid)),
     })
 }
 

@@ -6,11 +6,11 @@ use muslin_models::schema::{CompletionOrder, Offer};
 use muslin_models::units::Number;
 use muslin_provider::protocol::Description;
 use muslin_sys::*;
-use muslin_transport::{AddrFormat, Info, Progress, Version};
+use muslin_transport::{Info, Progress, Version};
 
 /// The counts of objects that a domain advertises. The fabric has no limits of its own.
 const PLENTY: usize = 1 << 16;
-const DOMAIN_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV;
+const DOMAIN_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_AV_USER_ID | FI_PEER;
 const RECEIVE_ONLY: u64 = FI_RECV
     | FI_REMOTE_READ
     | FI_REMOTE_WRITE
@@ -70,26 +70,25 @@ fn amount(limit: Option<Number>, otherwise: usize) -> usize {
 impl Attributes<'_> {
     /// Why the offer refuses the hints, if it does.
     pub fn objection(&self) -> Option<String> {
-        (self.unsimulated().map(str::to_owned))
+        self.missing_contexts()
             .or_else(|| self.invalid_choice())
             .or_else(|| self.other_choice())
             .or_else(|| self.missing_bits())
             .or_else(|| self.excess())
     }
 
-    fn unsimulated(&self) -> Option<&'static str> {
-        let asked = self.asked;
-        Some(
-            if [FI_SOCKADDR_IN6, FI_ADDR_STR].contains(&asked.addr_format) {
-                "addr_format: simulated names are FI_SOCKADDR_IN, and never IPv6 or strings"
-            } else if asked.ep.tx_ctx_cnt.max(asked.ep.rx_ctx_cnt) > 1 {
-                "scalable endpoints and shared contexts are not simulated"
-            } else if asked.domain.mr_iov_limit > 1 {
-                "mr_iov_limit: a simulated region is one buffer"
-            } else {
-                return None;
-            },
-        )
+    fn missing_contexts(&self) -> Option<String> {
+        let (tx, rx) = (self.asked.ep.tx_ctx_cnt, self.asked.ep.rx_ctx_cnt);
+        let why = if rx == FI_SHARED_CONTEXT && amount(self.offer.max_ep_srx_ctx, 0) == 0 {
+            "rx_ctx_cnt: the provider has no shared receive contexts"
+        } else if tx == FI_SHARED_CONTEXT {
+            "tx_ctx_cnt: the model has no shared transmit contexts"
+        } else if tx > 1 || (2..FI_SHARED_CONTEXT).contains(&rx) {
+            "the model has no scalable endpoints"
+        } else {
+            return None;
+        };
+        Some(why.into())
     }
 
     fn invalid_choice(&self) -> Option<String> {
@@ -115,27 +114,15 @@ impl Attributes<'_> {
 
     fn other_choice(&self) -> Option<String> {
         let (asked, offer) = (self.asked, self.offer);
-        let suits = |format: AddrFormat| match AddrFormat::from_raw(asked.addr_format) {
-            Some(AddrFormat::Sockaddr | AddrFormat::SockaddrIp) => format == AddrFormat::SockaddrIn,
-            _ => [FI_FORMAT_UNSPEC, format as u32].contains(&asked.addr_format),
-        };
-        // Every answer has simulated names, and a program may pass one back with its format.
-        let has_own_name =
-            asked.addr_format == FI_SOCKADDR_IN && asked.source.or(asked.destination).is_some();
-        if let Some(format) = offer
-            .addr_format
-            .filter(|format| !suits(*format) && !has_own_name)
-        {
-            return Some(format!("addr_format: the provider has only {format}"));
-        }
         if let Some(protocol) = offer.protocol
             && ![FI_PROTO_UNSPEC, protocol as u32].contains(&asked.ep.protocol)
         {
             return Some(format!("protocol: the provider has only {protocol}"));
         }
         // libfabric 1 does not check the domain's.
-        let domain_key =
-            asked.domain.auth_key_size * usize::from(self.model.version() >= LIBFABRIC_2);
+        let is_in_av = asked.domain.auth_key_size == FI_AV_AUTH_KEY && offer.max_ep_auth_key.is_some();
+        let is_checked = self.model.version() >= LIBFABRIC_2 && !is_in_av;
+        let domain_key = if is_checked { asked.domain.auth_key_size } else { 0 };
         let key_size = amount(offer.auth_key_size, 0);
         if let Some(size) = [asked.ep.auth_key_size, domain_key]
             .into_iter()
@@ -185,6 +172,8 @@ impl Attributes<'_> {
         let most = |limit| amount(limit, usize::MAX);
         let checked = [
             ("cntr_cnt", domain.cntr_cnt, most(offer.cntr_cnt)),
+            ("mr_iov_limit", domain.mr_iov_limit, amount(offer.mr_iov_limit, 1)),
+            ("max_ep_auth_key", asked.max_ep_auth_key, amount(offer.max_ep_auth_key, 0)),
             ("mr_cnt", domain.mr_cnt, most(offer.mr_cnt)),
             (
                 "max_err_data",
@@ -207,7 +196,7 @@ impl Attributes<'_> {
             ("max_ep_tx_ctx", domain.max_ep_tx_ctx, 1),
             ("max_ep_rx_ctx", domain.max_ep_rx_ctx, 1),
             ("max_ep_stx_ctx", domain.max_ep_stx_ctx, 0),
-            ("max_ep_srx_ctx", domain.max_ep_srx_ctx, 0),
+            ("max_ep_srx_ctx", domain.max_ep_srx_ctx, amount(offer.max_ep_srx_ctx, 0)),
             (
                 "msg_prefix_size",
                 ep.msg_prefix_size,
@@ -225,19 +214,20 @@ impl Attributes<'_> {
     pub fn tx(&self, info: &Info) -> fi_tx_attr {
         fi_tx_attr {
             caps: directed_caps(info.caps.bits(), self.asked.tx.caps, RECEIVE_ONLY),
-            mode: info.mode.bits(),
+            mode: info.mode.bits() & !FI_RX_CQ_DATA,
             op_flags: info.tx_flags.bits(),
+            tclass: self.asked.tx.tclass,
             msg_order: info.order.bits(),
             comp_order: comp_order_bits(self.offer.tx_comp_order),
             inject_size: info.inject_size,
             size: info.tx_size,
             iov_limit: info.iov_limit,
             rma_iov_limit: info.rma_iov_limit,
-            ..fi_tx_attr::ZERO
         }
     }
 
-    pub fn rx(&self, info: &Info) -> fi_rx_attr {
+    /// `plain` is the offer before its variants.
+    pub fn rx(&self, info: &Info, plain: &Offer) -> fi_rx_attr {
         let (offer, asked) = (self.offer, self.asked.rx.caps);
         // Since 1.18 FI_SOURCE is granted on request alone, but libfabric still lists it here.
         let is_listed = asked == 0 && offer.unasked.is_none();
@@ -246,7 +236,11 @@ impl Attributes<'_> {
             caps: directed_caps(info.caps.bits() | source, asked, TRANSMIT_ONLY),
             mode: info.mode.bits(),
             op_flags: info.rx_flags.bits(),
-            msg_order: info.order.bits(),
+            // A variant that is chosen by the transmit order changes no other.
+            msg_order: match plain.variant.iter().any(|it| it.if_order_within.is_some()) {
+                true => plain.order.bits(),
+                false => info.order.bits(),
+            },
             comp_order: comp_order_bits(self.offer.rx_comp_order),
             total_buffered_recv: self.asked.rx.total_buffered_recv,
             size: info.rx_size,
@@ -272,7 +266,7 @@ impl Attributes<'_> {
             mem_tag_format: info.tag_format,
             auth_key_size: asked.auth_key_size,
             tx_ctx_cnt: 1,
-            rx_ctx_cnt: 1,
+            rx_ctx_cnt: asked.rx_ctx_cnt.max(1),
             ..fi_ep_attr::ZERO
         }
     }
@@ -286,10 +280,11 @@ impl Attributes<'_> {
         } else {
             FI_RM_DISABLED
         };
+        let own = offer.domain_caps.unwrap_or(info.caps).bits();
         // Before 1.20, a domain has only the reach that the hints name.
         let reach = match self.asked.caps {
             named @ 1.. if self.model.version() < Version(1, 20) => named,
-            _ => info.caps.bits(),
+            _ => own,
         };
         fi_domain_attr {
             threading: or(asked.threading, offer.threading as u32),
@@ -301,17 +296,22 @@ impl Attributes<'_> {
             resource_mgmt: or(asked.resource_mgmt, resource_mgmt),
             av_type: info.av_type.map_or(FI_AV_UNSPEC, |kind| kind as u32),
             mr_mode: info.mr_mode.bits() as i32,
-            mr_key_size: size_of::<u64>(),
+            mr_key_size: amount(offer.mr_key_size, size_of::<u64>()),
             cq_data_size: info.cq_data_size,
-            cq_cnt: asked.cq_cnt.max(PLENTY),
-            ep_cnt: asked.ep_cnt.max(PLENTY),
-            tx_ctx_cnt: asked.tx_ctx_cnt.max(PLENTY),
-            rx_ctx_cnt: asked.rx_ctx_cnt.max(PLENTY),
-            max_ep_tx_ctx: 1,
-            max_ep_rx_ctx: 1,
+            cq_cnt: amount(offer.cq_cnt, asked.cq_cnt.max(PLENTY)),
+            ep_cnt: amount(offer.ep_cnt, asked.ep_cnt.max(PLENTY)),
+            tx_ctx_cnt: amount(offer.ctx_cnt, asked.tx_ctx_cnt.max(PLENTY)),
+            rx_ctx_cnt: amount(offer.ctx_cnt, asked.rx_ctx_cnt.max(PLENTY)),
+            max_ep_tx_ctx: amount(offer.max_ep_ctx, 1),
+            max_ep_rx_ctx: amount(offer.max_ep_ctx, 1),
+            max_ep_srx_ctx: amount(offer.max_ep_srx_ctx, 0),
             cntr_cnt: amount(offer.cntr_cnt, asked.cntr_cnt.max(PLENTY)),
-            mr_iov_limit: 1,
-            auth_key_size: asked.auth_key_size.min(amount(offer.auth_key_size, 0)),
+            mr_iov_limit: amount(offer.mr_iov_limit, 1),
+            auth_key_size: match asked.auth_key_size {
+                FI_AV_AUTH_KEY if offer.max_ep_auth_key.is_some() => FI_AV_AUTH_KEY,
+                size => size.min(amount(offer.auth_key_size, 0)),
+            },
+            tclass: asked.tclass,
             mr_cnt: amount(offer.mr_cnt, asked.mr_cnt.max(PLENTY)),
             max_err_data: amount(offer.max_err_data, asked.max_err_data),
             caps: (asked.caps | reach) & DOMAIN_CAPS,

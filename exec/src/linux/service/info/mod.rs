@@ -1,11 +1,12 @@
 //! `fi_getinfo`: between what programs pass and the model's vocabulary.
 
 mod attributes;
+mod identity;
 
 use muslin_models::Model;
 use muslin_models::negotiate::lenient;
 use muslin_models::schema::Offer;
-use muslin_provider::protocol::{Address, Description, Query, Reply};
+use muslin_provider::protocol::{Description, NEUTRAL_NAME, Query, Reply};
 use muslin_sys::*;
 use muslin_text::printable;
 use muslin_transport::{
@@ -16,10 +17,11 @@ use muslin_transport::{
 use super::names::{self, Names};
 use super::refusals::{Refusals, reasons_of};
 use attributes::Attributes;
+use identity::View;
+pub use identity::endpoint_name;
 
 /// libfabric sets this flag when a utility provider looks for a core.
 const CORE_PROVIDER_ONLY: u64 = 1 << 59;
-const FABRIC_NAME: &str = "muslin";
 /// The first API in which `mr_mode` is a set of bits.
 const MODE_BITS_API: Version = Version(1, 5);
 
@@ -70,20 +72,6 @@ fn layer_in(query: &Query) -> Option<&str> {
     })
 }
 
-/// The endpoint's own address and its peer's, as `fi_getinfo(3)` derives them.
-fn addresses(query: &Query) -> (Option<Address>, Option<Address>) {
-    let given = query
-        .hints
-        .as_ref()
-        .map_or((None, None), |hints| (hints.source, hints.destination));
-    let named = names::resolve(query.node.as_deref(), query.service.as_deref());
-    match query.node.as_ref().or(query.service.as_ref()) {
-        None => given,
-        Some(_) if query.flags & FI_SOURCE != 0 => (Some(named), given.1),
-        Some(_) => (given.0, Some(named)),
-    }
-}
-
 /// The mode bits that the program accepts. A direction's own `mode`, if it has one, takes the
 /// place of the general one for the duties of that direction.
 fn accepted_modes(from: &Description) -> Mode {
@@ -118,7 +106,11 @@ pub struct Offers<'a> {
     pub provider: &'a str,
 }
 
-impl Offers<'_> {
+impl<'a> Offers<'a> {
+    pub fn offer_of(&self, info: &Info) -> &'a Offer {
+        &self.model.offers()[info.entry as usize]
+    }
+
     fn api(&self, requested: u32) -> Version {
         // On the modelled system the program would have been built against its headers.
         Version((requested >> 16) as u16, requested as u16).min(self.model.version())
@@ -222,60 +214,54 @@ impl Offers<'_> {
     /// The answers to a query. Without any, the reason, unless the model's negotiation gives it.
     fn grants(
         &self,
-        names: &Names,
+        (names, view): (&Names, &View),
         query: &Query,
         hints: &Hints,
         asked: &Description,
-    ) -> Result<Vec<Info>, Option<String>> {
+    ) -> Result<Vec<Description>, Option<String>> {
         if let Some(objection) = self.objection(query) {
             return Err(Some(objection));
         }
-        let mut answers = if query.hints.is_none() && hints.api < Some(MODE_BITS_API) {
+        let infos = if query.hints.is_none() && hints.api < Some(MODE_BITS_API) {
             // With no hints, libfabric checks nothing.
             let answers = self.answers(&lenient()).into_iter();
             answers.map(with_legacy_mr_mode).collect()
         } else {
             self.answers(hints)
         };
-        let mut first_objection = None;
-        answers.retain(|info| {
-            let attributes = self.attributes(info, asked);
-            let objection = (attributes.objection())
-                .or_else(|| Self::address_objection(names, attributes.offer, query));
-            let passes = objection.is_none();
-            first_objection = first_objection.take().or(objection);
-            passes
-        });
-        if answers.is_empty() {
-            Err(first_objection)
-        } else {
-            Ok(answers)
+        let (mut answers, mut first_objection) = (Vec::new(), None);
+        for info in &infos {
+            let (model, offer) = (self.model, self.offer_of(info));
+            let objection = (Attributes { model, offer, asked }.objection())
+                .or_else(|| Self::address_objection(names, offer, query));
+            let attributes = Description {
+                api: query.api,
+                listener: asked.listener,
+                ..self.describe(info, asked, query.hints.is_some())
+            };
+            match objection.map_or_else(|| view.answers(offer, &attributes, query, asked), Err) {
+                Ok(more) => answers.extend(more),
+                Err(objection) => _ = first_objection.get_or_insert(objection),
+            }
         }
-    }
-
-    fn attributes<'a>(&'a self, info: &Info, asked: &'a Description) -> Attributes<'a> {
-        let model = self.model;
-        let offer = &model.offers()[info.entry as usize];
-        Attributes {
-            model,
-            offer,
-            asked,
-        }
+        if answers.is_empty() { Err(first_objection) } else { Ok(answers) }
     }
 
     pub fn get_info(
         &self,
         names: &mut Names,
         refusals: &mut Refusals,
-        host: usize,
+        (rank, host): (usize, usize),
         query: &Query,
     ) -> Result<Reply, Error> {
+        let (model, provider) = (self.model, if query.is_neutral { NEUTRAL_NAME } else { self.provider });
+        let view = View { model, rank, host, is_neutral: provider == NEUTRAL_NAME };
         let mut hints = query.hints.as_ref().map_or_else(lenient, hints_in);
         hints.api = Some(self.api(query.api));
         hints.mode = query.hints.as_ref().map_or(hints.mode, accepted_modes);
         let (asked, asker) = (query.hints.clone().unwrap_or_default(), layer_in(query));
-        let answers = self
-            .grants(names, query, &hints, &asked)
+        let infos = Offers { model, provider }
+            .grants((names, &view), query, &hints, &asked)
             .map_err(|objection| {
                 let reason = objection
                     .clone()
@@ -291,46 +277,26 @@ impl Offers<'_> {
             names.add_host(node);
         }
         refusals.note_grant(asker);
-        let (source, destination) = addresses(query);
-        let source = source.or(Some(Address {
-            ip: names::ip_of(host),
-            port: 0,
-        }));
-        let describe = |info: &Info| Description {
-            source,
-            destination,
-            api: query.api,
-            ..self.describe(info, &asked)
-        };
-        Ok(Reply::Infos {
-            infos: answers.iter().map(describe).collect(),
-        })
+        Ok(Reply::Infos { infos, version: view.version() })
     }
 
-    /// `asked` supplies what the model has no view on.
-    pub fn describe(&self, info: &Info, asked: &Description) -> Description {
-        let attributes = self.attributes(info, asked);
+    /// An answer's attributes. `asked` supplies what the model has no view on.
+    pub fn describe(&self, info: &Info, asked: &Description, has_hints: bool) -> Description {
+        let hints = if has_hints { hints_in(asked) } else { lenient() };
+        let (model, offer) = (self.model, &self.offer_of(info).for_hints(&hints));
+        let attributes = Attributes { model, offer, asked };
+        let is_buffered = offer.lists_buffered_recv && (!has_hints || asked.mode & FI_BUFFERED_RECV != 0);
         Description {
             caps: info.caps.bits(),
-            mode: info.mode.bits(),
-            addr_format: if asked.addr_format == FI_FORMAT_UNSPEC {
-                FI_SOCKADDR_IN
-            } else {
-                asked.addr_format
-            },
+            mode: info.mode.bits() | if is_buffered { FI_BUFFERED_RECV } else { 0 },
             request: info.request.map(|request| request.0),
             tx: attributes.tx(info),
-            rx: attributes.rx(info),
+            rx: attributes.rx(info, self.offer_of(info)),
             ep: attributes.ep(info),
             domain: attributes.domain(info),
-            domain_name: asked
-                .domain_name
-                .clone()
-                .or_else(|| Some(info.domain.clone())),
-            fabric_name: asked
-                .fabric_name
-                .clone()
-                .or_else(|| Some(FABRIC_NAME.into())),
+            domain_auth_key: asked.domain_auth_key.clone(),
+            ep_auth_key: asked.ep_auth_key.clone(),
+            max_ep_auth_key: asked.max_ep_auth_key.max(offer.max_ep_auth_key.is_some().into()),
             provider: self.provider.split_once(';').map(|(core, _)| core.into()),
             ..Description::default()
         }
