@@ -11,6 +11,7 @@ use muslin_sim::replay::Setting;
 use muslin_text::printable;
 
 use crate::Input;
+use crate::software::SOFTWARE;
 
 /// The most processes that one job starts by itself.
 const MAX_PROGRAMS: usize = 1024;
@@ -80,6 +81,11 @@ pub struct Launch {
     pub max_operations: Option<u64>,
     /// Whether to discard all that the programs print.
     pub is_muted: bool,
+    /// Where what the programs print goes if it is muted. By default, nowhere.
+    pub output: Option<std::path::PathBuf>,
+    /// Whether ranks are numbered by their first calls of libfabric even under MPI, as a replay file
+    /// of format 1 needs.
+    pub numbers_by_arrival: bool,
     /// What the first program reads in every run, in place of the launcher's standard input.
     pub input: Option<Input>,
     /// The faults and delays. Its seed is not used.
@@ -112,6 +118,8 @@ impl Launch {
             timeout: None,
             max_operations: None,
             is_muted: false,
+            output: None,
+            numbers_by_arrival: false,
             input: None,
             schedule: Schedule::seeded(0, [].into(), true),
         }
@@ -229,26 +237,21 @@ impl Launch {
 }
 
 fn is_provider_name(name: &str) -> bool {
-        let is_word = |word: &str| {
-            (1..=32).contains(&word.len())
-                && word
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
-        };
-        match name.split_once(';') {
-            Some((core, layer)) => is_word(core) && is_word(layer) && layer.starts_with("ofi_"),
-            None => is_word(name) && !name.starts_with("ofi_"),
-        }
+    let is_word = |word: &str| {
+        (1..=32).contains(&word.len())
+            && word
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+    };
+    match name.split_once(';') {
+        Some((core, layer)) => is_word(core) && is_word(layer) && layer.starts_with("ofi_"),
+        None => is_word(name) && !name.starts_with("ofi_"),
+    }
 }
 
 /// Splits at each `:`, but leaves those of mpirun's own syntax to it.
 fn programs_in(command: &[OsString]) -> Vec<Vec<OsString>> {
-    let is_mpirun = |word: &OsString| {
-        let name = std::path::Path::new(word).file_stem().unwrap_or_default();
-        ["mpirun", "mpiexec", "orterun"]
-            .iter()
-            .any(|known| name == *known)
-    };
+    let is_mpirun = |word: &OsString| SOFTWARE.is_launcher(word.as_ref());
     let mut programs = vec![Vec::new()];
     for word in command {
         match programs.last_mut() {

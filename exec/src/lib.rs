@@ -12,6 +12,7 @@ mod launch;
 #[cfg(launcher)]
 mod linux;
 mod run;
+mod software;
 mod transcript;
 
 pub use error::Error;

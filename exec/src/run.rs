@@ -17,17 +17,19 @@ impl Launch {
     /// Runs the job twice, the second time without its output. If the runs differ, the outcome is
     /// [`Outcome::Wrong`] and a finding shows where.
     pub fn verify(&self) -> Result<Report, Error> {
-        let (mut first, mut second) = (Transcript::default(), Transcript::default());
-        let mut report = self.run_once(Some(&mut first))?.0;
+        let mut transcript = Transcript::default();
+        let mut report = self.run_once(Some(&mut transcript))?.0;
         // Wall time decides where a stopped run ends, so there is nothing to compare.
         if report.outcome == Outcome::Stopped {
             return Ok(report);
         }
         let muted = Self {
             is_muted: true,
+            output: None,
             ..self.clone()
         };
-        let again = muted.run_once(Some(&mut second))?.0;
+        transcript.start_second_run();
+        let again = muted.run_once(Some(&mut transcript))?.0;
         if again.outcome == Outcome::Stopped {
             return Ok(again);
         }
@@ -38,13 +40,13 @@ impl Launch {
                 report.digest.as_deref().unwrap_or("none")
             )
         };
-        let difference = first.first_difference(&second).or_else(|| {
+        let difference = transcript.difference().or_else(|| {
             let (one, other) = (ending(&report), ending(&again));
-            (one != other).then(|| format!("The first run ended {one}, and the second {other}."))
+            let message = format!("The first run ended {one}, and the second {other}.");
+            (one != other).then(|| Finding::new("diverged", Blame::Unspecified, message))
         });
         report.observe("verified", if difference.is_some() { "no" } else { "yes" });
-        if let Some(difference) = difference {
-            let mut finding = Finding::new("diverged", Blame::Unspecified, difference);
+        if let Some(mut finding) = difference {
             finding.advice = Some(
                 "Look for process ids, uninitialised buffers, or files that change between runs."
                     .into(),

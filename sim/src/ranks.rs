@@ -57,6 +57,10 @@ impl Ranks {
         self.ranks.len() - 1
     }
 
+    pub fn set_host(&mut self, rank: usize, host: usize) {
+        self.ranks[rank].host = host as u32;
+    }
+
     pub fn reserve(&mut self, count: usize) {
         self.ranks.reserve_exact(count);
     }

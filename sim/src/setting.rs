@@ -15,7 +15,13 @@ pub enum Program {
     /// A case of `muslin repro`.
     Case { name: String, fixed: bool },
     /// A job of `muslin exec`. Its command is only ever shown.
-    Exec { provider: String, command: String },
+    Exec {
+        provider: String,
+        command: String,
+        /// Whether ranks are numbered by their first calls even under MPI, as in format 1.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        numbers_by_arrival: bool,
+    },
     /// The same, on a real provider.
     ExecReal { provider: String, command: String },
 }

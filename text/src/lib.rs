@@ -4,4 +4,4 @@ pub mod files;
 pub mod input;
 mod wording;
 
-pub use wording::{closest, counted, paragraph, printable, shell_word, suggestion};
+pub use wording::{closest, counted, name_ranks, paragraph, printable, shell_word, suggestion};

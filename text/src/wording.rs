@@ -81,6 +81,29 @@ pub fn paragraph(lead: &str, text: &str) -> String {
     textwrap::fill(&printable(text), options.width(width))
 }
 
+/// `Rank 1`, or `Ranks 0, 2, 5 to 9`. The ranks are in order.
+pub fn name_ranks(ranks: &[usize]) -> String {
+    const MOST_RUNS: usize = 8;
+    let (mut words, mut shown) = (Vec::new(), 0);
+    for run in ranks.chunk_by(|one, next| one + 1 == *next).take(MOST_RUNS) {
+        shown += run.len();
+        match run {
+            [first, _, .., last] => words.push(format!("{first} to {last}")),
+            _ => words.extend(run.iter().map(usize::to_string)),
+        }
+    }
+    let more = if shown < ranks.len() {
+        format!(" and {} more", ranks.len() - shown)
+    } else {
+        String::new()
+    };
+    format!(
+        "Rank{} {}{more}",
+        if ranks.len() == 1 { "" } else { "s" },
+        words.join(", ")
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -30,6 +30,7 @@ pub struct fi_ops_av_2 {
     pub base: fi_ops_av,
     pub insert_auth_key:
         unsafe extern "C" fn(*mut fid_av, *const c_void, usize, *mut fi_addr_t, u64) -> c_int,
-    pub lookup_auth_key: unsafe extern "C" fn(*mut fid_av, fi_addr_t, *mut c_void, *mut usize) -> c_int,
+    pub lookup_auth_key:
+        unsafe extern "C" fn(*mut fid_av, fi_addr_t, *mut c_void, *mut usize) -> c_int,
     pub set_user_id: unsafe extern "C" fn(*mut fid_av, fi_addr_t, fi_addr_t, u64) -> c_int,
 }

@@ -81,6 +81,13 @@ pub fn run(args: Args) -> Result<Status> {
         (Program::Exec { provider, .. } | Program::ExecReal { provider, .. }, false) => {
             let mut launch = Launch::new(setting.model.clone(), &args.command);
             launch.provider.clone_from(provider);
+            launch.numbers_by_arrival = matches!(
+                setting.program,
+                Program::Exec {
+                    numbers_by_arrival: true,
+                    ..
+                }
+            );
             launch.is_real = setting.program.is_real();
             (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);
             launch.max_operations = setting.limits.operations;

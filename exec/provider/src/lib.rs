@@ -26,6 +26,8 @@ pub mod locks;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod mailbox;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod mpi;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod os;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod preload;

@@ -117,10 +117,7 @@ impl Link {
 
     /// `will_wait` says that the launcher is sure to park the thread, so that it had better trap.
     fn ask(&mut self, mailbox: &Mailbox, request: &Request, will_wait: bool) -> Result<Answer> {
-        let callers = match request {
-            Request::GetInfo { .. } | Request::Open { .. } | Request::Fork => stack::deep_callers(),
-            _ => stack::callers(),
-        };
+        let callers = stack::callers();
         let words = &mut self.words;
         words.clear();
         words.reserve(WORDS);

@@ -27,7 +27,8 @@ pub const O_CLOEXEC: c_int = 0o2000000;
 
 unsafe extern "C" {
     pub fn pipe2(fds: *mut [c_int; 2], flags: c_int) -> c_int;
-    pub fn calloc(count: usize, size: usize) -> *mut c_void;
+    pub fn setenv(name: *const c_char, value: *const c_char, overwrite: c_int) -> c_int;
+    fn calloc(count: usize, size: usize) -> *mut c_void;
     pub fn dlopen(file: *const c_char, flags: c_int) -> *mut c_void;
     pub fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
     pub fn dlvsym(library: *mut c_void, name: *const c_char, version: *const c_char)
@@ -38,6 +39,18 @@ unsafe extern "C" {
         parent: Option<extern "C" fn()>,
         child: Option<extern "C" fn()>,
     ) -> c_int;
+}
+
+/// A copy that C code can free, with a zero behind it.
+pub fn on_c_heap(bytes: &[u8]) -> *mut c_void {
+    // SAFETY: the new block is longer than the bytes.
+    unsafe {
+        let copy = calloc(bytes.len() + 1, 1);
+        if !copy.is_null() {
+            bytes.as_ptr().copy_to(copy.cast(), bytes.len());
+        }
+        copy
+    }
 }
 
 /// A system call that passes no interposed function, and leaves `errno` alone.

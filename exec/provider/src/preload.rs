@@ -7,6 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null;
 
 use crate::os;
+use crate::protocol::Placement;
 use crate::trap::{Trap, trap};
 
 /// Whose code made a call.
@@ -30,25 +31,29 @@ thread_local! {
         const { [const { Cell::new((0, Author::Program)) }; 64] };
 }
 
+/// The name of the object file that holds an address. It lasts as long as that file is loaded.
+pub fn file_name_at(address: usize) -> &'static [u8] {
+    let mut info = os::DlInfo {
+        file: null(),
+        rest: [0; 3],
+    };
+    // SAFETY: dladdr accepts any address, and on success gives a C string or null.
+    let file = unsafe {
+        let is_found = os::dladdr(address as *const c_void, &mut info) != 0 && !info.file.is_null();
+        if is_found {
+            CStr::from_ptr(info.file).to_bytes()
+        } else {
+            &[]
+        }
+    };
+    file.rsplit(|byte| *byte == b'/').next().unwrap_or(file)
+}
+
 pub fn author_of(caller: usize) -> Author {
     CALLERS.with(|callers| {
         let slot = &callers[(caller ^ caller >> 6) % callers.len()];
         if slot.get().0 != caller {
-            let mut info = os::DlInfo {
-                file: null(),
-                rest: [0; 3],
-            };
-            // SAFETY: dladdr accepts any address, and on success gives a C string or null.
-            let file = unsafe {
-                let is_found =
-                    os::dladdr(caller as *const c_void, &mut info) != 0 && !info.file.is_null();
-                if is_found {
-                    CStr::from_ptr(info.file).to_bytes()
-                } else {
-                    &[]
-                }
-            };
-            let name = file.rsplit(|byte| *byte == b'/').next().unwrap_or(file);
+            let name = file_name_at(caller);
             let known = AUTHORS
                 .iter()
                 .find(|(library, _)| name.starts_with(library.as_bytes()));
@@ -118,7 +123,7 @@ unsafe extern "C" fn getaddrinfo() {
 }
 
 /// libfabric's rxm looks up the node of `fi_getinfo` to see whether it is a wildcard. The launcher alone judges
-/// host names, so no name server is asked.
+/// host names, so no name server is asked. The hosts of an MPI job are all this machine.
 unsafe extern "C-unwind" fn look_up_host(
     node: *const c_char,
     service: *const c_char,
@@ -128,14 +133,31 @@ unsafe extern "C-unwind" fn look_up_host(
 ) -> c_int {
     // SAFETY: the contract of getaddrinfo.
     let name = (!node.is_null()).then(|| unsafe { CStr::from_ptr(node) }.to_string_lossy());
+    let is_simulated =
+        crate::mpi::is_rank() && name.as_deref().is_some_and(Placement::is_host_name);
     let is_name = name.is_some_and(|name| name.parse::<std::net::IpAddr>().is_err());
     let is_modelled = || std::env::var_os(crate::protocol::NAME_VARIABLE).is_some();
-    let node = if is_name && author_of(caller) == Author::Libfabric && is_modelled() {
+    let node = if is_simulated || is_name && author_of(caller) == Author::Libfabric && is_modelled()
+    {
         c"127.0.0.1".as_ptr()
     } else {
         node
     };
     next!(c"getaddrinfo", (node: *const c_char, service: *const c_char, hints: *const c_void, answers: *mut *mut c_void) -> c_int)
+}
+
+#[cfg_attr(loadable, unsafe(no_mangle))]
+unsafe extern "C-unwind" fn gethostbyname(name: *const c_char) -> *mut c_void {
+    // SAFETY: the contract of gethostbyname.
+    let text = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy());
+    let is_simulated =
+        crate::mpi::is_rank() && text.as_deref().is_some_and(Placement::is_host_name);
+    let name = if is_simulated {
+        c"127.0.0.1".as_ptr()
+    } else {
+        name
+    };
+    next!(c"gethostbyname", (name: *const c_char) -> *mut c_void)
 }
 
 /// Exported as a jump to `open_shared_memory`, with the return address as a fourth argument.

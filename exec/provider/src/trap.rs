@@ -49,6 +49,9 @@ traps! {
     Observed,
     /// A real provider has created a file in /dev/shm: its descriptor.
     CreatedFile,
+    /// Asks whether the process is a rank of an MPI launcher: room for a [`crate::protocol::Placement`].
+    /// Returns the number of its words, or 0.
+    Placement,
 }
 
 /// The room for the mailbox's path.

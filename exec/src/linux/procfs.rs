@@ -9,8 +9,7 @@ use procfs_core::FromBufRead;
 use procfs_core::process::{MemoryMap, MemoryMaps};
 
 use super::os::{self, Pid};
-
-const MPI_RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+use crate::software::{Membership, SOFTWARE};
 
 /// Lossily, since a name or path in it need not be UTF-8.
 fn text(id: Pid, file: &str) -> String {
@@ -95,18 +94,11 @@ pub fn blocked_call(thread: Pid) -> Option<(i64, [u64; 2])> {
     Some((number, [argument()?, argument()?]))
 }
 
-/// A process's rank under an mpirun that is part of the job.
-pub fn mpi_rank(process: Pid) -> Option<usize> {
+/// A process's place under the MPI launcher that its variables name.
+pub fn membership(process: Pid) -> Option<Membership> {
     let environment = text(process, "environ");
-    MPI_RANK_VARIABLES.iter().find_map(|name| {
-        let value = environment
-            .split('\0')
-            .find_map(|it| it.strip_prefix(name)?.strip_prefix('='))?;
-        // The launcher may itself run under mpirun, and then all inherit its rank.
-        value
-            .parse()
-            .ok()
-            .filter(|_| std::env::var(name).ok().as_deref() != Some(value))
+    SOFTWARE.membership(|name| {
+        (environment.split('\0')).find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
     })
 }
 

@@ -7,7 +7,9 @@ use std::fs::OpenOptions;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 
-use muslin_provider::protocol::{HOOK_NAME, HOOKED_VARIABLE, NAME_VARIABLE, NEUTRAL_NAME};
+use muslin_provider::protocol::{
+    HOOK_NAME, HOOKED_VARIABLE, LIBRARIES_VARIABLE, NAME_VARIABLE, NEUTRAL_NAME,
+};
 
 use super::process_settings::SettingsGuard;
 use super::run_dir::RunDir;
@@ -15,6 +17,7 @@ use super::stdin::Stdin;
 use super::tracer::{Invocation, Stops, Tracee, spawn};
 use super::units::{ProcessId, Time};
 use crate::error::cannot;
+use crate::software::{SOFTWARE, Variables};
 use crate::{Error, Launch};
 
 /// The variable that numbers the programs that the launcher starts.
@@ -37,24 +40,17 @@ fn prepended(name: &'static str, ours: &str) -> (&'static str, OsString) {
     (name, value)
 }
 
-/// What makes Open MPI use libfabric and nothing else. `--mca` and the user's variables override it.
-fn open_mpi_defaults(provider: &str, run_dir: &RunDir) -> Vec<(&'static str, OsString)> {
-    let mut settings = vec![
-        ("OMPI_MCA_pml", "cm".into()),
-        ("OMPI_MCA_mtl", "ofi".into()),
-        ("OMPI_MCA_btl", "self".into()),
-        ("OMPI_MCA_osc", "pt2pt".into()),
-        ("OMPI_MCA_mtl_ofi_provider_include", provider.into()),
-        // One rank runs at a time, so there is no core to share out or to give up.
-        ("OMPI_MCA_rmaps_base_oversubscribe", "1".into()),
-        ("OMPI_MCA_hwloc_base_binding_policy", "none".into()),
-        ("OMPI_MCA_mpi_yield_when_idle", "0".into()),
-        ("OMPI_MCA_orte_tmpdir_base", run_dir.scratch().into()),
-        ("OMPI_ALLOW_RUN_AS_ROOT", "1".into()),
-        ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1".into()),
-    ];
-    settings.retain(|(name, _)| env::var_os(name).is_none());
-    settings
+/// A launcher's variables, with their blanks filled in.
+pub fn filled<'v>(
+    variables: &'v Variables,
+    launch: &Launch,
+    run_dir: &RunDir,
+) -> impl Iterator<Item = (&'v str, String)> {
+    let scratch = run_dir.scratch().to_string_lossy();
+    variables.iter().map(move |(name, value)| {
+        let value = value.replace("{provider}", &launch.provider);
+        (name.as_str(), value.replace("{scratch}", &scratch))
+    })
 }
 
 impl<'a> Programs<'a> {
@@ -92,7 +88,19 @@ impl<'a> Programs<'a> {
         let mut preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
         preloaded.extend([" ".into(), OsString::from(run_dir.library())]);
         settings.push(("LD_PRELOAD", preloaded));
-        settings.extend(open_mpi_defaults(&launch.provider, run_dir));
+        let libraries = [
+            &SOFTWARE.libraries.runtimes[..],
+            &SOFTWARE.libraries.middleware,
+        ]
+        .concat();
+        settings.push((LIBRARIES_VARIABLE, libraries.join(":").into()));
+        // A script may start any launcher, so all get their variables. The user's own values win.
+        let defaults = SOFTWARE
+            .launchers
+            .iter()
+            .flat_map(|it| filled(&it.job, launch, run_dir));
+        let defaults = defaults.filter(|(name, _)| env::var_os(name).is_none());
+        settings.extend(defaults.map(|(name, value)| (name, value.into())));
         let settings = settings
             .into_iter()
             .map(|(name, value)| (name.into(), value));
@@ -146,7 +154,18 @@ impl<'a> Programs<'a> {
             }
             _ => Some(null.try_clone().map_err(cannot("open /dev/null"))?.into()),
         };
-        let output = self.launch.is_muted.then_some(null.as_fd());
+        let kept = self
+            .launch
+            .output
+            .as_ref()
+            .map(|path| OpenOptions::new().append(true).open(path));
+        let kept = kept
+            .transpose()
+            .map_err(cannot("open the file for the job's output"))?;
+        let output = self
+            .launch
+            .is_muted
+            .then_some(kept.as_ref().unwrap_or(&null).as_fd());
         let invocation = Invocation {
             words: self.words(number).expect("a program is left to start"),
             environment: &self.environment.iter().map(setting).collect::<Vec<_>>(),

@@ -8,7 +8,7 @@ pub(crate) mod offer;
 mod spread;
 mod timing;
 
+pub use identity::{Identity, Nic, OptionCalls, ProviderOption};
 pub use offer::{CompletionOrder, Offer, Utility, Variant};
 pub use spread::Spread;
 pub use timing::{Path, Piece, Timing};
-pub use identity::{Identity, Nic, OptionCalls, ProviderOption};

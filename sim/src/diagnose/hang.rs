@@ -1,7 +1,7 @@
 //! Why a run can no longer advance: what each rank waits for, and what became of that.
 
 use muslin_models::rules::{Call, EntryFields};
-use muslin_text::counted;
+use muslin_text::{counted, name_ranks};
 use muslin_transport::{Awaited, Blame, Finding};
 
 use super::receives::{explain_receive, explain_receive_side};
@@ -18,6 +18,10 @@ use crate::policy::Effect;
 
 /// How many ranks get a finding each.
 const MOST_RANKS: usize = 8;
+/// How many waits are explained, to see which are alike.
+const MOST_COMPARED: usize = 1024;
+/// So many ranks in one state share a finding.
+const FEWEST_GROUPED: usize = 4;
 
 pub fn explain_hang(p: &Parts, waits: &[(usize, Awaited, Place)]) -> Vec<Finding> {
     let those = |is_it: fn(&Awaited) -> bool| {
@@ -47,13 +51,14 @@ pub fn explain_hang(p: &Parts, waits: &[(usize, Awaited, Place)]) -> Vec<Finding
             .for_each(|ep| is_touched[p.endpoints.rank_of(ep)] = true);
     }
     stuck.sort_by_key(|(rank, ..)| !is_touched[*rank]);
-    let shown = stuck.iter().take(MOST_RANKS);
-    let mut findings: Vec<_> = shown
-        .map(|&&(rank, awaited, place)| explain_wait(p, rank, awaited, place))
-        .collect();
+    let explain = |&&(rank, awaited, place): &&_| explain_wait(p, rank, awaited, place);
+    let mut groups = grouped(stuck.iter().take(MOST_COMPARED).map(explain));
+    groups.truncate(MOST_RANKS);
+    let shown: usize = groups.iter().map(|(_, count)| count).sum();
+    let mut findings: Vec<_> = groups.into_iter().map(|(finding, _)| finding).collect();
     findings.sort_by_key(|finding| finding.advice.is_none());
-    if stuck.len() > MOST_RANKS {
-        let more = counted(stuck.len() - MOST_RANKS, "more wait is", "more waits are");
+    if stuck.len() > shown {
+        let more = counted(stuck.len() - shown, "more wait is", "more waits are");
         findings.push(Finding::new(
             "hang",
             Blame::Unspecified,
@@ -65,6 +70,35 @@ pub fn explain_hang(p: &Parts, waits: &[(usize, Awaited, Place)]) -> Vec<Finding
         &those(|it| matches!(it, Awaited::Exchange(_))),
     ));
     findings
+}
+
+/// Joins the findings that differ only in their numbers. Each comes with how many it stands for.
+fn grouped(findings: impl Iterator<Item = Finding>) -> Vec<(Finding, usize)> {
+    let state = |it: &Finding| {
+        let words: String = it
+            .message
+            .chars()
+            .filter(|it| !it.is_ascii_digit())
+            .collect();
+        (words, it.site.clone(), it.rule.clone())
+    };
+    let findings: Vec<_> = findings.map(|it| (state(&it), it)).collect();
+    let mut groups = Vec::new();
+    for (index, (state, finding)) in findings.iter().enumerate() {
+        let alike = || findings.iter().enumerate().filter(|(_, it)| it.0 == *state);
+        let mut others: Vec<_> = alike().skip(1).filter_map(|(_, it)| it.1.rank).collect();
+        others.retain(|rank| Some(*rank) != finding.rank);
+        others.sort_unstable();
+        others.dedup();
+        if others.len() + 1 < FEWEST_GROUPED {
+            groups.push((finding.clone(), 1));
+        } else if alike().next().is_some_and(|(first, _)| first == index) {
+            let mut finding = finding.clone();
+            finding.message += &format!(" {} are in the same state.", name_ranks(&others));
+            groups.push((finding, alike().count()));
+        }
+    }
+    groups
 }
 
 fn explain_exchange(p: &Parts, waiting: &[&(usize, Awaited, Place)]) -> Option<Finding> {
@@ -324,23 +358,4 @@ fn explain_requests(p: &Parts, rank: usize) -> impl Iterator<Item = Clue> {
             None,
         )
     })
-}
-
-/// `Rank 1`, or `Ranks 0, 2 and 5 more`.
-fn name_ranks(ranks: &[usize]) -> String {
-    let shown: Vec<_> = ranks
-        .iter()
-        .take(MOST_RANKS)
-        .map(usize::to_string)
-        .collect();
-    let more = if ranks.len() > MOST_RANKS {
-        format!(" and {} more", ranks.len() - MOST_RANKS)
-    } else {
-        String::new()
-    };
-    format!(
-        "Rank{} {}{more}",
-        if ranks.len() == 1 { "" } else { "s" },
-        shown.join(", ")
-    )
 }

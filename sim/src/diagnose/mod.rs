@@ -8,6 +8,7 @@ mod livelock;
 mod misuse;
 mod receives;
 mod transfers;
+mod unmatched;
 mod words;
 
 pub use errors::explain_error;
@@ -15,3 +16,4 @@ pub use findings::{findings, judge};
 pub use hang::explain_hang;
 pub use invariants::check;
 pub use livelock::{explain_limit, is_wait_worth_explaining};
+pub use unmatched::{Unmatched, is_settled, unmatched};

@@ -102,27 +102,23 @@ pub fn name_cq(p: &Parts, cq: CqKey) -> &'static str {
     }
 }
 
-fn of_tag(flags: Flags, tag: u64) -> String {
-    if flags.contains(Flags::TAGGED) {
-        format!(" of tag {tag:#x}")
-    } else {
-        String::new()
+fn of_tag(p: &Parts, flags: Flags, tag: u64, ignore: u64) -> String {
+    match p.memory.name_tag(tag, ignore) {
+        _ if !flags.contains(Flags::TAGGED) => String::new(),
+        Some(name) => format!(" with {name}"),
+        None if ignore == 0 => format!(" of tag {tag:#x}"),
+        None => format!(" of tag {tag:#x} (ignoring {ignore:#x})"),
     }
 }
 
 pub fn name_receive(p: &Parts, it: &Receive) -> String {
-    let ignoring = if it.ignore == 0 {
-        String::new()
-    } else {
-        format!(" (ignoring {:#x})", it.ignore)
-    };
     let from = it.source.map_or_else(String::new, |ep| {
         format!(" from rank {}", p.endpoints.rank_of(ep))
     });
     format!(
-        "{}{}{ignoring}{from}",
+        "{}{}{from}",
         it.origin.call,
-        of_tag(it.flags, it.tag)
+        of_tag(p, it.flags, it.tag, it.ignore)
     )
 }
 
@@ -131,7 +127,7 @@ pub fn name_transfer(p: &Parts, it: Summary) -> String {
     format!(
         "Rank {rank}'s {}{}{}",
         it.origin.call,
-        of_tag(it.flags, it.tag),
+        of_tag(p, it.flags, it.tag, 0),
         posted_at(p, rank, it.origin.place)
     )
 }

@@ -14,7 +14,9 @@ use crate::endpoint::{Name, Roster};
 use crate::ledger::Post;
 use crate::memory::Memory;
 use crate::protocol::opening::QueueAttr;
-use crate::protocol::{addresses, authorization, closing, connecting, lookup, opening, post, reads, registration};
+use crate::protocol::{
+    addresses, authorization, closing, connecting, lookup, opening, post, reads, registration,
+};
 
 /// Makes each function of a protocol module a method of the same name.
 macro_rules! calls {

@@ -11,6 +11,7 @@ mod run;
 pub use muslin_models::rules::{Death, Entry};
 
 pub use crate::base::{Place, RegionKey, Time};
+pub use crate::diagnose::Unmatched;
 pub use crate::endpoint::Roster;
 pub use crate::history::Limits;
 pub use crate::ledger::{AtomicPost, Post};

@@ -69,6 +69,16 @@ impl<M: Memory> Fabric<M> {
         diagnose::explain_hang(&self.parts, waits)
     }
 
+    /// The receives and the messages that wait for a partner.
+    pub fn unmatched(&self) -> Vec<diagnose::Unmatched> {
+        diagnose::unmatched(&self.parts)
+    }
+
+    /// Whether nothing but those is unfinished, and nothing was lost.
+    pub fn is_settled(&self) -> bool {
+        diagnose::is_settled(&self.parts)
+    }
+
     /// Which limit was reached, if any, and the calls that the job was repeating.
     pub fn explain_limit(&self) -> Vec<Finding> {
         diagnose::explain_limit(&self.parts)

@@ -75,6 +75,11 @@ impl<M: Memory> Fabric<M> {
         self.parts.ranks.add(host)
     }
 
+    /// Puts a rank that has opened nothing on another host.
+    pub fn move_rank(&mut self, rank: usize, host: usize) {
+        self.parts.ranks.set_host(rank, host);
+    }
+
     /// Sets the source location of the program's next call. A post carries its own.
     #[inline]
     pub fn call_from(&mut self, place: Place) {

@@ -32,6 +32,8 @@ pub struct History {
     pub unread_at_close: Vec<(usize, Vec<IncidentKey>)>,
     /// By rule, the last audited operation that a mechanism changed in a way that a program can see.
     pub freedoms: Vec<Option<Origin>>,
+    /// By rank, its last peek that found nothing.
+    pub missed_peeks: std::collections::BTreeMap<usize, crate::ledger::Receive>,
 }
 
 #[derive(Clone, Copy)]

@@ -17,6 +17,7 @@ pub const FIT_FACTS: [Fact; 7] = [
     Fact::LastBufferCut,
 ];
 
+#[derive(Clone)]
 pub struct Receive {
     pub origin: Origin,
     pub flags: Flags,

@@ -49,6 +49,11 @@ pub trait Memory: Any {
         None
     }
 
+    /// What a tag means to the program, such as `tag 7 on MPI_COMM_WORLD`.
+    fn name_tag(&self, _tag: u64, _ignore: u64) -> Option<String> {
+        None
+    }
+
     /// The memory at this address will soon be touched. It is only a hint.
     fn prefetch(&self, _address: u64) {}
 }

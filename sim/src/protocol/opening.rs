@@ -181,7 +181,8 @@ pub fn bind_shared_receives(
         || endpoint.receiver != ep
         || endpoint.domain != p.endpoints[shared].domain
     {
-        let why = "an endpoint takes one shared receive context of its own domain, before fi_enable";
+        let why =
+            "an endpoint takes one shared receive context of its own domain, before fi_enable";
         return Err(Error::refused(CALL, Code::EINVAL, why));
     }
     p.endpoints.bind_receiver(ep, shared);

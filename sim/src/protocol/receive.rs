@@ -230,6 +230,9 @@ fn peek_or_claim(p: &mut Parts, rx: Rx) -> Result {
     let Some(tx) = found else {
         walk_to_end(p, &origin);
         p.ranks.miss_peek(origin.rank());
+        p.history
+            .missed_peeks
+            .insert(origin.rank(), p.ledger[rx].clone());
         fail_receive(p, rx, Code::ENOMSG);
         return Ok(());
     };

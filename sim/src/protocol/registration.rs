@@ -2,7 +2,8 @@
 
 use muslin_models::rules::{Call, Fact};
 use muslin_transport::{
-    Access, Code, CounterId, DomainId, EndpointId, Error, Flags, MrMode, RegionId, Registration, Result,
+    Access, Code, CounterId, DomainId, EndpointId, Error, Flags, MrMode, RegionId, Registration,
+    Result,
 };
 
 use super::record::accuse_call;

@@ -218,10 +218,16 @@ impl Replay {
 }
 
 fn parse(source: &Source) -> Result<Replay, ModelError> {
-    let file: File = source.parse_as(|format| match format {
+    let mut file: File = source.parse_as(|format| match format {
         None => Err(source.error(0..0, "this is not a replay file: it has no `format`")),
         Some(format) => source.check_format(Some(&format), FORMAT),
     })?;
+    if let Program::Exec {
+        numbers_by_arrival, ..
+    } = &mut file.program
+    {
+        *numbers_by_arrival |= file.format == 1;
+    }
     let count = |count: &Spanned<usize>| match *count.get_ref() {
         count @ 1..=MOST_RANKS => Ok(count),
         _ => Err(source.error(count.span(), format!("expected 1 to {MOST_RANKS}"))),

@@ -6,8 +6,7 @@ use muslin_sys::*;
 
 use super::object::{self, Head, State, header, id, table};
 use super::{
-    ask_bytes, ask_value, copy_out, given, items, perform, text, unsupported, writable,
-    write_text,
+    ask_bytes, ask_value, copy_out, given, items, perform, text, unsupported, writable, write_text,
 };
 use crate::protocol::{MAX_NAME, Opening, Reply, Request};
 

@@ -6,8 +6,7 @@ use muslin_sys::*;
 
 use super::object::{self, Head, State, header, id, table};
 use super::{
-    ask_bytes, atomics, copy_out, event_data, given, info, items, messages, options,
-    perform, rma,
+    ask_bytes, atomics, copy_out, event_data, given, info, items, messages, options, perform, rma,
 };
 use crate::protocol::{MAX_NAME, Opening, Refusal, Request};
 

@@ -8,7 +8,7 @@ use muslin_sys::*;
 use super::object::{self, Head, State};
 use super::{given, items, nic, text};
 use crate::link::Result;
-use crate::os;
+use crate::os::{self, on_c_heap};
 use crate::protocol::{Description, MAX_NAME};
 
 /// The release that brought `FI_AV_AUTH_KEY`.
@@ -56,13 +56,21 @@ pub unsafe fn describe(info: *const fi_info) -> Result<Description> {
         let ep = info.ep_attr.as_ref().copied().unwrap_or_default();
         // Only a program that uses `FI_AV_AUTH_KEY` is sure to have a struct with this field.
         let later = info.domain_attr.cast::<fi_domain_attr_2>();
-        let has_av_keys = domain.auth_key_size == FI_AV_AUTH_KEY && library_version() >= AV_KEYS_API;
-        let is_listener = info.handle.as_ref().is_some_and(|it| it.fclass == FI_CLASS_PEP);
+        let has_av_keys =
+            domain.auth_key_size == FI_AV_AUTH_KEY && library_version() >= AV_KEYS_API;
+        let is_listener = info
+            .handle
+            .as_ref()
+            .is_some_and(|it| it.fclass == FI_CLASS_PEP);
         Ok(Description {
             listener: is_listener.then(|| object::id(info.handle)),
             domain_auth_key: key_in(domain.auth_key, domain.auth_key_size),
             ep_auth_key: key_in(ep.auth_key, ep.auth_key_size),
-            max_ep_auth_key: if has_av_keys { (*later).max_ep_auth_key } else { 0 },
+            max_ep_auth_key: if has_av_keys {
+                (*later).max_ep_auth_key
+            } else {
+                0
+            },
             nic: None,
             caps: info.caps,
             mode: info.mode,
@@ -86,7 +94,10 @@ pub unsafe fn describe(info: *const fi_info) -> Result<Description> {
 pub unsafe fn state_of(info: *const fi_info) -> Result<State> {
     // SAFETY: the caller's pointer is null or valid.
     let addr_format = Some(unsafe { given(info) }?.addr_format);
-    Ok(State { addr_format, ..State::default() })
+    Ok(State {
+        addr_format,
+        ..State::default()
+    })
 }
 
 pub unsafe fn describe_hints(api: u32, hints: *const fi_info) -> Result<Description> {
@@ -135,18 +146,6 @@ fn allocate() -> Result<*mut fi_info> {
     }
 }
 
-/// A copy that `fi_freeinfo` can free, with a zero behind it.
-fn on_c_heap(bytes: &[u8]) -> *mut c_void {
-    // SAFETY: the new block is longer than the bytes.
-    unsafe {
-        let copy = os::calloc(bytes.len() + 1, 1);
-        if !copy.is_null() {
-            bytes.as_ptr().copy_to(copy.cast(), bytes.len());
-        }
-        copy
-    }
-}
-
 fn c_string(text: &Option<String>) -> *mut c_char {
     text.as_ref()
         .map_or(null_mut(), |text| on_c_heap(text.as_bytes()).cast())
@@ -157,7 +156,11 @@ fn c_name(name: &Option<Vec<u8>>) -> (*mut c_void, usize) {
 }
 
 fn c_key(key: &[u8]) -> *mut u8 {
-    if key.is_empty() { null_mut() } else { on_c_heap(key).cast() }
+    if key.is_empty() {
+        null_mut()
+    } else {
+        on_c_heap(key).cast()
+    }
 }
 
 pub fn build(from: &Description) -> Result<*mut fi_info> {
@@ -184,13 +187,19 @@ pub fn build(from: &Description) -> Result<*mut fi_info> {
         }
         *info.tx_attr = from.tx;
         *info.rx_attr = from.rx;
-        *info.ep_attr = fi_ep_attr { auth_key: c_key(&from.ep_auth_key), ..from.ep };
+        *info.ep_attr = fi_ep_attr {
+            auth_key: c_key(&from.ep_auth_key),
+            ..from.ep
+        };
         *info.domain_attr = fi_domain_attr {
             name: c_string(&from.domain_name),
             auth_key: c_key(&from.domain_auth_key),
             ..from.domain
         };
-        let (later, library) = (info.domain_attr.cast::<fi_domain_attr_2>(), library_version());
+        let (later, library) = (
+            info.domain_attr.cast::<fi_domain_attr_2>(),
+            library_version(),
+        );
         if library >= AV_KEYS_API {
             (*later).max_ep_auth_key = from.max_ep_auth_key;
         }

@@ -6,7 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use muslin_sys::{FI_ADDR_STR, FI_EINVAL, FI_EIO, FI_ENOSYS, FI_EOTHER, FI_ETOOSMALL};
 
 use crate::link::{self, Result};
-use crate::protocol::{AF_IB, AF_INET6, MAX_EVENT_DATA, MAX_NAME, Refusal, Reply, Request, fixed_name_len};
+use crate::protocol::{
+    AF_IB, AF_INET6, MAX_EVENT_DATA, MAX_NAME, Refusal, Reply, Request, fixed_name_len,
+};
 
 /// Defines entry points whose bodies give a `Result`, and which let no panic out.
 macro_rules! entry_points {

@@ -9,7 +9,14 @@ use super::object::table;
 use super::{given, writable, write_text};
 use crate::protocol::Nic;
 
-const DEVICE_FIELDS: [&str; 6] = ["name", "device_id", "device_version", "vendor_id", "driver", "firmware"];
+const DEVICE_FIELDS: [&str; 6] = [
+    "name",
+    "device_id",
+    "device_version",
+    "vendor_id",
+    "driver",
+    "firmware",
+];
 
 /// The struct that programs see, and all that it points to.
 #[repr(C)]
@@ -26,17 +33,31 @@ pub fn build(nic: &Nic) -> *mut fid_nic {
     let mut strings = Vec::new();
     let mut keep = |text: Option<&String>| {
         let text = text.and_then(|text| CString::new(text.as_str()).ok());
-        let pointer = text.as_ref().map_or(null_mut(), |text| text.as_ptr().cast_mut());
+        let pointer = text
+            .as_ref()
+            .map_or(null_mut(), |text| text.as_ptr().cast_mut());
         strings.extend(text);
         pointer
     };
     let [name, device_id, device_version, vendor_id, driver, firmware] =
         std::array::from_fn(|index| keep(nic.device.get(index).and_then(Option::as_ref)));
-    let device = fi_device_attr { name, device_id, device_version, vendor_id, driver, firmware };
+    let device = fi_device_attr {
+        name,
+        device_id,
+        device_version,
+        vendor_id,
+        driver,
+        firmware,
+    };
     let bus = match nic.pci.as_ref().map(|(domain, rest)| (*domain, &rest[..])) {
         Some((domain_id, &[bus_id, device_id, function_id])) => fi_bus_attr {
             bus_type: FI_BUS_PCI,
-            attr: fi_pci_attr { domain_id, bus_id, device_id, function_id },
+            attr: fi_pci_attr {
+                domain_id,
+                bus_id,
+                device_id,
+                function_id,
+            },
         },
         _ => fi_bus_attr::ZERO,
     };
@@ -48,9 +69,20 @@ pub fn build(nic: &Nic) -> *mut fid_nic {
         network_type: keep(nic.network_type.as_ref()),
     };
     let (head, source) = (fid_nic::ZERO, nic.clone());
-    let object = Box::leak(Box::new(Object { head, device, bus, link, strings, source }));
+    let object = Box::leak(Box::new(Object {
+        head,
+        device,
+        bus,
+        link,
+        strings,
+        source,
+    }));
     object.head = fid_nic {
-        fid: fid { fclass: FI_CLASS_NIC, context: null_mut(), ops: table(&OPS) },
+        fid: fid {
+            fclass: FI_CLASS_NIC,
+            context: null_mut(),
+            ops: table(&OPS),
+        },
         device_attr: &raw mut object.device,
         bus_attr: &raw mut object.bus,
         link_attr: &raw mut object.link,
@@ -62,7 +94,8 @@ pub fn build(nic: &Nic) -> *mut fid_nic {
 /// The lines of `fi_info -v`.
 fn describe(it: &Object) -> String {
     let mut text = String::new();
-    let mut line = |depth: usize, line: String| text += &format!("{}{line}\n", "    ".repeat(depth));
+    let mut line =
+        |depth: usize, line: String| text += &format!("{}{line}\n", "    ".repeat(depth));
     let or_null = |text: &Option<String>| text.clone().unwrap_or_else(|| "(null)".into());
     line(1, "nic:".into());
     line(2, "fi_device_attr:".into());
@@ -85,7 +118,10 @@ fn describe(it: &Object) -> String {
     line(3, format!("mtu: {}", it.link.mtu));
     line(3, format!("speed: {}", it.link.speed));
     line(3, "state: FI_LINK_UP".into());
-    line(3, format!("network_type: {}", or_null(&it.source.network_type)));
+    line(
+        3,
+        format!("network_type: {}", or_null(&it.source.network_type)),
+    );
     text
 }
 

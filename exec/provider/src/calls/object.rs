@@ -49,7 +49,12 @@ pub struct State {
 impl State {
     /// Copies an error entry's data into the program's buffer of `room` bytes, or without one
     /// points it to a buffer of the object's. Returns the data's size.
-    pub unsafe fn give_error_data(&self, data: Vec<u8>, buffer: &mut *mut c_void, room: usize) -> Result<usize> {
+    pub unsafe fn give_error_data(
+        &self,
+        data: Vec<u8>,
+        buffer: &mut *mut c_void,
+        room: usize,
+    ) -> Result<usize> {
         if room > 0 && !buffer.is_null() {
             // SAFETY: the caller's buffer has `room` bytes.
             unsafe { buffer.copy_from(data.as_ptr().cast(), room.min(data.len())) };
@@ -57,7 +62,11 @@ impl State {
         }
         let mut kept = self.error_data.lock().map_err(|_| FI_EOTHER)?;
         *kept = data;
-        *buffer = if kept.is_empty() { std::ptr::null_mut() } else { kept.as_mut_ptr().cast() };
+        *buffer = if kept.is_empty() {
+            std::ptr::null_mut()
+        } else {
+            kept.as_mut_ptr().cast()
+        };
         Ok(kept.len())
     }
 }

@@ -15,13 +15,24 @@ fn request(
     is_set: Option<bool>,
     (value, room): (*const c_void, Option<usize>),
 ) -> Request {
-    let access = OptionAccess { path, number, is_set, address: value as u64, room };
+    let access = OptionAccess {
+        path,
+        number,
+        is_set,
+        address: value as u64,
+        room,
+    };
     Request::AccessOption { fid, access }
 }
 
 /// A command of `fi_control` that is the provider's own.
 pub fn control(domain: Fid, command: c_int, value: *mut c_void) -> Result<c_int> {
-    perform(request(domain, (OptionPath::Control, command), None, (value, None)))
+    perform(request(
+        domain,
+        (OptionPath::Control, command),
+        None,
+        (value, None),
+    ))
 }
 
 entry_points! {
@@ -72,4 +83,8 @@ struct DomainOps {
     flush_cache: unsafe extern "C" fn(*mut fid) -> c_int,
 }
 
-static DOMAIN_OPS: DomainOps = DomainOps { set_value, get_value, flush_cache };
+static DOMAIN_OPS: DomainOps = DomainOps {
+    set_value,
+    get_value,
+    flush_cache,
+};

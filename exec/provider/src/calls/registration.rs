@@ -29,7 +29,10 @@ static PROVIDERS: [AtomicPtr<fi_provider>; REGISTRATIONS] =
 extern "C" fn fi_prov_ini() -> *mut fi_provider {
     let which = LOADS.fetch_add(1, Relaxed) % REGISTRATIONS;
     let Ok(whole) = std::env::var(NAME_VARIABLE) else {
-        return (which == OWN).then(crate::hook::provider).flatten().unwrap_or(null_mut());
+        return (which == OWN)
+            .then(crate::hook::provider)
+            .flatten()
+            .unwrap_or(null_mut());
     };
     let (name, getinfo): (_, fi_getinfo_fn) = match (which, whole.split_once(';')) {
         (OWN, parts) => (parts.map_or(whole.as_str(), |(_, top)| top), get_own_info),
@@ -66,19 +69,33 @@ fn wants_neutral(hinted: Option<&str>) -> bool {
 
 type Arguments = (u32, *const c_char, *const c_char, u64, *const fi_info);
 
-unsafe fn get_info(which: usize, arguments: Arguments, answers: *mut *mut fi_info) -> Result<c_int> {
+unsafe fn get_info(
+    which: usize,
+    arguments: Arguments,
+    answers: *mut *mut fi_info,
+) -> Result<c_int> {
     let (api, node, service, flags, hints) = arguments;
     // SAFETY: the contract of fi_getinfo. The provider's struct lives for good.
     unsafe {
-        let hints = (!hints.is_null()).then(|| info::describe_hints(api, hints)).transpose()?;
+        let hints = (!hints.is_null())
+            .then(|| info::describe_hints(api, hints))
+            .transpose()?;
         let has_own_name = !PROVIDERS[NEUTRAL].load(Relaxed).is_null()
             && !std::env::var(NAME_VARIABLE).is_ok_and(|name| name.starts_with("muslin;"));
-        let is_neutral = has_own_name && wants_neutral(hints.as_ref().and_then(|it| it.provider.as_deref()));
+        let is_neutral =
+            has_own_name && wants_neutral(hints.as_ref().and_then(|it| it.provider.as_deref()));
         if is_neutral != (which == NEUTRAL) {
             return Err(FI_ENODATA);
         }
         let (node, service) = (text(node), text(service));
-        let query = Box::new(Query { api, node, service, flags, hints, is_neutral });
+        let query = Box::new(Query {
+            api,
+            node,
+            service,
+            flags,
+            hints,
+            is_neutral,
+        });
         let Reply::Infos { infos, version } = link::call(&Request::GetInfo { query })? else {
             return Err(FI_EIO);
         };

@@ -24,7 +24,10 @@ struct Ops {
     wait: unsafe extern "C" fn(*mut Head, c_int) -> c_int,
 }
 
-static OPS: Ops = Ops { size: size_of::<Ops>(), wait };
+static OPS: Ops = Ops {
+    size: size_of::<Ops>(),
+    wait,
+};
 
 entry_points! {
     // `fi_wait_attr` starts with its wait object.

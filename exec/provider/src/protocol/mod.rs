@@ -18,6 +18,8 @@ pub const NAME_VARIABLE: &str = "MUSLIN_PROVIDER";
 pub const NEUTRAL_NAME: &str = "muslin";
 /// How many times libfabric must load the library. It registers one provider each time.
 pub const REGISTRATIONS: usize = 3;
+/// The variable that lists how the names of libfabric, MPI and the like start, with `:` between.
+pub const LIBRARIES_VARIABLE: &str = "MUSLIN_LIBRARIES";
 /// For a job on a real provider, the variable that holds the name of that provider's top layer.
 pub const HOOKED_VARIABLE: &str = "MUSLIN_HOOKED";
 /// The name under which libfabric's `FI_HOOK` finds the wrappers of a real provider's calls.
@@ -31,9 +33,8 @@ pub const MAX_VECTOR: usize = 256;
 pub const MAX_EVENT_DATA: usize = 1024;
 /// The most bytes of an address or an authorization key.
 pub const MAX_NAME: usize = 256;
-/// The most return addresses that a call brings. `fi_getinfo` passes through several functions of
-/// libfabric's on its way from the program.
-pub const FRAMES: usize = 6;
+/// The most return addresses that a call brings.
+pub const FRAMES: usize = 24;
 
 /// A region's descriptor lies this far past its `struct fid_mr`, so that the two can be told apart.
 pub const DESCRIPTOR_OFFSET: u64 = 8;
@@ -61,6 +62,17 @@ wire_fields! {
 }
 
 wire_structs! {
+    /// What a rank of an MPI launcher is told as it starts.
+    Placement {
+        rank: usize,
+        size: usize,
+        ranks_per_host: usize,
+        /// The socket on which it speaks PMI.
+        pmi_fd: Option<i32>,
+        /// What it is to set, unless the user has.
+        variables: Vec<(String, String)>,
+    }
+
     /// A `fid_nic`.
     Nic {
         /// The fields of `fi_device_attr`, in their order.
@@ -293,6 +305,21 @@ wire_enums! {
 pub type Question = (Vec<u64>, Request);
 /// How many more times the thread may give a reply by itself within its epoch, and that reply.
 pub type Answer = (u64, Reply);
+
+impl Placement {
+    /// The room for one.
+    pub const WORDS: usize = 1024;
+    const HOST_PREFIX: &str = "node";
+
+    /// What a simulated host of an MPI job is called.
+    pub fn host_name(host: usize) -> String {
+        format!("{}{host}", Self::HOST_PREFIX)
+    }
+
+    pub fn is_host_name(name: &str) -> bool {
+        (name.strip_prefix(Self::HOST_PREFIX)).is_some_and(|number| number.parse::<u32>().is_ok())
+    }
+}
 
 impl Post {
     /// The bytes in its local buffers.

@@ -140,6 +140,19 @@ pub enum Effect {
     Signalled { target: Option<Pid>, signal: i32 },
     /// Something outside the launcher's control takes part in the run.
     Uncontrolled(String),
+    /// The thread has used a way of reaching other processes, and sent so many bytes by it.
+    Used(Channel, u64),
+}
+
+/// A way from one process to another.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Channel {
+    /// The ports of a TCP connection, in order.
+    Tcp([u16; 2]),
+    /// A file or System V segment that is mapped for sharing.
+    Memory { inode: u64, name: String },
+    /// `process_vm_readv` or `process_vm_writev` on this process.
+    Process(Pid),
 }
 
 /// The thread that makes a call.
@@ -148,6 +161,8 @@ pub struct Caller<'a> {
     pub thread: ThreadId,
     pub process: ProcessId,
     pub pid: Pid,
+    /// Its host among those of its MPI launcher.
+    pub host: Option<usize>,
     pub now: Time,
     pub call: &'a mut Call,
     pub effects: &'a mut Vec<Effect>,

@@ -9,6 +9,7 @@ mod clocks;
 mod descriptors;
 mod entropy;
 mod futexes;
+mod hosts;
 mod polls;
 mod readiness;
 mod signals;
@@ -21,7 +22,7 @@ use std::io;
 
 use libc::*;
 
-pub use call::{Block, Blocker, Call, Caller, ERESTARTNOHAND, Effect, Interest, Verdict};
+pub use call::{Block, Blocker, Call, Caller, Channel, ERESTARTNOHAND, Effect, Interest, Verdict};
 use call::{ERESTARTSYS, Failure, Handled, Precision, errno};
 use descriptors::Kind;
 
@@ -107,6 +108,8 @@ impl Kernel {
             SYS_timerfd_gettime => self.timer_of(caller).and_then(|key| self.timers.show(caller, key, second, Precision::Nanoseconds)),
             SYS_getrandom => self.entropy.fill(caller, [(first, second)]),
             SYS_sched_getaffinity | SYS_sched_setaffinity | SYS_getcpu => self.affinity.handle(caller),
+            SYS_uname => hosts::name(caller),
+            SYS_mmap | SYS_shmat | SYS_process_vm_readv | SYS_process_vm_writev => Ok(hosts::note_sharing(caller)),
             _ => Ok(Verdict::Pass),
         }
     }
@@ -163,6 +166,16 @@ impl Kernel {
                 self.sockets
                     .note_accepted(&mut self.descriptors, caller, inode, fd as i32)?;
                 Verdict::Progress(fd)
+            }
+            Verdict::Progress(bytes) => {
+                let sent = if transfers::is_write(number) {
+                    bytes as u64
+                } else {
+                    0
+                };
+                let ports = self.sockets.ports_of(inode);
+                (caller.effects).extend(ports.map(|ports| Effect::Used(Channel::Tcp(ports), sent)));
+                Verdict::Progress(bytes)
             }
             Verdict::Done(result)
                 if result == errno(EPIPE) && self.sockets.forgives_write(inode) =>

@@ -187,6 +187,13 @@ impl Sockets {
         self.adopt(descriptors, caller, fd, listener.is_v6, Some((local, peer)))
     }
 
+    /// The two ports of a connection, in order.
+    pub fn ports_of(&self, inode: u64) -> Option<[u16; 2]> {
+        let stream = self.streams.get(&inode)?;
+        let (local, peer) = (stream.local?.port(), stream.peer?.port());
+        Some([local.min(peer), local.max(peer)])
+    }
+
     pub fn is_stream(&self, inode: u64) -> bool {
         self.streams.contains_key(&inode)
     }

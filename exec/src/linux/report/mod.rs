@@ -1,5 +1,7 @@
 //! How a job ended, as a report.
 
+mod bypass;
+mod deadlock;
 mod exits;
 mod waits;
 
@@ -91,6 +93,10 @@ fn assemble(job: &Job, mut outcome: Outcome, mut findings: Vec<Finding>) -> Resu
         outcome = Outcome::Error;
     }
     findings.splice(..0, poisoned);
+    findings.extend(bypass::explain(job));
+    if findings.iter().any(|it| it.rank.is_some()) {
+        findings.extend(bypass::explain_numbers(job));
+    }
     // A stopped run has no failure for a rule to be the cause of.
     let mut report = job.service.report(
         if outcome == Outcome::Stopped {
@@ -104,7 +110,7 @@ fn assemble(job: &Job, mut outcome: Outcome, mut findings: Vec<Finding>) -> Resu
     // A utility provider repeats the program's fi_getinfo, and fails in the same way.
     report.findings.dedup();
     // Only now is the number of ranks known, and a job that failed may have been cut short.
-    if let Err(mistake) = job.launch.check_ranks(job.ranks.len()) {
+    if let Err(mistake) = job.launch.check_ranks(job.ranks.all.len()) {
         if outcome == Outcome::Ok {
             return Err(Error::Usage(mistake));
         }

@@ -1,9 +1,10 @@
 //! The findings for a job that got no further: which limit ended it, and where each thread waits.
 
 use humantime::format_duration;
-use muslin_text::counted;
+use muslin_text::{counted, name_ranks};
 use muslin_transport::{Blame, Finding};
 
+use super::deadlock::{Account, FEWEST_GROUPED, Waiter, explain_cycle};
 use super::exits::{MOST_LISTED, signal_name, title_of};
 use crate::linux::kernel::Blocker;
 use crate::linux::scheduler::{End, Job, Reason};
@@ -152,7 +153,9 @@ pub fn explain_limit(job: &mut Job, end: &End) -> Option<Finding> {
 
 /// Whether the model can say what a rank waits for.
 fn waits_on_model(job: &Job, rank: usize) -> bool {
-    let process = &job.table[job.ranks[rank].process];
+    let Some(process) = job.process_of_rank(rank).map(|it| &job.table[it]) else {
+        return false;
+    };
     let may_look_again = |id: &ThreadId| match job.table.wait_of(*id) {
         Some(wait) if wait.reason == Reason::Kernel(Blocker::Descriptors) => {
             job.service.has_wait_fds(rank) || wait.deadline.is_some()
@@ -163,51 +166,104 @@ fn waits_on_model(job: &Job, rank: usize) -> bool {
     let spins = |id: &ThreadId| job.table.reason_of(*id) == Some(Reason::Spin);
     let uses_descriptors = job.service.has_wait_fds(rank) && !process.threads.is_empty();
     !job.launch.is_real
-        && process.rank == Some(rank)
         && (job.service.is_waiting(rank) && process.threads.iter().any(may_look_again)
             || uses_descriptors
             || process.threads.iter().any(spins))
 }
 
+/// The threads that wait inside a call of MPI.
+fn mpi_waiters(job: &mut Job) -> Vec<(ThreadId, Waiter)> {
+    let mut waiters = Vec::new();
+    for rank in 0..job.ranks.all.len() {
+        let process = job
+            .process_of_rank(rank)
+            .filter(|it| job.table[*it].mpi.is_some());
+        for id in process.map_or_else(Vec::new, |it| job.table[it].threads.clone()) {
+            let place = job.place_of(id);
+            let site = job.service.fabric.memory_ref().site(place);
+            let site = site.filter(|it| it.call.is_some()).cloned();
+            waiters.extend(site.map(|site| (id, Waiter { rank, site })));
+        }
+    }
+    waiters
+}
+
+/// A paragraph for each rank, about its threads that are not `is_told`. Ranks that read alike share one.
+fn describe_ranks(job: &mut Job, is_told: impl Fn(&Job, usize, ThreadId) -> bool) -> Vec<String> {
+    let mut groups = Vec::<(String, Vec<(usize, String)>)>::new();
+    for rank in 0..job.ranks.all.len() {
+        let slot = &job.ranks.all[rank];
+        let text = match (job.process_of_rank(rank), slot.process) {
+            (Some(process), _) => {
+                describe(job, process, |job, id| !is_told(job, rank, id)).join("\n")
+            }
+            (None, Some(_)) => format!("Rank {rank} (`{}`) has ended.", slot.name),
+            (None, None) => format!("Rank {rank} has made no call of libfabric."),
+        };
+        let state = text.replace(&format!("ank {rank} "), "");
+        match groups.iter_mut().find(|(known, _)| *known == state) {
+            _ if text.is_empty() => {}
+            Some((_, members)) => members.push((rank, text)),
+            None => groups.push((state, vec![(rank, text)])),
+        }
+    }
+    let paragraphs = groups.into_iter().flat_map(|(_, mut members)| {
+        if members.len() >= FEWEST_GROUPED {
+            let others: Vec<_> = members.drain(1..).map(|(rank, _)| rank).collect();
+            members[0].1 += &format!(" {} are in the same state.", name_ranks(&others));
+        }
+        members.into_iter().map(|(_, text)| text)
+    });
+    paragraphs.take(MOST_LISTED).collect()
+}
+
+/// `findings` are the model's own.
+fn explain_mpi_hang(
+    job: &mut Job,
+    waiters: Vec<(ThreadId, Waiter)>,
+    mut findings: Vec<Finding>,
+) -> Vec<Finding> {
+    let (ids, waiters): (Vec<_>, Vec<_>) = waiters.into_iter().unzip();
+    // MPI's own threads wait for as long as it runs.
+    let others = describe_ranks(job, |job, _, id| {
+        ids.contains(&id) || job.table[id].number > 0
+    });
+    let unmatched = job.service.fabric.unmatched();
+    let account = Account::new(job, &unmatched);
+    let is_pacing = |rule: &String| account.pacing_rules().any(|it| it == rule);
+    let is_innocent = !job.launch.is_real
+        && job.service.fabric.is_settled()
+        && findings
+            .iter()
+            .all(|it| it.rule.as_ref().is_none_or(is_pacing));
+    findings.retain(|_| !is_innocent);
+    findings.push(account.finding(&waiters, others, is_innocent));
+    findings
+}
+
 pub fn explain_hang(job: &mut Job) -> Vec<Finding> {
-    let waiting: Vec<_> = (0..job.ranks.len())
+    let waiting: Vec<_> = (0..job.ranks.all.len())
         .filter(|rank| waits_on_model(job, *rank))
         .collect();
     let mut findings = job.service.explain_hang(waiting.iter().copied());
-    let mut paragraphs = Vec::new();
-    for rank in 0..job.ranks.len() {
-        let process = job.ranks[rank].process;
-        // The model's own finding names the line of a rank's only call.
-        let is_told = |job: &Job, id: ThreadId| {
-            let calls = job
-                .table
-                .process_of(id)
-                .threads
-                .iter()
-                .filter(|it| job.table[**it].request.is_some());
-            waiting.contains(&rank) && job.table[id].request.is_some() && calls.count() == 1
-        };
-        if paragraphs.len() == MOST_LISTED {
-            break;
-        } else if job.table[process].status.is_some() || job.table[process].rank != Some(rank) {
-            paragraphs.push(format!(
-                "Rank {rank} (`{}`) has ended.",
-                job.ranks[rank].name
-            ));
-        } else {
-            let sentences = describe(job, process, |job, id| !is_told(job, id));
-            paragraphs.extend((!sentences.is_empty()).then(|| sentences.join("\n")));
-        }
+    let waiters = mpi_waiters(job);
+    if !waiters.is_empty() {
+        return explain_mpi_hang(job, waiters, findings);
     }
+    findings.extend(explain_cycle(job, &waiting));
+    // The model's own finding names the line of a rank's only call.
+    let mut paragraphs = describe_ranks(job, |job, rank, id| {
+        let threads = job.table.process_of(id).threads.iter();
+        let calls = threads.filter(|it| job.table[**it].request.is_some());
+        waiting.contains(&rank) && job.table[id].request.is_some() && calls.count() == 1
+    });
     if waiting.is_empty() {
         let others = describe_mains(job, |job, process| job.table[process].rank.is_none());
         paragraphs.extend((!others.is_empty()).then_some(others));
     }
     // Threads that wait for each other are more likely the cause than the entries that then never come.
-    let processes = job
-        .ranks
-        .iter()
-        .map(|it| &job.table[it.process].threads)
+    let processes = (job.ranks.all.iter())
+        .filter_map(|it| Some(&job.table[it.process?].threads))
         .filter(|threads| threads.len() > 1);
     let is_locked = processes.flatten().any(|id| {
         matches!(

@@ -5,7 +5,9 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 
 use super::job::{End, Flow, Job};
-use super::lifecycle::{admit_rank, apply, kill_rank, reap, start_program};
+use super::lifecycle::{apply, kill_rank, reap, start_program};
+use super::ranks::admit_rank;
+use super::side_channels::has_shared_memory_changed;
 use super::syscalls::{LONG_WAIT, await_outside, may_end_soon};
 use super::thread::Reason;
 use super::ticks::has_left_native_wait;
@@ -29,10 +31,8 @@ pub fn run(job: &mut Job) -> End {
         }
     };
     // The user may want to see where a hung rank waits.
-    let hung = job
-        .ranks
-        .iter()
-        .map(|it| &job.table[it.process])
+    let hung = (job.ranks.all.iter())
+        .filter_map(|it| Some(&job.table[it.process?]))
         .find(|it| job.launch.debugs(it.rank));
     if let Some(&id) = hung
         .and_then(|it| it.threads.first())
@@ -101,7 +101,9 @@ fn deliver_wakeups(job: &mut Job) -> Flow<bool> {
         return Err(End::Died);
     }
     while let Some(rank) = job.service.fabric.next_woken() {
-        let process = job.ranks[rank].process;
+        let Some(process) = job.ranks.all[rank].process else {
+            continue;
+        };
         if job.service.fabric.is_killed(rank) {
             kill_rank(job, rank);
             return Ok(true);
@@ -123,10 +125,8 @@ fn is_starting_up(job: &Job) -> bool {
         }
         reason => matches!(reason, Some(Reason::Delay | Reason::Joining)),
     };
-    let is_held = job
-        .ranks
-        .iter()
-        .any(|it| !job.table[it.process].held.is_empty());
+    let is_held =
+        (job.ranks.all.iter().filter_map(|it| it.process)).any(|it| !job.table[it].held.is_empty());
     let is_early = job
         .programs
         .started
@@ -144,10 +144,7 @@ fn has_finished(job: &Job) -> bool {
             .started
             .iter()
             .all(|(process, _)| has_ended(*process))
-        && job
-            .ranks
-            .iter()
-            .all(|it| has_ended(it.process) || job.table[it.process].rank.is_none())
+        && (0..job.ranks.all.len()).all(|rank| job.process_of_rank(rank).is_none())
 }
 
 /// Moves virtual time until a thread has something to do.
@@ -215,7 +212,8 @@ fn advance_time(job: &mut Job) -> Flow {
     Ok(())
 }
 
-/// A job that seems hung may have lost a process from outside, or may be waiting for its input.
+/// A job that seems hung may have lost a process from outside, may be waiting for its input, or may
+/// be at work in shared memory.
 fn reconsider(job: &mut Job, end: End) -> Flow {
     if !matches!(end, End::Hung | End::Overslept(_)) {
         return Err(end);
@@ -236,7 +234,11 @@ fn reconsider(job: &mut Job, end: End) -> Flow {
         .iter()
         .any(|(it, _)| job.table[*it].status.is_some_and(|it| !it.success()));
     job.notes.input_reader = readers.find(|id| job.table[*id].number == 0 && !has_failed);
-    if job.notes.input_reader.is_none() && job.notes.ended.len() == ended {
+    let is_polling = job.table.next_poll().is_some();
+    if job.notes.input_reader.is_none()
+        && job.notes.ended.len() == ended
+        && !(is_polling && has_shared_memory_changed(job))
+    {
         return Err(end);
     }
     job.watchdog.note_progress(job.service.clock(None));

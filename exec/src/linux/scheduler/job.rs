@@ -11,16 +11,19 @@ use muslin_sim::faults::SwitchPoint;
 
 use super::cores::Cores;
 use super::mailbox::SharedMailbox;
+use super::ranks::Ranks;
+use super::side_channels::SideChannels;
 use super::table::Table;
 use super::thread::Wait;
 use super::watchdog::Watchdog;
 use crate::error::cannot;
 use crate::linux::debugger::{Debugger, Pause};
 use crate::linux::kernel::Kernel;
+use crate::linux::os::Pid;
 use crate::linux::process_settings::{self, SettingsGuard};
 use crate::linux::programs::Programs;
 use crate::linux::run_dir::RunDir;
-use crate::linux::service::{Service, frames_in_libraries};
+use crate::linux::service::Service;
 use crate::linux::stacks::Stacks;
 use crate::linux::tracer::{Gone, Stops, Ticker, Tracee};
 use crate::linux::units::{ProcessId, ThreadId, Time};
@@ -77,14 +80,6 @@ impl From<End> for Halt {
 /// The wait that ends the running thread's turn, or `None` if it runs on.
 pub type Next = Result<Option<Wait>, Halt>;
 
-/// A process that is or was a rank.
-pub struct Rank {
-    pub process: ProcessId,
-    pub name: String,
-    /// Its started program, and its rank under mpirun. Hosts follow from these.
-    pub placement: (usize, Option<usize>),
-}
-
 /// What the report needs besides the state in which the job ends.
 #[derive(Default)]
 pub struct Notes {
@@ -101,7 +96,8 @@ pub struct Notes {
 pub struct Job<'a> {
     pub launch: &'a Launch,
     pub table: Table,
-    pub ranks: Vec<Rank>,
+    pub ranks: Ranks,
+    pub side_channels: SideChannels,
     pub programs: Programs<'a>,
     pub kernel: Kernel,
     pub service: Service<'a>,
@@ -142,7 +138,8 @@ impl<'a> Job<'a> {
         Ok(Self {
             launch,
             table: Table::default(),
-            ranks: Vec::new(),
+            ranks: Ranks::default(),
+            side_channels: SideChannels::default(),
             programs: Programs::new(launch, &run_dir),
             kernel: kernel.map_err(cannot("make an epoll instance"))?,
             service: Service::new(launch, transcript),
@@ -173,15 +170,27 @@ impl<'a> Job<'a> {
         self.service.clock(self.rank_of(id))
     }
 
-    /// Where in the program a stopped thread is.
-    pub fn place_of(&mut self, id: ThreadId) -> Place {
+    /// The live process that is this rank.
+    pub fn process_of_rank(&self, rank: usize) -> Option<ProcessId> {
+        let is_it =
+            |it: &ProcessId| self.table[*it].rank == Some(rank) && self.table[*it].status.is_none();
+        self.ranks.all[rank].process.filter(is_it)
+    }
+
+    /// The ids of a stopped thread's process and its own, and its return addresses.
+    pub fn stack_of(&mut self, id: ThreadId) -> ((Pid, Pid), Vec<u64>) {
         self.stop_lingering();
         let tracee = &self.table[id].tracee;
-        let stack = self.stacks.of(tracee);
-        self.service
-            .fabric
-            .memory()
-            .place_of_stack(tracee.id, &stack)
+        (
+            (self.table.process_of(id).pid, tracee.id),
+            self.stacks.of(tracee),
+        )
+    }
+
+    /// Where in the program a stopped thread is.
+    pub fn place_of(&mut self, id: ThreadId) -> Place {
+        let (ids, stack) = self.stack_of(id);
+        self.service.fabric.memory().places.of_stack(ids, &stack)
     }
 
     /// Has each lingering thread trap, so that ptrace can reach every parked thread.
@@ -224,7 +233,13 @@ impl<'a> Job<'a> {
             Some(debugger) => debugger,
             none => {
                 let tracee = &self.table[id].tracee;
-                let frames = frames_in_libraries(tracee.id, &self.stacks.of(tracee));
+                let (ids, stack) = ((process.pid, tracee.id), self.stacks.of(tracee));
+                let frames = self
+                    .service
+                    .fabric
+                    .memory()
+                    .places
+                    .frames_in_libraries(ids, &stack);
                 none.insert(
                     Debugger::start(process.pid, self.run_dir.provider_path().as_ref(), frames)
                         .map_err(cannot("start gdb"))?,

@@ -1,18 +1,19 @@
-//! Threads and processes as they start, call `exec`, become ranks and end.
+//! Threads and processes as they start, call `exec` and end.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use super::job::{Flow, Halt, Job, Next, Rank};
+use super::job::{Flow, Halt, Job, Next};
+use super::side_channels;
 use super::thread::{Process, Reason, Wait};
 use super::waking::{begin_round, pass_point, release, tell_signal, wake};
 use crate::error::cannot;
 use crate::linux::kernel::Effect;
 use crate::linux::os::{self, Pid};
 use crate::linux::tracer::{Traced, Tracee};
-use crate::linux::units::{ProcessId, SECOND, ThreadId};
+use crate::linux::units::{ProcessId, ThreadId};
 use crate::linux::{process_settings, procfs};
 
 /// How long a killed process gets to end. One in a wait for a disk may take longer.
@@ -58,7 +59,7 @@ pub fn start_program(job: &mut Job) -> Flow {
 fn prepare_image(job: &mut Job, id: ThreadId) -> Traced {
     let (process, tid) = (job.table[id].process, job.table[id].tracee.id);
     job.table[process].name = procfs::name(tid);
-    job.table[process].mpi_rank = procfs::mpi_rank(tid);
+    super::ranks::note_membership(job, process);
     let registers = job.table[id].tracee.registers()?;
     if registers.cs != CODE_SEGMENT {
         job.note_uncontrolled(id, "is a 32-bit program, whose waits and clocks stay real");
@@ -103,7 +104,7 @@ pub fn note_child(job: &mut Job, id: ThreadId, is_vfork: bool) -> Next {
             name: it.name.clone(),
             parent: Some(parent),
             program: it.program,
-            mpi_rank: it.mpi_rank,
+            mpi: it.mpi,
             holds: is_vfork.then_some(id),
             mailbox: it.mailbox,
             tsc: it.tsc,
@@ -136,11 +137,7 @@ pub fn note_exec(job: &mut Job, id: ThreadId) -> Traced {
         .for_each(|other| remove_thread(job, other));
     job.table.rename_thread(id, job.table[process].pid);
     forget_image(job, process, true);
-    (
-        job.table[process].rank,
-        job.table[process].join_by,
-        job.table[process].mailbox,
-    ) = (None, None, None);
+    (job.table[process].rank, job.table[process].mailbox) = (None, None);
     (job.table[id].request, job.table[id].spin_length) = (None, None);
     begin_round(job, id);
     prepare_image(job, id)
@@ -152,83 +149,13 @@ fn forget_image(job: &mut Job, process: ProcessId, is_exec: bool) {
     job.service
         .fabric
         .memory()
-        .forget_places(job.table[process].pid);
-    job.table[process]
-        .rank
-        .inspect(|rank| job.service.detach(*rank));
+        .places
+        .forget(job.table[process].pid);
+    super::ranks::leave(job, process);
     job.table[process]
         .holds
         .take()
         .map(|parent| wake(job, parent));
-}
-
-/// The wait of a thread whose process is not yet a rank. Ranks are numbered once nothing else can
-/// run, so that their order is that of the programs and of MPI.
-pub fn await_rank(job: &mut Job, id: ThreadId) -> Option<Wait> {
-    let (process, now) = (job.table[id].process, job.now(id));
-    if job.table[process].rank.is_some() {
-        return None;
-    }
-    let deadline = *job.table[process].join_by.get_or_insert(now + SECOND);
-    if deadline <= now {
-        make_rank(job, process);
-    }
-    Some(if deadline <= now {
-        Wait::new(Reason::Turn, None)
-    } else {
-        Wait::new(Reason::Joining, Some(deadline))
-    })
-}
-
-/// Makes a rank of the first process that waits to become one. Returns whether there was one.
-pub fn admit_rank(job: &mut Job) -> bool {
-    let joining = job
-        .table
-        .watched
-        .iter()
-        .filter(|id| job.table.reason_of(**id) == Some(Reason::Joining));
-    let processes = joining.map(|id| job.table[*id].process);
-    let is_next = |&((program, mpi_rank), _): &((usize, Option<usize>), ProcessId)| {
-        let below = mpi_rank.and_then(|rank| rank.checked_sub(1));
-        below.is_none() || job.ranks.iter().any(|it| it.placement == (program, below))
-    };
-    let first = processes
-        .map(|process| (placement_of(job, process), process))
-        .filter(is_next)
-        .min();
-    first
-        .inspect(|(_, process)| make_rank(job, *process))
-        .is_some()
-}
-
-fn placement_of(job: &Job, process: ProcessId) -> (usize, Option<usize>) {
-    (job.table[process].program, job.table[process].mpi_rank)
-}
-
-fn make_rank(job: &mut Job, process: ProcessId) {
-    let (placement, mut known) = (placement_of(job, process), Vec::new());
-    for other in job
-        .ranks
-        .iter()
-        .map(|it| it.placement)
-        .take_while(|it| *it != placement)
-    {
-        known.extend((!known.contains(&other)).then_some(other));
-    }
-    let it = &mut job.table[process];
-    it.rank = Some(
-        job.service
-            .add_rank(it.pid, known.len() / job.launch.ranks_per_host),
-    );
-    job.ranks.push(Rank {
-        process,
-        name: it.name.clone(),
-        placement,
-    });
-    for id in it.threads.clone() {
-        begin_round(job, id);
-    }
-    super::waking::wake_where(job, process, |reason| reason == Reason::Joining);
 }
 
 fn remove_thread(job: &mut Job, id: ThreadId) {
@@ -355,6 +282,9 @@ pub fn apply(job: &mut Job, id: Option<ThreadId>, effects: Vec<Effect>) {
             Effect::Uncontrolled(what) => id
                 .into_iter()
                 .for_each(|id| job.note_uncontrolled(id, &what)),
+            Effect::Used(channel, bytes) => id
+                .into_iter()
+                .for_each(|id| side_channels::note(job, id, &channel, bytes)),
             Effect::Signalled { target, signal } => {
                 let one = |target: Pid| job.table.process_with(target).into_iter().collect();
                 for process in target.map_or_else(|| job.table.live_processes(), one) {
@@ -371,8 +301,7 @@ pub fn apply(job: &mut Job, id: Option<ThreadId>, effects: Vec<Effect>) {
 
 /// Kills the process of a rank that a fault has struck.
 pub fn kill_rank(job: &mut Job, rank: usize) {
-    let process = job.ranks[rank].process;
-    if job.table[process].rank == Some(rank) && job.table[process].status.is_none() {
+    if let Some(process) = job.process_of_rank(rank) {
         job.table[process].is_killed = true;
         os::kill(job.table[process].pid);
         await_end(job, process);

@@ -9,7 +9,7 @@ use muslin_sim::fabric::Place;
 
 use super::backoff::{POLL_EFFORT, Source};
 use super::job::{End, Halt, Job, Next};
-use super::lifecycle::await_rank;
+use super::ranks::await_rank;
 use super::syscalls::{note_timeout, timed_wait};
 use super::thread::{Pending, Reason, Stage, Task, Wait};
 use super::waking::{look, note_advance, pass_point, pause, spend, watch_descriptors};

@@ -190,7 +190,7 @@ fn wait(job: &mut Job, id: ThreadId, mut call: Call, block: Block) -> Next {
     // mpirun passes its own input on to rank 0.
     let reads_input = block.blocker == Blocker::Read
         && call.arguments[0] == 0
-        && job.table.process_of(id).mpi_rank == Some(0);
+        && job.table.process_of(id).mpi.is_some_and(|it| it.rank == 0);
     if reads_input && job.table[id].number == 0 {
         job.notes.input_reader = Some(id);
     }

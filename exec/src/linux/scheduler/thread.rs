@@ -228,10 +228,8 @@ pub struct Process {
     pub births: u32,
     /// From its first call of libfabric until it calls `exec`.
     pub rank: Option<usize>,
-    /// Its rank under an mpirun that is part of the job.
-    pub mpi_rank: Option<usize>,
-    /// Until when it waits for the MPI ranks below its own to become ranks.
-    pub join_by: Option<Time>,
+    /// Its place under an MPI launcher that is part of the job.
+    pub mpi: Option<crate::software::Membership>,
     /// Its threads that were ready while a fault or SIGSTOP held it.
     pub held: Vec<ThreadId>,
     pub is_stopped: bool,

@@ -8,6 +8,7 @@ use muslin_provider::clock::IDLE_READS;
 use muslin_provider::hook::{Effect, HOOKS};
 use muslin_provider::locks::POINTS;
 use muslin_provider::mailbox::{WORDS, state};
+use muslin_provider::protocol::Placement;
 use muslin_provider::trap::{IN_MAILBOX, Trap};
 use muslin_sim::fabric::Place;
 use muslin_sim::faults::Detail;
@@ -99,6 +100,11 @@ pub fn serve(
         Some(Trap::SkipCycles) => {
             job.table[process].tsc.lead_ns = job.table[process].tsc.lead_ns.wrapping_add(first)
         }
+        Some(Trap::Placement) => {
+            let mut words = super::ranks::placement(job, process);
+            words.truncate(Placement::WORDS);
+            result = os::write_words(tid, first, &words).map_or(0, |()| words.len() as i64);
+        }
         Some(Trap::Join) => job.table[id].task = Task::Join,
         Some(Trap::Observed) => {
             let (hook, effect) = HOOKS
@@ -156,10 +162,10 @@ fn observe(
     note_advance(job, id);
     job.table[id].tracee.finish(0)?;
     // Shared memory carries news without a system call, so any poller may have some.
-    for rank in 0..job.ranks.len() {
-        wake_where(job, job.ranks[rank].process, |reason| {
-            reason == Reason::Poll
-        });
+    for rank in 0..job.ranks.all.len() {
+        if let Some(process) = job.ranks.all[rank].process {
+            wake_where(job, process, |reason| reason == Reason::Poll);
+        }
     }
     Ok(pass_point(job, id, || format!("after {call}")).or_else(|| yield_lead(job, id)))
 }

@@ -79,6 +79,11 @@ pub fn as_caller<T>(
     work: impl FnOnce(&mut crate::linux::kernel::Kernel, &mut Caller) -> T,
 ) -> (T, Vec<Effect>) {
     let (now, pid, mut effects) = (job.now(id), job.table.process_of(id).pid, Vec::new());
+    let host = job
+        .table
+        .process_of(id)
+        .mpi
+        .map(|it| it.rank / job.launch.ranks_per_host);
     let (thread, is_member) = job.table.with_members(id);
     let (tracee, process) = (&mut thread.tracee, thread.process);
     let mut caller = Caller {
@@ -86,6 +91,7 @@ pub fn as_caller<T>(
         thread: id,
         process,
         pid,
+        host,
         now,
         call,
         effects: &mut effects,

@@ -111,7 +111,9 @@ impl Format {
             }
             AddrFormat::Gni => [node, port.into()].map(u32::to_le_bytes).concat(),
             AddrFormat::Efa => [&link_local(node).octets()[..], &port.to_le_bytes()].concat(),
-            _ => (u64::from(node) << 16 | u64::from(port)).to_le_bytes().into(),
+            _ => (u64::from(node) << 16 | u64::from(port))
+                .to_le_bytes()
+                .into(),
         };
         bytes.resize(fixed_name_len(self.0 as u32).unwrap_or(bytes.len()), 0);
         bytes
@@ -144,7 +146,10 @@ impl Format {
         let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
         Some(match self.0 {
             AddrFormat::SockaddrIb => {
-                format!("fi_sockaddr_ib://[{}]:0xffff:{IB_PORT_SPACE:#x}:0x0", address.ip())
+                format!(
+                    "fi_sockaddr_ib://[{}]:0xffff:{IB_PORT_SPACE:#x}:0x0",
+                    address.ip()
+                )
             }
             AddrFormat::Str => spell_sockaddr(address),
             _ if self.is_sockaddr() => spell_sockaddr(address),
@@ -185,7 +190,9 @@ fn spell_sockaddr(address: SocketAddr) -> String {
 
 fn from_text(bytes: &[u8]) -> Option<Address> {
     let text = String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next()?);
-    let rest = text.strip_prefix("fi_sockaddr").and_then(|it| it.split_once("://"));
+    let rest = text
+        .strip_prefix("fi_sockaddr")
+        .and_then(|it| it.split_once("://"));
     match rest.and_then(|(_, address)| address.parse().ok()) {
         Some(address) => Some(Address::Ip(address)),
         None => (!text.is_empty()).then(|| Address::Text(text.into())),
@@ -196,9 +203,14 @@ fn sockaddr(address: SocketAddr) -> Vec<u8> {
     let port = address.port().to_be_bytes();
     match address.ip() {
         IpAddr::V4(ip) => [&AF_INET.to_ne_bytes()[..], &port, &ip.octets(), &[0; 8]].concat(),
-        IpAddr::V6(ip) => {
-            [&AF_INET6.to_ne_bytes()[..], &port, &[0; 4], &ip.octets(), &[0; 4]].concat()
-        }
+        IpAddr::V6(ip) => [
+            &AF_INET6.to_ne_bytes()[..],
+            &port,
+            &[0; 4],
+            &ip.octets(),
+            &[0; 4],
+        ]
+        .concat(),
     }
 }
 
@@ -252,6 +264,9 @@ mod tests {
         assert_eq!(spelled(AddrFormat::Cxi, 0), "fi_addr_cxi://0x000007ff");
         assert_eq!(spelled(AddrFormat::Cxi, 6), "fi_addr_cxi://0x00000605");
         assert_eq!(spelled(AddrFormat::Efa, 7), "fi_addr_efa://[fe80::3]:7:0");
-        assert_eq!(spelled(AddrFormat::SockaddrIn6, 7), "fi_sockaddr_in6://[2001:2::3]:7");
+        assert_eq!(
+            spelled(AddrFormat::SockaddrIn6, 7),
+            "fi_sockaddr_in6://[2001:2::3]:7"
+        );
     }
 }

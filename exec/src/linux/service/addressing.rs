@@ -16,7 +16,9 @@ pub fn decode(format: Format, name: &[u8]) -> Result<Address> {
 }
 
 pub fn reply(format: Format, address: &Address) -> Reply {
-    Reply::Bytes { bytes: format.encode(address) }
+    Reply::Bytes {
+        bytes: format.encode(address),
+    }
 }
 
 /// `name` is the fabric's name for the endpoint.
@@ -79,7 +81,9 @@ pub fn av_insert(
 ) -> Result<(Reply, Yield)> {
     let (rank, av) = (objects.rank, objects.av(fid)?);
     let address = decode(av.format, name)?;
-    let key = (flags & FI_AUTH_KEY != 0).then(|| av.auth_key(given)).transpose()?;
+    let key = (flags & FI_AUTH_KEY != 0)
+        .then(|| av.auth_key(given))
+        .transpose()?;
     let name = match names.find(rank, &address) {
         Some(name) => name.to_vec(),
         None if is_last_chance => {
@@ -105,10 +109,19 @@ pub fn av_insert(
     Ok((value(addr.0), Yield::Something))
 }
 
-pub fn av_lookup(fabric: &mut Fabric, objects: &mut Objects, names: &Names, fid: Fid, addr: u64) -> Result {
+pub fn av_lookup(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    names: &Names,
+    fid: Fid,
+    addr: u64,
+) -> Result {
     let (rank, av) = (objects.rank, objects.av(fid)?);
     let name = fabric.av_lookup(rank, av.id, Addr(addr))?;
-    Ok(reply(av.format, names.address_of(&name).ok_or(Code::EINVAL)?))
+    Ok(reply(
+        av.format,
+        names.address_of(&name).ok_or(Code::EINVAL)?,
+    ))
 }
 
 pub fn set_user_id(
@@ -120,9 +133,14 @@ pub fn set_user_id(
 ) -> Result {
     let (rank, av) = (objects.rank, objects.av(fid)?);
     if !av.has_user_ids {
-        return Err(Failure::because(Code::ENOSYS, "the provider has no FI_AV_USER_ID"));
+        return Err(Failure::because(
+            Code::ENOSYS,
+            "the provider has no FI_AV_USER_ID",
+        ));
     } else if !av.awaits_user_ids {
-        return Err(Failure::invalid("the address vector was opened without FI_AV_USER_ID"));
+        return Err(Failure::invalid(
+            "the address vector was opened without FI_AV_USER_ID",
+        ));
     } else if flags & FI_AUTH_KEY != 0 {
         fabric.av_insert_auth_key(rank, av.id, av.auth_key(addr)?, Addr(user_id))?;
     } else {

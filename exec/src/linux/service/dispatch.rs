@@ -148,7 +148,10 @@ impl Call<'_> {
     /// A refusal is an answer too, so it does not count as a futile call.
     fn get_info(&mut self, query: &Query) -> Reply {
         let Objects { rank, host, .. } = *self.objects;
-        match self.offers.get_info(self.names, self.refusals, (rank, host), query) {
+        match self
+            .offers
+            .get_info(self.names, self.refusals, (rank, host), query)
+        {
             Ok(reply) => {
                 self.fabric.forget_failure(rank, "fi_getinfo");
                 return reply;

@@ -2,26 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
 
 use muslin_provider::protocol::Reply;
 use muslin_sim::fabric::{Memory, Place, Protection};
 use muslin_transport::{Blame, Finding};
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMPermissions, MemoryMaps};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::places::Places;
+use super::places::{Places, Site};
 use super::sanitizer;
 use crate::launch::CallNumbers;
 use crate::linux::os::{self, Pid};
+use crate::software::TagLayout;
 
 pub type Fabric = muslin_sim::fabric::Fabric<Processes>;
 
 /// Bytes that the fabric put into a rank.
 pub struct Delivery {
     pub rank: usize,
-    pub len: usize,
-    pub hash: u64,
+    pub address: u64,
+    pub bytes: Vec<u8>,
+    /// The rank whose memory the fabric lately read the same bytes from.
+    pub sender: Option<usize>,
 }
 
 /// An access of the fabric's to memory that AddressSanitizer has poisoned.
@@ -41,13 +45,18 @@ pub struct Processes {
     sanitized: BTreeMap<usize, Option<Poisoned>>,
     /// Present if a transcript is kept.
     pub deliveries: Option<Vec<Delivery>>,
-    places: Places,
+    /// With a transcript, the rank that each recent read was of, by a hash of its bytes.
+    readers: FxHashMap<u64, usize>,
+    pub places: Places,
+    /// How the job's MPI lays out its tags.
+    pub tag_layout: Option<&'static TagLayout>,
     call_numbers: CallNumbers,
     calls: u64,
 }
 
 /// A place's own number takes these many bits. Where calls are numbered, that number lies above.
 const PLACE_BITS: u32 = 20;
+const MOST_READS: usize = 1 << 16;
 
 impl Processes {
     pub fn new(keeps_deliveries: bool, call_numbers: CallNumbers) -> Self {
@@ -55,22 +64,24 @@ impl Processes {
             pids: Vec::new(),
             sanitized: BTreeMap::new(),
             deliveries: keeps_deliveries.then(Vec::new),
+            readers: FxHashMap::default(),
             places: Places::default(),
+            tag_layout: None,
             call_numbers,
             calls: 0,
         }
     }
 
-    pub fn add(&mut self, pid: Pid) {
+    pub fn attach(&mut self, rank: usize, pid: Pid) {
         self.sanitized
-            .extend(sanitizer::is_in(pid).then_some((self.pids.len(), None)));
-        self.pids.push(Some(pid));
+            .extend(sanitizer::is_in(pid).then_some((rank, None)));
+        self.pids[rank] = Some(pid);
     }
 
     /// Where in its own code a thread of a process has made a call of libfabric.
     pub fn place_of_call(&mut self, process: Pid, thread: Pid, return_addresses: &[u64]) -> Place {
         self.calls += 1;
-        match self.places.of_call(process, thread, return_addresses) {
+        match self.places.of_call((process, thread), return_addresses) {
             Place::Code(place) if self.call_numbers != CallNumbers::None => {
                 Place::Code(self.calls << PLACE_BITS | place)
             }
@@ -86,13 +97,11 @@ impl Processes {
         }
     }
 
-    /// Where in its own code a thread with this stack is.
-    pub fn place_of_stack(&mut self, thread: Pid, stack: &[u64]) -> Place {
-        self.places.of_stack(thread, stack)
-    }
-
-    pub fn forget_places(&mut self, process: Pid) {
-        self.places.forget(process);
+    pub fn site(&self, place: Place) -> Option<&Site> {
+        match place {
+            Place::Code(number) => self.places.site(number & ((1 << PLACE_BITS) - 1)),
+            _ => None,
+        }
     }
 
     /// Notes an access if it touches poisoned memory, and returns whether it does.
@@ -178,16 +187,24 @@ impl Memory for Processes {
             return true;
         };
         self.is_poisoned(rank, address, into.len(), false);
-        !is_fault(os::read_memory(pid, address, into))
+        let is_read = !is_fault(os::read_memory(pid, address, into));
+        if self.deliveries.is_some() {
+            if self.readers.len() > MOST_READS {
+                self.readers.clear();
+            }
+            self.readers.insert(FxBuildHasher.hash_one(&*into), rank);
+        }
+        is_read
     }
 
     fn write(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
         if let Some(deliveries) = &mut self.deliveries {
-            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(from);
+            let sender = self.readers.get(&FxBuildHasher.hash_one(from)).copied();
             deliveries.push(Delivery {
                 rank,
-                len: from.len(),
-                hash,
+                address,
+                bytes: from.to_vec(),
+                sender,
             });
         }
         self.write_context(rank, address, from)
@@ -202,7 +219,7 @@ impl Memory for Processes {
 
     fn name_code(&self, _rank: usize, number: u64) -> Option<String> {
         let (name, call) = (
-            self.places.name(number & ((1 << PLACE_BITS) - 1))?,
+            self.site(Place::Code(number))?.to_string(),
             number >> PLACE_BITS,
         );
         Some(if self.call_numbers == CallNumbers::Shown && call > 0 {
@@ -210,6 +227,10 @@ impl Memory for Processes {
         } else {
             name
         })
+    }
+
+    fn name_tag(&self, tag: u64, ignore: u64) -> Option<String> {
+        Some(self.tag_layout?.decode(tag, ignore).to_string())
     }
 
     fn protection(&mut self, rank: usize, address: u64, len: usize) -> Protection {

@@ -28,12 +28,14 @@ use muslin_models::random::mix;
 use muslin_provider::hook::Effect;
 use muslin_provider::protocol::{Fid, Opening, Request};
 use muslin_sim::fabric::{Death, Place, Rulebook, Time};
+use muslin_sys::{FI_DIRECTED_RECV, FI_TAGGED};
 use muslin_transport::{Awaited, Blame, Finding, Outcome, Report};
 use rustc_hash::FxHashMap;
 
 use super::os::Pid;
 use super::units::{MILLISECOND, NANOSECOND};
 use crate::Launch;
+use crate::software::Membership;
 use crate::transcript::Transcript;
 pub use answer::{Answer, Yield};
 pub use call_names::any as name_of;
@@ -41,7 +43,8 @@ use dispatch::Call;
 use info::Offers;
 use memory::{Fabric, Processes};
 use objects::{Held, Objects};
-pub use places::frames_in_libraries;
+pub use places::Site;
+use record::Recorder;
 use threading::{Breach, Sharing};
 use waiting::{WaitFd, Waits};
 
@@ -64,6 +67,8 @@ struct Rank {
     sharing: Sharing,
     /// On a real provider, what each counter last showed.
     counts: FxHashMap<Fid, i64>,
+    has_opened: bool,
+    mpi: Option<Membership>,
 }
 
 pub struct Service<'a> {
@@ -87,7 +92,7 @@ pub struct Service<'a> {
     advanced_at: Time,
     /// The account of a long wait, kept in case the program gives up and fails.
     stall: Option<Vec<Finding>>,
-    transcript: Option<&'a mut Transcript>,
+    recorder: Option<Recorder<'a>>,
 }
 
 impl<'a> Service<'a> {
@@ -110,12 +115,12 @@ impl<'a> Service<'a> {
             detached: Vec::new(),
             advanced_at: 0,
             stall: None,
-            transcript,
+            recorder: transcript.map(Recorder::new),
         }
     }
 
-    pub fn add_rank(&mut self, pid: Pid, host: usize) -> usize {
-        self.fabric.memory().add(pid);
+    pub fn add_rank(&mut self, host: usize) -> usize {
+        self.fabric.memory().pids.push(None);
         let (rank, mut state) = (self.fabric.add_rank(host), Rank::default());
         (state.objects.rank, state.objects.host) = (rank, host);
         self.ranks.push(state);
@@ -123,11 +128,31 @@ impl<'a> Service<'a> {
         rank
     }
 
-    /// A rank's address space is gone. Its process id may be someone else's from now on.
-    pub fn detach(&mut self, rank: usize) {
+    /// Puts a rank that has opened nothing on another host.
+    pub fn move_rank(&mut self, rank: usize, host: usize) {
+        self.ranks[rank].objects.host = host;
+        self.fabric.move_rank(rank, host);
+    }
+
+    /// A process becomes a rank.
+    pub fn attach(&mut self, rank: usize, pid: Pid, mpi: Option<Membership>) {
+        self.fabric.memory().attach(rank, pid);
+        self.fabric.set_running(rank, false);
+        self.ranks[rank].mpi = mpi;
+    }
+
+    /// A rank's address space is gone. Its process id may be someone else's from now on. Returns
+    /// whether it has opened nothing, so that another process may be this rank.
+    pub fn detach(&mut self, rank: usize) -> bool {
         self.fabric.memory().pids[rank] = None;
         self.ranks[rank].wait_fds.clear();
-        self.detached.push(rank);
+        let is_unused = !self.ranks[rank].has_opened && !self.launch.is_real;
+        match is_unused {
+            // A rank that is marked as running is struck by no fault.
+            true => self.fabric.set_running(rank, !self.fabric.is_killed(rank)),
+            false => self.detached.push(rank),
+        }
+        is_unused
     }
 
     /// Closes what detached ranks left open. Returns whether there were any.
@@ -294,12 +319,12 @@ impl<'a> Service<'a> {
             REAL_CALL_COST,
             matches!(effect, Effect::Read | Effect::Counted),
         );
-        if let Some(transcript) = &mut self.transcript {
-            record::add(
-                transcript,
+        if let Some(recorder) = &mut self.recorder {
+            recorder.add(
                 &self.fabric,
                 rank,
                 format!("{call} of thread {thread} gave {result}"),
+                None,
             );
         }
         // A call that keeps failing is a wait.
@@ -391,8 +416,8 @@ impl<'a> Service<'a> {
     }
 
     fn record_deliveries(&mut self) {
-        if let Some(transcript) = &mut self.transcript {
-            record::deliveries(transcript, &mut self.fabric);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.deliveries(&mut self.fabric);
         }
     }
 
@@ -410,6 +435,8 @@ impl<'a> Service<'a> {
             wait_fds,
             waits,
             sharing,
+            has_opened,
+            mpi,
             ..
         } = &mut self.ranks[rank];
         let (model, provider) = (&self.launch.model, self.launch.provider.as_str());
@@ -437,13 +464,24 @@ impl<'a> Service<'a> {
             sharing.note(request);
             match request {
                 Request::CqRead { .. } => self.stall = None,
-                Request::Open { what, .. } => {
-                    self.has_opened_endpoint |= matches!(what, Opening::Endpoint { .. })
+                Request::Open {
+                    what: Opening::Endpoint { info },
+                    ..
+                } => {
+                    self.has_opened_endpoint = true;
+                    if info.caps & FI_TAGGED != 0 {
+                        let has_cq_data =
+                            info.caps & FI_DIRECTED_RECV != 0 && info.domain.cq_data_size >= 4;
+                        let layout = &mut self.fabric.memory().tag_layout;
+                        *layout =
+                            layout.or(mpi.and_then(|it| it.tag_layout(provider, has_cq_data)));
+                    }
                 }
+                Request::Open { .. } => *has_opened = true,
                 _ => {}
             }
-            if let Some(transcript) = &mut self.transcript {
-                record::call(transcript, &self.fabric, rank, request, &reply);
+            if let Some(recorder) = &mut self.recorder {
+                recorder.call(&mut self.fabric, (rank, self.place), request, &reply);
             }
         }
         if has_advanced {

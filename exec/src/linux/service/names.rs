@@ -119,7 +119,10 @@ pub fn resolve(
         None => whole.map_or(0, |it| it.port()),
         Some(service) => format.port_of(port_of_service(service)).ok_or_else(|| {
             let (service, end) = (muslin_text::printable(service), format.free_ports().count());
-            format!("the service `{service}` is no number below {end}, as {} needs", format.0)
+            format!(
+                "the service `{service}` is no number below {end}, as {} needs",
+                format.0
+            )
         })?,
     };
     Ok((ip, port).into())
@@ -178,11 +181,15 @@ impl Names {
             is_foreign && (self.on_port(port)).any(|it| it.is_open && it.address == address)
         };
         let (first, end) = format.free_ports().into_inner();
-        let mut last = self.last_ports.get(&host).map_or(end, |it| *it.clamp(&first, &end));
+        let mut last = self
+            .last_ports
+            .get(&host)
+            .map_or(end, |it| *it.clamp(&first, &end));
         let port = match wanted.port() {
             0 => {
                 let mut ports = (last..=end).skip(1).chain(first..=last);
-                let is_free = |port: &u16| self.open_owner(host, *port).is_none() && !is_taken(*port);
+                let is_free =
+                    |port: &u16| self.open_owner(host, *port).is_none() && !is_taken(*port);
                 last = ports.find(is_free).ok_or(Code::EADDRNOTAVAIL)?;
                 last
             }
@@ -190,7 +197,11 @@ impl Names {
             port => port,
         };
         // Two hosts cannot share an address, though each of their programs may say 127.0.0.1.
-        let ip = if is_foreign && !is_taken(port) { wanted.ip() } else { own };
+        let ip = if is_foreign && !is_taken(port) {
+            wanted.ip()
+        } else {
+            own
+        };
         self.last_ports.insert(host, last);
         if is_foreign || wanted.port() != 0 {
             let hosts = self.chosen.entry(port).or_default();
@@ -220,7 +231,12 @@ impl Names {
             return Err(Code::EBUSY);
         }
         self.addresses.insert(name.clone(), address.clone());
-        let owner = Owner { rank, address: address.clone(), name, is_open: true };
+        let owner = Owner {
+            rank,
+            address: address.clone(),
+            name,
+            is_open: true,
+        };
         let former = self.owners.insert(slot.clone(), owner);
         let is_chosen = !matches!(wanted, Address::Ip(it) if it.port() == 0);
         let former = former.filter(|_| is_chosen).map(|it| it.name);
@@ -250,8 +266,12 @@ impl Names {
     pub fn find(&self, asker: usize, address: &Address) -> Option<&[u8]> {
         let owner = match address {
             Address::Text(text) => self.owners.get(&slot_of_text(text)),
-            Address::Ip(it) => match host_of(it.ip()).filter(|it| self.last_ports.contains_key(it)) {
-                Some(host) => self.owners.get(&Slot::Port { host, port: it.port() }),
+            Address::Ip(it) => match host_of(it.ip()).filter(|it| self.last_ports.contains_key(it))
+            {
+                Some(host) => self.owners.get(&Slot::Port {
+                    host,
+                    port: it.port(),
+                }),
                 None => (self.on_port(it.port()))
                     .min_by_key(|it| (!it.is_open, it.address != *address, it.rank == asker)),
             },
@@ -288,7 +308,10 @@ mod tests {
             names.find(rank, &address).map(<[u8]>::to_vec)
         };
         assert_eq!(find(1, Some("node07"), Some("9228")), Some("server".into()));
-        assert_eq!(find(0, Some("fi_sockaddr_in://10.1.2.3:9228"), None), Some("client".into()));
+        assert_eq!(
+            find(0, Some("fi_sockaddr_in://10.1.2.3:9228"), None),
+            Some("client".into())
+        );
         assert_eq!(names.find(1, &client.address), Some(&b"client"[..]));
         assert_eq!(find(1, None, Some("9229")), None);
     }
@@ -326,20 +349,34 @@ mod tests {
         let mut names = Names::default();
         let first = bind(&mut names, 0, "0.0.0.0:0", "a").unwrap();
         assert_eq!(first.address.to_string(), "198.18.0.1:32768");
-        assert_eq!(bind(&mut names, 0, "0.0.0.0:32768", "b").err(), Some(Code::EADDRINUSE));
+        assert_eq!(
+            bind(&mut names, 0, "0.0.0.0:32768", "b").err(),
+            Some(Code::EADDRINUSE)
+        );
         names.release(&first);
-        assert_eq!(bind(&mut names, 0, "0.0.0.0:32768", "b").unwrap().address, first.address);
+        assert_eq!(
+            bind(&mut names, 0, "0.0.0.0:32768", "b").unwrap().address,
+            first.address
+        );
     }
 
     #[test]
     fn hosts_that_all_say_loopback_get_addresses_of_their_own() {
         let mut names = Names::default();
         let wanted = ["127.0.0.1:0", "127.0.0.1:0", "127.0.0.1:80", "127.0.0.1:80"];
-        let given = ["127.0.0.1:32768", "127.0.0.1:32769", "127.0.0.1:80", "198.18.0.4:80"];
+        let given = [
+            "127.0.0.1:32768",
+            "127.0.0.1:32769",
+            "127.0.0.1:80",
+            "198.18.0.4:80",
+        ];
         for rank in 0..4 {
             let lease = bind(&mut names, rank, wanted[rank], &rank.to_string()).unwrap();
             assert_eq!(lease.address.to_string(), given[rank]);
-            assert_eq!(names.find(0, &lease.address), Some(rank.to_string().as_bytes()));
+            assert_eq!(
+                names.find(0, &lease.address),
+                Some(rank.to_string().as_bytes())
+            );
         }
     }
 }

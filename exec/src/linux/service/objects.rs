@@ -85,7 +85,9 @@ pub struct Listener {
 }
 
 pub enum Held {
-    Fabric { api: u32 },
+    Fabric {
+        api: u32,
+    },
     Domain(Box<Domain>),
     Av(Box<Av>),
     Cq(Cq),
@@ -102,7 +104,10 @@ impl Held {
     pub fn lease(&self) -> Option<(Format, &Lease)> {
         match self {
             Self::Endpoint(it) => Some((it.format, it.lease.as_ref()?)),
-            Self::Listener(it) => Some((Format::from_raw(it.description.addr_format), it.lease.as_ref()?)),
+            Self::Listener(it) => Some((
+                Format::from_raw(it.description.addr_format),
+                it.lease.as_ref()?,
+            )),
             _ => None,
         }
     }

@@ -35,7 +35,9 @@ pub fn open(
 ) -> Result {
     let (rank, domain) = (objects.rank, objects.domain(parent).map(|domain| domain.id));
     let wait_set = match *what {
-        Opening::Cq { wait_set, .. } | Opening::Counter { wait_set, .. } | Opening::Eq { wait_set } => wait_set,
+        Opening::Cq { wait_set, .. }
+        | Opening::Counter { wait_set, .. }
+        | Opening::Eq { wait_set } => wait_set,
         _ => None,
     };
     wait_set.map(|set| objects.wait_set(set)).transpose()?;
@@ -44,7 +46,13 @@ pub fn open(
         Opening::Fabric { api } => Held::Fabric { api },
         Opening::Domain { ref info } => open_domain(fabric, objects, offers, parent, info)?,
         Opening::Av { kind, count, flags } => {
-            let Domain { id, ref info, format, auth_key_limits, .. } = *objects.domain(parent)?;
+            let Domain {
+                id,
+                ref info,
+                format,
+                auth_key_limits,
+                ..
+            } = *objects.domain(parent)?;
             let kind = AvType::from_raw(kind).or(info.av_type);
             let has_user_ids = offers.offer_of(info).caps.contains(Caps::AV_USER_ID);
             reply = value(kind.unwrap_or(AvType::Table) as u64);
@@ -58,10 +66,19 @@ pub fn open(
                 key_of_addr: Default::default(),
             }))
         }
-        Opening::Cq { size, format, wait_obj, .. } => {
+        Opening::Cq {
+            size,
+            format,
+            wait_obj,
+            ..
+        } => {
             let (is_tagged, has_wait_object) =
                 (format == FI_CQ_FORMAT_TAGGED, wait_obj != FI_WAIT_NONE);
-            let attr = QueueAttr { size, is_tagged, has_wait_object };
+            let attr = QueueAttr {
+                size,
+                is_tagged,
+                has_wait_object,
+            };
             Held::Cq(Cq {
                 id: fabric.open_cq(rank, domain?, attr)?,
                 format: objects.domain(parent)?.format,
@@ -71,16 +88,35 @@ pub fn open(
         }
         Opening::Counter { wait_obj, .. } => {
             let has_wait_object = wait_obj != FI_WAIT_NONE;
-            let attr = QueueAttr { has_wait_object, ..QueueAttr::default() };
+            let attr = QueueAttr {
+                has_wait_object,
+                ..QueueAttr::default()
+            };
             let id = fabric.open_counter(rank, domain?, attr)?;
-            Held::Counter(Counter { id, seen: Count::default(), has_wait_object })
+            Held::Counter(Counter {
+                id,
+                seen: Count::default(),
+                has_wait_object,
+            })
         }
-        Opening::Eq { .. } => Held::Eq(Eq { id: fabric.open_eq(rank), written: VecDeque::new() }),
-        Opening::WaitSet if offers.model.identity().wait_sets == Some(true) => Held::WaitSet(Vec::new()),
+        Opening::Eq { .. } => Held::Eq(Eq {
+            id: fabric.open_eq(rank),
+            written: VecDeque::new(),
+        }),
+        Opening::WaitSet if offers.model.identity().wait_sets == Some(true) => {
+            Held::WaitSet(Vec::new())
+        }
         Opening::WaitSet => return Err(not_offered("wait sets")),
-        Opening::Endpoint { ref info } => open_endpoint(fabric, objects, names, offers, parent, info)?,
+        Opening::Endpoint { ref info } => {
+            open_endpoint(fabric, objects, names, offers, parent, info)?
+        }
         Opening::SharedReceives { size, op_flags } => {
-            let Domain { id, ref info, format, .. } = *objects.domain(parent)?;
+            let Domain {
+                id,
+                ref info,
+                format,
+                ..
+            } = *objects.domain(parent)?;
             if offers.offer_of(info).max_ep_srx_ctx.unwrap_or_default().0 == 0 {
                 return Err(not_offered("shared receive contexts"));
             }
@@ -88,7 +124,12 @@ pub fn open(
             info.rx_size = if size == 0 { info.rx_size } else { size };
             info.rx_flags = Flags::from_bits_truncate(op_flags);
             let id = fabric.open_shared_receives(rank, id, &info)?;
-            Held::Endpoint(Box::new(Endpoint { id, format, lease: None, destination: None }))
+            Held::Endpoint(Box::new(Endpoint {
+                id,
+                format,
+                lease: None,
+                destination: None,
+            }))
         }
         Opening::Listener { info: ref asked } => {
             let (api, format) = (objects.api_of(parent)?, Format::from_raw(asked.addr_format));
@@ -97,8 +138,17 @@ pub fn open(
                 id: None,
                 eq: None,
                 info,
-                description: Description { api, ..*asked.clone() },
-                lease: Some(take_address(fabric, objects, names, (format, &wanted), Vec::new())?),
+                description: Description {
+                    api,
+                    ..*asked.clone()
+                },
+                lease: Some(take_address(
+                    fabric,
+                    objects,
+                    names,
+                    (format, &wanted),
+                    Vec::new(),
+                )?),
             }))
         }
         Opening::Region {
@@ -168,9 +218,14 @@ fn open_endpoint(
     asked: &Description,
 ) -> Result<Held> {
     let (rank, format) = (objects.rank, Format::from_raw(asked.addr_format));
-    let Domain { id, api, auth_key, .. } = *objects.domain(parent)?;
+    let Domain {
+        id, api, auth_key, ..
+    } = *objects.domain(parent)?;
     let (info, mut wanted) = (offers.info_in(asked, api)?, wanted_address(objects, asked)?);
-    let destination = asked.destination.as_deref().and_then(|it| format.decode(it));
+    let destination = asked
+        .destination
+        .as_deref()
+        .and_then(|it| format.decode(it));
     let id = fabric.open_endpoint(rank, id, &info)?;
     if let Some(key) = auth_keys::reduce(offers.model, &asked.ep_auth_key).or(auth_key) {
         fabric.set_auth_key(rank, id, key)?;
@@ -187,7 +242,12 @@ fn open_endpoint(
     let name = fabric.name(rank, Object::Endpoint(id))?;
     let lease = take_address(fabric, objects, names, (format, &wanted), name)
         .inspect_err(|_| drop(fabric.close(rank, Object::Endpoint(id))))?;
-    Ok(Held::Endpoint(Box::new(Endpoint { id, format, lease: Some(lease), destination })))
+    Ok(Held::Endpoint(Box::new(Endpoint {
+        id,
+        format,
+        lease: Some(lease),
+        destination,
+    })))
 }
 
 pub fn close(fabric: &mut Fabric, objects: &mut Objects, names: &mut Names, fid: Fid) -> Result {
@@ -202,7 +262,10 @@ pub fn close(fabric: &mut Fabric, objects: &mut Objects, names: &mut Names, fid:
     }
     let held = objects.held(fid)?;
     if matches!(held, Held::WaitSet(members) if !members.is_empty()) {
-        return Err(Failure::because(Code::EBUSY, "a queue or counter still uses the wait set"));
+        return Err(Failure::because(
+            Code::EBUSY,
+            "a queue or counter still uses the wait set",
+        ));
     }
     let (object, lease) = (held.object(), held.lease().map(|(_, lease)| lease.clone()));
     let may_be_member = matches!(held, Held::Cq(_) | Held::Counter(_) | Held::Eq(_));
@@ -218,7 +281,13 @@ pub fn close(fabric: &mut Fabric, objects: &mut Objects, names: &mut Names, fid:
     Ok(Reply::Done)
 }
 
-pub fn bind(fabric: &mut Fabric, objects: &mut Objects, offers: Offers, (fid, to): (Fid, Fid), flags: u64) -> Result {
+pub fn bind(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    offers: Offers,
+    (fid, to): (Fid, Fid),
+    flags: u64,
+) -> Result {
     let is_shared_context = matches!(objects.held(to)?, Held::Endpoint(it) if it.lease.is_none());
     let other = objects.held(to)?.object().ok_or(Code::EINVAL)?;
     let kinds = Flags::from_bits_retain(flags & !FI_SELECTIVE_COMPLETION);
@@ -245,7 +314,9 @@ pub fn bind(fabric: &mut Fabric, objects: &mut Objects, offers: Offers, (fid, to
             if offers.model.identity().region_counters != Some(true) {
                 return Err(not_offered("counters on regions"));
             } else if flags != FI_REMOTE_WRITE {
-                return Err(Failure::invalid("a region's counter is bound for FI_REMOTE_WRITE"));
+                return Err(Failure::invalid(
+                    "a region's counter is bound for FI_REMOTE_WRITE",
+                ));
             }
             fabric.bind_region_counter(objects.rank, id, counter)?;
             return Ok(Reply::Done);
@@ -276,4 +347,3 @@ pub fn enable(fabric: &mut Fabric, objects: &mut Objects, fid: Fid) -> Result {
     fabric.enable(objects.rank, endpoint)?;
     Ok(Reply::Done)
 }
-

@@ -32,11 +32,18 @@ fn load(fabric: &mut Fabric, rank: usize, it: &OptionAccess, size: usize) -> Res
         return Err(Failure::invalid(&format!("the option has {size} bytes")));
     }
     let is_read = fabric.memory().read(rank, it.address, &mut bytes[..size]);
-    Ok(is_read.then(|| u64::from_le_bytes(bytes)).ok_or(Code::EINVAL)?)
+    Ok(is_read
+        .then(|| u64::from_le_bytes(bytes))
+        .ok_or(Code::EINVAL)?)
 }
 
 /// Replies with the size.
-fn store(fabric: &mut Fabric, rank: usize, it: &OptionAccess, (found, size): (u64, usize)) -> Result {
+fn store(
+    fabric: &mut Fabric,
+    rank: usize,
+    it: &OptionAccess,
+    (found, size): (u64, usize),
+) -> Result {
     if it.room.is_some_and(|room| room < size) {
         return Err(Code::ETOOSMALL.into());
     }
@@ -45,13 +52,28 @@ fn store(fabric: &mut Fabric, rank: usize, it: &OptionAccess, (found, size): (u6
     Ok(is_written.then(|| value(size as u64)).ok_or(Code::EINVAL)?)
 }
 
-pub fn access(fabric: &mut Fabric, objects: &mut Objects, model: &Model, fid: Fid, it: &OptionAccess) -> Result {
-    let (rank, is_listener) = (objects.rank, matches!(objects.held(fid)?, Held::Listener(_)));
+pub fn access(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    model: &Model,
+    fid: Fid,
+    it: &OptionAccess,
+) -> Result {
+    let (rank, is_listener) = (
+        objects.rank,
+        matches!(objects.held(fid)?, Held::Listener(_)),
+    );
     let Some(option) = find(model, it).filter(|_| !is_listener) else {
         return match it.path {
             OptionPath::Endpoint => access_common(fabric, objects, fid, it),
-            OptionPath::Control => Err(Failure::unsupported(&format!("fi_control (command {})", it.number))),
-            OptionPath::DomainOps => Err(Failure::unsupported(&format!("the domain's option {}", it.number))),
+            OptionPath::Control => Err(Failure::unsupported(&format!(
+                "fi_control (command {})",
+                it.number
+            ))),
+            OptionPath::DomainOps => Err(Failure::unsupported(&format!(
+                "the domain's option {}",
+                it.number
+            ))),
         };
     };
     let (key, size) = ((fid, option.name.clone()), usize::from(option.size));
@@ -61,14 +83,22 @@ pub fn access(fabric: &mut Fabric, objects: &mut Objects, model: &Model, fid: Fi
     }
     let given = load(fabric, rank, it, size)?;
     if let Some(code) = option.refuse {
-        return Err(Failure::because(code, &format!("the provider refuses {}", option.name)));
+        return Err(Failure::because(
+            code,
+            &format!("the provider refuses {}", option.name),
+        ));
     }
     objects.options.insert(key, given);
     Ok(Reply::Done)
 }
 
 /// The options that the fabric itself acts on.
-fn access_common(fabric: &mut Fabric, objects: &mut Objects, fid: Fid, it: &OptionAccess) -> Result {
+fn access_common(
+    fabric: &mut Fabric,
+    objects: &mut Objects,
+    fid: Fid,
+    it: &OptionAccess,
+) -> Result {
     let (rank, size) = (objects.rank, size_of::<usize>());
     let found = match (objects.held(fid)?, it.number, it.is_set == Some(true)) {
         (Held::Endpoint(endpoint), FI_OPT_MIN_MULTI_RECV, true) => {
@@ -81,14 +111,17 @@ fn access_common(fabric: &mut Fabric, objects: &mut Objects, fid: Fid, it: &Opti
             return Ok(Reply::Done);
         }
         (Held::Endpoint(endpoint), number, false) => {
-            let (min_multi_recv, cm_data_size) = fabric.get_options(rank, endpoint.id, number as u64)?;
+            let (min_multi_recv, cm_data_size) =
+                fabric.get_options(rank, endpoint.id, number as u64)?;
             match number {
                 FI_OPT_MIN_MULTI_RECV => min_multi_recv,
                 FI_OPT_CM_DATA_SIZE => cm_data_size,
                 _ => return Err(Code::ENOPROTOOPT.into()),
             }
         }
-        (Held::Listener(listener), FI_OPT_CM_DATA_SIZE, false) => fabric.cm_data_size(&listener.info),
+        (Held::Listener(listener), FI_OPT_CM_DATA_SIZE, false) => {
+            fabric.cm_data_size(&listener.info)
+        }
         (Held::Listener(_), ..) => return Err(Code::ENOPROTOOPT.into()),
         _ => return Err(Code::EINVAL.into()),
     };

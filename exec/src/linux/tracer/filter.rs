@@ -27,6 +27,7 @@ const TRACED: &[c_long] = &[
     SYS_timerfd_create, SYS_timerfd_settime, SYS_timerfd_gettime,
     SYS_clock_gettime, SYS_gettimeofday, SYS_time, SYS_times, SYS_getrusage, SYS_getrandom,
     SYS_sched_getaffinity, SYS_sched_setaffinity, SYS_getcpu,
+    SYS_uname, SYS_shmat, SYS_process_vm_readv, SYS_process_vm_writev,
 ];
 
 /// These would wait, or tell the real core, out of the launcher's sight. Programs do without them on
@@ -94,6 +95,14 @@ pub fn program(reserved: c_int) -> Vec<sock_filter> {
         mask: !0xff,
         value: 0x8900,
     };
+    let is_writable = Test {
+        mask: PROT_WRITE as u32,
+        ..is(2, PROT_WRITE)
+    };
+    let is_shared_file = Test {
+        mask: (MAP_SHARED | MAP_ANONYMOUS) as u32,
+        ..is(3, MAP_SHARED)
+    };
     let mut code = vec![
         load(ARCHITECTURE),
         sock_filter {
@@ -111,6 +120,7 @@ pub fn program(reserved: c_int) -> Vec<sock_filter> {
             &[is(0, reserved), is(1, FIOCLEX as u32)],
             succeed,
         ),
+        rule(SYS_mmap, &[is_writable, is_shared_file], trace),
         rule(SYS_fcntl, &[is(1, F_SETFL)], trace),
         rule(SYS_ioctl, &[is(1, FIONBIO as u32)], trace),
         rule(SYS_ioctl, &[asks_about_interfaces], trace),

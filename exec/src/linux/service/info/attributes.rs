@@ -120,9 +120,14 @@ impl Attributes<'_> {
             return Some(format!("protocol: the provider has only {protocol}"));
         }
         // libfabric 1 does not check the domain's.
-        let is_in_av = asked.domain.auth_key_size == FI_AV_AUTH_KEY && offer.max_ep_auth_key.is_some();
+        let is_in_av =
+            asked.domain.auth_key_size == FI_AV_AUTH_KEY && offer.max_ep_auth_key.is_some();
         let is_checked = self.model.version() >= LIBFABRIC_2 && !is_in_av;
-        let domain_key = if is_checked { asked.domain.auth_key_size } else { 0 };
+        let domain_key = if is_checked {
+            asked.domain.auth_key_size
+        } else {
+            0
+        };
         let key_size = amount(offer.auth_key_size, 0);
         if let Some(size) = [asked.ep.auth_key_size, domain_key]
             .into_iter()
@@ -172,8 +177,16 @@ impl Attributes<'_> {
         let most = |limit| amount(limit, usize::MAX);
         let checked = [
             ("cntr_cnt", domain.cntr_cnt, most(offer.cntr_cnt)),
-            ("mr_iov_limit", domain.mr_iov_limit, amount(offer.mr_iov_limit, 1)),
-            ("max_ep_auth_key", asked.max_ep_auth_key, amount(offer.max_ep_auth_key, 0)),
+            (
+                "mr_iov_limit",
+                domain.mr_iov_limit,
+                amount(offer.mr_iov_limit, 1),
+            ),
+            (
+                "max_ep_auth_key",
+                asked.max_ep_auth_key,
+                amount(offer.max_ep_auth_key, 0),
+            ),
             ("mr_cnt", domain.mr_cnt, most(offer.mr_cnt)),
             (
                 "max_err_data",
@@ -196,7 +209,11 @@ impl Attributes<'_> {
             ("max_ep_tx_ctx", domain.max_ep_tx_ctx, 1),
             ("max_ep_rx_ctx", domain.max_ep_rx_ctx, 1),
             ("max_ep_stx_ctx", domain.max_ep_stx_ctx, 0),
-            ("max_ep_srx_ctx", domain.max_ep_srx_ctx, amount(offer.max_ep_srx_ctx, 0)),
+            (
+                "max_ep_srx_ctx",
+                domain.max_ep_srx_ctx,
+                amount(offer.max_ep_srx_ctx, 0),
+            ),
             (
                 "msg_prefix_size",
                 ep.msg_prefix_size,

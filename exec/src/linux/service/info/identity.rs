@@ -53,7 +53,9 @@ pub struct View<'a> {
 
 impl View<'_> {
     fn identity<T>(&self, part: impl Fn(&Identity) -> &Option<T>) -> Option<&T> {
-        part(self.model.identity()).as_ref().filter(|_| !self.is_neutral)
+        part(self.model.identity())
+            .as_ref()
+            .filter(|_| !self.is_neutral)
     }
 
     fn lists_interfaces(&self) -> bool {
@@ -73,10 +75,18 @@ impl View<'_> {
         let wanted = Format::from_raw(asked.addr_format);
         let is_any = matches!(wanted.0, AddrFormat::Sockaddr | AddrFormat::SockaddrIp);
         let Some(own) = offer.addr_format else {
-            return Ok(vec![if is_any { Format(AddrFormat::SockaddrIn) } else { wanted }]);
+            return Ok(vec![if is_any {
+                Format(AddrFormat::SockaddrIn)
+            } else {
+                wanted
+            }]);
         };
         let others = self.model.identity().other_addr_formats.iter().flatten();
-        let mut formats: Vec<_> = [own].into_iter().chain(others.copied()).map(Format).collect();
+        let mut formats: Vec<_> = [own]
+            .into_iter()
+            .chain(others.copied())
+            .map(Format)
+            .collect();
         let names: Vec<_> = formats.iter().map(|it| it.0.to_string()).collect();
         formats.retain(|it| {
             asked.addr_format == FI_FORMAT_UNSPEC || *it == wanted || is_any && it.is_sockaddr()
@@ -87,7 +97,10 @@ impl View<'_> {
         match self.is_neutral {
             true if !formats.is_empty() || has_own_name => Ok(vec![Format(AddrFormat::SockaddrIn)]),
             false if !formats.is_empty() => Ok(formats),
-            _ => Err(format!("addr_format: the provider has only {}", names.join(", "))),
+            _ => Err(format!(
+                "addr_format: the provider has only {}",
+                names.join(", ")
+            )),
         }
     }
 
@@ -112,7 +125,10 @@ impl View<'_> {
         let is_source = query.flags & FI_SOURCE != 0;
         let malformed = || format!("the hints hold an address that is no {}", format.0);
         let decode = |name: &Option<Vec<u8>>| {
-            (name.as_deref().map(|name| format.decode(name).ok_or_else(malformed))).transpose()
+            (name
+                .as_deref()
+                .map(|name| format.decode(name).ok_or_else(malformed)))
+            .transpose()
         };
         let mut addresses = [decode(&asked.source)?, decode(&asked.destination)?];
         let named = &mut addresses[usize::from(!is_source)];
@@ -121,12 +137,19 @@ impl View<'_> {
             addresses[0].get_or_insert_with(|| self.text_name(None, None));
         } else if node.or(service).is_some() {
             let own_host = is_source.then_some(self.host);
-            *named = Some(Address::Ip(names::resolve(format, node, service, own_host)?));
+            *named = Some(Address::Ip(names::resolve(
+                format, node, service, own_host,
+            )?));
         }
         Ok(addresses)
     }
 
-    fn entries(&self, offer: &Offer, query: &Query, asked: &Description) -> Result<Vec<Entry>, String> {
+    fn entries(
+        &self,
+        offer: &Offer,
+        query: &Query,
+        asked: &Description,
+    ) -> Result<Vec<Entry>, String> {
         let (mut entries, formats) = (Vec::new(), self.formats(offer, asked)?);
         let mut loopbacks = Vec::new();
         for &format in &formats {
@@ -138,26 +161,46 @@ impl View<'_> {
             };
             let is_v6 = given.map_or(format.is_v6(), |ip| ip.is_ipv6());
             let format = match format.0 {
-                AddrFormat::SockaddrIn if is_v6 && offer.addr_format.is_none() => Format(AddrFormat::SockaddrIn6),
+                AddrFormat::SockaddrIn if is_v6 && offer.addr_format.is_none() => {
+                    Format(AddrFormat::SockaddrIn6)
+                }
                 _ if format.is_sockaddr() && is_v6 != format.is_v6() => continue,
                 _ => format,
             };
             let any_port = |ip: IpAddr| Address::Ip((ip, 0).into());
             let is_listed = self.lists_interfaces() && asked.caps & FI_REMOTE_COMM == 0;
             if is_listed && given.is_none() {
-                let ip = if is_v6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
-                loopbacks.push(Entry { format, source: any_port(ip), destination: None, is_local: true });
+                let ip = if is_v6 {
+                    Ipv6Addr::LOCALHOST.into()
+                } else {
+                    Ipv4Addr::LOCALHOST.into()
+                };
+                loopbacks.push(Entry {
+                    format,
+                    source: any_port(ip),
+                    destination: None,
+                    is_local: true,
+                });
             }
             let loopback = given.filter(|ip| self.lists_interfaces() && ip.is_loopback());
-            let source = source.unwrap_or_else(|| any_port(loopback.unwrap_or(ip_of(self.host, is_v6))));
-            entries.push(Entry { format, source, destination, is_local: false });
+            let source =
+                source.unwrap_or_else(|| any_port(loopback.unwrap_or(ip_of(self.host, is_v6))));
+            entries.push(Entry {
+                format,
+                source,
+                destination,
+                is_local: false,
+            });
             if given.is_some() {
                 break;
             }
         }
         entries.append(&mut loopbacks);
         if entries.is_empty() {
-            return Err(format!("the address does not have the format {}", formats[0].0));
+            return Err(format!(
+                "the address does not have the format {}",
+                formats[0].0
+            ));
         }
         Ok(entries)
     }
@@ -167,10 +210,17 @@ impl View<'_> {
         match entry.source {
             Address::Ip(address) if self.lists_interfaces() => interface_of(address),
             _ => {
-                let usual = if self.is_neutral { NEUTRAL_NAME } else { self.model.provider() };
+                let usual = if self.is_neutral {
+                    NEUTRAL_NAME
+                } else {
+                    self.model.provider()
+                };
                 let fabric = self.identity(|it| &it.fabric).map_or(usual, String::as_str);
                 let domain = self.identity(|it| &it.domain);
-                (fabric.into(), domain.map_or(self.model.name(), String::as_str).into())
+                (
+                    fabric.into(),
+                    domain.map_or(self.model.name(), String::as_str).into(),
+                )
             }
         }
     }
@@ -178,8 +228,17 @@ impl View<'_> {
     fn nic(&self, format: Format) -> Option<Box<Nic>> {
         let it = self.identity(|it| &it.nic)?.clone();
         Some(Box::new(Nic {
-            device: vec![it.name, it.device_id, it.device_version, it.vendor_id, it.driver, it.firmware],
-            pci: it.pci.map(|(domain, bus, device, function)| (domain, vec![bus, device, function])),
+            device: vec![
+                it.name,
+                it.device_id,
+                it.device_version,
+                it.vendor_id,
+                it.driver,
+                it.firmware,
+            ],
+            pci: it
+                .pci
+                .map(|(domain, bus, device, function)| (domain, vec![bus, device, function])),
             address: it.has_address.then(|| format.link_address(self.host)),
             mtu: it.mtu.0 as usize,
             speed: it.speed.0 as usize,
@@ -208,7 +267,11 @@ impl View<'_> {
                 ..attributes.clone()
             }
         };
-        let mut answers: Vec<_> = self.entries(offer, query, asked)?.iter().map(describe).collect();
+        let mut answers: Vec<_> = self
+            .entries(offer, query, asked)?
+            .iter()
+            .map(describe)
+            .collect();
         // A name that no simulated host has may be that of the cluster's interface or device.
         let names: [(_, fn(&mut Description) -> &mut Option<String>); 2] = [
             (&asked.domain_name, |it| &mut it.domain_name),
@@ -218,7 +281,9 @@ impl View<'_> {
             let is_known = answers.iter_mut().any(|it| name_of(it) == wanted);
             let first = name_of(&mut answers[0]).clone();
             answers.retain_mut(|it| name_of(it) == if is_known { wanted } else { &first });
-            answers.iter_mut().for_each(|it| name_of(it).clone_from(wanted));
+            answers
+                .iter_mut()
+                .for_each(|it| name_of(it).clone_from(wanted));
         }
         Ok(answers)
     }
@@ -229,9 +294,17 @@ impl View<'_> {
 fn interface_of(address: SocketAddr) -> (String, String) {
     let (ip, is_v6) = (address.ip(), address.is_ipv6());
     if ip.is_loopback() {
-        return (format!("{ip}/{}", if is_v6 { 128 } else { 32 }), "lo".into());
+        return (
+            format!("{ip}/{}", if is_v6 { 128 } else { 32 }),
+            "lo".into(),
+        );
     }
-    let real = || if_addrs::get_if_addrs().ok()?.into_iter().find(|it| it.ip() == ip);
+    let real = || {
+        if_addrs::get_if_addrs()
+            .ok()?
+            .into_iter()
+            .find(|it| it.ip() == ip)
+    };
     let name = host_of(ip).is_none().then(real).flatten().map(|it| it.name);
     let network = if is_v6 { NETWORK_V6 } else { NETWORK };
     (network.into(), name.unwrap_or_else(|| INTERFACE.into()))

@@ -232,8 +232,13 @@ impl<'a> Offers<'a> {
         let (mut answers, mut first_objection) = (Vec::new(), None);
         for info in &infos {
             let (model, offer) = (self.model, self.offer_of(info));
-            let objection = (Attributes { model, offer, asked }.objection())
-                .or_else(|| Self::address_objection(names, offer, query));
+            let objection = (Attributes {
+                model,
+                offer,
+                asked,
+            }
+            .objection())
+            .or_else(|| Self::address_objection(names, offer, query));
             let attributes = Description {
                 api: query.api,
                 listener: asked.listener,
@@ -244,7 +249,11 @@ impl<'a> Offers<'a> {
                 Err(objection) => _ = first_objection.get_or_insert(objection),
             }
         }
-        if answers.is_empty() { Err(first_objection) } else { Ok(answers) }
+        if answers.is_empty() {
+            Err(first_objection)
+        } else {
+            Ok(answers)
+        }
     }
 
     pub fn get_info(
@@ -254,8 +263,20 @@ impl<'a> Offers<'a> {
         (rank, host): (usize, usize),
         query: &Query,
     ) -> Result<Reply, Error> {
-        let (model, provider) = (self.model, if query.is_neutral { NEUTRAL_NAME } else { self.provider });
-        let view = View { model, rank, host, is_neutral: provider == NEUTRAL_NAME };
+        let (model, provider) = (
+            self.model,
+            if query.is_neutral {
+                NEUTRAL_NAME
+            } else {
+                self.provider
+            },
+        );
+        let view = View {
+            model,
+            rank,
+            host,
+            is_neutral: provider == NEUTRAL_NAME,
+        };
         let mut hints = query.hints.as_ref().map_or_else(lenient, hints_in);
         hints.api = Some(self.api(query.api));
         hints.mode = query.hints.as_ref().map_or(hints.mode, accepted_modes);
@@ -277,15 +298,27 @@ impl<'a> Offers<'a> {
             names.add_host(node);
         }
         refusals.note_grant(asker);
-        Ok(Reply::Infos { infos, version: view.version() })
+        Ok(Reply::Infos {
+            infos,
+            version: view.version(),
+        })
     }
 
     /// An answer's attributes. `asked` supplies what the model has no view on.
     pub fn describe(&self, info: &Info, asked: &Description, has_hints: bool) -> Description {
-        let hints = if has_hints { hints_in(asked) } else { lenient() };
+        let hints = if has_hints {
+            hints_in(asked)
+        } else {
+            lenient()
+        };
         let (model, offer) = (self.model, &self.offer_of(info).for_hints(&hints));
-        let attributes = Attributes { model, offer, asked };
-        let is_buffered = offer.lists_buffered_recv && (!has_hints || asked.mode & FI_BUFFERED_RECV != 0);
+        let attributes = Attributes {
+            model,
+            offer,
+            asked,
+        };
+        let is_buffered =
+            offer.lists_buffered_recv && (!has_hints || asked.mode & FI_BUFFERED_RECV != 0);
         Description {
             caps: info.caps.bits(),
             mode: info.mode.bits() | if is_buffered { FI_BUFFERED_RECV } else { 0 },
@@ -296,7 +329,9 @@ impl<'a> Offers<'a> {
             domain: attributes.domain(info),
             domain_auth_key: asked.domain_auth_key.clone(),
             ep_auth_key: asked.ep_auth_key.clone(),
-            max_ep_auth_key: asked.max_ep_auth_key.max(offer.max_ep_auth_key.is_some().into()),
+            max_ep_auth_key: asked
+                .max_ep_auth_key
+                .max(offer.max_ep_auth_key.is_some().into()),
             provider: self.provider.split_once(';').map(|(core, _)| core.into()),
             ..Description::default()
         }

@@ -273,7 +273,11 @@ fn setting(launch: &Launch, command: &[OsString]) -> Setting {
         program: if launch.is_real {
             Program::ExecReal { provider, command }
         } else {
-            Program::Exec { provider, command }
+            Program::Exec {
+                provider,
+                command,
+                numbers_by_arrival: false,
+            }
         },
         model: launch.model.clone(),
         ranks: launch.copies,

@@ -1,0 +1,173 @@
+//! Return addresses, as places in the program's own code.
+//!
+//! An address is tied to its object file while the process lives, and is named only when shown.
+
+mod files;
+mod names;
+
+use std::cell::OnceCell;
+use std::fmt;
+
+use muslin_sim::fabric::Place;
+use rustc_hash::FxHashMap;
+
+use crate::linux::os::Pid;
+use files::{Frame, ObjectFiles, Owner};
+use names::Symbols;
+
+const MOST_PLACES: usize = 1 << 16;
+
+/// A place, as a report shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// A file and line, or else an object and offset.
+    pub place: String,
+    pub function: Option<String>,
+    /// What the program called there, if that was a call of MPI or other middleware.
+    pub call: Option<String>,
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.place)?;
+        match (&self.call, &self.function) {
+            (Some(call), Some(function)) => write!(f, " ({call} in {function})"),
+            (Some(call), None) => write!(f, " ({call})"),
+            (None, Some(function)) if self.place.contains("+0x") => write!(f, " (in {function})"),
+            (None, _) => Ok(()),
+        }
+    }
+}
+
+/// The frames that a place is named from, each list innermost first.
+struct Stack {
+    /// Where a stopped thread is inside libfabric.
+    in_libfabric: Vec<Frame>,
+    /// The outermost frame of the middleware that the program has called.
+    entry: Option<Frame>,
+    own: Vec<Frame>,
+    /// Whether it is all of a stopped thread's stack, and not only the top of a call's.
+    is_whole: bool,
+}
+
+/// How many frames come before the program's own.
+fn count_foreign(frames: &[Frame]) -> usize {
+    let first = frames.iter().position(|it| it.file.owner == Owner::Program);
+    let Some(first) = first else {
+        // A thread of the middleware's own.
+        return (frames
+            .iter()
+            .position(|it| it.file.owner == Owner::Middleware))
+        .unwrap_or(0);
+    };
+    let is_call = |it: &&Frame| it.linked_call().is_some();
+    let inside = frames[first..]
+        .iter()
+        .take_while(|it| it.has_linked_calls() && !is_call(it));
+    let start = first + inside.count();
+    match frames[start..].iter().take_while(is_call).count() {
+        0 => first,
+        calls => (start + calls).min(frames.len() - 1),
+    }
+}
+
+impl Stack {
+    fn new(mut frames: Vec<Frame>, is_whole: bool) -> Self {
+        let mut own = frames.split_off(count_foreign(&frames));
+        let is_middleware =
+            |it: &&Frame| matches!(it.file.owner, Owner::Middleware | Owner::Program);
+        let entry = frames.last().filter(is_middleware).cloned();
+        own.retain(|it| !is_whole || it.file.owner != Owner::Runtime);
+        own.truncate(if is_whole && entry.is_none() {
+            usize::MAX
+        } else {
+            2
+        });
+        // Inside MPI, the user has no use for the place in libfabric.
+        frames.retain(|it| is_whole && entry.is_none() && it.file.owner == Owner::Libfabric);
+        Self {
+            in_libfabric: frames,
+            entry,
+            own,
+            is_whole,
+        }
+    }
+
+    fn key(&self) -> Vec<(usize, u64)> {
+        let frames = self.in_libfabric.iter().chain(&self.own).map(Frame::key);
+        frames
+            .chain([(self.entry.is_some().into(), self.is_whole.into())])
+            .collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Places {
+    files: ObjectFiles,
+    symbols: Symbols,
+    seen: FxHashMap<Pid, FxHashMap<Vec<u64>, Place>>,
+    /// Ranks that run one program share its places, wherever it was loaded.
+    numbers: FxHashMap<Vec<(usize, u64)>, u64>,
+    places: Vec<(Stack, OnceCell<Site>)>,
+}
+
+impl Places {
+    pub fn of_call(&mut self, ids @ (process, _): (Pid, Pid), addresses: &[u64]) -> Place {
+        let seen = self.seen.entry(process).or_default();
+        if let Some(place) = seen.get(addresses) {
+            return *place;
+        } else if seen.len() == MOST_PLACES {
+            seen.clear();
+        }
+        let stack = Stack::new(self.files.frames(ids, addresses), false);
+        let place = self.number(stack);
+        self.seen
+            .entry(process)
+            .or_default()
+            .insert(addresses.to_vec(), place);
+        place
+    }
+
+    pub fn of_stack(&mut self, ids: (Pid, Pid), addresses: &[u64]) -> Place {
+        let stack = Stack::new(self.files.frames(ids, addresses), true);
+        self.number(stack)
+    }
+
+    /// How many frames of a stack come before the program's own.
+    pub fn frames_in_libraries(&mut self, ids: (Pid, Pid), addresses: &[u64]) -> usize {
+        count_foreign(&self.files.frames(ids, addresses))
+    }
+
+    pub fn is_in_libfabric(&mut self, ids: (Pid, Pid), addresses: &[u64]) -> bool {
+        let is_provider = |it: &Frame| {
+            it.file
+                .path
+                .as_os_str()
+                .as_encoded_bytes()
+                .ends_with(b"-fi.so")
+        };
+        (self.files.frames(ids, addresses).iter())
+            .any(|it| it.file.owner == Owner::Libfabric || is_provider(it))
+    }
+
+    fn number(&mut self, stack: Stack) -> Place {
+        let key = stack.key();
+        if key.len() == 1 || self.places.len() == MOST_PLACES && !self.numbers.contains_key(&key) {
+            return Place::Unknown;
+        }
+        Place::Code(*self.numbers.entry(key).or_insert_with(|| {
+            self.places.push((stack, OnceCell::new()));
+            self.places.len() as u64 - 1
+        }))
+    }
+
+    pub fn forget(&mut self, process: Pid) {
+        self.seen.remove(&process);
+        self.files.forget(process);
+    }
+
+    pub fn site(&self, number: u64) -> Option<&Site> {
+        let (stack, site) = self.places.get(number as usize)?;
+        Some(site.get_or_init(|| self.symbols.site(stack)))
+    }
+}
