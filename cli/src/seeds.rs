@@ -66,7 +66,32 @@ pub struct SearchResult {
     details: String,
 }
 
+impl From<Report> for SearchResult {
+    fn from(report: Report) -> Self {
+        Self {
+            summary: None,
+            report,
+            causes: None,
+            details: String::new(),
+        }
+    }
+}
+
 impl SearchResult {
+    /// Whether every seed passed.
+    pub fn has_passed(&self) -> bool {
+        (self.summary.as_ref()).map_or(self.report.is_ok(), |it| it.failures == 0)
+    }
+
+    /// How many seeds of a search fail, if any do.
+    pub fn failing_seeds(&self) -> Option<String> {
+        let it = self.summary.as_ref()?;
+        let (failures, runs, seed) = (it.failures, it.runs, it.first_failing_seed?);
+        Some(format!(
+            "{failures} of {runs} seeds fail, first --seed {seed}"
+        ))
+    }
+
     pub fn status(&self) -> Status {
         Status::from_check(self.summary.as_ref().is_none_or(|it| it.failures == 0))
     }
@@ -147,16 +172,11 @@ impl Seeds {
         }
         let subject = subject();
         let (report, _) = subject.run(&schedule)?;
-        let has_failed = summary
-            .as_ref()
-            .map_or(!report.is_ok(), |it| it.failures > 0);
         let mut found = SearchResult {
             summary,
-            report,
-            causes: None,
-            details: String::new(),
+            ..report.into()
         };
-        if has_failed {
+        if !found.has_passed() {
             let most_runs = is_exec.then_some(MOST_EXEC_RUNS);
             let shrunk = Replay::of(&subject, setting, &schedule, most_runs)?;
             self.describe_and_save(shrunk, &mut found)?;

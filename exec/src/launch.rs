@@ -145,7 +145,7 @@ impl Launch {
     }
 
     /// What a report calls the model or provider.
-    pub(crate) fn target(&self) -> String {
+    pub fn target(&self) -> String {
         if self.is_real {
             format!("ofi:{}", self.provider)
         } else {

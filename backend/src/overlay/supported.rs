@@ -10,7 +10,7 @@ const POST_FIELDS: &str = "flags flags_add flags_remove tag data";
 const ENTRY_FIELDS: &str =
     "status context flags flags_add flags_remove len olen buf data tag source queue";
 const CONDITIONS: &str = "op is is_not flags flags_lack caps caps_lack mr_mode mr_mode_lack order \
-    op_flags api_below size segments remote_segments tag_bits data_bits datatype atomic_op status \
+    op_flags rx_op_flags_lack api_below size segments remote_segments tag_bits data_bits datatype atomic_op status \
     rank peer_rank after before nth every counted_from chance";
 #[rustfmt::skip]
 const FACTS: &[Fact] = {

@@ -337,6 +337,9 @@ impl CompiledClause {
             && when
                 .op_flags
                 .is_none_or(|flags| info.tx_flags.intersects(flags))
+            && !info
+                .rx_flags
+                .intersects(when.rx_op_flags_lack.unwrap_or_default())
             && when.api_below.is_none_or(|api| info.api < api)
     }
 }

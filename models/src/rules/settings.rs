@@ -264,6 +264,8 @@ settings! {
     /// The most bytes that one atomic may act on. One element is always allowed.
     atomic_bytes: Number = Number(4096),
 
+    /// All senders share one queue at the target, so their operations arrive in the order of posting.
+    one_queue: bool = false,
     /// Operations may pass each other where no order was promised.
     reorder: bool = false,
     /// Under `reorder`, RMA that is larger than `max_order_raw_size`, `max_order_war_size` or

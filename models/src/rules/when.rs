@@ -45,6 +45,8 @@ keys! {
         order: Option<Order> => ANYWHERE,
         /// The endpoint's transmit `op_flags` have any of these.
         op_flags: Option<Flags> => ANYWHERE,
+        /// The endpoint's receive `op_flags` have none of these.
+        rx_op_flags_lack: Option<Flags> => ANYWHERE,
         /// The program asked for an older API version than this.
         api_below: Option<Version> => ANYWHERE,
         /// The size in bytes is in this range. A receive has its buffer's size at post, and its

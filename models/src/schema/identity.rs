@@ -63,8 +63,6 @@ pub struct Nic {
     pub vendor_id: Option<String>,
     pub driver: Option<String>,
     pub firmware: Option<String>,
-    /// The domain, bus, device and function, if it is on PCI.
-    pub pci: Option<(u16, u8, u8, u8)>,
     /// Whether `link_attr->address` is set.
     pub has_address: bool,
     pub mtu: Number,

@@ -36,6 +36,8 @@ pub struct Link {
     pub reset: Option<Code>,
     /// Whether operations whose order was not promised may pass each other.
     pub may_reorder: bool,
+    /// Whether its operations keep their order with those of other links to the same endpoint.
+    pub joins_one_queue: bool,
     pub route: Route,
     /// How near the two endpoints are, whether `to` has closed, and who opened the connection.
     pub facts: Facts,
@@ -68,6 +70,7 @@ impl Link {
             route,
             facts,
             may_reorder,
+            joins_one_queue: false,
             epoch: 0,
             state: State::Idle,
             reset: None,

@@ -116,6 +116,11 @@ impl<E: Copy> Net<E> {
         self.ports.transmit(route, bytes, self.now, random)
     }
 
+    /// Delays an arrival until the last one that was given for the same port.
+    pub fn queue_behind_others(&mut self, route: Route, arrival: Time) -> Time {
+        self.ports.queue_behind_others(route, arrival)
+    }
+
     /// Cuts a rank off from one peer, or from all, for some time from now.
     pub fn partition(&mut self, rank: u32, peer: Option<u32>, duration: Time) {
         let until = self.now.saturating_add(duration);

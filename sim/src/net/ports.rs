@@ -12,6 +12,8 @@ use crate::base::{Time, prefetch};
 struct Port {
     sends_until: Time,
     receives_until: Time,
+    /// When the last packet arrives of those that keep their order across senders.
+    last_queued: Time,
 }
 
 /// A path, and the ports at its ends.
@@ -117,6 +119,12 @@ impl Ports {
     pub fn overhead(&mut self, route: Route, bytes: usize) -> Time {
         let costs = &mut self.paths[route.path as usize];
         costs.cost(bytes as u64).overhead
+    }
+
+    pub fn queue_behind_others(&mut self, route: Route, arrival: Time) -> Time {
+        let last = &mut self.ports[route.to as usize].last_queued;
+        *last = arrival.max(*last);
+        *last
     }
 
     /// When a packet's last byte arrives. `random` picks its extra delay.

@@ -131,12 +131,10 @@ pub(super) fn link(p: &mut Parts, from: Ep, to: Ep) -> LinkKey {
     let pair = [(from, to), (to, from)].map(|(from, to)| {
         let route = route_between(p, facts, p.endpoints.rank_of(from), p.endpoints.rank_of(to));
         let facts = facts.with(Fact::Dead, !p.endpoints[to].is_open);
-        Link::new(
-            (from, to),
-            route,
-            facts,
-            p.endpoints[from].profile.settings.reorder,
-        )
+        let settings = &p.endpoints[from].profile.settings;
+        let mut link = Link::new((from, to), route, facts, settings.reorder);
+        link.joins_one_queue = settings.one_queue;
+        link
     });
     p.channels.add_pair(pair)
 }

@@ -61,6 +61,9 @@ pub fn send_as(
     if p.policy.faults.may_delay_packets() {
         arrival = add_fault_delays(p, packet, serial, arrival, delay);
     }
+    if p.channels[key].joins_one_queue && matches!(kind, Kind::Operation(_)) {
+        arrival = p.net.queue_behind_others(p.channels[key].route, arrival);
+    }
     let arrival = match kind {
         Kind::Disconnect => p.channels[key].order.after_all(arrival),
         Kind::Operation(tx) if p.ledger[tx].is_unordered => {

@@ -1,101 +1,39 @@
 //! `muslin exec`
 
+mod controls;
+mod porting;
+
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use indicatif::{ProgressBar, ProgressStyle};
 use muslin::Report;
 use muslin_exec::{Error, Input, Launch};
-use muslin_sim::faults::{Journal, Schedule};
+use muslin_models::Model;
+use muslin_sim::faults::Journal;
 use muslin_sim::replay::{Program, Setting};
 use muslin_sim::search::Subject;
 use muslin_text::files;
 use muslin_text::shell_word;
 use muslin_transport::full_provider_name;
 
+pub use self::controls::{Gdb, Limits};
+use self::porting::{Table, Verdict, end_of_output};
 use crate::args::{Variation, file_of};
 use crate::diagnostics::Diagnostics;
 use crate::exit::{Result, Status, bail};
 use crate::output::{note, save};
-use crate::seeds::Seeds;
-use crate::values::duration;
+use crate::seeds::{SearchResult, Seeds};
 
 /// How long the first run waits for standard input to end, so that it can be given as a file.
 const INPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// When a job is ended from outside.
-#[derive(clap::Args)]
-pub struct Limits {
-    /// Call a job hung after it has polled in vain for this much CPU time. One that is also past
-    /// --idle-limit, and does nothing but poll, gets a 32nd of that [default: 8s]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    hang_after: Option<Duration>,
-    /// End a job in which nothing advances for this much virtual time, or wall time [default: 10m]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    idle_limit: Option<Duration>,
-    /// End a job after this much wall time, whatever it does
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    timeout: Option<Duration>,
-    /// Call a job hung after this many operations, or a hundredth of them in which no data moves
-    /// [default: 10 million, and 10,000 for each rank]
-    #[arg(long, value_name = "N")]
-    max_operations: Option<u64>,
-}
-
-impl Limits {
-    pub fn apply(&self, launch: &mut Launch) {
-        launch.hang_after = self.hang_after.unwrap_or(Launch::HANG_AFTER);
-        launch.idle_limit = self
-            .idle_limit
-            .unwrap_or(Launch::IDLE_LIMIT.max(launch.hang_after));
-        launch.timeout = self.timeout;
-        launch.max_operations = self.max_operations.or(launch.max_operations);
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum GdbAt {
-    Start,
-    Finding,
-}
-
-/// `--gdb` and `--gdb-at`.
-#[derive(clap::Args)]
-pub struct Gdb {
-    /// Stop this rank under gdb, which gets standard input. The run stays the same
-    #[arg(long, value_name = "RANK")]
-    gdb: Option<usize>,
-    /// Where: at the rank's first call of libfabric, or just before the call that its first finding
-    /// names
-    #[arg(long, value_name = "WHERE", default_value = "start", requires = "gdb")]
-    gdb_at: GdbAt,
-}
-
-impl Gdb {
-    pub fn is_wanted(&self) -> bool {
-        self.gdb.is_some()
-    }
-
-    pub fn apply(&self, launch: &mut Launch, schedule: &Schedule) -> Result<()> {
-        if let Some(rank) = self.gdb {
-            launch.input = Some(Input::keep(io::empty()));
-            launch
-                .input
-                .as_ref()
-                .map(|input| input.ends_within(INPUT_TIMEOUT));
-            match self.gdb_at {
-                GdbAt::Start => launch.debug_from_start(rank),
-                GdbAt::Finding => launch.debug_from_finding(rank, schedule)?,
-            }
-        }
-        Ok(())
-    }
-}
-
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to run: sim:MODEL, sim:PATH.toml, or ofi:tcp, ofi:tcp-rxm, ofi:udp-rxd or ofi:shm
+    /// Where to run: sim:MODEL, sim:PATH.toml, or ofi:tcp, ofi:tcp-rxm, ofi:udp-rxd or ofi:shm. Give
+    /// several with commas, or `all` for every bundled model, to get a table of where the job passes
     #[arg(long, value_name = "TARGET")]
     on: String,
     /// Another name for the model as a provider, for programs that have one written in [default: the
@@ -124,15 +62,36 @@ pub struct Args {
     /// Write the report to this file, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write the result to this file as JUnit XML, with a test for each target
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
     /// A program and its arguments. Each after a `:` starts once the earlier ones are waiting
     #[arg(last = true, required = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
 
-fn on_model(args: &Args) -> Result<Launch> {
-    let target = args
-        .diagnostics
-        .apply(args.variation.apply(args.on.parse()?)?)?;
+/// The targets in `--on`. One without a kind has that of the one before it, as in `sim:cxi,efa`.
+fn targets_in(on: &str) -> Result<Vec<String>> {
+    if on.contains(',') && file_of(on).is_file() {
+        return Ok(vec![on.to_owned()]);
+    }
+    let mut targets = Vec::<String>::new();
+    for word in on.split(',').map(str::trim) {
+        let kind = targets.last().and_then(|it| it.split_once(':'));
+        match kind {
+            _ if word == "all" || word == "sim:all" => {
+                targets.extend(Model::built_in().map(|name| format!("sim:{name}")))
+            }
+            _ if word.is_empty() && on.contains(',') => bail!("--on has an empty item in its list"),
+            Some((kind, _)) if !word.contains(':') => targets.push(format!("{kind}:{word}")),
+            _ => targets.push(word.to_owned()),
+        }
+    }
+    Ok(targets)
+}
+
+fn on_model(on: &str, args: &Args) -> Result<Launch> {
+    let target = args.diagnostics.apply(args.variation.apply(on.parse()?)?)?;
     let Some(model) = target.model() else {
         bail!("exec needs a model or a provider: write sim:MODEL, sim:PATH.toml or ofi:PROVIDER");
     };
@@ -154,70 +113,124 @@ fn on_real_provider(name: &str, args: &Args) -> Result<Launch> {
     if let Some((flag, _)) = for_models.iter().find(|(_, is_given)| *is_given) {
         bail!("{flag} needs a sim: target");
     }
-    Ok(Launch::real(&full_provider_name(name), &args.command))
+    let provider = full_provider_name(name);
+    if let Some(refusal) = Launch::refusal_of(&provider) {
+        bail!("{refusal}");
+    }
+    Ok(Launch::real(&provider, &args.command))
 }
 
-pub fn run(args: Args) -> Result<Status> {
-    if args.gdb.is_wanted() && args.seeds.explores() {
-        bail!("--gdb takes one run: give it --seed, or give it to `muslin replay`");
-    }
-    let mut launch = match args.on.strip_prefix("ofi:").filter(|name| !name.is_empty()) {
-        Some(name) => on_real_provider(name, &args)?,
-        None => on_model(&args)?,
+fn launch_on(on: &str, args: &Args) -> Result<Launch> {
+    let mut launch = match on.strip_prefix("ofi:").filter(|name| !name.is_empty()) {
+        Some(name) => on_real_provider(name, args)?,
+        None => on_model(on, args)?,
     };
     launch.seed = args.variation.seed;
     launch.allow(&args.seeds.faults, !args.seeds.plain_timing);
     launch.copies = args.copies;
     launch.ranks_per_host = args.ranks_per_host;
     args.limits.apply(&mut launch);
-    let (report, replay) = (args.report.as_deref(), args.seeds.save.as_deref());
-    let outputs = [report, replay, args.diagnostics.trace_path()];
-    files::check_outputs(outputs.into_iter().flatten(), &[file_of(&args.on)])?;
-    if args.verify || args.seeds.explores() {
-        launch.input = Some(keep_input());
-    }
-    let schedule = launch.schedule();
-    let status = args
-        .gdb
-        .apply(&mut launch, &schedule)
-        .and_then(|()| run_job(launch, &args));
-    unless_interrupted(status, |report, journal| {
-        args.diagnostics.write(journal.trace, report);
-        write_result(report, &args)
-    })
+    Ok(launch)
 }
 
-fn run_job(mut launch: Launch, args: &Args) -> Result<Status> {
+pub fn run(args: Args) -> Result<Status> {
+    if args.gdb.is_wanted() && args.seeds.explores() {
+        bail!("--gdb takes one run: give it --seed, or give it to `muslin replay`");
+    }
+    let targets = targets_in(&args.on)?;
+    let launches = targets.iter().map(|on| launch_on(on, &args));
+    let mut launches = launches.collect::<Result<Vec<_>>>()?;
+    let outputs = [&args.report, &args.junit, &args.seeds.save].map(Option::as_deref);
+    let outputs = outputs.into_iter().chain([args.diagnostics.trace_path()]);
+    let inputs = Vec::from_iter(targets.iter().map(|on| file_of(on)));
+    files::check_outputs(outputs.flatten(), &inputs)?;
+    if args.verify || args.seeds.explores() || launches.len() > 1 {
+        let input = keep_input();
+        for launch in &mut launches {
+            launch.input = Some(input.clone());
+        }
+    }
+    match <[Launch; 1]>::try_from(launches) {
+        Ok([launch]) => run_on_one(launch, &args),
+        Err(launches) => run_on_each(launches, &args),
+    }
+}
+
+fn run_on_one(mut launch: Launch, args: &Args) -> Result<Status> {
+    let schedule = launch.schedule();
+    let result = (args.gdb.apply(&mut launch, &schedule)).and_then(|()| run_job(&mut launch, args));
+    let result = unless_interrupted(result, |report, journal| {
+        args.diagnostics.write(journal.trace, report);
+        write_result(report.clone().into(), args).map(drop)
+    })?;
+    launch.seed = result.report.seed;
+    let status = write_result(result, args)?;
+    if args.seeds.explores() && args.diagnostics.wants_trace() {
+        // The search has written its report, which this run must not replace.
+        let write = |report: &Report, journal: Journal| {
+            args.diagnostics.write(journal.trace, report);
+            Ok(())
+        };
+        drop(unless_interrupted(run_traced(&launch, args), write)?);
+    }
+    Ok(status)
+}
+
+/// The targets take turns, since the job may write files.
+fn run_on_each(launches: Vec<Launch>, args: &Args) -> Result<Status> {
+    let for_one = [
+        ("--trace", args.diagnostics.wants_trace()),
+        ("--save", args.seeds.save.is_some()),
+        ("--gdb", args.gdb.is_wanted()),
+    ];
+    if let Some((flag, _)) = for_one.iter().find(|(_, is_given)| *is_given) {
+        bail!("{flag} takes one target, and --on names {}", launches.len());
+    }
+    let mut table = Table {
+        command: command_line(&args.command),
+        runs: Vec::new(),
+    };
+    let write = |table: &Table| {
+        note(table);
+        write_files(table, table, args)
+    };
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} targets, now {msg}")?;
+    let bar = ProgressBar::new(launches.len() as u64).with_style(style);
+    for mut launch in launches {
+        let output = tempfile::NamedTempFile::new()?;
+        launch.is_muted = true;
+        launch.output = (!args.seeds.explores()).then(|| output.path().to_owned());
+        bar.set_message(launch.target());
+        let result = run_job(&mut launch, args);
+        let printed = launch.output.as_deref().map(end_of_output).transpose()?;
+        drop(output);
+        let result = unless_interrupted(result, |report, _| {
+            bar.finish_and_clear();
+            (table.runs).push(Verdict::new(report.clone().into(), printed.clone()));
+            write(&table)
+        })?;
+        table.runs.push(Verdict::new(result, printed));
+        bar.inc(1);
+    }
+    bar.finish_and_clear();
+    write(&table)?;
+    Ok(table.status())
+}
+
+fn run_job(launch: &mut Launch, args: &Args) -> Result<SearchResult> {
     if args.seeds.explores() {
         launch.is_muted = true;
-        let (schedule, setting) = (launch.schedule(), setting(&launch, &args.command));
-        let found = args.seeds.explore(schedule, setting, || launch.clone())?;
-        write_result(&found, args)?;
-        if args.diagnostics.wants_trace() {
-            launch.seed = found.report.seed;
-            // The search has written its report, which this run must not replace.
-            let write = |report: &Report, journal: Journal| {
-                args.diagnostics.write(journal.trace, report);
-                Ok(())
-            };
-            drop(unless_interrupted(run_traced(&launch, args), write)?);
-        }
-        let has_failed = args.seeds.is_single() && !found.report.is_ok();
-        return Ok(if has_failed {
-            Status::Failed
-        } else {
-            found.status()
-        });
+        let (schedule, setting) = (launch.schedule(), setting(launch, &args.command));
+        return args.seeds.explore(schedule, setting, || launch.clone());
     }
     let report = if args.diagnostics.wants_trace() {
-        run_traced(&launch, args)?
+        run_traced(launch, args)?
     } else if args.verify {
         launch.verify()?
     } else {
         launch.run()?
     };
-    write_result(&report, args)?;
-    Ok(Status::from_check(report.is_ok()))
+    Ok(report.into())
 }
 
 /// Standard input, for a job that runs more than once.
@@ -238,10 +251,22 @@ fn run_traced(launch: &Launch, args: &Args) -> Result<Report> {
     Ok(report)
 }
 
-fn write_result(result: &(impl std::fmt::Display + serde::Serialize), args: &Args) -> Result<()> {
-    note(result);
+fn write_result(result: SearchResult, args: &Args) -> Result<Status> {
+    note(&result);
+    let table = Table {
+        command: command_line(&args.command),
+        runs: vec![Verdict::new(result, None)],
+    };
+    write_files(&table.runs[0].result, &table, args)?;
+    Ok(table.status())
+}
+
+fn write_files(report: &impl serde::Serialize, table: &Table, args: &Args) -> Result<()> {
     if let Some(path) = &args.report {
-        save(path, &(serde_json::to_string_pretty(result)? + "\n"));
+        save(path, &(serde_json::to_string_pretty(report)? + "\n"));
+    }
+    if let Some(path) = &args.junit {
+        save(path, &table.to_junit()?);
     }
     Ok(())
 }
@@ -262,13 +287,14 @@ pub fn unless_interrupted<T>(
     })
 }
 
+fn command_line(command: &[OsString]) -> String {
+    let quoted = |word: &OsString| shell_word(&word.to_string_lossy()).into_owned();
+    Vec::from_iter(command.iter().map(quoted)).join(" ")
+}
+
 /// What a replay keeps of the job.
 fn setting(launch: &Launch, command: &[OsString]) -> Setting {
-    let quoted = |word: &OsString| shell_word(&word.to_string_lossy()).into_owned();
-    let (provider, command) = (
-        launch.provider.clone(),
-        command.iter().map(quoted).collect::<Vec<_>>().join(" "),
-    );
+    let (provider, command) = (launch.provider.clone(), command_line(command));
     Setting {
         program: if launch.is_real {
             Program::ExecReal { provider, command }

@@ -78,7 +78,6 @@ wire_structs! {
         /// The fields of `fi_device_attr`, in their order.
         device: Vec<Option<String>>,
         /// The domain, and then the bus, device and function.
-        pci: Option<(u16, Vec<u8>)>,
         address: Option<String>,
         mtu: usize,
         speed: usize,

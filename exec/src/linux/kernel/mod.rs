@@ -25,6 +25,7 @@ use libc::*;
 pub use call::{Block, Blocker, Call, Caller, Channel, ERESTARTNOHAND, Effect, Interest, Verdict};
 use call::{ERESTARTSYS, Failure, Handled, Precision, errno};
 use descriptors::Kind;
+pub use transfers::is_write;
 
 use super::tracer::{Gone, Traced};
 use super::units::{ProcessId, ThreadId};

@@ -3,6 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use muslin_sim::fabric::Place;
 use muslin_text::counted;
 use muslin_transport::{Blame, Finding};
 
@@ -38,6 +39,10 @@ fn failure_of(process: &Process) -> Option<ExitStatus> {
         .filter(|status| !status.success() && !process.is_killed)
 }
 
+fn last_place(process: &Process) -> Option<Place> {
+    process.crash.or(process.complaint)
+}
+
 /// Whether a started program has failed.
 pub fn has_failed(job: &Job) -> bool {
     job.programs
@@ -56,13 +61,26 @@ pub fn explain(job: &Job) -> Vec<Finding> {
             Some(it.0) == process.status && it.1.parent.and(process.parent).is_some()
         };
         match (failure_of(process), groups.iter_mut().find(is_alike)) {
-            (Some(_), Some((.., others))) => *others += 1,
+            (Some(_), Some((_, first, others))) => {
+                *others += 1;
+                // A launcher ends all ranks alike, but the one that has complained is the cause.
+                if last_place(first).is_none() && last_place(process).is_some() {
+                    *first = process;
+                }
+            }
             (Some(status), None) => groups.push((status, process, 0)),
             (None, _) => {}
         }
     }
     let explain = |(status, process, others): (ExitStatus, &Process, usize)| {
         let mut message = format!("{} {}.", title_of(process), ending(status));
+        if process.crash.is_none() && process.complaint.is_some() {
+            message = format!(
+                "{} printed an error, and {}.",
+                title_of(process),
+                ending(status)
+            );
+        }
         if process.parent.is_none() {
             message = format!(
                 "Program {}, `{}`, {}.",
@@ -79,9 +97,8 @@ pub fn explain(job: &Job) -> Vec<Finding> {
         }
         let mut finding = Finding::new("exit", Blame::Unspecified, message);
         finding.rank = process.rank;
-        finding.site = process
-            .crash
-            .and_then(|place| job.service.fabric.name_place(0, place));
+        finding.site =
+            last_place(process).and_then(|place| job.service.fabric.name_place(0, place));
         finding
     };
     groups.into_iter().take(MOST_LISTED).map(explain).collect()

@@ -9,7 +9,7 @@ use super::job::{Halt, Job, Next};
 use super::lifecycle::apply;
 use super::thread::{Reason, Task, Wait};
 use super::waking::{as_caller, begin_round, finish_look, look, pass_point, pause, spend};
-use crate::linux::kernel::{Block, Blocker, Call, Verdict};
+use crate::linux::kernel::{Block, Blocker, Call, Verdict, is_write};
 use crate::linux::units::{MILLISECOND, NANOSECOND, ThreadId, Time};
 use crate::linux::{os, procfs};
 
@@ -72,6 +72,7 @@ pub fn serve(job: &mut Job, id: ThreadId, mut call: Call) -> Next {
         Verdict::Progress(_) => {
             job.table[id].backoff.end();
             pass_point(job, id, || "after a system call".into())
+                .or_else(|| await_forwarding(job, id, &call))
         }
         // The woken thread goes first. Otherwise one that unlocks and locks again could starve it.
         Verdict::Woke(_) => pass_point(job, id, || "after waking a thread".into())
@@ -85,6 +86,19 @@ pub fn serve(job: &mut Job, id: ThreadId, mut call: Call) -> Next {
         id,
         delay.or(is_stopped.then(|| Wait::new(Reason::Turn, None))),
     ))
+}
+
+/// An MPI launcher gets to forward what a rank has printed before the rank goes on. Otherwise an
+/// abort would overtake the message that explains it.
+fn await_forwarding(job: &mut Job, id: ThreadId, call: &Call) -> Option<Wait> {
+    let (process, fd) = (job.table[id].process, call.arguments[0]);
+    if !is_write(call.number) || !matches!(fd, 1 | 2) || job.table[process].mpi.is_none() {
+        return None;
+    }
+    if fd == 2 && job.table[process].complaint.is_none() {
+        job.table[process].complaint = Some(job.place_of(id));
+    }
+    Some(Wait::new(Reason::Delay, Some(job.now(id) + NANOSECOND)))
 }
 
 /// Counts a call that takes no virtual time. Returns the thread's wait, which is `wait` unless it has

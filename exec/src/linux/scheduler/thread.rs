@@ -244,5 +244,7 @@ pub struct Process {
     pub known_loops: Vec<KnownLoop>,
     /// Where it last got a signal such as SIGSEGV.
     pub crash: Option<Place>,
+    /// Where, as a rank of MPI, it first wrote to standard error since it last got anywhere.
+    pub complaint: Option<Place>,
     pub status: Option<ExitStatus>,
 }

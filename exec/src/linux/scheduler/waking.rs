@@ -214,6 +214,6 @@ pub fn note_advance(job: &mut Job, id: ThreadId) {
     thread.backoff.end();
     thread.epoch += 1;
     let process = thread.process;
-    job.table[process].crash = None;
+    (job.table[process].crash, job.table[process].complaint) = (None, None);
     begin_round(job, id);
 }

@@ -109,14 +109,14 @@ impl Processes {
         let (Some(first), Some(pid)) = (self.sanitized.get_mut(&rank), self.pids[rank]) else {
             return false;
         };
-        let is_poisoned = sanitizer::is_poisoned(pid, address, len);
-        *first = first.or(is_poisoned.then_some(Poisoned {
+        let poisoned = sanitizer::first_poisoned(pid, address, len);
+        *first = first.or(poisoned.map(|address| Poisoned {
             address,
             len,
             is_write,
             is_told: false,
         }));
-        is_poisoned
+        poisoned.is_some()
     }
 
     /// What a rank is to be told in place of its next reply, if anything.

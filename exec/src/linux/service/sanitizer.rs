@@ -15,29 +15,27 @@ pub fn is_in(process: Pid) -> bool {
         .any(|map| map.address.0 <= SHADOW_OFFSET && map.address.1 == LOW_SHADOW_END)
 }
 
-/// Whether the first `used` of eight bytes are good. A shadow byte from 1 to 7 counts the good ones.
-fn allows(shadow: u8, used: u64) -> bool {
-    shadow == 0 || (used..8).contains(&shadow.into())
+/// How many of eight bytes are good. A shadow byte from 1 to 7 counts them.
+fn good_bytes(shadow: u8) -> u64 {
+    match shadow {
+        0 => 8,
+        1..8 => shadow.into(),
+        _ => 0,
+    }
 }
 
-pub fn is_poisoned(process: Pid, address: u64, len: usize) -> bool {
-    let Some(end) = address.checked_add(len as u64).filter(|_| len > 0) else {
-        return false;
-    };
+/// The first poisoned byte of a range. AddressSanitizer names an error by the shadow of that byte.
+pub fn first_poisoned(process: Pid, address: u64, len: usize) -> Option<u64> {
+    let end = address.checked_add(len as u64).filter(|_| len > 0)?;
     let groups = address / 8..end.div_ceil(8);
     for first in groups.clone().step_by(CHUNK as usize) {
         let mut shadow = vec![0; (groups.end - first).min(CHUNK) as usize];
-        if os::read_memory(process, first + SHADOW_OFFSET, &mut shadow).is_err() {
-            return false;
-        }
-        if (first..)
-            .zip(shadow)
-            .any(|(group, shadow)| !allows(shadow, (end - 8 * group).min(8)))
-        {
-            return true;
+        os::read_memory(process, first + SHADOW_OFFSET, &mut shadow).ok()?;
+        if let Some((group, shadow)) = (first..).zip(shadow).find(|(_, shadow)| *shadow != 0) {
+            return Some(address.max(8 * group + good_bytes(shadow))).filter(|it| *it < end);
         }
     }
-    false
+    None
 }
 
 #[cfg(test)]
@@ -46,7 +44,6 @@ mod tests {
 
     #[test]
     fn a_block_may_end_within_a_group() {
-        assert!(allows(0, 8) && allows(5, 5) && allows(5, 1));
-        assert!(!allows(5, 6) && !allows(5, 8) && !allows(0xfd, 1));
+        assert_eq!([0, 5, 0xfd].map(good_bytes), [8, 5, 0]);
     }
 }

@@ -236,9 +236,6 @@ impl View<'_> {
                 it.driver,
                 it.firmware,
             ],
-            pci: it
-                .pci
-                .map(|(domain, bus, device, function)| (domain, vec![bus, device, function])),
             address: it.has_address.then(|| format.link_address(self.host)),
             mtu: it.mtu.0 as usize,
             speed: it.speed.0 as usize,
