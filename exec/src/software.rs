@@ -30,6 +30,8 @@ pub struct Launcher {
     size: String,
     pmi_fd: Option<String>,
     #[serde(default)]
+    pub pids: Pids,
+    #[serde(default)]
     pub job: Variables,
     #[serde(default)]
     pub ranks: Variables,
@@ -37,6 +39,14 @@ pub struct Launcher {
     tag_variables: Vec<String>,
     #[serde(default)]
     tags: Vec<TagLayout>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pids {
+    launcher: Option<String>,
+    pub libraries: Vec<String>,
+    pub shared_memory: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +64,9 @@ type Field = (u32, u32);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TagLayout {
-    provider: Option<String>,
+    /// The core providers that it is for. By default, all.
+    #[serde(default)]
+    providers: Vec<String>,
     #[serde(default)]
     cq_data: bool,
     comm: Field,
@@ -89,6 +101,11 @@ impl Software {
         known.any(|known| name == known.as_str())
     }
 
+    pub fn has_fixed_pid(&self, executable: &Path) -> bool {
+        let mut known = self.launchers.iter().flat_map(|it| &it.pids.launcher);
+        known.any(|known| executable.ends_with(known))
+    }
+
     /// `variable` reads the process's environment.
     pub fn membership<'a>(
         &'static self,
@@ -115,8 +132,10 @@ impl Software {
 impl Membership {
     /// `has_cq_data` says that the endpoint can carry a sender's rank outside the tag.
     pub fn tag_layout(&self, provider: &str, has_cq_data: bool) -> Option<&'static TagLayout> {
+        let core = provider.split(';').next().unwrap_or_default();
         let fits = |it: &&TagLayout| {
-            it.provider.as_ref().is_none_or(|it| it == provider) && (has_cq_data || !it.cq_data)
+            (it.providers.is_empty() || it.providers.iter().any(|it| it == core))
+                && (has_cq_data || !it.cq_data)
         };
         (self.launcher.tags.iter().find(fits)).filter(|_| self.has_usual_tags)
     }

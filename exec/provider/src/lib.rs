@@ -30,6 +30,8 @@ mod mpi;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod os;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod pids;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod preload;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod protocol;

@@ -19,7 +19,11 @@ static AT_START: extern "C" fn() = learn_placement;
 extern "C" fn learn_placement() {
     let mut words = [0; Placement::WORDS];
     let room = words.as_mut_ptr().expose_provenance() as u64;
-    let len = trap(Trap::Placement, [room, 0, 0, 0]).clamp(0, words.len() as i64);
+    let answer = trap(Trap::Placement, [room, 0, 0, 0]);
+    if answer == Placement::FIX_PID {
+        crate::pids::fix_own();
+    }
+    let len = answer.clamp(0, words.len() as i64);
     let Some(placement) = Placement::take(&mut &words[..len as usize]) else {
         return;
     };
@@ -30,6 +34,10 @@ extern "C" fn learn_placement() {
         }
     }
     let _ = PLACEMENT.set(placement);
+}
+
+pub fn placement() -> Option<&'static Placement> {
+    PLACEMENT.get()
 }
 
 pub fn is_rank() -> bool {

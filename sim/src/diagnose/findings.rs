@@ -377,3 +377,19 @@ fn findings_on_hints(model: &Model, hints: &Hints, were_accepted: bool) -> Vec<F
         .map(|rule| rule.finding("quirk", message.into()))
         .collect()
 }
+
+/// For each rule that has changed what a receive matches or takes, its first incident. Middleware
+/// may wait in vain long after one, for a message that went to the wrong receive.
+pub fn altered_receives(p: &Parts) -> Vec<Finding> {
+    let mut rules = Vec::new();
+    let altered = p.history.incidents.iter().filter(|record| {
+        let it = record.incident;
+        let is_new = it.is_receive
+            && matches!(it.effect, Effect::Altered | Effect::Retagged)
+            && it.rule.is_some_and(|rule| is_bug(p, rule))
+            && !rules.contains(&it.rule);
+        rules.extend(is_new.then_some(it.rule));
+        is_new
+    });
+    altered.map(|it| group_finding(p, it, 0)).collect()
+}

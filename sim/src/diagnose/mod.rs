@@ -12,7 +12,7 @@ mod unmatched;
 mod words;
 
 pub use errors::explain_error;
-pub use findings::{findings, judge};
+pub use findings::{altered_receives, findings, judge};
 pub use hang::explain_hang;
 pub use invariants::check;
 pub use livelock::{explain_limit, is_wait_worth_explaining};

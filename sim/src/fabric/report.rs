@@ -79,6 +79,11 @@ impl<M: Memory> Fabric<M> {
         diagnose::is_settled(&self.parts)
     }
 
+    /// The provider's bugs that have changed a receive, and so may lie behind a later hang.
+    pub fn altered_receives(&self) -> Vec<Finding> {
+        diagnose::altered_receives(&self.parts)
+    }
+
     /// Which limit was reached, if any, and the calls that the job was repeating.
     pub fn explain_limit(&self) -> Vec<Finding> {
         diagnose::explain_limit(&self.parts)

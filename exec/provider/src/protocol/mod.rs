@@ -69,6 +69,11 @@ wire_structs! {
         ranks_per_host: usize,
         /// The socket on which it speaks PMI.
         pmi_fd: Option<i32>,
+        /// The libraries that are to see a process id which follows from the rank.
+        fixed_pid_libraries: Vec<String>,
+        /// Shared memory whose name starts like one of these gets `job_name` added.
+        private_files: Vec<String>,
+        job_name: String,
         /// What it is to set, unless the user has.
         variables: Vec<(String, String)>,
     }
@@ -77,7 +82,6 @@ wire_structs! {
     Nic {
         /// The fields of `fi_device_attr`, in their order.
         device: Vec<Option<String>>,
-        /// The domain, and then the bus, device and function.
         address: Option<String>,
         mtu: usize,
         speed: usize,
@@ -308,6 +312,8 @@ pub type Answer = (u64, Reply);
 impl Placement {
     /// The room for one.
     pub const WORDS: usize = 1024;
+    /// What a launcher is told in place of one, if it is to have a fixed process id.
+    pub const FIX_PID: i64 = -2;
     const HOST_PREFIX: &str = "node";
 
     /// What a simulated host of an MPI job is called.

@@ -20,6 +20,13 @@ pub struct Waiter {
     pub site: Site,
 }
 
+impl Waiter {
+    /// Whether its call waits for particular messages, and is no collective.
+    pub fn awaits_message(&self) -> bool {
+        is_point_to_point(Some(&self.site)) || is_completion(&self.site)
+    }
+}
+
 /// An unmatched operation, and the call that posted it.
 struct Operation<'a> {
     it: &'a Unmatched,
@@ -313,8 +320,7 @@ impl<'a> Account<'a> {
             .unwrap_or_default();
         // A collective mostly waits because of a rank that is elsewhere, so those come last.
         let mut waiters: Vec<_> = waiters.iter().collect();
-        let is_collective =
-            |it: &Waiter| !is_point_to_point(Some(&it.site)) && !is_completion(&it.site);
+        let is_collective = |it: &Waiter| !it.awaits_message();
         waiters.sort_by_key(|it| (is_collective(it), !cycle.contains(&it.rank)));
         let heading = (!cycle.is_empty()).then(|| describe_cycle(&cycle));
         let has_others = !others.is_empty();

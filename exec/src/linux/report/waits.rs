@@ -228,16 +228,22 @@ fn explain_mpi_hang(
     let others = describe_ranks(job, |job, _, id| {
         ids.contains(&id) || job.table[id].number > 0
     });
+    let suspects = job.service.fabric.altered_receives();
     let unmatched = job.service.fabric.unmatched();
     let account = Account::new(job, &unmatched);
     let is_pacing = |rule: &String| account.pacing_rules().any(|it| it == rule);
     let is_innocent = !job.launch.is_real
         && job.service.fabric.is_settled()
+        && suspects.is_empty()
+        // A rank that has stopped polling in the middle of a transfer is stuck inside MPI itself.
+        && (waiters.iter()).all(|it| !it.awaits_message() || waits_on_model(job, it.rank))
         && findings
             .iter()
             .all(|it| it.rule.as_ref().is_none_or(is_pacing));
-    findings.retain(|_| !is_innocent);
+    // What each rank has posted is MPI's business, unless a rule is involved.
+    findings.retain(|it| !is_innocent && it.rule.is_some());
     findings.push(account.finding(&waiters, others, is_innocent));
+    findings.extend(suspects);
     findings
 }
 

@@ -78,11 +78,7 @@ fn step(job: &mut Job) -> Flow {
 /// Wakes the threads whose descriptors, words or native waits have changed. Returns whether any is
 /// now ready.
 fn wake_watched(job: &mut Job) -> bool {
-    job.kernel
-        .readiness
-        .harvest(Duration::ZERO)
-        .into_iter()
-        .for_each(|id| _ = wake(job, id));
+    wake_launchers_first(job);
     if !job.table.watched.is_empty() {
         wake_spinners(job);
         let has_left = |id: &ThreadId| {
@@ -93,6 +89,23 @@ fn wake_watched(job: &mut Job) -> bool {
         left.into_iter().for_each(|id| _ = wake(job, id));
     }
     job.table.has_ready()
+}
+
+/// An MPI launcher answers its ranks in an order that depends on whether its output is a terminal, a
+/// pipe or a file. So ranks wake only once it has no more to do, and then in their own order.
+fn wake_launchers_first(job: &mut Job) {
+    for id in job.kernel.readiness.harvest(Duration::ZERO) {
+        if job.table.contains(id) && job.table.process_of(id).mpi.is_some() {
+            job.ranks.answered.insert(id);
+        } else {
+            wake(job, id);
+        }
+    }
+    if !job.table.has_ready() {
+        for id in std::mem::take(&mut job.ranks.answered) {
+            wake(job, id);
+        }
+    }
 }
 
 /// Passes the fabric's wake-ups on, until a thread may have something to do. Returns whether so.

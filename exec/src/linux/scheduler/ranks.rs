@@ -3,6 +3,8 @@
 //! A process becomes a rank at its first call of libfabric. The first of an MPI launcher's processes
 //! to do so takes numbers for them all, so that they are in MPI's order whenever each arrives.
 
+use std::collections::BTreeSet;
+
 use muslin_provider::protocol::{Placement, Wire};
 
 use super::job::Job;
@@ -12,7 +14,7 @@ use super::waking::{begin_round, wake_where};
 use crate::linux::procfs;
 use crate::linux::programs::filled;
 use crate::linux::units::{ProcessId, ThreadId};
-use crate::software::Membership;
+use crate::software::{Membership, SOFTWARE};
 
 /// A larger size than this is no launcher's.
 const LARGEST_WORLD: usize = 1 << 16;
@@ -38,6 +40,8 @@ pub struct World {
 pub struct Ranks {
     pub all: Vec<Rank>,
     pub worlds: Vec<World>,
+    /// The threads of MPI ranks whose descriptors have changed, and that are yet to be woken.
+    pub answered: BTreeSet<ThreadId>,
     /// The started programs that have ranks outside MPI, each with its host, first to last.
     programs: Vec<(usize, usize)>,
     /// For each started program that has run an MPI launcher, the first host of its ranks.
@@ -80,6 +84,9 @@ pub fn placement(job: &Job, process: ProcessId) -> Vec<u64> {
             size: it.size,
             ranks_per_host: job.launch.ranks_per_host,
             pmi_fd: it.pmi_fd,
+            fixed_pid_libraries: it.launcher.pids.libraries.clone(),
+            private_files: it.launcher.pids.shared_memory.clone(),
+            job_name: job.run_dir.name(),
             variables: variables
                 .map(|(name, value)| (name.into(), value))
                 .collect(),
@@ -87,6 +94,12 @@ pub fn placement(job: &Job, process: ProcessId) -> Vec<u64> {
         placement.put(&mut words);
     }
     words
+}
+
+/// Whether a process is an MPI launcher that is to be given a fixed process id.
+pub fn has_fixed_pid(job: &Job, process: ProcessId) -> bool {
+    let file = std::fs::read_link(format!("/proc/{}/exe", job.table[process].pid));
+    file.is_ok_and(|file| SOFTWARE.has_fixed_pid(&file))
 }
 
 /// The wait of a thread whose process is not yet a rank. Ranks are numbered once nothing else can

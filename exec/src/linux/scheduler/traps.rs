@@ -100,6 +100,9 @@ pub fn serve(
         Some(Trap::SkipCycles) => {
             job.table[process].tsc.lead_ns = job.table[process].tsc.lead_ns.wrapping_add(first)
         }
+        Some(Trap::Placement) if super::ranks::has_fixed_pid(job, process) => {
+            result = Placement::FIX_PID
+        }
         Some(Trap::Placement) => {
             let mut words = super::ranks::placement(job, process);
             words.truncate(Placement::WORDS);
