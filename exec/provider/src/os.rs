@@ -29,6 +29,7 @@ unsafe extern "C" {
     pub fn pipe2(fds: *mut [c_int; 2], flags: c_int) -> c_int;
     pub fn setenv(name: *const c_char, value: *const c_char, overwrite: c_int) -> c_int;
     fn calloc(count: usize, size: usize) -> *mut c_void;
+    pub fn fmemopen(text: *const u8, len: usize, mode: *const c_char) -> *mut c_void;
     pub fn free(block: *mut c_void);
     pub fn dlopen(file: *const c_char, flags: c_int) -> *mut c_void;
     pub fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;

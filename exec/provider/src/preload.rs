@@ -98,21 +98,27 @@ pub(crate) use {next, with_caller};
 
 with_caller!(fopen => open_file);
 
-/// libfabric's verbs provider reads all of the kernel's symbols as it loads, to look for GPU
-/// support. That is most of the CPU time of a short run, and the provider is hidden anyway.
+/// What libfabric gets in place of two files that it reads as it loads. The kernel's symbols, which
+/// its hidden verbs provider searches, cost most of the CPU time of a short run. The figures on memory
+/// change from run to run, and would stay behind in heap blocks that programs send unfilled.
+const SUBSTITUTES: [(&CStr, &str); 2] = [
+    (c"/proc/kallsyms", "\n"),
+    (c"/proc/meminfo", "Hugepagesize:       2048 kB\n"),
+];
+
 unsafe extern "C-unwind" fn open_file(
     path: *const c_char,
     mode: *const c_char,
     caller: usize,
 ) -> *mut c_void {
     // SAFETY: the contract of fopen.
-    let is_symbols = !path.is_null() && unsafe { CStr::from_ptr(path) } == c"/proc/kallsyms";
-    let path = if is_symbols && author_of(caller) == Author::Libfabric {
-        c"/dev/null".as_ptr()
-    } else {
-        path
-    };
-    next!(c"fopen", (path: *const c_char, mode: *const c_char) -> *mut c_void)
+    let name = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) });
+    let substitute = SUBSTITUTES.iter().find(|(known, _)| Some(*known) == name);
+    match substitute.filter(|_| author_of(caller) == Author::Libfabric) {
+        // SAFETY: the text is static, and the stream only reads it.
+        Some((_, text)) => unsafe { os::fmemopen(text.as_ptr(), text.len(), c"r".as_ptr()) },
+        None => next!(c"fopen", (path: *const c_char, mode: *const c_char) -> *mut c_void),
+    }
 }
 
 /// Exported as a jump to `look_up_host`, with the return address as a fifth argument.

@@ -3,6 +3,7 @@
 use muslin_transport::{AddrFormat, Code, Version};
 use serde::{Deserialize, Serialize};
 
+use super::Utility;
 use crate::files::units::Number;
 
 /// The longest text in an identity.
@@ -37,6 +38,8 @@ identity! {
     lists_interfaces: bool,
     /// The address formats that it offers after the offer's own.
     other_addr_formats: Vec<AddrFormat>,
+    /// The real utility providers that may run on top of it, besides the model's `layers`.
+    real_layers: Vec<Utility>,
     /// Whether it has `fi_wait_open`.
     wait_sets: bool,
     /// Whether `fi_mr_bind` takes a counter.

@@ -230,18 +230,25 @@ fn open_endpoint(
     if let Some(key) = auth_keys::reduce(offers.model, &asked.ep_auth_key).or(auth_key) {
         fabric.set_auth_key(rank, id, key)?;
     }
+    let mut shared = None;
     let listener = asked.listener.and_then(|fid| objects.listener(fid).ok());
     if let Some(lease) = listener.and_then(|it| it.lease.take()) {
         // fi_endpoint(3): the new endpoint takes the address of the passive one in `handle`.
         names.release(&lease);
         wanted = lease.address;
     } else if let (Address::Ip(wanted), EndpointType::Msg) = (&mut wanted, info.endpoint) {
-        // A connected endpoint is often opened from the info of its listener.
+        // An accepted endpoint goes by its listener's address, and another that is opened from
+        // the listener's info gets a port of its own.
+        shared = info.request.map(|_| Address::Ip(*wanted));
         wanted.set_port(0);
     }
     let name = fabric.name(rank, Object::Endpoint(id))?;
-    let lease = take_address(fabric, objects, names, (format, &wanted), name)
+    let mut lease = take_address(fabric, objects, names, (format, &wanted), name.clone())
         .inspect_err(|_| drop(fabric.close(rank, Object::Endpoint(id))))?;
+    if let Some(address) = shared.filter(|_| asked.source.is_some()) {
+        names.alias(name, address.clone());
+        lease.address = address;
+    }
     Ok(Held::Endpoint(Box::new(Endpoint {
         id,
         format,

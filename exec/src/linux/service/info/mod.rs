@@ -5,7 +5,7 @@ mod identity;
 
 use muslin_models::Model;
 use muslin_models::negotiate::lenient;
-use muslin_models::schema::Offer;
+use muslin_models::schema::{Offer, Utility};
 use muslin_provider::protocol::{Description, NEUTRAL_NAME, Query, Reply};
 use muslin_sys::*;
 use muslin_text::printable;
@@ -33,7 +33,11 @@ fn hints_in(from: &Description) -> Hints {
     hints.rx_caps = Caps::from_bits_retain(from.rx.caps);
     hints.mode = Mode::from_bits_truncate(from.mode);
     hints.mr_mode = MrMode::from_bits_truncate(from.domain.mr_mode as u64);
-    hints.order = Order::from_bits_retain(from.tx.msg_order | from.rx.msg_order);
+    // shm narrows the order for transmits alone, and must do so again when given its own answer.
+    hints.order = Order::from_bits_retain(match from.tx.msg_order {
+        0 => from.rx.msg_order,
+        order => order,
+    });
     hints.tx_flags = Flags::from_bits_retain(from.tx.op_flags);
     hints.rx_flags = Flags::from_bits_retain(from.rx.op_flags);
     hints.progress = Progress::from_raw(from.domain.data_progress);
@@ -51,6 +55,10 @@ fn hints_in(from: &Description) -> Hints {
     hints.max_order_war_size = from.ep.max_order_war_size as u64;
     hints.max_order_waw_size = from.ep.max_order_waw_size as u64;
     hints.tag_format = from.ep.mem_tag_format;
+    // The size is then that of the shared context, which an endpoint's limit does not bound.
+    if from.ep.rx_ctx_cnt == FI_SHARED_CONTEXT {
+        hints.rx_size = 0;
+    }
     hints
 }
 
@@ -130,13 +138,16 @@ impl<'a> Offers<'a> {
             .collect()
     }
 
+    fn real_layers(&self) -> impl Iterator<Item = &'a Utility> {
+        let more = self.model.identity().real_layers.iter().flatten();
+        self.model.layers().iter().chain(more)
+    }
+
     /// What is wrong with a query apart from what the model judges.
     fn objection(&self, query: &Query) -> Option<String> {
-        let model = self.model;
         if query.flags & CORE_PROVIDER_ONLY != 0
-            && !model
-                .layers()
-                .iter()
+            && !self
+                .real_layers()
                 .any(|layer| layer_in(query).is_none_or(|name| name == layer.name()))
         {
             let advice = layer_in(query).map(|layer| {
@@ -197,7 +208,7 @@ impl<'a> Offers<'a> {
 
     /// Whether a utility provider asks of a model that allows none. Its refusal is routine.
     pub fn is_from_absent_layer(&self, query: &Query) -> bool {
-        query.flags & CORE_PROVIDER_ONLY != 0 && self.model.layers().is_empty()
+        query.flags & CORE_PROVIDER_ONLY != 0 && self.real_layers().next().is_none()
     }
 
     /// Whether a query names a host that is unknown, and that a rank may yet make known.
