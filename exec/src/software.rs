@@ -15,6 +15,7 @@ pub type Variables = BTreeMap<String, String>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Software {
+    pub job: Variables,
     #[serde(rename = "launcher")]
     pub launchers: Vec<Launcher>,
     pub libraries: Libraries,

@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
 use crate::os;
-use crate::preload::next;
+use crate::preload::{find_next, next};
 use crate::protocol::{Placement, Wire};
 use crate::trap::{Trap, trap};
 
@@ -132,21 +132,10 @@ fn simulated(it: &Placement, key: &[u8], rank: usize) -> Option<Answer> {
     })
 }
 
-/// Open MPI 4 may load libpmix privately, where `RTLD_NEXT` does not look.
 fn real_get() -> Option<Get> {
-    // SAFETY: the names are C strings, and the function is null or has this type.
-    unsafe {
-        let mut found = os::dlsym(os::RTLD_NEXT, c"PMIx_Get".as_ptr());
-        if found.is_null() {
-            let library = os::dlopen(c"libpmix.so.2".as_ptr(), os::RTLD_LAZY | os::RTLD_NOLOAD);
-            found = if library.is_null() {
-                library
-            } else {
-                os::dlsym(library, c"PMIx_Get".as_ptr())
-            };
-        }
-        std::mem::transmute::<*mut c_void, Option<Get>>(found)
-    }
+    let found = find_next(c"PMIx_Get", c"libpmix.so.2");
+    // SAFETY: the function is null or has this type.
+    unsafe { std::mem::transmute::<*mut c_void, Option<Get>>(found) }
 }
 
 #[cfg_attr(loadable, unsafe(export_name = "PMIx_Get"))]

@@ -96,6 +96,22 @@ macro_rules! next {
 
 pub(crate) use {next, with_caller};
 
+/// A library's own function, or null. A plugin may have loaded the library privately, where
+/// `RTLD_NEXT` does not look.
+pub fn find_next(function: &CStr, library: &CStr) -> *mut c_void {
+    // SAFETY: the names are C strings, and nothing new is loaded.
+    unsafe {
+        let found = os::dlsym(os::RTLD_NEXT, function.as_ptr());
+        match found
+            .is_null()
+            .then(|| os::dlopen(library.as_ptr(), os::RTLD_LAZY | os::RTLD_NOLOAD))
+        {
+            Some(library) if !library.is_null() => os::dlsym(library, function.as_ptr()),
+            _ => found,
+        }
+    }
+}
+
 with_caller!(fopen => open_file);
 
 /// What libfabric gets in place of two files that it reads as it loads. The kernel's symbols, which

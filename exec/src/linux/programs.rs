@@ -95,10 +95,8 @@ impl<'a> Programs<'a> {
         .concat();
         settings.push((LIBRARIES_VARIABLE, libraries.join(":").into()));
         // A script may start any launcher, so all get their variables. The user's own values win.
-        let defaults = SOFTWARE
-            .launchers
-            .iter()
-            .flat_map(|it| filled(&it.job, launch, run_dir));
+        let tables = SOFTWARE.launchers.iter().map(|it| &it.job);
+        let defaults = (tables.chain([&SOFTWARE.job])).flat_map(|it| filled(it, launch, run_dir));
         let defaults = defaults.filter(|(name, _)| env::var_os(name).is_none());
         settings.extend(defaults.map(|(name, value)| (name, value.into())));
         let settings = settings

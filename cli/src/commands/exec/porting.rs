@@ -40,7 +40,8 @@ fn main_finding(report: &Report) -> Option<&Finding> {
         "getinfo-refused" => 2,
         "exit" if it.site.is_some() || has_started => 3,
         "no-endpoint" => 4,
-        "exit" | "quirk" | "unsupported" | "bypass" | "rank-numbers" | "not-replayable" => 5,
+        "exit" | "quirk" | "unsupported" | "bypass" | "rank-numbers" | "other-release"
+        | "not-replayable" => 5,
         _ => 0,
     };
     match report.findings.iter().min_by_key(rank)? {

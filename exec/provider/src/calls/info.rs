@@ -119,7 +119,7 @@ fn function(name: &CStr) -> *mut c_void {
     }
 }
 
-fn library_version() -> u32 {
+pub fn library_version() -> u32 {
     // SAFETY: the function is null or has this type.
     unsafe {
         std::mem::transmute::<*mut c_void, Option<fi_version_fn>>(function(c"fi_version"))

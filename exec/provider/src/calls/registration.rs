@@ -89,6 +89,7 @@ unsafe fn get_info(
         }
         let (node, service) = (text(node), text(service));
         let query = Box::new(Query {
+            library: super::info::library_version(),
             api,
             node,
             service,

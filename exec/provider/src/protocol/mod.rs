@@ -128,6 +128,8 @@ wire_structs! {
     /// The arguments of `fi_getinfo`.
     Query {
         api: u32,
+        /// The release of the program's libfabric.
+        library: u32,
         node: Option<String>,
         service: Option<String>,
         flags: u64,
@@ -371,6 +373,7 @@ mod tests {
             ..Default::default()
         };
         let query = Query {
+            library: 0,
             service: Some("9228".into()),
             hints: Some(hints),
             ..Default::default()

@@ -376,6 +376,12 @@ impl<'a> Service<'a> {
                 .findings
                 .retain(|it| !is_refusal(it) || it.rule.is_some());
         }
+        let is_unexplained = |it: &Finding| it.blame == Blame::Unspecified && it.rule.is_none();
+        let has_middleware = self.fabric.memory_ref().places.has_middleware();
+        let mut hangs = report.findings.iter().filter(|it| it.kind == "hang");
+        if outcome == Outcome::Hang && has_middleware && hangs.all(is_unexplained) {
+            (report.findings).extend(self.refusals.other_release(&self.launch.model));
+        }
         report.findings.extend(self.refusals.unsupported());
         report.observe("ranks", self.ranks.len().to_string());
         if let Some(death) = self.fabric.death() {

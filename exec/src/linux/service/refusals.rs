@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muslin_models::Model;
 use muslin_models::negotiate::Candidate;
 use muslin_text::counted;
-use muslin_transport::{Blame, Finding, Hints};
+use muslin_transport::{Blame, Finding, Hints, Version};
 
 /// How many different refusals of each sort are kept.
 const KEPT: usize = 32;
@@ -24,6 +24,8 @@ pub struct Refusals {
     queries: Vec<Refusal>,
     granted_to: BTreeSet<Option<String>>,
     calls: BTreeSet<String>,
+    /// The release of the libfabric that asked last.
+    pub library: Option<Version>,
 }
 
 fn asker(layer: Option<&str>) -> &str {
@@ -68,6 +70,19 @@ impl Refusals {
             calls.join(", ")
         );
         (!calls.is_empty()).then(|| Finding::new("unsupported", Blame::Unspecified, message))
+    }
+
+    /// A client that chooses its workarounds by `fi_version` may wait for what only a later release does.
+    pub fn other_release(&self, model: &Model) -> Option<Finding> {
+        let (library, modelled) = (self.library?, model.version());
+        let message = format!(
+            "The programs use libfabric {library}, and the model is of {modelled}. A library that goes by fi_version() may expect what the provider did not yet do."
+        );
+        let mut finding = Finding::new("other-release", Blame::Unspecified, message);
+        finding.advice = Some(format!(
+            "Run the programs with libfabric {modelled}, or add the later behaviour by --with."
+        ));
+        (library > modelled).then_some(finding)
     }
 
     /// Why no endpoint was opened, as far as the provider saw.

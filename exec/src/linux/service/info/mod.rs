@@ -288,6 +288,7 @@ impl<'a> Offers<'a> {
             host,
             is_neutral: provider == NEUTRAL_NAME,
         };
+        refusals.library = Some(Version((query.library >> 16) as u16, query.library as u16));
         let mut hints = query.hints.as_ref().map_or_else(lenient, hints_in);
         hints.api = Some(self.api(query.api));
         hints.mode = query.hints.as_ref().map_or(hints.mode, accepted_modes);

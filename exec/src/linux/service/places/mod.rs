@@ -161,6 +161,11 @@ impl Places {
         }))
     }
 
+    /// Whether any call has come through middleware.
+    pub fn has_middleware(&self) -> bool {
+        self.places.iter().any(|(stack, _)| stack.entry.is_some())
+    }
+
     pub fn forget(&mut self, process: Pid) {
         self.seen.remove(&process);
         self.files.forget(process);
