@@ -264,6 +264,11 @@ settings! {
     /// The most bytes that one atomic may act on. One element is always allowed.
     atomic_bytes: Number = Number(4096),
 
+    /// A counter may be bound to an endpoint that is already enabled.
+    late_counters: bool = false,
+    /// An endpoint's counter counts the reads and writes that reach it. If not, binding one for them
+    /// succeeds and does nothing.
+    counts_remote_access: bool = true,
     /// All senders share one queue at the target, so their operations arrive in the order of posting.
     one_queue: bool = false,
     /// Operations may pass each other where no order was promised.

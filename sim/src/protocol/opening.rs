@@ -192,7 +192,8 @@ pub fn bind_shared_receives(
 pub fn bind(p: &mut Parts, rank: usize, id: EndpointId, binding: Binding) -> Result {
     const CALL: &str = "fi_ep_bind";
     let ep = lookup::endpoint(p, rank, id, CALL)?;
-    if p.endpoints[ep].facts.has(Fact::Enabled) {
+    let may_be_late = matches!(binding, Binding::Counter(..)) && p.endpoints[ep].profile.settings.late_counters;
+    if p.endpoints[ep].facts.has(Fact::Enabled) && !may_be_late {
         return Err(Error::refused(
             CALL,
             Code::EOPBADSTATE,
@@ -242,7 +243,7 @@ pub fn bind(p: &mut Parts, rank: usize, id: EndpointId, binding: Binding) -> Res
             sides().for_each(|side| p.endpoints.bind_cq(ep, side, cq, selective));
             plan_reads(p, cq);
         }
-        Binding::Counter(id, kinds) => {
+        Binding::Counter(id, mut kinds) => {
             let counter = lookup::counter(p, rank, id, CALL)?;
             if !Flags::from_iter(COUNTED).contains(kinds)
                 || endpoint.counter_for(kinds).is_some()
@@ -251,6 +252,9 @@ pub fn bind(p: &mut Parts, rank: usize, id: EndpointId, binding: Binding) -> Res
                 return invalid(
                     "an endpoint takes one counter per kind of operation, of its own domain",
                 );
+            }
+            if !endpoint.profile.settings.counts_remote_access {
+                kinds -= Flags::REMOTE_READ | Flags::REMOTE_WRITE;
             }
             p.endpoints.bind_counter(ep, kinds, counter);
             p.queues.bind_counter(counter, ep);

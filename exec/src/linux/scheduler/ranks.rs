@@ -4,6 +4,7 @@
 //! to do so takes numbers for them all, so that they are in MPI's order whenever each arrives.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use muslin_provider::protocol::{Placement, Wire};
 
@@ -40,6 +41,8 @@ pub struct World {
 pub struct Ranks {
     pub all: Vec<Rank>,
     pub worlds: Vec<World>,
+    /// The pipes that MPI launchers have given to their rank 0 as its standard input.
+    inputs: Vec<PathBuf>,
     /// The threads of MPI ranks whose descriptors have changed, and that are yet to be woken.
     pub answered: BTreeSet<ThreadId>,
     /// The started programs that have ranks outside MPI, each with its host, first to last.
@@ -71,7 +74,22 @@ pub fn note_membership(job: &mut Job, process: ProcessId) {
     let own = procfs::membership(std::process::id() as i32).map(|it| (it.rank, it.size, it.pmi_fd));
     let found = procfs::membership(job.table[process].pid)
         .filter(|it| it.size <= LARGEST_WORLD && Some((it.rank, it.size, it.pmi_fd)) != own);
+    let is_first = job.table[process].mpi.is_none();
     job.table[process].mpi = found;
+    if is_first && found.is_some_and(|it| it.rank == 0) {
+        let is_launchers_child = ancestors(job, process).all(|it| job.table[it].mpi.is_none());
+        job.ranks.inputs.extend(input_of(job, process).filter(|_| is_launchers_child));
+    }
+}
+
+fn input_of(job: &Job, process: ProcessId) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/{}/fd/0", job.table[process].pid)).ok()
+}
+
+/// Whether a process's standard input is what an MPI launcher passes on, and no pipe of a script's.
+pub fn has_launchers_input(job: &Job, process: ProcessId) -> bool {
+    job.table[process].mpi.is_some_and(|it| it.rank == 0)
+        && input_of(job, process).is_some_and(|it| job.ranks.inputs.contains(&it))
 }
 
 /// The words of [`Placement`] for a process of an MPI launcher.

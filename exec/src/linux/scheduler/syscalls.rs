@@ -7,6 +7,7 @@ use muslin_provider::clock::IDLE_READS;
 use super::backoff::{Source, TRAP_EFFORT};
 use super::job::{Halt, Job, Next};
 use super::lifecycle::apply;
+use super::ranks::has_launchers_input;
 use super::thread::{Reason, Task, Wait};
 use super::waking::{as_caller, begin_round, finish_look, look, pass_point, pause, spend};
 use crate::linux::kernel::{Block, Blocker, Call, Verdict, is_write};
@@ -204,7 +205,7 @@ fn wait(job: &mut Job, id: ThreadId, mut call: Call, block: Block) -> Next {
     // mpirun passes its own input on to rank 0.
     let reads_input = block.blocker == Blocker::Read
         && call.arguments[0] == 0
-        && job.table.process_of(id).mpi.is_some_and(|it| it.rank == 0);
+        && has_launchers_input(job, job.table[id].process);
     if reads_input && job.table[id].number == 0 {
         job.notes.input_reader = Some(id);
     }
