@@ -192,7 +192,8 @@ pub fn bind_shared_receives(
 pub fn bind(p: &mut Parts, rank: usize, id: EndpointId, binding: Binding) -> Result {
     const CALL: &str = "fi_ep_bind";
     let ep = lookup::endpoint(p, rank, id, CALL)?;
-    let may_be_late = matches!(binding, Binding::Counter(..)) && p.endpoints[ep].profile.settings.late_counters;
+    let may_be_late =
+        matches!(binding, Binding::Counter(..)) && p.endpoints[ep].profile.settings.late_counters;
     if p.endpoints[ep].facts.has(Fact::Enabled) && !may_be_late {
         return Err(Error::refused(
             CALL,

@@ -1,12 +1,14 @@
 //! `muslin exec`, on C programs that are built with the system's compiler.
 
-mod clients;
+mod applications;
 mod debugging;
 mod endings;
 mod faults;
 mod findings;
 mod hints;
 mod identity;
+mod launchers;
+mod middleware;
 mod mpi;
 mod mpi_reports;
 mod objects;

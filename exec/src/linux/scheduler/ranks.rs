@@ -78,7 +78,9 @@ pub fn note_membership(job: &mut Job, process: ProcessId) {
     job.table[process].mpi = found;
     if is_first && found.is_some_and(|it| it.rank == 0) {
         let is_launchers_child = ancestors(job, process).all(|it| job.table[it].mpi.is_none());
-        job.ranks.inputs.extend(input_of(job, process).filter(|_| is_launchers_child));
+        job.ranks
+            .inputs
+            .extend(input_of(job, process).filter(|_| is_launchers_child));
     }
 }
 

@@ -3,8 +3,8 @@
 use std::process::{Child, Command, Stdio};
 
 use muslin_provider::protocol::{
-    Address, Buffer, Description, Opening, Patience, Post, Query, Remote, Reply, Request, Verb,
-    Wire,
+    Buffer, Description, Opening, OptionAccess, Patience, Post, Query, Remote, Reply, Request,
+    Verb, Wire,
 };
 use muslin_sys::*;
 use muslin_transport::Outcome;
@@ -105,10 +105,10 @@ impl Player<'_> {
         self.ask(rank, Request::Bind { fid, to, flags });
     }
 
-    fn name(&mut self, rank: usize, fid: u64) -> Address {
+    fn name(&mut self, rank: usize, fid: u64) -> Vec<u8> {
         match self.ask(rank, Request::GetName { fid }) {
-            Reply::Address { address } => address,
-            _ => Address::default(),
+            Reply::Bytes { bytes } => bytes,
+            _ => Vec::new(),
         }
     }
 
@@ -134,7 +134,7 @@ impl Player<'_> {
             ..Query::default()
         });
         let info = match self.ask(rank, Request::GetInfo { query }) {
-            Reply::Infos { mut infos } => Box::new(infos.remove(0)),
+            Reply::Infos { mut infos, .. } => Box::new(infos.remove(0)),
             _ => Box::default(),
         };
         self.open(rank, FABRIC, 0, Opening::Fabric { api });
@@ -146,6 +146,7 @@ impl Player<'_> {
             Opening::Av {
                 kind: FI_AV_TABLE,
                 count: 2,
+                flags: 0,
             },
         );
         self.open(
@@ -156,6 +157,7 @@ impl Player<'_> {
                 size: 64,
                 format: FI_CQ_FORMAT_DATA,
                 wait_obj: FI_WAIT_UNSPEC,
+                wait_set: None,
             },
         );
         self.open(
@@ -164,14 +166,16 @@ impl Player<'_> {
             DOMAIN,
             Opening::Counter {
                 wait_obj: FI_WAIT_UNSPEC,
+                wait_set: None,
             },
         );
-        self.open(rank, EQ, FABRIC, Opening::Eq);
+        self.open(rank, EQ, FABRIC, Opening::Eq { wait_set: None });
         let region = Opening::Region {
             address: self.memory,
             len: REGION_BYTES,
             access: FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE,
             key: 1,
+            buffers: 1,
         };
         let (address, key) = match self.open(rank, REGION, DOMAIN, region) {
             Reply::Registered { key, base } => (base, key),
@@ -186,11 +190,24 @@ impl Player<'_> {
         self.bind(rank, ENDPOINT, addresses, 0);
         self.bind(rank, ENDPOINT, CQ, FI_SEND | FI_RECV);
         self.bind(rank, ENDPOINT, COUNTER, FI_WRITE);
-        let (fid, value) = (ENDPOINT, 16);
-        self.ask(rank, Request::Enable { fid });
-        self.ask(rank, Request::SetMinMultiRecv { fid, value });
+        self.ask(rank, Request::Enable { fid: ENDPOINT });
+        self.ask(rank, self.min_multi_recv(true));
         self.bind(rank, REGION, ENDPOINT, 0);
         self.ask(rank, Request::Enable { fid: REGION });
+    }
+
+    fn min_multi_recv(&self, is_set: bool) -> Request {
+        let access = OptionAccess {
+            number: FI_OPT_MIN_MULTI_RECV,
+            is_set: Some(is_set),
+            address: self.memory + REGION_BYTES as u64,
+            room: Some(8),
+            ..OptionAccess::default()
+        };
+        Request::AccessOption {
+            fid: ENDPOINT,
+            access,
+        }
     }
 
     fn pass_time(&mut self) {
@@ -220,13 +237,13 @@ impl Player<'_> {
         self.open(0, LISTENER, FABRIC, Opening::Listener { info: server });
         self.bind(0, LISTENER, EQ, 0);
         self.ask(0, Request::Listen { fid: LISTENER });
-        let (fid, address) = (ENDPOINT, Some(self.name(0, LISTENER)));
+        let (fid, name) = (ENDPOINT, Some(self.name(0, LISTENER)));
         self.open_endpoint(1, client, EQ);
         self.ask(
             1,
             Request::Connect {
                 fid,
-                address,
+                name,
                 data: vec![1, 2],
             },
         );
@@ -246,8 +263,16 @@ impl Player<'_> {
             self.open_endpoint(rank, info, AV);
         }
         for rank in 0..2 {
-            let address = self.name(1 - rank, ENDPOINT);
-            self.ask(rank, Request::AvInsert { fid: AV, address });
+            let (fid, name) = (AV, self.name(1 - rank, ENDPOINT));
+            self.ask(
+                rank,
+                Request::AvInsert {
+                    fid,
+                    name,
+                    flags: 0,
+                    given: 0,
+                },
+            );
         }
     }
 
@@ -331,7 +356,7 @@ impl Player<'_> {
 
     /// The other calls, and then an end with a write in flight.
     fn ask_the_rest(&mut self) {
-        let (fid, patience, address) = (ENDPOINT, Patience::Poll, Address { ip: 1, port: 9 });
+        let (fid, patience, name) = (ENDPOINT, Patience::Poll, self.name(1, ENDPOINT));
         for request in [
             Request::Cancel {
                 fid,
@@ -343,14 +368,29 @@ impl Player<'_> {
                 datatype: 7,
                 op: 2,
             },
-            Request::GetOption {
-                fid,
-                option: FI_OPT_MIN_MULTI_RECV,
+            self.min_multi_recv(false),
+            Request::OpenOps {
+                fid: DOMAIN,
+                name: "ops".into(),
             },
-            Request::SetOption { fid, option: 2 },
+            Request::Spell {
+                fid: AV,
+                name: name.clone(),
+            },
+            Request::SetUserId {
+                fid: AV,
+                addr: 0,
+                user_id: 5,
+                flags: 0,
+            },
+            Request::InsertAuthKey {
+                fid: AV,
+                key: vec![1; 8],
+            },
+            Request::LookUpAuthKey { fid: AV, addr: 0 },
             Request::Fork,
             Request::GetPeer { fid },
-            Request::SetName { fid, address },
+            Request::SetName { fid, name },
             Request::CounterChange {
                 fid: COUNTER,
                 errors: false,
@@ -380,11 +420,14 @@ impl Player<'_> {
             },
             Request::AvInsert {
                 fid: AV,
-                address: Address::default(),
+                name: vec![0; 16],
+                flags: 0,
+                given: 0,
             },
             Request::AvLookup { fid: AV, addr: 0 },
             Request::AvRemove { fid: AV, addr: 1 },
             Request::Resolve {
+                fid: AV,
                 node: Some("a:1".into()),
                 service: None,
             },
@@ -428,7 +471,10 @@ pub fn play(
     };
     let is_connected = launch.model.name().contains("msg");
     let [(first, _), (second, target)] = [0, 1].map(|rank| {
-        player.service.add_rank(lender.process.id() as Pid, 0);
+        player.service.add_rank(0);
+        player
+            .service
+            .attach(rank, lender.process.id() as Pid, None);
         player.open_domain(rank, if is_connected { FI_EP_MSG } else { FI_EP_RDM })
     });
     if is_connected {

@@ -1,1 +1,0 @@
-//! What middleware asks of a provider.
