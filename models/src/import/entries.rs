@@ -47,6 +47,14 @@ const KEYS: &[&str] = &[
     "prov_name",
     "prov_version",
     "api_version",
+    "device_id",
+    "device_version",
+    "vendor_id",
+    "driver",
+    "firmware",
+    "mtu",
+    "speed",
+    "network_type",
 ];
 
 /// A section and a key in it, such as `("fi_tx_attr", "size")`.

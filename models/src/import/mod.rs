@@ -13,6 +13,7 @@ use muslin_transport::{EndpointType, Version};
 use crate::files::error::ModelError;
 use crate::files::source::{self, FORMAT, Source};
 use crate::model::Model;
+use crate::schema::Identity;
 use entries::{Entry, Key};
 
 const PROVIDER: Key = ("fi_fabric_attr", "prov_name");
@@ -267,5 +268,42 @@ fn header(
     } else if chosen[0].0 != EndpointType::Rdm {
         put("layers", vec!["rxm", "rxd"].into());
     }
+    put("identity", identity(chosen[0].1).into());
     table.to_string()
+}
+
+/// The names that the entry gives its provider and its device.
+fn identity(entry: &Entry) -> toml::Table {
+    let texts = |keys: &[(&str, Key)]| -> toml::Table {
+        let given = keys
+            .iter()
+            .filter_map(|(name, key)| Some((name, entry.text(*key)?)));
+        let given = given.filter(|(_, text)| *text != "(null)" && Identity::can_hold(text));
+        given
+            .map(|(name, text)| (name.to_string(), text.into()))
+            .collect()
+    };
+    let mut table = texts(&[("fabric", FABRIC), ("domain", DOMAIN)]);
+    let device = [
+        "name",
+        "device_id",
+        "device_version",
+        "vendor_id",
+        "driver",
+        "firmware",
+    ];
+    let mut nic = texts(&device.map(|name| (name, ("nic", name))));
+    nic.extend(texts(&[("network_type", ("nic", "network_type"))]));
+    for name in ["mtu", "speed"] {
+        let number = entry
+            .text(("nic", name))
+            .and_then(|it| it.parse::<i64>().ok());
+        nic.extend(
+            number
+                .filter(|it| *it >= 0)
+                .map(|it| (name.to_owned(), it.into())),
+        );
+    }
+    table.extend((!nic.is_empty()).then(|| ("nic".to_owned(), nic.into())));
+    table
 }

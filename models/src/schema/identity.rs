@@ -114,6 +114,10 @@ impl Identity {
         *self == Self::default()
     }
 
+    pub(crate) fn can_hold(text: &str) -> bool {
+        text.len() <= MAX_TEXT && !text.contains(char::is_control)
+    }
+
     /// Refuses values that no provider could have.
     pub(crate) fn check(&self) -> Result<(), String> {
         let nic = self.nic.clone().unwrap_or_default();
@@ -129,7 +133,7 @@ impl Identity {
             ("nic.firmware", &nic.firmware),
             ("nic.network_type", &nic.network_type),
         ];
-        let is_bad = |text: &String| text.len() > MAX_TEXT || text.contains(char::is_control);
+        let is_bad = |text: &String| !Self::can_hold(text);
         if let Some((key, _)) = texts.iter().find(|it| it.1.as_ref().is_some_and(is_bad)) {
             return Err(format!(
                 "`{key}` must be one line of at most {MAX_TEXT} bytes"

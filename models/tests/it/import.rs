@@ -193,8 +193,10 @@ fn automatic_progress_that_the_built_in_model_contradicts_is_only_advertised() {
 #[test]
 fn what_is_left_out_is_said() {
     assert_holds(
-        imported(SHM_INFO).unwrap().text,
-        &["left out of FI_EP_RDM: FI_AV_USER_ID, FI_PEER"],
+        imported(&SHM_INFO.replace("FI_PEER", "FI_NOVEL"))
+            .unwrap()
+            .text,
+        &["left out of FI_EP_RDM: FI_NOVEL"],
     );
     let text = (SHM_INFO.replace("FI_PROGRESS_MANUAL", "FI_PROGRESS_AUT"))
         .replace("FI_RM_ENABLED", "Unknown");
@@ -252,4 +254,17 @@ fn the_receive_side_and_the_order_sizes_are_imported() {
         .unwrap();
     assert_eq!((info.iov_limit, info.rx_iov_limit), (4, 2));
     assert_eq!((info.max_order_raw_size, info.max_order_waw_size), (0, 512));
+}
+
+#[test]
+fn the_names_of_the_domain_and_its_device_are_kept() {
+    let device = "    nic:\n        fi_device_attr:\n            name: mlx5_0\n        fi_link_attr:\n            mtu: 4096\n";
+    let first = SHM_INFO
+        .split("---")
+        .find(|it| it.contains("caps"))
+        .unwrap();
+    let model = imported(&format!("{first}{device}")).unwrap().model;
+    let (identity, nic) = (model.identity(), model.identity().nic.clone().unwrap());
+    assert_eq!(identity.domain.as_deref(), Some("shm"));
+    assert_eq!((nic.name.as_deref(), nic.mtu.0), (Some("mlx5_0"), 4096));
 }

@@ -7,6 +7,7 @@ use crate::base::{CqKey, Place, RECEIVE, TRANSMIT};
 use crate::history::{CallIncident, Incident, Record, Why};
 use crate::ledger::{Receive, Summary};
 use crate::parts::Parts;
+use crate::policy::Effect;
 
 /// How many sentences one finding lists.
 pub const MOST_CLUES: usize = 4;
@@ -60,6 +61,7 @@ pub fn incident_finding(p: &Parts, kind: &str, record: &Record, message: String)
     let Incident {
         rule, ep, place, ..
     } = record.incident;
+    let rule = shortening_rule(p, record).or(rule);
     let mut finding = finding(p, kind, rule, message, (p.endpoints.rank_of(ep), place));
     if rule.is_none() && is_own_mistake(p, record) {
         finding.blame = Blame::Program;
@@ -67,9 +69,24 @@ pub fn incident_finding(p: &Parts, kind: &str, record: &Record, message: String)
     finding
 }
 
+/// The rule that changed a receive which then proved too short, as by making one out of a peek.
+fn shortening_rule(p: &Parts, record: &Record) -> Option<RuleId> {
+    let Incident { ep, place, .. } = record.incident;
+    record
+        .why
+        .filter(|it| matches!(it, Why::TooLongToReceive { .. }))?;
+    let mut incidents = p.history.incidents.iter().map(|it| it.incident);
+    incidents
+        .find(|it| {
+            (it.effect, it.is_receive, it.ep, it.place) == (Effect::Altered, true, ep, place)
+        })?
+        .rule
+}
+
 /// Whether an incident is the program's mistake, and no wrong entry can have led it into that.
 pub fn is_own_mistake(p: &Parts, record: &Record) -> bool {
     record.why.is_some_and(Why::is_mistake)
+        && shortening_rule(p, record).is_none()
         && !p.history.incidents.may_have_misled(Some(&record.incident))
 }
 

@@ -28,7 +28,7 @@ const READ: [Case; 11] = [
     ("ideal", "ideal", "shared_receives", "open=ok ok:first ok:second"),
     ("cxi-2.6", "cxi", "user_id", "addr=0 source=4242"),
     ("cxi-2.6", "cxi", "source_error", "EADDRNOTAVAIL:hello ok:A"),
-    ("cxi-2.6", "cxi", "authorization", "sent=ok received=ok sent=EHOSTUNREACH received=none"),
+    ("cxi-2.6", "cxi", "authorization", "sent=ok received=ok sent=ENOTCONN received=none"),
     ("cxi-2.6", "cxi", "multi_recv_with_op_flags", "entries=3 ECANCELED released=1"),
     ("cxi-2.6", "cxi", "extensions", "optimized=1 then=0"),
     ("gni-1.11", "gni", "extensions", "mailbox=16384"),

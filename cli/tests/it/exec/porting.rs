@@ -12,7 +12,7 @@ fn the_table_and_its_files_say_where_a_job_fails_and_why() {
     let folder = tempfile::tempdir().unwrap();
     let junit = folder.path().join("junit.xml");
     let options = format!(
-        "--on sim:ideal,verbs-rxm,open-mx --junit {}",
+        "--on sim:udp-rxd-2.6,verbs-rxm,open-mx --junit {}",
         junit.display()
     );
     let run = Mpi::Mpich.run(&options, 2, "all_send_first", 1);

@@ -144,7 +144,11 @@ fn verify_shows_the_first_difference() {
     assert_eq!(run.report["outcome"], "wrong");
     assert_holds(
         &run.stderr,
-        &["first differ at step", "rank 0: got 8 bytes with hash"],
+        &[
+            "first differ at step",
+            "rank 1 sent differ from offset 0",
+            "edge_cases.c:",
+        ],
     );
 }
 

@@ -7,7 +7,7 @@
 use std::ffi::{CString, c_char, c_int};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use muslin_sys::*;
 
@@ -54,16 +54,21 @@ extern "C" fn fi_prov_ini() -> *mut fi_provider {
 }
 
 /// Whether the program asks for `muslin`: in its hints, or through a variable such as
-/// `FI_PROVIDER` by which it or its MPI picks a provider.
+/// `FI_PROVIDER` by which it or its MPI picks a provider. Hints with no name mean the one that it last
+/// asked for, since they may hold an address from that answer.
 fn wants_neutral(hinted: Option<&str>) -> bool {
     let is_neutral = |name: &str| name.split(';').any(|part| part == NEUTRAL_NAME);
     let picks_provider = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         let name = name.to_string_lossy().to_ascii_uppercase();
         name.contains("PROVIDER") && value.to_str().is_some_and(is_neutral)
     };
+    static WAS_WANTED: AtomicBool = AtomicBool::new(false);
     match hinted.filter(|name| !name.starts_with('^')) {
-        Some(name) => is_neutral(name),
-        None => std::env::vars_os().any(picks_provider),
+        Some(name) => {
+            WAS_WANTED.store(is_neutral(name), Relaxed);
+            is_neutral(name)
+        }
+        None => WAS_WANTED.load(Relaxed) || std::env::vars_os().any(picks_provider),
     }
 }
 

@@ -40,7 +40,7 @@ fn failure_of(process: &Process) -> Option<ExitStatus> {
 }
 
 fn last_place(process: &Process) -> Option<Place> {
-    process.crash.or(process.complaint)
+    process.crash.or(process.complaint.map(|(place, _)| place))
 }
 
 /// Whether a started program has failed.

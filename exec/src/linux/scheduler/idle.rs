@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
+use super::admission::admit_rank;
 use super::job::{End, Flow, Job};
 use super::lifecycle::{apply, kill_rank, reap, start_program};
-use super::ranks::admit_rank;
-use super::side_channels::has_shared_memory_changed;
+use super::side_traffic::has_shared_memory_changed;
 use super::syscalls::{LONG_WAIT, await_outside, may_end_soon};
 use super::thread::Reason;
 use super::ticks::has_left_native_wait;

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use super::job::{Flow, Halt, Job, Next};
-use super::side_channels;
+use super::side_traffic;
 use super::thread::{Process, Reason, Wait};
 use super::waking::{begin_round, pass_point, release, tell_signal, wake};
 use crate::error::cannot;
@@ -59,7 +59,7 @@ pub fn start_program(job: &mut Job) -> Flow {
 fn prepare_image(job: &mut Job, id: ThreadId) -> Traced {
     let (process, tid) = (job.table[id].process, job.table[id].tracee.id);
     job.table[process].name = procfs::name(tid);
-    super::ranks::note_membership(job, process);
+    super::membership::note_membership(job, process);
     let registers = job.table[id].tracee.registers()?;
     if registers.cs != CODE_SEGMENT {
         job.note_uncontrolled(id, "is a 32-bit program, whose waits and clocks stay real");
@@ -151,7 +151,7 @@ fn forget_image(job: &mut Job, process: ProcessId, is_exec: bool) {
         .memory()
         .places
         .forget(job.table[process].pid);
-    super::ranks::leave(job, process);
+    leave_rank(job, process);
     job.table[process]
         .holds
         .take()
@@ -284,7 +284,7 @@ pub fn apply(job: &mut Job, id: Option<ThreadId>, effects: Vec<Effect>) {
                 .for_each(|id| job.note_uncontrolled(id, &what)),
             Effect::Used(channel, bytes) => id
                 .into_iter()
-                .for_each(|id| side_channels::note(job, id, &channel, bytes)),
+                .for_each(|id| side_traffic::note(job, id, &channel, bytes)),
             Effect::Signalled { target, signal } => {
                 let one = |target: Pid| job.table.process_with(target).into_iter().collect();
                 for process in target.map_or_else(|| job.table.live_processes(), one) {
@@ -325,5 +325,12 @@ pub fn kill_all(job: &mut Job) {
         if fs::metadata(&path).is_ok_and(|it| it.ino() == inode) {
             let _ = fs::remove_file(path);
         }
+    }
+}
+
+/// A process has ended, or has called `exec`.
+fn leave_rank(job: &mut Job, process: ProcessId) {
+    if let Some(rank) = job.table[process].rank {
+        job.ranks.all[rank].is_vacant = job.service.detach(rank);
     }
 }

@@ -4,16 +4,19 @@
 //! is the one that has been ready longest, and time moves only if none is. Wall time decides only
 //! when the launcher looks at a thread that keeps running, and when it gives a job up.
 
+mod admission;
 mod backoff;
 mod cores;
 mod idle;
 mod job;
 mod lifecycle;
 mod mailbox;
+mod membership;
 mod points;
 mod ranks;
 mod requests;
 mod side_channels;
+mod side_traffic;
 mod spin;
 mod stepper;
 mod syscalls;

@@ -7,9 +7,9 @@ use muslin_provider::protocol::{Patience, Question, Reply, Request, Wire};
 use muslin_provider::trap::AWAIT_AGAIN;
 use muslin_sim::fabric::Place;
 
+use super::admission::await_rank;
 use super::backoff::{POLL_EFFORT, Source};
 use super::job::{End, Halt, Job, Next};
-use super::ranks::await_rank;
 use super::syscalls::{note_timeout, timed_wait};
 use super::thread::{Pending, Reason, Stage, Task, Wait};
 use super::waking::{look, note_advance, pass_point, pause, spend, watch_descriptors};

@@ -7,7 +7,7 @@ use muslin_provider::clock::IDLE_READS;
 use super::backoff::{Source, TRAP_EFFORT};
 use super::job::{Halt, Job, Next};
 use super::lifecycle::apply;
-use super::ranks::has_launchers_input;
+use super::membership::has_launchers_input;
 use super::thread::{Reason, Task, Wait};
 use super::waking::{as_caller, begin_round, finish_look, look, pass_point, pause, spend};
 use crate::linux::kernel::{Block, Blocker, Call, Verdict, is_write};
@@ -96,8 +96,12 @@ fn await_forwarding(job: &mut Job, id: ThreadId, call: &Call) -> Option<Wait> {
     if !is_write(call.number) || !matches!(fd, 1 | 2) || job.table[process].mpi.is_none() {
         return None;
     }
-    if fd == 2 && job.table[process].complaint.is_none() {
-        job.table[process].complaint = Some(job.place_of(id));
+    if fd == 2
+        && job.table[process]
+            .complaint
+            .is_none_or(|(_, calls)| calls > 0)
+    {
+        job.table[process].complaint = Some((job.place_of(id), 0));
     }
     Some(Wait::new(Reason::Delay, Some(job.now(id) + NANOSECOND)))
 }

@@ -244,7 +244,8 @@ pub struct Process {
     pub known_loops: Vec<KnownLoop>,
     /// Where it last got a signal such as SIGSEGV.
     pub crash: Option<Place>,
-    /// Where, as a rank of MPI, it first wrote to standard error since it last got anywhere.
-    pub complaint: Option<Place>,
+    /// Where, as a rank of MPI, it lately began to write to standard error, and how many of its calls
+    /// have got somewhere since.
+    pub complaint: Option<(Place, u32)>,
     pub status: Option<ExitStatus>,
 }

@@ -100,11 +100,11 @@ pub fn serve(
         Some(Trap::SkipCycles) => {
             job.table[process].tsc.lead_ns = job.table[process].tsc.lead_ns.wrapping_add(first)
         }
-        Some(Trap::Placement) if super::ranks::has_fixed_pid(job, process) => {
+        Some(Trap::Placement) if super::membership::has_fixed_pid(job, process) => {
             result = Placement::FIX_PID
         }
         Some(Trap::Placement) => {
-            let mut words = super::ranks::placement(job, process);
+            let mut words = super::membership::placement(job, process);
             words.truncate(Placement::WORDS);
             result = os::write_words(tid, first, &words).map_or(0, |()| words.len() as i64);
         }

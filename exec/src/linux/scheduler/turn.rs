@@ -12,7 +12,7 @@ use super::thread::{Reason, Stage, Task, Wait};
 use super::ticks::{EARLY_LOOK, Lookout, tick};
 use super::waking::{look, pause, tell_news, wake_where};
 use super::watchpoints::Watchpoints;
-use super::{lifecycle, ranks, requests, syscalls, traps};
+use super::{admission, lifecycle, requests, syscalls, traps};
 use crate::linux::debugger::Pause;
 use crate::linux::kernel::Call;
 use crate::linux::tracer::{Registers, Stop};
@@ -176,7 +176,7 @@ fn run(job: &mut Job, turn: &mut Turn) -> Result<Wait, Halt> {
 
 /// A process on a real provider has opened its fabric.
 fn join(job: &mut Job, id: ThreadId) -> Next {
-    let wait = ranks::await_rank(job, id);
+    let wait = admission::await_rank(job, id);
     match job.rank_of(id).filter(|_| wait.is_none()) {
         Some(rank) if job.debugger.is_none() && job.launch.stops_for_gdb(rank, None) => {
             job.pause_for_debugger(id, Pause::Here)?

@@ -9,6 +9,9 @@ use crate::linux::kernel::{Call, Caller, Effect};
 use crate::linux::service::Service;
 use crate::linux::units::{ProcessId, ThreadId};
 
+/// MPI may make a few more calls of libfabric between printing an error and ending.
+const CALLS_OF_AN_ABORT: u32 = 16;
+
 /// Makes a waiting thread ready, before its deadline. Returns whether it was waiting.
 pub fn wake(job: &mut Job, id: ThreadId) -> bool {
     job.table.contains(id) && job.table.wake(id, job.now(id), false)
@@ -214,6 +217,9 @@ pub fn note_advance(job: &mut Job, id: ThreadId) {
     thread.backoff.end();
     thread.epoch += 1;
     let process = thread.process;
-    (job.table[process].crash, job.table[process].complaint) = (None, None);
+    let it = &mut job.table[process];
+    it.crash = None;
+    it.complaint = (it.complaint.map(|(place, calls)| (place, calls + 1)))
+        .filter(|it| it.1 < CALLS_OF_AN_ABORT);
     begin_round(job, id);
 }

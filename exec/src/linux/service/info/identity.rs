@@ -75,7 +75,8 @@ impl View<'_> {
         let wanted = Format::from_raw(asked.addr_format);
         let is_any = matches!(wanted.0, AddrFormat::Sockaddr | AddrFormat::SockaddrIp);
         let Some(own) = offer.addr_format else {
-            return Ok(vec![if is_any {
+            let is_open = is_any && asked.addr_format != wanted.0 as u32;
+            return Ok(vec![if is_open {
                 Format(AddrFormat::SockaddrIn)
             } else {
                 wanted
@@ -270,7 +271,8 @@ impl View<'_> {
             .map(describe)
             .collect();
         // A name that no simulated host has may be that of the cluster's interface or device.
-        let names: [(_, fn(&mut Description) -> &mut Option<String>); 2] = [
+        type Field = fn(&mut Description) -> &mut Option<String>;
+        let names: [(_, Field); 2] = [
             (&asked.domain_name, |it| &mut it.domain_name),
             (&asked.fabric_name, |it| &mut it.fabric_name),
         ];

@@ -62,6 +62,10 @@ fn hints_in(from: &Description) -> Hints {
     hints
 }
 
+fn version_in(word: u32) -> Version {
+    Version((word >> 16) as u16, word as u16)
+}
+
 /// The utility provider that asks. It shows itself by excluding its own name, or by what it wants.
 fn layer_in(query: &Query) -> Option<&str> {
     let hints = query
@@ -121,7 +125,7 @@ impl<'a> Offers<'a> {
 
     fn api(&self, requested: u32) -> Version {
         // On the modelled system the program would have been built against its headers.
-        Version((requested >> 16) as u16, requested as u16).min(self.model.version())
+        version_in(requested).min(self.model.version())
     }
 
     /// The model's answers, less those of its utility providers, for which the real ones stand in.
@@ -138,8 +142,11 @@ impl<'a> Offers<'a> {
             .collect()
     }
 
-    fn real_layers(&self) -> impl Iterator<Item = &'a Utility> {
-        let more = self.model.identity().real_layers.iter().flatten();
+    /// An earlier libfabric would list a utility provider ahead of the model's own endpoints.
+    fn real_layers(&self, query: &Query) -> impl Iterator<Item = &'a Utility> + use<'a> {
+        let more = self.model.identity().real_layers.iter();
+        let is_late_enough = version_in(query.library) >= self.model.version();
+        let more = more.filter(move |_| is_late_enough).flatten();
         self.model.layers().iter().chain(more)
     }
 
@@ -147,7 +154,7 @@ impl<'a> Offers<'a> {
     fn objection(&self, query: &Query) -> Option<String> {
         if query.flags & CORE_PROVIDER_ONLY != 0
             && !self
-                .real_layers()
+                .real_layers(query)
                 .any(|layer| layer_in(query).is_none_or(|name| name == layer.name()))
         {
             let advice = layer_in(query).map(|layer| {
@@ -208,7 +215,7 @@ impl<'a> Offers<'a> {
 
     /// Whether a utility provider asks of a model that allows none. Its refusal is routine.
     pub fn is_from_absent_layer(&self, query: &Query) -> bool {
-        query.flags & CORE_PROVIDER_ONLY != 0 && self.real_layers().next().is_none()
+        query.flags & CORE_PROVIDER_ONLY != 0 && self.real_layers(query).next().is_none()
     }
 
     /// Whether a query names a host that is unknown, and that a rank may yet make known.
@@ -288,7 +295,7 @@ impl<'a> Offers<'a> {
             host,
             is_neutral: provider == NEUTRAL_NAME,
         };
-        refusals.library = Some(Version((query.library >> 16) as u16, query.library as u16));
+        refusals.library = Some(version_in(query.library));
         let mut hints = query.hints.as_ref().map_or_else(lenient, hints_in);
         hints.api = Some(self.api(query.api));
         hints.mode = query.hints.as_ref().map_or(hints.mode, accepted_modes);
