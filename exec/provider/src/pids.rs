@@ -1,7 +1,7 @@
 //! Fixed process ids for MPI, which would otherwise put real ones in its messages.
 //!
 //! Some names of shared memory follow from those ids. So that jobs can still run side by side, each
-//! adds its own name to them.
+//! keeps those files in a folder of its own. That also spares /dev/shm, which is small in a container.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use crate::mpi::placement;
 use crate::os;
 use crate::preload::{file_name_at, next, with_caller};
-use crate::trap::{Trap, trap};
 
 /// The launcher's, and its ranks' follow. It is above the kernel's limit, so it names no real process.
 const FIXED_PID: c_int = 5_000_000;
@@ -40,7 +39,7 @@ extern "C" fn pid_for(_: usize, _: usize, caller: usize) -> c_int {
     }
 }
 
-/// The name under which this job keeps a file, if all jobs have its own name in common.
+/// The path at which this job keeps a file, if all jobs have its own name in common.
 ///
 /// # Safety
 /// `name` is null or a C string.
@@ -49,32 +48,37 @@ pub unsafe fn private_name(name: *const c_char) -> Option<CString> {
     // SAFETY: the caller's promise.
     let name = unsafe { CStr::from_ptr(name) }.to_str().ok()?;
     it.private_files.iter().find(|it| name.starts_with(*it))?;
-    CString::new(format!("{name}.{}", it.job_name)).ok()
+    CString::new(format!(
+        "{}/{}",
+        it.private_folder,
+        name.rsplit('/').next()?
+    ))
+    .ok()
 }
 
 /// The third argument is variadic in C, which on x86-64 passes it in the same register.
 #[cfg_attr(loadable, unsafe(no_mangle))]
-unsafe extern "C-unwind" fn open(path: *const c_char, flags: c_int, mode: u32) -> c_int {
+pub unsafe extern "C-unwind" fn open(path: *const c_char, flags: c_int, mode: u32) -> c_int {
     // SAFETY: the contract of open.
     let private = unsafe { private_name(path) };
     let path = private.as_deref().map_or(path, CStr::as_ptr);
-    let fd = next!(c"open", (path: *const c_char, flags: c_int, mode: u32) -> c_int);
-    if fd >= 0 && private.is_some() && flags & os::O_CREAT != 0 {
-        trap(Trap::CreatedFile, [fd as u64, 0, 0, 0]);
+    next!(c"open", (path: *const c_char, flags: c_int, mode: u32) -> c_int)
+}
+
+#[cfg_attr(loadable, unsafe(no_mangle))]
+unsafe extern "C-unwind" fn unlink(path: *const c_char) -> c_int {
+    // SAFETY: the contract of unlink.
+    let private = unsafe { private_name(path) };
+    let path = private.as_deref().map_or(path, CStr::as_ptr);
+    next!(c"unlink", (path: *const c_char) -> c_int)
+}
+
+#[cfg_attr(loadable, unsafe(no_mangle))]
+unsafe extern "C-unwind" fn shm_unlink(name: *const c_char) -> c_int {
+    // SAFETY: the contract of shm_unlink.
+    match unsafe { private_name(name) } {
+        // SAFETY: the path is a C string.
+        Some(path) => unsafe { unlink(path.as_ptr()) },
+        None => next!(c"shm_unlink", (name: *const c_char) -> c_int),
     }
-    fd
 }
-
-macro_rules! removers {
-    ($($name:ident = $text:literal),*) => {$(
-        #[cfg_attr(loadable, unsafe(no_mangle))]
-        unsafe extern "C-unwind" fn $name(name: *const c_char) -> c_int {
-            // SAFETY: both functions take a C string.
-            let private = unsafe { private_name(name) };
-            let name = private.as_deref().map_or(name, CStr::as_ptr);
-            next!($text, (name: *const c_char) -> c_int)
-        }
-    )*};
-}
-
-removers!(unlink = c"unlink", shm_unlink = c"shm_unlink");

@@ -197,11 +197,13 @@ unsafe extern "C-unwind" fn open_shared_memory(
     caller: usize,
 ) -> c_int {
     // SAFETY: the contract of shm_open.
-    let private = unsafe { crate::pids::private_name(name) };
-    let name = private.as_deref().map_or(name, CStr::as_ptr);
+    if let Some(path) = unsafe { crate::pids::private_name(name) } {
+        // SAFETY: the path is a C string.
+        return unsafe { crate::pids::open(path.as_ptr(), flags | os::O_CLOEXEC, mode) };
+    }
     let fd = next!(c"shm_open", (name: *const c_char, flags: c_int, mode: u32) -> c_int);
     let is_new = flags & (os::O_CREAT | os::O_EXCL) == os::O_CREAT | os::O_EXCL;
-    if fd >= 0 && (private.is_some() || is_new && author_of(caller) == Author::Libfabric) {
+    if fd >= 0 && is_new && author_of(caller) == Author::Libfabric {
         trap(Trap::CreatedFile, [fd as u64, 0, 0, 0]);
     }
     fd

@@ -71,9 +71,9 @@ wire_structs! {
         pmi_fd: Option<i32>,
         /// The libraries that are to see a process id which follows from the rank.
         fixed_pid_libraries: Vec<String>,
-        /// Shared memory whose name starts like one of these gets `job_name` added.
+        /// Shared memory whose name starts like one of these is kept in `private_folder`.
         private_files: Vec<String>,
-        job_name: String,
+        private_folder: String,
         /// What it is to set, unless the user has.
         variables: Vec<(String, String)>,
     }

@@ -7,6 +7,7 @@ mod waits;
 
 use muslin_sim::fabric::Death;
 use muslin_sim::faults::Journal;
+use muslin_text::name_ranks;
 use muslin_transport::{Blame, Finding, Outcome, Report};
 
 use super::process_settings::{self, interruption};
@@ -81,6 +82,25 @@ fn judge(job: &mut Job, end: &End) -> (Outcome, Vec<Finding>) {
     (outcome, findings)
 }
 
+/// Makes one finding of each run of failed calls that differ only in their rank.
+fn merge_ranks(findings: Vec<Finding>) -> Vec<Finding> {
+    let likeness = |it: &Finding| {
+        let rest = it.message.strip_prefix(&format!("Rank {}'s ", it.rank?))?;
+        (it.kind == "failed-call").then(|| (rest.to_owned(), it.site.clone()))
+    };
+    let groups = findings.chunk_by(|a, b| likeness(a).is_some() && likeness(a) == likeness(b));
+    let merge = |group: &[Finding]| match group {
+        [first, others @ ..] if group.len() >= deadlock::FEWEST_GROUPED => {
+            let mut merged = first.clone();
+            let ranks = Vec::from_iter(others.iter().filter_map(|it| it.rank));
+            merged.message += &format!(" {} met the same.", name_ranks(&ranks));
+            vec![merged]
+        }
+        _ => group.to_vec(),
+    };
+    groups.flat_map(merge).collect()
+}
+
 fn assemble(job: &Job, mut outcome: Outcome, mut findings: Vec<Finding>) -> Result<Report, Error> {
     if let Some(causes) = job.service.explain_no_endpoint() {
         findings.splice(..0, causes);
@@ -109,6 +129,7 @@ fn assemble(job: &Job, mut outcome: Outcome, mut findings: Vec<Finding>) -> Resu
     report.outcome = outcome;
     // A utility provider repeats the program's fi_getinfo, and fails in the same way.
     report.findings.dedup();
+    report.findings = merge_ranks(std::mem::take(&mut report.findings));
     // Only now is the number of ranks known, and a job that failed may have been cut short.
     if let Err(mistake) = job.launch.check_ranks(job.ranks.all.len()) {
         if outcome == Outcome::Ok {
@@ -141,4 +162,30 @@ fn assemble(job: &Job, mut outcome: Outcome, mut findings: Vec<Finding>) -> Resu
         report.observe("left_real", real.join(", "));
     }
     Ok(report)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_whose_calls_fail_alike_share_a_finding() {
+        let failure = |(rank, call)| {
+            let message = format!("Rank {rank}'s {call} failed.");
+            let mut finding = Finding::new("failed-call", Blame::Unspecified, message);
+            finding.rank = Some(rank);
+            finding
+        };
+        let calls = ["fi_enable", "fi_enable", "fi_enable", "fi_close"]
+            .into_iter()
+            .enumerate();
+        let merged = merge_ranks(calls.map(failure).collect());
+        assert_eq!(
+            Vec::from_iter(merged.iter().map(|it| &it.message)),
+            [
+                "Rank 0's fi_enable failed. Ranks 1, 2 met the same.",
+                "Rank 3's fi_close failed."
+            ]
+        );
+    }
 }

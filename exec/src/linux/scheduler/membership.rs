@@ -55,7 +55,7 @@ pub fn placement(job: &Job, process: ProcessId) -> Vec<u64> {
             pmi_fd: it.pmi_fd,
             fixed_pid_libraries: it.launcher.pids.libraries.clone(),
             private_files: it.launcher.pids.shared_memory.clone(),
-            job_name: job.run_dir.name(),
+            private_folder: job.run_dir.scratch().to_string_lossy().into_owned(),
             variables: variables
                 .map(|(name, value)| (name.into(), value))
                 .collect(),
