@@ -53,6 +53,9 @@ pub enum TargetError {
 }
 
 fn syntax_advice(text: &str) -> String {
+    if text.starts_with("nic:") {
+        return "a simulated adapter runs under `muslin exec`, so put `muslin exec --on nic:… --` before the command, and give that ofi:verbs or ofi:efa".into();
+    }
     let name = text.split_once(':').map_or(text, |(_, name)| name);
     let guess = match Model::named(name) {
         Ok(_) => format!("; did you mean `sim:{name}`?"),

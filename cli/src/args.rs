@@ -9,7 +9,7 @@ use crate::output::note;
 
 /// The path in a target or in a side of a comparison, in case it names a file.
 pub fn file_of(side: &str) -> &Path {
-    let rest = (side.strip_prefix("sim:")).or_else(|| side.strip_prefix("recorded:"));
+    let rest = ["sim:", "nic:", "recorded:"].into_iter().find_map(|kind| side.strip_prefix(kind));
     Path::new(rest.unwrap_or(side))
 }
 

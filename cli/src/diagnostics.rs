@@ -7,6 +7,9 @@ use muslin::{Report, Target, Trace};
 use crate::exit::{Result, bail};
 use crate::output::{note, save};
 
+/// The rule behind `--fail-on-findings`.
+pub const FAIL_ON_FINDINGS: &str = "fail-on-findings";
+
 #[derive(clap::Args)]
 pub struct Diagnostics {
     /// Write the run's timeline: FILE.html for a browser, or FILE.json for Perfetto. With --seeds
@@ -61,7 +64,7 @@ impl Diagnostics {
         }
         // As a rule of the model, it holds in a search and in a replay too.
         Ok(if self.fail_on_findings {
-            target.with("fail-on-findings")?
+            target.with(FAIL_ON_FINDINGS)?
         } else {
             target
         })

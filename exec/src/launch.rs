@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use muslin_models::Model;
+use muslin_models::device::Device;
 use muslin_sim::Fault;
 use muslin_sim::fabric::Limits;
 use muslin_sim::faults::{Choice, Kind, Schedule};
@@ -58,6 +59,8 @@ pub struct Launch {
     pub model: Model,
     /// Whether the programs use the real provider called [`Self::provider`], and not the model.
     pub is_real: bool,
+    /// Present if the programs use a simulated adapter, and not the model.
+    pub device: Option<Device>,
     /// The rank that gdb is attached to, and where.
     pub(crate) gdb: Option<(usize, Breakpoint)>,
     pub(crate) call_numbers: CallNumbers,
@@ -107,6 +110,7 @@ impl Launch {
             provider: provider.unwrap_or(Self::PROVIDER).to_owned(),
             model,
             is_real: false,
+            device: None,
             gdb: None,
             call_numbers: CallNumbers::None,
             seed: 0,
@@ -134,6 +138,17 @@ impl Launch {
         }
     }
 
+    /// The same, on a simulated adapter.
+    pub fn on_device(device: Device, command: &[OsString]) -> Self {
+        let launch = Self::new(device.stand_in_model(), command);
+        Self { provider: device.provider.clone(), device: Some(device), ..launch }
+    }
+
+    /// Whether the programs' calls of libfabric reach a model.
+    pub(crate) fn is_modelled(&self) -> bool {
+        !self.is_real && self.device.is_none()
+    }
+
     /// Why a real provider cannot be used, if it cannot.
     pub fn refusal_of(provider: &str) -> Option<String> {
         (!REPLAYABLE.contains(&provider)).then(|| {
@@ -146,7 +161,9 @@ impl Launch {
 
     /// What a report calls the model or provider.
     pub fn target(&self) -> String {
-        if self.is_real {
+        if let Some(device) = &self.device {
+            format!("nic:{}", device.name)
+        } else if self.is_real {
             format!("ofi:{}", self.provider)
         } else {
             format!("sim:{}", self.model.name())
@@ -200,9 +217,12 @@ impl Launch {
         }
     }
 
-    /// A fault of the schedule's that would have to act inside a real provider.
+    /// A fault of the schedule's that would have to act inside a provider that is not a model.
     fn fault_beyond_reach(&self) -> Option<Kind> {
-        let is_beyond = |kind: &Kind| !matches!(kind, Kind::Delay | Kind::Pause | Kind::Death);
+        let is_beyond = |kind: &Kind| match self.device {
+            Some(_) => matches!(kind, Kind::Eagain | Kind::DroppedSource),
+            None => self.is_real && !matches!(kind, Kind::Delay | Kind::Pause | Kind::Death),
+        };
         match &self.schedule.choice {
             Choice::Seeded { faults, .. } => faults.iter().map(Fault::kind).find(is_beyond),
             Choice::Exactly(causes) => causes.iter().map(|it| it.kind).find(is_beyond),
@@ -217,6 +237,8 @@ impl Launch {
                 format!(
                     "the fault `{kind}` needs a sim: target; on a real provider only pause and death can strike"
                 )
+            } else if let Some(kind) = self.fault_beyond_reach() {
+                format!("the fault `{kind}` needs a sim: target; verbs has nothing like it")
             } else if !is_provider_name(&self.provider) {
                 format!(
                     "`{}` is not a provider's name: write one like gni, verbs or 'tcp;ofi_rxm'",

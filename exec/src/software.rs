@@ -16,6 +16,7 @@ pub type Variables = BTreeMap<String, String>;
 #[serde(deny_unknown_fields)]
 pub struct Software {
     pub job: Variables,
+    pub adapter: Variables,
     #[serde(rename = "launcher")]
     pub launchers: Vec<Launcher>,
     pub libraries: Libraries,

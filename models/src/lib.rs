@@ -2,8 +2,10 @@
 //!
 //! [`Model`] is the public API. The hidden modules serve Muslin's other crates.
 //!
-//! Each folder uses only those before it: `files`, `rules`, `schema`, `model`, `negotiate`, `import`.
+//! Each folder uses only those before it: `files`, `rules`, `schema`, `model`, `device`, `negotiate`, `import`.
 
+#[doc(hidden)]
+pub mod device;
 #[doc(hidden)]
 pub mod diff;
 mod files;

@@ -16,6 +16,7 @@ mod history;
 mod ledger;
 mod memory;
 mod net;
+mod nic;
 mod parts;
 mod policy;
 mod protocol;
@@ -28,6 +29,7 @@ mod setting;
 mod shrink;
 mod sim;
 mod trace;
+mod verbs;
 
 pub use faults::{Fault, FaultError};
 pub use replay::{Replay, ReplayError, Replayed};

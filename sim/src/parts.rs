@@ -14,6 +14,7 @@ use crate::history::History;
 use crate::ledger::Ledger;
 use crate::memory::{Memory, Regions};
 use crate::net::Net;
+use crate::nic::Nic;
 use crate::policy::{Faults, Policy, Pools, Rulebook, Rules};
 use crate::ranks::Ranks;
 
@@ -29,6 +30,8 @@ pub struct Parts {
     pub queues: Queues,
     pub endpoints: Endpoints,
     pub listeners: Listeners,
+    /// Present in a job on a simulated adapter.
+    pub nic: Option<Box<Nic>>,
     pub history: History,
     pub follow_ups: VecDeque<FollowUp>,
     pub memory: Box<dyn Memory>,
@@ -66,6 +69,7 @@ impl Parts {
             queues: Queues::default(),
             endpoints: Endpoints::default(),
             listeners: Listeners::default(),
+            nic: None,
             history: History {
                 recorder: schedule.is_traced.then(Box::default),
                 ..History::default()

@@ -1,6 +1,7 @@
 //! What a replay stores of a job's configuration.
 
 use muslin_models::Model;
+use muslin_models::device::Device;
 use serde::{Deserialize, Serialize};
 
 /// The kind of program that failed, with what is needed to start it again.
@@ -24,13 +25,19 @@ pub enum Program {
     },
     /// The same, on a real provider.
     ExecReal { provider: String, command: String },
+    /// The same, on a simulated adapter.
+    ExecDevice {
+        command: String,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        fails_on_findings: bool,
+    },
 }
 
 impl Program {
     /// The command of a job of `muslin exec`.
     pub fn command(&self) -> Option<&str> {
         match self {
-            Self::Exec { command, .. } | Self::ExecReal { command, .. } => Some(command),
+            Self::Exec { command, .. } | Self::ExecReal { command, .. } | Self::ExecDevice { command, .. } => Some(command),
             _ => None,
         }
     }
@@ -46,6 +53,8 @@ impl Program {
 pub struct Setting {
     pub program: Program,
     pub model: Model,
+    /// Present for a job on a simulated adapter. The model is then its stand-in.
+    pub device: Option<Device>,
     /// Under `exec`, the copies of each program.
     pub ranks: usize,
     pub ranks_per_host: usize,

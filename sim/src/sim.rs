@@ -130,6 +130,7 @@ impl Sim {
     #[doc(hidden)]
     pub fn setting(&self, program: Program) -> Setting {
         Setting {
+            device: None,
             program,
             model: self.model.clone(),
             ranks: self.ranks,

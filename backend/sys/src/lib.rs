@@ -1,7 +1,7 @@
 //! libfabric's ABI as of release 1.17, under libfabric's own names. Its manual is the documentation.
 //!
-//! Nothing here links to the library, and the crate uses only `std`, so that a build script can
-//! compile it with `rustc --edition 2024`. Later releases only add fields at the ends of these
+//! Nothing here links to the library, and the crate uses no crate of others', so that a build script can
+//! compile it with `rustc`. Later releases only add fields at the ends of these
 //! structures, so leave the allocation of an `fi_info` to the loaded library's `fi_dupinfo`.
 
 #![allow(non_camel_case_types, missing_docs)]
@@ -16,6 +16,7 @@ mod fabric;
 mod later;
 mod nic;
 mod queues;
+mod wire;
 
 pub use constants::*;
 pub use declare::{Constant, Layout};

@@ -6,13 +6,13 @@ use std::process::Command;
 
 use muslin::{Check, Replay, Report, Sim};
 use muslin_exec::Launch;
-use muslin_sim::replay::Program;
+use muslin_sim::replay::{Program, Setting};
 use muslin_sim::search::Subject;
 use muslin_text::files;
 use muslin_text::printable;
 use serde::Serialize;
 
-use super::exec::{Gdb, Limits, unless_interrupted};
+use super::exec::{Gdb, Limits, device_launch, unless_interrupted};
 use crate::diagnostics::{Diagnostics, TraceFile, trace_file};
 use crate::exit::{Context, Result, Status, bail};
 use crate::output::{Format, note};
@@ -73,24 +73,13 @@ pub fn run(args: Args) -> Result<Status> {
         (Program::Case { .. }, false) => {
             bail!("{file} is of a bundled case, so it takes no program after `--`")
         }
-        (Program::Exec { command, .. } | Program::ExecReal { command, .. }, true) => bail!(
+        (Program::Exec { command, .. } | Program::ExecReal { command, .. } | Program::ExecDevice { command, .. }, true) => bail!(
             "a replay file starts nothing by itself: name the program after `--`. {file} says \
              that it was saved from: {}",
             printable(command).replace('\n', "\\n")
         ),
-        (Program::Exec { provider, .. } | Program::ExecReal { provider, .. }, false) => {
-            let mut launch = Launch::new(setting.model.clone(), &args.command);
-            launch.provider.clone_from(provider);
-            launch.numbers_by_arrival = matches!(
-                setting.program,
-                Program::Exec {
-                    numbers_by_arrival: true,
-                    ..
-                }
-            );
-            launch.is_real = setting.program.is_real();
-            (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);
-            launch.max_operations = setting.limits.operations;
+        (Program::Exec { .. } | Program::ExecReal { .. } | Program::ExecDevice { .. }, false) => {
+            let mut launch = launch_of(setting, &args.command)?;
             args.limits.apply(&mut launch);
             launch.is_muted = args.format.json;
             let run = args
@@ -120,6 +109,21 @@ pub fn run(args: Args) -> Result<Status> {
     let text = format!("Saved: {replay}\n\nNow: {replayed}");
     args.format.print(&object, text)?;
     Ok(Status::from_check(replayed.report.is_ok()))
+}
+
+/// The job of `muslin exec` that a file was saved from, with this command.
+fn launch_of(setting: &Setting, command: &[OsString]) -> Result<Launch> {
+    let mut launch = match (&setting.program, &setting.device) {
+        (Program::ExecDevice { fails_on_findings, .. }, Some(device)) => device_launch(device.clone(), *fails_on_findings, command)?,
+        (Program::ExecReal { provider, .. }, _) => Launch::real(provider, command),
+        _ => Launch::new(setting.model.clone(), command),
+    };
+    if let Program::Exec { provider, numbers_by_arrival, .. } = &setting.program {
+        (launch.provider, launch.numbers_by_arrival) = (provider.clone(), *numbers_by_arrival);
+    }
+    (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);
+    launch.max_operations = setting.limits.operations;
+    Ok(launch)
 }
 
 /// Runs a Rust test's command with the replay. The test prints the result itself.

@@ -2,7 +2,7 @@
 //!
 //! On a model it is a libfabric provider, and a thin client: each call becomes a
 //! [`protocol::Request`], and the launcher reaches the program's buffers by itself. On a real
-//! provider it wraps that provider's calls ([`hook`]). In both cases it also reads the virtual
+//! provider it wraps that provider's calls ([`hook`]). On a simulated adapter it is libibverbs. It always reads the virtual
 //! clock without a system call, and makes each lock a point at which threads can be switched.
 //!
 //! Symbols are exported only under `--cfg loadable`, so the launcher links this crate for its
@@ -41,3 +41,5 @@ mod session;
 mod stack;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod trap;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod verbs;

@@ -65,7 +65,7 @@ fn with_hosts(it: &Placement, answer: &[u8]) -> Option<Vec<u8>> {
 }
 
 #[cfg_attr(loadable, unsafe(no_mangle))]
-unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut u8, room: usize) -> isize {
+pub unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut u8, room: usize) -> isize {
     let len = next!(c"read", (fd: c_int, buffer: *mut u8, room: usize) -> isize);
     let Some(it) = PLACEMENT
         .get()

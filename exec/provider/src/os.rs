@@ -28,6 +28,9 @@ pub const O_CLOEXEC: c_int = 0o2000000;
 unsafe extern "C" {
     pub fn pipe2(fds: *mut [c_int; 2], flags: c_int) -> c_int;
     pub fn setenv(name: *const c_char, value: *const c_char, overwrite: c_int) -> c_int;
+    fn __errno_location() -> *mut c_int;
+    pub fn pthread_mutex_lock(mutex: *mut c_void) -> c_int;
+    pub fn pthread_mutex_unlock(mutex: *mut c_void) -> c_int;
     fn calloc(count: usize, size: usize) -> *mut c_void;
     pub fn fmemopen(text: *const u8, len: usize, mode: *const c_char) -> *mut c_void;
     pub fn free(block: *mut c_void);
@@ -41,6 +44,16 @@ unsafe extern "C" {
         parent: Option<extern "C" fn()>,
         child: Option<extern "C" fn()>,
     ) -> c_int;
+}
+
+pub fn errno() -> c_int {
+    // SAFETY: the C library gives each thread such a variable.
+    unsafe { *__errno_location() }
+}
+
+pub fn set_errno(value: c_int) {
+    // SAFETY: as in `errno`.
+    unsafe { *__errno_location() = value }
 }
 
 /// A copy that C code can free, with a zero behind it.

@@ -60,7 +60,7 @@ pub unsafe fn private_name(name: *const c_char) -> Option<CString> {
 #[cfg_attr(loadable, unsafe(no_mangle))]
 pub unsafe extern "C-unwind" fn open(path: *const c_char, flags: c_int, mode: u32) -> c_int {
     // SAFETY: the contract of open.
-    let private = unsafe { private_name(path) };
+    let private = unsafe { private_name(path).or_else(|| crate::verbs::redirected(path)) };
     let path = private.as_deref().map_or(path, CStr::as_ptr);
     next!(c"open", (path: *const c_char, flags: c_int, mode: u32) -> c_int)
 }

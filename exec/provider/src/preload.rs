@@ -133,7 +133,12 @@ unsafe extern "C-unwind" fn open_file(
     match substitute.filter(|_| author_of(caller) == Author::Libfabric) {
         // SAFETY: the text is static, and the stream only reads it.
         Some((_, text)) => unsafe { os::fmemopen(text.as_ptr(), text.len(), c"r".as_ptr()) },
-        None => next!(c"fopen", (path: *const c_char, mode: *const c_char) -> *mut c_void),
+        None => {
+            // SAFETY: the contract of fopen.
+            let own = unsafe { crate::verbs::redirected(path) };
+            let path = own.as_deref().map_or(path, CStr::as_ptr);
+            next!(c"fopen", (path: *const c_char, mode: *const c_char) -> *mut c_void)
+        }
     }
 }
 

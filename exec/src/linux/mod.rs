@@ -8,6 +8,7 @@
     reason = "the names of system calls are the C library's"
 )]
 
+mod adapter_files;
 mod debugger;
 mod kernel;
 mod launcher;

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 
 use muslin_provider::protocol::{
-    HOOK_NAME, HOOKED_VARIABLE, LIBRARIES_VARIABLE, NAME_VARIABLE, NEUTRAL_NAME,
+    FOLDER_VARIABLE, HOOK_NAME, HOOKED_VARIABLE, LIBRARIES_VARIABLE, NAME_VARIABLE, NEUTRAL_NAME,
 };
 
 use super::process_settings::SettingsGuard;
@@ -53,40 +53,45 @@ pub fn filled<'v>(
     })
 }
 
-impl<'a> Programs<'a> {
-    pub fn new(launch: &'a Launch, run_dir: &RunDir) -> Self {
+/// The variables that lead a program's libfabric or libibverbs to the target.
+fn way_to_target(launch: &Launch, folder: &str) -> Vec<(&'static str, OsString)> {
+    if launch.device.is_some() {
+        return vec![
+            (FOLDER_VARIABLE, folder.into()),
+            ("SYSFS_PATH", format!("{folder}/sys").into()),
+            prepended("LD_LIBRARY_PATH", &format!("{folder}/lib")),
+        ];
+    }
+    let visible = match launch.is_real || launch.provider == NEUTRAL_NAME {
+        true => launch.provider.clone(),
+        false => format!("{},{NEUTRAL_NAME}", launch.provider),
+    };
+    let mut settings = vec![("FI_PROVIDER", visible.into()), prepended("FI_PROVIDER_PATH", folder)];
+    if launch.is_real {
         // libfabric matches no name that holds a `;`, so the provider takes the last part.
         let registered = launch.provider.rsplit(';').next().unwrap_or_default();
-        let visible = match launch.is_real || launch.provider == NEUTRAL_NAME {
-            true => launch.provider.clone(),
-            false => format!("{},{NEUTRAL_NAME}", launch.provider),
-        };
+        settings.extend([(HOOKED_VARIABLE, registered.into()), ("FI_HOOK", HOOK_NAME.into())]);
+        let interfaces = ["FI_TCP_IFACE", "FI_UDP_IFACE", "FI_NET_IFACE"].into_iter();
+        settings.extend(interfaces.filter(|name| env::var_os(name).is_none()).map(|name| (name, "lo".into())));
+    } else {
+        settings.push((NAME_VARIABLE, launch.provider.as_str().into()));
+    }
+    settings
+}
+
+impl<'a> Programs<'a> {
+    pub fn new(launch: &'a Launch, run_dir: &RunDir) -> Self {
         let size = launch.programs.len() * launch.copies;
         let mut settings = vec![
             ("MUSLIN_EXEC", "1".into()),
             ("MUSLIN_SIZE", size.to_string().into()),
-            ("FI_PROVIDER", visible.into()),
-            prepended("FI_PROVIDER_PATH", &run_dir.provider_path()),
             // AddressSanitizer refuses to start behind another preloaded library. Its search for
             // leaks needs ptrace, and a thread can have only one tracer.
             prepended("ASAN_OPTIONS", "verify_asan_link_order=0:detect_leaks=0"),
         ];
-        if launch.is_real {
-            settings.extend([
-                (HOOKED_VARIABLE, registered.into()),
-                ("FI_HOOK", HOOK_NAME.into()),
-            ]);
-            let interfaces = ["FI_TCP_IFACE", "FI_UDP_IFACE", "FI_NET_IFACE"].into_iter();
-            settings.extend(
-                interfaces
-                    .filter(|name| env::var_os(name).is_none())
-                    .map(|name| (name, "lo".into())),
-            );
-        } else {
-            settings.push((NAME_VARIABLE, launch.provider.as_str().into()));
-        }
+        settings.extend(way_to_target(launch, &run_dir.provider_path()));
         let mut preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
-        preloaded.extend([" ".into(), OsString::from(run_dir.library())]);
+        preloaded.extend([" ".into(), OsString::from(run_dir.libraries())]);
         settings.push(("LD_PRELOAD", preloaded));
         let libraries = [
             &SOFTWARE.libraries.runtimes[..],
@@ -96,7 +101,8 @@ impl<'a> Programs<'a> {
         settings.push((LIBRARIES_VARIABLE, libraries.join(":").into()));
         // A script may start any launcher, so all get their variables. The user's own values win.
         let tables = SOFTWARE.launchers.iter().map(|it| &it.job);
-        let defaults = (tables.chain([&SOFTWARE.job])).flat_map(|it| filled(it, launch, run_dir));
+        let on_adapter = launch.device.as_ref().map(|_| &SOFTWARE.adapter);
+        let defaults = (tables.chain([&SOFTWARE.job]).chain(on_adapter)).flat_map(|it| filled(it, launch, run_dir));
         let defaults = defaults.filter(|(name, _)| env::var_os(name).is_none());
         settings.extend(defaults.map(|(name, value)| (name, value.into())));
         let settings = settings

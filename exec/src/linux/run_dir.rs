@@ -7,10 +7,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use muslin_models::device::Device;
 use muslin_provider::protocol::REGISTRATIONS;
 use tempfile::TempDir;
 
-use super::os;
+use super::{adapter_files, os};
 
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmuslin_provider.so"));
 const LIBRARY_NAME: &str = "libmuslin";
@@ -26,6 +27,8 @@ pub fn is_own_library(path: &Path) -> bool {
 /// `noexec` mount, and are closed to other users.
 pub struct RunDir {
     library: File,
+    /// On a simulated adapter, the libraries that stand in for rdma-core's.
+    stand_ins: Vec<File>,
     handle: File,
     directory: TempDir,
     // Last, so that it is dropped only after the directory has been removed.
@@ -60,7 +63,7 @@ impl Drop for Cleaner {
 }
 
 impl RunDir {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(device: Option<&Device>) -> io::Result<Self> {
         let directory = tempfile::Builder::new()
             .prefix("muslin-")
             .permissions(Permissions::from_mode(0o700))
@@ -69,20 +72,23 @@ impl RunDir {
         let handle = File::open(&directory)?;
         let library = os::sealed_file(LIBRARY_NAME, LIBRARY)?;
         // libfabric loads whatever ends in "fi.so".
-        for number in 0..REGISTRATIONS {
+        for number in (0..REGISTRATIONS).filter(|_| device.is_none()) {
             let name = format!("libmuslin{number}-fi.so");
             symlink(os::path_of(&library), directory.path().join(name))?;
         }
+        let stand_ins = device.map(|it| adapter_files::lay_out(directory.path(), it)).transpose()?;
         Ok(Self {
             library,
+            stand_ins: stand_ins.unwrap_or_default(),
             handle,
             directory,
             _cleaner: cleaner,
         })
     }
 
-    pub fn library(&self) -> String {
-        os::path_of(&self.library)
+    /// What programs preload.
+    pub fn libraries(&self) -> String {
+        Vec::from_iter(self.stand_ins.iter().chain([&self.library]).map(os::path_of)).join(" ")
     }
 
     pub fn provider_path(&self) -> String {

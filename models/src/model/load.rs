@@ -63,7 +63,7 @@ struct ModelFile {
     _mechanism: (),
 }
 
-enum TimingChoice {
+pub(crate) enum TimingChoice {
     Named(String),
     Table(Timing),
 }
@@ -231,7 +231,7 @@ fn blank() -> Result<Definition, ModelError> {
     })
 }
 
-fn timing(choice: TimingChoice) -> Result<Timing, String> {
+pub(crate) fn timing(choice: TimingChoice) -> Result<Timing, String> {
     let timing = match choice {
         TimingChoice::Table(timing) => timing,
         TimingChoice::Named(name) => {

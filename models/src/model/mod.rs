@@ -21,6 +21,7 @@ use crate::rules::{Rule, RuleSet};
 use crate::schema::{Identity, Offer, Timing, Utility};
 use definition::Definition;
 use load::Loader;
+pub(crate) use load::{TimingChoice, timing};
 
 /// A provider at one version: what it advertises, how it works, what it costs, and its quirks.
 ///

@@ -18,6 +18,8 @@ slotmap::new_key_type! {
     pub struct RegionKey;
     /// A completion entry that is held back for a time.
     pub struct LateKey;
+    /// A packet or a timer of the simulated adapter.
+    pub struct PacketKey;
 }
 
 impl From<RegionId> for RegionKey {

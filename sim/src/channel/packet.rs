@@ -2,7 +2,7 @@
 
 use muslin_models::rules::{Channel, Settings};
 
-use crate::base::{Ep, LateKey, LinkKey, RequestKey, Tx};
+use crate::base::{Ep, LateKey, LinkKey, PacketKey, RequestKey, Tx};
 
 /// What a packet says. An endpoint sends the last three to itself, to act at its next progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,4 +99,5 @@ pub enum Event {
     Entry(LateKey),
     /// A connection request, or its refusal, arrives.
     Request(RequestKey),
+    Adapter(PacketKey),
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::words::{
     blames_program, describe, describe_call, finding, incident_finding, man_page, name_cq, reason,
 };
-use super::{errors, misuse};
+use super::{adapter, errors, misuse};
 use crate::base::IncidentKey;
 use crate::history::{CallIncident, Fatality, Incident, Record};
 use crate::parts::Parts;
@@ -33,6 +33,11 @@ enum Failure {
 }
 
 pub fn findings(p: &Parts, went_well: bool, mut told: Vec<Finding>) -> Vec<Finding> {
+    if let Some(nic) = &p.nic {
+        // What went wrong on the adapter comes before the exits and waits that it led to.
+        told.splice(..0, adapter::findings(p, nic, went_well));
+        return told;
+    }
     let failure = if went_well {
         Failure::None
     } else {

@@ -24,6 +24,9 @@ const MOST_COMPARED: usize = 1024;
 const FEWEST_GROUPED: usize = 4;
 
 pub fn explain_hang(p: &Parts, waits: &[(usize, Awaited, Place)]) -> Vec<Finding> {
+    if let Some(nic) = &p.nic {
+        return super::adapter::explain_hang(p, nic, waits);
+    }
     let those = |is_it: fn(&Awaited) -> bool| {
         Vec::from_iter(waits.iter().filter(|(_, awaited, _)| is_it(awaited)))
     };

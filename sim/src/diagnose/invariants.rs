@@ -13,6 +13,7 @@ use crate::policy::{Claim, Pools};
 /// Panics if an invariant is broken. It takes time in proportion to the whole state.
 pub fn check(p: &Parts) {
     p.net.check();
+    p.nic.iter().for_each(|it| it.check());
     p.ranks.check();
     p.regions.check();
     p.ledger.check();

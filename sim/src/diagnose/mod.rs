@@ -1,5 +1,6 @@
 //! Explaining a run from the engine's state. Nothing here changes that state.
 
+mod adapter;
 mod errors;
 mod findings;
 mod hang;

@@ -4,6 +4,7 @@
 //! the ranks that [`Fabric::next_woken`] names, and calls [`Fabric::step`] when there are none.
 //! It carries calls and memory, and decides nothing that a provider decides.
 
+mod adapter;
 mod calls;
 mod report;
 mod run;
@@ -16,6 +17,8 @@ pub use crate::endpoint::Roster;
 pub use crate::history::Limits;
 pub use crate::ledger::{AtomicPost, Post};
 pub use crate::memory::{Memory, Protection, Segment};
+pub use crate::nic::{Caller, is_adapter_address};
 pub use crate::policy::Rulebook;
 pub use crate::protocol::opening::QueueAttr;
+pub use crate::verbs::Effect as VerbsEffect;
 pub use run::Fabric;

@@ -47,12 +47,13 @@ kinds! {
     Partition = "partition", "A rank's packets wait until the network is repaired.";
     Pause = "pause", "A rank does not run for a while.";
     Death = "death", "A rank's process ends without a word.";
+    LinkDown = "link-down", "The link of a rank's host goes down, and comes up again.";
 }
 
 impl Kind {
     /// Whether it strikes a rank where that waits, rather than an operation.
     pub(crate) fn strikes_ranks(self) -> bool {
-        matches!(self, Self::Partition | Self::Pause | Self::Death)
+        matches!(self, Self::Partition | Self::Pause | Self::Death | Self::LinkDown)
     }
 
     pub(crate) fn strikes_entries(self) -> bool {
@@ -62,7 +63,7 @@ impl Kind {
     pub(crate) fn lasts(self) -> bool {
         matches!(
             self,
-            Self::Delay | Self::LateCompletion | Self::LateMessage | Self::Partition | Self::Pause
+            Self::Delay | Self::LateCompletion | Self::LateMessage | Self::Partition | Self::Pause | Self::LinkDown
         )
     }
 

@@ -16,7 +16,7 @@ pub use calls::{CallIncident, Calls, FailedCall};
 pub use incidents::{Incident, Incidents, Record, Why};
 pub use limits::{Limiter, Limits, Loop, Reached, TIMER};
 pub use misuse::{Accusation, Misuse, Misuses};
-pub use recorder::Recorder;
+pub use recorder::{Posting, Recorder};
 
 #[derive(Default)]
 pub struct History {

@@ -38,6 +38,18 @@ struct Life {
     operation: Operation,
 }
 
+/// What a timeline shows of a post.
+pub struct Posting {
+    pub kind: OpKind,
+    pub call: &'static str,
+    pub peer: Option<u32>,
+    pub size: usize,
+    /// With the bits that a receive ignores.
+    pub tag: Option<(u64, u64)>,
+    pub data: Option<u64>,
+    pub flags: String,
+}
+
 impl Recorder {
     #[cold]
     pub fn begin(
@@ -48,6 +60,19 @@ impl Recorder {
         flags: Flags,
         peer: Option<u32>,
     ) {
+        let posting = Posting {
+            kind: post.kind,
+            call: origin.call,
+            peer,
+            size: post.size(),
+            tag: post.tag.map(|tag| (tag, post.ignore)),
+            data: post.data,
+            flags: flags.to_string(),
+        };
+        self.begin_posting(time, origin.serial, origin.place, posting);
+    }
+
+    pub fn begin_posting(&mut self, time: Time, serial: Serial, place: Place, post: Posting) {
         if self.lives.len() >= MOST_OPERATIONS {
             self.forget_oldest();
         }
@@ -55,35 +80,35 @@ impl Recorder {
         let early = self
             .early_steps
             .drain(..)
-            .filter(|(serial, _)| *serial == origin.serial);
+            .filter(|(other, _)| *other == serial);
         steps.extend(early.map(|(_, step)| step));
         let operation = Operation {
-            rank: origin.serial.rank,
-            number: origin.serial.number + 1,
+            rank: serial.rank,
+            number: serial.number + 1,
             family: match post.kind {
                 OpKind::Send => Family::Send,
                 OpKind::Recv => Family::Receive,
                 OpKind::Write | OpKind::Read => Family::Rma,
                 _ => Family::Atomic,
             },
-            call: self.texts.index(origin.call),
-            peer,
-            size: post.size(),
-            tag: post.tag.map(|tag| match post.ignore {
+            call: self.texts.index(post.call),
+            peer: post.peer,
+            size: post.size,
+            tag: post.tag.map(|(tag, ignore)| match ignore {
                 0 => format!("{tag:#x}"),
                 ignore => format!("{tag:#x}, ignoring {ignore:#x}"),
             }),
             data: post.data.map(|data| format!("{data:#x}")),
-            flags: self.texts.index(&flags.to_string()),
+            flags: self.texts.index(&post.flags),
             site: 0,
             receive: None,
             is_over: false,
             steps,
         };
         self.begun += 1;
-        let (order, place) = (self.begun, origin.place);
+        let order = self.begun;
         self.lives.insert(
-            origin.serial,
+            serial,
             Life {
                 order,
                 place,
@@ -103,7 +128,7 @@ impl Recorder {
     }
 
     #[cold]
-    fn step(&mut self, serial: Serial, time: Time, kind: StepKind, text: &str) {
+    pub fn step(&mut self, serial: Serial, time: Time, kind: StepKind, text: &str) {
         let step = Step(time, kind, self.texts.index(text));
         match self.lives.get_mut(&serial) {
             Some(life) => {
@@ -159,7 +184,7 @@ impl Recorder {
         }
     }
 
-    fn mark(
+    pub fn mark(
         &mut self,
         time: Time,
         (serial, call): (Serial, &str),

@@ -32,7 +32,7 @@ const ON_ENTRIES: [Kind; 5] = [
     Kind::LateCompletion,
     Kind::DoubledCompletion,
 ];
-const ON_RANKS: [Kind; 3] = [Kind::Pause, Kind::Partition, Kind::Death];
+const ON_RANKS: [Kind; 4] = [Kind::Pause, Kind::Partition, Kind::Death, Kind::LinkDown];
 
 pub struct Faults {
     chooser: Chooser,
@@ -160,9 +160,14 @@ impl Faults {
         }
     }
 
+    /// Whether a fault strikes a request on the simulated adapter. `ranks` are the victim and its peer.
+    pub fn strike(&mut self, kind: Kind, (serial, stage): (Serial, Stage), ranks: (u32, Option<u32>), op: OpKind, time: Time) -> Option<Cause> {
+        self.chooser.fault(kind, &moment(serial, stage, ranks, Some(op), time))
+    }
+
     #[inline(always)]
     pub fn may_delay_packets(&self) -> bool {
-        self.chooser.may_strike(&[Kind::Delay, Kind::Partition])
+        self.chooser.may_strike(&[Kind::Delay, Kind::Partition, Kind::LinkDown])
     }
 
     /// The delay of a packet between two ranks, which would take `flight` and then wait `queued`

@@ -111,6 +111,9 @@ pub fn end_rank(p: &mut Parts, rank: usize) {
         .into_iter()
         .for_each(|ep| close_endpoint(p, ep));
     p.listeners.close_all_of(rank);
+    if let Some(mut engine) = crate::verbs::Engine::of(p) {
+        crate::verbs::end_rank(&mut engine, rank);
+    }
 }
 
 /// Runs the rules on closing an object that endpoints can be bound to. `user` is one such endpoint.

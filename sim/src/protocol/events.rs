@@ -9,6 +9,7 @@ use crate::channel::{Event, Kind, Packet};
 use crate::ledger::Stage;
 use crate::parts::Parts;
 use crate::policy::is_unwanted;
+use crate::verbs::{self, Engine};
 
 pub use super::progress::follow_up;
 
@@ -28,6 +29,7 @@ pub fn step(p: &mut Parts) -> bool {
             .into_iter()
             .for_each(|(cq, queued)| entries::enqueue(p, cq, queued)),
         Event::Request(key) => requests::arrive(p, key),
+        Event::Adapter(key) => Engine::of(p).into_iter().for_each(|mut it| verbs::handle(&mut it, key)),
     }
     true
 }

@@ -6,6 +6,7 @@ use crate::channel::Event;
 use crate::faults::{Cause, Kind, Step};
 use crate::parts::Parts;
 use crate::policy::Effect;
+use crate::verbs::{self, Engine};
 
 /// The next rank that was woken, and is not paused.
 #[inline(always)]
@@ -105,7 +106,7 @@ fn carry_out(p: &mut Parts, rank: usize, cause: &Cause) -> Time {
     p.enter(rank);
     let effect = match cause.kind {
         Kind::Death => Effect::Killed,
-        Kind::Partition => Effect::CutOff,
+        Kind::Partition | Kind::LinkDown => Effect::CutOff,
         _ => Effect::Paused,
     };
     if let Some(ep) = p.ranks[rank].first_endpoint {
@@ -113,7 +114,14 @@ fn carry_out(p: &mut Parts, rank: usize, cause: &Cause) -> Time {
             p.endpoints[ep].origin(ep, p.ranks.next_serial(rank), "process", Place::Unknown);
         record::record(p, effect, Some(cause.kind.rule()), &origin, None);
     }
+    if let Some(mut engine) = Engine::of(p) {
+        verbs::strike_rank(&mut engine, rank, cause);
+    }
     match cause.kind {
+        Kind::LinkDown => {
+            let neighbours = (0..p.ranks.count()).filter(|it| p.ranks[*it].host == p.ranks[rank].host);
+            neighbours.for_each(|it| p.net.partition(it as u32, None, cause.duration));
+        }
         Kind::Death => closing::end_rank(p, rank),
         Kind::Partition => p.net.partition(cause.rank, cause.peer, cause.duration),
         _ => return cause.duration,

@@ -67,6 +67,7 @@ fn of_rank(cause: &Cause) -> String {
     match cause.kind {
         Kind::Death => format!("rank {rank} dies"),
         Kind::Partition => format!("rank {rank} is cut off from {others} for {duration}"),
+        Kind::LinkDown => format!("rank {rank}'s link is down for {duration}"),
         Kind::Pause => format!("rank {rank} pauses for {duration}"),
         _ => format!("rank {rank} does not run for {duration}"),
     }

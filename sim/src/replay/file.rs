@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
+use muslin_models::device::Device;
 use muslin_models::source::{self, Source};
 use muslin_models::units::Picos;
 use muslin_models::{Model, ModelError};
@@ -17,7 +18,7 @@ use crate::fabric::Limits;
 use crate::faults::{Cause, Kind, Stage, SwitchPoint, Trigger};
 use crate::sim::MOST_RANKS;
 
-/// Format 2 added the delays of threads, and jobs on real providers.
+/// Format 2 added the delays of threads, and jobs on real providers and on simulated adapters.
 const FORMAT: u32 = 2;
 /// The largest integer of TOML.
 const LARGEST_INTEGER: u64 = i64::MAX as u64;
@@ -51,8 +52,9 @@ struct File {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     cause: Vec<Spanned<Row>>,
     trail: Option<Spanned<Checkpoints>>,
-    /// Absent for a job on a real provider.
+    /// Absent for a job on a real provider or a simulated adapter.
     model: Option<Embedded>,
+    device: Option<Embedded>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -208,7 +210,8 @@ impl Replay {
             program: self.setting.program.clone(),
             cause: self.causes.iter().map(Row::new).map(unplaced).collect(),
             trail: Some(unplaced(self.trail.clone())),
-            model: (!self.setting.program.is_real()).then(|| Embedded {
+            device: self.setting.device.as_ref().map(|it| Embedded { text: unplaced(it.to_toml()) }),
+            model: (!self.setting.program.is_real() && self.setting.device.is_none()).then(|| Embedded {
                 text: unplaced(self.setting.model.to_toml()),
             }),
         };
@@ -238,14 +241,7 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
     let ranks = count(&file.ranks)?;
     // Under `exec` the programs may start any number of ranks.
     let size = Some(ranks).filter(|_| file.program.command().is_none());
-    let model = match (&file.model, file.program.is_real()) {
-        (Some(Embedded { text }), false) => embedded_model(source, text.span(), text.get_ref())?,
-        (None, true) => Setting::stand_in_model(),
-        (Some(Embedded { text }), true) => {
-            return Err(source.error(text.span(), "a job on a real provider takes no `model`"));
-        }
-        (None, false) => return Err(source.error(0..0, "missing field `model`")),
-    };
+    let (model, device) = target(source, &file)?;
     let cause = |row: Spanned<Row>| match row.get_ref().cause(size) {
         Ok(cause) => Ok((cause, row.into_inner().story)),
         Err(why) => Err(source.error(row.span(), why)),
@@ -254,6 +250,7 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
         setting: Setting {
             program: file.program,
             model,
+            device,
             ranks,
             ranks_per_host: count(&file.ranks_per_host)?,
             limits: Limits {
@@ -273,6 +270,23 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
         shrunk_from: file.shrunk_from,
         trail: file.trail.map(Spanned::into_inner).unwrap_or_default(),
     })
+}
+
+/// What the job ran on.
+fn target(source: &Source, file: &File) -> Result<(Model, Option<Device>), ModelError> {
+    let misplaced = |it: &Embedded, key: &str| Err(source.error(it.text.span(), format!("this kind of job takes no `{key}`")));
+    let is_on_device = matches!(file.program, Program::ExecDevice { .. });
+    match (&file.model, &file.device) {
+        (Some(model), _) if is_on_device || file.program.is_real() => misplaced(model, "model"),
+        (_, Some(device)) if !is_on_device => misplaced(device, "device"),
+        (Some(Embedded { text }), _) => Ok((embedded_model(source, text.span(), text.get_ref())?, None)),
+        (None, Some(Embedded { text })) => {
+            let device = Device::from_toml(text.get_ref(), &format!("the device in {}", source.origin))?;
+            Ok((device.stand_in_model(), Some(device)))
+        }
+        (None, None) if file.program.is_real() => Ok((Setting::stand_in_model(), None)),
+        (None, None) => Err(source.error(0..0, if is_on_device { "missing field `device`" } else { "missing field `model`" })),
+    }
 }
 
 fn embedded_model(source: &Source, span: Range<usize>, text: &str) -> Result<Model, ModelError> {

@@ -12,6 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use muslin::Report;
 use muslin_exec::{Error, Input, Launch};
 use muslin_models::Model;
+use muslin_models::device::Device;
 use muslin_sim::faults::Journal;
 use muslin_sim::replay::{Program, Setting};
 use muslin_sim::search::Subject;
@@ -22,7 +23,7 @@ use muslin_transport::full_provider_name;
 pub use self::controls::{Gdb, Limits};
 use self::porting::{Table, Verdict, end_of_output};
 use crate::args::{Variation, file_of};
-use crate::diagnostics::Diagnostics;
+use crate::diagnostics::{Diagnostics, FAIL_ON_FINDINGS};
 use crate::exit::{Result, Status, bail};
 use crate::output::{note, save};
 use crate::seeds::{SearchResult, Seeds};
@@ -32,7 +33,7 @@ const INPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to run: sim:MODEL, sim:PATH.toml, or ofi:tcp, ofi:tcp-rxm, ofi:udp-rxd or ofi:shm. Give
+    /// Where to run: sim:MODEL, sim:PATH.toml; nic:roce, nic:ib, nic:efa or nic:PATH.toml; or ofi:tcp, ofi:tcp-rxm, ofi:udp-rxd or ofi:shm. Give
     /// several with commas, or `all` for every bundled model, to get a table of where the job passes
     #[arg(long, value_name = "TARGET")]
     on: String,
@@ -93,7 +94,7 @@ fn targets_in(on: &str) -> Result<Vec<String>> {
 fn on_model(on: &str, args: &Args) -> Result<Launch> {
     let target = args.diagnostics.apply(args.variation.apply(on.parse()?)?)?;
     let Some(model) = target.model() else {
-        bail!("exec needs a model or a provider: write sim:MODEL, sim:PATH.toml or ofi:PROVIDER");
+        bail!("exec needs a model, a device or a provider: write sim:MODEL, nic:DEVICE or ofi:PROVIDER");
     };
     let mut launch = Launch::new(model.clone(), &args.command);
     launch.provider = args.provider.clone().unwrap_or(launch.provider);
@@ -120,9 +121,28 @@ fn on_real_provider(name: &str, args: &Args) -> Result<Launch> {
     Ok(Launch::real(&provider, &args.command))
 }
 
+/// A job on a simulated adapter.
+pub fn device_launch(device: Device, fails_on_findings: bool, command: &[OsString]) -> Result<Launch> {
+    let mut launch = Launch::on_device(device, command);
+    if fails_on_findings {
+        launch.model = launch.model.with(FAIL_ON_FINDINGS)?;
+    }
+    Ok(launch)
+}
+
+fn on_device(on: &str, args: &Args) -> Result<Launch> {
+    if args.provider.is_some() {
+        bail!("--as needs a sim: target; on an adapter the provider is the real one");
+    }
+    let device = args.variation.with.iter().try_fold(Device::load(on)?, |it, rule| it.with(rule))?;
+    let device = args.variation.without.iter().try_fold(device, |it, rule| it.without(rule))?;
+    device_launch(device, args.diagnostics.fail_on_findings, &args.command)
+}
+
 fn launch_on(on: &str, args: &Args) -> Result<Launch> {
     let mut launch = match on.strip_prefix("ofi:").filter(|name| !name.is_empty()) {
         Some(name) => on_real_provider(name, args)?,
+        None if on.starts_with("nic:") => on_device(on, args)?,
         None => on_model(on, args)?,
     };
     launch.seed = args.variation.seed;
@@ -296,7 +316,10 @@ fn command_line(command: &[OsString]) -> String {
 fn setting(launch: &Launch, command: &[OsString]) -> Setting {
     let (provider, command) = (launch.provider.clone(), command_line(command));
     Setting {
-        program: if launch.is_real {
+        program: if launch.device.is_some() {
+            let fails_on_findings = launch.model.rules().iter().any(|it| it.name == FAIL_ON_FINDINGS);
+            Program::ExecDevice { command, fails_on_findings }
+        } else if launch.is_real {
             Program::ExecReal { provider, command }
         } else {
             Program::Exec {
@@ -306,6 +329,7 @@ fn setting(launch: &Launch, command: &[OsString]) -> Setting {
             }
         },
         model: launch.model.clone(),
+        device: launch.device.clone(),
         ranks: launch.copies,
         ranks_per_host: launch.ranks_per_host,
         limits: launch.limits(),

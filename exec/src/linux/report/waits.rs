@@ -232,7 +232,7 @@ fn explain_mpi_hang(
     let unmatched = job.service.fabric.unmatched();
     let account = Account::new(job, &unmatched);
     let is_pacing = |rule: &String| account.pacing_rules().any(|it| it == rule);
-    let is_innocent = !job.launch.is_real
+    let is_innocent = job.launch.is_modelled()
         && job.service.fabric.is_settled()
         && suspects.is_empty()
         // A rank that has stopped polling in the middle of a transfer is stuck inside MPI itself.
@@ -241,7 +241,8 @@ fn explain_mpi_hang(
             .iter()
             .all(|it| it.rule.as_ref().is_none_or(is_pacing));
     // What each rank has posted is MPI's business, unless a rule is involved.
-    findings.retain(|it| !is_innocent && it.rule.is_some());
+    let is_of_adapter = |it: &Finding| job.launch.device.is_some() && it.kind != "hang";
+    findings.retain(|it| !is_innocent && (it.rule.is_some() || is_of_adapter(it)));
     findings.push(account.finding(&waiters, others, is_innocent));
     findings.extend(suspects);
     findings

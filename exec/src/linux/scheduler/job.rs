@@ -125,7 +125,7 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(launch: &'a Launch, transcript: Option<&'a mut Transcript>) -> Result<Self, Error> {
         let settings = SettingsGuard::acquire().map_err(cannot("become the parent of a job"))?;
-        let run_dir = RunDir::new().map_err(cannot(
+        let run_dir = RunDir::new(launch.device.as_ref()).map_err(cannot(
             "lay out the provider in the temporary directory and /proc",
         ))?;
         let cores = Cores::new();

@@ -6,6 +6,7 @@ use muslin_provider::mailbox::state;
 use muslin_provider::protocol::{Patience, Question, Reply, Request, Wire};
 use muslin_provider::trap::AWAIT_AGAIN;
 use muslin_sim::fabric::Place;
+use muslin_verbs::Call;
 
 use super::admission::await_rank;
 use super::backoff::{POLL_EFFORT, Source};
@@ -54,6 +55,7 @@ fn polled_source(request: &Request) -> Option<Source> {
             ..
         }
         | Request::CounterRead { fid } => Some(Source::Queue(fid)),
+        Request::Verbs { call: Call::Poll { cq, .. } } => Some(Source::Queue(cq.into())),
         _ => None,
     }
 }
@@ -166,6 +168,11 @@ fn admit(job: &mut Job, id: ThreadId, rank: usize) -> Option<Wait> {
         return Some(pause(job, id, source, Vec::new()));
     }
     let name = name_of(&pending(job, id).request);
+    if let Some(Pending { request: Request::Verbs { call }, .. }) = &job.table[id].request
+        && let Some(delay) = job.service.fabric.verbs_delay(call)
+    {
+        return Some(Wait::new(Reason::Delay, Some(job.now(id) + delay)));
+    }
     // While it waits inside the call, any other thread that nothing keeps out gets in.
     pass_point(job, id, || format!("on entering {name}"))
         .or((may_overlap && job.table.has_ready()).then(|| Wait::new(Reason::Turn, None)))
@@ -209,17 +216,19 @@ fn end_of_long_waits(job: &Job, now: Time) -> Option<Time> {
 /// Lets a read see all that has happened by its rank's own clock, as the simulator's own executor
 /// does, unless another thread may have to run before then.
 fn catch_up(job: &mut Job, rank: usize, request: &Request) {
-    use Request::{CounterRead, CounterWait, CqRead, EqRead};
+    use Request::{CounterRead, CounterWait, CqRead, EqRead, Verbs};
+    // The adapter must not reach for the memory of a process that has gone.
+    let is_verbs = matches!(request, Verbs { .. }) && !job.service.has_detached_ranks();
     // A poller's deadline is the launcher's own, so it may be missed by a little.
     let horizons = [
         job.table.next_deadline(),
         job.kernel.timers.next_time(),
         job.table.next_poll().map(|it| it + LONGEST_LEAD),
     ];
-    if matches!(
+    if (is_verbs || matches!(
         request,
         CqRead { .. } | EqRead { .. } | CounterRead { .. } | CounterWait { .. }
-    ) && !job.table.has_ready()
+    )) && !job.table.has_ready()
         && horizons
             .into_iter()
             .flatten()

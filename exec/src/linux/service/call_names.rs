@@ -46,6 +46,7 @@ fn of_opening(what: &Opening) -> &'static str {
 pub fn of(request: &Request) -> Option<&'static str> {
     Some(match request {
         Request::Post { post } => of_post(post),
+        Request::Verbs { call } => call.name(),
         Request::Open { what, .. } => of_opening(what),
         Request::Close { .. } => "fi_close",
         Request::Bind { .. } => "fi_ep_bind",

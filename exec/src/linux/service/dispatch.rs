@@ -12,7 +12,7 @@ use super::names::{self, Names};
 use super::objects::Objects;
 use super::refusals::Refusals;
 use super::waiting::{self, WaitFd};
-use super::{addressing, auth_keys, connections, opening, options, posts, queues};
+use super::{adapter, addressing, auth_keys, connections, opening, options, posts, queues};
 
 /// All that one call of one rank can touch.
 pub struct Call<'a> {
@@ -58,6 +58,7 @@ impl Call<'_> {
         let (rank, offers, place, is_last_chance) = (objects.rank, self.offers, self.place, self.is_last_chance);
         let done = |()| Reply::Done;
         let reply = match *request {
+            Verbs { ref call } => return Ok(adapter::answer(fabric, self.wait_fds, (rank, place), call)),
             CqRead { fid, count, patience } => return queues::cq_read(fabric, objects, fid, count, patience),
             CqReadError { fid } => return queues::cq_read_error(fabric, objects, names, fid),
             CounterRead { fid } => return queues::counter_read(fabric, objects, fid),
@@ -134,7 +135,7 @@ impl Call<'_> {
             }
             EqWrite { fid, kind, ref data } => connections::eq_write(fabric, objects, fid, kind, data)?,
             WaitFd { fid, fd } => {
-                objects.held(fid)?;
+                waiting::needs_attention(fabric, objects, fid).ok_or(Code::EINVAL)?;
                 self.wait_fds.push(waiting::WaitFd::adopt(fid, fabric.memory().pids[rank].ok_or(Code::EIO)?, fd)?);
                 Reply::Done
             }

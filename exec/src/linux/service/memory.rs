@@ -104,6 +104,11 @@ impl Processes {
         }
     }
 
+    /// Whether the program's own code made a call, and no library of libfabric's, UCX's or MPI's.
+    pub fn is_direct(&self, place: Place) -> bool {
+        matches!(place, Place::Code(number) if self.places.is_direct(number & ((1 << PLACE_BITS) - 1)))
+    }
+
     /// Notes an access if it touches poisoned memory, and returns whether it does.
     fn is_poisoned(&mut self, rank: usize, address: u64, len: usize, is_write: bool) -> bool {
         let (Some(first), Some(pid)) = (self.sanitized.get_mut(&rank), self.pids[rank]) else {

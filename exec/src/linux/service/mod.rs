@@ -1,5 +1,6 @@
 //! Answers the ranks' requests from the fabric. It knows nothing of threads or of wall time.
 
+mod adapter;
 mod address;
 mod addressing;
 mod answer;
@@ -99,7 +100,8 @@ impl<'a> Service<'a> {
     pub fn new(launch: &'a Launch, transcript: Option<&'a mut Transcript>) -> Self {
         let memory = Processes::new(transcript.is_some(), launch.call_numbers);
         let rulebook = Rulebook::new(launch.model.clone());
-        let fabric = Fabric::new(rulebook, &launch.schedule(), launch.limits(), memory);
+        let mut fabric = Fabric::new(rulebook, &launch.schedule(), launch.limits(), memory);
+        launch.device.iter().for_each(|it| fabric.install(it.clone()));
         Self {
             launch,
             fabric,
@@ -153,6 +155,11 @@ impl<'a> Service<'a> {
             false => self.detached.push(rank),
         }
         is_unused
+    }
+
+    /// Whether a rank's process has gone, and the fabric has yet to be told.
+    pub fn has_detached_ranks(&self) -> bool {
+        !self.detached.is_empty()
     }
 
     /// Closes what detached ranks left open. Returns whether there were any.
@@ -341,11 +348,12 @@ impl<'a> Service<'a> {
 
     pub fn explain_no_endpoint(&self) -> Option<Vec<Finding>> {
         (!self.has_opened_endpoint).then(|| {
-            if self.launch.is_real {
-                let message = format!(
-                    "The job opened no endpoint of `{}`, so whatever it did was not tested.",
-                    self.launch.provider
-                );
+            if !self.launch.is_modelled() {
+                let omission = match self.launch.device {
+                    Some(_) => "never looked for an adapter through libibverbs".into(),
+                    None => format!("opened no endpoint of `{}`", self.launch.provider),
+                };
+                let message = format!("The job {omission}, so whatever it did was not tested.");
                 return vec![Finding::new("no-endpoint", Blame::Unspecified, message)];
             }
             self.refusals
@@ -365,7 +373,8 @@ impl<'a> Service<'a> {
         }
         told.splice(..0, self.breaches.iter().cloned());
         let mut report = Report::new(self.launch.target(), self.launch.seed, outcome);
-        report.evidence = (!self.launch.is_real).then(|| self.launch.model.evidence());
+        let of_model = self.launch.is_modelled().then(|| self.launch.model.evidence());
+        report.evidence = of_model.or(self.launch.device.as_ref().map(|it| it.evidence));
         report.digest = Some(format!("{:016x}", self.fabric.digest()));
         report.findings = self.fabric.findings(outcome == Outcome::Ok, told);
         if !self.has_opened_endpoint {
@@ -379,7 +388,7 @@ impl<'a> Service<'a> {
         let is_unexplained = |it: &Finding| it.blame == Blame::Unspecified && it.rule.is_none();
         let has_middleware = self.fabric.memory_ref().places.has_middleware();
         let mut hangs = report.findings.iter().filter(|it| it.kind == "hang");
-        if outcome == Outcome::Hang && has_middleware && hangs.all(is_unexplained) {
+        if outcome == Outcome::Hang && has_middleware && self.launch.device.is_none() && hangs.all(is_unexplained) {
             (report.findings).extend(self.refusals.other_release(&self.launch.model));
         }
         report.findings.extend(self.refusals.unsupported());
@@ -459,6 +468,7 @@ impl<'a> Service<'a> {
         };
         let (reply, yielded) = call.answer(request);
         let mut has_advanced = self.fabric.advances() != before;
+        self.has_opened_endpoint |= matches!(request, Request::Verbs { .. });
         if matches!(yielded, Yield::Something) {
             has_advanced |= matches!(
                 request,
@@ -469,7 +479,7 @@ impl<'a> Service<'a> {
             );
             sharing.note(request);
             match request {
-                Request::CqRead { .. } => self.stall = None,
+                Request::CqRead { .. } | Request::Verbs { call: muslin_verbs::Call::Poll { .. } } => self.stall = None,
                 Request::Open {
                     what: Opening::Endpoint { info },
                     ..
@@ -483,7 +493,7 @@ impl<'a> Service<'a> {
                             layout.or(mpi.and_then(|it| it.tag_layout(provider, has_cq_data)));
                     }
                 }
-                Request::Open { .. } => *has_opened = true,
+                Request::Open { .. } | Request::Verbs { .. } => *has_opened = true,
                 _ => {}
             }
             if let Some(recorder) = &mut self.recorder {

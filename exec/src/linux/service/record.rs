@@ -45,6 +45,7 @@ fn entry_text(entry: &Entry) -> String {
 fn text(request: &Request, reply: &Reply) -> Option<String> {
     Some(match (request, reply) {
         (Request::Post { post }, _) => post_text(post),
+        (Request::Verbs { call }, Reply::Verbs { reply }) => super::adapter::text(call, reply),
         (Request::Open { .. } | Request::Close { .. } | Request::Cancel { .. }, _) => {
             call_names::of(request)?.into()
         }

@@ -6,7 +6,8 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 
 use muslin_provider::protocol::{Fid, Reply, Request};
 use muslin_sim::fabric::Place;
-use muslin_transport::{Awaited, Code};
+use muslin_transport::{Awaited, Code, CqId, EqId};
+use muslin_verbs::Call;
 
 use super::answer::{Answer, Result, Yield, failed};
 use super::memory::Fabric;
@@ -22,7 +23,10 @@ pub struct WaitFd {
 
 /// Whether a read of the object could find or do anything.
 pub fn needs_attention(fabric: &Fabric, objects: &Objects, fid: Fid) -> Option<bool> {
-    Some(match objects.by_fid.get(&fid)? {
+    let Some(object) = objects.by_fid.get(&fid) else {
+        return fabric.has_verbs_event(fid.try_into().ok()?);
+    };
+    Some(match object {
         Held::Cq(cq) => fabric.cq_is_ready(cq.id),
         Held::Counter(counter) => fabric.counter_is_ready(counter.id),
         Held::Eq(eq) => !eq.written.is_empty() || fabric.eq_is_ready(eq.id),
@@ -59,6 +63,13 @@ impl WaitFd {
         })
     }
 
+    /// Takes the byte away, unless the program has, as it does when it waits for an event of verbs.
+    pub fn lower(&mut self) {
+        if std::mem::take(&mut self.is_raised) {
+            drop(self.pipe.read(&mut [0; 64]));
+        }
+    }
+
     /// Returns whether the descriptor has become readable.
     pub fn refresh(&mut self, fabric: &Fabric, objects: &Objects) -> bool {
         let is_due = needs_attention(fabric, objects, self.fid) == Some(true);
@@ -91,6 +102,8 @@ impl Waits {
             _ => return,
         };
         let awaited = match (objects.by_fid.get(&fid), request) {
+            (_, Request::Verbs { call: Call::Poll { .. } }) => Awaited::Entry(CqId(fid as _)),
+            (_, Request::Verbs { .. }) => Awaited::Event(EqId(fid as _)),
             (Some(Held::Cq(cq)), _) => Awaited::Entry(cq.id),
             (Some(Held::Eq(eq)), _) => Awaited::Event(eq.id),
             (Some(Held::Endpoint(endpoint)), _) => Awaited::Acceptance(endpoint.id),

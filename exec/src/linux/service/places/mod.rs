@@ -48,6 +48,8 @@ struct Stack {
     own: Vec<Frame>,
     /// Whether it is all of a stopped thread's stack, and not only the top of a call's.
     is_whole: bool,
+    /// Whether its innermost frame is the program's own.
+    is_direct: bool,
 }
 
 /// How many frames come before the program's own.
@@ -73,6 +75,7 @@ fn count_foreign(frames: &[Frame]) -> usize {
 
 impl Stack {
     fn new(mut frames: Vec<Frame>, is_whole: bool) -> Self {
+        let is_direct = frames.first().is_some_and(|it| it.file.owner == Owner::Program);
         let mut own = frames.split_off(count_foreign(&frames));
         let is_middleware =
             |it: &&Frame| matches!(it.file.owner, Owner::Middleware | Owner::Program);
@@ -90,13 +93,14 @@ impl Stack {
             entry,
             own,
             is_whole,
+            is_direct,
         }
     }
 
     fn key(&self) -> Vec<(usize, u64)> {
         let frames = self.in_libfabric.iter().chain(&self.own).map(Frame::key);
         frames
-            .chain([(self.entry.is_some().into(), self.is_whole.into())])
+            .chain([(self.entry.is_some().into(), u64::from(self.is_whole) + 2 * u64::from(self.is_direct))])
             .collect()
     }
 }
@@ -159,6 +163,10 @@ impl Places {
             self.places.push((stack, OnceCell::new()));
             self.places.len() as u64 - 1
         }))
+    }
+
+    pub fn is_direct(&self, number: u64) -> bool {
+        self.places.get(number as usize).is_some_and(|(stack, _)| stack.is_direct)
     }
 
     /// Whether any call has come through middleware.

@@ -16,7 +16,9 @@ use super::files::{Frame, Owner};
 use super::{Site, Stack};
 
 /// The source files of wrappers, whose caller is the place.
-const HEADERS: [&str; 6] = [
+const HEADERS: [&str; 8] = [
+    "/infiniband/verbs.h",
+    "/rdma/rdma_verbs.h",
     "/rdma/fi_",
     "/rdma/fabric.h",
     "/usr/include/",
@@ -150,7 +152,7 @@ impl Symbols {
         let function = Self::symbol(frame);
         // Without debug information, a wrapper that was not inlined is known by its symbol.
         let is_named_so = frame.file.owner != Owner::Libfabric
-            && function.as_ref().is_some_and(|it| it.starts_with("fi_"));
+            && function.as_ref().is_some_and(|it| it.starts_with("fi_") || it.starts_with("ibv_"));
         if is_wrapper || is_named_so {
             Line::Wrapper
         } else {

@@ -1,6 +1,8 @@
 //! Compiles the provider into a shared library, for the launcher to embed. Cargo installs only
 //! binaries, and cannot yet hand one crate's library to another.
 
+mod stand_ins;
+
 use std::env;
 use std::path::Path;
 use std::process::Command;
@@ -29,7 +31,8 @@ fn compile(name: &str, manifest_dir: &str, options: &[&str]) {
 }
 
 fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed=build");
+    println!("cargo::rerun-if-changed=data/verbs-symbols.txt");
     println!("cargo::rustc-check-cfg=cfg(launcher)");
     let is_supported = variable("CARGO_CFG_TARGET_OS") == "linux"
         && variable("CARGO_CFG_TARGET_ENV") == "gnu"
@@ -38,15 +41,18 @@ fn main() {
         return;
     }
     println!("cargo::rustc-cfg=launcher");
-    compile(
-        "muslin_sys",
-        muslin_sys::MANIFEST_DIR,
-        &["--crate-type=rlib"],
-    );
+    let linker = env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".into());
+    stand_ins::link(&linker, variable("OUT_DIR").as_ref());
+    let library = ["--crate-type=rlib", "--extern=muslin_wire"];
+    compile("muslin_wire", muslin_wire::MANIFEST_DIR, &library[..1]);
+    compile("muslin_sys", muslin_sys::MANIFEST_DIR, &library);
+    compile("muslin_verbs", muslin_verbs::MANIFEST_DIR, &library);
     let options = [
         "--crate-type=cdylib",
         "--cfg=loadable",
         "--extern=muslin_sys",
+        "--extern=muslin_verbs",
+        "--extern=muslin_wire",
         "-Cstrip=debuginfo",
         // stack.rs follows them to the program's return address.
         "-Cforce-frame-pointers=yes",

@@ -1,5 +1,10 @@
 //! Values as 64-bit words. Decoding trusts nothing: a rank may have overwritten its mailbox.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+/// Where this crate's source is, for the build script that compiles it.
+pub const MANIFEST_DIR: &str = env!("CARGO_MANIFEST_DIR");
+
 /// A value that can cross the mailbox.
 pub trait Wire: Sized {
     /// Appends the value.
@@ -84,6 +89,35 @@ impl<T: Wire> Wire for Vec<T> {
     }
 }
 
+impl<const N: usize> Wire for [u8; N] {
+    fn put(&self, words: &mut Vec<u64>) {
+        self.iter().for_each(|byte| byte.put(words));
+    }
+
+    fn take(words: &mut &[u64]) -> Option<Self> {
+        let (bytes, rest) = words.split_first_chunk::<N>()?;
+        *words = rest;
+        Some(bytes.map(|word| word as u8))
+    }
+}
+
+impl Wire for SocketAddr {
+    fn put(&self, words: &mut Vec<u64>) {
+        (self.port(), self.is_ipv4()).put(words);
+        match self.ip() {
+            IpAddr::V4(ip) => ip.octets().put(words),
+            IpAddr::V6(ip) => ip.octets().put(words),
+        }
+    }
+
+    fn take(words: &mut &[u64]) -> Option<Self> {
+        Some(match Wire::take(words)? {
+            (port, true) => (Ipv4Addr::from(<[u8; 4]>::take(words)?), port).into(),
+            (port, false) => (Ipv6Addr::from(<[u8; 16]>::take(words)?), port).into(),
+        })
+    }
+}
+
 impl Wire for String {
     fn put(&self, words: &mut Vec<u64>) {
         self.as_bytes().to_vec().put(words);
@@ -95,31 +129,36 @@ impl Wire for String {
 }
 
 /// Sends the listed fields of a struct, and leaves the others at their defaults.
+#[macro_export]
 macro_rules! wire_fields {
     ($($name:ident { $($field:ident),* $(,)? })*) => {$(
-        impl Wire for $name {
+        impl $crate::Wire for $name {
             fn put(&self, words: &mut Vec<u64>) {
-                $(self.$field.put(words);)*
+                $($crate::Wire::put(&self.$field, words);)*
             }
 
             #[allow(clippy::needless_update)]
             fn take(words: &mut &[u64]) -> Option<Self> {
-                Some(Self { $($field: Wire::take(words)?,)* ..Self::default() })
+                Some(Self { $($field: $crate::Wire::take(words)?,)* ..Self::default() })
             }
         }
     )*};
 }
 
+/// Declares structs that can cross the mailbox.
+#[macro_export]
 macro_rules! wire_structs {
     ($($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
         $(#[$meta])*
         #[derive(Clone, Debug, Default)]
         pub struct $name { $($(#[$doc])* pub $field: $type),* }
 
-        wire_fields!($name { $($field),* });
+        $crate::wire_fields!($name { $($field),* });
     )*};
 }
 
+/// Declares enums that can cross the mailbox.
+#[macro_export]
 macro_rules! wire_enums {
     ($($(#[$meta:meta])* $name:ident {
         $($(#[$doc:meta])* $variant:ident $({ $($field:ident: $type:ty),* $(,)? })?),* $(,)?
@@ -131,20 +170,20 @@ macro_rules! wire_enums {
         const _: () = {
             enum Tag { $($variant),* }
 
-            impl Wire for $name {
+            impl $crate::Wire for $name {
                 fn put(&self, words: &mut Vec<u64>) {
                     match self {$(
                         Self::$variant $({ $($field),* })? => {
                             words.push(Tag::$variant as u64);
-                            $($($field.put(words);)*)?
+                            $($($crate::Wire::put($field, words);)*)?
                         }
                     )*}
                 }
 
                 fn take(words: &mut &[u64]) -> Option<Self> {
-                    let tag = u64::take(words)?;
+                    let tag = *words.split_off_first()?;
                     $(if tag == Tag::$variant as u64 {
-                        return Some(Self::$variant $({ $($field: Wire::take(words)?),* })?);
+                        return Some(Self::$variant $({ $($field: $crate::Wire::take(words)?),* })?);
                     })*
                     None
                 }

@@ -3,14 +3,12 @@
 
 #![allow(missing_docs)]
 
-#[macro_use]
-mod wire;
-
 use muslin_sys::{
     FI_ADDR_STR, FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IB, FI_SOCKADDR_IN6, fi_domain_attr,
     fi_ep_attr, fi_rx_attr, fi_tx_attr,
 };
-pub use wire::Wire;
+pub use muslin_wire::Wire;
+use muslin_wire::{wire_enums, wire_structs};
 
 /// The variable that holds the provider's name, such as `tcp;ofi_rxm`.
 pub const NAME_VARIABLE: &str = "MUSLIN_PROVIDER";
@@ -24,6 +22,9 @@ pub const LIBRARIES_VARIABLE: &str = "MUSLIN_LIBRARIES";
 pub const HOOKED_VARIABLE: &str = "MUSLIN_HOOKED";
 /// The name under which libfabric's `FI_HOOK` finds the wrappers of a real provider's calls.
 pub const HOOK_NAME: &str = "ofi_hook_muslin";
+
+/// For a job on a simulated adapter, the variable that holds the folder of the job's own files.
+pub const FOLDER_VARIABLE: &str = "MUSLIN_FOLDER";
 
 /// The most entries that one read of a CQ returns.
 pub const MAX_ENTRIES: usize = 128;
@@ -41,25 +42,6 @@ pub const DESCRIPTOR_OFFSET: u64 = 8;
 
 /// An object, named by the address of its `struct fid`.
 pub type Fid = u64;
-
-wire_fields! {
-    fi_tx_attr {
-        caps, mode, op_flags, msg_order, comp_order, inject_size, size, iov_limit, rma_iov_limit,
-        tclass,
-    }
-    fi_rx_attr { caps, mode, op_flags, msg_order, comp_order, total_buffered_recv, size, iov_limit }
-    fi_ep_attr {
-        type_, protocol, protocol_version, max_msg_size, msg_prefix_size, max_order_raw_size,
-        max_order_war_size, max_order_waw_size, mem_tag_format, tx_ctx_cnt, rx_ctx_cnt,
-        auth_key_size,
-    }
-    fi_domain_attr {
-        threading, control_progress, data_progress, resource_mgmt, av_type, mr_mode, mr_key_size,
-        cq_data_size, cq_cnt, ep_cnt, tx_ctx_cnt, rx_ctx_cnt, max_ep_tx_ctx, max_ep_rx_ctx,
-        max_ep_stx_ctx, max_ep_srx_ctx, cntr_cnt, mr_iov_limit, caps, mode, max_err_data, mr_cnt,
-        auth_key_size, tclass,
-    }
-}
 
 wire_structs! {
     /// What a rank of an MPI launcher is told as it starts.
@@ -284,6 +266,8 @@ wire_enums! {
         Unsupported { call: String },
         /// The provider itself is failing a call.
         Refused { why: Refusal },
+        /// A call of the simulated adapter.
+        Verbs { call: muslin_verbs::Call },
     }
 
     /// An answer.
@@ -301,6 +285,7 @@ wire_enums! {
         Error { entry: Entry, data: Vec<u8> },
         Count { successes: u64, errors: u64 },
         Event { event: Event },
+        Verbs { reply: muslin_verbs::Reply },
         /// In place of any answer: the fabric has touched memory that AddressSanitizer has poisoned.
         Poisoned { address: u64, len: usize, is_write: bool },
     }

@@ -1,0 +1,82 @@
+//! Registered memory, by key.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use muslin_verbs::{Handle, RegionSpec};
+
+use super::adapter::Adapter;
+use super::objects::{Caller, Held, Objects};
+
+const PAGE: u64 = 4096;
+/// How many deregistered regions are remembered, to explain a stale key.
+const MOST_FORMER: usize = 4096;
+
+pub struct Region {
+    pub spec: RegionSpec,
+    /// Its lkey, and its rkey too.
+    pub key: u32,
+}
+
+impl Region {
+    /// The bytes of the pages that it touches.
+    pub fn pinned_bytes(spec: &RegionSpec) -> u64 {
+        (spec.address % PAGE).saturating_add(spec.len).div_ceil(PAGE).saturating_mul(PAGE)
+    }
+
+    /// Where some bytes lie in its process, if it holds them all.
+    pub fn translate(&self, iova: u64, len: u64) -> Option<u64> {
+        let offset = iova.checked_sub(self.spec.iova)?;
+        (offset.checked_add(len)? <= self.spec.len).then(|| self.spec.address + offset)
+    }
+}
+
+pub struct Regions {
+    pub table: Objects<Region>,
+    keys: BTreeMap<(Adapter, u32), Handle>,
+    /// Each with the call that deregistered it.
+    former: VecDeque<((Adapter, u32), Caller)>,
+    pinned_by_rank: BTreeMap<usize, u64>,
+}
+
+impl Default for Regions {
+    fn default() -> Self {
+        Self { table: Objects::new("memory region"), keys: BTreeMap::new(), former: VecDeque::new(), pinned_by_rank: BTreeMap::new() }
+    }
+}
+
+impl Regions {
+    pub fn insert(&mut self, handle: Handle, region: Held<Region>) {
+        self.keys.insert((region.adapter, region.key), handle);
+        *self.pinned_by_rank.entry(region.rank()).or_default() += Region::pinned_bytes(&region.spec);
+        self.table.insert(handle, region);
+    }
+
+    pub fn remove(&mut self, handle: Handle, by: Caller) {
+        let Some(region) = self.table.remove(handle) else { return };
+        self.keys.remove(&(region.adapter, region.key));
+        *self.pinned_by_rank.entry(region.rank()).or_default() -= Region::pinned_bytes(&region.spec);
+        if self.former.len() == MOST_FORMER {
+            self.former.pop_front();
+        }
+        self.former.push_back(((region.adapter, region.key), by));
+    }
+
+    pub fn with_key(&self, adapter: Adapter, key: u32) -> Option<&Held<Region>> {
+        self.table.get(*self.keys.get(&(adapter, key))?)
+    }
+
+    /// The call that deregistered the region with this key.
+    pub fn deregistration(&self, adapter: Adapter, key: u32) -> Option<Caller> {
+        self.former.iter().rev().find(|it| it.0 == (adapter, key)).map(|it| it.1)
+    }
+
+    pub fn pinned_by(&self, rank: usize) -> u64 {
+        self.pinned_by_rank.get(&rank).copied().unwrap_or(0)
+    }
+
+    pub fn check(&self) {
+        assert_eq!(self.keys.len(), self.table.iter().count(), "each region has one key");
+        let pinned: u64 = self.table.iter().map(|(_, it)| Region::pinned_bytes(&it.spec)).sum();
+        assert_eq!(pinned, self.pinned_by_rank.values().sum::<u64>(), "pinned bytes are those of live regions");
+    }
+}
