@@ -9,7 +9,9 @@ use crate::output::note;
 
 /// The path in a target or in a side of a comparison, in case it names a file.
 pub fn file_of(side: &str) -> &Path {
-    let rest = ["sim:", "nic:", "recorded:"].into_iter().find_map(|kind| side.strip_prefix(kind));
+    let rest = ["sim:", "nic:", "recorded:"]
+        .into_iter()
+        .find_map(|kind| side.strip_prefix(kind));
     Path::new(rest.unwrap_or(side))
 }
 

@@ -141,7 +141,11 @@ impl Launch {
     /// The same, on a simulated adapter.
     pub fn on_device(device: Device, command: &[OsString]) -> Self {
         let launch = Self::new(device.stand_in_model(), command);
-        Self { provider: device.provider.clone(), device: Some(device), ..launch }
+        Self {
+            provider: device.provider.clone(),
+            device: Some(device),
+            ..launch
+        }
     }
 
     /// Whether the programs' calls of libfabric reach a model.

@@ -36,11 +36,20 @@ pub struct Launcher {
     #[serde(default)]
     pub job: Variables,
     #[serde(default)]
-    pub ranks: Variables,
+    ranks: Variables,
+    #[serde(default)]
+    instead: Vec<Alternative>,
     #[serde(default)]
     tag_variables: Vec<String>,
     #[serde(default)]
     tags: Vec<TagLayout>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Alternative {
+    when: Variables,
+    ranks: Variables,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,6 +102,7 @@ pub struct Membership {
     pub size: usize,
     pub pmi_fd: Option<i32>,
     has_usual_tags: bool,
+    alternative: Option<&'static Alternative>,
 }
 
 impl Software {
@@ -122,6 +132,11 @@ impl Software {
                 rank,
                 size,
                 pmi_fd: (launcher.pmi_fd.as_deref()).and_then(|name| variable(name)?.parse().ok()),
+                alternative: launcher.instead.iter().find(|it| {
+                    it.when
+                        .iter()
+                        .all(|(name, value)| variable(name) == Some(value))
+                }),
                 has_usual_tags: launcher
                     .tag_variables
                     .iter()
@@ -132,6 +147,14 @@ impl Software {
 }
 
 impl Membership {
+    /// What the rank is to set. Of two values for one name, the first wins.
+    pub fn variables(&self) -> impl Iterator<Item = &'static Variables> {
+        self.alternative
+            .map(|it| &it.ranks)
+            .into_iter()
+            .chain([&self.launcher.ranks])
+    }
+
     /// `has_cq_data` says that the endpoint can carry a sender's rank outside the tag.
     pub fn tag_layout(&self, provider: &str, has_cq_data: bool) -> Option<&'static TagLayout> {
         let core = provider.split(';').next().unwrap_or_default();

@@ -37,7 +37,9 @@ impl Program {
     /// The command of a job of `muslin exec`.
     pub fn command(&self) -> Option<&str> {
         match self {
-            Self::Exec { command, .. } | Self::ExecReal { command, .. } | Self::ExecDevice { command, .. } => Some(command),
+            Self::Exec { command, .. }
+            | Self::ExecReal { command, .. }
+            | Self::ExecDevice { command, .. } => Some(command),
             _ => None,
         }
     }

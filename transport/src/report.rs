@@ -68,6 +68,8 @@ words! {
     Evidence {
         /// It was seen on the real provider.
         Measured = "measured",
+        /// It was seen on the real provider's code, running on Muslin's simulated adapter.
+        Emulated = "emulated",
         /// It was read in the provider's source or manual, and never run.
         Source = "source",
         /// Someone reported it in public.
@@ -215,8 +217,19 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} on {}", self.outcome, printable(&self.target))?;
+        let is_adapter = self.target.starts_with("nic:");
         let basis = match self.evidence {
             None => "a real provider",
+            Some(Evidence::Measured) if is_adapter => {
+                "a simulated adapter, checked against Soft-RoCE"
+            }
+            Some(Evidence::Source) if is_adapter => {
+                "a simulated adapter, read from source and never measured"
+            }
+            Some(_) if is_adapter => "a simulated adapter, never measured",
+            Some(Evidence::Emulated) => {
+                "a model checked against the real provider, on a simulated adapter"
+            }
             Some(Evidence::Measured) => "a model checked against the real provider",
             Some(Evidence::Source) => "a model read from source or manual, never measured",
             Some(Evidence::Reported) => "a model of what someone reported, never measured",

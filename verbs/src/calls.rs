@@ -2,10 +2,12 @@
 
 use muslin_wire::{wire_enums, wire_structs};
 
-use crate::attributes::{AhAttr, DeviceAttr, EfaAttr, Gid, PortAttr, QpAttr, QpCap, Sge, SrqAttr, Wc};
+use crate::Handle;
+use crate::attributes::{
+    AhAttr, DeviceAttr, EfaAttr, Gid, PortAttr, QpAttr, QpCap, Sge, SrqAttr, Wc,
+};
 use crate::codes::opcode;
 use crate::connections::{CmCall, CmEvent, Route};
-use crate::Handle;
 
 /// The most buffers in a request, on any device.
 pub const MOST_SGES: usize = 64;
@@ -181,7 +183,10 @@ impl SendRequest {
     }
 
     pub fn is_atomic(&self) -> bool {
-        matches!(self.opcode, opcode::ATOMIC_CMP_AND_SWP | opcode::ATOMIC_FETCH_AND_ADD)
+        matches!(
+            self.opcode,
+            opcode::ATOMIC_CMP_AND_SWP | opcode::ATOMIC_FETCH_AND_ADD
+        )
     }
 
     /// Whether bytes come back into its local buffers.
@@ -190,7 +195,10 @@ impl SendRequest {
     }
 
     pub fn has_immediate(&self) -> bool {
-        matches!(self.opcode, opcode::SEND_WITH_IMM | opcode::RDMA_WRITE_WITH_IMM)
+        matches!(
+            self.opcode,
+            opcode::SEND_WITH_IMM | opcode::RDMA_WRITE_WITH_IMM
+        )
     }
 
     /// What a report calls it.
@@ -235,7 +243,9 @@ impl Call {
             Self::Destroy { kind, .. } | Self::AwaitAcks { kind, .. } => kind.destroyer(),
             Self::PostSend { batch: None, .. } => "ibv_post_send",
             Self::PostSend { .. } => "ibv_wr_complete",
-            Self::PostRecv { is_shared: true, .. } => "ibv_post_srq_recv",
+            Self::PostRecv {
+                is_shared: true, ..
+            } => "ibv_post_srq_recv",
             Self::PostRecv { .. } => "ibv_post_recv",
             Self::Poll { .. } => "ibv_poll_cq",
             Self::Notify { .. } => "ibv_req_notify_cq",

@@ -103,6 +103,9 @@ fn described(model: &Model) -> Value {
 fn meaning(evidence: Evidence) -> &'static str {
     match evidence {
         Evidence::Measured => "checked against the real provider",
+        Evidence::Emulated => {
+            "checked against the real provider on a simulated adapter, never on hardware"
+        }
         Evidence::Source => "only read from source or man pages, and never run",
         _ => "only as someone reported it",
     }
@@ -135,8 +138,13 @@ fn list(format: Format) -> Result<()> {
         let (evidence, summary) = (model.evidence().to_string(), model.summary().into());
         rows.push([model.name().into(), evidence, rules.to_string(), summary]);
     }
-    let legend = [Evidence::Measured, Evidence::Source, Evidence::Reported]
-        .map(|evidence| [format!("{evidence}:"), meaning(evidence).into()]);
+    let legend = [
+        Evidence::Measured,
+        Evidence::Emulated,
+        Evidence::Source,
+        Evidence::Reported,
+    ]
+    .map(|evidence| [format!("{evidence}:"), meaning(evidence).into()]);
     let object = json!({ "models": models.iter().map(described).collect::<Vec<_>>() });
     format.print(
         &object,

@@ -73,7 +73,12 @@ pub fn run(args: Args) -> Result<Status> {
         (Program::Case { .. }, false) => {
             bail!("{file} is of a bundled case, so it takes no program after `--`")
         }
-        (Program::Exec { command, .. } | Program::ExecReal { command, .. } | Program::ExecDevice { command, .. }, true) => bail!(
+        (
+            Program::Exec { command, .. }
+            | Program::ExecReal { command, .. }
+            | Program::ExecDevice { command, .. },
+            true,
+        ) => bail!(
             "a replay file starts nothing by itself: name the program after `--`. {file} says \
              that it was saved from: {}",
             printable(command).replace('\n', "\\n")
@@ -114,11 +119,21 @@ pub fn run(args: Args) -> Result<Status> {
 /// The job of `muslin exec` that a file was saved from, with this command.
 fn launch_of(setting: &Setting, command: &[OsString]) -> Result<Launch> {
     let mut launch = match (&setting.program, &setting.device) {
-        (Program::ExecDevice { fails_on_findings, .. }, Some(device)) => device_launch(device.clone(), *fails_on_findings, command)?,
+        (
+            Program::ExecDevice {
+                fails_on_findings, ..
+            },
+            Some(device),
+        ) => device_launch(device.clone(), *fails_on_findings, command)?,
         (Program::ExecReal { provider, .. }, _) => Launch::real(provider, command),
         _ => Launch::new(setting.model.clone(), command),
     };
-    if let Program::Exec { provider, numbers_by_arrival, .. } = &setting.program {
+    if let Program::Exec {
+        provider,
+        numbers_by_arrival,
+        ..
+    } = &setting.program
+    {
         (launch.provider, launch.numbers_by_arrival) = (provider.clone(), *numbers_by_arrival);
     }
     (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use crate::mpi::placement;
 use crate::os;
-use crate::preload::{file_name_at, next, with_caller};
+use crate::preload::{Author, author_of, file_name_at, next, with_caller};
 
 /// The launcher's, and its ranks' follow. It is above the kernel's limit, so it names no real process.
 const FIXED_PID: c_int = 5_000_000;
@@ -34,6 +34,12 @@ extern "C" fn pid_for(_: usize, _: usize, caller: usize) -> c_int {
     });
     match (fixed, real_pid()) {
         (Some(it), _) => FIXED_PID + 1 + it.rank as c_int,
+        // UCX puts it in the first message to each peer, only for its logs.
+        (None, _)
+            if crate::verbs::is_in_use() && file_name_at(caller).starts_with(b"libuct_ib.") =>
+        {
+            FIXED_PID
+        }
         (None, pid) if pid == LAUNCHER.load(Relaxed) => FIXED_PID,
         (None, pid) => pid,
     }
@@ -73,10 +79,28 @@ unsafe extern "C-unwind" fn unlink(path: *const c_char) -> c_int {
     next!(c"unlink", (path: *const c_char) -> c_int)
 }
 
-#[cfg_attr(loadable, unsafe(no_mangle))]
-unsafe extern "C-unwind" fn shm_unlink(name: *const c_char) -> c_int {
+/// As [`private_name`], for a name of `shm_open`'s.
+///
+/// # Safety
+/// `name` is null or a C string.
+pub unsafe fn private_memory(name: *const c_char, caller: usize) -> Option<CString> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        private_name(name).or_else(|| {
+            crate::verbs::shared_memory(name).filter(|_| author_of(caller) == Author::Libfabric)
+        })
+    }
+}
+
+with_caller!(shm_unlink => remove_shared_memory);
+
+unsafe extern "C-unwind" fn remove_shared_memory(
+    name: *const c_char,
+    _: usize,
+    caller: usize,
+) -> c_int {
     // SAFETY: the contract of shm_unlink.
-    match unsafe { private_name(name) } {
+    match unsafe { private_memory(name, caller) } {
         // SAFETY: the path is a C string.
         Some(path) => unsafe { unlink(path.as_ptr()) },
         None => next!(c"shm_unlink", (name: *const c_char) -> c_int),

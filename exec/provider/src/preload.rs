@@ -202,7 +202,7 @@ unsafe extern "C-unwind" fn open_shared_memory(
     caller: usize,
 ) -> c_int {
     // SAFETY: the contract of shm_open.
-    if let Some(path) = unsafe { crate::pids::private_name(name) } {
+    if let Some(path) = unsafe { crate::pids::private_memory(name, caller) } {
         // SAFETY: the path is a C string.
         return unsafe { crate::pids::open(path.as_ptr(), flags | os::O_CLOEXEC, mode) };
     }

@@ -167,5 +167,7 @@ fn transfer(
 
 /// This process's soft `RLIMIT_MEMLOCK`, which a job inherits.
 pub fn locked_memory_limit() -> Option<u64> {
-    nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_MEMLOCK).ok().map(|it| it.0)
+    nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_MEMLOCK)
+        .ok()
+        .map(|it| it.0)
 }

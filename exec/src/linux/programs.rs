@@ -48,7 +48,10 @@ pub fn filled<'v>(
 ) -> impl Iterator<Item = (&'v str, String)> {
     let scratch = run_dir.scratch().to_string_lossy();
     variables.iter().map(move |(name, value)| {
-        let value = value.replace("{provider}", &launch.provider);
+        let core = launch.provider.split(';').next().unwrap_or_default();
+        let value = value
+            .replace("{provider}", &launch.provider)
+            .replace("{core}", core);
         (name.as_str(), value.replace("{scratch}", &scratch))
     })
 }
@@ -66,13 +69,23 @@ fn way_to_target(launch: &Launch, folder: &str) -> Vec<(&'static str, OsString)>
         true => launch.provider.clone(),
         false => format!("{},{NEUTRAL_NAME}", launch.provider),
     };
-    let mut settings = vec![("FI_PROVIDER", visible.into()), prepended("FI_PROVIDER_PATH", folder)];
+    let mut settings = vec![
+        ("FI_PROVIDER", visible.into()),
+        prepended("FI_PROVIDER_PATH", folder),
+    ];
     if launch.is_real {
         // libfabric matches no name that holds a `;`, so the provider takes the last part.
         let registered = launch.provider.rsplit(';').next().unwrap_or_default();
-        settings.extend([(HOOKED_VARIABLE, registered.into()), ("FI_HOOK", HOOK_NAME.into())]);
+        settings.extend([
+            (HOOKED_VARIABLE, registered.into()),
+            ("FI_HOOK", HOOK_NAME.into()),
+        ]);
         let interfaces = ["FI_TCP_IFACE", "FI_UDP_IFACE", "FI_NET_IFACE"].into_iter();
-        settings.extend(interfaces.filter(|name| env::var_os(name).is_none()).map(|name| (name, "lo".into())));
+        settings.extend(
+            interfaces
+                .filter(|name| env::var_os(name).is_none())
+                .map(|name| (name, "lo".into())),
+        );
     } else {
         settings.push((NAME_VARIABLE, launch.provider.as_str().into()));
     }
@@ -102,7 +115,8 @@ impl<'a> Programs<'a> {
         // A script may start any launcher, so all get their variables. The user's own values win.
         let tables = SOFTWARE.launchers.iter().map(|it| &it.job);
         let on_adapter = launch.device.as_ref().map(|_| &SOFTWARE.adapter);
-        let defaults = (tables.chain([&SOFTWARE.job]).chain(on_adapter)).flat_map(|it| filled(it, launch, run_dir));
+        let defaults = (tables.chain([&SOFTWARE.job]).chain(on_adapter))
+            .flat_map(|it| filled(it, launch, run_dir));
         let defaults = defaults.filter(|(name, _)| env::var_os(name).is_none());
         settings.extend(defaults.map(|(name, value)| (name, value.into())));
         let settings = settings

@@ -76,7 +76,9 @@ impl RunDir {
             let name = format!("libmuslin{number}-fi.so");
             symlink(os::path_of(&library), directory.path().join(name))?;
         }
-        let stand_ins = device.map(|it| adapter_files::lay_out(directory.path(), it)).transpose()?;
+        let stand_ins = device
+            .map(|it| adapter_files::lay_out(directory.path(), it))
+            .transpose()?;
         Ok(Self {
             library,
             stand_ins: stand_ins.unwrap_or_default(),
@@ -88,7 +90,13 @@ impl RunDir {
 
     /// What programs preload.
     pub fn libraries(&self) -> String {
-        Vec::from_iter(self.stand_ins.iter().chain([&self.library]).map(os::path_of)).join(" ")
+        Vec::from_iter(
+            self.stand_ins
+                .iter()
+                .chain([&self.library])
+                .map(os::path_of),
+        )
+        .join(" ")
     }
 
     pub fn provider_path(&self) -> String {

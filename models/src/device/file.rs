@@ -84,7 +84,11 @@ pub fn built_in(name: &str) -> Result<Device, ModelError> {
 /// `depth` counts the files that extend this one.
 pub fn from_file(path: &Path, depth: usize) -> Result<Device, ModelError> {
     let folder = path.parent().unwrap_or(Path::new(""));
-    from_text(&source::read(path)?, &path.display().to_string(), Some((folder, depth)))
+    from_text(
+        &source::read(path)?,
+        &path.display().to_string(),
+        Some((folder, depth)),
+    )
 }
 
 fn bare() -> Device {
@@ -102,8 +106,15 @@ fn bare() -> Device {
     }
 }
 
-fn base(source: &Source, extends: &Spanned<String>, files: Option<(&Path, usize)>) -> Result<Device, ModelError> {
-    let name = extends.get_ref().strip_prefix("nic:").unwrap_or(extends.get_ref());
+fn base(
+    source: &Source,
+    extends: &Spanned<String>,
+    files: Option<(&Path, usize)>,
+) -> Result<Device, ModelError> {
+    let name = extends
+        .get_ref()
+        .strip_prefix("nic:")
+        .unwrap_or(extends.get_ref());
     let refuse = |why: &str| Err(source.error(extends.span(), why));
     match files {
         _ if !source::is_path(name) => built_in(name).or_else(|why| refuse(&why.to_string())),
@@ -114,13 +125,22 @@ fn base(source: &Source, extends: &Spanned<String>, files: Option<(&Path, usize)
 }
 
 /// `files` is the folder that a path in `extends` starts from, with the depth so far.
-pub fn from_text(text: &str, origin: &str, files: Option<(&Path, usize)>) -> Result<Device, ModelError> {
+pub fn from_text(
+    text: &str,
+    origin: &str,
+    files: Option<(&Path, usize)>,
+) -> Result<Device, ModelError> {
     let source = Source::new(text, origin);
     let file: File = source.parse_as(|format| source.check_format(format.as_ref(), FORMAT))?;
     let mut device = match (&file.extends, &file.adapter) {
         (Some(extends), _) => base(&source, extends, files)?,
         (None, Some(_)) => bare(),
-        (None, None) => return Err(source.error(0..0, "a device needs `extends`, such as \"nic:roce\", or an `[adapter]` table")),
+        (None, None) => {
+            return Err(source.error(
+                0..0,
+                "a device needs `extends`, such as \"nic:roce\", or an `[adapter]` table",
+            ));
+        }
     };
     let at = |span| {
         let source = &source;
@@ -131,7 +151,11 @@ pub fn from_text(text: &str, origin: &str, files: Option<(&Path, usize)>) -> Res
             return Err(source.error(name.span(), "`name` must be one line of plain text"));
         }
         Some(name) => name.into_inner(),
-        None => Path::new(origin).file_stem().unwrap_or_default().to_string_lossy().replace(char::is_control, "?"),
+        None => Path::new(origin)
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .replace(char::is_control, "?"),
     };
     device.summary = file.summary.unwrap_or(device.summary);
     // The evidence for a device says nothing of one that differs from it.
@@ -141,7 +165,12 @@ pub fn from_text(text: &str, origin: &str, files: Option<(&Path, usize)>) -> Res
     if let Some(count) = file.count {
         device.count = Some(*count.get_ref())
             .filter(|it| (1..=MOST_ADAPTERS).contains(it))
-            .ok_or_else(|| source.error(count.span(), format!("a host has 1 to {MOST_ADAPTERS} adapters")))?;
+            .ok_or_else(|| {
+                source.error(
+                    count.span(),
+                    format!("a host has 1 to {MOST_ADAPTERS} adapters"),
+                )
+            })?;
     }
     if let Some(choice) = file.timing {
         let span = choice.span();

@@ -63,7 +63,8 @@ impl Device {
             })
         };
         let path = Path::new(name_or_path);
-        name_or_path.starts_with("nic:") || path.is_file() && source::read(path).is_ok_and(has_adapter)
+        name_or_path.starts_with("nic:")
+            || path.is_file() && source::read(path).is_ok_and(has_adapter)
     }
 
     /// The whole device as one file, which extends nothing.
@@ -73,7 +74,9 @@ impl Device {
 
     /// The same device with one more rule, from among those of the built-in devices.
     pub fn with(mut self, name: &str) -> Result<Self, ModelError> {
-        let devices = Self::built_in().map(Self::load).collect::<Result<Vec<_>, _>>()?;
+        let devices = Self::built_in()
+            .map(Self::load)
+            .collect::<Result<Vec<_>, _>>()?;
         let rules = || devices.iter().flat_map(|it| &it.rules);
         let rule = rules().find(|it| it.name == name).ok_or_else(|| {
             let help = suggestion(name, rules().map(|it| it.name.as_str()));
@@ -92,7 +95,9 @@ impl Device {
     /// What its rules add up to.
     pub fn behaviour(&self) -> Behaviour {
         let mut behaviour = Behaviour::default();
-        self.rules.iter().for_each(|rule| rule.set.clone().apply_to(&mut behaviour));
+        self.rules
+            .iter()
+            .for_each(|rule| rule.set.clone().apply_to(&mut behaviour));
         behaviour
     }
 
@@ -113,10 +118,14 @@ impl Device {
     }
 
     fn remove(&mut self, name: &str) -> Result<(), String> {
-        let place = self.rules.iter().position(|it| it.name == name).ok_or_else(|| {
-            let help = suggestion(name, self.rules.iter().map(|it| it.name.as_str()));
-            format!("device `{}` has no rule `{name}`{help}", self.name)
-        })?;
+        let place = self
+            .rules
+            .iter()
+            .position(|it| it.name == name)
+            .ok_or_else(|| {
+                let help = suggestion(name, self.rules.iter().map(|it| it.name.as_str()));
+                format!("device `{}` has no rule `{name}`{help}", self.name)
+            })?;
         self.rules.remove(place);
         Ok(())
     }

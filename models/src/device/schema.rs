@@ -49,7 +49,12 @@ pub enum LinkLayer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Transport { Rc, Uc, Ud, Srd }
+pub enum Transport {
+    Rc,
+    Uc,
+    Ud,
+    Srd,
+}
 
 impl Transport {
     pub fn of(qp_type: u32) -> Option<Self> {
@@ -73,13 +78,23 @@ impl Transport {
     }
 
     pub fn name(self) -> &'static str {
-        match self { Self::Rc => "RC", Self::Uc => "UC", Self::Ud => "UD", Self::Srd => "SRD" }
+        match self {
+            Self::Rc => "RC",
+            Self::Uc => "UC",
+            Self::Ud => "UD",
+            Self::Srd => "SRD",
+        }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Operation { Send, Write, Read, Atomic }
+pub enum Operation {
+    Send,
+    Write,
+    Read,
+    Atomic,
+}
 
 impl Operation {
     pub fn of(code: u32) -> Option<Self> {
@@ -202,7 +217,9 @@ impl Identity {
     pub(super) fn check(&self) -> Result<(), String> {
         let is_word = |text: &str| {
             (1..=32).contains(&text.len())
-                && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it))
+                && text
+                    .bytes()
+                    .all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it))
         };
         let ids = [self.vendor_id, self.vendor_part_id, self.hw_ver];
         let is_efa = self.link_layer == LinkLayer::Efa;
@@ -256,7 +273,11 @@ impl Limits {
     }
 
     pub(super) fn check(&mut self) -> Result<(), String> {
-        match self.bounded().into_iter().find(|(_, value, most)| value.0 > *most) {
+        match self
+            .bounded()
+            .into_iter()
+            .find(|(_, value, most)| value.0 > *most)
+        {
             Some((name, _, most)) => Err(format!("`{name}` is at most {most}")),
             None => Ok(()),
         }
@@ -268,7 +289,10 @@ impl Rule {
         let known = || status::NAMES.iter().map(|it| it.1);
         let mut names = self.set.vendor_errors.iter().flat_map(BTreeMap::keys);
         match names.find(|name| known().all(|it| it != *name)) {
-            Some(name) => Err(format!("unknown status `{name}`{}", muslin_text::suggestion(name, known()))),
+            Some(name) => Err(format!(
+                "unknown status `{name}`{}",
+                muslin_text::suggestion(name, known())
+            )),
             None => Ok(()),
         }
     }

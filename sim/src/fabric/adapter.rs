@@ -18,7 +18,12 @@ impl<M: Memory> Fabric<M> {
     /// Answers a call of verbs. It never blocks.
     pub fn call_verbs(&mut self, caller: Caller, call: &Call) -> (Reply, Effect) {
         let Some(mut engine) = Engine::of(&mut self.parts) else {
-            return (Reply::Failed { errno: muslin_verbs::errno::ENODEV }, Effect::None);
+            return (
+                Reply::Failed {
+                    errno: muslin_verbs::errno::ENODEV,
+                },
+                Effect::None,
+            );
         };
         engine.ranks.set_place(caller.place);
         let answer = verbs::call(&mut engine, caller, call);
@@ -35,10 +40,26 @@ impl<M: Memory> Fabric<M> {
             call,
             Call::ModifyQp { .. }
                 | Call::CreateQp { .. }
-                | Call::Destroy { kind: Kind::Qp | Kind::Context, .. }
-                | Call::Cm { call: CmCall::Connect { .. } | CmCall::Accept { .. } | CmCall::Disconnect, .. }
+                | Call::Destroy {
+                    kind: Kind::Qp | Kind::Context,
+                    ..
+                }
+                | Call::Cm {
+                    call: CmCall::Connect { .. } | CmCall::Accept { .. } | CmCall::Disconnect,
+                    ..
+                }
         );
-        Some(self.parts.nic.as_ref().filter(|_| is_command)?.device.identity.command_time.0).filter(|it| *it > 0)
+        Some(
+            self.parts
+                .nic
+                .as_ref()
+                .filter(|_| is_command)?
+                .device
+                .identity
+                .command_time
+                .0,
+        )
+        .filter(|it| *it > 0)
     }
 
     /// Whether a context or a channel holds an event. `None` if there is no such object.

@@ -53,7 +53,10 @@ kinds! {
 impl Kind {
     /// Whether it strikes a rank where that waits, rather than an operation.
     pub(crate) fn strikes_ranks(self) -> bool {
-        matches!(self, Self::Partition | Self::Pause | Self::Death | Self::LinkDown)
+        matches!(
+            self,
+            Self::Partition | Self::Pause | Self::Death | Self::LinkDown
+        )
     }
 
     pub(crate) fn strikes_entries(self) -> bool {
@@ -63,7 +66,12 @@ impl Kind {
     pub(crate) fn lasts(self) -> bool {
         matches!(
             self,
-            Self::Delay | Self::LateCompletion | Self::LateMessage | Self::Partition | Self::Pause | Self::LinkDown
+            Self::Delay
+                | Self::LateCompletion
+                | Self::LateMessage
+                | Self::Partition
+                | Self::Pause
+                | Self::LinkDown
         )
     }
 

@@ -40,7 +40,10 @@ impl Adapter {
 
     fn numbered(number: u128) -> Option<Self> {
         let number = u32::try_from(number).ok()?.checked_sub(1)?;
-        Some(Self { host: number % SUBNET, index: number / SUBNET })
+        Some(Self {
+            host: number % SUBNET,
+            index: number / SUBNET,
+        })
     }
 
     /// Its place among all the job's adapters.
@@ -75,19 +78,33 @@ impl Adapter {
 
     /// The adapter that would have this GID, if its host exists.
     pub fn with_gid(gid: Gid, device: &Device) -> Option<Self> {
-        let firsts = [LINK_LOCAL | u128::from(FIRST_GUID), Ipv4Addr::from_bits(FIRST_IP).to_ipv6_mapped().to_bits()];
-        let mut candidates = firsts.into_iter().filter_map(|first| Self::numbered(u128::from_be_bytes(gid).checked_sub(first)?));
-        candidates.find(|it| (it.index as usize) < device.count && (0..2).any(|index| it.gid(device, index) == Some(gid)))
+        let firsts = [
+            LINK_LOCAL | u128::from(FIRST_GUID),
+            Ipv4Addr::from_bits(FIRST_IP).to_ipv6_mapped().to_bits(),
+        ];
+        let mut candidates = firsts
+            .into_iter()
+            .filter_map(|first| Self::numbered(u128::from_be_bytes(gid).checked_sub(first)?));
+        candidates.find(|it| {
+            (it.index as usize) < device.count
+                && (0..2).any(|index| it.gid(device, index) == Some(gid))
+        })
     }
 
     pub fn with_lid(lid: u16, device: &Device) -> Option<Self> {
         let (ordinal, count) = (u32::from(lid.checked_sub(1)?), device.count as u32);
-        Some(Self { host: ordinal / count, index: ordinal % count })
+        Some(Self {
+            host: ordinal / count,
+            index: ordinal % count,
+        })
     }
 
     pub fn with_ip(ip: IpAddr, device: &Device) -> Option<Self> {
-        let IpAddr::V4(ip) = ip.to_canonical() else { return None };
-        Self::numbered(ip.to_bits().checked_sub(FIRST_IP)?.into()).filter(|it| (it.index as usize) < device.count)
+        let IpAddr::V4(ip) = ip.to_canonical() else {
+            return None;
+        };
+        Self::numbered(ip.to_bits().checked_sub(FIRST_IP)?.into())
+            .filter(|it| (it.index as usize) < device.count)
     }
 }
 
@@ -110,14 +127,26 @@ pub struct Ports {
 impl Ports {
     /// Counts one more object against a limit. False if there is no room.
     pub fn admit(&mut self, adapter: Adapter, (limit, most): (&'static str, u64)) -> bool {
-        let count = self.ports.entry(adapter).or_default().counts.entry(limit).or_default();
+        let count = self
+            .ports
+            .entry(adapter)
+            .or_default()
+            .counts
+            .entry(limit)
+            .or_default();
         let has_room = *count < most;
         *count += u64::from(has_room);
         has_room
     }
 
     pub fn release(&mut self, adapter: Adapter, limit: &'static str) {
-        *self.ports.entry(adapter).or_default().counts.entry(limit).or_insert(1) -= 1;
+        *self
+            .ports
+            .entry(adapter)
+            .or_default()
+            .counts
+            .entry(limit)
+            .or_insert(1) -= 1;
     }
 
     /// Numbers come round again only after `most` others, and differ between adapters at first, so
@@ -156,7 +185,10 @@ impl Ports {
 
     /// Returns whether the links have come up.
     pub fn bring_up(&mut self, host: u32, now: Time) -> bool {
-        self.down_until.get(&host).is_some_and(|until| *until <= now) && self.down_until.remove(&host).is_some()
+        self.down_until
+            .get(&host)
+            .is_some_and(|until| *until <= now)
+            && self.down_until.remove(&host).is_some()
     }
 
     pub fn down_until(&self, host: u32) -> Option<Time> {
@@ -171,7 +203,10 @@ mod tests {
     #[test]
     fn each_address_leads_back_to_its_adapter() {
         for name in Device::built_in() {
-            let device = Device { count: 3, ..Device::load(name).unwrap() };
+            let device = Device {
+                count: 3,
+                ..Device::load(name).unwrap()
+            };
             for (host, index) in [(0, 0), (1, 2), (8189, 1)] {
                 let it = Adapter { host, index };
                 for gid in (0..3).filter_map(|index| it.gid(&device, index)) {

@@ -57,7 +57,10 @@ pub enum CmMessage {
     Request,
     Reply,
     ReadyToUse,
-    Reject { reason: i32, private_data: Vec<u8> },
+    Reject {
+        reason: i32,
+        private_data: Vec<u8>,
+    },
     DisconnectRequest,
     DisconnectReply,
     /// A timer: the queue pair's old packets have left the network.

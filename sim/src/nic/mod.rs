@@ -46,7 +46,10 @@ pub type Result<T = muslin_verbs::Reply> = std::result::Result<T, Refusal>;
 
 impl From<i32> for Refusal {
     fn from(errno: i32) -> Self {
-        Self { errno, problem: None }
+        Self {
+            errno,
+            problem: None,
+        }
     }
 }
 
@@ -107,19 +110,35 @@ impl Nic {
 
     /// Panics if an invariant is broken.
     pub fn check(&self) {
-        assert_eq!(self.qp_numbers.len(), self.qps.iter().count(), "each queue pair has one number");
+        assert_eq!(
+            self.qp_numbers.len(),
+            self.qps.iter().count(),
+            "each queue pair has one number"
+        );
         for (handle, qp) in self.qps.iter() {
             assert_eq!(self.qp_numbers[&qp.address], handle);
-            assert!(self.receive_queues.get(qp.receive_queue).is_some(), "a queue pair has a receive queue");
+            assert!(
+                self.receive_queues.get(qp.receive_queue).is_some(),
+                "a queue pair has a receive queue"
+            );
             let entries = self.cqs[qp.spec.send_cq].entries.iter();
-            let freed: u32 = entries.filter(|it| it.qp == handle).map(|it| it.freed_slots).sum();
+            let freed: u32 = entries
+                .filter(|it| it.qp == handle)
+                .map(|it| it.freed_slots)
+                .sum();
             qp.check(freed);
         }
         for (_, cq) in self.cqs.iter() {
-            assert!(cq.entries.len() <= cq.size as usize, "a CQ holds no more than its size");
+            assert!(
+                cq.entries.len() <= cq.size as usize,
+                "a CQ holds no more than its size"
+            );
         }
         for (_, queue) in self.receive_queues.iter() {
-            assert!(queue.receives.len() <= queue.attr.max_wr as usize, "a receive queue holds no more than its size");
+            assert!(
+                queue.receives.len() <= queue.attr.max_wr as usize,
+                "a receive queue holds no more than its size"
+            );
         }
         self.regions.check();
     }

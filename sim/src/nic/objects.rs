@@ -5,9 +5,9 @@ use std::ops::{Deref, DerefMut, Index, IndexMut};
 
 use muslin_verbs::{Handle, errno};
 
+use super::Result;
 use super::adapter::Adapter;
 use super::problems::Topic;
-use super::Result;
 use crate::base::Place;
 
 /// Who made a call, and where.
@@ -44,7 +44,12 @@ pub struct Held<T> {
 impl<T> Held<T> {
     /// Another object in the same context.
     pub fn beside<U>(&self, maker: Caller, item: U) -> Held<U> {
-        Held { maker, adapter: self.adapter, context: self.context, item }
+        Held {
+            maker,
+            adapter: self.adapter,
+            context: self.context,
+            item,
+        }
     }
 
     pub fn rank(&self) -> usize {
@@ -74,14 +79,23 @@ pub struct Objects<T> {
 
 impl<T> Objects<T> {
     pub fn new(noun: &'static str) -> Self {
-        Self { noun, table: BTreeMap::new() }
+        Self {
+            noun,
+            table: BTreeMap::new(),
+        }
     }
 
     /// Looks up a handle that came from a program.
     pub fn find(&mut self, caller: Caller, handle: Handle) -> Result<&mut Held<T>> {
-        let found = self.table.get_mut(&handle).filter(|it| it.rank() == caller.rank);
+        let found = self
+            .table
+            .get_mut(&handle)
+            .filter(|it| it.rank() == caller.rank);
         found.ok_or_else(|| {
-            let why = format!("its {} has been destroyed, or never was one of this process's", self.noun);
+            let why = format!(
+                "its {} has been destroyed, or never was one of this process's",
+                self.noun
+            );
             Topic::BadHandle.refusal(errno::EINVAL, why)
         })
     }
@@ -108,7 +122,10 @@ impl<T> Objects<T> {
     }
 
     pub fn select(&self, is_wanted: impl Fn(&Held<T>) -> bool) -> Vec<Handle> {
-        self.iter().filter(|(_, it)| is_wanted(it)).map(|(handle, _)| handle).collect()
+        self.iter()
+            .filter(|(_, it)| is_wanted(it))
+            .map(|(handle, _)| handle)
+            .collect()
     }
 }
 
@@ -122,6 +139,8 @@ impl<T> Index<Handle> for Objects<T> {
 
 impl<T> IndexMut<Handle> for Objects<T> {
     fn index_mut(&mut self, handle: Handle) -> &mut Held<T> {
-        self.table.get_mut(&handle).expect("the handle has been looked up")
+        self.table
+            .get_mut(&handle)
+            .expect("the handle has been looked up")
     }
 }

@@ -91,11 +91,17 @@ pub struct Problem {
 
 impl Topic {
     pub fn because(self, why: impl Into<String>) -> Problem {
-        Problem { topic: self, why: why.into() }
+        Problem {
+            topic: self,
+            why: why.into(),
+        }
     }
 
     pub fn refusal(self, errno: i32, why: impl Into<String>) -> Refusal {
-        Refusal { errno, problem: Some(self.because(why)) }
+        Refusal {
+            errno,
+            problem: Some(self.because(why)),
+        }
     }
 }
 
@@ -114,25 +120,43 @@ pub struct Log(Vec<Record>);
 
 impl Log {
     /// Problems of one topic at one place share a record, whatever their ranks.
-    pub fn add(&mut self, topic: Topic, caller: Caller, call: Option<&'static str>, message: String) {
-        let is_alike = |it: &&mut Record| (it.topic, it.caller.place, it.call) == (topic, caller.place, call);
+    pub fn add(
+        &mut self,
+        topic: Topic,
+        caller: Caller,
+        call: Option<&'static str>,
+        message: String,
+    ) {
+        let is_alike =
+            |it: &&mut Record| (it.topic, it.caller.place, it.call) == (topic, caller.place, call);
         if let Some(known) = self.0.iter_mut().find(is_alike) {
             known.count += 1;
         } else if self.0.len() < MOST_RECORDS {
-            self.0.push(Record { topic, caller, call, message, count: 1 });
+            self.0.push(Record {
+                topic,
+                caller,
+                call,
+                message,
+                count: 1,
+            });
         }
     }
 
     /// A call has succeeded. Programs try calls to find limits, so its earlier failures do not matter.
     pub fn forgive(&mut self, rank: usize, call: &str) {
         self.0.retain(|it| {
-            !matches!(it.topic, Topic::FailedCall | Topic::QueueFull | Topic::LockedMemory) || (it.caller.rank, it.call) != (rank, Some(call))
+            !matches!(
+                it.topic,
+                Topic::FailedCall | Topic::QueueFull | Topic::LockedMemory
+            ) || (it.caller.rank, it.call) != (rank, Some(call))
         });
     }
 
     /// A call no longer waits for events to be acknowledged.
     pub fn withdraw(&mut self, rank: usize, call: &str) {
-        self.0.retain(|it| (it.topic, it.caller.rank, it.call) != (Topic::Unacknowledged, rank, Some(call)));
+        self.0.retain(|it| {
+            (it.topic, it.caller.rank, it.call) != (Topic::Unacknowledged, rank, Some(call))
+        });
     }
 
     pub fn records(&self) -> &[Record] {

@@ -100,9 +100,17 @@ pub struct QueuePair {
 }
 
 impl QueuePair {
-    pub fn new(spec: QpSpec, transport: Transport, address: QpAddress, receive_queue: Handle) -> Self {
+    pub fn new(
+        spec: QpSpec,
+        transport: Transport,
+        address: QpAddress,
+        receive_queue: Handle,
+    ) -> Self {
         Self {
-            attr: QpAttr { cap: spec.cap, ..QpAttr::default() },
+            attr: QpAttr {
+                cap: spec.cap,
+                ..QpAttr::default()
+            },
             spec,
             transport,
             address,
@@ -134,13 +142,20 @@ impl QueuePair {
     /// Where a request is in the send queue, unless it has finished.
     pub fn place_of(&self, work: &Work) -> Option<usize> {
         let number = |it: &Work| it.serial.number;
-        let place = self.slots.binary_search_by_key(&number(work), |it| number(&it.work)).ok()?;
+        let place = self
+            .slots
+            .binary_search_by_key(&number(work), |it| number(&it.work))
+            .ok()?;
         (!matches!(self.slots[place].progress, Progress::Finished(_))).then_some(place)
     }
 
     /// Makes every unfinished request one that has yet to be sent.
     pub fn rewind(&mut self) {
-        for slot in self.slots.iter_mut().filter(|it| matches!(it.progress, Progress::Sent)) {
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|it| matches!(it.progress, Progress::Sent))
+        {
             slot.progress = Progress::Queued;
         }
         (self.next_slot, self.fetches, self.epoch) = (0, 0, self.epoch.wrapping_add(1));
@@ -148,9 +163,17 @@ impl QueuePair {
 
     /// `unpolled` are the slots that the completions in its CQ will free.
     pub(super) fn check(&self, unpolled: u32) {
-        assert!(self.slots.len() as u32 + self.unsignalled_slots + unpolled <= self.used_slots, "each send has a slot");
+        assert!(
+            self.slots.len() as u32 + self.unsignalled_slots + unpolled <= self.used_slots,
+            "each send has a slot"
+        );
         assert!(self.used_slots <= self.spec.cap.max_send_wr && self.next_slot <= self.slots.len());
-        let is_fetching = |it: &&Slot| matches!(it.progress, Progress::Sent) && it.work.request.fetches();
-        assert_eq!(self.slots.iter().filter(is_fetching).count(), self.fetches as usize, "fetches are counted");
+        let is_fetching =
+            |it: &&Slot| matches!(it.progress, Progress::Sent) && it.work.request.fetches();
+        assert_eq!(
+            self.slots.iter().filter(is_fetching).count(),
+            self.fetches as usize,
+            "fetches are counted"
+        );
     }
 }

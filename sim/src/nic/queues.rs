@@ -58,6 +58,12 @@ pub struct ReceiveQueue {
 
 impl ReceiveQueue {
     pub fn new(pd: Handle, is_shared: bool, attr: SrqAttr) -> Self {
-        Self { pd, is_shared, attr, receives: VecDeque::new(), waiters: Vec::new() }
+        Self {
+            pd,
+            is_shared,
+            attr,
+            receives: VecDeque::new(),
+            waiters: Vec::new(),
+        }
     }
 }

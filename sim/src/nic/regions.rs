@@ -20,7 +20,10 @@ pub struct Region {
 impl Region {
     /// The bytes of the pages that it touches.
     pub fn pinned_bytes(spec: &RegionSpec) -> u64 {
-        (spec.address % PAGE).saturating_add(spec.len).div_ceil(PAGE).saturating_mul(PAGE)
+        (spec.address % PAGE)
+            .saturating_add(spec.len)
+            .div_ceil(PAGE)
+            .saturating_mul(PAGE)
     }
 
     /// Where some bytes lie in its process, if it holds them all.
@@ -40,21 +43,30 @@ pub struct Regions {
 
 impl Default for Regions {
     fn default() -> Self {
-        Self { table: Objects::new("memory region"), keys: BTreeMap::new(), former: VecDeque::new(), pinned_by_rank: BTreeMap::new() }
+        Self {
+            table: Objects::new("memory region"),
+            keys: BTreeMap::new(),
+            former: VecDeque::new(),
+            pinned_by_rank: BTreeMap::new(),
+        }
     }
 }
 
 impl Regions {
     pub fn insert(&mut self, handle: Handle, region: Held<Region>) {
         self.keys.insert((region.adapter, region.key), handle);
-        *self.pinned_by_rank.entry(region.rank()).or_default() += Region::pinned_bytes(&region.spec);
+        *self.pinned_by_rank.entry(region.rank()).or_default() +=
+            Region::pinned_bytes(&region.spec);
         self.table.insert(handle, region);
     }
 
     pub fn remove(&mut self, handle: Handle, by: Caller) {
-        let Some(region) = self.table.remove(handle) else { return };
+        let Some(region) = self.table.remove(handle) else {
+            return;
+        };
         self.keys.remove(&(region.adapter, region.key));
-        *self.pinned_by_rank.entry(region.rank()).or_default() -= Region::pinned_bytes(&region.spec);
+        *self.pinned_by_rank.entry(region.rank()).or_default() -=
+            Region::pinned_bytes(&region.spec);
         if self.former.len() == MOST_FORMER {
             self.former.pop_front();
         }
@@ -67,7 +79,11 @@ impl Regions {
 
     /// The call that deregistered the region with this key.
     pub fn deregistration(&self, adapter: Adapter, key: u32) -> Option<Caller> {
-        self.former.iter().rev().find(|it| it.0 == (adapter, key)).map(|it| it.1)
+        self.former
+            .iter()
+            .rev()
+            .find(|it| it.0 == (adapter, key))
+            .map(|it| it.1)
     }
 
     pub fn pinned_by(&self, rank: usize) -> u64 {
@@ -75,8 +91,20 @@ impl Regions {
     }
 
     pub fn check(&self) {
-        assert_eq!(self.keys.len(), self.table.iter().count(), "each region has one key");
-        let pinned: u64 = self.table.iter().map(|(_, it)| Region::pinned_bytes(&it.spec)).sum();
-        assert_eq!(pinned, self.pinned_by_rank.values().sum::<u64>(), "pinned bytes are those of live regions");
+        assert_eq!(
+            self.keys.len(),
+            self.table.iter().count(),
+            "each region has one key"
+        );
+        let pinned: u64 = self
+            .table
+            .iter()
+            .map(|(_, it)| Region::pinned_bytes(&it.spec))
+            .sum();
+        assert_eq!(
+            pinned,
+            self.pinned_by_rank.values().sum::<u64>(),
+            "pinned bytes are those of live regions"
+        );
     }
 }

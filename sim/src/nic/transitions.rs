@@ -22,19 +22,34 @@ pub fn attributes(transport: Transport, from: u32, to: u32) -> Option<(u32, u32)
             given(is_connected, AV | PATH_MTU | DEST_QPN | RQ_PSN) | given(is_rc, responder),
             PKEY_INDEX | rights | given(is_connected, ALT_PATH),
         ),
-        (RTR, RTS) => (SQ_PSN | given(is_rc, retries), in_rts | given(transport == Transport::Srd, RNR_RETRY)),
+        (RTR, RTS) => (
+            SQ_PSN | given(is_rc, retries),
+            in_rts | given(transport == Transport::Srd, RNR_RETRY),
+        ),
         (RTS | SQD, RTS) => (0, in_rts),
         (RTS, SQD) => (0, EN_SQD_ASYNC_NOTIFY),
-        (SQD, SQD) => (0, PKEY_INDEX | rights | migration | given(is_connected, AV) | given(is_rc, PORT | retries | responder)),
+        (SQD, SQD) => (
+            0,
+            PKEY_INDEX
+                | rights
+                | migration
+                | given(is_connected, AV)
+                | given(is_rc, PORT | retries | responder),
+        ),
         _ => return None,
     })
 }
 
 /// The names of a mask's bits, as a list in a sentence.
 pub fn names(bits: u32) -> String {
-    let known = NAMES.iter().filter(|it| bits & it.0 != 0).map(|it| it.1.to_owned());
+    let known = NAMES
+        .iter()
+        .filter(|it| bits & it.0 != 0)
+        .map(|it| it.1.to_owned());
     let unknown = NAMES.iter().fold(bits, |rest, it| rest & !it.0);
-    let all: Vec<_> = known.chain((unknown != 0).then(|| format!("the unknown bits {unknown:#x}"))).collect();
+    let all: Vec<_> = known
+        .chain((unknown != 0).then(|| format!("the unknown bits {unknown:#x}")))
+        .collect();
     match all.split_last() {
         Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
         _ => all.concat(),

@@ -161,13 +161,22 @@ impl Faults {
     }
 
     /// Whether a fault strikes a request on the simulated adapter. `ranks` are the victim and its peer.
-    pub fn strike(&mut self, kind: Kind, (serial, stage): (Serial, Stage), ranks: (u32, Option<u32>), op: OpKind, time: Time) -> Option<Cause> {
-        self.chooser.fault(kind, &moment(serial, stage, ranks, Some(op), time))
+    pub fn strike(
+        &mut self,
+        kind: Kind,
+        (serial, stage): (Serial, Stage),
+        ranks: (u32, Option<u32>),
+        op: OpKind,
+        time: Time,
+    ) -> Option<Cause> {
+        self.chooser
+            .fault(kind, &moment(serial, stage, ranks, Some(op), time))
     }
 
     #[inline(always)]
     pub fn may_delay_packets(&self) -> bool {
-        self.chooser.may_strike(&[Kind::Delay, Kind::Partition, Kind::LinkDown])
+        self.chooser
+            .may_strike(&[Kind::Delay, Kind::Partition, Kind::LinkDown])
     }
 
     /// The delay of a packet between two ranks, which would take `flight` and then wait `queued`

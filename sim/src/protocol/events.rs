@@ -29,7 +29,9 @@ pub fn step(p: &mut Parts) -> bool {
             .into_iter()
             .for_each(|(cq, queued)| entries::enqueue(p, cq, queued)),
         Event::Request(key) => requests::arrive(p, key),
-        Event::Adapter(key) => Engine::of(p).into_iter().for_each(|mut it| verbs::handle(&mut it, key)),
+        Event::Adapter(key) => Engine::of(p)
+            .into_iter()
+            .for_each(|mut it| verbs::handle(&mut it, key)),
     }
     true
 }

@@ -119,7 +119,8 @@ fn carry_out(p: &mut Parts, rank: usize, cause: &Cause) -> Time {
     }
     match cause.kind {
         Kind::LinkDown => {
-            let neighbours = (0..p.ranks.count()).filter(|it| p.ranks[*it].host == p.ranks[rank].host);
+            let neighbours =
+                (0..p.ranks.count()).filter(|it| p.ranks[*it].host == p.ranks[rank].host);
             neighbours.for_each(|it| p.net.partition(it as u32, None, cause.duration));
         }
         Kind::Death => closing::end_rank(p, rank),

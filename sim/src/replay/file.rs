@@ -210,9 +210,13 @@ impl Replay {
             program: self.setting.program.clone(),
             cause: self.causes.iter().map(Row::new).map(unplaced).collect(),
             trail: Some(unplaced(self.trail.clone())),
-            device: self.setting.device.as_ref().map(|it| Embedded { text: unplaced(it.to_toml()) }),
-            model: (!self.setting.program.is_real() && self.setting.device.is_none()).then(|| Embedded {
-                text: unplaced(self.setting.model.to_toml()),
+            device: self.setting.device.as_ref().map(|it| Embedded {
+                text: unplaced(it.to_toml()),
+            }),
+            model: (!self.setting.program.is_real() && self.setting.device.is_none()).then(|| {
+                Embedded {
+                    text: unplaced(self.setting.model.to_toml()),
+                }
             }),
         };
         let text = toml::to_string(&file).expect("a replay is tables of text and numbers");
@@ -274,18 +278,30 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
 
 /// What the job ran on.
 fn target(source: &Source, file: &File) -> Result<(Model, Option<Device>), ModelError> {
-    let misplaced = |it: &Embedded, key: &str| Err(source.error(it.text.span(), format!("this kind of job takes no `{key}`")));
+    let misplaced = |it: &Embedded, key: &str| {
+        Err(source.error(it.text.span(), format!("this kind of job takes no `{key}`")))
+    };
     let is_on_device = matches!(file.program, Program::ExecDevice { .. });
     match (&file.model, &file.device) {
         (Some(model), _) if is_on_device || file.program.is_real() => misplaced(model, "model"),
         (_, Some(device)) if !is_on_device => misplaced(device, "device"),
-        (Some(Embedded { text }), _) => Ok((embedded_model(source, text.span(), text.get_ref())?, None)),
+        (Some(Embedded { text }), _) => {
+            Ok((embedded_model(source, text.span(), text.get_ref())?, None))
+        }
         (None, Some(Embedded { text })) => {
-            let device = Device::from_toml(text.get_ref(), &format!("the device in {}", source.origin))?;
+            let device =
+                Device::from_toml(text.get_ref(), &format!("the device in {}", source.origin))?;
             Ok((device.stand_in_model(), Some(device)))
         }
         (None, None) if file.program.is_real() => Ok((Setting::stand_in_model(), None)),
-        (None, None) => Err(source.error(0..0, if is_on_device { "missing field `device`" } else { "missing field `model`" })),
+        (None, None) => Err(source.error(
+            0..0,
+            if is_on_device {
+                "missing field `device`"
+            } else {
+                "missing field `model`"
+            },
+        )),
     }
 }
 

@@ -22,10 +22,21 @@ pub fn translate(e: &Engine, domain: Domain, sge: Sge, right: u32) -> Result<Spa
         0 | access::LOCAL_WRITE => (Topic::LocalKey, "lkey"),
         _ => (Topic::RemoteKey, "rkey"),
     };
-    let (Sge { addr, length, lkey: key }, rank) = (sge, domain.rank);
+    let (
+        Sge {
+            addr,
+            length,
+            lkey: key,
+        },
+        rank,
+    ) = (sge, domain.rank);
     let Some(region) = e.nic.regions.with_key(domain.adapter, key) else {
         return Err(match e.nic.regions.deregistration(domain.adapter, key) {
-            Some(by) => Topic::Deregistered.because(format!("rank {} had deregistered the region with {name} {key:#x}{}", by.rank, notes::at(e, by))),
+            Some(by) => Topic::Deregistered.because(format!(
+                "rank {} had deregistered the region with {name} {key:#x}{}",
+                by.rank,
+                notes::at(e, by)
+            )),
             None => topic.because(format!("rank {rank} has no region with {name} {key:#x}")),
         });
     };
@@ -36,15 +47,32 @@ pub fn translate(e: &Engine, domain: Domain, sge: Sge, right: u32) -> Result<Spa
     } else if let Some(address) = region.translate(addr, length.into()) {
         return Ok((address, length as usize));
     } else if addr < region.spec.iova {
-        format!("starts at {:#x}, and the request at {addr:#x}", region.spec.iova)
+        format!(
+            "starts at {:#x}, and the request at {addr:#x}",
+            region.spec.iova
+        )
     } else {
-        format!("has {} bytes, and the request is for {length} at offset {}", region.spec.len, addr - region.spec.iova)
+        format!(
+            "has {} bytes, and the request is for {length} at offset {}",
+            region.spec.len,
+            addr - region.spec.iova
+        )
     };
-    Err(topic.because(format!("rank {}'s region with {name} {key:#x}{} {flaw}", region.rank(), notes::at(e, region.maker))))
+    Err(topic.because(format!(
+        "rank {}'s region with {name} {key:#x}{} {flaw}",
+        region.rank(),
+        notes::at(e, region.maker)
+    )))
 }
 
 /// Where the first `len` bytes of a list of local buffers lie. An empty buffer needs no key.
-pub fn translate_all(e: &Engine, domain: Domain, sges: &[Sge], mut len: u64, right: u32) -> Result<Vec<Span>, Problem> {
+pub fn translate_all(
+    e: &Engine,
+    domain: Domain,
+    sges: &[Sge],
+    mut len: u64,
+    right: u32,
+) -> Result<Vec<Span>, Problem> {
     let mut spans = Vec::with_capacity(sges.len());
     for sge in sges {
         let length = len.min(sge.length.into()) as u32;
@@ -58,7 +86,9 @@ pub fn translate_all(e: &Engine, domain: Domain, sges: &[Sge], mut len: u64, rig
 
 /// A real adapter goes on using the pages that it has pinned, though the process no longer sees them.
 fn note_unmapped(e: &mut Engine, rank: usize, by: Caller) {
-    let what = format!("'s request reached memory that rank {rank} had unmapped or protected while it was still registered");
+    let what = format!(
+        "'s request reached memory that rank {rank} had unmapped or protected while it was still registered"
+    );
     notes::of_rank(e, by, Topic::Deregistered, &what);
 }
 
@@ -76,7 +106,13 @@ pub fn gather(e: &mut Engine, rank: usize, spans: &[Span], by: Caller) -> Vec<u8
 }
 
 /// Writes from `skip` bytes into the spans on.
-pub fn scatter(e: &mut Engine, rank: usize, spans: &[Span], (mut skip, mut bytes): (usize, &[u8]), by: Caller) {
+pub fn scatter(
+    e: &mut Engine,
+    rank: usize,
+    spans: &[Span],
+    (mut skip, mut bytes): (usize, &[u8]),
+    by: Caller,
+) {
     for &(address, len) in spans {
         let skipped = skip.min(len);
         let (part, rest) = bytes.split_at((len - skipped).min(bytes.len()));

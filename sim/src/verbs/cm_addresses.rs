@@ -28,7 +28,9 @@ pub fn expect(e: &Engine, handle: Handle, phases: &[Phase]) -> Result<()> {
         Phase::Connecting | Phase::Responded | Phase::Accepted => "is connecting",
         Phase::Requested => "is a request that has not been accepted",
         Phase::Established => "is connected",
-        Phase::Disconnecting | Phase::PeerDisconnected | Phase::Closed => "has been disconnected or rejected",
+        Phase::Disconnecting | Phase::PeerDisconnected | Phase::Closed => {
+            "has been disconnected or rejected"
+        }
     };
     Err(Topic::FailedCall.refusal(EINVAL, format!("the id {doing}")))
 }
@@ -36,8 +38,11 @@ pub fn expect(e: &Engine, handle: Handle, phases: &[Phase]) -> Result<()> {
 /// A rank's adapter of this index, if the connection manager can use it.
 fn own_adapter(e: &Engine, rank: usize, index: u32) -> Result<Adapter> {
     let is_managed = e.nic.device.identity.link_layer != LinkLayer::Efa;
-    let adapter = query::adapters(e, rank).nth(index as usize).filter(|_| is_managed);
-    adapter.ok_or_else(|| Topic::FailedCall.refusal(ENODEV, "this adapter has no connection manager"))
+    let adapter = query::adapters(e, rank)
+        .nth(index as usize)
+        .filter(|_| is_managed);
+    adapter
+        .ok_or_else(|| Topic::FailedCall.refusal(ENODEV, "this adapter has no connection manager"))
 }
 
 /// A loopback address stands for the host's first adapter.
@@ -47,13 +52,23 @@ pub fn bind(e: &mut Engine, caller: Caller, handle: Handle, mut address: SocketA
     let port = match Adapter::with_ip(ip, &e.nic.device).filter(|it| it.host == first.host) {
         _ if is_wildcard(ip) => None,
         _ if is_loopback(ip) => Some(first),
-        None => return Err(Topic::FailedCall.refusal(EADDRNOTAVAIL, format!("{ip} is not this host's address, which is {}", first.ip()))),
+        None => {
+            return Err(Topic::FailedCall.refusal(
+                EADDRNOTAVAIL,
+                format!("{ip} is not this host's address, which is {}", first.ip()),
+            ));
+        }
         own => own,
     };
     let space = e.nic.cm_ids[handle].port_space;
     let is_taken = |e: &Engine, number: u16| {
         e.nic.cm_ids.iter().any(|(_, it)| {
-            (it.owns_port, it.port_space, it.adapter.host, it.source.map(|it| it.port())) == (true, space, first.host, Some(number))
+            (
+                it.owns_port,
+                it.port_space,
+                it.adapter.host,
+                it.source.map(|it| it.port()),
+            ) == (true, space, first.host, Some(number))
                 && (port.is_none() || it.port.is_none() || it.port == port)
         })
     };
@@ -64,7 +79,12 @@ pub fn bind(e: &mut Engine, caller: Caller, handle: Handle, mut address: SocketA
             break;
         }
     }
-    address.set_port(number.ok_or_else(|| Topic::FailedCall.refusal(EADDRINUSE, format!("another id on this host has port {}", address.port())))?);
+    address.set_port(number.ok_or_else(|| {
+        Topic::FailedCall.refusal(
+            EADDRINUSE,
+            format!("another id on this host has port {}", address.port()),
+        )
+    })?);
     let id = &mut e.nic.cm_ids[handle];
     (id.phase, id.port, id.source, id.owns_port) = (Phase::Bound, port, Some(address), true);
     Ok(())
@@ -83,25 +103,49 @@ pub fn listen(e: &mut Engine, caller: Caller, handle: Handle) -> Result<()> {
 /// caller's own host.
 pub fn aim_at_listener(e: &mut Engine, handle: Handle) {
     let id = &e.nic.cm_ids[handle];
-    let (Some(own), Some(destination)) = (id.port, id.destination) else { return };
+    let (Some(own), Some(destination)) = (id.port, id.destination) else {
+        return;
+    };
     if is_loopback(destination.ip()) || is_wildcard(destination.ip()) {
-        let listeners = e.nic.cm_ids.iter().filter(|(_, it)| it.phase == Phase::Listening);
-        let mut candidates = [own].into_iter().chain(listeners.map(|(_, it)| it.port.unwrap_or(Adapter { host: it.adapter.host, ..own })));
+        let listeners = e
+            .nic
+            .cm_ids
+            .iter()
+            .filter(|(_, it)| it.phase == Phase::Listening);
+        let mut candidates = [own].into_iter().chain(listeners.map(|(_, it)| {
+            it.port.unwrap_or(Adapter {
+                host: it.adapter.host,
+                ..own
+            })
+        }));
         let peer = candidates.find(|it| cm_wire::listener(e, id, *it).is_some());
         drop(candidates);
         e.nic.cm_ids[handle].peer_port = peer.or(Some(own));
     }
 }
 
-pub fn resolve(e: &mut Engine, caller: Caller, handle: Handle, source: Option<SocketAddr>, destination: SocketAddr) -> Result<()> {
+pub fn resolve(
+    e: &mut Engine,
+    caller: Caller,
+    handle: Handle,
+    source: Option<SocketAddr>,
+    destination: SocketAddr,
+) -> Result<()> {
     if e.nic.cm_ids[handle].phase == Phase::Idle {
-        bind(e, caller, handle, source.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()))?;
+        bind(
+            e,
+            caller,
+            handle,
+            source.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()),
+        )?;
     }
     expect(e, handle, &[Phase::Bound])?;
     let ip = destination.ip();
     let peer = Adapter::with_ip(ip, &e.nic.device).filter(|it| paths::exists(e, *it));
     if peer.is_none() && !is_loopback(ip) && !is_wildcard(ip) {
-        let what = format!("'s rdma_resolve_addr failed, since no host of the job has the address {ip}. A loopback address reaches whoever listens on its port");
+        let what = format!(
+            "'s rdma_resolve_addr failed, since no host of the job has the address {ip}. A loopback address reaches whoever listens on its port"
+        );
         notes::of_rank(e, caller, Topic::Unreachable, &what);
         cm_wire::tell(e, handle, cm_event::ADDR_ERROR, -EHOSTUNREACH);
         return Ok(());
@@ -110,7 +154,11 @@ pub fn resolve(e: &mut Engine, caller: Caller, handle: Handle, source: Option<So
     let id = &mut e.nic.cm_ids[handle];
     let own = *id.port.get_or_insert(own);
     if let Some(source) = id.source.as_mut().filter(|it| is_wildcard(it.ip())) {
-        source.set_ip(if destination.is_ipv4() { own.ip().into() } else { own.ip().to_ipv6_mapped().into() });
+        source.set_ip(match peer {
+            None => ip,
+            Some(_) if ip.is_ipv4() => own.ip().into(),
+            Some(_) => own.ip().to_ipv6_mapped().into(),
+        });
     }
     (id.phase, id.destination, id.peer_port) = (Phase::AddrResolved, Some(destination), peer);
     aim_at_listener(e, handle);

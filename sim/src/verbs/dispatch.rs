@@ -3,7 +3,10 @@
 use muslin_verbs::errno::EOPNOTSUPP;
 use muslin_verbs::{Call, Event, Handle, Kind, Reply, event};
 
-use super::{Engine, closing, cm, cm_wire, completion, modify, notes, opening, post, query, requester, responder, wire};
+use super::{
+    Engine, closing, cm, cm_wire, completion, modify, notes, opening, post, query, requester,
+    responder, wire,
+};
 use crate::base::PacketKey;
 use crate::faults::{self, Cause};
 use crate::nic::{Caller, Cq, Packet, Refusal, Result, Topic, Verdict};
@@ -95,12 +98,27 @@ pub fn call(e: &mut Engine, caller: Caller, call: &Call) -> (Reply, Effect) {
     });
     let effect = match (call, &reply) {
         (_, Reply::Failed { .. } | Reply::Refused { posted: 0, .. }) => Effect::None,
-        (&Call::Poll { cq, .. }, Reply::Completions { entries, has_more }) if entries.is_empty() => {
-            if *has_more { Effect::None } else { Effect::Empty(cq) }
+        (&Call::Poll { cq, .. }, Reply::Completions { entries, has_more })
+            if entries.is_empty() =>
+        {
+            if *has_more {
+                Effect::None
+            } else {
+                Effect::Empty(cq)
+            }
         }
         (&Call::NextEvent { source, .. }, Reply::Event { event: None }) => Effect::Empty(source),
-        (Call::List | Call::QueryDevice { .. } | Call::QueryEfa { .. } | Call::QueryPort { .. } | Call::QueryGid { .. }, _)
-        | (Call::QueryQp { .. } | Call::ModifySrq { mask: 0, .. } | Call::Notify { .. }, _) => Effect::None,
+        (
+            Call::List
+            | Call::QueryDevice { .. }
+            | Call::QueryEfa { .. }
+            | Call::QueryPort { .. }
+            | Call::QueryGid { .. },
+            _,
+        )
+        | (Call::QueryQp { .. } | Call::ModifySrq { mask: 0, .. } | Call::Notify { .. }, _) => {
+            Effect::None
+        }
         _ => Effect::Advanced,
     };
     if effect == Effect::Advanced {
@@ -119,19 +137,43 @@ fn tell_host(e: &mut Engine, host: u32, kind: u32) {
 }
 
 pub fn handle(e: &mut Engine, key: PacketKey) {
-    match e.nic.packets.remove(key).expect("each packet is on the agenda once") {
+    match e
+        .nic
+        .packets
+        .remove(key)
+        .expect("each packet is on the agenda once")
+    {
         Packet::Request { work, epoch } => responder::arrive(e, &work, epoch),
-        Packet::Answer { work, epoch, verdict } => {
-            let ends = ((work.from.0, work.caller.rank), (work.to.unwrap_or(work.from.0), wire::target_rank(e, &work).unwrap_or(work.caller.rank)));
+        Packet::Answer {
+            work,
+            epoch,
+            verdict,
+        } => {
+            let ends = (
+                (work.from.0, work.caller.rank),
+                (
+                    work.to.unwrap_or(work.from.0),
+                    wire::target_rank(e, &work).unwrap_or(work.caller.rank),
+                ),
+            );
             match wire::outage(e, ends) {
                 // A target that has broken says so only once, so that answer is let through.
-                Some((problem, _)) if !matches!(verdict, Verdict::Failed(..)) => wire::lose(e, &work, epoch, problem),
+                Some((problem, _)) if !matches!(verdict, Verdict::Failed(..)) => {
+                    wire::lose(e, &work, epoch, problem)
+                }
                 _ => requester::take_answer(e, &work, epoch, verdict),
             }
         }
         Packet::Timeout { work, epoch } => requester::time_out(e, &work, epoch),
         Packet::Resume { work, epoch } => requester::resume(e, &work, epoch),
-        Packet::Entry { cq, entry } if e.nic.qps.get(entry.qp).is_some_and(|it| it.used_slots > 0 || entry.freed_slots == 0) => completion::write(e, cq, entry),
+        Packet::Entry { cq, entry }
+            if e.nic
+                .qps
+                .get(entry.qp)
+                .is_some_and(|it| it.used_slots > 0 || entry.freed_slots == 0) =>
+        {
+            completion::write(e, cq, entry)
+        }
         Packet::Entry { .. } => {}
         Packet::Cm { from, to, message } => cm_wire::arrive(e, from, to, message),
         Packet::LinkUp { host } => {
@@ -151,9 +193,20 @@ pub fn strike_rank(e: &mut Engine, rank: usize, cause: &Cause) {
         faults::Kind::LinkDown => format!("'s link went down for {duration}"),
         _ => format!(" was paused for {duration}"),
     };
-    notes::of_rank(e, Caller { rank, ..Caller::default() }, Topic::Fault(cause.kind), &what);
+    notes::of_rank(
+        e,
+        Caller {
+            rank,
+            ..Caller::default()
+        },
+        Topic::Fault(cause.kind),
+        &what,
+    );
     if cause.kind == faults::Kind::LinkDown {
-        let (host, until) = (e.ranks[rank].host, e.net.now().saturating_add(cause.duration));
+        let (host, until) = (
+            e.ranks[rank].host,
+            e.net.now().saturating_add(cause.duration),
+        );
         if e.nic.ports.take_down(host, until) {
             tell_host(e, host, event::PORT_ERR);
         }

@@ -8,8 +8,16 @@ use crate::nic::{Caller, QueuePair, Result, Topic, transitions};
 
 pub fn describe(e: &Engine, handle: Handle) -> Reply {
     let qp = &e.nic.qps[handle];
-    let attr = Box::new(QpAttr { cur_qp_state: qp.state(), ..qp.attr });
-    Reply::Qp { handle, number: qp.address.1, attr, signals_all: qp.spec.signals_all }
+    let attr = Box::new(QpAttr {
+        cur_qp_state: qp.state(),
+        ..qp.attr
+    });
+    Reply::Qp {
+        handle,
+        number: qp.address.1,
+        attr,
+        signals_all: qp.spec.signals_all,
+    }
 }
 
 /// What is wrong with a change, if anything.
@@ -17,27 +25,64 @@ fn flaw(e: &Engine, qp: &QueuePair, to: u32, attr: &QpAttr, bits: u32) -> Option
     let (from, limits) = (qp.state(), &e.nic.device.limits);
     let step = format!("from {} to {}", state::name(from), state::name(to));
     let Some((required, optional)) = transitions::attributes(qp.transport, from, to) else {
-        let because = qp.breakage.as_ref().map(|why| format!(". It is in that state since {why}"));
-        return Some(format!("a queue pair cannot go {step}{}", because.unwrap_or_default()));
+        let because = qp
+            .breakage
+            .as_ref()
+            .map(|why| format!(". It is in that state since {why}"));
+        return Some(format!(
+            "a queue pair cannot go {step}{}",
+            because.unwrap_or_default()
+        ));
     };
-    let (missing, extra) = (required & !bits, bits & !(required | optional | mask::STATE));
+    let (missing, extra) = (
+        required & !bits,
+        bits & !(required | optional | mask::STATE),
+    );
     let step = format!("going {step} on {}", qp.transport.name());
     if missing != 0 {
-        return Some(format!("{step} needs {} in the mask too", transitions::names(missing)));
+        return Some(format!(
+            "{step} needs {} in the mask too",
+            transitions::names(missing)
+        ));
     } else if extra != 0 {
-        return Some(format!("{step} does not take {}", transitions::names(extra)));
+        return Some(format!(
+            "{step} does not take {}",
+            transitions::names(extra)
+        ));
     }
     let largest_mtu = u64::from(e.nic.device.identity.mtu.0.ilog2() - 7);
     let ranges = [
-        (mask::CUR_STATE, "cur_qp_state", attr.cur_qp_state, from.into()..=from.into()),
+        (
+            mask::CUR_STATE,
+            "cur_qp_state",
+            attr.cur_qp_state,
+            from.into()..=from.into(),
+        ),
         (mask::PORT, "port_num", attr.port_num.into(), 1..=1),
-        (mask::PKEY_INDEX, "pkey_index", attr.pkey_index.into(), 0..=0),
+        (
+            mask::PKEY_INDEX,
+            "pkey_index",
+            attr.pkey_index.into(),
+            0..=0,
+        ),
         (mask::PATH_MTU, "path_mtu", attr.path_mtu, 1..=largest_mtu),
         (mask::TIMEOUT, "timeout", attr.timeout.into(), 0..=31),
-        (mask::MAX_QP_RD_ATOMIC, "max_rd_atomic", attr.max_rd_atomic.into(), 0..=limits.max_qp_init_rd_atom.0),
-        (mask::MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr.max_dest_rd_atomic.into(), 0..=limits.max_qp_rd_atom.0),
+        (
+            mask::MAX_QP_RD_ATOMIC,
+            "max_rd_atomic",
+            attr.max_rd_atomic.into(),
+            0..=limits.max_qp_init_rd_atom.0,
+        ),
+        (
+            mask::MAX_DEST_RD_ATOMIC,
+            "max_dest_rd_atomic",
+            attr.max_dest_rd_atomic.into(),
+            0..=limits.max_qp_rd_atom.0,
+        ),
     ];
-    let (_, name, value, range) = ranges.into_iter().find(|(bit, _, value, range)| bits & bit != 0 && !range.contains(&u64::from(*value)))?;
+    let (_, name, value, range) = ranges
+        .into_iter()
+        .find(|(bit, _, value, range)| bits & bit != 0 && !range.contains(&u64::from(*value)))?;
     Some(match range.into_inner() {
         (least, most) if least == most => format!("its {name} is {value}, and must be {most}"),
         (least, most) => format!("its {name} is {value}, and must be from {least} to {most}"),
@@ -65,7 +110,10 @@ fn copy(to: &mut QpAttr, from: &QpAttr, bits: u32) {
 pub fn reset(e: &mut Engine, handle: Handle) {
     let qp = &mut e.nic.qps[handle];
     let (spec, queue, epoch) = (qp.spec, qp.receive_queue, qp.epoch.wrapping_add(1));
-    qp.item = QueuePair { epoch, ..QueuePair::new(spec, qp.transport, qp.address, queue) };
+    qp.item = QueuePair {
+        epoch,
+        ..QueuePair::new(spec, qp.transport, qp.address, queue)
+    };
     for cq in [spec.send_cq, spec.recv_cq] {
         e.nic.cqs[cq].entries.retain(|it| it.qp != handle);
     }
@@ -75,10 +123,20 @@ pub fn reset(e: &mut Engine, handle: Handle) {
     wire::release_waiters(e, queue);
 }
 
-pub fn queue_pair(e: &mut Engine, caller: Caller, handle: Handle, attr: &QpAttr, bits: u32) -> Result {
+pub fn queue_pair(
+    e: &mut Engine,
+    caller: Caller,
+    handle: Handle,
+    attr: &QpAttr,
+    bits: u32,
+) -> Result {
     let qp = e.nic.qps.find(caller, handle)?;
     let (adapter, context, from) = (qp.adapter, qp.context, qp.state());
-    let to = if bits & mask::STATE == 0 { from } else { attr.qp_state };
+    let to = if bits & mask::STATE == 0 {
+        from
+    } else {
+        attr.qp_state
+    };
     if let Some(why) = flaw(e, &e.nic.qps[handle], to, attr, bits) {
         return Err(Topic::Attributes.refusal(EINVAL, why));
     }
@@ -89,11 +147,18 @@ pub fn queue_pair(e: &mut Engine, caller: Caller, handle: Handle, attr: &QpAttr,
     copy(&mut qp.attr, attr, bits);
     match to {
         state::RESET => reset(e, handle),
-        state::ERR => completion::break_qp(e, handle, &format!("its owner put it there{}", notes::at(e, caller))),
+        state::ERR => completion::break_qp(
+            e,
+            handle,
+            &format!("its owner put it there{}", notes::at(e, caller)),
+        ),
         _ => qp.attr.qp_state = to,
     }
     // The call takes long enough for the requests under way to finish, as a rule.
-    if (from, to) == (state::RTS, state::SQD) && bits & mask::EN_SQD_ASYNC_NOTIFY != 0 && attr.en_sqd_async_notify != 0 {
+    if (from, to) == (state::RTS, state::SQD)
+        && bits & mask::EN_SQD_ASYNC_NOTIFY != 0
+        && attr.en_sqd_async_notify != 0
+    {
         completion::raise(e, context, event::SQ_DRAINED, handle);
     }
     requester::pump(e, handle);
@@ -104,7 +169,10 @@ pub fn queue_pair(e: &mut Engine, caller: Caller, handle: Handle, attr: &QpAttr,
 pub fn check_size(what: &str, size: u32, least: u32, (limit, most): (&str, u64)) -> Result<()> {
     let why = match size {
         _ if size < least => format!("its {what} is {size}, and must be at least {least}"),
-        _ if u64::from(size) > most => format!("its {what} is {}, and the adapter's {limit} is {most}", size as i32),
+        _ if u64::from(size) > most => format!(
+            "its {what} is {}, and the adapter's {limit} is {most}",
+            size as i32
+        ),
         _ => return Ok(()),
     };
     Err(Topic::FailedCall.refusal(EINVAL, why))
@@ -112,20 +180,38 @@ pub fn check_size(what: &str, size: u32, least: u32, (limit, most): (&str, u64))
 
 pub fn cq(e: &mut Engine, caller: Caller, handle: Handle, size: u32) -> Result {
     let cq = e.nic.cqs.find(caller, handle)?;
-    check_size("cqe", size, cq.entries.len().max(1) as u32, ("max_cqe", e.nic.device.limits.max_cqe.0))?;
+    check_size(
+        "cqe",
+        size,
+        cq.entries.len().max(1) as u32,
+        ("max_cqe", e.nic.device.limits.max_cqe.0),
+    )?;
     cq.size = e.nic.behaviour.cq_rounding.of(size);
-    Ok(Reply::Created { handle, number: cq.size })
+    Ok(Reply::Created {
+        handle,
+        number: cq.size,
+    })
 }
 
 pub fn srq(e: &mut Engine, caller: Caller, handle: Handle, wanted: SrqAttr, bits: u32) -> Result {
     let queue = e.nic.receive_queues.find(caller, handle)?;
     let mut attr = Some(queue.attr).filter(|_| queue.is_shared).ok_or(EINVAL)?;
     if bits & srq_mask::MAX_WR != 0 {
-        check_size("max_wr", wanted.max_wr, queue.receives.len().max(1) as u32, ("max_srq_wr", e.nic.device.limits.max_srq_wr.0))?;
+        check_size(
+            "max_wr",
+            wanted.max_wr,
+            queue.receives.len().max(1) as u32,
+            ("max_srq_wr", e.nic.device.limits.max_srq_wr.0),
+        )?;
         attr.max_wr = e.nic.behaviour.queue_rounding.of(wanted.max_wr);
     }
     if bits & srq_mask::LIMIT != 0 {
-        check_size("srq_limit", wanted.srq_limit, 0, ("max_wr for this queue", attr.max_wr.into()))?;
+        check_size(
+            "srq_limit",
+            wanted.srq_limit,
+            0,
+            ("max_wr for this queue", attr.max_wr.into()),
+        )?;
         attr.srq_limit = wanted.srq_limit;
     }
     queue.attr = attr;

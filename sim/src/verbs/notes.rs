@@ -13,12 +13,18 @@ use crate::trace::{MarkKind, StepKind};
 /// Such as `Rank 0's send of 64 bytes`.
 pub fn title(work: &Work) -> String {
     let bytes = muslin_text::counted(work.request.size() as usize, "byte", "bytes");
-    format!("Rank {}'s {} of {bytes}", work.caller.rank, work.request.name())
+    format!(
+        "Rank {}'s {} of {bytes}",
+        work.caller.rank,
+        work.request.name()
+    )
 }
 
 /// Where a call was made, in brackets after a space, if that is known.
 pub fn at(e: &Engine, caller: Caller) -> String {
-    let name = caller.place.name(|code| e.memory.name_code(caller.rank, code));
+    let name = caller
+        .place
+        .name(|code| e.memory.name_code(caller.rank, code));
     name.map_or_else(String::new, |name| format!(" ({name})"))
 }
 
@@ -32,12 +38,27 @@ pub fn kind_of(request: &SendRequest) -> OpKind {
 }
 
 /// Gives an operation its serial, and adds it to the journal that a replay is compared with.
-pub fn count(e: &mut Engine, caller: Caller, call: &'static str, peer: Option<u32>, size: u64) -> Serial {
+pub fn count(
+    e: &mut Engine,
+    caller: Caller,
+    call: &'static str,
+    peer: Option<u32>,
+    size: u64,
+) -> Serial {
     let (rank, serial) = (caller.rank, e.ranks.next_serial(caller.rank));
     e.ranks.count_operation(rank);
     if e.policy.faults.notes_steps() {
-        let step = Step { number: serial.number + 1, time: e.net.now(), call, peer, site: None, mark: 0 };
-        e.policy.faults.note_step(rank, caller.place, step, &[e.ranks[rank].digest, size]);
+        let step = Step {
+            number: serial.number + 1,
+            time: e.net.now(),
+            call,
+            peer,
+            site: None,
+            mark: 0,
+        };
+        e.policy
+            .faults
+            .note_step(rank, caller.place, step, &[e.ranks[rank].digest, size]);
     }
     serial
 }
@@ -52,7 +73,10 @@ pub fn begin(e: &mut Engine, serial: Serial, caller: Caller, posting: impl FnOnc
 pub fn step(e: &mut Engine, serial: Serial, kind: StepKind, text: &str) {
     if let Some(recorder) = &mut e.history.recorder {
         recorder.step(serial, e.net.now(), kind, text);
-        if matches!(kind, StepKind::Completed | StepKind::Ended | StepKind::Failed) {
+        if matches!(
+            kind,
+            StepKind::Completed | StepKind::Ended | StepKind::Failed
+        ) {
             recorder.end(serial);
         }
     }
@@ -61,7 +85,9 @@ pub fn step(e: &mut Engine, serial: Serial, kind: StepKind, text: &str) {
 fn mark(e: &mut Engine, (serial, call): (Serial, &str), topic: Topic, text: &str) {
     if let Some(recorder) = &mut e.history.recorder {
         let (kind, name) = match topic.words() {
-            Ok(words) if words.blame == muslin_transport::Blame::Program => (MarkKind::Misuse, words.kind.into()),
+            Ok(words) if words.blame == muslin_transport::Blame::Program => {
+                (MarkKind::Misuse, words.kind.into())
+            }
             Ok(words) => (MarkKind::Error, words.kind.into()),
             Err(kind) => (MarkKind::Fault, format!("fault:{kind}")),
         };
@@ -72,7 +98,9 @@ fn mark(e: &mut Engine, (serial, call): (Serial, &str), topic: Topic, text: &str
 /// Something has happened to a request. `what` continues its title.
 pub fn of_work(e: &mut Engine, work: &Work, topic: Topic, what: &str) {
     mark(e, (work.serial, work.request.name()), topic, what);
-    e.nic.log.add(topic, work.caller, None, format!("{} {what}.", title(work)));
+    e.nic
+        .log
+        .add(topic, work.caller, None, format!("{} {what}.", title(work)));
 }
 
 pub fn of_fault(e: &mut Engine, work: &Work, kind: Kind, what: &str) {
@@ -81,15 +109,36 @@ pub fn of_fault(e: &mut Engine, work: &Work, kind: Kind, what: &str) {
 
 /// Something has happened to a rank, or to what it made in a call. `what` continues `Rank N`.
 pub fn of_rank(e: &mut Engine, caller: Caller, topic: Topic, what: &str) {
-    mark(e, (e.ranks.next_serial(caller.rank), "process"), topic, what.trim_start_matches("'s").trim_start());
-    e.nic.log.add(topic, caller, None, format!("Rank {}{what}.", caller.rank));
+    mark(
+        e,
+        (e.ranks.next_serial(caller.rank), "process"),
+        topic,
+        what.trim_start_matches("'s").trim_start(),
+    );
+    e.nic
+        .log
+        .add(topic, caller, None, format!("Rank {}{what}.", caller.rank));
 }
 
 pub fn of_call(e: &mut Engine, caller: Caller, call: &'static str, errno: i32, problem: &Problem) {
-    let what = format!("failed with {}: {}", muslin_verbs::errno::name(errno), problem.why);
+    let what = format!(
+        "failed with {}: {}",
+        muslin_verbs::errno::name(errno),
+        problem.why
+    );
     // How often a post is retried may depend on wall time.
     if !matches!(problem.topic, Topic::QueueFull | Topic::Unsignalled) {
-        mark(e, (e.ranks.next_serial(caller.rank), call), problem.topic, &what);
+        mark(
+            e,
+            (e.ranks.next_serial(caller.rank), call),
+            problem.topic,
+            &what,
+        );
     }
-    e.nic.log.add(problem.topic, caller, Some(call), format!("Rank {}'s {call} {what}.", caller.rank));
+    e.nic.log.add(
+        problem.topic,
+        caller,
+        Some(call),
+        format!("Rank {}'s {call} {what}.", caller.rank),
+    );
 }

@@ -3,8 +3,8 @@
 use std::net::Ipv6Addr;
 
 use muslin_models::device::LinkLayer;
-use muslin_verbs::errno::{EINVAL, ETIMEDOUT};
 use muslin_verbs::AhAttr;
+use muslin_verbs::errno::{EINVAL, ETIMEDOUT};
 
 use super::Engine;
 use crate::nic::{Adapter, Result, Topic};
@@ -17,23 +17,46 @@ pub fn exists(e: &Engine, adapter: Adapter) -> bool {
 /// The adapter that a path from `own` leads to. Only InfiniBand accepts one that leads nowhere.
 pub fn resolve(e: &Engine, own: Adapter, path: &AhAttr, topic: Topic) -> Result<Option<Adapter>> {
     let (device, route) = (&e.nic.device, &path.grh);
-    let (link_layer, source) = (device.identity.link_layer, own.gid(device, route.sgid_index.into()));
+    let (link_layer, source) = (
+        device.identity.link_layer,
+        own.gid(device, route.sgid_index.into()),
+    );
     let is_ipv4 = |gid| Ipv6Addr::from(gid).to_ipv4_mapped().is_some();
     let (errno, why) = if path.port_num != 1 {
-        (EINVAL, format!("its address has port_num {}, and the adapter's only port is 1", path.port_num))
+        (
+            EINVAL,
+            format!(
+                "its address has port_num {}, and the adapter's only port is 1",
+                path.port_num
+            ),
+        )
     } else if path.is_global != 0 && source.is_none() {
-        (muslin_verbs::errno::ENODATA, format!("the port has no GID at sgid_index {}", route.sgid_index))
+        (
+            muslin_verbs::errno::ENODATA,
+            format!("the port has no GID at sgid_index {}", route.sgid_index),
+        )
     } else if link_layer == LinkLayer::Infiniband {
         return Ok(Adapter::with_lid(path.dlid, device).filter(|it| exists(e, *it)));
     } else if path.is_global == 0 {
-        (EINVAL, "this port has no LIDs, so an address needs is_global, and the peer's GID in grh.dgid".into())
+        (
+            EINVAL,
+            "this port has no LIDs, so an address needs is_global, and the peer's GID in grh.dgid"
+                .into(),
+        )
     } else if source.map(is_ipv4) != Some(is_ipv4(route.dgid)) {
         (EINVAL, "one of the two GIDs is an IPv4 address and the other is not, so the two sides need the same GID index".into())
     } else if let Some(peer) = Adapter::with_gid(route.dgid, device).filter(|it| exists(e, *it)) {
         return Ok(Some(peer));
     } else {
-        let errno = if link_layer == LinkLayer::Efa || route.dgid == [0; 16] { EINVAL } else { ETIMEDOUT };
-        (errno, format!("no port has the GID {}", Ipv6Addr::from(route.dgid)))
+        let errno = if link_layer == LinkLayer::Efa || route.dgid == [0; 16] {
+            EINVAL
+        } else {
+            ETIMEDOUT
+        };
+        (
+            errno,
+            format!("no port has the GID {}", Ipv6Addr::from(route.dgid)),
+        )
     };
     Err(topic.refusal(errno, why))
 }
@@ -42,7 +65,12 @@ pub fn resolve(e: &Engine, own: Adapter, path: &AhAttr, topic: Topic) -> Result<
 pub fn to(e: &Engine, peer: Adapter) -> AhAttr {
     let device = &e.nic.device;
     let is_global = device.identity.link_layer != LinkLayer::Infiniband;
-    let mut path = AhAttr { dlid: peer.lid(device), is_global: is_global.into(), port_num: 1, ..AhAttr::default() };
+    let mut path = AhAttr {
+        dlid: peer.lid(device),
+        is_global: is_global.into(),
+        port_num: 1,
+        ..AhAttr::default()
+    };
     (path.grh.sgid_index, path.grh.hop_limit) = (is_global.into(), 64);
     path.grh.dgid = peer.gid(device, is_global.into()).unwrap_or_default();
     path

@@ -6,7 +6,9 @@ use std::rc::Rc;
 use muslin_models::device::{Operation, Transport};
 use muslin_transport::OpKind;
 use muslin_verbs::errno::{EINVAL, ENOMEM};
-use muslin_verbs::{Handle, RecvRequest, Reply, SendRequest, opcode, send_flag, state, total_length};
+use muslin_verbs::{
+    Handle, RecvRequest, Reply, SendRequest, opcode, send_flag, state, total_length,
+};
 
 use super::{Engine, completion, notes, requester, wire};
 use crate::history::Posting;
@@ -22,28 +24,58 @@ fn mistake(why: impl Into<String>) -> Refusal {
 fn check_buffers(count: usize, listed: usize, most: u32) -> Result<()> {
     match count == listed && count <= most as usize {
         true => Ok(()),
-        false => Err(mistake(format!("its num_sge is {}, and the limit for it is {most}", count as isize))),
+        false => Err(mistake(format!(
+            "its num_sge is {}, and the limit for it is {most}",
+            count as isize
+        ))),
     }
 }
 
 fn check_send(e: &Engine, qp: &QueuePair, request: &SendRequest, is_extended: bool) -> Result<()> {
-    let (operation, cap, name) = (Operation::of(request.opcode), qp.spec.cap, opcode::name(request.opcode));
-    let is_possible = operation.is_some_and(|it| e.nic.device.identity.operations.contains(&it) && carries(qp.transport, it));
+    let (operation, cap, name) = (
+        Operation::of(request.opcode),
+        qp.spec.cap,
+        opcode::name(request.opcode),
+    );
+    let is_possible = operation.is_some_and(|it| {
+        e.nic.device.identity.operations.contains(&it) && carries(qp.transport, it)
+    });
     let most_sges = match operation {
-        Some(Operation::Read) => cap.max_send_sge.min(e.nic.device.limits.max_sge_rd.0 as u32),
+        Some(Operation::Read) => cap
+            .max_send_sge
+            .min(e.nic.device.limits.max_sge_rd.0 as u32),
         _ if request.flags & send_flag::INLINE != 0 => muslin_verbs::MOST_SGES as u32,
         _ => cap.max_send_sge,
     };
     if qp.state() < state::RTS {
-        return Err(Topic::WrongState.refusal(EINVAL, format!("the queue pair is still in {}", state::name(qp.state()))));
+        return Err(Topic::WrongState.refusal(
+            EINVAL,
+            format!("the queue pair is still in {}", state::name(qp.state())),
+        ));
     } else if !is_possible {
-        return Err(mistake(format!("this adapter's {} queue pairs do not take opcode {} ({name})", qp.transport.name(), request.opcode)));
+        return Err(mistake(format!(
+            "this adapter's {} queue pairs do not take opcode {} ({name})",
+            qp.transport.name(),
+            request.opcode
+        )));
     } else if is_extended && qp.spec.opcodes & 1 << request.opcode == 0 {
-        return Err(mistake(format!("the queue pair was created without {name} in its send_ops_flags")));
-    } else if e.nic.behaviour.needs_signalling && !qp.spec.signals_all && request.flags & send_flag::SIGNALED == 0 {
-        return Err(mistake("this adapter takes only requests with IBV_SEND_SIGNALED"));
-    } else if request.flags & send_flag::INLINE != 0 && request.size() > cap.max_inline_data.into() {
-        return Err(mistake(format!("it has {} bytes inline, and the queue pair's max_inline_data is {}", request.size(), cap.max_inline_data)));
+        return Err(mistake(format!(
+            "the queue pair was created without {name} in its send_ops_flags"
+        )));
+    } else if e.nic.behaviour.needs_signalling
+        && !qp.spec.signals_all
+        && request.flags & send_flag::SIGNALED == 0
+    {
+        return Err(mistake(
+            "this adapter takes only requests with IBV_SEND_SIGNALED",
+        ));
+    } else if request.flags & send_flag::INLINE != 0 && request.size() > cap.max_inline_data.into()
+    {
+        return Err(mistake(format!(
+            "it has {} bytes inline, and the queue pair's max_inline_data is {}",
+            request.size(),
+            cap.max_inline_data
+        )));
     }
     check_buffers(request.num_sge, request.sges.len(), most_sges)
 }
@@ -63,7 +95,8 @@ fn check_room(qp: &QueuePair, wanted: usize) -> Result<()> {
         return Ok(());
     }
     let unfinished = qp.slots.len() as u32;
-    let will_complete = qp.used_slots > unfinished + qp.unsignalled_slots || qp.slots.iter().any(|it| qp.signals(&it.work));
+    let will_complete = qp.used_slots > unfinished + qp.unsignalled_slots
+        || qp.slots.iter().any(|it| qp.signals(&it.work));
     Err(match will_complete || qp.used_slots == 0 {
         true => Topic::QueueFull.refusal(ENOMEM, format!(
             "the send queue has {size} slots, of which {unfinished} hold unfinished requests and {} wait for a completion to be polled", qp.used_slots - unfinished)),
@@ -75,16 +108,27 @@ fn check_room(qp: &QueuePair, wanted: usize) -> Result<()> {
 /// The start of a request's payload. An inline one needs no keys, and is taken whole.
 fn snapshot(e: &mut Engine, work: &Work) -> Result<Vec<u8>> {
     let spans = match work.is_inline() {
-        true => work.request.sges.iter().map(|it| (it.addr, it.length as usize)).collect(),
+        true => work
+            .request
+            .sges
+            .iter()
+            .map(|it| (it.addr, it.length as usize))
+            .collect(),
         false if work.request.fetches() => Vec::new(),
         false => requester::local_spans(e, work).unwrap_or_default(),
     };
     let mut bytes = Vec::new();
     for (address, len) in spans {
-        let (start, len) = (bytes.len(), len.min(LONGEST_SNAPSHOT as usize - bytes.len()));
+        let (start, len) = (
+            bytes.len(),
+            len.min(LONGEST_SNAPSHOT as usize - bytes.len()),
+        );
         if len > 0 && !e.memory.append(work.caller.rank, address, len, &mut bytes) {
             if work.is_inline() {
-                return Err(Topic::BadRequest.refusal(muslin_verbs::errno::EFAULT, "its inline data is at an address that is not mapped"));
+                return Err(Topic::BadRequest.refusal(
+                    muslin_verbs::errno::EFAULT,
+                    "its inline data is at an address that is not mapped",
+                ));
             }
             bytes.truncate(start);
             break;
@@ -94,30 +138,50 @@ fn snapshot(e: &mut Engine, work: &Work) -> Result<Vec<u8>> {
 }
 
 fn describe(work: &Work, peer: Option<u32>) -> Posting {
-    let flags = send_flag::NAMES.iter().filter(|it| work.has(it.0)).map(|it| it.1);
+    let flags = send_flag::NAMES
+        .iter()
+        .filter(|it| work.has(it.0))
+        .map(|it| it.1);
     Posting {
         kind: notes::kind_of(&work.request),
         call: opcode::name(work.request.opcode),
         peer,
         size: work.request.size() as usize,
         tag: None,
-        data: work.request.has_immediate().then(|| u32::from_be(work.request.imm_data).into()),
+        data: work
+            .request
+            .has_immediate()
+            .then(|| u32::from_be(work.request.imm_data).into()),
         flags: Vec::from_iter(flags).join(" | "),
     }
 }
 
-fn enqueue(e: &mut Engine, caller: Caller, call: &'static str, handle: Handle, request: &SendRequest) -> Result<()> {
+fn enqueue(
+    e: &mut Engine,
+    caller: Caller,
+    call: &'static str,
+    handle: Handle,
+    request: &SendRequest,
+) -> Result<()> {
     let qp = &e.nic.qps[handle];
     let mut request = request.clone();
     let (path, to, to_number) = match qp.transport.is_connected() {
         true => (Some(qp.attr.ah_attr), qp.peer, qp.attr.dest_qp_num),
         false => {
-            let ah = e.nic.address_handles.get(request.ah).filter(|it| it.pd == qp.spec.pd);
+            let ah = e
+                .nic
+                .address_handles
+                .get(request.ah)
+                .filter(|it| it.pd == qp.spec.pd);
             // A qkey with its top bit set stands for the queue pair's own.
             if request.remote_qkey >> 31 == 1 && qp.transport == Transport::Ud {
                 request.remote_qkey = qp.attr.qkey;
             }
-            (ah.map(|it| it.attr), ah.and_then(|it| it.peer), request.remote_qpn)
+            (
+                ah.map(|it| it.attr),
+                ah.and_then(|it| it.peer),
+                request.remote_qpn,
+            )
         }
     };
     let (len, mtu) = (request.size(), 128 << qp.attr.path_mtu.max(1));
@@ -141,25 +205,51 @@ fn enqueue(e: &mut Engine, caller: Caller, call: &'static str, handle: Handle, r
     let peer = wire::target_rank(e, &work).map(|it| it as u32);
     notes::count(e, caller, call, peer, len);
     notes::begin(e, work.serial, caller, || describe(&work, peer));
-    e.history.limiter.count_post(e.ranks, caller.rank, call, caller.place);
+    e.history
+        .limiter
+        .count_post(e.ranks, caller.rank, call, caller.place);
     let qp = &mut e.nic.qps[handle];
     qp.attr.sq_psn = work.psn.wrapping_add(work.packets) & 0xff_ffff;
     qp.used_slots += 1;
-    qp.slots.push_back(Slot { work: Rc::new(work), progress: Progress::Queued, obstacle: None, rnr_retries: 0, retries: 0, is_repeat: false });
+    qp.slots.push_back(Slot {
+        work: Rc::new(work),
+        progress: Progress::Queued,
+        obstacle: None,
+        rnr_retries: 0,
+        retries: 0,
+        is_repeat: false,
+    });
     Ok(())
 }
 
 /// The reply to a list of requests, of which `posted` came before a failure.
-fn conclude(e: &mut Engine, caller: Caller, call: &'static str, posted: usize, result: Result<()>) -> Reply {
-    let Err(Refusal { errno, problem }) = result else { return Reply::Done };
+fn conclude(
+    e: &mut Engine,
+    caller: Caller,
+    call: &'static str,
+    posted: usize,
+    result: Result<()>,
+) -> Reply {
+    let Err(Refusal { errno, problem }) = result else {
+        return Reply::Done;
+    };
     problem.inspect(|problem| notes::of_call(e, caller, call, errno, problem));
     Reply::Refused { posted, errno }
 }
 
-pub fn send(e: &mut Engine, caller: Caller, call: &'static str, handle: Handle, requests: &[SendRequest], batch: Option<usize>) -> Result {
+pub fn send(
+    e: &mut Engine,
+    caller: Caller,
+    call: &'static str,
+    handle: Handle,
+    requests: &[SendRequest],
+    batch: Option<usize>,
+) -> Result {
     let adapter = e.nic.qps.find(caller, handle)?.adapter;
     if let Some(count) = batch {
-        requests.iter().try_for_each(|it| check_send(e, &e.nic.qps[handle], it, true))?;
+        requests
+            .iter()
+            .try_for_each(|it| check_send(e, &e.nic.qps[handle], it, true))?;
         check_room(&e.nic.qps[handle], count)?;
     }
     let mut posted = 0;
@@ -181,13 +271,21 @@ pub fn send(e: &mut Engine, caller: Caller, call: &'static str, handle: Handle, 
     Ok(conclude(e, caller, call, posted, result))
 }
 
-pub fn receive(e: &mut Engine, caller: Caller, call: &'static str, (handle, is_shared): (Handle, bool), requests: &[RecvRequest]) -> Result {
+pub fn receive(
+    e: &mut Engine,
+    caller: Caller,
+    call: &'static str,
+    (handle, is_shared): (Handle, bool),
+    requests: &[RecvRequest],
+) -> Result {
     let qp_state = match is_shared {
         true => None,
         false => Some(e.nic.qps.find(caller, handle)?.state()),
     };
     if !is_shared && e.nic.qps[handle].spec.srq.is_some() {
-        return Err(mistake("the queue pair has a shared receive queue, which takes ibv_post_srq_recv"));
+        return Err(mistake(
+            "the queue pair has a shared receive queue, which takes ibv_post_srq_recv",
+        ));
     } else if qp_state == Some(state::RESET) {
         return Err(Topic::WrongState.refusal(EINVAL, "the queue pair is still in IBV_QPS_RESET"));
     }
@@ -195,12 +293,30 @@ pub fn receive(e: &mut Engine, caller: Caller, call: &'static str, (handle, is_s
     let result = requests.iter().try_for_each(|request| {
         check_buffers(request.num_sge, request.sges.len(), attr.max_sge)?;
         if e.nic.receive_queues[handle].receives.len() >= attr.max_wr as usize {
-            return Err(Topic::QueueFull.refusal(ENOMEM, format!("the receive queue already holds its {} receives", attr.max_wr)));
+            return Err(Topic::QueueFull.refusal(
+                ENOMEM,
+                format!(
+                    "the receive queue already holds its {} receives",
+                    attr.max_wr
+                ),
+            ));
         }
         let size = total_length(&request.sges);
         let serial = notes::count(e, caller, call, None, size);
-        notes::begin(e, serial, caller, || Posting { kind: OpKind::Recv, call, peer: None, size: size as usize, tag: None, data: None, flags: String::new() });
-        e.nic.receive_queues[handle].receives.push_back(Receive { request: request.clone(), serial, caller });
+        notes::begin(e, serial, caller, || Posting {
+            kind: OpKind::Recv,
+            call,
+            peer: None,
+            size: size as usize,
+            tag: None,
+            data: None,
+            flags: String::new(),
+        });
+        e.nic.receive_queues[handle].receives.push_back(Receive {
+            request: request.clone(),
+            serial,
+            caller,
+        });
         posted += 1;
         Ok(())
     });

@@ -12,7 +12,11 @@ const GID_TABLE_LEN: u32 = 8;
 /// A rank's adapters.
 pub fn adapters(e: &Engine, rank: usize) -> impl Iterator<Item = Adapter> + use<> {
     let (host, device) = (e.ranks[rank].host, &e.nic.device);
-    let count = if Adapter::fits(host, device) { device.count as u32 } else { 0 };
+    let count = if Adapter::fits(host, device) {
+        device.count as u32
+    } else {
+        0
+    };
     (0..count).map(move |index| Adapter { host, index })
 }
 
@@ -31,7 +35,9 @@ pub fn list(e: &Engine, caller: Caller) -> Reply {
             interface: stem.map(|stem| (format!("{stem}{}", it.index), it.ip().to_bits())),
         }
     };
-    Reply::Listings { adapters: adapters(e, caller.rank).map(listing).collect() }
+    Reply::Listings {
+        adapters: adapters(e, caller.rank).map(listing).collect(),
+    }
 }
 
 pub fn device(e: &mut Engine, caller: Caller, context: Handle) -> Result {
@@ -50,15 +56,37 @@ pub fn device(e: &mut Engine, caller: Caller, context: Handle) -> Result {
         vendor_id: it.vendor_id.0 as u32,
         vendor_part_id: it.vendor_part_id.0 as u32,
         hw_ver: it.hw_ver.0 as u32,
-        device_cap_flags: if it.link_layer == LinkLayer::Efa { 0 } else { CAPABILITIES },
+        device_cap_flags: if it.link_layer == LinkLayer::Efa {
+            0
+        } else {
+            CAPABILITIES
+        },
         max_res_rd_atom: (limits.max_qp.0 * limits.max_qp_rd_atom.0) as u32,
         atomic_cap: it.operations.contains(&Operation::Atomic).into(),
         max_pkeys: 1,
         local_ca_ack_delay: 15,
         phys_port_cnt: 1,
-        ..with_limits!(max_qp, max_qp_wr, max_sge, max_sge_rd, max_cq, max_cqe, max_mr, max_pd, max_qp_rd_atom, max_qp_init_rd_atom, max_ah, max_srq, max_srq_wr, max_srq_sge)
+        ..with_limits!(
+            max_qp,
+            max_qp_wr,
+            max_sge,
+            max_sge_rd,
+            max_cq,
+            max_cqe,
+            max_mr,
+            max_pd,
+            max_qp_rd_atom,
+            max_qp_init_rd_atom,
+            max_ah,
+            max_srq,
+            max_srq_wr,
+            max_srq_sge
+        )
     };
-    Ok(Reply::Device { attr: Box::new(attr), firmware: it.firmware.clone() })
+    Ok(Reply::Device {
+        attr: Box::new(attr),
+        firmware: it.firmware.clone(),
+    })
 }
 
 pub fn efa(e: &mut Engine, caller: Caller, context: Handle) -> Result {
@@ -71,8 +99,17 @@ pub fn efa(e: &mut Engine, caller: Caller, context: Handle) -> Result {
     if it.link_layer != LinkLayer::Efa {
         return Err(EOPNOTSUPP.into());
     }
-    let [reads, writes] = [Operation::Read, Operation::Write].map(|operation| it.operations.contains(&operation));
-    let capabilities = [(true, RNR_RETRY_AND_SGID), (reads, RDMA_READ), (writes, RDMA_WRITE), (writes && e.nic.behaviour.has_unsolicited_writes, UNSOLICITED_WRITE_RECV)];
+    let [reads, writes] =
+        [Operation::Read, Operation::Write].map(|operation| it.operations.contains(&operation));
+    let capabilities = [
+        (true, RNR_RETRY_AND_SGID),
+        (reads, RDMA_READ),
+        (writes, RDMA_WRITE),
+        (
+            writes && e.nic.behaviour.has_unsolicited_writes,
+            UNSOLICITED_WRITE_RECV,
+        ),
+    ];
     let attr = EfaAttr {
         comp_mask: 0,
         max_sq_wr: limits.max_qp_wr.0 as u32,
@@ -82,14 +119,23 @@ pub fn efa(e: &mut Engine, caller: Caller, context: Handle) -> Result {
         inline_buf_size: limits.max_inline_data.0 as u16,
         inline_buf_size_ex: limits.max_inline_data.0 as u16,
         device_caps: capabilities.iter().filter(|it| it.0).map(|it| it.1).sum(),
-        max_rdma_size: if reads || writes { limits.max_rdma_size.0 as u32 } else { 0 },
+        max_rdma_size: if reads || writes {
+            limits.max_rdma_size.0 as u32
+        } else {
+            0
+        },
     };
     Ok(Reply::Efa { attr })
 }
 
 fn adapter_of(e: &mut Engine, caller: Caller, context: Handle, port: u32) -> Result<Adapter> {
     let adapter = e.nic.contexts.find(caller, context)?.adapter;
-    (port == 1).then_some(adapter).ok_or_else(|| Topic::FailedCall.refusal(EINVAL, format!("it asks for port {port}, and the adapter's only port is 1")))
+    (port == 1).then_some(adapter).ok_or_else(|| {
+        Topic::FailedCall.refusal(
+            EINVAL,
+            format!("it asks for port {port}, and the adapter's only port is 1"),
+        )
+    })
 }
 
 /// An MTU, as `enum ibv_mtu` has it.
@@ -102,7 +148,11 @@ pub fn port(e: &mut Engine, caller: Caller, context: Handle, port: u32) -> Resul
     const GRH_REQUIRED: u8 = 1;
     let (adapter, device) = (adapter_of(e, caller, context, port)?, &e.nic.device);
     // The logical and the physical state: down and polling, or active and up.
-    let (state, phys_state) = if e.nic.ports.down_until(adapter.host).is_some() { (1, 2) } else { (4, 5) };
+    let (state, phys_state) = if e.nic.ports.down_until(adapter.host).is_some() {
+        (1, 2)
+    } else {
+        (4, 5)
+    };
     let (link_layer, port_cap_flags, flags) = match device.identity.link_layer {
         LinkLayer::Efa => (0, 0, 0),
         LinkLayer::Infiniband => (1, CM_SUPPORTED, 0),
@@ -132,8 +182,21 @@ pub fn port(e: &mut Engine, caller: Caller, context: Handle, port: u32) -> Resul
 pub fn gid(e: &mut Engine, caller: Caller, context: Handle, port: u32, index: u32) -> Result {
     let (adapter, device) = (adapter_of(e, caller, context, port)?, &e.nic.device);
     if index >= GID_TABLE_LEN {
-        return Err(Topic::FailedCall.refusal(EINVAL, format!("it asks for GID {}, and the table has {GID_TABLE_LEN}", index as i32)));
+        return Err(Topic::FailedCall.refusal(
+            EINVAL,
+            format!(
+                "it asks for GID {}, and the table has {GID_TABLE_LEN}",
+                index as i32
+            ),
+        ));
     }
-    let kind = if device.identity.link_layer == LinkLayer::Ethernet { gid_type::ROCE_V2 } else { gid_type::IB };
-    Ok(Reply::Gid { gid: adapter.gid(device, index).unwrap_or_default(), kind })
+    let kind = if device.identity.link_layer == LinkLayer::Ethernet {
+        gid_type::ROCE_V2
+    } else {
+        gid_type::IB
+    };
+    Ok(Reply::Gid {
+        gid: adapter.gid(device, index).unwrap_or_default(),
+        kind,
+    })
 }

@@ -3,7 +3,10 @@
 use std::rc::Rc;
 
 use muslin_models::device::{LinkLayer, Operation, Transport};
-use muslin_verbs::{GRH_BYTES, Handle, Sge, access as rights, completed, completion_flag, event, opcode, send_flag, state, status, total_length};
+use muslin_verbs::{
+    GRH_BYTES, Handle, Sge, access as rights, completed, completion_flag, event, opcode, send_flag,
+    state, status, total_length,
+};
 
 use super::access::{self, Domain, Span};
 use super::{Engine, completion, notes, requester, wire};
@@ -37,11 +40,17 @@ fn rnr_wait(code: u8) -> Time {
 fn find_target(e: &Engine, work: &Work) -> Result<Handle, Problem> {
     let Some(adapter) = work.to else {
         let lid = work.path.map_or(0, |it| it.dlid);
-        return Err(Topic::Mismatch.because(format!("no port has the address that it was sent to, with LID {lid}")));
+        return Err(Topic::Mismatch.because(format!(
+            "no port has the address that it was sent to, with LID {lid}"
+        )));
     };
-    let (number, handle) = (work.to_number, e.nic.qp_numbers.get(&(adapter, work.to_number)));
+    let (number, handle) = (
+        work.to_number,
+        e.nic.qp_numbers.get(&(adapter, work.to_number)),
+    );
     let rank = handle.map_or(work.caller.rank, |it| e.nic.qps[*it].rank());
-    if let Some((problem, _)) = wire::outage(e, ((work.from.0, work.caller.rank), (adapter, rank))) {
+    if let Some((problem, _)) = wire::outage(e, ((work.from.0, work.caller.rank), (adapter, rank)))
+    {
         return Err(problem);
     }
     let Some((handle, qp)) = handle.map(|it| (*it, &e.nic.qps[*it])) else {
@@ -53,14 +62,38 @@ fn find_target(e: &Engine, work: &Work) -> Result<Handle, Problem> {
     };
     let is_connected = work.transport.is_connected();
     let (topic, flaw) = match qp.state() {
-        _ if qp.transport != work.transport => (Topic::Mismatch, format!("is of type {}", qp.transport.name())),
-        state::ERR => (Topic::Unreachable, format!("was in the error state, since {}", qp.breakage.as_deref().unwrap_or_default())),
-        early @ ..state::RTR => (Topic::WrongState, format!("was still in {}", state::name(early))),
-        _ if is_connected && qp.peer != Some(work.from.0) => (Topic::Mismatch, "has the address of another port".into()),
+        _ if qp.transport != work.transport => (
+            Topic::Mismatch,
+            format!("is of type {}", qp.transport.name()),
+        ),
+        state::ERR => (
+            Topic::Unreachable,
+            format!(
+                "was in the error state, since {}",
+                qp.breakage.as_deref().unwrap_or_default()
+            ),
+        ),
+        early @ ..state::RTR => (
+            Topic::WrongState,
+            format!("was still in {}", state::name(early)),
+        ),
+        _ if is_connected && qp.peer != Some(work.from.0) => {
+            (Topic::Mismatch, "has the address of another port".into())
+        }
         _ if !is_connected && qp.attr.qkey != work.request.remote_qkey => {
             // A datagram's qkey is how a program tells a queue pair from an earlier one with its number.
-            let topic = if work.caller.is_direct { Topic::Mismatch } else { Topic::Unreachable };
-            (topic, format!("has qkey {:#x}, and not {:#x}", qp.attr.qkey, work.request.remote_qkey))
+            let topic = if work.caller.is_direct {
+                Topic::Mismatch
+            } else {
+                Topic::Unreachable
+            };
+            (
+                topic,
+                format!(
+                    "has qkey {:#x}, and not {:#x}",
+                    qp.attr.qkey, work.request.remote_qkey
+                ),
+            )
         }
         _ => return Ok(handle),
     };
@@ -69,28 +102,57 @@ fn find_target(e: &Engine, work: &Work) -> Result<Handle, Problem> {
 
 /// The payload, as the requester's adapter reads it now.
 fn payload(e: &mut Engine, work: &Work) -> Result<Vec<u8>, Stop> {
-    let is_live = e.nic.qps.get(work.qp).is_some_and(|qp| qp.place_of(work).is_some());
+    let is_live = e
+        .nic
+        .qps
+        .get(work.qp)
+        .is_some_and(|qp| qp.place_of(work).is_some());
     if work.is_inline() || !is_live {
         // A short message has left by the time that its requester can close anything.
         let is_whole = work.snapshot.len() as u64 == work.request.size();
-        return is_whole.then(|| work.snapshot.clone()).ok_or(Stop::Drop(Topic::Unreachable.because("its queue pair was closed before all of it had left")));
+        return is_whole.then(|| work.snapshot.clone()).ok_or(Stop::Drop(
+            Topic::Unreachable.because("its queue pair was closed before all of it had left"),
+        ));
     }
     let spans = requester::local_spans(e, work).map_err(Stop::Unsent)?;
     let bytes = access::gather(e, work.caller.rank, &spans, work.caller);
     if !bytes.starts_with(&work.snapshot) {
-        let offset = bytes.iter().zip(&work.snapshot).take_while(|(now, then)| now == then).count();
-        notes::of_work(e, work, Topic::BufferReused, &format!("had its buffer changed, at offset {offset}, before the adapter had read it"));
+        let offset = bytes
+            .iter()
+            .zip(&work.snapshot)
+            .take_while(|(now, then)| now == then)
+            .count();
+        notes::of_work(
+            e,
+            work,
+            Topic::BufferReused,
+            &format!("had its buffer changed, at offset {offset}, before the adapter had read it"),
+        );
     }
     Ok(bytes)
 }
 
 /// Refuses a request for good. A connection's target then breaks too, with this asynchronous event.
-fn refuse(e: &mut Engine, work: &Work, handle: Handle, (status, event): (u32, Option<u32>), problem: Problem) -> Stop {
+fn refuse(
+    e: &mut Engine,
+    work: &Work,
+    handle: Handle,
+    (status, event): (u32, Option<u32>),
+    problem: Problem,
+) -> Stop {
     if work.transport == Transport::Rc {
         if let Some(event) = event {
             completion::raise(e, e.nic.qps[handle].context, event, handle);
         }
-        completion::break_qp(e, handle, &format!("it refused a {} of rank {}'s", work.request.name(), work.caller.rank));
+        completion::break_qp(
+            e,
+            handle,
+            &format!(
+                "it refused a {} of rank {}'s",
+                work.request.name(),
+                work.caller.rank
+            ),
+        );
     }
     Stop::Refuse(Verdict::Failed(status, problem))
 }
@@ -98,21 +160,66 @@ fn refuse(e: &mut Engine, work: &Work, handle: Handle, (status, event): (u32, Op
 /// Where the remote buffer of a write, read or atomic lies. An empty one needs no key.
 fn remote_span(e: &mut Engine, work: &Work, handle: Handle, right: u32) -> Result<Span, Stop> {
     let (qp, request) = (&e.nic.qps[handle], &work.request);
-    let (domain, rank) = (Domain { adapter: qp.adapter, pd: qp.spec.pd, rank: qp.rank() }, qp.rank());
-    let invalid = |topic: Topic, why: String| Err(((status::REM_INV_REQ_ERR, Some(event::QP_REQ_ERR)), topic.because(why)));
+    let (domain, rank) = (
+        Domain {
+            adapter: qp.adapter,
+            pd: qp.spec.pd,
+            rank: qp.rank(),
+        },
+        qp.rank(),
+    );
+    let invalid = |topic: Topic, why: String| {
+        Err((
+            (status::REM_INV_REQ_ERR, Some(event::QP_REQ_ERR)),
+            topic.because(why),
+        ))
+    };
     let result = if work.transport.is_connected() && qp.attr.qp_access_flags & right == 0 {
-        invalid(Topic::RemoteKey, format!("rank {rank}'s queue pair lacks {} in its qp_access_flags", rights::name(right)))
-    } else if work.transport == Transport::Rc && request.fetches() && qp.attr.max_dest_rd_atomic == 0 {
-        invalid(Topic::Attributes, format!("rank {rank}'s queue pair takes no reads or atomics: its max_dest_rd_atomic, or responder_resources, is 0"))
-    } else if e.nic.behaviour.needs_reverse_address && !e.nic.address_numbers.contains_key(&(domain.pd, Some(work.from.0))) {
-        Err(((status::REM_OP_ERR, None), Topic::Unreachable.because(format!("rank {rank} has no address handle for the requester"))))
+        invalid(
+            Topic::RemoteKey,
+            format!(
+                "rank {rank}'s queue pair lacks {} in its qp_access_flags",
+                rights::name(right)
+            ),
+        )
+    } else if work.transport == Transport::Rc
+        && request.fetches()
+        && qp.attr.max_dest_rd_atomic == 0
+    {
+        invalid(
+            Topic::Attributes,
+            format!(
+                "rank {rank}'s queue pair takes no reads or atomics: its max_dest_rd_atomic, or responder_resources, is 0"
+            ),
+        )
+    } else if e.nic.behaviour.needs_reverse_address
+        && !e
+            .nic
+            .address_numbers
+            .contains_key(&(domain.pd, Some(work.from.0)))
+    {
+        Err((
+            (status::REM_OP_ERR, None),
+            Topic::Unreachable.because(format!(
+                "rank {rank} has no address handle for the requester"
+            )),
+        ))
     } else if request.size() == 0 {
         Ok((0, 0))
     } else {
-        let sge = Sge { addr: request.remote_addr, length: request.size() as u32, lkey: request.rkey };
+        let sge = Sge {
+            addr: request.remote_addr,
+            length: request.size() as u32,
+            lkey: request.rkey,
+        };
         match access::translate(e, domain, sge, right) {
-            Ok((address, _)) if request.is_atomic() && address % 8 != 0 => invalid(Topic::BadRequest, "an atomic's remote address is a multiple of 8".into()),
-            result => result.map_err(|why| ((status::REM_ACCESS_ERR, Some(event::QP_ACCESS_ERR)), why)),
+            Ok((address, _)) if request.is_atomic() && address % 8 != 0 => invalid(
+                Topic::BadRequest,
+                "an atomic's remote address is a multiple of 8".into(),
+            ),
+            result => {
+                result.map_err(|why| ((status::REM_ACCESS_ERR, Some(event::QP_ACCESS_ERR)), why))
+            }
         }
     };
     result.map_err(|(outcome, problem)| refuse(e, work, handle, outcome, problem))
@@ -125,9 +232,17 @@ fn expect_receive(e: &Engine, work: &Work, handle: Handle) -> Result<(), Stop> {
         return Ok(());
     }
     // SRD's users rely on this refusal for flow control, and it has no timer to set.
-    let (topic, code) = if work.transport == Transport::Srd { (Topic::Backpressure, 7) } else { (Topic::NoReceive, qp.attr.min_rnr_timer) };
+    let (topic, code) = if work.transport == Transport::Srd {
+        (Topic::Backpressure, 7)
+    } else {
+        (Topic::NoReceive, qp.attr.min_rnr_timer)
+    };
     let problem = topic.because(format!("rank {} had no receive posted", qp.rank()));
-    Err(Stop::Refuse(Verdict::NotReady { queue: qp.receive_queue, wait: rnr_wait(code), problem }))
+    Err(Stop::Refuse(Verdict::NotReady {
+        queue: qp.receive_queue,
+        wait: rnr_wait(code),
+        problem,
+    }))
 }
 
 fn take_receive(e: &mut Engine, work: &Work, handle: Handle) -> Receive {
@@ -150,38 +265,91 @@ fn take_receive(e: &mut Engine, work: &Work, handle: Handle) -> Receive {
 fn global_route_header(e: &Engine, work: &Work) -> Option<[u8; GRH_BYTES]> {
     const UDP: u8 = 17;
     const INFINIBAND: u8 = 0x1b;
-    let route = work.path.filter(|it| it.is_global != 0 && e.nic.device.identity.link_layer != LinkLayer::Efa)?.grh;
-    let (source, len) = (work.from.0.gid(&e.nic.device, route.sgid_index.into())?, (work.request.size() as u16).to_be_bytes());
+    let route = work
+        .path
+        .filter(|it| it.is_global != 0 && e.nic.device.identity.link_layer != LinkLayer::Efa)?
+        .grh;
+    let (source, len) = (
+        work.from.0.gid(&e.nic.device, route.sgid_index.into())?,
+        (work.request.size() as u16).to_be_bytes(),
+    );
     let header = match std::net::Ipv6Addr::from(route.dgid).to_ipv4_mapped() {
-        Some(to) => [&[0; 20][..], &[0x45, route.traffic_class], &len, &[0, 0, 0x40, 0, route.hop_limit, UDP, 0, 0], &source[12..], &to.octets()].concat(),
+        Some(to) => [
+            &[0; 20][..],
+            &[0x45, route.traffic_class],
+            &len,
+            &[0, 0, 0x40, 0, route.hop_limit, UDP, 0, 0],
+            &source[12..],
+            &to.octets(),
+        ]
+        .concat(),
         None => {
-            let first = 6 << 28 | u32::from(route.traffic_class) << 20 | route.flow_label & 0xf_ffff;
-            [&first.to_be_bytes()[..], &len, &[INFINIBAND, route.hop_limit], &source, &route.dgid].concat()
+            let first =
+                6 << 28 | u32::from(route.traffic_class) << 20 | route.flow_label & 0xf_ffff;
+            [
+                &first.to_be_bytes()[..],
+                &len,
+                &[INFINIBAND, route.hop_limit],
+                &source,
+                &route.dgid,
+            ]
+            .concat()
         }
     };
     header.try_into().ok()
 }
 
 /// Writes the target's completion for a send, or for a write with immediate data.
-fn announce(e: &mut Engine, work: &Work, handle: Handle, receive: Option<&Receive>, (byte_len, flags): (u32, u32)) {
+fn announce(
+    e: &mut Engine,
+    work: &Work,
+    handle: Handle,
+    receive: Option<&Receive>,
+    (byte_len, flags): (u32, u32),
+) {
     let (request, qp) = (&work.request, &e.nic.qps[handle]);
-    let code = if request.is_send() { completed::RECV } else { completed::RECV_RDMA_WITH_IMM };
+    let code = if request.is_send() {
+        completed::RECV
+    } else {
+        completed::RECV_RDMA_WITH_IMM
+    };
     let id = receive.map_or((0, work.serial), |it| (it.request.wr_id, it.serial));
-    let (mut entry, cq) = (completion::entry(e, handle, id, code, status::SUCCESS), qp.spec.recv_cq);
+    let (mut entry, cq) = (
+        completion::entry(e, handle, id, code, status::SUCCESS),
+        qp.spec.recv_cq,
+    );
     let it = &mut entry.completion;
     (it.wc.byte_len, it.wc.src_qp, it.wc.wc_flags) = (byte_len, work.from.1, flags);
-    (it.wc.slid, it.wc.sl) = (work.from.0.lid(&e.nic.device), work.path.map_or(0, |it| it.sl));
+    (it.wc.slid, it.wc.sl) = (
+        work.from.0.lid(&e.nic.device),
+        work.path.map_or(0, |it| it.sl),
+    );
     if request.has_immediate() {
         (it.wc.imm_data, it.wc.wc_flags) = (request.imm_data, flags | completion_flag::WITH_IMM);
     }
     if e.nic.device.identity.link_layer == LinkLayer::Efa {
         let number = e.nic.address_numbers.get(&(qp.spec.pd, Some(work.from.0)));
         it.wc.slid = number.map_or(u16::MAX, |it| it.0);
-        it.sgid = work.from.0.gid(&e.nic.device, 0).filter(|_| number.is_none());
+        it.sgid = work
+            .from
+            .0
+            .gid(&e.nic.device, 0)
+            .filter(|_| number.is_none());
     }
     (it.is_unsolicited, entry.is_solicited) = (receive.is_none(), work.has(send_flag::SOLICITED));
-    notes::step(e, id.1, if receive.is_some() { StepKind::Completed } else { StepKind::Announced }, "");
-    if completion::write_success(e, cq, entry, work, Stage::TargetEntry) && work.transport != Transport::Srd {
+    notes::step(
+        e,
+        id.1,
+        if receive.is_some() {
+            StepKind::Completed
+        } else {
+            StepKind::Announced
+        },
+        "",
+    );
+    if completion::write_success(e, cq, entry, work, Stage::TargetEntry)
+        && work.transport != Transport::Srd
+    {
         completion::break_qp(e, handle, "a fault struck one of its completions");
     }
 }
@@ -190,19 +358,42 @@ fn receive(e: &mut Engine, work: &Work, handle: Handle) -> Result<(), Stop> {
     expect_receive(e, work, handle)?;
     let bytes = payload(e, work)?;
     let (receive, qp) = (take_receive(e, work, handle), &e.nic.qps[handle]);
-    let domain = Domain { adapter: qp.adapter, pd: e.nic.receive_queues[qp.receive_queue].pd, rank: qp.rank() };
-    let skip = if work.transport == Transport::Ud { GRH_BYTES } else { 0 };
-    let (len, room) = ((skip + bytes.len()) as u64, total_length(&receive.request.sges));
+    let domain = Domain {
+        adapter: qp.adapter,
+        pd: e.nic.receive_queues[qp.receive_queue].pd,
+        rank: qp.rank(),
+    };
+    let skip = if work.transport == Transport::Ud {
+        GRH_BYTES
+    } else {
+        0
+    };
+    let (len, room) = (
+        (skip + bytes.len()) as u64,
+        total_length(&receive.request.sges),
+    );
     let spans = match len <= room {
-        true => access::translate_all(e, domain, &receive.request.sges, len, rights::LOCAL_WRITE).map_err(|it| (status::LOC_PROT_ERR, status::REM_OP_ERR, it)),
-        false => Err((status::LOC_LEN_ERR, status::REM_INV_REQ_ERR, Topic::ShortReceive.because(format!("it has room for {room} bytes, and the message needs {len}")))),
+        true => access::translate_all(e, domain, &receive.request.sges, len, rights::LOCAL_WRITE)
+            .map_err(|it| (status::LOC_PROT_ERR, status::REM_OP_ERR, it)),
+        false => Err((
+            status::LOC_LEN_ERR,
+            status::REM_INV_REQ_ERR,
+            Topic::ShortReceive.because(format!(
+                "it has room for {room} bytes, and the message needs {len}"
+            )),
+        )),
     };
     let spans = spans.map_err(|(own, theirs, Problem { topic, why })| {
         completion::fail_receive(e, handle, &receive, own);
         if work.transport != Transport::Srd {
             completion::break_qp(e, handle, "a receive of its own failed");
         }
-        let why = format!("rank {}'s receive{} failed with {}, since {why}", domain.rank, notes::at(e, receive.caller), status::name(own));
+        let why = format!(
+            "rank {}'s receive{} failed with {}, since {why}",
+            domain.rank,
+            notes::at(e, receive.caller),
+            status::name(own)
+        );
         Stop::Refuse(Verdict::Failed(theirs, topic.because(why)))
     })?;
     let header = global_route_header(e, work).filter(|_| skip > 0);
@@ -210,17 +401,27 @@ fn receive(e: &mut Engine, work: &Work, handle: Handle) -> Result<(), Stop> {
         access::scatter(e, domain.rank, &spans, (0, header), receive.caller);
     }
     access::scatter(e, domain.rank, &spans, (skip, &bytes), receive.caller);
-    announce(e, work, handle, Some(&receive), (len as u32, header.map_or(0, |_| completion_flag::GRH)));
+    announce(
+        e,
+        work,
+        handle,
+        Some(&receive),
+        (len as u32, header.map_or(0, |_| completion_flag::GRH)),
+    );
     Ok(())
 }
 
 fn write(e: &mut Engine, work: &Work, handle: Handle) -> Result<(), Stop> {
-    let needs_receive = work.request.has_immediate() && !e.nic.qps[handle].spec.takes_unsolicited_writes;
+    let needs_receive =
+        work.request.has_immediate() && !e.nic.qps[handle].spec.takes_unsolicited_writes;
     if needs_receive {
         expect_receive(e, work, handle)?;
     }
     let bytes = payload(e, work)?;
-    let (span, rank) = (remote_span(e, work, handle, rights::REMOTE_WRITE)?, e.nic.qps[handle].rank());
+    let (span, rank) = (
+        remote_span(e, work, handle, rights::REMOTE_WRITE)?,
+        e.nic.qps[handle].rank(),
+    );
     access::scatter(e, rank, &[span], (0, &bytes), work.caller);
     e.ranks.wake(rank);
     if work.request.has_immediate() {
@@ -233,9 +434,22 @@ fn write(e: &mut Engine, work: &Work, handle: Handle) -> Result<(), Stop> {
 /// Carries out a read or an atomic, and returns what it found.
 fn fetch(e: &mut Engine, work: &Work, handle: Handle) -> Result<Vec<u8>, Stop> {
     let (request, rank) = (&work.request, e.nic.qps[handle].rank());
-    let span = remote_span(e, work, handle, if request.is_atomic() { rights::REMOTE_ATOMIC } else { rights::REMOTE_READ })?;
+    let span = remote_span(
+        e,
+        work,
+        handle,
+        if request.is_atomic() {
+            rights::REMOTE_ATOMIC
+        } else {
+            rights::REMOTE_READ
+        },
+    )?;
     let bytes = access::gather(e, rank, &[span], work.caller);
-    if let Some(found) = bytes.first_chunk().map(|it| u64::from_le_bytes(*it)).filter(|_| request.is_atomic()) {
+    if let Some(found) = bytes
+        .first_chunk()
+        .map(|it| u64::from_le_bytes(*it))
+        .filter(|_| request.is_atomic())
+    {
         let value = match request.opcode {
             opcode::ATOMIC_FETCH_AND_ADD => found.wrapping_add(request.compare_add),
             _ if found == request.compare_add => request.swap,
@@ -260,16 +474,30 @@ fn check_sequence(e: &mut Engine, work: &Work, handle: Handle) -> Result<Option<
         qp.awaits_resend = false;
         return Ok(None);
     }
-    let why = format!("its packet sequence number is {:#x}, and rank {} expects {:#x}", work.psn, qp.rank(), qp.attr.rq_psn);
+    let why = format!(
+        "its packet sequence number is {:#x}, and rank {} expects {:#x}",
+        work.psn,
+        qp.rank(),
+        qp.attr.rq_psn
+    );
     match work.result.get() {
         Some(_) if work.request.opcode == opcode::RDMA_READ => fetch(e, work, handle).map(Some),
         Some(found) => Ok(Some(found.to_le_bytes().into())),
         None if lead > PSN_MASK / 2 && !work.request.fetches() => {
-            notes::of_work(e, work, Topic::Mismatch, &format!("was acknowledged as a duplicate, and not delivered: {why}"));
+            notes::of_work(
+                e,
+                work,
+                Topic::Mismatch,
+                &format!("was acknowledged as a duplicate, and not delivered: {why}"),
+            );
             Ok(Some(Vec::new()))
         }
-        None if std::mem::replace(&mut qp.awaits_resend, true) => Err(Stop::Drop(Topic::Mismatch.because(why))),
-        None => Err(Stop::Refuse(Verdict::OutOfSequence(Topic::Mismatch.because(why)))),
+        None if std::mem::replace(&mut qp.awaits_resend, true) => {
+            Err(Stop::Drop(Topic::Mismatch.because(why)))
+        }
+        None => Err(Stop::Refuse(Verdict::OutOfSequence(
+            Topic::Mismatch.because(why),
+        ))),
     }
 }
 
@@ -281,7 +509,10 @@ fn carry_out(e: &mut Engine, work: &Work, handle: Handle) -> Result<Vec<u8>, Sto
         return Ok(Vec::new());
     }
     let qp = &mut e.nic.qps[handle];
-    if !std::mem::replace(&mut qp.has_received, true) && qp.state() == state::RTR && work.transport.is_connected() {
+    if !std::mem::replace(&mut qp.has_received, true)
+        && qp.state() == state::RTR
+        && work.transport.is_connected()
+    {
         completion::raise(e, e.nic.qps[handle].context, event::COMM_EST, handle);
     }
     let answer = match Operation::of(work.request.opcode) {
@@ -301,10 +532,21 @@ fn carry_out(e: &mut Engine, work: &Work, handle: Handle) -> Result<Vec<u8>, Sto
 /// `handle` is the queue pair that answers, if there is one.
 fn answer(e: &mut Engine, work: &Rc<Work>, epoch: u32, handle: Option<Handle>, verdict: Verdict) {
     let qp = handle.map(|it| &e.nic.qps[it]);
-    let ends = ((work.to.unwrap_or(work.from.0), qp.map_or(work.caller.rank, |it| it.rank())), (work.from.0, work.caller.rank));
+    let ends = (
+        (
+            work.to.unwrap_or(work.from.0),
+            qp.map_or(work.caller.rank, |it| it.rank()),
+        ),
+        (work.from.0, work.caller.rank),
+    );
     let connected = qp.filter(|_| work.transport.is_connected());
     if let Some(qp) = connected.filter(|it| it.attr.dest_qp_num != work.from.1) {
-        let why = format!("rank {} answers to queue pair {:#x}, its dest_qp_num, and this one is {:#x}", qp.rank(), qp.attr.dest_qp_num, work.from.1);
+        let why = format!(
+            "rank {} answers to queue pair {:#x}, its dest_qp_num, and this one is {:#x}",
+            qp.rank(),
+            qp.attr.dest_qp_num,
+            work.from.1
+        );
         return wire::lose(e, work, epoch, Topic::Mismatch.because(why));
     }
     let (bytes, stage, is_first) = match &verdict {
@@ -313,19 +555,44 @@ fn answer(e: &mut Engine, work: &Rc<Work>, epoch: u32, handle: Option<Handle>, v
         _ => (0, Stage::Ack, false),
     };
     let is_first = is_first && !work.is_answered.replace(true);
-    let arrival = wire::arrival(e, ends, bytes, (work.serial, stage), is_first, connected.map_or(0, |it| it.last_answer));
+    let arrival = wire::arrival(
+        e,
+        ends,
+        bytes,
+        (work.serial, stage),
+        is_first,
+        connected.map_or(0, |it| it.last_answer),
+    );
     if let Some(handle) = handle {
         e.nic.qps[handle].last_answer = arrival;
     }
-    wire::schedule(e, arrival, Packet::Answer { work: work.clone(), epoch, verdict });
+    wire::schedule(
+        e,
+        arrival,
+        Packet::Answer {
+            work: work.clone(),
+            epoch,
+            verdict,
+        },
+    );
 }
 
 pub fn arrive(e: &mut Engine, work: &Rc<Work>, epoch: u32) {
     let handle = match find_target(e, work) {
         Ok(handle) => handle,
         // SRD's adapter answers for a queue pair that it does not have.
-        Err(problem) if work.transport == Transport::Srd && work.to.is_some() && !matches!(problem.topic, Topic::Fault(_)) => {
-            return answer(e, work, epoch, None, Verdict::Failed(status::REM_INV_RD_REQ_ERR, problem));
+        Err(problem)
+            if work.transport == Transport::Srd
+                && work.to.is_some()
+                && !matches!(problem.topic, Topic::Fault(_)) =>
+        {
+            return answer(
+                e,
+                work,
+                epoch,
+                None,
+                Verdict::Failed(status::REM_INV_RD_REQ_ERR, problem),
+            );
         }
         Err(problem) => return requester::drop_packet(e, work, epoch, problem),
     };
@@ -344,7 +611,13 @@ pub fn arrive(e: &mut Engine, work: &Rc<Work>, epoch: u32) {
         (Err(Stop::Refuse(Verdict::NotReady { problem, .. })), false) => {
             requester::drop_packet(e, work, epoch, Topic::Backpressure.because(problem.why));
         }
-        (Err(Stop::Drop(problem) | Stop::Refuse(Verdict::Failed(_, problem) | Verdict::OutOfSequence(problem))), _) => {
+        (
+            Err(
+                Stop::Drop(problem)
+                | Stop::Refuse(Verdict::Failed(_, problem) | Verdict::OutOfSequence(problem)),
+            ),
+            _,
+        ) => {
             requester::drop_packet(e, work, epoch, problem);
         }
         (Err(Stop::Refuse(Verdict::Done(_))), _) => unreachable!("that is no refusal"),

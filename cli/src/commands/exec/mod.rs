@@ -94,7 +94,9 @@ fn targets_in(on: &str) -> Result<Vec<String>> {
 fn on_model(on: &str, args: &Args) -> Result<Launch> {
     let target = args.diagnostics.apply(args.variation.apply(on.parse()?)?)?;
     let Some(model) = target.model() else {
-        bail!("exec needs a model, a device or a provider: write sim:MODEL, nic:DEVICE or ofi:PROVIDER");
+        bail!(
+            "exec needs a model, a device or a provider: write sim:MODEL, nic:DEVICE or ofi:PROVIDER"
+        );
     };
     let mut launch = Launch::new(model.clone(), &args.command);
     launch.provider = args.provider.clone().unwrap_or(launch.provider);
@@ -122,7 +124,11 @@ fn on_real_provider(name: &str, args: &Args) -> Result<Launch> {
 }
 
 /// A job on a simulated adapter.
-pub fn device_launch(device: Device, fails_on_findings: bool, command: &[OsString]) -> Result<Launch> {
+pub fn device_launch(
+    device: Device,
+    fails_on_findings: bool,
+    command: &[OsString],
+) -> Result<Launch> {
     let mut launch = Launch::on_device(device, command);
     if fails_on_findings {
         launch.model = launch.model.with(FAIL_ON_FINDINGS)?;
@@ -134,8 +140,16 @@ fn on_device(on: &str, args: &Args) -> Result<Launch> {
     if args.provider.is_some() {
         bail!("--as needs a sim: target; on an adapter the provider is the real one");
     }
-    let device = args.variation.with.iter().try_fold(Device::load(on)?, |it, rule| it.with(rule))?;
-    let device = args.variation.without.iter().try_fold(device, |it, rule| it.without(rule))?;
+    let device = args
+        .variation
+        .with
+        .iter()
+        .try_fold(Device::load(on)?, |it, rule| it.with(rule))?;
+    let device = args
+        .variation
+        .without
+        .iter()
+        .try_fold(device, |it, rule| it.without(rule))?;
     device_launch(device, args.diagnostics.fail_on_findings, &args.command)
 }
 
@@ -317,8 +331,15 @@ fn setting(launch: &Launch, command: &[OsString]) -> Setting {
     let (provider, command) = (launch.provider.clone(), command_line(command));
     Setting {
         program: if launch.device.is_some() {
-            let fails_on_findings = launch.model.rules().iter().any(|it| it.name == FAIL_ON_FINDINGS);
-            Program::ExecDevice { command, fails_on_findings }
+            let fails_on_findings = launch
+                .model
+                .rules()
+                .iter()
+                .any(|it| it.name == FAIL_ON_FINDINGS);
+            Program::ExecDevice {
+                command,
+                fails_on_findings,
+            }
         } else if launch.is_real {
             Program::ExecReal { provider, command }
         } else {

@@ -30,7 +30,9 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn unwrap(reply: link::Result<protocol::Reply>) -> Result<Reply> {
     match reply? {
-        protocol::Reply::Verbs { reply: Reply::Failed { errno } } => Err(errno),
+        protocol::Reply::Verbs {
+            reply: Reply::Failed { errno },
+        } => Err(errno),
         protocol::Reply::Verbs { reply } => Ok(reply),
         _ => Err(EIO),
     }
@@ -42,7 +44,12 @@ pub fn ask(call: Call) -> Result<Reply> {
 
 /// A poll, whose empty answer the thread may repeat by itself.
 pub fn poll(cq: Handle, count: usize) -> Result<Reply> {
-    unwrap(link::poll(cq.into(), &Request::Verbs { call: Call::Poll { cq, count } }))
+    unwrap(link::poll(
+        cq.into(),
+        &Request::Verbs {
+            call: Call::Poll { cq, count },
+        },
+    ))
 }
 
 /// Asks, and takes the expected reply apart.
@@ -63,12 +70,17 @@ pub fn create(call: Call) -> Result<(Handle, u32)> {
 
 /// Fails a call that the adapter does not have, and has the report say so.
 pub fn unsupported<T>(name: &str) -> Result<T> {
-    Err(ask(Call::Unsupported { name: name.into() }).err().unwrap_or(EOPNOTSUPP))
+    Err(ask(Call::Unsupported { name: name.into() })
+        .err()
+        .unwrap_or(EOPNOTSUPP))
 }
 
 /// 0, or the error number, as most of libibverbs returns it.
 pub fn or_errno(work: impl FnOnce() -> Result) -> c_int {
-    work().err().inspect(|errno| os::set_errno(*errno)).unwrap_or(0)
+    work()
+        .err()
+        .inspect(|errno| os::set_errno(*errno))
+        .unwrap_or(0)
 }
 
 /// 0, or -1 with `errno` set, as librdmacm returns it.
@@ -77,7 +89,9 @@ pub fn or_minus_one(work: impl FnOnce() -> Result) -> c_int {
 }
 
 pub fn or_null<T>(work: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    work().inspect_err(|errno| os::set_errno(*errno)).unwrap_or(null_mut())
+    work()
+        .inspect_err(|errno| os::set_errno(*errno))
+        .unwrap_or(null_mut())
 }
 
 /// An array that C gives by its start and its length.
@@ -86,7 +100,11 @@ pub fn or_null<T>(work: impl FnOnce() -> Result<*mut T>) -> *mut T {
 /// `start` is null, or points to so many items.
 pub unsafe fn array<'a, T>(start: *const T, len: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
-    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
+    if start.is_null() {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(start, len) }
+    }
 }
 
 /// A C structure that stands for one of the launcher's objects.
@@ -158,12 +176,19 @@ pub fn destroy<T: Object>(object: Option<&T>) -> Result {
         drop(unsafe { Box::from_raw(std::ptr::with_exposed_provenance_mut::<T>(address)) });
     }
     let handle = handle_of(object);
-    ask(Call::Destroy { kind: T::KIND, handle })?;
-    object.and_then(T::acks).inspect(|acks| acks.await_all(T::KIND));
+    ask(Call::Destroy {
+        kind: T::KIND,
+        handle,
+    })?;
+    object
+        .and_then(T::acks)
+        .inspect(|acks| acks.await_all(T::KIND));
     let address = locked(&OBJECTS).remove(&handle);
     let mut destroyed = locked(&DESTROYED);
     destroyed.extend(address.map(|it| (it, free::<T> as unsafe fn(usize))));
-    let oldest = (destroyed.len() > QUARANTINE).then(|| destroyed.pop_front()).flatten();
+    let oldest = (destroyed.len() > QUARANTINE)
+        .then(|| destroyed.pop_front())
+        .flatten();
     drop(destroyed);
     // SAFETY: the function is the one for that object, and nothing else frees it.
     oldest.inspect(|(address, free)| unsafe { free(*address) });
@@ -188,7 +213,10 @@ impl Acks {
     fn await_all(&self, kind: Kind) {
         let count = *locked(&self.owed);
         if count > 0 {
-            let _ = ask(Call::AwaitAcks { kind, count: count as u32 });
+            let _ = ask(Call::AwaitAcks {
+                kind,
+                count: count as u32,
+            });
             drop(self.change.wait_while(locked(&self.owed), |owed| *owed > 0));
             let _ = ask(Call::AwaitAcks { kind, count: 0 });
         }
@@ -202,9 +230,17 @@ pub fn create_source(call: Call) -> Result<(Handle, c_int)> {
     if unsafe { os::pipe2(&mut ends, os::O_CLOEXEC) } != 0 {
         return Err(os::errno());
     }
-    let handle = create(call).and_then(|(handle, _)| link::call(&Request::WaitFd { fid: handle.into(), fd: ends[1] }).map(|_| handle));
+    let handle = create(call).and_then(|(handle, _)| {
+        link::call(&Request::WaitFd {
+            fid: handle.into(),
+            fd: ends[1],
+        })
+        .map(|_| handle)
+    });
     close(ends[1]);
-    handle.map(|it| (it, ends[0])).inspect_err(|_| close(ends[0]))
+    handle
+        .map(|it| (it, ends[0]))
+        .inspect_err(|_| close(ends[0]))
 }
 
 pub fn close(fd: c_int) {
@@ -215,7 +251,9 @@ pub fn close(fd: c_int) {
 /// Takes an event. It waits in a real `read`, so that it heeds `O_NONBLOCK`, signals and cancellation.
 pub fn next_event(kind: Kind, source: Handle, fd: c_int) -> Result<Event> {
     loop {
-        if let Some(event) = ask_for!(Call::NextEvent { kind, source }, Reply::Event { event } => event)? {
+        if let Some(event) =
+            ask_for!(Call::NextEvent { kind, source }, Reply::Event { event } => event)?
+        {
             return Ok(event);
         }
         // SAFETY: the buffer has that one byte.

@@ -9,7 +9,9 @@ use std::sync::Mutex;
 use muslin_verbs::errno::{EINVAL, ENODEV};
 use muslin_verbs::{Call, CmCall, Gid, Handle, Reply, Route};
 
-use super::client::{self, Acks, Result, create_source, destroy, ask_for, locked, object, or_null, publish};
+use super::client::{
+    self, Acks, Result, ask_for, create_source, destroy, locked, object, or_null, publish,
+};
 use super::cq::{Channel, Cq};
 use super::device::{self, Context};
 use super::memory::{Pd, muslin_ibv_alloc_pd};
@@ -106,17 +108,22 @@ pub fn shared(adapter: usize) -> Result<(&'static Context, &'static Pd)> {
         None => {
             let context = muslin_ibv_open_device(Some(device::list()?.get(adapter).ok_or(ENODEV)?));
             let pd = muslin_ibv_alloc_pd(Some(made(context)?));
-            *opened.entry(adapter).or_insert((context.expose_provenance(), made(pd).map(|_| pd.expose_provenance())?))
+            *opened.entry(adapter).or_insert((
+                context.expose_provenance(),
+                made(pd).map(|_| pd.expose_provenance())?,
+            ))
         }
     };
-    made(std::ptr::with_exposed_provenance_mut(context)).and_then(|it| Ok((it, made(std::ptr::with_exposed_provenance_mut(pd))?)))
+    made(std::ptr::with_exposed_provenance_mut(context))
+        .and_then(|it| Ok((it, made(std::ptr::with_exposed_provenance_mut(pd))?)))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn muslin_rdma_create_event_channel() -> *mut EventChannel {
     or_null(|| {
         device::list()?;
-        create_source(Call::CreateCmChannel).map(|(handle, fd)| publish(EventChannel { fd, handle }))
+        create_source(Call::CreateCmChannel)
+            .map(|(handle, fd)| publish(EventChannel { fd, handle }))
     })
 }
 
@@ -128,7 +135,13 @@ pub extern "C" fn muslin_rdma_destroy_event_channel(channel: Option<&EventChanne
 }
 
 impl Id {
-    pub fn publish(handle: Handle, channel: &'static EventChannel, context: *mut c_void, ps: u32, qp_type: u32) -> Result<&'static Self> {
+    pub fn publish(
+        handle: Handle,
+        channel: &'static EventChannel,
+        context: *mut c_void,
+        ps: u32,
+        qp_type: u32,
+    ) -> Result<&'static Self> {
         made(publish(Self {
             verbs: Cell::default(),
             channel: channel.into(),
@@ -158,21 +171,29 @@ impl Id {
     pub fn update(&self, route: &Route, qp_state: Option<u32>) -> Result {
         const EXACTLY: u8 = 2;
         self.ends.set([route.source, route.destination].map(stored));
-        self.qp.get().zip(qp_state).inspect(|(qp, state)| qp.base.state.set(*state));
+        self.qp
+            .get()
+            .zip(qp_state)
+            .inspect(|(qp, state)| qp.base.state.set(*state));
         if let Some(adapter) = route.adapter.filter(|_| self.verbs.get().is_none()) {
             let (context, pd) = shared(adapter)?;
             self.verbs.set(Some(context));
             self.pd.set(self.pd.get().or(Some(pd)));
             self.port_num.set(1);
         }
-        self.gids.set([route.sgid, route.path.unwrap_or_default().grh.dgid]);
+        self.gids
+            .set([route.sgid, route.path.unwrap_or_default().grh.dgid]);
         if let Some(path) = route.path {
             self.path.set(PathRecord {
                 dgid: path.grh.dgid,
                 sgid: route.sgid,
                 dlid: path.dlid.to_be(),
                 slid: route.slid.to_be(),
-                hop_limit: if path.is_global == 0 { 0 } else { path.grh.hop_limit },
+                hop_limit: if path.is_global == 0 {
+                    0
+                } else {
+                    path.grh.hop_limit
+                },
                 reversible: 1,
                 numb_path: 1,
                 pkey: u16::MAX,
@@ -198,7 +219,9 @@ impl Id {
             None if was_synchronous => return Err(EINVAL),
             None => made(muslin_rdma_create_event_channel())?,
         };
-        self.call(CmCall::Migrate { channel: new.handle })?;
+        self.call(CmCall::Migrate {
+            channel: new.handle,
+        })?;
         self.channel.set(new);
         self.is_synchronous.set(channel.is_none());
         if was_synchronous {

@@ -7,7 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use muslin_verbs::errno::{EINVAL, EIO, ENOENT, EOPNOTSUPP};
 use muslin_verbs::{Call, Completion, Event, Gid, Handle, Kind, MOST_COMPLETIONS, Reply, Wc};
 
-use super::client::{self, Acks, Locks, Result, ask, create, create_source, destroy, handle_of, next_event, object, or_errno, or_minus_one, or_null, pointer_to, publish};
+use super::client::{
+    self, Acks, Locks, Result, ask, create, create_source, destroy, handle_of, next_event, object,
+    or_errno, or_minus_one, or_null, pointer_to, publish,
+};
 use super::device::Context;
 use crate::session;
 
@@ -71,8 +74,15 @@ object!(Cq is Cq with acks);
 #[unsafe(no_mangle)]
 pub extern "C" fn muslin_ibv_create_comp_channel(context: Option<&Context>) -> *mut Channel {
     or_null(|| {
-        let (handle, fd) = create_source(Call::CreateChannel { context: handle_of(context) })?;
-        Ok(publish(Channel { context: pointer_to(context), fd, refcnt: 0, handle }))
+        let (handle, fd) = create_source(Call::CreateChannel {
+            context: handle_of(context),
+        })?;
+        Ok(publish(Channel {
+            context: pointer_to(context),
+            fd,
+            refcnt: 0,
+            handle,
+        }))
     })
 }
 
@@ -129,7 +139,11 @@ pub extern "C" fn create_cq_ex(context: Option<&Context>, attr: Option<&InitAttr
             next_poll,
             end_poll,
             readers: readers!(opcode, vendor_err, byte_len, imm_data, qp_num, src_qp, wc_flags, slid, sl, dlid_path_bits; 0, 0, 0, 0, 0),
-            efa: EfaReaders { comp_mask: 0, read_sgid, is_unsolicited },
+            efa: EfaReaders {
+                comp_mask: 0,
+                read_sgid,
+                is_unsolicited,
+            },
             current: Cell::default(),
             emptied_in: Cell::default(),
             acks: Acks::default(),
@@ -138,13 +152,36 @@ pub extern "C" fn create_cq_ex(context: Option<&Context>, attr: Option<&InitAttr
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn muslin_ibv_create_cq(context: Option<&Context>, cqe: u32, cq_context: *mut c_void, channel: Option<&'static Channel>, comp_vector: u32) -> *mut Cq {
-    create_cq_ex(context, Some(&InitAttr { cqe, cq_context, channel, comp_vector, wc_flags: 0, comp_mask: 0, flags: 0 }))
+pub extern "C" fn muslin_ibv_create_cq(
+    context: Option<&Context>,
+    cqe: u32,
+    cq_context: *mut c_void,
+    channel: Option<&'static Channel>,
+    comp_vector: u32,
+) -> *mut Cq {
+    create_cq_ex(
+        context,
+        Some(&InitAttr {
+            cqe,
+            cq_context,
+            channel,
+            comp_vector,
+            wc_flags: 0,
+            comp_mask: 0,
+            flags: 0,
+        }),
+    )
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn muslin_ibv_resize_cq(cq: &Cq, size: u32) -> c_int {
-    or_errno(|| create(Call::ResizeCq { cq: cq.handle, size }).map(|(_, size)| cq.cqe.set(size)))
+    or_errno(|| {
+        create(Call::ResizeCq {
+            cq: cq.handle,
+            size,
+        })
+        .map(|(_, size)| cq.cqe.set(size))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -159,7 +196,9 @@ fn epoch() -> Option<u64> {
 /// Takes up to so many entries, and says whether more are left.
 fn take(cq: &Cq, count: usize) -> Result<(Vec<Completion>, bool)> {
     match client::poll(cq.handle, count)? {
-        Reply::Completions { entries, has_more } if entries.len() <= count => Ok((entries, has_more)),
+        Reply::Completions { entries, has_more } if entries.len() <= count => {
+            Ok((entries, has_more))
+        }
         _ => Err(EIO),
     }
 }
@@ -185,11 +224,19 @@ pub unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, into: *mut Wc) -> c_int {
 
 extern "C" fn start_poll(cq: &Cq, comp_mask: Option<&u32>) -> c_int {
     cq.emptied_in.set(None);
-    if comp_mask.is_some_and(|it| *it != 0) { EINVAL } else { next_poll(cq) }
+    if comp_mask.is_some_and(|it| *it != 0) {
+        EINVAL
+    } else {
+        next_poll(cq)
+    }
 }
 
 extern "C" fn next_poll(cq: &Cq) -> c_int {
-    if cq.emptied_in.take().is_some_and(|then| Some(then) == epoch()) {
+    if cq
+        .emptied_in
+        .take()
+        .is_some_and(|then| Some(then) == epoch())
+    {
         return ENOENT;
     }
     let result = take(cq, 1).and_then(|(entries, has_more)| {
@@ -207,11 +254,18 @@ extern "C" fn end_poll(_: &Cq) {}
 
 fn current_of(readers: *const EfaReaders) -> Completion {
     // SAFETY: `efadv_cq_from_ibv_cq_ex` gave the program that field of a CQ.
-    unsafe { (*readers.byte_sub(std::mem::offset_of!(Cq, efa)).cast::<Cq>()).current.get() }
+    unsafe {
+        (*readers.byte_sub(std::mem::offset_of!(Cq, efa)).cast::<Cq>())
+            .current
+            .get()
+    }
 }
 
 extern "C" fn read_sgid(readers: *const EfaReaders, gid: &mut Gid) -> c_int {
-    current_of(readers).sgid.map(|it| *gid = it).map_or(-ENOENT, |()| 0)
+    current_of(readers)
+        .sgid
+        .map(|it| *gid = it)
+        .map_or(-ENOENT, |()| 0)
 }
 
 extern "C" fn is_unsolicited(readers: *const EfaReaders) -> bool {
@@ -219,13 +273,30 @@ extern "C" fn is_unsolicited(readers: *const EfaReaders) -> bool {
 }
 
 pub extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
-    or_errno(|| ask(Call::Notify { cq: cq.handle, is_solicited_only: solicited_only != 0 }).map(drop))
+    or_errno(|| {
+        ask(Call::Notify {
+            cq: cq.handle,
+            is_solicited_only: solicited_only != 0,
+        })
+        .map(drop)
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn muslin_ibv_get_cq_event(channel: Option<&Channel>, cq: &mut *const Cq, cq_context: &mut *mut c_void) -> c_int {
+extern "C-unwind" fn muslin_ibv_get_cq_event(
+    channel: Option<&Channel>,
+    cq: &mut *const Cq,
+    cq_context: &mut *mut c_void,
+) -> c_int {
     or_minus_one(|| {
-        let Event::Completion { cq: handle } = next_event(Kind::Channel, handle_of(channel), channel.map_or(-1, |it| it.fd))? else { return Err(EIO) };
+        let Event::Completion { cq: handle } = next_event(
+            Kind::Channel,
+            handle_of(channel),
+            channel.map_or(-1, |it| it.fd),
+        )?
+        else {
+            return Err(EIO);
+        };
         // SAFETY: the event names a CQ.
         let found: &Cq = unsafe { client::find(handle)? };
         found.acks.add(1);

@@ -57,7 +57,13 @@ struct GidEntry {
 static DEVICES: OnceLock<Vec<Device>> = OnceLock::new();
 
 fn c_text<const N: usize>(text: &str) -> [u8; N] {
-    std::array::from_fn(|index| text.as_bytes().get(index).copied().filter(|_| index + 1 < N).unwrap_or(0))
+    std::array::from_fn(|index| {
+        text.as_bytes()
+            .get(index)
+            .copied()
+            .filter(|_| index + 1 < N)
+            .unwrap_or(0)
+    })
 }
 
 /// The folder that stands for /sys.
@@ -77,7 +83,11 @@ pub fn list() -> Result<&'static [Device]> {
     }
     let device = |(index, listing): (usize, Listing)| {
         // efa's node and transport are both "unspecified".
-        let (node_type, transport_type) = if listing.is_efa { (7, 4) } else { (CHANNEL_ADAPTER, 0) };
+        let (node_type, transport_type) = if listing.is_efa {
+            (7, 4)
+        } else {
+            (CHANNEL_ADAPTER, 0)
+        };
         Device {
             ops: [0; 2],
             node_type,
@@ -96,8 +106,15 @@ pub fn list() -> Result<&'static [Device]> {
 }
 
 /// A list that ends with a null, and that C can free.
-pub fn c_list<T>(items: impl Iterator<Item = *const T>, count: Option<&mut c_int>) -> *mut *const T {
-    let bytes: Vec<_> = items.map(<*const T>::expose_provenance).chain([0]).flat_map(usize::to_ne_bytes).collect();
+pub fn c_list<T>(
+    items: impl Iterator<Item = *const T>,
+    count: Option<&mut c_int>,
+) -> *mut *const T {
+    let bytes: Vec<_> = items
+        .map(<*const T>::expose_provenance)
+        .chain([0])
+        .flat_map(usize::to_ne_bytes)
+        .collect();
     count.map(|count| *count = (bytes.len() / size_of::<usize>() - 1) as c_int);
     os::on_c_heap(&bytes).cast()
 }
@@ -117,15 +134,17 @@ extern "C" fn muslin_ibv_get_device_guid(device: Option<&Device>) -> u64 {
     device.map_or(0, |it| it.listing.guid.to_be())
 }
 
+/// The kernel has no index for it. UCX would ask the kernel about one.
 #[unsafe(no_mangle)]
-extern "C" fn muslin_ibv_get_device_index(device: Option<&Device>) -> c_int {
-    device.map_or(-1, |it| it.index as c_int)
+extern "C" fn muslin_ibv_get_device_index() -> c_int {
+    -1
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn muslin_ibv_get_sysfs_path() -> *const c_char {
     static PATH: OnceLock<CString> = OnceLock::new();
-    PATH.get_or_init(|| CString::new(sysfs()).unwrap_or_default()).as_ptr()
+    PATH.get_or_init(|| CString::new(sysfs()).unwrap_or_default())
+        .as_ptr()
 }
 
 /// `ibv_device_attr`
@@ -136,25 +155,39 @@ pub struct Attributes {
 }
 
 fn attributes(context: Option<&Context>) -> Result<Attributes> {
-    let call = Call::QueryDevice { context: handle_of(context) };
+    let call = Call::QueryDevice {
+        context: handle_of(context),
+    };
     ask_for!(call, Reply::Device { attr, firmware } => Attributes { fw_ver: c_text(&firmware), rest: *attr })
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn muslin_ibv_query_device(context: Option<&Context>, attr: Option<&mut Attributes>) -> c_int {
+pub extern "C" fn muslin_ibv_query_device(
+    context: Option<&Context>,
+    attr: Option<&mut Attributes>,
+) -> c_int {
     or_errno(|| attributes(context).and_then(|it| attr.map(|attr| *attr = it).ok_or(EINVAL)))
 }
 
 /// Fills `size` bytes of an `ibv_device_attr_ex`. The adapter has none of its extensions.
-pub unsafe extern "C" fn query_device_ex(context: Option<&Context>, input: Option<&u32>, attr: *mut u8, size: usize) -> c_int {
+pub unsafe extern "C" fn query_device_ex(
+    context: Option<&Context>,
+    input: Option<&u32>,
+    attr: *mut u8,
+    size: usize,
+) -> c_int {
     const DEVICE_CAP_FLAGS_EX: usize = 280;
     const PHYS_PORT_CNT_EX: usize = 396;
     or_errno(|| {
-        if attr.is_null() || size < size_of::<Attributes>() || input.is_some_and(|mask| *mask != 0) {
+        if attr.is_null() || size < size_of::<Attributes>() || input.is_some_and(|mask| *mask != 0)
+        {
             return Err(EINVAL);
         }
         let whole = attributes(context)?;
-        let repeated = [(DEVICE_CAP_FLAGS_EX, whole.rest.device_cap_flags), (PHYS_PORT_CNT_EX, 1)];
+        let repeated = [
+            (DEVICE_CAP_FLAGS_EX, whole.rest.device_cap_flags),
+            (PHYS_PORT_CNT_EX, 1),
+        ];
         // SAFETY: the program has `size` bytes there.
         unsafe {
             attr.write_bytes(0, size);
@@ -172,50 +205,108 @@ fn port(context: Option<&Context>, port: u32) -> Result<PortAttr> {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn muslin_ibv_query_port(context: Option<&Context>, number: u8, attr: Option<&mut PortAttr>) -> c_int {
-    or_errno(|| port(context, number.into()).and_then(|it| attr.map(|attr| *attr = it).ok_or(EINVAL)))
+pub extern "C" fn muslin_ibv_query_port(
+    context: Option<&Context>,
+    number: u8,
+    attr: Option<&mut PortAttr>,
+) -> c_int {
+    or_errno(|| {
+        port(context, number.into()).and_then(|it| attr.map(|attr| *attr = it).ok_or(EINVAL))
+    })
 }
 
 fn gid_entry(context: Option<&Context>, port: u32, index: u32) -> Result<GidEntry> {
     let (gid, kind) = ask_for!(Call::QueryGid { context: handle_of(context), port, index }, Reply::Gid { gid, kind } => (gid, kind))?;
-    let interface = context.filter(|_| kind == gid_type::ROCE_V2).map(|it| super::sockaddr::interface_index(it.device.index));
-    Ok(GidEntry { gid, gid_index: index, port_num: port, gid_type: kind, ndev_ifindex: interface.unwrap_or(0) })
+    let interface = context
+        .filter(|_| kind == gid_type::ROCE_V2)
+        .map(|it| super::sockaddr::interface_index(it.device.index));
+    Ok(GidEntry {
+        gid,
+        gid_index: index,
+        port_num: port,
+        gid_type: kind,
+        ndev_ifindex: interface.unwrap_or(0),
+    })
 }
 
 /// The entries of the port's table that are in use. They come first.
 fn gid_table(context: Option<&Context>, port: u32) -> Result<Vec<GidEntry>> {
     let entries = (0..).map(|index| gid_entry(context, port, index));
-    entries.take_while(|it| !it.as_ref().is_ok_and(|it| it.gid == [0; 16])).collect()
+    entries
+        .take_while(|it| !it.as_ref().is_ok_and(|it| it.gid == [0; 16]))
+        .collect()
 }
 
 /// Where a GID is in the port's table.
 pub fn gid_index(context: Option<&Context>, port: u8, gid: Gid) -> Result<u8> {
-    gid_table(context, port.into())?.iter().position(|it| it.gid == gid).map(|it| it as u8).ok_or(ENOENT)
+    gid_table(context, port.into())?
+        .iter()
+        .position(|it| it.gid == gid)
+        .map(|it| it as u8)
+        .ok_or(ENOENT)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn muslin_ibv_query_gid(context: Option<&Context>, port: u8, index: u32, gid: Option<&mut Gid>) -> c_int {
-    or_minus_one(|| gid_entry(context, port.into(), index).and_then(|it| gid.map(|gid| *gid = it.gid).ok_or(EINVAL)))
+extern "C" fn muslin_ibv_query_gid(
+    context: Option<&Context>,
+    port: u8,
+    index: u32,
+    gid: Option<&mut Gid>,
+) -> c_int {
+    or_minus_one(|| {
+        gid_entry(context, port.into(), index)
+            .and_then(|it| gid.map(|gid| *gid = it.gid).ok_or(EINVAL))
+    })
 }
 
 /// Its types are sysfs's, in which 1 is RoCE v2.
 #[unsafe(no_mangle)]
-extern "C" fn muslin_ibv_query_gid_type(context: Option<&Context>, port: u8, index: u32, kind: &mut u32) -> c_int {
-    or_minus_one(|| gid_entry(context, port.into(), index).map(|it| *kind = (it.gid_type == gid_type::ROCE_V2).into()))
+extern "C" fn muslin_ibv_query_gid_type(
+    context: Option<&Context>,
+    port: u8,
+    index: u32,
+    kind: &mut u32,
+) -> c_int {
+    or_minus_one(|| {
+        gid_entry(context, port.into(), index)
+            .map(|it| *kind = (it.gid_type == gid_type::ROCE_V2).into())
+    })
 }
 
 #[unsafe(export_name = "muslin__ibv_query_gid_ex")]
-extern "C" fn query_gid_ex(context: Option<&Context>, port: u32, index: u32, entry: Option<&mut GidEntry>, flags: u32) -> c_int {
+extern "C" fn query_gid_ex(
+    context: Option<&Context>,
+    port: u32,
+    index: u32,
+    entry: Option<&mut GidEntry>,
+    flags: u32,
+) -> c_int {
     or_errno(|| {
-        let (found, entry) = (gid_entry(context, port, index)?, entry.filter(|_| flags == 0).ok_or(EINVAL)?);
-        (found.gid != [0; 16]).then(|| *entry = found).ok_or(ENODATA)
+        let (found, entry) = (
+            gid_entry(context, port, index)?,
+            entry.filter(|_| flags == 0).ok_or(EINVAL)?,
+        );
+        (found.gid != [0; 16])
+            .then(|| *entry = found)
+            .ok_or(ENODATA)
     })
 }
 
 #[unsafe(export_name = "muslin__ibv_query_gid_table")]
-unsafe extern "C" fn query_gid_table(context: Option<&Context>, entries: *mut GidEntry, room: usize, flags: u32, size: usize) -> isize {
+unsafe extern "C" fn query_gid_table(
+    context: Option<&Context>,
+    entries: *mut GidEntry,
+    room: usize,
+    flags: u32,
+    size: usize,
+) -> isize {
     match gid_table(context, 1) {
-        Ok(table) if table.len() <= room && flags == 0 && size == size_of::<GidEntry>() && entries != null_mut() => {
+        Ok(table)
+            if table.len() <= room
+                && flags == 0
+                && size == size_of::<GidEntry>()
+                && entries != null_mut() =>
+        {
             // SAFETY: the program has room for so many.
             unsafe { entries.copy_from(table.as_ptr(), table.len()) };
             table.len() as isize
@@ -225,13 +316,26 @@ unsafe extern "C" fn query_gid_table(context: Option<&Context>, entries: *mut Gi
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn muslin_ibv_query_pkey(_: usize, port: u8, index: c_int, pkey: Option<&mut u16>) -> c_int {
-    or_minus_one(|| pkey.filter(|_| (port, index) == (1, 0)).map(|it| *it = DEFAULT_PKEY).ok_or(EINVAL))
+extern "C" fn muslin_ibv_query_pkey(
+    _: usize,
+    port: u8,
+    index: c_int,
+    pkey: Option<&mut u16>,
+) -> c_int {
+    or_minus_one(|| {
+        pkey.filter(|_| (port, index) == (1, 0))
+            .map(|it| *it = DEFAULT_PKEY)
+            .ok_or(EINVAL)
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn muslin_ibv_get_pkey_index(_: usize, port: u8, pkey: u16) -> c_int {
-    or_minus_one(|| ((port, pkey) == (1, DEFAULT_PKEY)).then_some(()).ok_or(ENOENT))
+    or_minus_one(|| {
+        ((port, pkey) == (1, DEFAULT_PKEY))
+            .then_some(())
+            .ok_or(ENOENT)
+    })
 }
 
 /// `IBV_FORK_UNNEEDED`: registered pages stay the parent's, as since Linux 5.12.

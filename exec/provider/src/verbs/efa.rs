@@ -31,7 +31,9 @@ fn attributes(context: Option<&Context>) -> Result<EfaAttr> {
 /// # Safety
 /// `into` is null or has `size` bytes, and `T` has no padding.
 unsafe fn fill<T>(into: *mut u8, size: u32, value: T) -> Result {
-    let size = Some(size as usize).filter(|it| !into.is_null() && *it > size_of::<u64>()).ok_or(EINVAL)?;
+    let size = Some(size as usize)
+        .filter(|it| !into.is_null() && *it > size_of::<u64>())
+        .ok_or(EINVAL)?;
     // SAFETY: the caller's promise.
     unsafe {
         into.write_bytes(0, size);
@@ -41,7 +43,11 @@ unsafe fn fill<T>(into: *mut u8, size: u32, value: T) -> Result {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn muslin_efadv_query_device(context: Option<&Context>, into: *mut u8, size: u32) -> c_int {
+unsafe extern "C" fn muslin_efadv_query_device(
+    context: Option<&Context>,
+    into: *mut u8,
+    size: u32,
+) -> c_int {
     // SAFETY: the contract of efadv_query_device.
     or_errno(|| unsafe { fill(into, size, attributes(context)?) })
 }
@@ -67,19 +73,41 @@ extern "C" fn muslin_efadv_get_max_sq_depth(context: Option<&Context>) -> c_int 
 /// `attr` is a mask, and then the buffers of each receive. Each of those takes a slot.
 #[unsafe(no_mangle)]
 extern "C" fn muslin_efadv_get_max_rq_depth(context: Option<&Context>, attr: &[u32; 3]) -> c_int {
-    attributes(context).map_or_else(|errno| -errno, |it| 1 << (it.max_rq_wr / attr[2].max(1)).max(1).ilog2())
+    attributes(context).map_or_else(
+        |errno| -errno,
+        |it| 1 << (it.max_rq_wr / attr[2].max(1)).max(1).ilog2(),
+    )
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn muslin_efadv_create_driver_qp(pd: Option<&Pd>, init: Option<&mut QpInit>, kind: u32) -> *mut Qp {
-    or_null(|| qp::create(pd, init.filter(|it| it.qp_type == qp_type::DRIVER && kind == SRD).ok_or(EINVAL)?, None, false))
+extern "C" fn muslin_efadv_create_driver_qp(
+    pd: Option<&Pd>,
+    init: Option<&mut QpInit>,
+    kind: u32,
+) -> *mut Qp {
+    or_null(|| {
+        qp::create(
+            pd,
+            init.filter(|it| it.qp_type == qp_type::DRIVER && kind == SRD)
+                .ok_or(EINVAL)?,
+            None,
+            false,
+        )
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn muslin_efadv_create_qp_ex(_: Option<&Context>, init: Option<&mut QpInitEx>, own: Option<&EfaQpInit>) -> *mut Qp {
+extern "C" fn muslin_efadv_create_qp_ex(
+    _: Option<&Context>,
+    init: Option<&mut QpInitEx>,
+    own: Option<&EfaQpInit>,
+) -> *mut Qp {
     const UNSOLICITED_WRITE_RECV: u16 = 1;
     or_null(|| {
-        let (init, own) = init.zip(own).filter(|it| it.1.comp_mask == 0).ok_or(EINVAL)?;
+        let (init, own) = init
+            .zip(own)
+            .filter(|it| it.1.comp_mask == 0)
+            .ok_or(EINVAL)?;
         match own.driver_qp_type == SRD && own.flags & !UNSOLICITED_WRITE_RECV == 0 {
             true => init.create(own.flags != 0),
             false => Err(EOPNOTSUPP),
@@ -88,7 +116,10 @@ extern "C" fn muslin_efadv_create_qp_ex(_: Option<&Context>, init: Option<&mut Q
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn muslin_efadv_create_cq(context: Option<&Context>, init: Option<&cq::InitAttr>) -> *mut Cq {
+extern "C" fn muslin_efadv_create_cq(
+    context: Option<&Context>,
+    init: Option<&cq::InitAttr>,
+) -> *mut Cq {
     or_null(|| attributes(context).map(|_| cq::create_cq_ex(context, init)))
 }
 

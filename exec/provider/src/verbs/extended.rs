@@ -28,8 +28,28 @@ extern "C" fn muslin_ibv_qp_to_qp_ex(qp: Option<&Qp>) -> Option<&Qp> {
     }
     qp.filter(|it| it.is_extended).inspect(|it| {
         it.builders.set(table![
-            compare_and_swap, fetch_and_add, refuse, refuse, read, write, write_immediate, send, send_immediate, refuse,
-            refuse, set_address, refuse, set_inline, set_inline_list, set_sge, set_sge_list, start, complete, abort, refuse, refuse
+            compare_and_swap,
+            fetch_and_add,
+            refuse,
+            refuse,
+            read,
+            write,
+            write_immediate,
+            send,
+            send_immediate,
+            refuse,
+            refuse,
+            set_address,
+            refuse,
+            set_inline,
+            set_inline_list,
+            set_sge,
+            set_sge_list,
+            start,
+            complete,
+            abort,
+            refuse,
+            refuse
         ]);
     })
 }
@@ -37,7 +57,12 @@ extern "C" fn muslin_ibv_qp_to_qp_ex(qp: Option<&Qp>) -> Option<&Qp> {
 fn add(qp: &Qp, opcode: u32, request: SendRequest) {
     // Only the call that sets its data makes a request inline.
     let (wr_id, flags) = (qp.wr_id.get(), qp.wr_flags.get() & !send_flag::INLINE);
-    qp.batch.borrow_mut().requests.push(SendRequest { wr_id, opcode, flags, ..request });
+    qp.batch.borrow_mut().requests.push(SendRequest {
+        wr_id,
+        opcode,
+        flags,
+        ..request
+    });
 }
 
 fn amend(qp: &Qp, change: impl FnOnce(&mut SendRequest)) {
@@ -49,7 +74,11 @@ fn amend(qp: &Qp, change: impl FnOnce(&mut SendRequest)) {
 }
 
 fn remote(rkey: u32, remote_addr: u64) -> SendRequest {
-    SendRequest { rkey, remote_addr, ..SendRequest::default() }
+    SendRequest {
+        rkey,
+        remote_addr,
+        ..SendRequest::default()
+    }
 }
 
 extern "C" fn refuse(qp: &Qp) {
@@ -57,11 +86,26 @@ extern "C" fn refuse(qp: &Qp) {
 }
 
 extern "C" fn compare_and_swap(qp: &Qp, rkey: u32, address: u64, compare_add: u64, swap: u64) {
-    add(qp, opcode::ATOMIC_CMP_AND_SWP, SendRequest { compare_add, swap, ..remote(rkey, address) });
+    add(
+        qp,
+        opcode::ATOMIC_CMP_AND_SWP,
+        SendRequest {
+            compare_add,
+            swap,
+            ..remote(rkey, address)
+        },
+    );
 }
 
 extern "C" fn fetch_and_add(qp: &Qp, rkey: u32, address: u64, compare_add: u64) {
-    add(qp, opcode::ATOMIC_FETCH_AND_ADD, SendRequest { compare_add, ..remote(rkey, address) });
+    add(
+        qp,
+        opcode::ATOMIC_FETCH_AND_ADD,
+        SendRequest {
+            compare_add,
+            ..remote(rkey, address)
+        },
+    );
 }
 
 extern "C" fn read(qp: &Qp, rkey: u32, address: u64) {
@@ -73,7 +117,14 @@ extern "C" fn write(qp: &Qp, rkey: u32, address: u64) {
 }
 
 extern "C" fn write_immediate(qp: &Qp, rkey: u32, address: u64, imm_data: u32) {
-    add(qp, opcode::RDMA_WRITE_WITH_IMM, SendRequest { imm_data, ..remote(rkey, address) });
+    add(
+        qp,
+        opcode::RDMA_WRITE_WITH_IMM,
+        SendRequest {
+            imm_data,
+            ..remote(rkey, address)
+        },
+    );
 }
 
 extern "C" fn send(qp: &Qp) {
@@ -81,20 +132,33 @@ extern "C" fn send(qp: &Qp) {
 }
 
 extern "C" fn send_immediate(qp: &Qp, imm_data: u32) {
-    add(qp, opcode::SEND_WITH_IMM, SendRequest { imm_data, ..SendRequest::default() });
+    add(
+        qp,
+        opcode::SEND_WITH_IMM,
+        SendRequest {
+            imm_data,
+            ..SendRequest::default()
+        },
+    );
 }
 
 extern "C" fn set_address(qp: &Qp, ah: Option<&Ah>, number: u32, qkey: u32) {
-    amend(qp, |it| (it.ah, it.remote_qpn, it.remote_qkey) = (handle_of(ah), number, qkey));
+    amend(qp, |it| {
+        (it.ah, it.remote_qpn, it.remote_qkey) = (handle_of(ah), number, qkey)
+    });
 }
 
 unsafe extern "C" fn set_sge_list(qp: &Qp, count: usize, list: *const Sge) {
     // SAFETY: the contract of ibv_wr_set_sge_list.
-    amend(qp, |it| (it.num_sge, it.sges) = (count, unsafe { buffers(list, count) }));
+    amend(qp, |it| {
+        (it.num_sge, it.sges) = (count, unsafe { buffers(list, count) })
+    });
 }
 
 extern "C" fn set_sge(qp: &Qp, lkey: u32, addr: u64, length: u32) {
-    amend(qp, |it| (it.num_sge, it.sges) = (1, vec![Sge { addr, length, lkey }]));
+    amend(qp, |it| {
+        (it.num_sge, it.sges) = (1, vec![Sge { addr, length, lkey }])
+    });
 }
 
 /// The program may reuse the bytes at once, so they are copied.
@@ -109,7 +173,12 @@ unsafe extern "C" fn set_inline_list(qp: &Qp, count: usize, list: *const DataBuf
         // SAFETY: the same.
         copy.extend(unsafe { array(it.addr, it.length) });
     }
-    set_sge(qp, 0, copy.as_ptr().expose_provenance() as u64, copy.len() as u32);
+    set_sge(
+        qp,
+        0,
+        copy.as_ptr().expose_provenance() as u64,
+        copy.len() as u32,
+    );
     amend(qp, |it| it.flags |= send_flag::INLINE);
     qp.batch.borrow_mut().inline_data.push(copy);
 }
@@ -132,10 +201,18 @@ extern "C" fn abort(qp: &Qp) {
 }
 
 extern "C" fn complete(qp: &Qp) -> c_int {
-    let Batch { requests, error, inline_data: _kept } = qp.batch.take();
+    let Batch {
+        requests,
+        error,
+        inline_data: _kept,
+    } = qp.batch.take();
     let post = |(index, part): (usize, &[SendRequest])| {
         let batch = Some(requests.len() - index * MOST_REQUESTS);
-        match ask(Call::PostSend { qp: qp.handle, requests: part.to_vec(), batch }) {
+        match ask(Call::PostSend {
+            qp: qp.handle,
+            requests: part.to_vec(),
+            batch,
+        }) {
             Ok(Reply::Refused { errno, .. }) | Err(errno) => Some(errno),
             Ok(_) => None,
         }

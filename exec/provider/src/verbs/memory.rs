@@ -6,7 +6,10 @@ use std::ffi::c_int;
 use muslin_verbs::errno::EINVAL;
 use muslin_verbs::{Call, Handle, Kind, RegionSpec};
 
-use super::client::{Result, ask, create, destroy, handle_of, object, or_errno, or_minus_one, or_null, pointer_to, publish};
+use super::client::{
+    Result, ask, create, destroy, handle_of, object, or_errno, or_minus_one, or_null, pointer_to,
+    publish,
+};
 use super::device::Context;
 use crate::os;
 
@@ -46,7 +49,15 @@ pub fn context_of(pd: Option<&Pd>) -> *const Context {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn muslin_ibv_alloc_pd(context: Option<&Context>) -> *mut Pd {
-    or_null(|| Ok(publish(Pd { context: pointer_to(context), handle: create(Call::AllocPd { context: handle_of(context) })?.0 })))
+    or_null(|| {
+        Ok(publish(Pd {
+            context: pointer_to(context),
+            handle: create(Call::AllocPd {
+                context: handle_of(context),
+            })?
+            .0,
+        }))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -59,18 +70,48 @@ fn locked_limit() -> Option<u64> {
     const MEMLOCK: u64 = 8;
     let mut limits = [0u64; 2];
     // SAFETY: the call fills the array.
-    let result = unsafe { os::raw_call(GETRLIMIT, [MEMLOCK, limits.as_mut_ptr().expose_provenance() as u64, 0, 0, 0, 0]) };
+    let result = unsafe {
+        os::raw_call(
+            GETRLIMIT,
+            [
+                MEMLOCK,
+                limits.as_mut_ptr().expose_provenance() as u64,
+                0,
+                0,
+                0,
+                0,
+            ],
+        )
+    };
     (result == 0).then_some(limits[0])
 }
 
 fn register(spec: RegionSpec) -> Result<(Handle, u32)> {
-    create(Call::Register { spec: RegionSpec { locked_limit: locked_limit(), ..spec } })
+    create(Call::Register {
+        spec: RegionSpec {
+            locked_limit: locked_limit(),
+            ..spec
+        },
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn muslin_ibv_reg_mr_iova2(pd: Option<&Pd>, address: u64, len: u64, iova: u64, access: u32) -> *mut Mr {
+extern "C" fn muslin_ibv_reg_mr_iova2(
+    pd: Option<&Pd>,
+    address: u64,
+    len: u64,
+    iova: u64,
+    access: u32,
+) -> *mut Mr {
     or_null(|| {
-        let spec = RegionSpec { pd: handle_of(pd), address, len, iova, access, locked_limit: None };
+        let spec = RegionSpec {
+            pd: handle_of(pd),
+            address,
+            len,
+            iova,
+            access,
+            locked_limit: None,
+        };
         let (handle, key) = register(spec)?;
         Ok(publish(Mr {
             context: context_of(pd),
@@ -91,7 +132,14 @@ extern "C" fn muslin_ibv_reg_mr(pd: Option<&Pd>, address: u64, len: u64, access:
 
 /// The region gets new keys, as the manual allows.
 #[unsafe(no_mangle)]
-extern "C" fn muslin_ibv_rereg_mr(mr: Option<&Mr>, flags: u32, pd: Option<&Pd>, address: u64, len: u64, access: u32) -> c_int {
+extern "C" fn muslin_ibv_rereg_mr(
+    mr: Option<&Mr>,
+    flags: u32,
+    pd: Option<&Pd>,
+    address: u64,
+    len: u64,
+    access: u32,
+) -> c_int {
     let [translates, moves, changes_access] = [1, 2, 4].map(|bit| flags & bit != 0);
     or_minus_one(|| {
         let mr = mr.filter(|_| flags < 8).ok_or(EINVAL)?;
@@ -102,7 +150,10 @@ extern "C" fn muslin_ibv_rereg_mr(mr: Option<&Mr>, flags: u32, pd: Option<&Pd>, 
         spec.pd = if moves { handle_of(pd) } else { spec.pd };
         spec.access = if changes_access { access } else { spec.access };
         let (handle, key) = register(spec)?;
-        ask(Call::Destroy { kind: Kind::Mr, handle: former })?;
+        ask(Call::Destroy {
+            kind: Kind::Mr,
+            handle: former,
+        })?;
         super::client::renumber(former, handle);
         mr.current.set((handle, spec));
         mr.keys.set([key; 2]);

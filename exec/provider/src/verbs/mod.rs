@@ -24,4 +24,9 @@ mod sockaddr;
 mod system;
 mod words;
 
-pub use system::redirected;
+pub use system::{redirected, shared_memory};
+
+/// Whether the process has listed the adapters.
+pub fn is_in_use() -> bool {
+    !device::listed().is_empty()
+}

@@ -6,7 +6,9 @@ use std::ffi::c_int;
 use muslin_verbs::errno::{EINVAL, EIO};
 use muslin_verbs::{COMPLETION_VECTORS, Call, Event, Kind, event};
 
-use super::client::{self, Acks, Result, ask, create_source, handle_of, next_event, or_minus_one, or_null};
+use super::client::{
+    self, Acks, Result, ask, create_source, handle_of, next_event, or_minus_one, or_null,
+};
 use super::cq::Cq;
 use super::device::{self, Context, Device};
 use super::qp::{Qp, Srq};
@@ -41,7 +43,9 @@ macro_rules! table {
 pub extern "C" fn muslin_ibv_open_device(device: Option<&'static Device>) -> *mut Context {
     or_null(|| {
         let device = device.ok_or(EINVAL)?;
-        let (handle, async_fd) = create_source(Call::Open { adapter: device.index })?;
+        let (handle, async_fd) = create_source(Call::Open {
+            adapter: device.index,
+        })?;
         let context = Context {
             device,
             ops: table!(0 => device::muslin_ibv_query_device, 1 => device::muslin_ibv_query_port, 11 => cq::poll_cq,
@@ -58,14 +62,22 @@ pub extern "C" fn muslin_ibv_open_device(device: Option<&'static Device>) -> *mu
         // The size is that of C's structure, which ends before `handle`.
         let size = std::mem::offset_of!(Extended, context.handle);
         // Objects that the program has not destroyed point to a closed context, so it is never freed.
-        Ok(&raw mut Box::leak(Box::new(Extended { calls, size, context })).context)
+        Ok(&raw mut Box::leak(Box::new(Extended {
+            calls,
+            size,
+            context,
+        }))
+        .context)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn muslin_ibv_close_device(context: Option<&Context>) -> c_int {
     or_minus_one(|| {
-        ask(Call::Destroy { kind: Kind::Context, handle: handle_of(context) })?;
+        ask(Call::Destroy {
+            kind: Kind::Context,
+            handle: handle_of(context),
+        })?;
         context.inspect(|it| client::close(it.async_fd));
         Ok(())
     })
@@ -89,13 +101,30 @@ unsafe fn acks_of(it: &AsyncEvent) -> Option<&Acks> {
 }
 
 fn async_event(context: Option<&Context>) -> Result<AsyncEvent> {
-    let Event::Async { kind, object } = next_event(Kind::Context, handle_of(context), context.map_or(-1, |it| it.async_fd))? else { return Err(EIO) };
+    let Event::Async { kind, object } = next_event(
+        Kind::Context,
+        handle_of(context),
+        context.map_or(-1, |it| it.async_fd),
+    )?
+    else {
+        return Err(EIO);
+    };
     let is_port = matches!(kind, event::PORT_ACTIVE | event::PORT_ERR);
-    Ok(AsyncEvent { element: if is_port { object as usize } else { client::address_of(object)? }, event_type: kind })
+    Ok(AsyncEvent {
+        element: if is_port {
+            object as usize
+        } else {
+            client::address_of(object)?
+        },
+        event_type: kind,
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn muslin_ibv_get_async_event(context: Option<&Context>, into: &mut AsyncEvent) -> c_int {
+extern "C-unwind" fn muslin_ibv_get_async_event(
+    context: Option<&Context>,
+    into: &mut AsyncEvent,
+) -> c_int {
     or_minus_one(|| {
         *into = async_event(context)?;
         // SAFETY: it has just been filled.

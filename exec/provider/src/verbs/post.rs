@@ -37,11 +37,19 @@ pub struct SendWr {
 /// `list` is null, or points to so many buffers.
 pub unsafe fn buffers(list: *const Sge, count: usize) -> Vec<Sge> {
     // SAFETY: the caller's promise.
-    if count <= MOST_SGES { unsafe { array(list, count) }.to_vec() } else { Vec::new() }
+    if count <= MOST_SGES {
+        unsafe { array(list, count) }.to_vec()
+    } else {
+        Vec::new()
+    }
 }
 
 /// Posts a list in parts. On failure `bad` is the first request that was not posted.
-fn post<W, R>(list: impl Iterator<Item = (*const W, R)>, bad: Option<&mut *const W>, call: impl Fn(Vec<R>) -> Call) -> c_int {
+fn post<W, R>(
+    list: impl Iterator<Item = (*const W, R)>,
+    bad: Option<&mut *const W>,
+    call: impl Fn(Vec<R>) -> Call,
+) -> c_int {
     let mut list = list.peekable();
     while list.peek().is_some() {
         let (pointers, requests): (Vec<_>, _) = list.by_ref().take(MOST_REQUESTS).unzip();
@@ -50,7 +58,9 @@ fn post<W, R>(list: impl Iterator<Item = (*const W, R)>, bad: Option<&mut *const
             Ok(_) => continue,
             Err(errno) => (0, errno),
         };
-        bad.zip(pointers.get(posted)).into_iter().for_each(|(bad, first)| *bad = *first);
+        bad.zip(pointers.get(posted))
+            .into_iter()
+            .for_each(|(bad, first)| *bad = *first);
         return errno;
     }
     0
@@ -60,37 +70,89 @@ fn send_request(qp: &Qp, wr: &SendWr) -> SendRequest {
     let (num_sge, [first, second, third, fourth]) = (wr.num_sge as usize, wr.wr);
     // SAFETY: the contract of ibv_post_send.
     let sges = unsafe { buffers(wr.sg_list, num_sge) };
-    let mut request = SendRequest { wr_id: wr.wr_id, opcode: wr.opcode, flags: wr.send_flags, imm_data: wr.imm_data, num_sge, sges, ..SendRequest::default() };
+    let mut request = SendRequest {
+        wr_id: wr.wr_id,
+        opcode: wr.opcode,
+        flags: wr.send_flags,
+        imm_data: wr.imm_data,
+        num_sge,
+        sges,
+        ..SendRequest::default()
+    };
     if !qp.is_connected() {
         // SAFETY: a datagram's request begins its union with its address handle.
-        let ah = request.is_send().then(|| unsafe { std::ptr::with_exposed_provenance::<Ah>(first as usize).as_ref() });
-        (request.ah, request.remote_qpn, request.remote_qkey) = (handle_of(ah.flatten()), second as u32, (second >> 32) as u32);
+        let ah = request
+            .is_send()
+            .then(|| unsafe { std::ptr::with_exposed_provenance::<Ah>(first as usize).as_ref() });
+        (request.ah, request.remote_qpn, request.remote_qkey) = (
+            handle_of(ah.flatten()),
+            second as u32,
+            (second >> 32) as u32,
+        );
     } else if request.is_atomic() {
-        (request.remote_addr, request.compare_add, request.swap, request.rkey) = (first, second, third, fourth as u32);
+        (
+            request.remote_addr,
+            request.compare_add,
+            request.swap,
+            request.rkey,
+        ) = (first, second, third, fourth as u32);
     } else if !request.is_send() {
         (request.remote_addr, request.rkey) = (first, second as u32);
     }
     request
 }
 
-pub extern "C" fn post_send(qp: &Qp, first: Option<&'static SendWr>, bad: Option<&mut *const SendWr>) -> c_int {
-    let list = successors(first, |it| it.next).map(|it| (std::ptr::from_ref(it), send_request(qp, it)));
-    post(list, bad, |requests| Call::PostSend { qp: qp.handle, requests, batch: None })
+pub extern "C" fn post_send(
+    qp: &Qp,
+    first: Option<&'static SendWr>,
+    bad: Option<&mut *const SendWr>,
+) -> c_int {
+    let list =
+        successors(first, |it| it.next).map(|it| (std::ptr::from_ref(it), send_request(qp, it)));
+    post(list, bad, |requests| Call::PostSend {
+        qp: qp.handle,
+        requests,
+        batch: None,
+    })
 }
 
-fn post_receives(queue: Handle, is_shared: bool, first: Option<&'static RecvWr>, bad: Option<&mut *const RecvWr>) -> c_int {
+fn post_receives(
+    queue: Handle,
+    is_shared: bool,
+    first: Option<&'static RecvWr>,
+    bad: Option<&mut *const RecvWr>,
+) -> c_int {
     let list = successors(first, |it| it.next).map(|it| {
         let num_sge = it.num_sge as usize;
         // SAFETY: the contract of ibv_post_recv.
-        (std::ptr::from_ref(it), RecvRequest { wr_id: it.wr_id, num_sge, sges: unsafe { buffers(it.sg_list, num_sge) } })
+        (
+            std::ptr::from_ref(it),
+            RecvRequest {
+                wr_id: it.wr_id,
+                num_sge,
+                sges: unsafe { buffers(it.sg_list, num_sge) },
+            },
+        )
     });
-    post(list, bad, |requests| Call::PostRecv { queue, is_shared, requests })
+    post(list, bad, |requests| Call::PostRecv {
+        queue,
+        is_shared,
+        requests,
+    })
 }
 
-pub extern "C" fn post_recv(qp: &Qp, first: Option<&'static RecvWr>, bad: Option<&mut *const RecvWr>) -> c_int {
+pub extern "C" fn post_recv(
+    qp: &Qp,
+    first: Option<&'static RecvWr>,
+    bad: Option<&mut *const RecvWr>,
+) -> c_int {
     post_receives(qp.handle, false, first, bad)
 }
 
-pub extern "C" fn post_srq_recv(srq: &Srq, first: Option<&'static RecvWr>, bad: Option<&mut *const RecvWr>) -> c_int {
+pub extern "C" fn post_srq_recv(
+    srq: &Srq,
+    first: Option<&'static RecvWr>,
+    bad: Option<&mut *const RecvWr>,
+) -> c_int {
     post_receives(srq.handle, true, first, bad)
 }

@@ -6,7 +6,10 @@ use std::ffi::{c_int, c_void};
 use muslin_verbs::errno::{EINVAL, EOPNOTSUPP};
 use muslin_verbs::{Call, Handle, QpAttr, QpCap, QpSpec, Reply, SendRequest, SrqAttr, qp_type};
 
-use super::client::{Acks, Locks, Result, destroy, ask_for, handle_of, object, or_errno, or_null, pointer_to, publish};
+use super::client::{
+    Acks, Locks, Result, ask_for, destroy, handle_of, object, or_errno, or_null, pointer_to,
+    publish,
+};
 use super::cq::Cq;
 use super::device::Context;
 use super::memory::{Pd, context_of};
@@ -110,7 +113,8 @@ pub struct QpInitEx {
     send_ops_flags: u64,
 }
 
-const _: () = assert!(size_of::<Base>() == 160 && size_of::<QpInit>() == 64 && size_of::<QpInitEx>() == 136);
+const _: () =
+    assert!(size_of::<Base>() == 160 && size_of::<QpInit>() == 64 && size_of::<QpInitEx>() == 136);
 
 object!(Srq is Srq with acks);
 object!(Qp is Qp with acks);
@@ -134,19 +138,29 @@ impl QpInitEx {
     /// The opcodes for the extended calls, if it asks for those.
     pub fn opcodes(&self) -> Result<Option<u64>> {
         let has = |bit| self.comp_mask & bit != 0;
-        if has(!(WITH_PD | WITH_CREATE_FLAGS | WITH_SEND_OPS)) || has(WITH_CREATE_FLAGS) && self.create_flags != 0 {
+        if has(!(WITH_PD | WITH_CREATE_FLAGS | WITH_SEND_OPS))
+            || has(WITH_CREATE_FLAGS) && self.create_flags != 0
+        {
             return Err(EOPNOTSUPP);
         }
         Ok(has(WITH_SEND_OPS).then_some(self.send_ops_flags))
     }
 
     pub fn create(&mut self, takes_unsolicited_writes: bool) -> Result<*mut Qp> {
-        let (pd, opcodes) = (self.pd.filter(|_| self.comp_mask & WITH_PD != 0), self.opcodes()?);
+        let (pd, opcodes) = (
+            self.pd.filter(|_| self.comp_mask & WITH_PD != 0),
+            self.opcodes()?,
+        );
         self.with_start(|init| create(pd, init, opcodes, takes_unsolicited_writes))
     }
 }
 
-pub fn create(pd: Option<&Pd>, init: &mut QpInit, opcodes: Option<u64>, takes_unsolicited_writes: bool) -> Result<*mut Qp> {
+pub fn create(
+    pd: Option<&Pd>,
+    init: &mut QpInit,
+    opcodes: Option<u64>,
+    takes_unsolicited_writes: bool,
+) -> Result<*mut Qp> {
     let spec = QpSpec {
         pd: handle_of(pd),
         send_cq: handle_of(init.send_cq),
@@ -160,10 +174,35 @@ pub fn create(pd: Option<&Pd>, init: &mut QpInit, opcodes: Option<u64>, takes_un
     };
     let (handle, qp_num, attr) = ask_for!(Call::CreateQp { spec }, Reply::Qp { handle, number, attr, .. } => (handle, number, attr))?;
     init.cap = attr.cap;
-    let QpInit { qp_context, send_cq, recv_cq, srq, qp_type, .. } = *init;
-    let (context, pd, state, locks) = (context_of(pd), pointer_to(pd), Cell::default(), Locks::default());
+    let QpInit {
+        qp_context,
+        send_cq,
+        recv_cq,
+        srq,
+        qp_type,
+        ..
+    } = *init;
+    let (context, pd, state, locks) = (
+        context_of(pd),
+        pointer_to(pd),
+        Cell::default(),
+        Locks::default(),
+    );
     Ok(publish(Qp {
-        base: Base { context, qp_context, pd, send_cq, recv_cq, srq, handle, qp_num, state, qp_type, locks, events_completed: 0 },
+        base: Base {
+            context,
+            qp_context,
+            pd,
+            send_cq,
+            recv_cq,
+            srq,
+            handle,
+            qp_num,
+            state,
+            qp_type,
+            locks,
+            events_completed: 0,
+        },
         comp_mask: 0,
         wr_id: Cell::default(),
         wr_flags: Cell::default(),
@@ -187,19 +226,44 @@ pub extern "C" fn create_qp_ex(_: Option<&Context>, init: Option<&mut QpInitEx>)
 #[unsafe(no_mangle)]
 extern "C" fn muslin_ibv_modify_qp(qp: Option<&Qp>, attr: Option<&QpAttr>, mask: u32) -> c_int {
     or_errno(|| {
-        let call = Call::ModifyQp { qp: handle_of(qp), attr: Box::new(*attr.ok_or(EINVAL)?), mask };
+        let call = Call::ModifyQp {
+            qp: handle_of(qp),
+            attr: Box::new(*attr.ok_or(EINVAL)?),
+            mask,
+        };
         ask_for!(call, Reply::Qp { attr, .. } => qp.into_iter().for_each(|it| it.base.state.set(attr.qp_state)))
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn muslin_ibv_query_qp(qp: Option<&Qp>, into: &mut QpAttr, _: u32, init: &mut std::mem::MaybeUninit<QpInit>) -> c_int {
+extern "C" fn muslin_ibv_query_qp(
+    qp: Option<&Qp>,
+    into: &mut QpAttr,
+    _: u32,
+    init: &mut std::mem::MaybeUninit<QpInit>,
+) -> c_int {
     or_errno(|| {
         let (attr, signals_all) = ask_for!(Call::QueryQp { qp: handle_of(qp) }, Reply::Qp { attr, signals_all, .. } => (*attr, signals_all))?;
-        let &Base { qp_context, send_cq, recv_cq, srq, qp_type, ref state, .. } = &qp.ok_or(EINVAL)?.base;
+        let &Base {
+            qp_context,
+            send_cq,
+            recv_cq,
+            srq,
+            qp_type,
+            ref state,
+            ..
+        } = &qp.ok_or(EINVAL)?.base;
         state.set(attr.qp_state);
         *into = attr;
-        init.write(QpInit { qp_context, send_cq, recv_cq, srq, cap: attr.cap, qp_type, sq_sig_all: signals_all.into() });
+        init.write(QpInit {
+            qp_context,
+            send_cq,
+            recv_cq,
+            srq,
+            cap: attr.cap,
+            qp_type,
+            sq_sig_all: signals_all.into(),
+        });
         Ok(())
     })
 }
@@ -213,26 +277,45 @@ fn create_srq(pd: Option<&Pd>, srq_context: *mut c_void, wanted: &mut SrqAttr) -
     let (handle, attr) = ask_for!(Call::CreateSrq { pd: handle_of(pd), attr: *wanted }, Reply::Srq { handle, attr } => (handle, attr))?;
     (wanted.max_wr, wanted.max_sge) = (attr.max_wr, attr.max_sge);
     let (context, pd) = (context_of(pd), pointer_to(pd));
-    Ok(publish(Srq { context, srq_context, pd, handle, locks: Locks::default(), events_completed: 0, acks: Acks::default() }))
+    Ok(publish(Srq {
+        context,
+        srq_context,
+        pd,
+        handle,
+        locks: Locks::default(),
+        events_completed: 0,
+        acks: Acks::default(),
+    }))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn muslin_ibv_create_srq(pd: Option<&Pd>, init: Option<&mut SrqInit>) -> *mut Srq {
-    or_null(|| init.ok_or(EINVAL).and_then(|it| create_srq(pd, it.srq_context, &mut it.attr)))
+    or_null(|| {
+        init.ok_or(EINVAL)
+            .and_then(|it| create_srq(pd, it.srq_context, &mut it.attr))
+    })
 }
 
 pub extern "C" fn create_srq_ex(_: Option<&Context>, init: &mut SrqInitEx) -> *mut Srq {
     const WITH_TYPE: u32 = 1;
     const WITH_PD: u32 = 2;
-    or_null(|| match init.comp_mask & WITH_TYPE != 0 && init.srq_type != 0 {
-        true => super::client::unsupported("ibv_create_srq_ex for XRC or tag matching"),
-        false => create_srq(init.pd.filter(|_| init.comp_mask & WITH_PD != 0), init.srq_context, &mut init.attr),
-    })
+    or_null(
+        || match init.comp_mask & WITH_TYPE != 0 && init.srq_type != 0 {
+            true => super::client::unsupported("ibv_create_srq_ex for XRC or tag matching"),
+            false => create_srq(
+                init.pd.filter(|_| init.comp_mask & WITH_PD != 0),
+                init.srq_context,
+                &mut init.attr,
+            ),
+        },
+    )
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn muslin_ibv_modify_srq(srq: Option<&Srq>, attr: &mut SrqAttr, mask: u32) -> c_int {
-    or_errno(|| ask_for!(Call::ModifySrq { srq: handle_of(srq), attr: *attr, mask }, Reply::Srq { attr: now, .. } => *attr = now))
+    or_errno(
+        || ask_for!(Call::ModifySrq { srq: handle_of(srq), attr: *attr, mask }, Reply::Srq { attr: now, .. } => *attr = now),
+    )
 }
 
 #[unsafe(no_mangle)]

@@ -25,8 +25,16 @@ pub unsafe fn decode(address: *const u8) -> Result<SocketAddr> {
     unsafe {
         let [family, port] = address.cast::<[u16; 2]>().read_unaligned();
         match family {
-            AF_INET => Ok((Ipv4Addr::from(*address.add(4).cast::<[u8; 4]>()), u16::from_be(port)).into()),
-            AF_INET6 => Ok((Ipv6Addr::from(*address.add(8).cast::<[u8; 16]>()), u16::from_be(port)).into()),
+            AF_INET => Ok((
+                Ipv4Addr::from(*address.add(4).cast::<[u8; 4]>()),
+                u16::from_be(port),
+            )
+                .into()),
+            AF_INET6 => Ok((
+                Ipv6Addr::from(*address.add(8).cast::<[u8; 16]>()),
+                u16::from_be(port),
+            )
+                .into()),
             _ => Err(EAFNOSUPPORT),
         }
     }
@@ -35,8 +43,21 @@ pub unsafe fn decode(address: *const u8) -> Result<SocketAddr> {
 pub fn encode(address: SocketAddr) -> Vec<u8> {
     let port = address.port().to_be_bytes();
     match address {
-        SocketAddr::V4(it) => [&AF_INET.to_ne_bytes()[..], &port, &it.ip().octets(), &[0; 8]].concat(),
-        SocketAddr::V6(it) => [&AF_INET6.to_ne_bytes()[..], &port, &[0; 4], &it.ip().octets(), &[0; 4]].concat(),
+        SocketAddr::V4(it) => [
+            &AF_INET.to_ne_bytes()[..],
+            &port,
+            &it.ip().octets(),
+            &[0; 8],
+        ]
+        .concat(),
+        SocketAddr::V6(it) => [
+            &AF_INET6.to_ne_bytes()[..],
+            &port,
+            &[0; 4],
+            &it.ip().octets(),
+            &[0; 4],
+        ]
+        .concat(),
     }
 }
 

@@ -34,9 +34,37 @@ struct Interface {
 /// `path` is null or a C string.
 pub unsafe fn redirected(path: *const c_char) -> Option<CString> {
     // SAFETY: the caller's promise.
-    let path = (!listed().is_empty() && !path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?.to_bytes();
-    REDIRECTED.iter().find(|it| path.starts_with(it))?;
-    CString::new([std::env::var_os(FOLDER_VARIABLE)?.as_bytes(), path].concat()).ok()
+    let path = (!listed().is_empty() && !path.is_null())
+        .then(|| unsafe { CStr::from_ptr(path) })?
+        .to_bytes();
+    let is_shared_memory = path.starts_with(b"/dev/shm/");
+    if !is_shared_memory && !REDIRECTED.iter().any(|it| path.starts_with(it)) {
+        return None;
+    }
+    let own = [std::env::var_os(FOLDER_VARIABLE)?.as_bytes(), path].concat();
+    (!is_shared_memory || Path::new(OsStr::from_bytes(&own)).is_file())
+        .then(|| CString::new(own).ok())?
+}
+
+/// Where the job keeps shared memory that libfabric opens by this name. efa names its own after its
+/// address, which jobs with the same seed have in common.
+///
+/// # Safety
+/// `name` is null or a C string.
+pub unsafe fn shared_memory(name: *const c_char) -> Option<CString> {
+    // SAFETY: the caller's promise.
+    let name = (!listed().is_empty() && !name.is_null())
+        .then(|| unsafe { CStr::from_ptr(name) })?
+        .to_bytes();
+    CString::new(
+        [
+            std::env::var_os(FOLDER_VARIABLE)?.as_bytes(),
+            b"/dev/shm/",
+            name,
+        ]
+        .concat(),
+    )
+    .ok()
 }
 
 /// Forwards a call of the C library's with its path redirected. This library is preloaded after those
@@ -69,14 +97,35 @@ unsafe extern "C" fn muslin_getifaddrs(into: *mut *mut Interface) -> c_int {
     if listed().is_empty() {
         return next!(c"getifaddrs", (into: *mut *mut Interface) -> c_int);
     }
-    let own = listed().iter().filter_map(|it| it.listing.interface.as_ref());
-    let own = own.map(|(name, ip)| (name.as_str(), UP_AND_RUNNING, Ipv4Addr::from_bits(*ip), Ipv4Addr::new(255, 255, 224, 0)));
-    let all: Vec<_> = [("lo", UP_AND_RUNNING | LOOPBACK, Ipv4Addr::LOCALHOST, Ipv4Addr::new(255, 0, 0, 0))].into_iter().chain(own).collect();
+    let own = listed()
+        .iter()
+        .filter_map(|it| it.listing.interface.as_ref());
+    let own = own.map(|(name, ip)| {
+        (
+            name.as_str(),
+            UP_AND_RUNNING,
+            Ipv4Addr::from_bits(*ip),
+            Ipv4Addr::new(255, 255, 224, 0),
+        )
+    });
+    let all: Vec<_> = [(
+        "lo",
+        UP_AND_RUNNING | LOOPBACK,
+        Ipv4Addr::LOCALHOST,
+        Ipv4Addr::new(255, 0, 0, 0),
+    )]
+    .into_iter()
+    .chain(own)
+    .collect();
     // The C library's freeifaddrs frees one block, so the whole list is one.
     let size = size_of::<Interface>() + 3 * ROOM;
     let block = os::on_c_heap(&vec![0; all.len() * size]).cast::<u8>();
     for (index, (name, flags, ip, mask)) in all.iter().enumerate() {
-        let parts = [name.as_bytes().to_vec(), encode((*ip, 0).into()), encode((*mask, 0).into())];
+        let parts = [
+            name.as_bytes().to_vec(),
+            encode((*ip, 0).into()),
+            encode((*mask, 0).into()),
+        ];
         // SAFETY: the block has `size` bytes for each interface, and each part is at most `ROOM` long.
         unsafe {
             let start = block.add(index * size);
@@ -85,13 +134,39 @@ unsafe extern "C" fn muslin_getifaddrs(into: *mut *mut Interface) -> c_int {
                 place.copy_from(parts[part].as_ptr(), parts[part].len());
                 place.cast_const()
             });
-            let next = if index + 1 < all.len() { start.add(size).cast() } else { null_mut() };
-            start.cast::<Interface>().write(Interface { next, name, flags: *flags, address, netmask, rest: [0; 2] });
+            let next = if index + 1 < all.len() {
+                start.add(size).cast()
+            } else {
+                null_mut()
+            };
+            start.cast::<Interface>().write(Interface {
+                next,
+                name,
+                flags: *flags,
+                address,
+                netmask,
+                rest: [0; 2],
+            });
         }
     }
     // SAFETY: the contract of getifaddrs.
     unsafe { into.write(block.cast()) };
     0
+}
+
+/// UCX's own makes its ids from the thread's and the boot's, which would change its messages in each run.
+#[unsafe(no_mangle)]
+extern "C" fn muslin_ucs_generate_uuid() -> u64 {
+    const GETRANDOM: i64 = 318;
+    let mut id = 0u64;
+    // SAFETY: the call fills those eight bytes, from the job's seed.
+    unsafe {
+        os::raw_call(
+            GETRANDOM,
+            [(&raw mut id).expose_provenance() as u64, 8, 0, 0, 0, 0],
+        )
+    };
+    id
 }
 
 #[unsafe(no_mangle)]
@@ -101,10 +176,19 @@ unsafe extern "C" fn muslin_free(block: *mut c_void) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn muslin_ibv_read_sysfs_file(folder: *const c_char, file: *const c_char, into: *mut u8, room: usize) -> c_int {
+unsafe extern "C" fn muslin_ibv_read_sysfs_file(
+    folder: *const c_char,
+    file: *const c_char,
+    into: *mut u8,
+    room: usize,
+) -> c_int {
     // SAFETY: the contract of ibv_read_sysfs_file.
-    let [folder, file] = [folder, file].map(|it| Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(it) }.to_bytes())));
-    match std::fs::read(folder.join(file)).as_deref().map(<[u8]>::trim_ascii_end) {
+    let [folder, file] = [folder, file]
+        .map(|it| Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(it) }.to_bytes())));
+    match std::fs::read(folder.join(file))
+        .as_deref()
+        .map(<[u8]>::trim_ascii_end)
+    {
         Ok(text) if text.len() < room => {
             // SAFETY: there is room for the text and a zero.
             unsafe { into.copy_from([text, &[0]].concat().as_ptr(), text.len() + 1) };

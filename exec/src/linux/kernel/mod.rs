@@ -45,14 +45,20 @@ pub struct Kernel {
 
 impl Kernel {
     /// `name` is unique on the machine. `reserved` is the number of our descriptor in the job.
-    pub fn new(seed: u64, name: String, reserved: i32, cores: &[usize]) -> io::Result<Self> {
+    pub fn new(
+        seed: u64,
+        name: String,
+        reserved: i32,
+        cores: &[usize],
+        has_adapters: bool,
+    ) -> io::Result<Self> {
         Ok(Self {
             descriptors: descriptors::Descriptors::new(reserved),
             readiness: readiness::Readiness::new()?,
             futexes: futexes::Futexes::default(),
             timers: timers::Timers::default(),
             entropy: entropy::Entropy::new(seed),
-            sockets: sockets::Sockets::new(name),
+            sockets: sockets::Sockets::new(name, has_adapters),
             clocks: clocks::Clocks::default(),
             affinity: affinity::Affinity::new(cores),
             spared: None,
@@ -153,6 +159,7 @@ impl Kernel {
 
     fn transfer_on_socket(&mut self, caller: &mut Caller, inode: u64) -> Handled {
         let (number, arguments) = (caller.call.number, caller.call.arguments);
+        self.sockets.keep_inside(caller)?;
         let timeout = self.sockets.timeout(inode, transfers::is_write(number));
         let accepts_stream =
             matches!(number, SYS_accept | SYS_accept4) && self.sockets.is_stream(inode);

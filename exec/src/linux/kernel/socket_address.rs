@@ -43,6 +43,34 @@ pub fn given(caller: &Caller) -> Handled<SocketAddr> {
         .ok_or(Failure::Errno(libc::EAFNOSUPPORT))
 }
 
+/// The addresses that a `connect`, or one of the calls that send, names.
+pub fn destinations(caller: &Caller) -> impl Iterator<Item = SocketAddr> {
+    const MOST_MESSAGES: u64 = 1024;
+    let [_, second, third, _, fifth, sixth] = caller.call.arguments;
+    let of_message = |index| {
+        caller
+            .read_words::<2>(second.wrapping_add(index * size_of::<libc::mmsghdr>() as u64))
+            .ok()
+    };
+    let named: Vec<[u64; 2]> = match caller.call.number {
+        libc::SYS_connect => vec![[second, third]],
+        libc::SYS_sendto => vec![[fifth, sixth]],
+        libc::SYS_sendmsg => Vec::from_iter(of_message(0)),
+        libc::SYS_sendmmsg => (0..u64::from(third as u32).min(MOST_MESSAGES))
+            .map_while(of_message)
+            .collect(),
+        _ => Vec::new(),
+    };
+    let read = |[address, len]: [u64; 2]| {
+        decode(
+            &caller
+                .read(address, (len as u32 as usize).min(V6_BYTES))
+                .ok()?,
+        )
+    };
+    named.into_iter().filter(|it| it[0] != 0).filter_map(read)
+}
+
 /// Returns an address through the second and third arguments, as `accept` and `getsockname` do.
 pub fn give(caller: &Caller, address: SocketAddr) -> Handled<()> {
     let ([_, to, len, ..], bytes) = (caller.call.arguments, encode(address));

@@ -9,11 +9,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::ops::RangeInclusive;
 
 use libc::{AF_INET, AF_INET6, AF_UNIX, EADDRINUSE, ECONNREFUSED, EINVAL, SOCK_STREAM, SOL_SOCKET};
+use muslin_sim::fabric::is_adapter_address;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::call::{Caller, Effect, Failure, Handled, Precision, Verdict, checked, errno};
 use super::descriptors::{Descriptors, Kind};
-use super::socket_address::{give, given};
+use super::socket_address::{destinations, give, given};
 
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
 /// Linux's default limit, so that every machine gives a connection the same room.
@@ -57,6 +58,8 @@ struct Listener {
 pub struct Sockets {
     /// What makes the names of this job's listeners unique on the machine.
     prefix: String,
+    /// Whether the job's hosts have addresses of their own.
+    has_adapters: bool,
     streams: FxHashMap<u64, Stream>,
     /// The latest at each address. It may have closed.
     listeners: FxHashMap<SocketAddr, Listener>,
@@ -64,10 +67,6 @@ pub struct Sockets {
     outside: FxHashSet<u64>,
     /// `SO_RCVTIMEO` and `SO_SNDTIMEO`, in nanoseconds.
     timeouts: FxHashMap<(u64, i32), u128>,
-}
-
-fn is_local(ip: IpAddr) -> bool {
-    ip.is_loopback() || ip.is_unspecified() || UdpSocket::bind((ip, 0)).is_ok()
 }
 
 fn canonical(address: SocketAddr) -> SocketAddr {
@@ -97,15 +96,35 @@ fn widen_buffer(caller: &mut Caller, fd: i32) -> Handled<()> {
 }
 
 impl Sockets {
-    pub fn new(prefix: String) -> Self {
+    pub fn new(prefix: String, has_adapters: bool) -> Self {
         Self {
             prefix,
+            has_adapters,
             streams: FxHashMap::default(),
             listeners: FxHashMap::default(),
             next_port: *EPHEMERAL_PORTS.start(),
             outside: FxHashSet::default(),
             timeouts: FxHashMap::default(),
         }
+    }
+
+    fn is_simulated(&self, ip: IpAddr) -> bool {
+        self.has_adapters && is_adapter_address(ip)
+    }
+
+    fn is_local(&self, ip: IpAddr) -> bool {
+        ip.is_loopback()
+            || ip.is_unspecified()
+            || self.is_simulated(ip)
+            || UdpSocket::bind((ip, 0)).is_ok()
+    }
+
+    /// Fails a call on one of the kernel's own sockets if it would send to a simulated host.
+    pub fn keep_inside(&self, caller: &Caller) -> Handled<()> {
+        if self.has_adapters && destinations(caller).any(|it| self.is_simulated(it.ip())) {
+            return Err(Failure::Errno(libc::ENETUNREACH));
+        }
+        Ok(())
     }
 
     pub fn is_outside(&self, inode: u64) -> bool {
@@ -278,7 +297,7 @@ impl Sockets {
     /// The kernel keeps the socket's name until it is closed, and so knows which are in use.
     fn bind(&mut self, caller: &mut Caller, inode: u64, wanted: SocketAddr) -> Handled<SocketAddr> {
         let mut address = canonical(wanted);
-        if !is_local(address.ip()) {
+        if !self.is_local(address.ip()) {
             return Err(Failure::Errno(libc::EADDRNOTAVAIL));
         }
         for _ in EPHEMERAL_PORTS {
@@ -366,7 +385,7 @@ impl Sockets {
             .flatten()
             .map(|ip| SocketAddr::new(ip, target.port()))
         {
-            if !self.listeners.contains_key(&listener) || !is_local(target.ip()) {
+            if !self.listeners.contains_key(&listener) || !self.is_local(target.ip()) {
                 continue;
             }
             was_ours = true;
@@ -375,6 +394,9 @@ impl Sockets {
                 checked(result)?;
                 return self.note_connected(descriptors, caller, inode, listener, target);
             }
+        }
+        if self.is_simulated(target.ip()) {
+            return Err(Failure::Errno(ECONNREFUSED));
         }
         let inode = self.make_real(descriptors, caller, inode)?;
         if was_ours {
@@ -459,6 +481,7 @@ impl Sockets {
 
     /// Connects a socket of the kernel's, and notes whether its peer is outside the job.
     fn connect_real(&mut self, caller: &mut Caller, inode: u64) -> Handled {
+        self.keep_inside(caller)?;
         let (result, fd) = (caller.run()?, caller.call.arguments[0]);
         let mut option = |name: i32| {
             let value = caller.tracee.scratch(&[0, 0, 0, 0, 4, 0, 0, 0])?;
@@ -483,8 +506,8 @@ impl Sockets {
         };
         let is_outside = match given(caller).map(canonical) {
             _ if result != 0 && result != errno(libc::EINPROGRESS) => false,
-            Ok(target) if !is_stream => target.port() == DNS_PORT || !is_local(target.ip()),
-            Ok(target) if is_local(target.ip()) && !is_connected(caller)? => false,
+            Ok(target) if !is_stream => target.port() == DNS_PORT || !self.is_local(target.ip()),
+            Ok(target) if self.is_local(target.ip()) && !is_connected(caller)? => false,
             Ok(target) => {
                 caller.effects.push(Effect::Uncontrolled(format!(
                     "connects to {target}, which is outside the job"

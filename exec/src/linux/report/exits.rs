@@ -51,6 +51,32 @@ pub fn has_failed(job: &Job) -> bool {
         .any(|(process, _)| failure_of(&job.table[*process]).is_some())
 }
 
+/// The finding for a process that has crashed inside a real provider.
+fn explain_crash(job: &Job, process: &Process) -> Option<Finding> {
+    let (place, stack) = process
+        .crash
+        .zip(process.provider_stack.as_ref())
+        .filter(|_| !job.launch.is_modelled())?;
+    let has_aborted = process.status.and_then(|it| it.signal()) == Some(libc::SIGABRT);
+    let message = format!(
+        "{} crashed inside libfabric. Its stack, innermost first:\n{}",
+        title_of(process),
+        stack.frames.join("\n")
+    );
+    let mut finding = Finding::new(
+        "crash",
+        if stack.is_deep || has_aborted {
+            Blame::Provider
+        } else {
+            Blame::Unspecified
+        },
+        message,
+    );
+    (finding.rank, finding.site) = (process.rank, job.service.fabric.name_place(0, place));
+    finding.advice = Some("A provider also crashes on a bad pointer or a closed object that it is given, so rule that out on sim:strict.".into());
+    Some(finding)
+}
+
 /// The started programs and the ranks that failed, first to last. Ranks that ended alike, and are not
 /// themselves started programs, share a finding.
 pub fn explain(job: &Job) -> Vec<Finding> {
@@ -101,5 +127,9 @@ pub fn explain(job: &Job) -> Vec<Finding> {
             last_place(process).and_then(|place| job.service.fabric.name_place(0, place));
         finding
     };
-    groups.into_iter().take(MOST_LISTED).map(explain).collect()
+    let crashes = groups.iter().filter_map(|it| explain_crash(job, it.1));
+    crashes
+        .chain(groups.iter().copied().map(explain))
+        .take(MOST_LISTED)
+        .collect()
 }

@@ -134,6 +134,7 @@ impl<'a> Job<'a> {
             run_dir.name(),
             settings.highest_fd(),
             &cores.allowed,
+            launch.device.is_some(),
         );
         Ok(Self {
             launch,

@@ -47,7 +47,9 @@ pub fn has_launchers_input(job: &Job, process: ProcessId) -> bool {
 pub fn placement(job: &Job, process: ProcessId) -> Vec<u64> {
     let mut words = Vec::new();
     if let Some(it) = job.table[process].mpi {
-        let variables = filled(&it.launcher.ranks, job.launch, &job.run_dir);
+        let variables = it
+            .variables()
+            .flat_map(|table| filled(table, job.launch, &job.run_dir));
         let placement = Placement {
             rank: it.rank,
             size: it.size,

@@ -55,7 +55,9 @@ fn polled_source(request: &Request) -> Option<Source> {
             ..
         }
         | Request::CounterRead { fid } => Some(Source::Queue(fid)),
-        Request::Verbs { call: Call::Poll { cq, .. } } => Some(Source::Queue(cq.into())),
+        Request::Verbs {
+            call: Call::Poll { cq, .. },
+        } => Some(Source::Queue(cq.into())),
         _ => None,
     }
 }
@@ -168,7 +170,10 @@ fn admit(job: &mut Job, id: ThreadId, rank: usize) -> Option<Wait> {
         return Some(pause(job, id, source, Vec::new()));
     }
     let name = name_of(&pending(job, id).request);
-    if let Some(Pending { request: Request::Verbs { call }, .. }) = &job.table[id].request
+    if let Some(Pending {
+        request: Request::Verbs { call },
+        ..
+    }) = &job.table[id].request
         && let Some(delay) = job.service.fabric.verbs_delay(call)
     {
         return Some(Wait::new(Reason::Delay, Some(job.now(id) + delay)));
@@ -225,10 +230,12 @@ fn catch_up(job: &mut Job, rank: usize, request: &Request) {
         job.kernel.timers.next_time(),
         job.table.next_poll().map(|it| it + LONGEST_LEAD),
     ];
-    if (is_verbs || matches!(
-        request,
-        CqRead { .. } | EqRead { .. } | CounterRead { .. } | CounterWait { .. }
-    )) && !job.table.has_ready()
+    if (is_verbs
+        || matches!(
+            request,
+            CqRead { .. } | EqRead { .. } | CounterRead { .. } | CounterWait { .. }
+        ))
+        && !job.table.has_ready()
         && horizons
             .into_iter()
             .flatten()

@@ -244,6 +244,8 @@ pub struct Process {
     pub known_loops: Vec<KnownLoop>,
     /// Where it last got a signal such as SIGSEGV.
     pub crash: Option<Place>,
+    /// If that was inside libfabric, its stack there.
+    pub provider_stack: Option<crate::linux::service::ProviderStack>,
     /// Where, as a rank of MPI, it lately began to write to standard error, and how many of its calls
     /// have got somewhere since.
     pub complaint: Option<(Place, u32)>,

@@ -357,6 +357,13 @@ fn take_signal(job: &mut Job, turn: &mut Turn, signal: i32) -> Next {
         _ if CRASHES.contains(&signal) => {
             if job.table[process].crash.is_none() {
                 job.table[process].crash = Some(job.place_of(id));
+                let (ids, stack) = job.stack_of(id);
+                job.table[process].provider_stack = job
+                    .service
+                    .fabric
+                    .memory()
+                    .places
+                    .provider_stack(ids, &stack);
             }
             if job.debugger_of(id).is_some()
                 || job.debugger.is_none() && job.launch.debugs(job.rank_of(id))

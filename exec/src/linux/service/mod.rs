@@ -44,7 +44,7 @@ use dispatch::Call;
 use info::Offers;
 use memory::{Fabric, Processes};
 use objects::{Held, Objects};
-pub use places::Site;
+pub use places::{ProviderStack, Site};
 use record::Recorder;
 use threading::{Breach, Sharing};
 use waiting::{WaitFd, Waits};
@@ -101,7 +101,10 @@ impl<'a> Service<'a> {
         let memory = Processes::new(transcript.is_some(), launch.call_numbers);
         let rulebook = Rulebook::new(launch.model.clone());
         let mut fabric = Fabric::new(rulebook, &launch.schedule(), launch.limits(), memory);
-        launch.device.iter().for_each(|it| fabric.install(it.clone()));
+        launch
+            .device
+            .iter()
+            .for_each(|it| fabric.install(it.clone()));
         Self {
             launch,
             fabric,
@@ -373,7 +376,10 @@ impl<'a> Service<'a> {
         }
         told.splice(..0, self.breaches.iter().cloned());
         let mut report = Report::new(self.launch.target(), self.launch.seed, outcome);
-        let of_model = self.launch.is_modelled().then(|| self.launch.model.evidence());
+        let of_model = self
+            .launch
+            .is_modelled()
+            .then(|| self.launch.model.evidence());
         report.evidence = of_model.or(self.launch.device.as_ref().map(|it| it.evidence));
         report.digest = Some(format!("{:016x}", self.fabric.digest()));
         report.findings = self.fabric.findings(outcome == Outcome::Ok, told);
@@ -388,7 +394,11 @@ impl<'a> Service<'a> {
         let is_unexplained = |it: &Finding| it.blame == Blame::Unspecified && it.rule.is_none();
         let has_middleware = self.fabric.memory_ref().places.has_middleware();
         let mut hangs = report.findings.iter().filter(|it| it.kind == "hang");
-        if outcome == Outcome::Hang && has_middleware && self.launch.device.is_none() && hangs.all(is_unexplained) {
+        if outcome == Outcome::Hang
+            && has_middleware
+            && self.launch.device.is_none()
+            && hangs.all(is_unexplained)
+        {
             (report.findings).extend(self.refusals.other_release(&self.launch.model));
         }
         report.findings.extend(self.refusals.unsupported());
@@ -479,7 +489,10 @@ impl<'a> Service<'a> {
             );
             sharing.note(request);
             match request {
-                Request::CqRead { .. } | Request::Verbs { call: muslin_verbs::Call::Poll { .. } } => self.stall = None,
+                Request::CqRead { .. }
+                | Request::Verbs {
+                    call: muslin_verbs::Call::Poll { .. },
+                } => self.stall = None,
                 Request::Open {
                     what: Opening::Endpoint { info },
                     ..

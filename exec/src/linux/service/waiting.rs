@@ -102,7 +102,12 @@ impl Waits {
             _ => return,
         };
         let awaited = match (objects.by_fid.get(&fid), request) {
-            (_, Request::Verbs { call: Call::Poll { .. } }) => Awaited::Entry(CqId(fid as _)),
+            (
+                _,
+                Request::Verbs {
+                    call: Call::Poll { .. },
+                },
+            ) => Awaited::Entry(CqId(fid as _)),
             (_, Request::Verbs { .. }) => Awaited::Event(EqId(fid as _)),
             (Some(Held::Cq(cq)), _) => Awaited::Entry(cq.id),
             (Some(Held::Eq(eq)), _) => Awaited::Event(eq.id),

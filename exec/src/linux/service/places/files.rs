@@ -48,6 +48,17 @@ impl Frame {
         (Rc::as_ptr(&self.file).addr(), self.address)
     }
 
+    /// Whether it is in libfabric, or in a provider that libfabric has loaded.
+    pub fn is_providers(&self) -> bool {
+        self.file.owner == Owner::Libfabric
+            || self
+                .file
+                .path
+                .as_os_str()
+                .as_encoded_bytes()
+                .ends_with(b"-fi.so")
+    }
+
     pub fn has_linked_calls(&self) -> bool {
         !self.file.linked_calls.is_empty()
     }

@@ -39,6 +39,15 @@ impl fmt::Display for Site {
     }
 }
 
+/// Where a thread is inside a real provider.
+pub struct ProviderStack {
+    /// Up to the program's own, innermost first.
+    pub frames: Vec<String>,
+    /// Whether it is beyond the function that was called, and not in one such as `memcpy`. Those are
+    /// where a bad argument usually faults.
+    pub is_deep: bool,
+}
+
 /// The frames that a place is named from, each list innermost first.
 struct Stack {
     /// Where a stopped thread is inside libfabric.
@@ -75,7 +84,9 @@ fn count_foreign(frames: &[Frame]) -> usize {
 
 impl Stack {
     fn new(mut frames: Vec<Frame>, is_whole: bool) -> Self {
-        let is_direct = frames.first().is_some_and(|it| it.file.owner == Owner::Program);
+        let is_direct = frames
+            .first()
+            .is_some_and(|it| it.file.owner == Owner::Program);
         let mut own = frames.split_off(count_foreign(&frames));
         let is_middleware =
             |it: &&Frame| matches!(it.file.owner, Owner::Middleware | Owner::Program);
@@ -100,7 +111,10 @@ impl Stack {
     fn key(&self) -> Vec<(usize, u64)> {
         let frames = self.in_libfabric.iter().chain(&self.own).map(Frame::key);
         frames
-            .chain([(self.entry.is_some().into(), u64::from(self.is_whole) + 2 * u64::from(self.is_direct))])
+            .chain([(
+                self.entry.is_some().into(),
+                u64::from(self.is_whole) + 2 * u64::from(self.is_direct),
+            )])
             .collect()
     }
 }
@@ -143,15 +157,35 @@ impl Places {
     }
 
     pub fn is_in_libfabric(&mut self, ids: (Pid, Pid), addresses: &[u64]) -> bool {
-        let is_provider = |it: &Frame| {
-            it.file
-                .path
-                .as_os_str()
-                .as_encoded_bytes()
-                .ends_with(b"-fi.so")
-        };
-        (self.files.frames(ids, addresses).iter())
-            .any(|it| it.file.owner == Owner::Libfabric || is_provider(it))
+        self.files
+            .frames(ids, addresses)
+            .iter()
+            .any(Frame::is_providers)
+    }
+
+    /// Present if a thread has stopped in libfabric's code, or in the C library's on its behalf.
+    pub fn provider_stack(&mut self, ids: (Pid, Pid), addresses: &[u64]) -> Option<ProviderStack> {
+        const MOST_FRAMES: usize = 16;
+        let frames = self.files.frames(ids, addresses);
+        if !frames
+            .iter()
+            .find(|it| it.file.owner != Owner::Runtime)
+            .is_some_and(Frame::is_providers)
+        {
+            return None;
+        }
+        let foreign = frames
+            .iter()
+            .take_while(|it| it.is_providers() || it.file.owner != Owner::Program)
+            .count();
+        Some(ProviderStack {
+            frames: frames
+                .iter()
+                .take(MOST_FRAMES.min(foreign + 1))
+                .map(|it| self.symbols.frame_name(it))
+                .collect(),
+            is_deep: frames.iter().take_while(|it| it.is_providers()).count() > 1,
+        })
     }
 
     fn number(&mut self, stack: Stack) -> Place {
@@ -166,7 +200,9 @@ impl Places {
     }
 
     pub fn is_direct(&self, number: u64) -> bool {
-        self.places.get(number as usize).is_some_and(|(stack, _)| stack.is_direct)
+        self.places
+            .get(number as usize)
+            .is_some_and(|(stack, _)| stack.is_direct)
     }
 
     /// Whether any call has come through middleware.

@@ -152,7 +152,9 @@ impl Symbols {
         let function = Self::symbol(frame);
         // Without debug information, a wrapper that was not inlined is known by its symbol.
         let is_named_so = frame.file.owner != Owner::Libfabric
-            && function.as_ref().is_some_and(|it| it.starts_with("fi_") || it.starts_with("ibv_"));
+            && function
+                .as_ref()
+                .is_some_and(|it| it.starts_with("fi_") || it.starts_with("ibv_"));
         if is_wrapper || is_named_so {
             Line::Wrapper
         } else {
@@ -177,6 +179,14 @@ impl Symbols {
             }
         }
         unknown.or_else(|| Some((offset_of(frames.last()?), None)))
+    }
+
+    /// Such as `efa_rdm_ep_ctrl (libfabric.so.1+0x9a3c1)`.
+    pub fn frame_name(&self, frame: &Frame) -> String {
+        match self.innermost(std::slice::from_ref(frame), false) {
+            Some((place, Some(function))) => format!("{} ({place})", demangled(&function, false)),
+            _ => offset_of(frame),
+        }
     }
 
     pub fn site(&self, stack: &Stack) -> Site {
