@@ -1,6 +1,7 @@
 //! A simulated RDMA adapter, as a file describes it: its identity, limits, timing and rules.
 
 mod file;
+mod import;
 mod schema;
 
 use std::path::Path;
@@ -13,6 +14,7 @@ use crate::files::{data, source};
 use crate::model::Model;
 use crate::schema::Timing;
 pub use file::{FORMAT, MOST_ADAPTERS};
+pub use import::{Imported, import, is_devinfo};
 pub use schema::{Behaviour, Identity, Limits, LinkLayer, Operation, Rounding, Rule, Transport};
 
 /// One kind of adapter.

@@ -196,6 +196,10 @@ tables! {
         has_unsolicited_writes: bool = false,
         /// A datagram that is longer than the MTU completes well, and is not sent.
         drops_long_datagrams: bool = false,
+        /// A receive that is too short or has a bad key fails with `IBV_WC_LOC_QP_OP_ERR`.
+        calls_bad_receives_malformed: bool = false,
+        /// In a datagram's completion on RoCE, `sl` says whether it came over IPv6 (1) or IPv4 (2).
+        reports_packet_type: bool = false,
         /// The `vendor_err` that goes with a status such as `IBV_WC_LOC_LEN_ERR`.
         vendor_errors: BTreeMap<String, u32> = BTreeMap::new(),
     }

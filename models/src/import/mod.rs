@@ -4,14 +4,11 @@ mod entries;
 mod offer;
 mod progress;
 
-use std::io::Read;
-use std::path::Path;
-
 use muslin_text::{input, paragraph, suggestion};
 use muslin_transport::{EndpointType, Version};
 
 use crate::files::error::ModelError;
-use crate::files::source::{self, FORMAT, Source};
+use crate::files::source::{FORMAT, Source};
 use crate::model::Model;
 use crate::schema::Identity;
 use entries::{Entry, Key};
@@ -43,16 +40,6 @@ pub struct Imported {
     pub model: Model,
     /// What was chosen and what was left out. The text has these as comments.
     pub notes: Vec<String>,
-}
-
-/// Imports the text in a file.
-pub fn from_file(path: &Path, choice: Choice) -> Result<Imported, ModelError> {
-    from_text(&source::read(path)?, &path.display().to_string(), choice)
-}
-
-/// Imports the text of a stream.
-pub fn from_reader(input: impl Read, origin: &str, choice: Choice) -> Result<Imported, ModelError> {
-    from_text(&source::read_from(input, origin)?, origin, choice)
 }
 
 /// Imports a text, which `origin` names in errors.

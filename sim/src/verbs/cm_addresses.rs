@@ -81,7 +81,12 @@ pub fn bind(e: &mut Engine, caller: Caller, handle: Handle, mut address: SocketA
     }
     address.set_port(number.ok_or_else(|| {
         Topic::FailedCall.refusal(
-            EADDRINUSE,
+            // Linux has another error for the wildcard.
+            if port.is_some() {
+                EADDRINUSE
+            } else {
+                EADDRNOTAVAIL
+            },
             format!("another id on this host has port {}", address.port()),
         )
     })?);

@@ -1,5 +1,6 @@
 //! Changing the state and attributes of a queue pair, and the size of a queue.
 
+use muslin_models::device::LinkLayer;
 use muslin_verbs::errno::EINVAL;
 use muslin_verbs::{Handle, QpAttr, Reply, SrqAttr, event, mask, srq_mask, state};
 
@@ -49,6 +50,10 @@ fn flaw(e: &Engine, qp: &QueuePair, to: u32, attr: &QpAttr, bits: u32) -> Option
             "{step} does not take {}",
             transitions::names(extra)
         ));
+    } else if bits & mask::ALT_PATH != 0
+        && e.nic.device.identity.link_layer != LinkLayer::Infiniband
+    {
+        return Some("only InfiniBand has alternate paths".into());
     }
     let largest_mtu = u64::from(e.nic.device.identity.mtu.0.ilog2() - 7);
     let ranges = [

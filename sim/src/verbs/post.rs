@@ -105,6 +105,12 @@ fn check_room(qp: &QueuePair, wanted: usize) -> Result<()> {
     })
 }
 
+/// Whether a fence holds a request back until an earlier read is done, which may fill its buffer.
+fn may_await_a_read(qp: &QueuePair, work: &Work) -> bool {
+    let mut earlier = qp.slots.iter().map(|it| &*it.work);
+    qp.fetches > 0 && (work.has(send_flag::FENCE) || earlier.any(|it| it.has(send_flag::FENCE)))
+}
+
 /// The start of a request's payload. An inline one needs no keys, and is taken whole.
 fn snapshot(e: &mut Engine, work: &Work) -> Result<Vec<u8>> {
     let spans = match work.is_inline() {
@@ -114,7 +120,7 @@ fn snapshot(e: &mut Engine, work: &Work) -> Result<Vec<u8>> {
             .iter()
             .map(|it| (it.addr, it.length as usize))
             .collect(),
-        false if work.request.fetches() => Vec::new(),
+        false if work.request.fetches() || may_await_a_read(&e.nic.qps[work.qp], work) => Vec::new(),
         false => requester::local_spans(e, work).unwrap_or_default(),
     };
     let mut bytes = Vec::new();

@@ -50,7 +50,7 @@ fn check(e: &Engine, work: &Work) -> Result<(), Failure> {
             format!("it is longer than {limit} of {} bytes", most.0),
         )
     } else if request.is_atomic() && len != 8 {
-        mistake(status::LOC_LEN_ERR, "an atomic's buffer has 8 bytes".into())
+        mistake(status::LOC_LEN_ERR, "an atomic's buffer must have 8 bytes".into())
     } else if work.path.is_none() {
         mistake(
             status::LOC_QP_OP_ERR,

@@ -1,5 +1,6 @@
 //! The side that a request is addressed to: accepting it, carrying it out, and answering.
 
+use std::net::Ipv6Addr;
 use std::rc::Rc;
 
 use muslin_models::device::{LinkLayer, Operation, Transport};
@@ -215,7 +216,7 @@ fn remote_span(e: &mut Engine, work: &Work, handle: Handle, right: u32) -> Resul
         match access::translate(e, domain, sge, right) {
             Ok((address, _)) if request.is_atomic() && address % 8 != 0 => invalid(
                 Topic::BadRequest,
-                "an atomic's remote address is a multiple of 8".into(),
+                "an atomic's remote address must be a multiple of 8".into(),
             ),
             result => {
                 result.map_err(|why| ((status::REM_ACCESS_ERR, Some(event::QP_ACCESS_ERR)), why))
@@ -273,7 +274,7 @@ fn global_route_header(e: &Engine, work: &Work) -> Option<[u8; GRH_BYTES]> {
         work.from.0.gid(&e.nic.device, route.sgid_index.into())?,
         (work.request.size() as u16).to_be_bytes(),
     );
-    let header = match std::net::Ipv6Addr::from(route.dgid).to_ipv4_mapped() {
+    let header = match Ipv6Addr::from(route.dgid).to_ipv4_mapped() {
         Some(to) => [
             &[0; 20][..],
             &[0x45, route.traffic_class],
@@ -324,6 +325,11 @@ fn announce(
         work.from.0.lid(&e.nic.device),
         work.path.map_or(0, |it| it.sl),
     );
+    if e.nic.behaviour.reports_packet_type && flags & completion_flag::GRH != 0 {
+        let is_ipv4 =
+            |path: muslin_verbs::AhAttr| Ipv6Addr::from(path.grh.dgid).to_ipv4_mapped().is_some();
+        it.wc.sl = 1 + u8::from(work.path.is_some_and(is_ipv4));
+    }
     if request.has_immediate() {
         (it.wc.imm_data, it.wc.wc_flags) = (request.imm_data, flags | completion_flag::WITH_IMM);
     }
@@ -383,7 +389,10 @@ fn receive(e: &mut Engine, work: &Work, handle: Handle) -> Result<(), Stop> {
             )),
         )),
     };
-    let spans = spans.map_err(|(own, theirs, Problem { topic, why })| {
+    let spans = spans.map_err(|(mut own, mut theirs, Problem { topic, why })| {
+        if e.nic.behaviour.calls_bad_receives_malformed {
+            (own, theirs) = (status::LOC_QP_OP_ERR, status::REM_OP_ERR);
+        }
         completion::fail_receive(e, handle, &receive, own);
         if work.transport != Transport::Srd {
             completion::break_qp(e, handle, "a receive of its own failed");
@@ -466,7 +475,7 @@ fn fetch(e: &mut Engine, work: &Work, handle: Handle) -> Result<Vec<u8>, Stop> {
 }
 
 /// Compares a request's sequence number with the one that a connection expects. Returns the answer to
-/// one that is not carried out because it seems to have been already.
+/// one that is not carried out because it has been already.
 fn check_sequence(e: &mut Engine, work: &Work, handle: Handle) -> Result<Option<Vec<u8>>, Stop> {
     let qp = &mut e.nic.qps[handle];
     let lead = work.psn.wrapping_sub(qp.attr.rq_psn) & PSN_MASK;
@@ -483,15 +492,8 @@ fn check_sequence(e: &mut Engine, work: &Work, handle: Handle) -> Result<Option<
     match work.result.get() {
         Some(_) if work.request.opcode == opcode::RDMA_READ => fetch(e, work, handle).map(Some),
         Some(found) => Ok(Some(found.to_le_bytes().into())),
-        None if lead > PSN_MASK / 2 && !work.request.fetches() => {
-            notes::of_work(
-                e,
-                work,
-                Topic::Mismatch,
-                &format!("was acknowledged as a duplicate, and not delivered: {why}"),
-            );
-            Ok(Some(Vec::new()))
-        }
+        // One that is behind is taken for a duplicate, and its requester ignores the answer to that.
+        None if lead > PSN_MASK / 2 => Err(Stop::Drop(Topic::Mismatch.because(why))),
         None if std::mem::replace(&mut qp.awaits_resend, true) => {
             Err(Stop::Drop(Topic::Mismatch.because(why)))
         }

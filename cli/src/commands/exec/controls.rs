@@ -13,7 +13,7 @@ use crate::values::duration;
 /// When a job is ended from outside.
 #[derive(clap::Args)]
 pub struct Limits {
-    /// Call a job hung after it has polled in vain for this much CPU time. One that is also past
+    /// Call a job hung after it has polled in vain for this much CPU time, for every 16 processes. One that is also past
     /// --idle-limit, and does nothing but poll, gets a 32nd of that [default: 8s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     hang_after: Option<Duration>,

@@ -184,19 +184,18 @@ fn advance_time(job: &mut Job) -> Flow {
     {
         return Err(End::Overslept(job.table.next_due(deadline)));
     }
-    let cpu_time = || {
+    let usage = || {
         let own =
             clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into);
-        own + job
-            .table
-            .live_processes()
+        let processes = job.table.live_processes();
+        let theirs = processes
             .iter()
-            .map(|it| procfs::cpu_time(job.table[*it].pid))
-            .sum::<Duration>()
+            .map(|it| procfs::cpu_time(job.table[*it].pid));
+        (own + theirs.sum::<Duration>(), processes.len())
     };
     if job
         .watchdog
-        .is_hung(deadline, cpu_time)
+        .is_hung(deadline, usage)
         .is_some_and(|is_overdue| is_overdue || !may_end_soon(job))
     {
         let sleeps = |id: &ThreadId| {

@@ -15,6 +15,8 @@ const WINDOW: Duration = Duration::from_millis(20);
 const MOST_EXCESS: u32 = 4;
 /// Past the idle limit, a job that only polls gets this fraction of `--hang-after`.
 const QUICK_SHARE: u32 = 32;
+/// A larger job than this may wait for longer, in proportion: each of its processes polls.
+const USUAL_PROCESSES: u32 = 16;
 /// A job that takes more CPU time than this for each poll is computing.
 const MAX_POLL_CPU_TIME: Duration = Duration::from_micros(500);
 
@@ -83,14 +85,22 @@ impl Watchdog {
     }
 
     /// `Some` if the job has waited in vain for long enough, and then whether it is also past its
-    /// idle limit. If not, a long sleep may yet end the wait.
-    pub fn is_hung(&mut self, now: Time, cpu_time: impl FnOnce() -> Duration) -> Option<bool> {
+    /// idle limit. If not, a long sleep may yet end the wait. `usage` gives the job's CPU time and the
+    /// number of its processes.
+    pub fn is_hung(
+        &mut self,
+        now: Time,
+        usage: impl FnOnce() -> (Duration, usize),
+    ) -> Option<bool> {
         let (is_overdue, stall, wall) = (self.is_overdue(now), &mut self.stall, Instant::now());
         let (began, cpu_before) = *stall.window.get_or_insert((wall, None));
         if wall - began < WINDOW {
             return None;
         }
-        let cpu = cpu_time();
+        let (cpu, processes) = usage();
+        let patience = self
+            .hang_after
+            .saturating_mul((processes as u32).div_ceil(USUAL_PROCESSES).max(1));
         let used = cpu_before.map_or(Duration::ZERO, |before| cpu.saturating_sub(before));
         let polls = u32::try_from(std::mem::take(&mut stall.polls)).unwrap_or(u32::MAX);
         let (effort, has_polled_queue) = (
@@ -107,7 +117,7 @@ impl Watchdog {
         if is_overdue && has_polled_queue && used <= effort * MOST_EXCESS {
             stall.polled += effort.min(used * MOST_EXCESS);
         }
-        (stall.polled >= self.hang_after / QUICK_SHARE || stall.waited >= self.hang_after)
+        (stall.polled >= self.hang_after / QUICK_SHARE || stall.waited >= patience)
             .then_some(is_overdue)
     }
 

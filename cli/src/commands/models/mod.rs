@@ -1,11 +1,14 @@
 //! `muslin models`: lists, prints, checks, compares and imports models.
 
+mod devices;
+
 use std::io;
 use std::path::{Path, PathBuf};
 
 use muslin::Evidence;
+use muslin_models::device::Device;
 use muslin_models::rules::Rule;
-use muslin_models::{Model, catalogue, diff, import};
+use muslin_models::{Model, catalogue, diff, import, source};
 use muslin_text::{counted, paragraph};
 use serde_json::{Value, json};
 
@@ -23,12 +26,12 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Print a model as one self-contained file
+    /// Print a model or a device as one self-contained file
     Show {
-        /// A built-in model or a file
+        /// A built-in model, nic:DEVICE, or a file
         name: String,
     },
-    /// Check a model file
+    /// Check a model's or a device's file
     Check {
         /// The file
         file: String,
@@ -40,14 +43,14 @@ enum Action {
         /// Another
         b: String,
     },
-    /// Start a model from the output of `fi_info -v`
+    /// Start a model from the output of `fi_info -v`, or a device from that of `ibv_devinfo -v`
     Import {
         /// The saved output, or - for standard input
         file: PathBuf,
         /// The provider to take [default: the first with an RDM endpoint]
         #[arg(long, value_name = "NAME")]
         provider: Option<String>,
-        /// The domain to take [default: the first]
+        /// The domain to take, or the adapter [default: the first]
         #[arg(long, value_name = "NAME")]
         domain: Option<String>,
     },
@@ -62,6 +65,10 @@ pub fn run(args: Args) -> Result<Status> {
     let format = Format { json: args.json };
     match args.action {
         None => list(format),
+        Some(Action::Show { name }) if Device::is_meant_by(&name) => {
+            devices::show(format, &Device::load(&name)?)
+        }
+        Some(Action::Check { file }) if Device::is_meant_by(&file) => devices::check(format, &file),
         Some(Action::Show { name }) => show(format, &Model::load(&name)?),
         Some(Action::Check { file }) => check(format, &file),
         Some(Action::Diff { a, b }) => compare(format, &Model::load(&a)?, &Model::load(&b)?),
@@ -145,10 +152,15 @@ fn list(format: Format) -> Result<()> {
         Evidence::Reported,
     ]
     .map(|evidence| [format!("{evidence}:"), meaning(evidence).into()]);
-    let object = json!({ "models": models.iter().map(described).collect::<Vec<_>>() });
+    let (device_objects, device_table) = devices::list()?;
+    let object = json!({ "models": models.iter().map(described).collect::<Vec<_>>(), "devices": device_objects });
     format.print(
         &object,
-        format!("{}\n\n{}", columns(&rows), columns(&legend)),
+        format!(
+            "{}\n\n{device_table}\n\n{}",
+            columns(&rows),
+            columns(&legend)
+        ),
     )
 }
 
@@ -209,11 +221,17 @@ fn compare(format: Format, a: &Model, b: &Model) -> Result<()> {
 }
 
 fn start_from(format: Format, file: &Path, choice: import::Choice) -> Result<()> {
-    let imported = if file == Path::new("-") {
-        import::from_reader(io::stdin().lock(), "standard input", choice)?
-    } else {
-        import::from_file(file, choice)?
+    let (text, origin) = match file == Path::new("-") {
+        true => (
+            source::read_from(io::stdin().lock(), "standard input")?,
+            "standard input".into(),
+        ),
+        false => (source::read(file)?, file.display().to_string()),
     };
+    if muslin_models::device::is_devinfo(&text) {
+        return devices::start_from(format, (&text, &origin), choice);
+    }
+    let imported = import::from_text(&text, &origin, choice)?;
     for line in &imported.notes {
         note(paragraph("note: ", line));
     }
