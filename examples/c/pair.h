@@ -37,6 +37,8 @@ struct side {
 	struct fid_av *av;
 	struct fid_cq *tx_cq, *rx_cq;
 	struct fid_ep *ep;
+	uint64_t counts;	/* what `counter` is to count, if there is to be one */
+	struct fid_cntr *counter;
 	fi_addr_t peer;
 };
 
@@ -69,7 +71,11 @@ static inline void open_side(struct side *side, struct fi_info *hints, enum fi_w
 	size_t name_len = sizeof name;
 
 	hints->ep_attr->type = FI_EP_RDM;
-	CHECK(fi_getinfo(FI_VERSION(1, 11), "127.0.0.1", NULL, FI_SOURCE, hints, &side->info));
+	/* Loopback keeps an IP provider off the network. efa has no IP addresses. */
+	const char *provider = hints->fabric_attr->prov_name;
+	const char *node = provider && !strcmp(provider, "efa") ? NULL : "127.0.0.1";
+
+	CHECK(fi_getinfo(FI_VERSION(1, 11), node, NULL, node ? FI_SOURCE : 0, hints, &side->info));
 	fi_freeinfo(hints);
 	CHECK(fi_fabric(side->info->fabric_attr, &side->fabric, NULL));
 	CHECK(fi_domain(side->fabric, side->info, &side->domain, NULL));
@@ -80,6 +86,10 @@ static inline void open_side(struct side *side, struct fi_info *hints, enum fi_w
 	CHECK(fi_ep_bind(side->ep, &side->av->fid, 0));
 	CHECK(fi_ep_bind(side->ep, &side->tx_cq->fid, FI_TRANSMIT | tx_flags));
 	CHECK(fi_ep_bind(side->ep, &side->rx_cq->fid, FI_RECV));
+	if (side->counts) {
+		CHECK(fi_cntr_open(side->domain, &(struct fi_cntr_attr){ 0 }, &side->counter, NULL));
+		CHECK(fi_ep_bind(side->ep, &side->counter->fid, side->counts));
+	}
 	CHECK(fi_enable(side->ep));
 	CHECK(fi_getname(&side->ep->fid, name, &name_len));
 	swap(side, name, peer_name, sizeof name);

@@ -60,7 +60,7 @@ fn answer(e: &mut Engine, caller: Caller, call: &Call) -> Result {
         Call::QueryQp { qp } => e.nic.qps.find(caller, qp).map(drop).map(|()| modify::describe(e, qp)),
         Call::Open { adapter } => opening::context(e, caller, adapter),
         Call::AllocPd { context } => opening::pd(e, caller, context),
-        Call::Register { spec } => opening::region(e, caller, spec),
+        Call::Register { spec, former } => opening::region(e, caller, spec, former),
         Call::CreateChannel { context } => opening::channel(e, caller, context),
         Call::CreateCq { context, size, channel, vector, ignores_overrun } => {
             opening::cq(e, caller, context, Cq { size, channel, ignores_overrun, ..Cq::default() }, vector)

@@ -67,7 +67,8 @@ pub fn pd(e: &mut Engine, caller: Caller, context: Handle) -> Result {
     created(handle, 0)
 }
 
-fn check_region(e: &mut Engine, rank: usize, spec: &RegionSpec) -> Result<()> {
+/// `freed` are the pinned bytes of a region that this one replaces.
+fn check_region(e: &mut Engine, rank: usize, spec: &RegionSpec, freed: u64) -> Result<()> {
     /// Flags that an adapter may ignore, such as `IBV_ACCESS_RELAXED_ORDERING`.
     const OPTIONAL: u32 = 0x3ff << 20;
     let known = access::NAMES.iter().fold(OPTIONAL, |all, it| all | it.0) & !access::ON_DEMAND;
@@ -76,7 +77,7 @@ fn check_region(e: &mut Engine, rank: usize, spec: &RegionSpec) -> Result<()> {
         .locked_memory
         .0
         .min(spec.locked_limit.unwrap_or(u64::MAX));
-    let (pinned, wanted) = (e.nic.regions.pinned_by(rank), Region::pinned_bytes(spec));
+    let (pinned, wanted) = (e.nic.regions.pinned_by(rank) - freed, Region::pinned_bytes(spec));
     if has(!known) {
         return Err(refusal(
             if has(access::ON_DEMAND) {
@@ -124,12 +125,21 @@ fn check_region(e: &mut Engine, rank: usize, spec: &RegionSpec) -> Result<()> {
     }
 }
 
-pub fn region(e: &mut Engine, caller: Caller, mut spec: RegionSpec) -> Result {
+pub fn region(e: &mut Engine, caller: Caller, mut spec: RegionSpec, former: Option<Handle>) -> Result {
     let adapter = e.nic.pds.find(caller, spec.pd)?.adapter;
     if spec.access & access::ZERO_BASED != 0 {
         spec.iova = 0;
     }
-    check_region(e, caller.rank, &spec)?;
+    if let Some(handle) = former {
+        let region = e.nic.regions.table.find(caller, handle)?;
+        let (key, freed) = (region.key, Region::pinned_bytes(&region.spec));
+        check_context(region, e.nic.pds[spec.pd].context)?;
+        check_region(e, caller.rank, &spec, freed)?;
+        e.nic.regions.remove(handle, caller);
+        e.nic.regions.insert(handle, e.nic.pds[spec.pd].beside(caller, Region { spec, key }));
+        return created(handle, key);
+    }
+    check_region(e, caller.rank, &spec, 0)?;
     let handle = admit(e, adapter, limit!(e.max_mr))?;
     let mut key = e.nic.ports.next_key(adapter);
     while e.nic.regions.with_key(adapter, key).is_some() {

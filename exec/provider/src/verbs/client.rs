@@ -154,13 +154,6 @@ pub fn address_of(handle: Handle) -> Result<usize> {
     locked(&OBJECTS).get(&handle).copied().ok_or(EIO)
 }
 
-/// An object has got another handle.
-pub fn renumber(former: Handle, handle: Handle) {
-    let mut objects = locked(&OBJECTS);
-    let address = objects.remove(&former);
-    objects.extend(address.map(|it| (handle, it)));
-}
-
 /// # Safety
 /// The launcher has said that the handle is that of a `T`.
 pub unsafe fn find<T: Object>(handle: Handle) -> Result<&'static T> {

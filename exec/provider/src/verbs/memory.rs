@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::ffi::c_int;
 
 use muslin_verbs::errno::EINVAL;
-use muslin_verbs::{Call, Handle, Kind, RegionSpec};
+use muslin_verbs::{Call, Handle, RegionSpec};
 
 use super::client::{
-    Result, ask, create, destroy, handle_of, object, or_errno, or_minus_one, or_null, pointer_to,
+    Result, create, destroy, handle_of, object, or_errno, or_minus_one, or_null, pointer_to,
     publish,
 };
 use super::device::Context;
@@ -28,20 +28,12 @@ pub struct Mr {
     addr: Cell<u64>,
     length: Cell<u64>,
     handle: Handle,
-    keys: Cell<[u32; 2]>,
-    /// What the launcher has. `ibv_rereg_mr` gives it another handle.
-    current: Cell<(Handle, RegionSpec)>,
+    keys: [u32; 2],
+    spec: Cell<RegionSpec>,
 }
 
 object!(Pd is Pd);
-
-impl super::client::Object for Mr {
-    const KIND: Kind = Kind::Mr;
-
-    fn handle(&self) -> Handle {
-        self.current.get().0
-    }
-}
+object!(Mr is Mr);
 
 pub fn context_of(pd: Option<&Pd>) -> *const Context {
     pd.map_or(std::ptr::null(), |it| it.context)
@@ -86,13 +78,8 @@ fn locked_limit() -> Option<u64> {
     (result == 0).then_some(limits[0])
 }
 
-fn register(spec: RegionSpec) -> Result<(Handle, u32)> {
-    create(Call::Register {
-        spec: RegionSpec {
-            locked_limit: locked_limit(),
-            ..spec
-        },
-    })
+fn register(spec: RegionSpec, former: Option<Handle>) -> Result<(Handle, u32)> {
+    create(Call::Register { spec: RegionSpec { locked_limit: locked_limit(), ..spec }, former })
 }
 
 #[unsafe(no_mangle)]
@@ -112,15 +99,15 @@ extern "C" fn muslin_ibv_reg_mr_iova2(
             access,
             locked_limit: None,
         };
-        let (handle, key) = register(spec)?;
+        let (handle, key) = register(spec, None)?;
         Ok(publish(Mr {
             context: context_of(pd),
             pd: pointer_to(pd).into(),
             addr: address.into(),
             length: len.into(),
             handle,
-            keys: [key; 2].into(),
-            current: (handle, spec).into(),
+            keys: [key; 2],
+            spec: spec.into(),
         }))
     })
 }
@@ -130,7 +117,6 @@ extern "C" fn muslin_ibv_reg_mr(pd: Option<&Pd>, address: u64, len: u64, access:
     muslin_ibv_reg_mr_iova2(pd, address, len, address, access)
 }
 
-/// The region gets new keys, as the manual allows.
 #[unsafe(no_mangle)]
 extern "C" fn muslin_ibv_rereg_mr(
     mr: Option<&Mr>,
@@ -143,20 +129,14 @@ extern "C" fn muslin_ibv_rereg_mr(
     let [translates, moves, changes_access] = [1, 2, 4].map(|bit| flags & bit != 0);
     or_minus_one(|| {
         let mr = mr.filter(|_| flags < 8).ok_or(EINVAL)?;
-        let (former, mut spec) = mr.current.get();
+        let mut spec = mr.spec.get();
         if translates {
             (spec.address, spec.iova, spec.len) = (address, address, len);
         }
         spec.pd = if moves { handle_of(pd) } else { spec.pd };
         spec.access = if changes_access { access } else { spec.access };
-        let (handle, key) = register(spec)?;
-        ask(Call::Destroy {
-            kind: Kind::Mr,
-            handle: former,
-        })?;
-        super::client::renumber(former, handle);
-        mr.current.set((handle, spec));
-        mr.keys.set([key; 2]);
+        register(spec, Some(mr.handle))?;
+        mr.spec.set(spec);
         mr.addr.set(spec.address);
         mr.length.set(spec.len);
         mr.pd.set(if moves { pointer_to(pd) } else { mr.pd.get() });

@@ -50,7 +50,8 @@ pub extern "C" fn muslin_ibv_open_device(device: Option<&'static Device>) -> *mu
             device,
             ops: table!(0 => device::muslin_ibv_query_device, 1 => device::muslin_ibv_query_port, 11 => cq::poll_cq,
                 12 => cq::req_notify_cq, 20 => post::post_srq_recv, 25 => post::post_send, 26 => post::post_recv),
-            cmd_fd: -1,
+            // There is no device file, and programs expect a valid descriptor.
+            cmd_fd: async_fd,
             async_fd,
             num_comp_vectors: COMPLETION_VECTORS,
             mutex: Default::default(),

@@ -22,9 +22,9 @@ pub fn answer(
     };
     let (reply, effect) = match *call {
         // The limit that the job has inherited is this machine's, and would make a run depend on that.
-        Call::Register { mut spec } if spec.locked_limit == os::locked_memory_limit() => {
+        Call::Register { mut spec, former } if spec.locked_limit == os::locked_memory_limit() => {
             spec.locked_limit = None;
-            fabric.call_verbs(caller, &Call::Register { spec })
+            fabric.call_verbs(caller, &Call::Register { spec, former })
         }
         _ => fabric.call_verbs(caller, call),
     };
