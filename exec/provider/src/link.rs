@@ -77,6 +77,18 @@ pub fn poll(fid: Fid, request: &Request) -> Result<Reply> {
     with(|link, mailbox| link.poll(mailbox, fid, request))
 }
 
+/// Uses up one repeat of an object's empty reply, if the thread has one. That is quicker than [`poll`].
+#[inline]
+pub fn repeats_empty(fid: Fid) -> bool {
+    let take = |link: &RefCell<Link>| {
+        link.try_borrow_mut()
+            .ok()?
+            .take_repeat(session::mailbox()?, fid)
+            .map(drop)
+    };
+    LINK.try_with(take).is_ok_and(|it| it.is_some())
+}
+
 /// Has AddressSanitizer describe an access of the fabric's, which normally ends the process.
 #[cold]
 fn report_poison(address: u64, len: usize, is_write: bool) -> c_int {
@@ -150,17 +162,20 @@ impl Link {
         Answer::take(&mut &words[..]).ok_or(FI_EIO)
     }
 
-    fn poll(&mut self, mailbox: &Mailbox, fid: Fid, request: &Request) -> Result<Reply> {
+    #[inline]
+    fn take_repeat(&mut self, mailbox: &Mailbox, fid: Fid) -> Option<&Reply> {
         self.forget_if_stale(mailbox);
-        let place = self.remembered.iter().position(|known| known.fid == fid);
-        if let Some(place) = place {
-            let known = &mut self.remembered[place];
-            if known.repeats > 0 {
-                known.repeats -= 1;
-                return Ok(known.reply.clone());
-            }
-            self.remembered.swap_remove(place);
+        let known = self.remembered.iter_mut().find(|known| known.fid == fid)?;
+        known.repeats = known.repeats.checked_sub(1)?;
+        Some(&known.reply)
+    }
+
+    fn poll(&mut self, mailbox: &Mailbox, fid: Fid, request: &Request) -> Result<Reply> {
+        if let Some(reply) = self.take_repeat(mailbox, fid) {
+            return Ok(reply.clone());
         }
+        let place = self.remembered.iter().position(|known| known.fid == fid);
+        place.map(|place| self.remembered.swap_remove(place));
         let (repeats, reply) = self.ask(mailbox, request, place.is_some())?;
         self.forget_if_stale(mailbox);
         if repeats > 0 {

@@ -56,6 +56,11 @@ pub fn set_errno(value: c_int) {
     unsafe { *__errno_location() = value }
 }
 
+unsafe extern "C-unwind" {
+    /// It unwinds if the thread is cancelled.
+    pub safe fn pause() -> c_int;
+}
+
 /// A copy that C code can free, with a zero behind it.
 pub fn on_c_heap(bytes: &[u8]) -> *mut c_void {
     // SAFETY: the new block is longer than the bytes.

@@ -194,7 +194,12 @@ pub fn explain_hang(p: &Parts, nic: &Nic, waits: &[(usize, Awaited, Place)]) -> 
             _ if place == Place::Unknown => continue,
             _ => {
                 let is_quiet = nic.qps.iter().all(|(_, it)| it.slots.is_empty());
-                ("keeps looking for completions or events", Vec::from_iter(is_quiet.then(|| "No request is unfinished on any adapter.".into())))
+                (
+                    "keeps looking for completions or events",
+                    Vec::from_iter(
+                        is_quiet.then(|| "No request is unfinished on any adapter.".into()),
+                    ),
+                )
             }
         };
         let message = [format!("Rank {rank} {what}.")].into_iter().chain(clues);

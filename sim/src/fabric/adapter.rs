@@ -40,7 +40,7 @@ impl<M: Memory> Fabric<M> {
             call,
             Call::ModifyQp { .. }
                 | Call::CreateQp { .. }
-| Call::ResizeCq { .. }
+                | Call::ResizeCq { .. }
                 | Call::Destroy {
                     kind: Kind::Qp | Kind::Context,
                     ..

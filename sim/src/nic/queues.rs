@@ -37,6 +37,9 @@ pub struct Receive {
     pub request: RecvRequest,
     pub serial: Serial,
     pub caller: Caller,
+    pub call: &'static str,
+    /// Whether it has its row in the timeline yet.
+    pub is_shown: bool,
 }
 
 /// A request that is tried again and again until a receive is posted. The tries in between change

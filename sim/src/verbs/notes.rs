@@ -2,12 +2,12 @@
 
 use muslin_models::random::Serial;
 use muslin_transport::OpKind;
-use muslin_verbs::{SendRequest, opcode};
+use muslin_verbs::{SendRequest, opcode, total_length};
 
 use super::Engine;
 use crate::faults::{Kind, Step};
 use crate::history::Posting;
-use crate::nic::{Caller, Problem, Topic, Work};
+use crate::nic::{Caller, Problem, Receive, Topic, Work};
 use crate::trace::{MarkKind, StepKind};
 
 /// Such as `Rank 0's send of 64 bytes`.
@@ -68,6 +68,20 @@ pub fn begin(e: &mut Engine, serial: Serial, caller: Caller, posting: impl FnOnc
     if let Some(recorder) = &mut e.history.recorder {
         recorder.begin_posting(e.net.now(), serial, caller.place, posting());
     }
+}
+
+pub fn begin_receive(e: &mut Engine, receive: &Receive) {
+    let (call, size) = (receive.call, total_length(&receive.request.sges) as usize);
+    let posting = || Posting {
+        kind: OpKind::Recv,
+        call,
+        peer: None,
+        size,
+        tag: None,
+        data: None,
+        flags: String::new(),
+    };
+    begin(e, receive.serial, receive.caller, posting);
 }
 
 pub fn step(e: &mut Engine, serial: Serial, kind: StepKind, text: &str) {

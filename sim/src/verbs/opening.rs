@@ -77,7 +77,10 @@ fn check_region(e: &mut Engine, rank: usize, spec: &RegionSpec, freed: u64) -> R
         .locked_memory
         .0
         .min(spec.locked_limit.unwrap_or(u64::MAX));
-    let (pinned, wanted) = (e.nic.regions.pinned_by(rank) - freed, Region::pinned_bytes(spec));
+    let (pinned, wanted) = (
+        e.nic.regions.pinned_by(rank) - freed,
+        Region::pinned_bytes(spec),
+    );
     if has(!known) {
         return Err(refusal(
             if has(access::ON_DEMAND) {
@@ -125,7 +128,12 @@ fn check_region(e: &mut Engine, rank: usize, spec: &RegionSpec, freed: u64) -> R
     }
 }
 
-pub fn region(e: &mut Engine, caller: Caller, mut spec: RegionSpec, former: Option<Handle>) -> Result {
+pub fn region(
+    e: &mut Engine,
+    caller: Caller,
+    mut spec: RegionSpec,
+    former: Option<Handle>,
+) -> Result {
     let adapter = e.nic.pds.find(caller, spec.pd)?.adapter;
     if spec.access & access::ZERO_BASED != 0 {
         spec.iova = 0;
@@ -136,7 +144,10 @@ pub fn region(e: &mut Engine, caller: Caller, mut spec: RegionSpec, former: Opti
         check_context(region, e.nic.pds[spec.pd].context)?;
         check_region(e, caller.rank, &spec, freed)?;
         e.nic.regions.remove(handle, caller);
-        e.nic.regions.insert(handle, e.nic.pds[spec.pd].beside(caller, Region { spec, key }));
+        e.nic.regions.insert(
+            handle,
+            e.nic.pds[spec.pd].beside(caller, Region { spec, key }),
+        );
         return created(handle, key);
     }
     check_region(e, caller.rank, &spec, 0)?;

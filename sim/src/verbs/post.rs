@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use muslin_models::device::{Operation, Transport};
-use muslin_transport::OpKind;
 use muslin_verbs::errno::{EINVAL, ENOMEM};
 use muslin_verbs::{
     Handle, RecvRequest, Reply, SendRequest, opcode, send_flag, state, total_length,
@@ -16,6 +15,9 @@ use crate::nic::{Caller, Progress, QueuePair, Receive, Refusal, Result, Slot, To
 
 /// How much of a payload is read at the post, to see later whether the program has changed it.
 const LONGEST_SNAPSHOT: u64 = 64 << 10;
+
+/// Programs post thousands of receives. One behind so many others enters the timeline when it is taken.
+const MOST_SHOWN_RECEIVES: usize = 8;
 
 fn mistake(why: impl Into<String>) -> Refusal {
     Topic::BadRequest.refusal(EINVAL, why)
@@ -120,7 +122,9 @@ fn snapshot(e: &mut Engine, work: &Work) -> Result<Vec<u8>> {
             .iter()
             .map(|it| (it.addr, it.length as usize))
             .collect(),
-        false if work.request.fetches() || may_await_a_read(&e.nic.qps[work.qp], work) => Vec::new(),
+        false if work.request.fetches() || may_await_a_read(&e.nic.qps[work.qp], work) => {
+            Vec::new()
+        }
         false => requester::local_spans(e, work).unwrap_or_default(),
     };
     let mut bytes = Vec::new();
@@ -309,20 +313,18 @@ pub fn receive(
         }
         let size = total_length(&request.sges);
         let serial = notes::count(e, caller, call, None, size);
-        notes::begin(e, serial, caller, || Posting {
-            kind: OpKind::Recv,
-            call,
-            peer: None,
-            size: size as usize,
-            tag: None,
-            data: None,
-            flags: String::new(),
-        });
-        e.nic.receive_queues[handle].receives.push_back(Receive {
+        let is_shown = e.nic.receive_queues[handle].receives.len() < MOST_SHOWN_RECEIVES;
+        let receive = Receive {
             request: request.clone(),
             serial,
             caller,
-        });
+            call,
+            is_shown,
+        };
+        if is_shown {
+            notes::begin_receive(e, &receive);
+        }
+        e.nic.receive_queues[handle].receives.push_back(receive);
         posted += 1;
         Ok(())
     });

@@ -50,7 +50,10 @@ fn check(e: &Engine, work: &Work) -> Result<(), Failure> {
             format!("it is longer than {limit} of {} bytes", most.0),
         )
     } else if request.is_atomic() && len != 8 {
-        mistake(status::LOC_LEN_ERR, "an atomic's buffer must have 8 bytes".into())
+        mistake(
+            status::LOC_LEN_ERR,
+            "an atomic's buffer must have 8 bytes".into(),
+        )
     } else if work.path.is_none() {
         mistake(
             status::LOC_QP_OP_ERR,
@@ -335,7 +338,7 @@ pub fn time_out(e: &mut Engine, work: &Rc<Work>, epoch: u32) {
         status::RESP_TIMEOUT_ERR
     };
     let why = format!(
-        "{why}, and it was tried {}",
+        "{why}. It was tried {}",
         counted(usize::from(most) + 1, "time", "times")
     );
     finish(e, &failed, Err((status, topic.because(why))));

@@ -254,6 +254,9 @@ fn take_receive(e: &mut Engine, work: &Work, handle: Handle) -> Receive {
         queue.attr.srq_limit = 0;
         completion::raise(e, e.nic.qps[handle].context, event::SRQ_LIMIT_REACHED, key);
     }
+    if !receive.is_shown {
+        notes::begin_receive(e, &receive);
+    }
     notes::step(e, work.serial, StepKind::Matched, "");
     notes::step(e, receive.serial, StepKind::Matched, "");
     if let Some(recorder) = &mut e.history.recorder {

@@ -1,5 +1,6 @@
 //! The correct core, the futures above it, and what a run reports.
 
+mod adapter;
 mod blame;
 mod causes;
 mod endless;

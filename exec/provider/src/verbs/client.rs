@@ -24,6 +24,9 @@ const QUARANTINE: usize = 256;
 static OBJECTS: Mutex<BTreeMap<Handle, usize>> = Mutex::new(BTreeMap::new());
 static DESTROYED: Mutex<VecDeque<(usize, unsafe fn(usize))>> = Mutex::new(VecDeque::new());
 
+/// The descriptor of each thread that waits for an event.
+static AWAITED: Mutex<Vec<c_int>> = Mutex::new(Vec::new());
+
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -236,9 +239,12 @@ pub fn create_source(call: Call) -> Result<(Handle, c_int)> {
         .inspect_err(|_| close(ends[0]))
 }
 
+/// A descriptor that a thread waits on stays open, or that thread could read from its successor.
 pub fn close(fd: c_int) {
-    // SAFETY: the call touches no memory.
-    unsafe { os::raw_call(os::CLOSE, [fd as u64, 0, 0, 0, 0, 0]) };
+    if !locked(&AWAITED).contains(&fd) {
+        // SAFETY: the call touches no memory.
+        unsafe { os::raw_call(os::CLOSE, [fd as u64, 0, 0, 0, 0, 0]) };
+    }
 }
 
 /// Takes an event. It waits in a real `read`, so that it heeds `O_NONBLOCK`, signals and cancellation.
@@ -249,11 +255,22 @@ pub fn next_event(kind: Kind, source: Handle, fd: c_int) -> Result<Event> {
         {
             return Ok(event);
         }
+        locked(&AWAITED).push(fd);
         // SAFETY: the buffer has that one byte.
-        match unsafe { crate::mpi::read(fd, &mut 0, 1) } {
+        let (count, errno) = (unsafe { crate::mpi::read(fd, &mut 0, 1) }, os::errno());
+        let mut awaited = locked(&AWAITED);
+        awaited
+            .iter()
+            .position(|it| *it == fd)
+            .map(|place| awaited.swap_remove(place));
+        drop(awaited);
+        match count {
             1 => {}
-            0 => return Err(EIO),
-            _ => return Err(os::errno()),
+            // The source has been destroyed. The kernel would go on waiting, and rping counts on that.
+            0 => loop {
+                os::pause();
+            },
+            _ => return Err(errno),
         }
     }
 }

@@ -195,6 +195,9 @@ fn epoch() -> Option<u64> {
 
 /// Takes up to so many entries, and says whether more are left.
 fn take(cq: &Cq, count: usize) -> Result<(Vec<Completion>, bool)> {
+    if crate::link::repeats_empty(cq.handle.into()) {
+        return Ok((Vec::new(), false));
+    }
     match client::poll(cq.handle, count)? {
         Reply::Completions { entries, has_more } if entries.len() <= count => {
             Ok((entries, has_more))

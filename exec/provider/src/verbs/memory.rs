@@ -79,7 +79,13 @@ fn locked_limit() -> Option<u64> {
 }
 
 fn register(spec: RegionSpec, former: Option<Handle>) -> Result<(Handle, u32)> {
-    create(Call::Register { spec: RegionSpec { locked_limit: locked_limit(), ..spec }, former })
+    create(Call::Register {
+        spec: RegionSpec {
+            locked_limit: locked_limit(),
+            ..spec
+        },
+        former,
+    })
 }
 
 #[unsafe(no_mangle)]

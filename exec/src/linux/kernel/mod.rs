@@ -94,7 +94,10 @@ impl Kernel {
             | SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg => self.transfer(caller),
             SYS_poll | SYS_ppoll | SYS_select | SYS_pselect6
             | SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 => polls::handle(caller),
-            SYS_close => self.descriptors.close(caller, 0),
+            SYS_close => {
+                self.readiness.note_close(caller.process, caller.fd());
+                self.descriptors.close(caller, 0)
+            }
             SYS_dup2 | SYS_dup3 => self.descriptors.close(caller, 1),
             SYS_close_range => self.descriptors.close_range(caller),
             SYS_fcntl => Ok(self.descriptors.note_flag_change()),

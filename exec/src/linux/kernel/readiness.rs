@@ -33,6 +33,8 @@ pub struct Readiness {
     tokens: FxHashMap<ThreadId, Vec<Token>>,
     /// Tokens with an event that no epoll instance reports.
     raised: Vec<Token>,
+    /// Waiters whose events were collected ahead of the next harvest.
+    early: Vec<ThreadId>,
 }
 
 impl Readiness {
@@ -42,6 +44,7 @@ impl Readiness {
             waiters: FxHashMap::default(),
             tokens: FxHashMap::default(),
             raised: Vec::new(),
+            early: Vec::new(),
         })
     }
 
@@ -94,6 +97,7 @@ impl Readiness {
     }
 
     pub fn forget(&mut self, thread: ThreadId) {
+        self.early.retain(|it| *it != thread);
         for token in self.tokens.remove(&thread).into_iter().flatten() {
             if let Some(waiters) = self.waiters.get_mut(&token) {
                 waiters.retain(|(waiter, _)| *waiter != thread);
@@ -101,6 +105,13 @@ impl Readiness {
                     self.waiters.remove(&token);
                 }
             }
+        }
+    }
+
+    /// A descriptor is about to be closed, which would drop an event that a waiter has yet to get.
+    pub fn note_close(&mut self, process: ProcessId, fd: i32) {
+        if self.waiters.contains_key(&token_of(process, fd)) {
+            self.early = self.harvest(Duration::ZERO);
         }
     }
 
@@ -120,11 +131,16 @@ impl Readiness {
     /// The waiters whose descriptors have changed, oldest thread first. It waits up to `limit` of
     /// wall time for one, or until the next tick.
     pub fn harvest(&mut self, limit: Duration) -> Vec<ThreadId> {
-        let mut threads = Vec::new();
+        let mut threads = std::mem::take(&mut self.early);
         if self.waiters.is_empty() {
             return threads;
         }
         let mut changes: Vec<_> = self.raised.drain(..).map(|token| (token, !0)).collect();
+        let limit = if threads.is_empty() {
+            limit
+        } else {
+            Duration::ZERO
+        };
         let mut timeout = EpollTimeout::try_from(limit).unwrap_or(EpollTimeout::MAX);
         let mut events = [EpollEvent::empty(); 64];
         while let Ok(count) = self.epoll.wait(&mut events, timeout) {
