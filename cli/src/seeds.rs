@@ -32,7 +32,7 @@ pub struct Seeds {
     ///
     /// The kinds are lost-completion, late-completion, doubled-completion, failed-completion,
     /// dropped-source, failed-operation, lost-message, late-message, eagain, broken-connection,
-    /// partition, pause and death. The keys are rank, peer, op, nth, at, after, before, chance,
+    /// partition, link-down, pause and death. The keys are rank, peer, op, nth, at, after, before, chance,
     /// limit, for and code. Without nth, at or chance, each seed decides how often it strikes.
     #[arg(long = "fault", value_name = "SPEC")]
     pub faults: Vec<Fault>,

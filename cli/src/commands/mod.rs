@@ -33,7 +33,7 @@ pub enum Command {
     Repro(repro::Args),
     /// Run every case on two targets and show where they differ
     Conform(conform::Args),
-    /// Run unmodified libfabric programs on a model or a real software provider
+    /// Run unmodified libfabric or verbs programs on a model, a simulated adapter or a real software provider
     Exec(exec::Args),
     /// Run a saved failure again
     Replay(replay::Args),

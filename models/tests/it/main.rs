@@ -1,6 +1,7 @@
 //! The models as their users meet them.
 
 mod built_in;
+mod devices;
 mod files;
 mod import;
 mod manual;

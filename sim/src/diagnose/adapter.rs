@@ -143,12 +143,17 @@ fn clues_of_cq(nic: &Nic, handle: Handle, cq: &Held<Cq>) -> Vec<String> {
 }
 
 fn clues_of_channel(nic: &Nic, channel: Handle) -> Vec<String> {
-    let cqs = nic.cqs.iter().filter(|(_, it)| it.channel == Some(channel));
-    let clues = cqs.flat_map(|(handle, cq)| {
+    let cqs = Vec::from_iter(nic.cqs.iter().filter(|(_, it)| it.channel == Some(channel)));
+    let subject = if cqs.len() > 1 {
+        "One of its CQs"
+    } else {
+        "Its CQ"
+    };
+    let clues = cqs.into_iter().flat_map(|(handle, cq)| {
         let held = counted(cq.entries.len(), "completion", "completions");
         match (cq.armed, cq.entries.len()) {
-            (None, _) => vec![format!("Its CQ holds {held}, and is not armed: each event needs a new ibv_req_notify_cq.")],
-            (Some(_), 1..) => vec![format!("Its CQ holds {held}, but only a later one raises an event. Poll the CQ empty after arming it.")],
+            (None, _) => vec![format!("{subject} holds {held}, and is not armed: each event needs a new ibv_req_notify_cq.")],
+            (Some(_), 1..) => vec![format!("{subject} holds {held}, but only a later one raises an event. Poll the CQ empty after arming it.")],
             _ => clues_of_cq(nic, handle, cq),
         }
     });
@@ -174,10 +179,17 @@ fn clues_of_manager(nic: &Nic, channel: Handle) -> Vec<String> {
 }
 
 pub fn explain_hang(p: &Parts, nic: &Nic, waits: &[(usize, Awaited, Place)]) -> Vec<Finding> {
+    let is_awaited = |rank: usize, channel: Handle| {
+        waits.iter().any(|it| {
+            it.0 == rank && matches!(it.1, Awaited::Event(source) if source.0 as Handle == channel)
+        })
+    };
     let mut findings = stuck_requests(p, nic);
     for &(rank, awaited, place) in waits {
         let (what, clues) = match awaited {
             Awaited::Entry(cq) => match nic.cqs.get(cq.0 as Handle) {
+                // The wait for its channel says the same.
+                Some(it) if it.channel.is_some_and(|channel| is_awaited(rank, channel)) => continue,
                 Some(it) => ("polls an empty CQ", clues_of_cq(nic, cq.0 as Handle, it)),
                 None => continue,
             },

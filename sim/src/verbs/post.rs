@@ -109,8 +109,9 @@ fn check_room(qp: &QueuePair, wanted: usize) -> Result<()> {
 
 /// Whether a fence holds a request back until an earlier read is done, which may fill its buffer.
 fn may_await_a_read(qp: &QueuePair, work: &Work) -> bool {
-    let mut earlier = qp.slots.iter().map(|it| &*it.work);
-    qp.fetches > 0 && (work.has(send_flag::FENCE) || earlier.any(|it| it.has(send_flag::FENCE)))
+    let mut unsent = qp.slots.range(qp.next_slot..).map(|it| &*it.work);
+    let is_fenced = work.has(send_flag::FENCE) || unsent.any(|it| it.has(send_flag::FENCE));
+    is_fenced && qp.slots.iter().any(|it| it.work.request.fetches())
 }
 
 /// The start of a request's payload. An inline one needs no keys, and is taken whole.

@@ -293,6 +293,25 @@ fn format_2_keeps_switch_points_and_needs_no_model() {
 }
 
 #[test]
+fn format_2_keeps_a_device() {
+    let text = include_str!("../fixtures/replay-with-device-format-2.toml");
+    let replay = Replay::from_toml(text, "bug.toml").unwrap();
+    let Choice::Exactly(causes) = replay.schedule().choice else {
+        panic!("the seed chooses")
+    };
+    assert_eq!(causes.len(), 1);
+    let device = replay.setting().device.as_ref().unwrap();
+    assert_eq!(
+        (
+            device.name.as_str(),
+            device.limits.max_srq_sge.0,
+            device.rules.len()
+        ),
+        ("roce", 27, 2)
+    );
+}
+
+#[test]
 fn a_damaged_replay_is_refused_with_its_place() {
     let table = [
         (

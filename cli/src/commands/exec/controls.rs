@@ -52,7 +52,7 @@ pub struct Gdb {
     /// Stop this rank under gdb, which gets standard input. The run stays the same
     #[arg(long, value_name = "RANK")]
     gdb: Option<usize>,
-    /// Where: at the rank's first call of libfabric, or just before the call that its first finding
+    /// Where: at the rank's first call of libfabric or verbs, or just before the call that its first finding
     /// names
     #[arg(long, value_name = "WHERE", default_value = "start", requires = "gdb")]
     gdb_at: GdbAt,

@@ -39,6 +39,15 @@ pub fn model() -> Vec<String> {
     samples
 }
 
+pub fn device() -> Vec<String> {
+    let paths = "models/tests/fixtures/device-format-1.toml models/data/devices/efa.toml models/data/devices/soft-roce.toml";
+    words(paths).iter().map(|path| file(path)).collect()
+}
+
+pub fn devinfo() -> Vec<String> {
+    vec![file("models/tests/fixtures/ibv_devinfo-soft-roce.txt")]
+}
+
 pub fn hint_file() -> Vec<String> {
     let paths = "models/tests/fixtures/hints-format-1.toml models/data/hints/openmpi-5.0.toml";
     words(paths).iter().map(|path| file(path)).collect()

@@ -12,6 +12,7 @@ use muslin_cases::{Case, Recording};
 use muslin_latency::bench::{self, Local, Operation, Plan};
 use muslin_latency::calibrate::{Calibration, HoldOut};
 use muslin_latency::compare::{Comparison, Threshold};
+use muslin_models::device::{self as devices, Device};
 use muslin_models::{diff, hints, import, tags};
 use muslin_sim::replay::Program;
 use muslin_sim::search::Subject;
@@ -35,6 +36,8 @@ pub const ALL: &[Target] = targets![
     model,
     hint_file,
     fi_info,
+    device,
+    devinfo,
     replay,
     record,
     histogram,
@@ -108,6 +111,21 @@ fn simulated() -> Local {
         simulated_ranks_per_host: Some(1),
         ..Local::default()
     }
+}
+
+fn device(text: &str) -> bool {
+    let Some(device) = accepted(Device::from_toml(text, "device.toml")) else {
+        return false;
+    };
+    let copy = Device::from_toml(&device.to_toml(), "copy.toml");
+    assert_eq!(copy.as_ref(), Ok(&device));
+    drop(device.stand_in_model());
+    true
+}
+
+fn devinfo(text: &str) -> bool {
+    let imported = accepted(devices::import(text, "devinfo.txt", None));
+    imported.is_some_and(|it| device(&it.device.to_toml()))
 }
 
 fn hint_file(text: &str) -> bool {

@@ -1,5 +1,8 @@
 //! `muslin exec`, on C programs that are built with the system's compiler.
 
+mod adapter;
+mod adapter_findings;
+mod adapter_software;
 mod applications;
 mod debugging;
 mod endings;
@@ -61,7 +64,12 @@ pub fn program(name: &str) -> String {
             .args(option.strip_prefix('+'))
             .arg(source)
             .args(["-o", &binary]);
-        ended(compiler.args((!is_mpi).then_some("-lfabric")), 0);
+        let libraries: &[_] = match () {
+            () if is_mpi => &[],
+            () if name.starts_with("verbs_") => &["-lrdmacm", "-libverbs"],
+            () => &["-lfabric"],
+        };
+        ended(compiler.args(libraries), 0);
     }
     binary
 }

@@ -22,7 +22,10 @@ const QUARANTINE: usize = 256;
 
 /// The address of each live object, for the events that name it.
 static OBJECTS: Mutex<BTreeMap<Handle, usize>> = Mutex::new(BTreeMap::new());
-static DESTROYED: Mutex<VecDeque<(usize, unsafe fn(usize))>> = Mutex::new(VecDeque::new());
+static DESTROYED: Mutex<VecDeque<(usize, Free)>> = Mutex::new(VecDeque::new());
+
+/// Frees the object at an address.
+type Free = unsafe fn(usize);
 
 /// The descriptor of each thread that waits for an event.
 static AWAITED: Mutex<Vec<c_int>> = Mutex::new(Vec::new());

@@ -1,7 +1,6 @@
 //! Listing adapters, and asking about one.
 
 use std::ffi::{CString, c_char, c_int};
-use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use muslin_verbs::errno::{EINVAL, ENODATA, ENOENT};
@@ -115,7 +114,9 @@ pub fn c_list<T>(
         .chain([0])
         .flat_map(usize::to_ne_bytes)
         .collect();
-    count.map(|count| *count = (bytes.len() / size_of::<usize>() - 1) as c_int);
+    if let Some(count) = count {
+        *count = (bytes.len() / size_of::<usize>() - 1) as c_int;
+    }
     os::on_c_heap(&bytes).cast()
 }
 
@@ -305,7 +306,7 @@ unsafe extern "C" fn query_gid_table(
             if table.len() <= room
                 && flags == 0
                 && size == size_of::<GidEntry>()
-                && entries != null_mut() =>
+                && !entries.is_null() =>
         {
             // SAFETY: the program has room for so many.
             unsafe { entries.copy_from(table.as_ptr(), table.len()) };

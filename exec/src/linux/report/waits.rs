@@ -248,6 +248,21 @@ fn explain_mpi_hang(
     findings
 }
 
+/// The threads whose waits `findings` explain. A call of verbs blocks in the kernel, on a descriptor or a lock.
+fn blocked_in_verbs(job: &mut Job, findings: &[Finding]) -> Vec<ThreadId> {
+    let ranks = (0..job.ranks.all.len()).filter(|_| job.launch.device.is_some());
+    let processes = ranks.filter_map(|rank| job.process_of_rank(rank));
+    let mut threads = Vec::from_iter(processes.flat_map(|it| job.table[it].threads.clone()));
+    threads.retain(|id| {
+        let (rank, site) = (job.rank_of(*id), site_of(job, *id));
+        site.is_some()
+            && findings
+                .iter()
+                .any(|it| it.kind == "hang" && (it.rank, &it.site) == (rank, &site))
+    });
+    threads
+}
+
 pub fn explain_hang(job: &mut Job) -> Vec<Finding> {
     let waiting: Vec<_> = (0..job.ranks.all.len())
         .filter(|rank| waits_on_model(job, *rank))
@@ -258,8 +273,12 @@ pub fn explain_hang(job: &mut Job) -> Vec<Finding> {
         return explain_mpi_hang(job, waiters, findings);
     }
     findings.extend(explain_cycle(job, &waiting));
+    let explained = blocked_in_verbs(job, &findings);
     // The model's own finding names the line of a rank's only call.
     let mut paragraphs = describe_ranks(job, |job, rank, id| {
+        if explained.contains(&id) {
+            return true;
+        }
         let threads = job.table.process_of(id).threads.iter();
         let calls = threads.filter(|it| job.table[**it].request.is_some());
         waiting.contains(&rank) && job.table[id].request.is_some() && calls.count() == 1

@@ -49,6 +49,9 @@ use record::Recorder;
 use threading::{Breach, Sharing};
 use waiting::{WaitFd, Waits};
 
+/// How many waits of one rank a report explains one by one.
+const MOST_WAITS: usize = 4;
+
 /// Virtual time without progress, after which a failure is probably a timeout.
 const LONG_WAIT: Time = 500 * MILLISECOND;
 
@@ -411,12 +414,25 @@ impl<'a> Service<'a> {
 
     /// What each of these ranks waits for, and why it does not come.
     pub fn explain_hang(&self, ranks: impl Iterator<Item = usize>) -> Vec<Finding> {
-        let wait_of = |rank: usize| {
-            let (awaited, place) = self.ranks[rank].waits.foremost();
-            (rank, awaited, place)
+        let waits_of = |rank: usize| {
+            let waits = &self.ranks[rank].waits;
+            let is_direct = |place| self.fabric.memory_ref().is_direct(place);
+            // A verbs program polls, and waits on channels, from lines of its own. Each can be the stuck one.
+            let told = match waits.all() {
+                all @ [_, ..]
+                    if self.launch.device.is_some()
+                        && all.len() <= MOST_WAITS
+                        && all.iter().all(|it| is_direct(it.1)) =>
+                {
+                    all.to_vec()
+                }
+                _ => vec![waits.foremost()],
+            };
+            told.into_iter()
+                .map(move |(awaited, place)| (rank, awaited, place))
         };
         self.fabric
-            .explain_hang(&ranks.map(wait_of).collect::<Vec<_>>())
+            .explain_hang(&ranks.flat_map(waits_of).collect::<Vec<_>>())
     }
 
     /// Whether a rank has looked for something in vain since it last got anywhere.

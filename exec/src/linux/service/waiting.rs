@@ -129,6 +129,10 @@ impl Waits {
         self.0.is_empty()
     }
 
+    pub fn all(&self) -> &[(Awaited, Place)] {
+        &self.0
+    }
+
     /// The one wait to name in the account of a hang.
     pub fn foremost(&self) -> (Awaited, Place) {
         let retry = self
