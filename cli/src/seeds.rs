@@ -58,7 +58,7 @@ pub struct Seeds {
 pub struct SearchResult {
     #[serde(flatten)]
     summary: Option<SearchSummary>,
-    /// The first failing seed as it runs by itself, or else the first seed.
+    /// The first failing seed as it runs by itself, or else the first that blames the program, or else the first.
     #[serde(flatten)]
     pub report: Report,
     causes: Option<Vec<String>>,
@@ -110,6 +110,16 @@ impl fmt::Display for SearchResult {
             }) => write!(
                 f,
                 "{failures} of {runs} seeds fail on {target}; the first is --seed {seed}"
+            )?,
+            Some(SearchSummary {
+                runs,
+                first_blamed_seed: Some(seed),
+                ..
+            }) => write!(
+                f,
+                "{runs} of {runs} seeds pass on {target}, but --seed {seed} has a mistake of the program's. \
+                 --fail-on-findings counts that as a failure.\n\n{}",
+                self.report
             )?,
             Some(SearchSummary { runs, .. }) => {
                 write!(f, "{runs} of {runs} seeds pass on {target}")?
@@ -168,7 +178,7 @@ impl Seeds {
             });
             bar.finish_and_clear();
             let found = summary.insert(searched?);
-            schedule.seed = found.first_failing_seed.unwrap_or(first);
+            schedule.seed = (found.first_failing_seed.or(found.first_blamed_seed)).unwrap_or(first);
         }
         let subject = subject();
         let (report, _) = subject.run(&schedule)?;

@@ -42,6 +42,9 @@ pub struct SearchSummary {
     pub failures: u64,
     /// The lowest of those.
     pub first_failing_seed: Option<u64>,
+    /// The lowest seed that ended `ok` although a finding blames the program.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_blamed_seed: Option<u64>,
 }
 
 impl SearchSummary {
@@ -50,6 +53,8 @@ impl SearchSummary {
         self.failures += other.failures;
         let seeds = [self.first_failing_seed, other.first_failing_seed];
         self.first_failing_seed = seeds.into_iter().flatten().min();
+        let seeds = [self.first_blamed_seed, other.first_blamed_seed];
+        self.first_blamed_seed = seeds.into_iter().flatten().min();
     }
 }
 
@@ -149,12 +154,19 @@ impl Search {
         for index in batch.take_while(|index| *index < queue.end.load(Relaxed)) {
             schedule.seed = self.first_seed() as u64 + index * self.shard.1;
             tally.runs += 1;
-            if !subject.run(schedule)?.0.is_ok() {
+            let (report, _) = subject.run(schedule)?;
+            if !report.is_ok() {
                 tally.failures += 1;
                 tally.first_failing_seed.get_or_insert(schedule.seed);
                 if self.stops_at_failure {
                     queue.end.fetch_min(index, Relaxed);
                 }
+            } else if report
+                .findings
+                .iter()
+                .any(|it| it.blame == muslin_transport::Blame::Program)
+            {
+                tally.first_blamed_seed.get_or_insert(schedule.seed);
             }
         }
         Ok(tally)

@@ -64,7 +64,7 @@ codes! {
         CQ_ERR = 0, QP_FATAL = 1, QP_REQ_ERR = 2, QP_ACCESS_ERR = 3, COMM_EST = 4, SQ_DRAINED = 5,
         PORT_ACTIVE = 9, PORT_ERR = 10, SRQ_LIMIT_REACHED = 15, QP_LAST_WQE_REACHED = 16,
     }
-    gid_type: u32, "IBV_GID_TYPE_" { IB = 0, ROCE_V2 = 2 }
+    gid_type: u32, "IBV_GID_TYPE_" { IB = 0, ROCE_V1 = 1, ROCE_V2 = 2 }
     /// The connection manager's events.
     cm_event: u32, "RDMA_CM_EVENT_" {
         ADDR_RESOLVED = 0, ADDR_ERROR = 1, ROUTE_RESOLVED = 2, ROUTE_ERROR = 3, CONNECT_REQUEST = 4,

@@ -1,5 +1,6 @@
-/* Mistakes with verbs whose outcome no real adapter defines, so that verbs_cases.c cannot have them. */
+/* Mistakes and odd uses of verbs that verbs_cases.c cannot have: they hang, race or need another machine. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -48,6 +49,71 @@ static void unmaps(void)
 	post(wr);
 	munmap(page, 4096);
 	spin(&a);
+}
+
+/* As a cache of registrations does if it misses the munmap. */
+static void remaps(void)
+{
+	const int rights = PROT_READ | PROT_WRITE, flags = MAP_PRIVATE | MAP_ANONYMOUS;
+	char *pages = memset(mmap(NULL, 3 * 4096, rights, flags, -1, 0), 'o', 3 * 4096);
+
+	CONNECT();
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, 0);
+	*wr.sg_list = (struct ibv_sge){ (uintptr_t)pages, 3 * 4096, ibv_reg_mr(pd, pages, 3 * 4096, ALL)->lkey };
+	munmap(pages + 4096, 4096); /* unmap */
+	mmap(pages + 4096, 4096, rights, flags | MAP_FIXED, -1, 0);
+	memset(pages, 'n', 3 * 4096);
+	post(wr);
+	spin(&a);
+	say("old=%d new=%d", count(&b, 'o'), count(&b, 'n'));
+}
+
+static void disagrees_on_mtu(void)
+{
+	CREATE();
+	a.attr.path_mtu = IBV_MTU_4096;
+	connect_both();
+	for (int len = 1024; len <= 1025; len++) {
+		post(request(IBV_WR_RDMA_WRITE, len));
+		spin(&a);
+	}
+}
+
+/* A completion that comes between the poll and the arming raises no event. */
+static void arms_too_late(void)
+{
+	struct ibv_cq *cq;
+	struct ibv_wc wc;
+	void *owner;
+
+	CONNECT(.has_channel = 1);
+	for (int round = 0; round < 20; round++) {
+		post(request(IBV_WR_RDMA_WRITE, 8));
+		while (!ibv_poll_cq(a.cq, 1, &wc)) {
+			ibv_req_notify_cq(a.cq, 0);
+			ibv_get_cq_event(channel, &cq, &owner);
+		}
+	}
+}
+
+/* Correct, but no two rounds of its loop are alike. */
+static void scans_mailboxes(void)
+{
+	volatile unsigned char *boxes = b.bytes;
+	volatile unsigned slots = 1000;
+
+	CONNECT();
+	post(request(IBV_WR_RDMA_WRITE, 1));
+	for (unsigned round = 0; boxes[round % slots] != 'a'; round++)
+		;
+}
+
+static void loads_by_path(void)
+{
+	void *library = dlopen("/usr/lib/x86_64-linux-gnu/libibverbs.so.1", RTLD_NOW);
+	struct ibv_device **(*list)(int *) = dlsym(library, "ibv_get_device_list");
+
+	say("%s", list(NULL)[0]->name);
 }
 
 static void forgets_to_acknowledge(void)
@@ -143,7 +209,8 @@ static void uses_its_address(void)
 static const struct { const char *name; void (*run)(void); } cases[] = {
 	CASE(never_receives), CASE(reuses), CASE(deregisters), CASE(unmaps), CASE(forgets_to_acknowledge),
 	CASE(forgets_to_arm), CASE(locks_too_much), CASE(passes_nonsense), CASE(passes_a_wild_list),
-	CASE(crosses_adapters), CASE(uses_its_address), { 0 },
+	CASE(crosses_adapters), CASE(uses_its_address), CASE(remaps), CASE(disagrees_on_mtu),
+	CASE(arms_too_late), CASE(scans_mailboxes), CASE(loads_by_path), { 0 },
 };
 
 int main(int argc, char **argv)

@@ -14,6 +14,8 @@
 pub const MANIFEST_DIR: &str = env!("CARGO_MANIFEST_DIR");
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod adapter_files;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod calls;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod clock;

@@ -36,7 +36,8 @@ extern "C" fn pid_for(_: usize, _: usize, caller: usize) -> c_int {
         (Some(it), _) => FIXED_PID + 1 + it.rank as c_int,
         // UCX puts it in the first message to each peer, only for its logs.
         (None, _)
-            if crate::verbs::is_in_use() && file_name_at(caller).starts_with(b"libuct_ib.") =>
+            if crate::adapter_files::has_listed()
+                && file_name_at(caller).starts_with(b"libuct_ib.") =>
         {
             FIXED_PID
         }
@@ -66,7 +67,7 @@ pub unsafe fn private_name(name: *const c_char) -> Option<CString> {
 #[cfg_attr(loadable, unsafe(no_mangle))]
 pub unsafe extern "C-unwind" fn open(path: *const c_char, flags: c_int, mode: u32) -> c_int {
     // SAFETY: the contract of open.
-    let private = unsafe { private_name(path).or_else(|| crate::verbs::redirected(path)) };
+    let private = unsafe { private_name(path).or_else(|| crate::adapter_files::redirected(path)) };
     let path = private.as_deref().map_or(path, CStr::as_ptr);
     next!(c"open", (path: *const c_char, flags: c_int, mode: u32) -> c_int)
 }
@@ -87,7 +88,8 @@ pub unsafe fn private_memory(name: *const c_char, caller: usize) -> Option<CStri
     // SAFETY: the caller's promise.
     unsafe {
         private_name(name).or_else(|| {
-            crate::verbs::shared_memory(name).filter(|_| author_of(caller) == Author::Libfabric)
+            crate::adapter_files::shared_memory(name)
+                .filter(|_| author_of(caller) == Author::Libfabric)
         })
     }
 }

@@ -135,7 +135,7 @@ unsafe extern "C-unwind" fn open_file(
         Some((_, text)) => unsafe { os::fmemopen(text.as_ptr(), text.len(), c"r".as_ptr()) },
         None => {
             // SAFETY: the contract of fopen.
-            let own = unsafe { crate::verbs::redirected(path) };
+            let own = unsafe { crate::adapter_files::redirected(path) };
             let path = own.as_deref().map_or(path, CStr::as_ptr);
             next!(c"fopen", (path: *const c_char, mode: *const c_char) -> *mut c_void)
         }

@@ -36,6 +36,14 @@ pub fn maps(id: Pid) -> Vec<MemoryMap> {
     MemoryMaps::from_buf_read(text(id, "maps").as_bytes()).map_or(Vec::new(), |maps| maps.0)
 }
 
+/// Whether an address lies in a shared mapping.
+pub fn is_shared(id: Pid, address: u64) -> bool {
+    let holds = |it: &MemoryMap| (it.address.0..it.address.1).contains(&address);
+    maps(id)
+        .iter()
+        .any(|it| holds(it) && it.perms.as_str().ends_with('s'))
+}
+
 fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status
         .lines()

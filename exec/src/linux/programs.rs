@@ -190,6 +190,7 @@ impl<'a> Programs<'a> {
             streams: [input.as_ref().map(AsFd::as_fd), output, output],
             reserved,
             open_files: settings.open_files,
+            sees_unmaps: self.launch.device.is_some(),
         };
         spawn(&invocation, stops)
     }

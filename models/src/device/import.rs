@@ -165,6 +165,9 @@ impl Adapter<'_> {
                 let _ = writeln!(table, "{key} = {value}");
             }
         }
+        if base == "roce" && self.lines.iter().any(|it| it.value.ends_with("RoCE v1")) {
+            table += "has_roce_v1 = true\n";
+        }
         if base != "efa" && self.text("atomic_cap").starts_with("ATOMIC_NONE") {
             table += "operations = [\"send\", \"write\", \"read\"]\n";
         }

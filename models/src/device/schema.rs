@@ -141,6 +141,8 @@ tables! {
         vendor_part_id: Number = Number(0),
         hw_ver: Number = Number(0),
         link_layer: LinkLayer = LinkLayer::Ethernet,
+        /// On Ethernet, whether each GID is listed twice, for RoCE v1 and then v2, as a ConnectX does.
+        has_roce_v1: bool = false,
         /// In bytes.
         mtu: Number = Number(4096),
         /// As `ibv_query_port` encodes them. They change no timing.

@@ -85,6 +85,12 @@ fn an_import_has_the_printed_limits_however_it_was_pasted() {
     ] {
         assert_eq!(import(&pasted, "devinfo.txt", None).unwrap().device, clean);
     }
+    let with_v1 = import(
+        &DEVINFO.replacen("RoCE v2", "RoCE v1", 1),
+        "devinfo.txt",
+        None,
+    );
+    assert!(with_v1.unwrap().device.identity.has_roce_v1 && !clean.identity.has_roce_v1);
     let error = import(DEVINFO, "devinfo.txt", Some("rxe1")).err().unwrap();
     assert_holds(error, &["no adapter `rxe1`", "rxe0"]);
 }

@@ -1,5 +1,7 @@
 //! A job on a simulated adapter, whose ranks call verbs in place of libfabric.
 
+use std::ops::Range;
+
 use muslin_models::device::Device;
 use muslin_verbs::{Call, CmCall, Handle, Kind, Reply};
 
@@ -61,6 +63,23 @@ impl<M: Memory> Fabric<M> {
                 .0,
         )
         .filter(|it| *it > 0)
+    }
+
+    /// Whether a rank has registered some of a range, with at least these rights.
+    pub fn is_registered(&self, rank: usize, range: Range<u64>, rights: u32) -> bool {
+        let nic = self.parts.nic.as_ref();
+        nic.is_some_and(|nic| {
+            nic.regions
+                .over(rank, range)
+                .any(|(_, it)| it.spec.access & rights == rights)
+        })
+    }
+
+    /// A process is about to lose its pages in a range.
+    pub fn note_unmap(&mut self, caller: Caller, range: Range<u64>) {
+        if let Some(mut engine) = Engine::of(&mut self.parts) {
+            verbs::detach(&mut engine, caller, range);
+        }
     }
 
     /// Whether a context or a channel holds an event. `None` if there is no such object.

@@ -67,9 +67,21 @@ impl Adapter {
         }
     }
 
-    /// The first GID is link-local. On Ethernet the second is the IP address.
+    /// How many entries of a port's table hold a GID.
+    pub fn gid_count(device: &Device) -> u32 {
+        match device.identity.link_layer {
+            LinkLayer::Ethernet if device.identity.has_roce_v1 => 4,
+            LinkLayer::Ethernet => 2,
+            _ => 1,
+        }
+    }
+
+    /// The first GID is link-local. On Ethernet the last is the IP address.
     pub fn gid(self, device: &Device, index: u32) -> Option<Gid> {
-        match (index, device.identity.link_layer) {
+        match (
+            index / Self::gid_count(device).div_ceil(2),
+            device.identity.link_layer,
+        ) {
             (0, _) => Some((LINK_LOCAL | u128::from(self.guid())).to_be_bytes()),
             (1, LinkLayer::Ethernet) => Some(self.ip().to_ipv6_mapped().octets()),
             _ => None,
@@ -87,7 +99,7 @@ impl Adapter {
             .filter_map(|first| Self::numbered(u128::from_be_bytes(gid).checked_sub(first)?));
         candidates.find(|it| {
             (it.index as usize) < device.count
-                && (0..2).any(|index| it.gid(device, index) == Some(gid))
+                && (0..Self::gid_count(device)).any(|index| it.gid(device, index) == Some(gid))
         })
     }
 

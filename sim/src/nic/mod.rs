@@ -3,6 +3,7 @@
 //! `verbs` moves work requests between these objects, as `protocol` does for a model.
 
 mod adapter;
+mod caller;
 mod connections;
 mod objects;
 mod packet;
@@ -19,13 +20,14 @@ use muslin_verbs::{AhAttr, Event, Handle};
 use slotmap::SlotMap;
 
 pub use adapter::{Adapter, Ports, is_adapter_address};
+pub use caller::Caller;
 pub use connections::{CmId, CmMessage, Phase};
-pub use objects::{Caller, Handles, Held, Objects};
+pub use objects::{Handles, Held, Objects};
 pub use packet::{Packet, Verdict};
-pub use problems::{Log, Problem, Topic};
+pub use problems::{Log, Problem, Refusal, Result, Topic};
 pub use queue_pair::{Progress, QpAddress, QueuePair, Slot, Work};
 pub use queues::{Cq, Entry, Receive, ReceiveQueue, Waiter};
-pub use regions::{Region, Regions};
+pub use regions::{Detached, Region, Regions};
 
 use crate::base::PacketKey;
 
@@ -34,23 +36,6 @@ pub struct AddressHandle {
     pub attr: AhAttr,
     /// The adapter that it leads to, if any.
     pub peer: Option<Adapter>,
-}
-
-/// A call's failure. Most have a reason that a report can give.
-pub struct Refusal {
-    pub errno: i32,
-    pub problem: Option<Problem>,
-}
-
-pub type Result<T = muslin_verbs::Reply> = std::result::Result<T, Refusal>;
-
-impl From<i32> for Refusal {
-    fn from(errno: i32) -> Self {
-        Self {
-            errno,
-            problem: None,
-        }
-    }
 }
 
 pub struct Nic {

@@ -5,21 +5,9 @@ use std::ops::{Deref, DerefMut, Index, IndexMut};
 
 use muslin_verbs::{Handle, errno};
 
-use super::Result;
 use super::adapter::Adapter;
-use super::problems::Topic;
-use crate::base::Place;
-
-/// Who made a call, and where.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Caller {
-    /// The process.
-    pub rank: usize,
-    /// The first frame in its own code.
-    pub place: Place,
-    /// Whether the program called verbs itself. If not, a mistake may be that of libfabric or UCX.
-    pub is_direct: bool,
-}
+use super::caller::Caller;
+use super::problems::{Result, Topic};
 
 /// Gives out handles, and never the same one twice.
 #[derive(Default)]

@@ -2,8 +2,7 @@
 
 use muslin_transport::Blame;
 
-use super::Refusal;
-use super::objects::Caller;
+use super::caller::Caller;
 use crate::faults::Kind;
 
 /// How many different problems one run keeps.
@@ -26,7 +25,7 @@ macro_rules! topics {
 
         impl Topic {
             /// A fault's words are those of its rule.
-            pub fn words(self) -> Result<Words, Kind> {
+            pub fn words(self) -> std::result::Result<Words, Kind> {
                 match self {
                     $(Self::$name => Ok(Words { kind: $kind, blame: Blame::$blame, cause: $cause, advice: $advice, page: $page }),)*
                     Self::Fault(kind) => Err(kind),
@@ -58,15 +57,21 @@ topics! {
     Deregistered: "released-memory", Program, "ibv_reg_mr.3",
         "The adapter reaches memory after the post has returned, for as long as a request is unfinished.",
         "Keep memory mapped and registered until every request that uses it has completed, the peers' too.";
+    StalePages: "released-memory", Program, "ibv_reg_mr.3",
+        "Registering pins pages, not addresses. The adapter goes on using the old pages, whatever is later mapped at their address.",
+        "Deregister memory before freeing it, and only once every request that uses it has completed. A cache of registrations must drop its entry then.";
     BufferReused: "buffer-reused", Program, "ibv_post_send.3",
         "The adapter reads a buffer at any time up to the request's completion, so the peer got the newer bytes.",
         "Poll the completion before changing the buffer, or post with IBV_SEND_INLINE.";
     Attributes: "qp-attributes", Program, "ibv_modify_qp.3",
         "A queue pair goes from RESET through INIT and RTR to RTS. Each step needs certain attributes, and takes few others.", "";
+    BadValue: "qp-attributes", Program, "ibv_modify_qp.3", "", "";
+    BadAddress: "qp-mismatch", Program, "ibv_create_ah.3",
+        "A path names the peer's port: by its LID on InfiniBand, and otherwise by its GID.", "";
     WrongState: "qp-state", Program, "ibv_modify_qp.3",
         "A queue pair takes receives from INIT on, gets messages from RTR on, and takes sends only in RTS.", "";
     Mismatch: "qp-mismatch", Program, "ibv_modify_qp.3",
-        "Two connected queue pairs must name each other, and each one's sq_psn must be the other's rq_psn. A datagram needs its target's qkey.", "";
+        "Two connected queue pairs must name each other and have the same path_mtu, and each one's sq_psn must be the other's rq_psn. A datagram needs its target's qkey.", "";
     BadRequest: "bad-request", Program, "ibv_post_send.3", "", "";
     BadHandle: "bad-handle", Program, "", "", "";
     CqOverrun: "cq-overrun", Program, "ibv_create_cq.3",
@@ -87,6 +92,23 @@ topics! {
 pub struct Problem {
     pub topic: Topic,
     pub why: String,
+}
+
+/// A call's failure. Most have a reason that a report can give.
+pub struct Refusal {
+    pub errno: i32,
+    pub problem: Option<Problem>,
+}
+
+pub type Result<T = muslin_verbs::Reply> = std::result::Result<T, Refusal>;
+
+impl From<i32> for Refusal {
+    fn from(errno: i32) -> Self {
+        Self {
+            errno,
+            problem: None,
+        }
+    }
 }
 
 impl Topic {

@@ -9,7 +9,7 @@ use muslin_models::random::Serial;
 use muslin_verbs::{AhAttr, Handle, QpAttr, QpSpec, SendRequest, send_flag};
 
 use super::adapter::Adapter;
-use super::objects::Caller;
+use super::caller::Caller;
 use super::problems::Problem;
 use crate::base::Time;
 
@@ -31,6 +31,8 @@ pub struct Work {
     /// The packet sequence numbers that it takes: the first, and how many.
     pub psn: u32,
     pub packets: u32,
+    /// The bytes in each but the last.
+    pub mtu: u64,
     /// The start of its payload, as that was at the post.
     pub snapshot: Vec<u8>,
     /// Set once its target has carried it out: what an atomic found, or else 0.
@@ -129,6 +131,11 @@ impl QueuePair {
             has_received: false,
             breakage: None,
         }
+    }
+
+    /// Of a connected one, in bytes.
+    pub fn mtu(&self) -> u64 {
+        128 << self.attr.path_mtu.max(1)
     }
 
     pub fn state(&self) -> u32 {

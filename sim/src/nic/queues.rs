@@ -6,7 +6,7 @@ use std::rc::Rc;
 use muslin_models::random::Serial;
 use muslin_verbs::{Completion, Handle, RecvRequest, SrqAttr};
 
-use super::objects::Caller;
+use super::caller::Caller;
 use super::queue_pair::Work;
 use crate::base::Time;
 

@@ -1,11 +1,13 @@
 //! Registered memory, by key.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use muslin_verbs::{Handle, RegionSpec};
 
 use super::adapter::Adapter;
-use super::objects::{Caller, Held, Objects};
+use super::caller::Caller;
+use super::objects::{Held, Objects};
 
 const PAGE: u64 = 4096;
 /// How many deregistered regions are remembered, to explain a stale key.
@@ -15,9 +17,51 @@ pub struct Region {
     pub spec: RegionSpec,
     /// Its lkey, and its rkey too.
     pub key: u32,
+    /// In the order of their addresses. They do not overlap.
+    pub detached: Vec<Detached>,
+}
+
+/// Pages that the process has unmapped, and that the adapter goes on using since they are pinned.
+pub struct Detached {
+    pub range: Range<u64>,
+    /// What they hold, up to a limit.
+    pub bytes: Vec<u8>,
+    /// The call that unmapped them.
+    pub by: Caller,
 }
 
 impl Region {
+    pub fn new(spec: RegionSpec, key: u32) -> Self {
+        Self {
+            spec,
+            key,
+            detached: Vec::new(),
+        }
+    }
+
+    /// Splits a range into parts, each with the index of the detached pages that it lies in, if any.
+    pub fn parts(&self, range: Range<u64>) -> Vec<(Range<u64>, Option<usize>)> {
+        let (mut parts, mut next) = (Vec::new(), range.start);
+        for (index, it) in self.detached.iter().enumerate() {
+            let (start, end) = (it.range.start.max(next), it.range.end.min(range.end));
+            if start < end {
+                parts.extend([(next..start, None), (start..end, Some(index))]);
+                next = end;
+            }
+        }
+        parts.push((next..range.end, None));
+        parts.retain(|it| !it.0.is_empty());
+        parts
+    }
+
+    /// The addresses of a range that it holds.
+    pub fn overlap(&self, range: &Range<u64>) -> Range<u64> {
+        range.start.max(self.spec.address)
+            ..range
+                .end
+                .min(self.spec.address.saturating_add(self.spec.len))
+    }
+
     /// The bytes of the pages that it touches.
     pub fn pinned_bytes(spec: &RegionSpec) -> u64 {
         (spec.address % PAGE)
@@ -84,6 +128,21 @@ impl Regions {
             .rev()
             .find(|it| it.0 == (adapter, key))
             .map(|it| it.1)
+    }
+
+    /// A rank's regions that hold some of a range.
+    pub fn over(
+        &self,
+        rank: usize,
+        range: Range<u64>,
+    ) -> impl Iterator<Item = (Handle, &Held<Region>)> {
+        self.table
+            .iter()
+            .filter(move |(_, it)| it.rank() == rank && !it.overlap(&range).is_empty())
+    }
+
+    pub fn handle_of(&self, adapter: Adapter, key: u32) -> Handle {
+        self.keys[&(adapter, key)]
     }
 
     pub fn pinned_by(&self, rank: usize) -> u64 {

@@ -55,7 +55,10 @@ pub(super) fn cause(cause: &Cause, time: Time, journal: &Journal) -> String {
                 Stage::TargetEntry => "the target's completion for ",
                 Stage::Post | Stage::Wait => "",
             };
-            format!("{part}{} {}", named(number), of_operation(cause))
+            let is_verbs = journal
+                .step(rank, number)
+                .is_some_and(|it| it.call.starts_with("ibv_"));
+            format!("{part}{} {}", named(number), of_operation(cause, is_verbs))
         }
     };
     format!("At {}, {what}.", rounded(time))
@@ -73,12 +76,17 @@ fn of_rank(cause: &Cause) -> String {
     }
 }
 
-fn of_operation(cause: &Cause) -> String {
+fn of_operation(cause: &Cause, is_verbs: bool) -> String {
+    let error = if is_verbs {
+        "IBV_WC_GENERAL_ERR".into()
+    } else {
+        cause.error().to_string()
+    };
     match cause.kind {
         Kind::LostCompletion | Kind::LostMessage => "is lost".into(),
         Kind::DoubledCompletion => "is written twice".into(),
-        Kind::FailedCompletion => format!("reports {}, although the data moved", cause.error()),
-        Kind::FailedOperation => format!("fails with {}", cause.error()),
+        Kind::FailedCompletion => format!("reports {error}, although the data moved"),
+        Kind::FailedOperation => format!("fails with {error}"),
         Kind::DroppedSource => "has no source".into(),
         Kind::Eagain => "gets FI_EAGAIN".into(),
         Kind::BrokenConnection => "is posted as its connection breaks".into(),

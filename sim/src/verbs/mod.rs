@@ -29,6 +29,7 @@ use crate::parts::Parts;
 use crate::policy::Policy;
 use crate::ranks::Ranks;
 
+pub use access::detach;
 pub use closing::end_rank;
 pub use dispatch::{Effect, call, handle, strike_rank};
 pub use notes::title;

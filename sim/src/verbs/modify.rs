@@ -21,9 +21,9 @@ pub fn describe(e: &Engine, handle: Handle) -> Reply {
     }
 }
 
-/// What is wrong with a change, if anything.
-fn flaw(e: &Engine, qp: &QueuePair, to: u32, attr: &QpAttr, bits: u32) -> Option<String> {
-    let (from, limits) = (qp.state(), &e.nic.device.limits);
+/// What is wrong with a step or its mask, if anything.
+fn flaw_of_step(qp: &QueuePair, to: u32, bits: u32) -> Option<String> {
+    let from = qp.state();
     let step = format!("from {} to {}", state::name(from), state::name(to));
     let Some((required, optional)) = transitions::attributes(qp.transport, from, to) else {
         let because = qp
@@ -40,22 +40,31 @@ fn flaw(e: &Engine, qp: &QueuePair, to: u32, attr: &QpAttr, bits: u32) -> Option
         bits & !(required | optional | mask::STATE),
     );
     let step = format!("going {step} on {}", qp.transport.name());
-    if missing != 0 {
-        return Some(format!(
-            "{step} needs {} in the mask too",
-            transitions::names(missing)
-        ));
-    } else if extra != 0 {
-        return Some(format!(
+    match (missing, extra) {
+        (0, 0) => None,
+        (0, _) => Some(format!(
             "{step} does not take {}",
             transitions::names(extra)
-        ));
-    } else if bits & mask::ALT_PATH != 0
-        && e.nic.device.identity.link_layer != LinkLayer::Infiniband
-    {
-        return Some("only InfiniBand has alternate paths".into());
+        )),
+        _ => Some(format!(
+            "{step} needs {} in the mask too",
+            transitions::names(missing)
+        )),
     }
-    let largest_mtu = u64::from(e.nic.device.identity.mtu.0.ilog2() - 7);
+}
+
+fn flaw_of_values(e: &Engine, from: u32, attr: &QpAttr, bits: u32) -> Option<String> {
+    let (identity, limits) = (&e.nic.device.identity, &e.nic.device.limits);
+    let largest_mtu = u64::from(identity.mtu.0.ilog2() - 7);
+    if bits & mask::ALT_PATH != 0 && identity.link_layer != LinkLayer::Infiniband {
+        return Some("only InfiniBand has alternate paths".into());
+    } else if bits & mask::PATH_MTU != 0 && (largest_mtu + 1..=5).contains(&attr.path_mtu.into()) {
+        return Some(format!(
+            "its path_mtu is {} bytes, and the port's active_mtu is {}",
+            128 << attr.path_mtu,
+            identity.mtu.0
+        ));
+    }
     let ranges = [
         (
             mask::CUR_STATE,
@@ -142,11 +151,13 @@ pub fn queue_pair(
     } else {
         attr.qp_state
     };
-    if let Some(why) = flaw(e, &e.nic.qps[handle], to, attr, bits) {
+    if let Some(why) = flaw_of_step(&e.nic.qps[handle], to, bits) {
         return Err(Topic::Attributes.refusal(EINVAL, why));
+    } else if let Some(why) = flaw_of_values(e, from, attr, bits) {
+        return Err(Topic::BadValue.refusal(EINVAL, why));
     }
     if bits & mask::AV != 0 {
-        e.nic.qps[handle].peer = paths::resolve(e, adapter, &attr.ah_attr, Topic::Attributes)?;
+        e.nic.qps[handle].peer = paths::resolve(e, adapter, &attr.ah_attr, Topic::BadValue)?;
     }
     let qp = &mut e.nic.qps[handle];
     copy(&mut qp.attr, attr, bits);

@@ -146,7 +146,7 @@ pub fn region(
         e.nic.regions.remove(handle, caller);
         e.nic.regions.insert(
             handle,
-            e.nic.pds[spec.pd].beside(caller, Region { spec, key }),
+            e.nic.pds[spec.pd].beside(caller, Region::new(spec, key)),
         );
         return created(handle, key);
     }
@@ -158,7 +158,7 @@ pub fn region(
     }
     e.nic.regions.insert(
         handle,
-        e.nic.pds[spec.pd].beside(caller, Region { spec, key }),
+        e.nic.pds[spec.pd].beside(caller, Region::new(spec, key)),
     );
     e.history
         .limiter

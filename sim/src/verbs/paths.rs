@@ -22,6 +22,13 @@ pub fn resolve(e: &Engine, own: Adapter, path: &AhAttr, topic: Topic) -> Result<
         own.gid(device, route.sgid_index.into()),
     );
     let is_ipv4 = |gid| Ipv6Addr::from(gid).to_ipv4_mapped().is_some();
+    let indexes = || match Adapter::gid_count(device) {
+        1 => "The port's only GID is at index 0".to_owned(),
+        count => format!(
+            "The port's GIDs are at indexes 0 to {}, and any other reads as zeros",
+            count - 1
+        ),
+    };
     let (errno, why) = if path.port_num != 1 {
         (
             EINVAL,
@@ -33,15 +40,17 @@ pub fn resolve(e: &Engine, own: Adapter, path: &AhAttr, topic: Topic) -> Result<
     } else if path.is_global != 0 && source.is_none() {
         (
             muslin_verbs::errno::ENODATA,
-            format!("the port has no GID at sgid_index {}", route.sgid_index),
+            format!("its sgid_index is {}. {}", route.sgid_index, indexes()),
         )
     } else if link_layer == LinkLayer::Infiniband {
         return Ok(Adapter::with_lid(path.dlid, device).filter(|it| exists(e, *it)));
     } else if path.is_global == 0 {
         (
             EINVAL,
-            "this port has no LIDs, so an address needs is_global, and the peer's GID in grh.dgid"
-                .into(),
+            format!(
+                "this port has no LIDs, so an address needs is_global, and the peer's GID in grh.dgid. {}",
+                indexes()
+            ),
         )
     } else if source.map(is_ipv4) != Some(is_ipv4(route.dgid)) {
         (EINVAL, "one of the two GIDs is an IPv4 address and the other is not, so the two sides need the same GID index".into())
@@ -71,7 +80,8 @@ pub fn to(e: &Engine, peer: Adapter) -> AhAttr {
         port_num: 1,
         ..AhAttr::default()
     };
-    (path.grh.sgid_index, path.grh.hop_limit) = (is_global.into(), 64);
-    path.grh.dgid = peer.gid(device, is_global.into()).unwrap_or_default();
+    let index = Adapter::gid_count(device) - 1;
+    (path.grh.sgid_index, path.grh.hop_limit) = (index as u8, 64);
+    path.grh.dgid = peer.gid(device, index).unwrap_or_default();
     path
 }

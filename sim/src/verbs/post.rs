@@ -9,6 +9,7 @@ use muslin_verbs::{
     Handle, RecvRequest, Reply, SendRequest, opcode, send_flag, state, total_length,
 };
 
+use super::access::{self, Span};
 use super::{Engine, completion, notes, requester, wire};
 use crate::history::Posting;
 use crate::nic::{Caller, Progress, QueuePair, Receive, Refusal, Result, Slot, Topic, Work};
@@ -26,6 +27,9 @@ fn mistake(why: impl Into<String>) -> Refusal {
 fn check_buffers(count: usize, listed: usize, most: u32) -> Result<()> {
     match count == listed && count <= most as usize {
         true => Ok(()),
+        false if count <= most as usize => Err(mistake(format!(
+            "its num_sge is {count}, and its sg_list is null"
+        ))),
         false => Err(mistake(format!(
             "its num_sge is {}, and the limit for it is {most}",
             count as isize
@@ -71,6 +75,8 @@ fn check_send(e: &Engine, qp: &QueuePair, request: &SendRequest, is_extended: bo
         return Err(mistake(
             "this adapter takes only requests with IBV_SEND_SIGNALED",
         ));
+    } else if request.flags & send_flag::INLINE != 0 && request.fetches() {
+        return Err(mistake("IBV_SEND_INLINE is only for sends and writes"));
     } else if request.flags & send_flag::INLINE != 0 && request.size() > cap.max_inline_data.into()
     {
         return Err(mistake(format!(
@@ -121,7 +127,11 @@ fn snapshot(e: &mut Engine, work: &Work) -> Result<Vec<u8>> {
             .request
             .sges
             .iter()
-            .map(|it| (it.addr, it.length as usize))
+            .map(|it| Span {
+                address: it.addr,
+                len: it.length as usize,
+                region: 0,
+            })
             .collect(),
         false if work.request.fetches() || may_await_a_read(&e.nic.qps[work.qp], work) => {
             Vec::new()
@@ -129,7 +139,10 @@ fn snapshot(e: &mut Engine, work: &Work) -> Result<Vec<u8>> {
         false => requester::local_spans(e, work).unwrap_or_default(),
     };
     let mut bytes = Vec::new();
-    for (address, len) in spans {
+    for span @ Span { address, len, .. } in spans {
+        if span.region != 0 && access::is_stale(e, span) {
+            break;
+        }
         let (start, len) = (
             bytes.len(),
             len.min(LONGEST_SNAPSHOT as usize - bytes.len()),
@@ -195,7 +208,7 @@ fn enqueue(
             )
         }
     };
-    let (len, mtu) = (request.size(), 128 << qp.attr.path_mtu.max(1));
+    let (len, mtu) = (request.size(), qp.mtu());
     let mut work = Work {
         request,
         serial: e.ranks.next_serial(caller.rank),
@@ -208,6 +221,7 @@ fn enqueue(
         to_number,
         psn: qp.attr.sq_psn,
         packets: len.div_ceil(mtu).max(1) as u32,
+        mtu,
         snapshot: Vec::new(),
         result: Cell::new(None),
         is_answered: Cell::new(false),

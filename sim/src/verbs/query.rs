@@ -190,10 +190,10 @@ pub fn gid(e: &mut Engine, caller: Caller, context: Handle, port: u32, index: u3
             ),
         ));
     }
-    let kind = if device.identity.link_layer == LinkLayer::Ethernet {
-        gid_type::ROCE_V2
-    } else {
-        gid_type::IB
+    let kind = match device.identity.link_layer {
+        LinkLayer::Ethernet if device.identity.has_roce_v1 && index % 2 == 0 => gid_type::ROCE_V1,
+        LinkLayer::Ethernet => gid_type::ROCE_V2,
+        _ => gid_type::IB,
     };
     Ok(Reply::Gid {
         gid: adapter.gid(device, index).unwrap_or_default(),

@@ -41,7 +41,7 @@ fn rnr_wait(code: u8) -> Time {
 fn find_target(e: &Engine, work: &Work) -> Result<Handle, Problem> {
     let Some(adapter) = work.to else {
         let lid = work.path.map_or(0, |it| it.dlid);
-        return Err(Topic::Mismatch.because(format!(
+        return Err(Topic::BadAddress.because(format!(
             "no port has the address that it was sent to, with LID {lid}"
         )));
     };
@@ -58,6 +58,7 @@ fn find_target(e: &Engine, work: &Work) -> Result<Handle, Problem> {
         let mut ranks = (0..e.ranks.count()).filter(|rank| e.ranks[*rank].host == adapter.host);
         return Err(Topic::Unreachable.because(match ranks.find(|rank| e.ranks[*rank].has_ended) {
             Some(rank) => format!("its target has no queue pair {number:#x}, and rank {rank} on that host has ended"),
+            None if adapter == work.from.0 => format!("its path leads to its own port, which has no queue pair {number:#x}"),
             None => format!("its target has no queue pair {number:#x}, or has destroyed it"),
         }));
     };
@@ -79,7 +80,7 @@ fn find_target(e: &Engine, work: &Work) -> Result<Handle, Problem> {
             format!("was still in {}", state::name(early)),
         ),
         _ if is_connected && qp.peer != Some(work.from.0) => {
-            (Topic::Mismatch, "has the address of another port".into())
+            (Topic::BadAddress, "has the address of another port".into())
         }
         _ if !is_connected && qp.attr.qkey != work.request.remote_qkey => {
             // A datagram's qkey is how a program tells a queue pair from an earlier one with its number.
@@ -188,7 +189,7 @@ fn remote_span(e: &mut Engine, work: &Work, handle: Handle, right: u32) -> Resul
         && qp.attr.max_dest_rd_atomic == 0
     {
         invalid(
-            Topic::Attributes,
+            Topic::BadValue,
             format!(
                 "rank {rank}'s queue pair takes no reads or atomics: its max_dest_rd_atomic, or responder_resources, is 0"
             ),
@@ -206,7 +207,7 @@ fn remote_span(e: &mut Engine, work: &Work, handle: Handle, right: u32) -> Resul
             )),
         ))
     } else if request.size() == 0 {
-        Ok((0, 0))
+        Ok(Span::default())
     } else {
         let sge = Sge {
             addr: request.remote_addr,
@@ -214,7 +215,7 @@ fn remote_span(e: &mut Engine, work: &Work, handle: Handle, right: u32) -> Resul
             lkey: request.rkey,
         };
         match access::translate(e, domain, sge, right) {
-            Ok((address, _)) if request.is_atomic() && address % 8 != 0 => invalid(
+            Ok(span) if request.is_atomic() && span.address % 8 != 0 => invalid(
                 Topic::BadRequest,
                 "an atomic's remote address must be a multiple of 8".into(),
             ),
@@ -506,6 +507,28 @@ fn check_sequence(e: &mut Engine, work: &Work, handle: Handle) -> Result<Option<
     }
 }
 
+/// Each packet but a message's last must have exactly the target's MTU, and none may have more.
+/// That is rule C9-92 of the InfiniBand specification, as Linux's `rxe_resp_check_length` has it.
+fn check_mtu(e: &mut Engine, work: &Work, handle: Handle) -> Result<(), Stop> {
+    let (qp, theirs) = (&e.nic.qps[handle], work.mtu);
+    let own = qp.mtu();
+    if !work.transport.is_connected() || own == theirs || work.request.size() <= own.min(theirs) {
+        return Ok(());
+    }
+    let why = format!(
+        "its queue pair's path_mtu is {theirs} bytes, and rank {}'s is {own}",
+        qp.rank()
+    );
+    let outcome = (status::REM_INV_REQ_ERR, Some(event::QP_REQ_ERR));
+    Err(refuse(
+        e,
+        work,
+        handle,
+        outcome,
+        Topic::Mismatch.because(why),
+    ))
+}
+
 fn carry_out(e: &mut Engine, work: &Work, handle: Handle) -> Result<Vec<u8>, Stop> {
     if let Some(answer) = check_sequence(e, work, handle)? {
         return Ok(answer);
@@ -520,6 +543,7 @@ fn carry_out(e: &mut Engine, work: &Work, handle: Handle) -> Result<Vec<u8>, Sto
     {
         completion::raise(e, e.nic.qps[handle].context, event::COMM_EST, handle);
     }
+    check_mtu(e, work, handle)?;
     let answer = match Operation::of(work.request.opcode) {
         Some(Operation::Send) => receive(e, work, handle).map(|()| Vec::new()),
         Some(Operation::Write) => write(e, work, handle).map(|()| Vec::new()),

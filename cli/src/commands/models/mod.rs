@@ -71,6 +71,11 @@ pub fn run(args: Args) -> Result<Status> {
         Some(Action::Check { file }) if Device::is_meant_by(&file) => devices::check(format, &file),
         Some(Action::Show { name }) => show(format, &Model::load(&name)?),
         Some(Action::Check { file }) => check(format, &file),
+        Some(Action::Diff { a, b }) if Device::is_meant_by(&a) || Device::is_meant_by(&b) => {
+            anyhow::bail!(
+                "`models diff` compares models; for devices, compare what `models show` prints"
+            )
+        }
         Some(Action::Diff { a, b }) => compare(format, &Model::load(&a)?, &Model::load(&b)?),
         Some(Action::Import {
             file,

@@ -86,3 +86,20 @@ fn a_hosts_address_works_inside_the_job_alone() {
         &["198.18.0.1 bind=ok connect=ok datagram=ENETUNREACH"],
     );
 }
+
+#[test]
+#[ignore = "needs libfabric: verbs' headers and a C compiler"]
+fn a_loop_that_scans_registered_memory_gets_its_write() {
+    // With a later limit on computing, only the rule for such loops can let the write land.
+    let options = "--on nic:roce --hang-after 10m --timeout 2m";
+    assert!(run(options, "@verbs_mistakes scans_mailboxes", 0).has("not-replayable"));
+}
+
+#[test]
+#[ignore = "needs libfabric: verbs' headers and a C compiler"]
+fn a_path_to_the_real_library_gives_the_stand_in() {
+    assert_eq!(
+        run("--on nic:roce", "@verbs_mistakes loads_by_path", 0).stdout,
+        " roce0\n"
+    );
+}

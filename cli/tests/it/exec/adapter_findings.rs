@@ -163,8 +163,7 @@ fn a_race_is_found_shrunk_saved_drawn_and_replayed() {
 #[ignore = "needs libfabric: rdma-core's programs"]
 fn a_connection_outlives_a_short_outage_and_not_a_long_one() {
     let pingpong = "ibv_rc_pingpong -g 0 -n 20 : ibv_rc_pingpong -g 0 -n 20 localhost";
-    let outage =
-        |length| format!("--on nic:roce --fault link-down:rank=1,nth=505,for={length}");
+    let outage = |length| format!("--on nic:roce --fault link-down:rank=1,nth=505,for={length}");
     assert_eq!(
         run(&outage("100ms"), pingpong, 0).report["observed"]["faults"],
         "1 link-down"
@@ -176,5 +175,46 @@ fn a_connection_outlives_a_short_outage_and_not_a_long_one() {
     assert_refused(
         &mut exec("--on nic:roce --fault eagain", pingpong),
         &["eagain"],
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: verbs' headers and a C compiler"]
+fn a_stale_registration_sends_the_old_pages() {
+    let one = run("--on nic:roce", "@verbs_mistakes remaps", 0);
+    assert_eq!(one.stdout, " status=0 old=4096 new=8192\n");
+    assert_eq!(kinds(&one), ["released-memory"]);
+    assert_holds(&one.stderr, &[&marked_line("verbs_mistakes", "unmap")]);
+    let search = run("--on nic:roce --seeds 3..5", "@verbs_mistakes remaps", 0);
+    assert_eq!(search.report["first_blamed_seed"], 3);
+    assert_holds(&search.stderr, &["--fail-on-findings", "released-memory"]);
+}
+
+#[test]
+#[ignore = "needs libfabric: verbs' headers and a C compiler"]
+fn unequal_mtus_fail_a_message_of_several_packets() {
+    let run = run("--on nic:roce", "@verbs_mistakes disagrees_on_mtu", 0);
+    assert_eq!(run.stdout, " status=0 status=9\n");
+    assert_holds(
+        &run.stderr,
+        &["path_mtu is 4096 bytes, and rank 0's is 1024"],
+    );
+}
+
+#[test]
+#[ignore = "needs libfabric: verbs' headers and a C compiler"]
+fn seeds_find_a_lost_wake_up() {
+    run("--on nic:roce", "@verbs_mistakes arms_too_late", 0);
+    let found = run(
+        "--on nic:roce --seeds 0..12",
+        "@verbs_mistakes arms_too_late",
+        1,
+    );
+    assert_holds(
+        &found.stderr,
+        &[
+            "on entering ibv_req_notify_cq",
+            "Poll the CQ empty after arming it",
+        ],
     );
 }

@@ -101,6 +101,7 @@ pub fn list() -> Result<&'static [Device]> {
         }
     };
     let adapters = ask_for!(Call::List, Reply::Listings { adapters } => adapters)?;
+    crate::adapter_files::note_listed();
     Ok(DEVICES.get_or_init(|| adapters.into_iter().enumerate().map(device).collect()))
 }
 
@@ -219,7 +220,7 @@ pub extern "C" fn muslin_ibv_query_port(
 fn gid_entry(context: Option<&Context>, port: u32, index: u32) -> Result<GidEntry> {
     let (gid, kind) = ask_for!(Call::QueryGid { context: handle_of(context), port, index }, Reply::Gid { gid, kind } => (gid, kind))?;
     let interface = context
-        .filter(|_| kind == gid_type::ROCE_V2)
+        .filter(|_| kind != gid_type::IB)
         .map(|it| super::sockaddr::interface_index(it.device.index));
     Ok(GidEntry {
         gid,

@@ -23,10 +23,3 @@ mod qp;
 mod sockaddr;
 mod system;
 mod words;
-
-pub use system::{redirected, shared_memory};
-
-/// Whether the process has listed the adapters.
-pub fn is_in_use() -> bool {
-    !device::listed().is_empty()
-}

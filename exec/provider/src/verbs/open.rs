@@ -39,6 +39,10 @@ macro_rules! table {
     }};
 }
 
+extern "C" fn alloc_mw() -> *mut () {
+    or_null(|| client::unsupported("ibv_alloc_mw"))
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn muslin_ibv_open_device(device: Option<&'static Device>) -> *mut Context {
     or_null(|| {
@@ -48,7 +52,7 @@ pub extern "C" fn muslin_ibv_open_device(device: Option<&'static Device>) -> *mu
         })?;
         let context = Context {
             device,
-            ops: table!(0 => device::muslin_ibv_query_device, 1 => device::muslin_ibv_query_port, 11 => cq::poll_cq,
+            ops: table!(0 => device::muslin_ibv_query_device, 1 => device::muslin_ibv_query_port, 7 => alloc_mw, 11 => cq::poll_cq,
                 12 => cq::req_notify_cq, 20 => post::post_srq_recv, 25 => post::post_send, 26 => post::post_recv),
             // There is no device file, and programs expect a valid descriptor.
             cmd_fd: async_fd,

@@ -2,7 +2,7 @@
 //!
 //! A process sees these only once it has listed the adapters, so an MPI launcher never does.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::net::Ipv4Addr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -10,12 +10,9 @@ use std::ptr::null_mut;
 
 use super::device::listed;
 use super::sockaddr::encode;
+use crate::adapter_files::redirected;
 use crate::os;
 use crate::preload::next;
-use crate::protocol::FOLDER_VARIABLE;
-
-/// The paths that start like these are in the job's own folder.
-const REDIRECTED: [&[u8]; 2] = [b"/sys/class/infiniband", b"/dev/infiniband"];
 
 /// `ifaddrs`
 #[repr(C)]
@@ -26,45 +23,6 @@ struct Interface {
     address: *const u8,
     netmask: *const u8,
     rest: [usize; 2],
-}
-
-/// Where the job keeps a file, if that is not where the path says.
-///
-/// # Safety
-/// `path` is null or a C string.
-pub unsafe fn redirected(path: *const c_char) -> Option<CString> {
-    // SAFETY: the caller's promise.
-    let path = (!listed().is_empty() && !path.is_null())
-        .then(|| unsafe { CStr::from_ptr(path) })?
-        .to_bytes();
-    let is_shared_memory = path.starts_with(b"/dev/shm/");
-    if !is_shared_memory && !REDIRECTED.iter().any(|it| path.starts_with(it)) {
-        return None;
-    }
-    let own = [std::env::var_os(FOLDER_VARIABLE)?.as_bytes(), path].concat();
-    (!is_shared_memory || Path::new(OsStr::from_bytes(&own)).is_file())
-        .then(|| CString::new(own).ok())?
-}
-
-/// Where the job keeps shared memory that libfabric opens by this name. efa names its own after its
-/// address, which jobs with the same seed have in common.
-///
-/// # Safety
-/// `name` is null or a C string.
-pub unsafe fn shared_memory(name: *const c_char) -> Option<CString> {
-    // SAFETY: the caller's promise.
-    let name = (!listed().is_empty() && !name.is_null())
-        .then(|| unsafe { CStr::from_ptr(name) })?
-        .to_bytes();
-    CString::new(
-        [
-            std::env::var_os(FOLDER_VARIABLE)?.as_bytes(),
-            b"/dev/shm/",
-            name,
-        ]
-        .concat(),
-    )
-    .ok()
 }
 
 /// Forwards a call of the C library's with its path redirected. This library is preloaded after those
@@ -86,6 +44,39 @@ with_path! {
     muslin___xstat c"__xstat" (version: c_int) path (into: *mut c_void) -> c_int;
     muslin_access c"access" () path (mode: c_int) -> c_int;
     muslin_opendir c"opendir" () path () -> *mut c_void;
+}
+
+/// A path and the C library's `dlopen`, as two registers return them.
+#[repr(C)]
+struct Opening(*const c_char, *mut c_void);
+
+/// The real libraries would call into ours and crash, so a path to one means the stand-in.
+unsafe extern "C" fn choose_library(path: *const c_char) -> Opening {
+    // SAFETY: the contract of dlopen, and a C string for dlsym.
+    let (name, real) = unsafe {
+        let name = (!path.is_null()).then(|| CStr::from_ptr(path).to_bytes());
+        (
+            name.unwrap_or_default(),
+            os::dlsym(os::RTLD_NEXT, c"dlopen".as_ptr()),
+        )
+    };
+    let file = name.rsplit(|it| *it == b'/').next().unwrap_or_default();
+    let is_meant =
+        |soname: &&CStr| file.starts_with(&soname.to_bytes()[..soname.count_bytes() - ".1".len()]);
+    let own = [c"libibverbs.so.1", c"librdmacm.so.1", c"libefa.so.1"]
+        .into_iter()
+        .find(is_meant);
+    Opening(own.map_or(path, CStr::as_ptr), real)
+}
+
+/// It jumps, since the C library searches the run path of the file that the call returns to.
+#[unsafe(no_mangle)]
+#[unsafe(naked)]
+unsafe extern "C" fn muslin_dlopen() {
+    std::arch::naked_asm!(
+        ".cfi_startproc", "push rsi", ".cfi_adjust_cfa_offset 8", "call {}", "pop rsi", ".cfi_adjust_cfa_offset -8",
+        "mov rdi, rax", "jmp rdx", ".cfi_endproc", sym choose_library
+    );
 }
 
 /// The machine's interfaces, or the simulated host's: loopback, and one for each adapter.

@@ -142,6 +142,11 @@ pub enum Effect {
     Uncontrolled(String),
     /// The thread has used a way of reaching other processes, and sent so many bytes by it.
     Used(Channel, u64),
+    /// The process is about to lose its pages in this range, unless they are shared and `spares_shared`.
+    Unmaps {
+        range: std::ops::Range<u64>,
+        spares_shared: bool,
+    },
 }
 
 /// A way from one process to another.

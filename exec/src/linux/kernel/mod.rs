@@ -43,6 +43,23 @@ pub struct Kernel {
     pub spared: Option<ThreadId>,
 }
 
+fn note_unmap(caller: &mut Caller) -> Verdict {
+    const PAGE: u64 = 4096;
+    let [start, len, ..] = caller.call.arguments;
+    // The kernel refuses any other range.
+    let end = len
+        .checked_next_multiple_of(PAGE)
+        .and_then(|len| start.checked_add(len));
+    if let Some(end) = end.filter(|_| start % PAGE == 0) {
+        let spares_shared = caller.call.number == SYS_madvise;
+        caller.effects.push(Effect::Unmaps {
+            range: start..end,
+            spares_shared,
+        });
+    }
+    Verdict::Pass
+}
+
 impl Kernel {
     /// `name` is unique on the machine. `reserved` is the number of our descriptor in the job.
     pub fn new(
@@ -119,6 +136,8 @@ impl Kernel {
             SYS_getrandom => self.entropy.fill(caller, [(first, second)]),
             SYS_sched_getaffinity | SYS_sched_setaffinity | SYS_getcpu => self.affinity.handle(caller),
             SYS_uname => hosts::name(caller),
+            SYS_munmap | SYS_madvise => Ok(note_unmap(caller)),
+            SYS_mmap if caller.call.arguments[3] as i32 & MAP_ANONYMOUS != 0 => Ok(note_unmap(caller)),
             SYS_mmap | SYS_shmat | SYS_process_vm_readv | SYS_process_vm_writev => Ok(hosts::note_sharing(caller)),
             _ => Ok(Verdict::Pass),
         }

@@ -285,6 +285,12 @@ pub fn apply(job: &mut Job, id: Option<ThreadId>, effects: Vec<Effect>) {
             Effect::Used(channel, bytes) => id
                 .into_iter()
                 .for_each(|id| side_traffic::note(job, id, &channel, bytes)),
+            Effect::Unmaps {
+                range,
+                spares_shared,
+            } => id
+                .into_iter()
+                .for_each(|id| note_unmap(job, id, range.clone(), spares_shared)),
             Effect::Signalled { target, signal } => {
                 let one = |target: Pid| job.table.process_with(target).into_iter().collect();
                 for process in target.map_or_else(|| job.table.live_processes(), one) {
@@ -296,6 +302,22 @@ pub fn apply(job: &mut Job, id: Option<ThreadId>, effects: Vec<Effect>) {
                 }
             }
         }
+    }
+}
+
+/// Tells the adapter of pages that it has pinned, and that their process is about to lose.
+fn note_unmap(job: &mut Job, id: ThreadId, range: std::ops::Range<u64>, spares_shared: bool) {
+    let is_registered = |rank: &usize| job.service.fabric.is_registered(*rank, range.clone(), 0);
+    let Some(rank) = job.rank_of(id).filter(is_registered) else {
+        return;
+    };
+    if !(spares_shared && procfs::is_shared(job.table[id].tracee.id, range.start)) {
+        let caller = muslin_sim::fabric::Caller {
+            rank,
+            place: job.place_of(id),
+            is_direct: false,
+        };
+        job.service.fabric.note_unmap(caller, range);
     }
 }
 

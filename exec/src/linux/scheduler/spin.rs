@@ -32,6 +32,8 @@ pub struct Spin {
 
 pub enum Finding {
     Spins(Spin),
+    /// It changes only its locals, and has read these addresses. That is no proof that it waits.
+    Reads(Vec<u64>),
     /// It computes, or the steps were too few to tell.
     Nothing,
     /// It has stopped for another reason.
@@ -107,7 +109,12 @@ pub fn examine(mut stepper: Stepper, budget: usize, choice: usize) -> Traced<Fin
             }
         }
     }
-    Ok(Finding::Nothing)
+    let accesses = steps.iter().flat_map(|step| &step.accesses);
+    let shared = accesses.filter(|it| it.before.address.abs_diff(stepper.registers.rsp) > LOCALS);
+    let reads: Option<_> = shared
+        .map(|it| it.after.is_none().then_some(it.before.address))
+        .collect();
+    Ok(reads.map_or(Finding::Nothing, Finding::Reads))
 }
 
 /// Steps a spinning thread from the start of `cycle` to a fixed place in it, where it will be parked.

@@ -30,6 +30,8 @@ const TIME_PER_STEP: Duration = Duration::from_micros(100);
 const FEWEST_STEPS: usize = 48;
 /// How long a thread may compute before others run in spite of it. After that it gets slices.
 const LONGEST_COMPUTATION: Duration = Duration::from_secs(30);
+/// The same for one that only reads, from memory that a peer may write through the adapter.
+const LONGEST_SCAN: Duration = Duration::from_secs(2);
 const SLICE: Duration = Duration::from_millis(20);
 
 /// Calls that the filter lets through, and in which a thread can wait for another of the job.
@@ -205,13 +207,15 @@ pub fn tick(job: &mut Job, id: ThreadId, lookout: &mut Lookout, watched: &[Watch
     } else {
         look_inside(job, id, lookout.gap, watched)?
     };
+    let is_scanning = Ticker::PERIOD * lookout.busy_ticks > LONGEST_SCAN
+        && matches!(&finding, Finding::Reads(addresses) if addresses.iter().any(|it| peers_may_write(job, id, *it)));
     Ok(match finding {
         Finding::Stopped(stop) => {
             job.stops.put_back(tid, stop);
             None
         }
         Finding::Spins(spin) => Some(park_spinner(job, id, spin)),
-        _ if is_overlong && is_anything_due(job) => {
+        _ if (is_overlong || is_scanning) && is_anything_due(job) => {
             job.note_uncontrolled(id, "ran for very long without waiting, so other threads ran at moments that wall time chose");
             job.table[id].was_preempted = true;
             Some(Wait::new(
@@ -221,6 +225,15 @@ pub fn tick(job: &mut Job, id: ThreadId, lookout: &mut Lookout, watched: &[Watch
         }
         _ => Some(Wait::new(Reason::Resume, None)),
     })
+}
+
+fn peers_may_write(job: &Job, id: ThreadId, address: u64) -> bool {
+    let (range, right) = (
+        address..address.saturating_add(1),
+        muslin_verbs::access::REMOTE_WRITE,
+    );
+    job.rank_of(id)
+        .is_some_and(|rank| job.service.fabric.is_registered(rank, range, right))
 }
 
 fn is_anything_due(job: &Job) -> bool {

@@ -163,13 +163,13 @@ pub fn finish_look(
     Ok(wait)
 }
 
-/// The seed holds up the threads of a rank that has several, and all threads on a real provider.
+/// The seed holds up the threads of a rank that has several, and all threads on a real provider or an adapter.
 /// A lone thread on a model is delayed by the engine alone, as a Rust rank is.
 fn delays_of<'a>(job: &Job, id: ThreadId) -> impl Fn(&Service, SwitchPoint) -> Option<Cause> + 'a {
     let process = job.table.process_of(id);
     let rank = process
         .rank
-        .filter(|_| process.threads.len() > 1 || job.launch.is_real);
+        .filter(|_| process.threads.len() > 1 || job.launch.is_real || job.launch.device.is_some());
     move |service, from| service.fabric.next_switch(rank?, from)
 }
 

@@ -32,7 +32,15 @@ const TRACED: &[c_long] = &[
 
 /// These would wait, or tell the real core, out of the launcher's sight. Programs do without them on
 /// older kernels. The last three numbers are `futex_wake`, `futex_wait` and `futex_requeue`.
-const ABSENT: &[c_long] = &[SYS_io_uring_setup, SYS_rseq, SYS_futex_waitv, 454, 455, 456];
+const ABSENT: &[c_long] = &[
+    SYS_io_uring_setup,
+    SYS_userfaultfd,
+    SYS_rseq,
+    SYS_futex_waitv,
+    454,
+    455,
+    456,
+];
 
 /// That an argument's low half, under a mask, has a value.
 #[derive(Clone, Copy)]
@@ -88,7 +96,7 @@ fn rule(number: c_long, tests: &[Test], action: u32) -> Vec<sock_filter> {
 }
 
 /// `reserved` is a descriptor of the launcher's that the job must keep open.
-pub fn program(reserved: c_int) -> Vec<sock_filter> {
+pub fn program(reserved: c_int, sees_unmaps: bool) -> Vec<sock_filter> {
     let (allow, trace, succeed) = (SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE, SECCOMP_RET_ERRNO);
     let asks_about_interfaces = Test {
         argument: 1,
@@ -126,6 +134,20 @@ pub fn program(reserved: c_int) -> Vec<sock_filter> {
         rule(SYS_ioctl, &[asks_about_interfaces], trace),
     ];
     code.extend(special.into_iter().flatten());
+    let is_fixed = Test {
+        mask: MAP_FIXED as u32,
+        ..is(3, MAP_FIXED)
+    };
+    let is_anonymous = Test {
+        mask: MAP_ANONYMOUS as u32,
+        ..is(3, MAP_ANONYMOUS)
+    };
+    let unmaps = [
+        rule(SYS_munmap, &[], trace),
+        rule(SYS_madvise, &[is(2, MADV_DONTNEED)], trace),
+        rule(SYS_mmap, &[is_fixed, is_anonymous], trace),
+    ];
+    code.extend(unmaps.into_iter().flatten().filter(|_| sees_unmaps));
     code.extend(TRACED.iter().flat_map(|number| rule(*number, &[], trace)));
     let absent = SECCOMP_RET_ERRNO | ENOSYS as u32;
     code.extend(ABSENT.iter().flat_map(|number| rule(*number, &[], absent)));

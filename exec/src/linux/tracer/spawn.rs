@@ -33,6 +33,8 @@ pub struct Invocation<'a> {
     /// A descriptor that every process of the job keeps, and the number that it has there.
     pub reserved: (BorrowedFd<'a>, RawFd),
     pub open_files: libc::rlimit,
+    /// Whether calls that take pages away stop for the launcher.
+    pub sees_unmaps: bool,
 }
 
 /// What the child writes to its pipe, before the code, if it fails.
@@ -58,7 +60,7 @@ pub fn spawn(invocation: &Invocation, stops: &Rc<Stops>) -> Result<Tracee, Error
     };
     let (_words, words) = c_strings(invocation.words).map_err(not_started)?;
     let (_settings, settings) = c_strings(invocation.environment).map_err(not_started)?;
-    let mut filter = filter::program(invocation.reserved.1);
+    let mut filter = filter::program(invocation.reserved.1, invocation.sees_unmaps);
     let filter = libc::sock_fprog {
         len: filter.len() as u16,
         filter: filter.as_mut_ptr(),
