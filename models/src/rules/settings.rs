@@ -17,6 +17,8 @@ choices! {
         Refuse,
         /// Posts are accepted, and wait for a handshake.
         Queue,
+        /// Only reads and writes wait for the handshake, which any post starts.
+        BeforeRma,
     }
 }
 
@@ -215,6 +217,8 @@ settings! {
     /// A peer's shutdown gives only an event, and a broken connection only cancels the receives.
     /// Otherwise each does both.
     ends_by_halves: bool = false,
+    /// Under `ends_by_halves`, a broken connection gives the event as well.
+    break_gives_event: bool = false,
     /// An endpoint that shuts down gets `FI_SHUTDOWN` too.
     shutdown_echo: bool = false,
     /// The most bytes of data that connect, accept and reject carry.
@@ -261,6 +265,11 @@ settings! {
     /// How many bytes of one operation can leave before the target, and then the initiator, must drive
     /// progress.
     send_window: Limit = Limit::None,
+    /// An endpoint acknowledges no message before its first progress.
+    acks_after_first_progress: bool = false,
+    /// The smallest rendezvous whose data is fetched as `rma` traffic. That of a smaller one is sent as
+    /// `messages`.
+    min_read_rendezvous: Number = Number(0),
     /// The most bytes that one atomic may act on. One element is always allowed.
     atomic_bytes: Number = Number(4096),
 

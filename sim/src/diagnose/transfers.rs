@@ -95,7 +95,10 @@ pub fn explain_transfer(p: &Parts, tx: Tx, subject: &str) -> Clue {
                 Some(stall.rule),
             )
         }
-        (Stage::Sent | Stage::Arrived, None) => waiting(&reached, [to; 2], None),
+        (Stage::Sent | Stage::Arrived, None) => {
+            let rule = causes.acks_after_first_progress;
+            waiting(&reached, [to; 2], rule.filter(|_| rule == it.paced_by))
+        }
         (Stage::Unexpected, stall) => {
             let rule = stall.as_ref().map(|stall| stall.rule).or(it.paced_by);
             stuck(

@@ -20,17 +20,17 @@ use crate::policy::Effect;
 #[cold]
 pub fn connect(p: &mut Parts, key: LinkKey) {
     let link = &p.channels[key];
-    if p.endpoints[link.from].profile.settings.connect == Connect::None {
+    let style = p.endpoints[link.from].profile.settings.connect;
+    if style == Connect::None {
         p.channels.set_state(key, State::Up);
     } else if p.endpoints[link.to].is_open {
+        // A handshake that messages do not wait for sets nothing up, and takes only its round trip.
+        let delay = match style {
+            Connect::BeforeRma => 0,
+            _ => p.policy.rulebook.model().timing().connect.0,
+        };
         p.channels.set_state(key, State::Connecting);
-        wire::send(
-            p,
-            key,
-            Kind::Connect,
-            0,
-            p.policy.rulebook.model().timing().connect.0,
-        );
+        wire::send(p, key, Kind::Connect, 0, delay);
     }
 }
 
@@ -169,7 +169,7 @@ pub fn tear_down(p: &mut Parts, key: LinkKey, epoch: u32) {
         if !settings.ends_by_halves || is_fault {
             cancel_receives(p, ep);
         }
-        if !settings.ends_by_halves || !is_fault {
+        if !settings.ends_by_halves || !is_fault || settings.break_gives_event {
             notify(p, ep, EventKind::Shutdown, Vec::new());
         }
     }

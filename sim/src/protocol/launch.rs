@@ -1,7 +1,7 @@
 //! An accepted transfer leaves its initiator.
 
-use muslin_models::rules::{Fact, Level, Protocol};
-use muslin_transport::Flags;
+use muslin_models::rules::{Connect, Fact, Level, Protocol};
+use muslin_transport::{Flags, OpKind};
 
 use super::completion::complete;
 use super::record::set_stage;
@@ -46,14 +46,24 @@ pub fn launch(p: &mut Parts, tx: Tx) {
     }
 }
 
+/// Whether a link's connection is far enough for this kind of transfer.
+fn is_open_to(p: &Parts, key: LinkKey, kind: OpKind) -> bool {
+    let link = &p.channels[key];
+    link.state == State::Up
+        || (link.state == State::Connecting
+            && p.endpoints[link.from].profile.settings.connect == Connect::BeforeRma
+            && !matches!(kind, OpKind::Read | OpKind::Write))
+}
+
 /// Starts the waiting transfers of a link that nothing holds back any more.
 #[inline(never)]
 pub fn drain_backlog(p: &mut Parts, key: LinkKey) {
     while let Some(&tx) = p.channels[key].backlog.front() {
+        let is_open = is_open_to(p, key, p.ledger[tx].kind);
         let (link, it) = (&p.channels[key], &mut p.ledger[tx]);
         let is_fenced =
             it.flags.contains(Flags::FENCE) && link.unfinished as usize > link.backlog.len();
-        if link.state != State::Up || is_fenced || it.is_deferred || it.window == Window::Asked {
+        if !is_open || is_fenced || it.is_deferred || it.window == Window::Asked {
             return;
         }
         if it.window == Window::Closed {

@@ -156,11 +156,15 @@ pub fn needs_no_progress(p: &Parts, packet: Packet) -> bool {
             OpKind::Write | OpKind::Read => Traffic::Rma,
             _ => Traffic::Atomics,
         },
-        // A rendezvous moves its data with an RMA read.
-        Kind::DataRequest(_) => Traffic::Rma,
+        Kind::DataRequest(tx) if is_fetched_by_read(p, packet, tx) => Traffic::Rma,
         _ => Traffic::Messages,
     };
     p.endpoints[packet.to].profile.is_unaided(traffic)
+}
+
+fn is_fetched_by_read(p: &Parts, request: Packet, tx: Tx) -> bool {
+    let least = p.endpoints[request.to].profile.settings.min_read_rendezvous;
+    (p.ledger.transfer(tx)).is_none_or(|it| it.size as u64 >= least.0)
 }
 
 /// Gives the receiver of a link a packet from itself, as if it had come on that link.
