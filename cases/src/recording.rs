@@ -37,8 +37,11 @@ const BUNDLED: &[(&str, &str)] = bundle![
     "net-1.17",
     "tcp-2.6",
     "verbs-rxm-1.17",
+    "verbs-rxm-2.6",
+    "efa-2.6",
     "tcp-msg-1.17",
     "verbs-msg-1.17",
+    "verbs-msg-2.6",
     "udp-1.17"
 ];
 

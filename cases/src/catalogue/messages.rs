@@ -73,6 +73,9 @@ pub(super) async fn send_synchronously(job: Job) -> Result {
     const WORK: Duration = Duration::from_millis(100);
     let endpoint = job.open(Caps::TAGGED).await?;
     let message = endpoint.buffer(8)?;
+    // efa takes no message before its first progress.
+    endpoint.rx_cq()?.poll()?;
+    job.barrier().await?;
     if job.rank() == 0 {
         let start = job.now();
         let send = Op::send(&message, Addr::rank(1)).tag(0);

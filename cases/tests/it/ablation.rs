@@ -84,7 +84,8 @@ fn a_few_programs_catch_a_missing_rule() {
 #[ignore = "slow: every rule of every measured model"]
 fn slow_only_the_listed_rules_are_missed() {
     let mut missed: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for model in Recording::names().filter(|name| !name.starts_with("verbs")) {
+    let is_software = |name: &&str| !name.starts_with("verbs") && !name.starts_with("efa");
+    for model in Recording::names().filter(is_software) {
         for rule in missed_rules(model, 500, |_| true) {
             missed.entry(rule).or_default().push(model);
         }

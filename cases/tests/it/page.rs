@@ -30,8 +30,9 @@ the target as it is, so it also tells whether a real provider has the quirk.
 | Standing | Meaning | Evidence | Meaning |
 |---|---|---|---|
 | legal | The man pages allow it | measured | Seen on the real provider |
-| documented | The provider's page or maintainers describe it | source | Read in its source or manual, and never run |
-| bug | The man pages forbid it | reported | Someone reported it in public |
+| documented | The provider's page or maintainers describe it | emulated | Seen on the real provider, over a simulated adapter |
+| bug | The man pages forbid it | source | Read in its source or manual, and never run |
+| | | reported | Someone reported it in public |
 ";
 
 fn cases() -> String {

@@ -65,6 +65,11 @@ fn table_row(name: &str, result: &Value) -> String {
     )
 }
 
+pub fn is_known_mismatch(model: &str, case: &str) -> bool {
+    let has = |list: &str, name: &str| list.split(',').any(|it| it == name);
+    known_mismatches().any(|(models, cases, _)| has(models, model) && has(cases, case))
+}
+
 fn mismatch_table() -> String {
     let mut table = "| Models | Cases | What differs |\n|---|---|---|\n".to_owned();
     let code = |names: &str| format!("`{}`", names.replace(',', "`, `"));
@@ -139,7 +144,18 @@ fn recordings_are_whole_and_agree_with_the_c_probe() {
             }
         }
     }
-    assert_eq!(probed, 9 * 45);
+    assert_eq!(probed, 11 * 45);
+}
+
+/// The case is a known mismatch for another of its keys, so the scores do not check these.
+#[test]
+fn a_failure_on_verbs_gives_both_sides_an_event_since_libfabric_2() {
+    let differences = |model: &str| {
+        let arguments = format!("conform sim:{model} recorded:verbs-msg-2.6 --only msg_truncation");
+        ended(&mut muslin(&arguments), 1).0
+    };
+    assert!(differences("verbs-msg-1.17").contains("server_events=SHUTDOWN"));
+    assert!(!differences("verbs-msg-2.6").contains("_events="));
 }
 
 /// Each recording of a software provider, and its target.

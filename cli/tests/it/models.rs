@@ -13,7 +13,8 @@ fn the_listing_says_which_models_were_measured() {
     let models = listing["models"].as_array().unwrap();
     let named = |name: &str| models.iter().find(|model| model["name"] == name).unwrap();
     assert_eq!(named("tcp-rxm-1.17")["evidence"], "measured");
-    for name in ["gni-1.11", "efa-2.6", "cxi-2.6", "psm2-2.6"] {
+    assert_eq!(named("efa-2.6")["evidence"], "emulated");
+    for name in ["gni-1.11", "cxi-2.6", "psm2-2.6"] {
         assert_eq!(named(name)["evidence"], "source");
     }
     assert_eq!(named("ideal")["rules"], value!([]));

@@ -2,6 +2,7 @@
 
 mod applications;
 mod debugging;
+mod emulated;
 mod endings;
 mod faults;
 mod findings;

@@ -38,7 +38,7 @@ fn the_table_and_its_files_say_where_a_job_fails_and_why() {
         &[
             r#"tests="3""#,
             r#"failures="2""#,
-            r#"<testcase name="sim:verbs-rxm-1.17""#,
+            r#"<testcase name="sim:verbs-rxm-2.6""#,
             "0 -&gt; 1",
         ],
     );

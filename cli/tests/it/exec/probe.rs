@@ -6,10 +6,11 @@ use std::sync::Mutex;
 use muslin_cases::Recording;
 
 use super::exec;
+use crate::drift::is_known_mismatch;
 
 const AT_ONCE: usize = 2;
 
-fn recording_of(model: &str) -> PathBuf {
+pub fn recording_of(model: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../cases/recordings/c-probe/{model}.txt"))
 }
 
@@ -17,7 +18,9 @@ fn recorded(model: &str) -> Vec<String> {
     let text = std::fs::read_to_string(recording_of(model)).unwrap();
     let is_compared =
         |line: &&str| line.contains(": ") && !line.starts_with('#') && !line.contains("died=");
-    text.lines().filter(is_compared).map(Into::into).collect()
+    let is_modelled = |line: &&str| !is_known_mismatch(model, line.split(':').next().unwrap());
+    let lines = text.lines().filter(is_compared).filter(is_modelled);
+    lines.map(Into::into).collect()
 }
 
 /// What the probe prints, if that is not the recorded line.
@@ -43,6 +46,7 @@ fn a_sample_of_lines_is_as_recorded() {
     for (model, case) in [
         ("udp-rxd-1.17", "first_send:"),
         ("shm-1.17", "two_process_bad_rkey:"),
+        ("efa-2.6", "sender_only_polls:"),
         // It retries 10,000 times under an alarm, which must not go off.
         ("tcp-rxm-1.17", "closed_peer_cold:"),
     ] {
@@ -61,7 +65,7 @@ fn slow_every_measured_model_prints_every_recorded_line() {
         .filter(|model| recording_of(model).exists())
         .flat_map(|model| recorded(model).into_iter().map(move |line| (model, line)))
         .collect();
-    assert!(cases.len() >= 430, "only {} lines", cases.len());
+    assert!(cases.len() >= 510, "only {} lines", cases.len());
     let cases = Mutex::new(cases);
     let mismatches = Mutex::new(Vec::new());
     let next = || cases.lock().unwrap().pop();
