@@ -53,6 +53,14 @@ fn arrive(p: &mut Parts, packet: Packet) {
     let mut is_news = true;
     match packet.kind {
         Kind::Operation(tx) => {
+            let settings = &endpoint.profile.settings;
+            if settings.acks_after_first_progress && endpoint.inbox.last_progress().is_none() {
+                let it = &mut p.ledger[tx];
+                if it.level == Level::Arrived {
+                    let rule = settings.causes.acks_after_first_progress;
+                    (it.level, it.paced_by) = (Level::Received, rule);
+                }
+            }
             set_stage(p, tx, Stage::Arrived);
             if packet.epoch == p.channels[packet.link.reverse()].epoch {
                 wire::acknowledge(p, tx, Level::Arrived);

@@ -331,13 +331,6 @@ fn choose_protocol(p: &Parts, profile: &Profile, it: &mut Transfer) -> bool {
     {
         (it.level, it.paced_by) = (Level::Received, pool.rule);
     }
-    if profile.settings.acks_after_first_progress
-        && it.level == Level::Arrived
-        && p.endpoints[it.to].inbox.last_progress().is_none()
-    {
-        let rule = profile.settings.causes.acks_after_first_progress;
-        (it.level, it.paced_by) = (Level::Received, rule);
-    }
     if it.bytes_on_wire() as u64 > profile.send_window {
         it.window = Window::Closed;
     }
