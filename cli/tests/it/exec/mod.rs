@@ -5,6 +5,7 @@ mod adapter_findings;
 mod adapter_software;
 mod applications;
 mod debugging;
+mod emulated;
 mod endings;
 mod faults;
 mod findings;
