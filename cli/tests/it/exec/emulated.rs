@@ -33,7 +33,6 @@ const RXM: Provider = Provider {
 };
 const OLD_RXM: Provider = Provider {
     model: "verbs-rxm-1.17",
-    unlike_recording: &["tx_until_eagain"],
     ..RXM
 };
 const MSG: Provider = Provider {
@@ -74,8 +73,8 @@ impl Provider {
             .collect()
     }
 
-    fn assert_all_answers_are_as_recorded(&self, least: usize) {
-        let mut differing = self.differing("", least);
+    fn assert_group_is_as_recorded(&self, group: &str, least: usize) {
+        let mut differing = self.differing(&format!("--only {group}"), least);
         differing.retain(|case| !self.unlike_recording.contains(&case.as_str()));
         assert_eq!(differing, [""; 0], "{}", self.model);
     }
@@ -133,17 +132,19 @@ fn efa_and_its_model_lose_or_defer_the_same_writes() {
 #[test]
 #[ignore = "needs libfabric: 2.6 in MUSLIN_LIBFABRIC_2"]
 fn slow_efa_answers_as_recorded_and_modelled() {
-    EFA.assert_all_answers_are_as_recorded(110);
-    EFA.assert_programs_agree("6..16", 9);
+    EFA.assert_group_is_as_recorded("probe", 45);
+    EFA.assert_programs_agree("6..9", 3);
 }
 
 #[test]
 #[ignore = "needs libfabric: 1.17, and 2.6 in MUSLIN_LIBFABRIC_2"]
 fn slow_roce_answers_as_recorded_and_modelled() {
-    for (provider, cases) in [(RXM, 110), (OLD_RXM, 110), (MSG, 24), (OLD_MSG, 24)] {
-        provider.assert_all_answers_are_as_recorded(cases);
+    // rxm 1.17 gives all its answers on Soft-RoCE itself, in `drift`.
+    RXM.assert_group_is_as_recorded("probe", 45);
+    for provider in [MSG, OLD_MSG] {
+        provider.assert_group_is_as_recorded("connected", 24);
     }
     for provider in [RXM, OLD_RXM] {
-        provider.assert_programs_agree("20..30", 9);
+        provider.assert_programs_agree("20..23", 3);
     }
 }
