@@ -116,6 +116,12 @@ impl Target {
         self.if_simulated(|sim| sim.ranks_per_host(ranks))
     }
 
+    /// Sets how many NICs each simulated host has. The default is 1. See [`Sim::nics`].
+    #[must_use]
+    pub fn nics(self, nics: usize) -> Self {
+        self.if_simulated(|sim| sim.nics(nics))
+    }
+
     /// Leaves out the random delays that a seed adds to a simulated run. See [`Sim::plain_timing`].
     #[must_use]
     pub fn plain_timing(self) -> Self {

@@ -74,6 +74,8 @@ pub struct Launch {
     pub copies: usize,
     /// How many consecutive ranks share a host.
     pub ranks_per_host: usize,
+    /// How many NICs each host has, on a model. A device has its own count.
+    pub nics: usize,
     /// The CPU time that a job may spend polling without progress before it counts as hung.
     pub hang_after: Duration,
     /// For how long a job may sleep, compute or wait for input while no data moves.
@@ -117,6 +119,7 @@ impl Launch {
             programs: programs_in(command),
             copies: 1,
             ranks_per_host: 1,
+            nics: 1,
             hang_after: Self::HANG_AFTER,
             idle_limit: Self::IDLE_LIMIT,
             timeout: None,
@@ -255,6 +258,8 @@ impl Launch {
                 format!("a job starts from 1 to {MAX_PROGRAMS} programs")
             } else if self.ranks_per_host == 0 {
                 "a host takes at least one rank".into()
+            } else if let Err(why) = muslin_models::nics::check_count(self.nics) {
+                why
             } else {
                 return None;
             },

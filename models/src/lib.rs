@@ -16,6 +16,7 @@ pub mod import;
 mod model;
 #[doc(hidden)]
 pub mod negotiate;
+pub mod nics;
 #[doc(hidden)]
 pub mod rules;
 #[doc(hidden)]

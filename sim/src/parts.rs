@@ -21,6 +21,8 @@ use crate::ranks::Ranks;
 pub struct Parts {
     pub net: Net<Event>,
     pub ranks: Ranks,
+    /// How many NICs each host has. They are numbered through the job, host by host.
+    pub nics_per_host: u32,
     pub regions: Regions,
     pub ledger: Ledger,
     pub channels: Channels,
@@ -55,6 +57,7 @@ impl Parts {
         Self {
             net: Net::new(rulebook.model().timing()),
             ranks: Ranks::default(),
+            nics_per_host: 1,
             regions: Regions::default(),
             ledger: Ledger::default(),
             channels: Channels::default(),
@@ -100,6 +103,11 @@ impl Parts {
     #[inline]
     pub fn rule(&self, id: RuleId) -> &Rule {
         self.policy.rulebook.rule(id)
+    }
+
+    /// The job's number for one of the NICs of a rank's host.
+    pub fn nic_of(&self, rank: usize, index: usize) -> u32 {
+        self.ranks[rank].host * self.nics_per_host + index as u32
     }
 
     /// A place, as a user would look for it.

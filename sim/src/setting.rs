@@ -60,6 +60,8 @@ pub struct Setting {
     /// Under `exec`, the copies of each program.
     pub ranks: usize,
     pub ranks_per_host: usize,
+    /// On each host. A device has its own count.
+    pub nics: usize,
     pub limits: crate::fabric::Limits,
 }
 

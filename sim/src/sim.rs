@@ -2,7 +2,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muslin_models::Model;
+use muslin_models::{Model, nics};
 use muslin_transport::{Blame, Finding, Job, Outcome, Report, Result};
 
 use crate::Trace;
@@ -20,6 +20,7 @@ pub struct Sim {
     model: Model,
     ranks: usize,
     ranks_per_host: usize,
+    nics: usize,
     seed: u64,
     faults: Arc<[Fault]>,
     has_delays: bool,
@@ -34,6 +35,7 @@ impl Sim {
             model,
             ranks: 2,
             ranks_per_host: 1,
+            nics: 1,
             seed: 0,
             faults: Arc::default(),
             has_delays: true,
@@ -51,6 +53,13 @@ impl Sim {
     /// Places this many consecutive ranks on each host.
     pub fn ranks_per_host(mut self, ranks: usize) -> Self {
         self.ranks_per_host = ranks;
+        self
+    }
+
+    /// Gives each host this many NICs, from 1 to 16. Each has its own domain and bandwidth, and
+    /// [`Hints::nic`](muslin_transport::Hints::nic) chooses one.
+    pub fn nics(mut self, nics: usize) -> Self {
+        self.nics = nics;
         self
     }
 
@@ -135,6 +144,7 @@ impl Sim {
             model: self.model.clone(),
             ranks: self.ranks,
             ranks_per_host: self.ranks_per_host.min(MOST_RANKS),
+            nics: self.nics.clamp(1, nics::MOST_NICS),
             limits: self.limits,
         }
     }
@@ -145,6 +155,7 @@ impl Sim {
         let sim = Self::new(setting.model.clone()).ranks(setting.ranks);
         Self {
             limits: setting.limits,
+            nics: setting.nics,
             ..sim.ranks_per_host(setting.ranks_per_host)
         }
     }
@@ -162,6 +173,9 @@ impl Sim {
         if !(1..=MOST_RANKS).contains(&self.ranks) || self.ranks_per_host == 0 {
             let why = format!("A job has 1 to {MOST_RANKS} ranks, and at least one on each host.");
             return Some(why);
+        }
+        if nics::check_count(self.nics).is_err() {
+            return Some(format!("A host has 1 to {} NICs.", nics::MOST_NICS));
         }
         self.check_faults().err().map(|error| format!("{error}."))
     }
@@ -189,6 +203,7 @@ impl Sim {
                 rulebook: rulebook.clone(),
                 ranks: self.ranks,
                 ranks_per_host: self.ranks_per_host,
+                nics: self.nics,
                 limits: self.limits,
                 schedule,
             },

@@ -195,16 +195,24 @@ impl Device {
                 && self.fabric.as_ref().is_none_or(|name| *name == info.fabric)
                 && self.domain.as_ref().is_none_or(|name| *name == info.domain)
         };
-        (query.answers(hints)?.into_iter())
-            .filter(is_chosen)
-            .min_by_key(|(raw, info)| {
-                let distance = match raw.source_ip() {
-                    Some(ip) if ip == self.preferred_ip => 0,
-                    Some(IpAddr::V6(_)) => 2,
-                    _ => 1,
-                };
-                (self.quirks(info).has(Quirk::IsLastChoice), distance)
-            })
+        let mut answers = query.answers(hints)?;
+        answers.retain(is_chosen);
+        answers.sort_by_key(|(raw, info)| {
+            let distance = match raw.source_ip() {
+                Some(ip) if ip == self.preferred_ip => 0,
+                Some(IpAddr::V6(_)) => 2,
+                _ => 1,
+            };
+            (self.quirks(info).has(Quirk::IsLastChoice), distance)
+        });
+        // A NIC is a domain of the best answer's kind: efa lists each again under `efa-direct`.
+        let is_last = |info: &Info| self.quirks(info).has(Quirk::IsLastChoice);
+        let kind = answers.first().map(|(_, it)| (it.endpoint, is_last(it)));
+        let mut domains = BTreeSet::new();
+        (answers.into_iter())
+            .filter(|(_, it)| Some((it.endpoint, is_last(it))) == kind)
+            .filter(|(_, it)| domains.insert(it.domain.clone()))
+            .nth(hints.nic)
             .ok_or(Error::call("fi_getinfo", Code::ENODATA))
     }
 
@@ -212,6 +220,12 @@ impl Device {
     pub(super) fn explain(&self, hints: &Hints, error: Error) -> Error {
         if error.code() != Some(Code::ENODATA) {
             return error;
+        } else if hints.nic > 0 && self.ask(&hints.clone().nic(0)).is_ok() {
+            let reason = format!(
+                "the hints ask for NIC {}, and the provider has fewer domains",
+                hints.nic
+            );
+            return Error::refused("fi_getinfo", Code::ENODATA, reason);
         }
         let name = self.provider_for(hints);
         let reason = self.missing_device(name);

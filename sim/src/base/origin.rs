@@ -39,6 +39,7 @@ impl Place {
 pub struct Origin {
     pub ep: Ep,
     pub serial: Serial,
+    /// Who owns the pools that are per host: the endpoint's NIC.
     pub host: u32,
     pub is_receive: bool,
     pub call: &'static str,

@@ -32,6 +32,7 @@ pub(crate) struct Plan<'a> {
     pub rulebook: Rc<Rulebook>,
     pub ranks: usize,
     pub ranks_per_host: usize,
+    pub nics: usize,
     pub limits: Limits,
     pub schedule: &'a Schedule,
 }
@@ -80,6 +81,7 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
         Heap::default(),
     );
 
+    fabric.set_nics(plan.nics);
     fabric.reserve(plan.ranks);
     for rank in 0..plan.ranks {
         fabric.add_rank(rank / plan.ranks_per_host);

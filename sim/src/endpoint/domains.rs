@@ -11,6 +11,8 @@ pub type EndpointList = SmallVec<[Ep; 2]>;
 
 pub struct Domain {
     pub rank: u32,
+    /// The job's number for its NIC.
+    pub nic: u32,
     pub is_open: bool,
     pub profile: Rc<Profile>,
     /// Its open endpoints.
@@ -54,10 +56,11 @@ impl Domains {
             .map_or(0, |count| (*count).into())
     }
 
-    pub fn open(&mut self, rank: usize, profile: Rc<Profile>) -> DomainKey {
+    pub fn open(&mut self, (rank, nic): (usize, u32), profile: Rc<Profile>) -> DomainKey {
         *grown(&mut self.open_by_rank, rank) += 1;
         self.domains.push(Domain {
             rank: rank as u32,
+            nic,
             is_open: true,
             profile,
             endpoints: EndpointList::new(),

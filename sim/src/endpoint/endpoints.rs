@@ -19,7 +19,8 @@ use crate::policy::Profile;
 #[repr(C)]
 pub struct Endpoint {
     pub rank: u32,
-    pub host: u32,
+    /// The job's number for its NIC.
+    pub nic: u32,
     pub profile: Rc<Profile>,
     /// Its type, its bindings and whether it is enabled.
     pub facts: Facts,
@@ -111,7 +112,7 @@ impl Endpoint {
         Origin {
             ep,
             serial,
-            host: self.host,
+            host: self.nic,
             is_receive: false,
             call,
             place,
@@ -214,7 +215,7 @@ impl Endpoints {
 
     pub fn open(
         &mut self,
-        (rank, host): (usize, u32),
+        (rank, nic): (usize, u32),
         domain: DomainKey,
         profile: Rc<Profile>,
         request: Option<RequestKey>,
@@ -223,7 +224,7 @@ impl Endpoints {
             receiver: self.endpoints.next_key(),
             auth_key: None,
             rank: rank as u32,
-            host,
+            nic,
             facts: Facts::of(&profile.info),
             counted: Flags::empty(),
             unfinished: [0; 2],

@@ -70,6 +70,11 @@ impl<M: Memory> Fabric<M> {
         self.parts.reserve(ranks);
     }
 
+    /// Gives each host this many NICs, before any domain is opened.
+    pub fn set_nics(&mut self, nics: usize) {
+        self.parts.nics_per_host = self.parts.policy.rulebook.model().usable_nics(nics) as u32;
+    }
+
     /// Adds a process on a host, and returns its rank. Hosts are numbered from 0.
     pub fn add_rank(&mut self, host: usize) -> usize {
         self.parts.ranks.add(host)

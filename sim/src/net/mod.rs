@@ -84,7 +84,7 @@ impl<E: Copy> Net<E> {
         self.agenda.iter()
     }
 
-    /// The route between two ranks, each given with its host.
+    /// The route between two ranks, each given with its NIC.
     pub fn route(&mut self, path: Path, from: (usize, usize), to: (usize, usize)) -> Route {
         self.ports.route(path, from, to)
     }

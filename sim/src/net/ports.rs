@@ -1,6 +1,6 @@
 //! When a packet arrives.
 //!
-//! A packet queues for a port at both ends: between hosts a port is the host's one NIC, and within a
+//! A packet queues for a port at both ends: between hosts a port is the endpoint's NIC, and within a
 //! host it is the rank's core. So a burst is spread out, and many senders share one receiver's bandwidth.
 
 use muslin_models::schema::{Path, Piece, Timing};
@@ -74,7 +74,7 @@ pub struct Ports {
     /// By path.
     paths: [PathCosts; 3],
     ports: Vec<Port>,
-    /// Each host's NIC, as an index into `ports`.
+    /// Each NIC of the job, as an index into `ports`.
     nics: Vec<u32>,
     /// Each rank's core, likewise.
     cores: Vec<u32>,
@@ -91,11 +91,11 @@ impl Ports {
         }
     }
 
-    /// The way between two ranks, each given with its host.
+    /// The way between two ranks, each given with its NIC.
     pub fn route(&mut self, path: Path, from: (usize, usize), to: (usize, usize)) -> Route {
-        let [from, to] = [from, to].map(|(rank, host)| {
+        let [from, to] = [from, to].map(|(rank, nic)| {
             let (known, index) = match path {
-                Path::Network => (&mut self.nics, host),
+                Path::Network => (&mut self.nics, nic),
                 Path::Own | Path::Host => (&mut self.cores, rank),
             };
             while known.len() <= index {

@@ -59,9 +59,9 @@ impl Rulebook {
     }
 
     pub(crate) fn profile(&self, info: &Info) -> Rc<Profile> {
-        if info.request.is_some() {
+        if info.request.is_some() || info.domain != self.model.name() {
             let mut general = info.clone();
-            general.request = None;
+            (general.request, general.domain) = (None, self.model.name().to_owned());
             return self.profile(&general);
         }
         let mut profiles = self.profiles.borrow_mut();

@@ -32,7 +32,7 @@ pub fn name(p: &mut Parts, rank: usize, object: Object) -> Result<Vec<u8>> {
 pub fn name_of_absent_peer(p: &mut Parts, rank: usize, id: AvId) -> Result<Vec<u8>> {
     let domain = p.addresses[lookup::av(p, rank, id, INSERT)?].domain;
     let ep = p.endpoints.open(
-        (rank, p.ranks[rank].host),
+        (rank, p.nic_of(rank, 0)),
         domain,
         p.domains[domain].profile.clone(),
         None,

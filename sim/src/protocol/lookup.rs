@@ -129,7 +129,7 @@ pub(super) fn link(p: &mut Parts, from: Ep, to: Ep) -> LinkKey {
     }
     let facts = locality(p, from, p.endpoints.rank_of(to)).with(Fact::Own, from == to);
     let pair = [(from, to), (to, from)].map(|(from, to)| {
-        let route = route_between(p, facts, p.endpoints.rank_of(from), p.endpoints.rank_of(to));
+        let route = route_between(p, facts, end_of(p, from), end_of(p, to));
         let facts = facts.with(Fact::Dead, !p.endpoints[to].is_open);
         let settings = &p.endpoints[from].profile.settings;
         let mut link = Link::new((from, to), route, facts, settings.reorder);
@@ -142,16 +142,24 @@ pub(super) fn link(p: &mut Parts, from: Ep, to: Ep) -> LinkKey {
 /// The facts `SameProcess` and `SameHost`, for an endpoint and a rank.
 pub(super) fn locality(p: &Parts, ep: Ep, rank: usize) -> Facts {
     let endpoint = &p.endpoints[ep];
-    (Facts::default().with(Fact::SameProcess, endpoint.rank as usize == rank))
-        .with(Fact::SameHost, endpoint.host == p.ranks[rank].host)
+    (Facts::default().with(Fact::SameProcess, endpoint.rank as usize == rank)).with(
+        Fact::SameHost,
+        p.ranks[endpoint.rank as usize].host == p.ranks[rank].host,
+    )
 }
 
-pub(super) fn route_between(p: &mut Parts, locality: Facts, from: usize, to: usize) -> Route {
+/// A rank, and the NIC through which it sends and receives.
+type End = (usize, usize);
+
+pub(super) fn end_of(p: &Parts, ep: Ep) -> End {
+    (p.endpoints.rank_of(ep), p.endpoints[ep].nic as usize)
+}
+
+pub(super) fn route_between(p: &mut Parts, locality: Facts, from: End, to: End) -> Route {
     let path = match (locality.has(Fact::Own), locality.has(Fact::SameHost)) {
         (true, _) => Path::Own,
         (false, true) => Path::Host,
         (false, false) => Path::Network,
     };
-    let [from, to] = [from, to].map(|rank| (rank, p.ranks[rank].host as usize));
     p.net.route(path, from, to)
 }

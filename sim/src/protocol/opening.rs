@@ -1,6 +1,7 @@
 //! Opening, binding and enabling objects, and their options.
 
 use muslin_models::rules::{Call, CqCheck, Fact, Facts, Point, Scope, Situation};
+use muslin_text::counted;
 use muslin_transport::{
     AtomicOp, Binding, Caps, Code, CounterId, CqId, Datatype, DomainId, EndpointId, EndpointOption,
     EndpointType, EqId, Error, Flags, Hints, Info, Mode, OpKind, RequestId, Result,
@@ -37,10 +38,19 @@ pub struct QueueAttr {
 
 pub fn get_info(p: &mut Parts, rank: usize, hints: &Hints) -> Result<Info> {
     p.history.calls.note_hints(hints);
-    p.policy
-        .rulebook
-        .get_info(hints)
-        .inspect(|_| p.history.calls.forget_failure(rank, "fi_getinfo"))
+    let (mut info, nics) = (p.policy.rulebook.get_info(hints)?, p.nics_per_host as usize);
+    if hints.nic >= nics {
+        let count = counted(nics, "NIC", "NICs");
+        let why = format!(
+            "the hints ask for NIC {}, and the provider has {count} on each host",
+            hints.nic
+        );
+        return Err(Error::refused("fi_getinfo", Code::ENODATA, why));
+    } else if nics > 1 {
+        info.domain = p.policy.rulebook.model().nic_domain(hints.nic);
+    }
+    p.history.calls.forget_failure(rank, "fi_getinfo");
+    Ok(info)
 }
 
 pub fn open_domain(p: &mut Parts, rank: usize, info: &Info) -> Result<DomainId> {
@@ -52,7 +62,9 @@ pub fn open_domain(p: &mut Parts, rank: usize, info: &Info) -> Result<DomainId> 
     );
     call_rules::apply(p, &call.with_outstanding(p.domains.open_count(rank)))?;
     count_setup(p, rank);
-    Ok(DomainId(p.domains.open(rank, profile).number()))
+    let index = (p.policy.rulebook.model()).nic_of_domain(&info.domain, p.nics_per_host as usize);
+    let nic = p.nic_of(rank, index);
+    Ok(DomainId(p.domains.open((rank, nic), profile).number()))
 }
 
 fn admit_queue(
@@ -145,7 +157,7 @@ pub fn open_endpoint(p: &mut Parts, rank: usize, id: DomainId, info: &Info) -> R
     p.history.audit.is_on |= profile.settings.audit || (lends_memory && p.ranks.place().is_raw());
     let ep = p
         .endpoints
-        .open((rank, p.ranks[rank].host), domain, profile, request);
+        .open((rank, p.domains[domain].nic), domain, profile, request);
     p.domains.add_endpoint(domain, ep);
     p.ranks.note_endpoint(rank, ep);
     Ok(EndpointId(ep.number()))
@@ -160,7 +172,10 @@ pub fn open_shared_receives(
 ) -> Result<EndpointId> {
     let domain = lookup::domain(p, rank, id, "fi_srx_context")?;
     count_setup(p, rank);
-    let (owner, profile) = ((rank, p.ranks[rank].host), p.policy.rulebook.profile(info));
+    let (owner, profile) = (
+        (rank, p.domains[domain].nic),
+        p.policy.rulebook.profile(info),
+    );
     let ep = p.endpoints.open(owner, domain, profile, None);
     p.endpoints.add_fact(ep, Fact::Enabled);
     p.domains.add_endpoint(domain, ep);

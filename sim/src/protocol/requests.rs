@@ -21,8 +21,8 @@ pub fn send(p: &mut Parts, key: RequestKey, delay: Time) {
     let route = lookup::route_between(
         p,
         lookup::locality(p, request.client, server),
-        client,
-        server,
+        lookup::end_of(p, request.client),
+        (server, p.nic_of(server, 0) as usize),
     );
     let serial = Serial {
         rank: client as u32,

@@ -39,6 +39,8 @@ struct File {
     seed: u64,
     ranks: Spanned<usize>,
     ranks_per_host: Spanned<usize>,
+    /// On each host, where that is more than one.
+    nics: Option<Spanned<usize>>,
     /// The limits, where they are not the defaults.
     max_operations: Option<u64>,
     hang_after_ns: Option<u64>,
@@ -196,6 +198,7 @@ impl Replay {
             seed: self.seed,
             ranks: unplaced(self.setting.ranks),
             ranks_per_host: unplaced(self.setting.ranks_per_host),
+            nics: (self.setting.nics > 1).then(|| unplaced(self.setting.nics)),
             max_operations: self
                 .setting
                 .limits
@@ -243,6 +246,10 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
         return Err(source.error(trail.span(), "the trail is damaged; it may be left out"));
     }
     let ranks = count(&file.ranks)?;
+    if let Some(nics) = &file.nics {
+        muslin_models::nics::check_count(*nics.get_ref())
+            .map_err(|why| source.error(nics.span(), why))?;
+    }
     // Under `exec` the programs may start any number of ranks.
     let size = Some(ranks).filter(|_| file.program.command().is_none());
     let (model, device) = target(source, &file)?;
@@ -257,6 +264,7 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
             device,
             ranks,
             ranks_per_host: count(&file.ranks_per_host)?,
+            nics: file.nics.map_or(1, Spanned::into_inner),
             limits: Limits {
                 operations: file.max_operations,
                 hang_after: file.hang_after_ns.map(Duration::from_nanos),

@@ -9,6 +9,7 @@ mod floods;
 mod freedoms;
 mod futures;
 mod matching;
+mod nics;
 mod reports;
 mod rules;
 mod scale;

@@ -130,6 +130,9 @@ pub struct Hints {
     pub max_order_waw_size: u64,
     /// `ep_attr->mem_tag_format`
     pub tag_format: u64,
+    /// Which of the host's NICs to use, from 0: the answer is that of the provider's domain with
+    /// this index. Beyond the last, `fi_getinfo` gives `FI_ENODATA`.
+    pub nic: usize,
 }
 
 impl Hints {
@@ -163,6 +166,13 @@ impl Hints {
             EndpointType::Msg => self.av_type = None,
             EndpointType::Rdm => {}
         }
+        self
+    }
+
+    /// The same hints for another of the host's NICs.
+    #[must_use]
+    pub fn nic(mut self, index: usize) -> Self {
+        self.nic = index;
         self
     }
 }

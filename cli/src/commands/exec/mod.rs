@@ -47,6 +47,10 @@ pub struct Args {
     /// Put this many consecutive ranks on each host
     #[arg(long, value_name = "N", default_value_t = 1)]
     ranks_per_host: usize,
+    /// Give each host this many NICs, each with its own domain and bandwidth [default: 1, or a
+    /// device's own count]
+    #[arg(long, value_name = "N")]
+    nics: Option<usize>,
     #[command(flatten)]
     variation: Variation,
     #[command(flatten)]
@@ -100,6 +104,7 @@ fn on_model(on: &str, args: &Args) -> Result<Launch> {
     };
     let mut launch = Launch::new(model.clone(), &args.command);
     launch.provider = args.provider.clone().unwrap_or(launch.provider);
+    launch.nics = args.nics.unwrap_or(1);
     Ok(launch)
 }
 
@@ -108,6 +113,7 @@ fn on_real_provider(name: &str, args: &Args) -> Result<Launch> {
     let for_models = [
         ("--as", args.provider.is_some()),
         ("--ranks-per-host", args.ranks_per_host != 1),
+        ("--nics", args.nics.is_some()),
         ("--with", !args.variation.with.is_empty()),
         ("--without", !args.variation.without.is_empty()),
         ("--trace", args.diagnostics.wants_trace()),
@@ -145,11 +151,15 @@ fn on_device(on: &str, args: &Args) -> Result<Launch> {
         .with
         .iter()
         .try_fold(Device::load(on)?, |it, rule| it.with(rule))?;
-    let device = args
+    let mut device = args
         .variation
         .without
         .iter()
         .try_fold(device, |it, rule| it.without(rule))?;
+    device.count = args.nics.unwrap_or(device.count);
+    if let Err(why) = muslin_models::nics::check_count(device.count) {
+        bail!("{why}");
+    }
     device_launch(device, args.diagnostics.fail_on_findings, &args.command)
 }
 
@@ -353,6 +363,7 @@ fn setting(launch: &Launch, command: &[OsString]) -> Setting {
         device: launch.device.clone(),
         ranks: launch.copies,
         ranks_per_host: launch.ranks_per_host,
+        nics: launch.nics,
         limits: launch.limits(),
     }
 }

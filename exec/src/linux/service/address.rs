@@ -1,7 +1,8 @@
 //! An endpoint's address, and the bytes and text that stand for it in each `addr_format`.
 //!
 //! Every host has a made-up IP address and every endpoint a port on it. A format with no IP address
-//! in it holds the host's number and the port in the fields that its provider has.
+//! in it holds the host's number and the port in the fields that its provider has. Where
+//! hosts have several NICs, each NIC is a *node*, which counts as a host here and in `names`.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

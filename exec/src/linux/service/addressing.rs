@@ -24,12 +24,12 @@ pub fn reply(format: Format, address: &Address) -> Reply {
 /// `name` is the fabric's name for the endpoint.
 pub fn take_address(
     fabric: &mut Fabric,
-    objects: &Objects,
+    (rank, node): (usize, usize),
     names: &mut Names,
     wanted: (Format, &Address),
     name: Vec<u8>,
 ) -> Result<Lease> {
-    let (lease, former) = names.bind((objects.rank, objects.host), wanted, name.clone())?;
+    let (lease, former) = names.bind((rank, node), wanted, name.clone())?;
     if let Some(former) = former {
         fabric.take_over_name(&former, &name);
     }
@@ -55,11 +55,12 @@ pub fn set_name(
     let (format, old) = held.lease().ok_or(Code::EINVAL)?;
     let (old, object, wanted) = (old.clone(), held.object(), decode(format, name)?);
     let name = object.map_or(Ok(Vec::new()), |object| fabric.name(objects.rank, object))?;
+    let owner = (objects.rank, old.node);
     names.release(&old);
-    let taken = take_address(fabric, objects, names, (format, &wanted), name.clone());
+    let taken = take_address(fabric, owner, names, (format, &wanted), name.clone());
     let lease = match &taken {
         Ok(lease) => lease.clone(),
-        Err(_) => take_address(fabric, objects, names, (format, &old.address), name)?,
+        Err(_) => take_address(fabric, owner, names, (format, &old.address), name)?,
     };
     match objects.held(fid)? {
         Held::Endpoint(endpoint) => endpoint.lease = Some(lease),

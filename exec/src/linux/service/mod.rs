@@ -104,6 +104,7 @@ impl<'a> Service<'a> {
         let memory = Processes::new(transcript.is_some(), launch.call_numbers);
         let rulebook = Rulebook::new(launch.model.clone());
         let mut fabric = Fabric::new(rulebook, &launch.schedule(), launch.limits(), memory);
+        fabric.set_nics(launch.nics);
         launch
             .device
             .iter()
@@ -487,7 +488,11 @@ impl<'a> Service<'a> {
             wait_fds,
             names: &mut self.names,
             refusals: &mut self.refusals,
-            offers: Offers { model, provider },
+            offers: Offers {
+                model,
+                provider,
+                nics: model.usable_nics(self.launch.nics),
+            },
             place: self.place,
             is_last_chance,
             is_audited: self.is_audited,

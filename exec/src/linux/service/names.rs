@@ -29,6 +29,8 @@ struct Owner {
 #[derive(Clone)]
 pub struct Lease {
     pub address: Address,
+    /// The NIC that it is on.
+    pub node: usize,
     slot: Slot,
 }
 
@@ -240,7 +242,14 @@ impl Names {
         let former = self.owners.insert(slot.clone(), owner);
         let is_chosen = !matches!(wanted, Address::Ip(it) if it.port() == 0);
         let former = former.filter(|_| is_chosen).map(|it| it.name);
-        Ok((Lease { address, slot }, former))
+        Ok((
+            Lease {
+                address,
+                node: host,
+                slot,
+            },
+            former,
+        ))
     }
 
     /// Frees an address. It leads to the closed endpoint until another takes it.

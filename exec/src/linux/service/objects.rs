@@ -16,6 +16,8 @@ use super::names::Lease;
 pub struct Domain {
     pub id: DomainId,
     pub fabric: Fid,
+    /// The number under which its NIC has its addresses.
+    pub node: usize,
     pub api: u32,
     pub info: Info,
     pub format: Format,

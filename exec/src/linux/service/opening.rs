@@ -133,7 +133,11 @@ pub fn open(
         }
         Opening::Listener { info: ref asked } => {
             let (api, format) = (objects.api_of(parent)?, Format::from_raw(asked.addr_format));
-            let (info, wanted) = (offers.info_in(asked, api)?, wanted_address(objects, asked)?);
+            let node = offers.node(objects.host, offers.nic_in(asked));
+            let (info, wanted) = (
+                offers.info_in(asked, api)?,
+                wanted_address(objects, node, asked)?,
+            );
             Held::Listener(Box::new(Listener {
                 id: None,
                 eq: None,
@@ -144,7 +148,7 @@ pub fn open(
                 },
                 lease: Some(take_address(
                     fabric,
-                    objects,
+                    (rank, node),
                     names,
                     (format, &wanted),
                     Vec::new(),
@@ -194,6 +198,7 @@ fn open_domain(
     Ok(Held::Domain(Box::new(Domain {
         id: fabric.open_domain(objects.rank, &info)?,
         fabric: parent,
+        node: offers.node(objects.host, offers.nic_in(asked)),
         api,
         info,
         format: Format::from_raw(asked.addr_format),
@@ -203,10 +208,10 @@ fn open_domain(
 }
 
 /// The address that an endpoint or a listener is opened with.
-fn wanted_address(objects: &mut Objects, asked: &Description) -> Result<Address> {
+fn wanted_address(objects: &mut Objects, node: usize, asked: &Description) -> Result<Address> {
     let format = Format::from_raw(asked.addr_format);
     let source = asked.source.as_deref().map(|name| decode(format, name));
-    Ok(endpoint_name(objects, format, source.transpose()?))
+    Ok(endpoint_name(objects, (format, node), source.transpose()?))
 }
 
 fn open_endpoint(
@@ -219,9 +224,16 @@ fn open_endpoint(
 ) -> Result<Held> {
     let (rank, format) = (objects.rank, Format::from_raw(asked.addr_format));
     let Domain {
-        id, api, auth_key, ..
+        id,
+        api,
+        auth_key,
+        node,
+        ..
     } = *objects.domain(parent)?;
-    let (info, mut wanted) = (offers.info_in(asked, api)?, wanted_address(objects, asked)?);
+    let (info, mut wanted) = (
+        offers.info_in(asked, api)?,
+        wanted_address(objects, node, asked)?,
+    );
     let destination = asked
         .destination
         .as_deref()
@@ -243,7 +255,7 @@ fn open_endpoint(
         wanted.set_port(0);
     }
     let name = fabric.name(rank, Object::Endpoint(id))?;
-    let mut lease = take_address(fabric, objects, names, (format, &wanted), name.clone())
+    let mut lease = take_address(fabric, (rank, node), names, (format, &wanted), name.clone())
         .inspect_err(|_| drop(fabric.close(rank, Object::Endpoint(id))))?;
     if let Some(address) = shared.filter(|_| asked.source.is_some()) {
         names.alias(name, address.clone());

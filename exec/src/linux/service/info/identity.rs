@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use muslin_models::Model;
+use muslin_models::nics::numbered;
 use muslin_models::schema::{Identity, Offer};
 use muslin_provider::protocol::{Description, NEUTRAL_NAME, Nic, Query};
 use muslin_sys::{FI_FORMAT_UNSPEC, FI_REMOTE_COMM, FI_SOURCE, fi_version};
@@ -12,8 +13,6 @@ use super::super::address::{Address, Format, NETWORK, NETWORK_V6, host_of, ip_of
 use super::super::names;
 use super::super::objects::Objects;
 
-/// The interface that has a simulated host's address.
-const INTERFACE: &str = "eth0";
 /// A name of text that is a process's has this prefix. One from a service has another.
 const PROCESS_PREFIX: &str = "fi_shm://";
 const SERVICE_PREFIX: &str = "fi_ns://";
@@ -21,7 +20,11 @@ const SERVICE_PREFIX: &str = "fi_ns://";
 const FIRST_PID: usize = 1000;
 
 /// The address that an endpoint asks for, given the `src_addr` that it is opened with.
-pub fn endpoint_name(objects: &mut Objects, format: Format, source: Option<Address>) -> Address {
+pub fn endpoint_name(
+    objects: &mut Objects,
+    (format, node): (Format, usize),
+    source: Option<Address>,
+) -> Address {
     match source {
         // A user id and a count tell a process's endpoints apart.
         Some(Address::Text(text)) if text.starts_with(PROCESS_PREFIX) => {
@@ -29,12 +32,13 @@ pub fn endpoint_name(objects: &mut Objects, format: Format, source: Option<Addre
             Address::Text(format!("{text}:0:{}", objects.text_names - 1))
         }
         Some(address) => address,
-        None => Address::Ip((ip_of(objects.host, format.is_v6()), 0).into()),
+        None => Address::Ip((ip_of(node, format.is_v6()), 0).into()),
     }
 }
 
 /// One way to reach an offer.
 struct Entry {
+    nic: usize,
     format: Format,
     source: Address,
     destination: Option<Address>,
@@ -46,7 +50,9 @@ struct Entry {
 pub struct View<'a> {
     pub model: &'a Model,
     pub rank: usize,
-    pub host: usize,
+    /// The node of its host's first NIC.
+    pub first_node: usize,
+    pub nics: usize,
     /// Under the name `muslin`, a model has none of its provider's identity.
     pub is_neutral: bool,
 }
@@ -119,6 +125,7 @@ impl View<'_> {
     fn addresses(
         &self,
         (format, is_text): (Format, bool),
+        own_node: usize,
         query: &Query,
         asked: &Description,
     ) -> Result<[Option<Address>; 2], String> {
@@ -137,7 +144,7 @@ impl View<'_> {
             named.get_or_insert_with(|| self.text_name(node, service));
             addresses[0].get_or_insert_with(|| self.text_name(None, None));
         } else if node.or(service).is_some() {
-            let own_host = is_source.then_some(self.host);
+            let own_host = is_source.then_some(own_node);
             *named = Some(Address::Ip(names::resolve(
                 format, node, service, own_host,
             )?));
@@ -147,15 +154,16 @@ impl View<'_> {
 
     fn entries(
         &self,
-        offer: &Offer,
+        (offer, nic): (&Offer, usize),
         query: &Query,
         asked: &Description,
     ) -> Result<Vec<Entry>, String> {
+        let node = self.first_node + nic;
         let (mut entries, formats) = (Vec::new(), self.formats(offer, asked)?);
         let mut loopbacks = Vec::new();
         for &format in &formats {
             let is_text = format.0 == AddrFormat::Str && offer.addr_format.is_some();
-            let [source, destination] = self.addresses((format, is_text), query, asked)?;
+            let [source, destination] = self.addresses((format, is_text), node, query, asked)?;
             let given = match source.as_ref().or(destination.as_ref()) {
                 Some(Address::Ip(address)) => Some(address.ip()),
                 _ => None,
@@ -170,13 +178,14 @@ impl View<'_> {
             };
             let any_port = |ip: IpAddr| Address::Ip((ip, 0).into());
             let is_listed = self.lists_interfaces() && asked.caps & FI_REMOTE_COMM == 0;
-            if is_listed && given.is_none() {
+            if is_listed && given.is_none() && nic + 1 == self.nics {
                 let ip = if is_v6 {
                     Ipv6Addr::LOCALHOST.into()
                 } else {
                     Ipv4Addr::LOCALHOST.into()
                 };
                 loopbacks.push(Entry {
+                    nic: 0,
                     format,
                     source: any_port(ip),
                     destination: None,
@@ -184,9 +193,9 @@ impl View<'_> {
                 });
             }
             let loopback = given.filter(|ip| self.lists_interfaces() && ip.is_loopback());
-            let source =
-                source.unwrap_or_else(|| any_port(loopback.unwrap_or(ip_of(self.host, is_v6))));
+            let source = source.unwrap_or_else(|| any_port(loopback.unwrap_or(ip_of(node, is_v6))));
             entries.push(Entry {
+                nic,
                 format,
                 source,
                 destination,
@@ -206,10 +215,22 @@ impl View<'_> {
         Ok(entries)
     }
 
+    /// Whether an entry's source address is its NIC's. One that no NIC of the host has is the first's.
+    fn is_on_its_nic(&self, entry: &Entry) -> bool {
+        let node = match entry.source {
+            Address::Ip(address) => host_of(address.ip()),
+            Address::Text(_) => None,
+        };
+        let index = node.and_then(|node| node.checked_sub(self.first_node));
+        entry.nic == index.filter(|index| *index < self.nics).unwrap_or(0)
+    }
+
     /// The names of the fabric and the domain.
     fn names(&self, entry: &Entry) -> (String, String) {
         match entry.source {
-            Address::Ip(address) if self.lists_interfaces() => interface_of(address),
+            Address::Ip(address) if self.lists_interfaces() => {
+                interface_of(address, self.model.nic_domain(entry.nic))
+            }
             _ => {
                 let usual = if self.is_neutral {
                     NEUTRAL_NAME
@@ -217,34 +238,36 @@ impl View<'_> {
                     self.model.provider()
                 };
                 let fabric = self.identity(|it| &it.fabric).map_or(usual, String::as_str);
-                let domain = self.identity(|it| &it.domain);
-                (
-                    fabric.into(),
-                    domain.map_or(self.model.name(), String::as_str).into(),
-                )
+                let domain = match self.identity(|it| &it.domain) {
+                    _ if self.nics > 1 => self.model.nic_domain(entry.nic),
+                    own => own.map_or(self.model.name(), String::as_str).into(),
+                };
+                (fabric.into(), domain)
             }
         }
     }
 
-    fn nic(&self, format: Format) -> Option<Box<Nic>> {
+    fn nic(&self, format: Format, index: usize) -> Option<Box<Nic>> {
         let it = self.identity(|it| &it.nic)?.clone();
         Some(Box::new(Nic {
             device: vec![
-                it.name,
+                it.name.map(|name| numbered(&name, index)),
                 it.device_id,
                 it.device_version,
                 it.vendor_id,
                 it.driver,
                 it.firmware,
             ],
-            address: it.has_address.then(|| format.link_address(self.host)),
+            address: it
+                .has_address
+                .then(|| format.link_address(self.first_node + index)),
             mtu: it.mtu.0 as usize,
             speed: it.speed.0 as usize,
             network_type: it.network_type,
         }))
     }
 
-    /// An offer's answer, once for each of its addresses that suits the query.
+    /// An offer's answer, once for each NIC and each of its addresses that suits the query.
     pub fn answers(
         &self,
         offer: &Offer,
@@ -261,15 +284,20 @@ impl View<'_> {
                 destination: entry.destination.as_ref().map(|it| format.encode(it)),
                 fabric_name: Some(fabric),
                 domain_name: Some(domain),
-                nic: self.nic(format),
+                nic: self.nic(format, entry.nic),
                 ..attributes.clone()
             }
         };
-        let mut answers: Vec<_> = self
-            .entries(offer, query, asked)?
-            .iter()
-            .map(describe)
-            .collect();
+        let mut answers = Vec::new();
+        for nic in 0..self.nics {
+            let entries = self.entries((offer, nic), query, asked)?;
+            answers.extend(
+                entries
+                    .iter()
+                    .filter(|it| self.is_on_its_nic(it))
+                    .map(describe),
+            );
+        }
         // A name that no simulated host has may be that of the cluster's interface or device.
         type Field = fn(&mut Description) -> &mut Option<String>;
         let names: [(_, Field); 2] = [
@@ -290,7 +318,7 @@ impl View<'_> {
 
 /// The network and the name of the interface that has an address. A program may have found the
 /// address among this machine's interfaces, and then looks for that interface's name.
-fn interface_of(address: SocketAddr) -> (String, String) {
+fn interface_of(address: SocketAddr, simulated: String) -> (String, String) {
     let (ip, is_v6) = (address.ip(), address.is_ipv6());
     if ip.is_loopback() {
         return (
@@ -306,5 +334,5 @@ fn interface_of(address: SocketAddr) -> (String, String) {
     };
     let name = host_of(ip).is_none().then(real).flatten().map(|it| it.name);
     let network = if is_v6 { NETWORK_V6 } else { NETWORK };
-    (network.into(), name.unwrap_or_else(|| INTERFACE.into()))
+    (network.into(), name.unwrap_or(simulated))
 }

@@ -116,11 +116,24 @@ fn with_legacy_mr_mode(mut info: Info) -> Info {
 pub struct Offers<'a> {
     pub model: &'a Model,
     pub provider: &'a str,
+    /// How many domains each host has.
+    pub nics: usize,
 }
 
 impl<'a> Offers<'a> {
     pub fn offer_of(&self, info: &Info) -> &'a Offer {
         &self.model.offers()[info.entry as usize]
+    }
+
+    /// The NIC that an answer is for, as its index on a host.
+    pub fn nic_in(&self, answer: &Description) -> usize {
+        let name = answer.domain_name.as_deref().unwrap_or_default();
+        self.model.nic_of_domain(name, self.nics)
+    }
+
+    /// The number under which a host's NIC has its addresses.
+    pub fn node(&self, host: usize, nic: usize) -> usize {
+        host * self.nics + nic
     }
 
     fn api(&self, requested: u32) -> Version {
@@ -292,7 +305,8 @@ impl<'a> Offers<'a> {
         let view = View {
             model,
             rank,
-            host,
+            first_node: self.node(host, 0),
+            nics: self.nics,
             is_neutral: provider == NEUTRAL_NAME,
         };
         refusals.library = Some(version_in(query.library));
@@ -300,7 +314,7 @@ impl<'a> Offers<'a> {
         hints.api = Some(self.api(query.api));
         hints.mode = query.hints.as_ref().map_or(hints.mode, accepted_modes);
         let (asked, asker) = (query.hints.clone().unwrap_or_default(), layer_in(query));
-        let infos = Offers { model, provider }
+        let infos = Offers { provider, ..*self }
             .grants((names, &view), query, &hints, &asked)
             .map_err(|objection| {
                 let reason = objection
@@ -364,6 +378,9 @@ impl<'a> Offers<'a> {
         let given = hints_in(from);
         let or = |given: usize, offered: usize| if given == 0 { offered } else { given };
         info.api = self.api(api);
+        if self.nics > 1 {
+            info.domain = self.model.nic_domain(self.nic_in(from));
+        }
         if !given.caps.is_empty() {
             info.caps = given.caps;
         }
