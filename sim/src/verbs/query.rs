@@ -191,7 +191,9 @@ pub fn gid(e: &mut Engine, caller: Caller, context: Handle, port: u32, index: u3
         ));
     }
     let kind = match device.identity.link_layer {
-        LinkLayer::Ethernet if device.identity.has_roce_v1 && index % 2 == 0 => gid_type::ROCE_V1,
+        LinkLayer::Ethernet if device.identity.has_roce_v1 && index.is_multiple_of(2) => {
+            gid_type::ROCE_V1
+        }
         LinkLayer::Ethernet => gid_type::ROCE_V2,
         _ => gid_type::IB,
     };
