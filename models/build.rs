@@ -7,7 +7,16 @@ use std::{env, fs, io};
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=data");
     let mut code = String::new();
-    for folder in ["models", "rules", "layers", "timing", "hints", "devices"] {
+    for folder in [
+        "models",
+        "rules",
+        "layers",
+        "timing",
+        "hints",
+        "devices",
+        "variables",
+        "symptoms",
+    ] {
         let mut names = Vec::new();
         for entry in fs::read_dir(Path::new("data").join(folder))? {
             let file = entry?.file_name().to_string_lossy().into_owned();

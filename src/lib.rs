@@ -46,9 +46,9 @@ pub use muslin_transport::{
     Access, Addr, Atomic, AtomicOp, Av, AvType, Blame, Buf, Caps, Code, Completion, Count, Counter,
     Cq, Datatype, Domain, Endpoint, EndpointOption, EndpointType, Error, Event, EventKind,
     EventQueue, Evidence, Finding, Flags, Gathered, Hints, Info, Job, Listener, Mode, MrMode,
-    Object, Op, OpKind, Order, Outcome, Pending, Progress, Region, RegionSpec, RemoteSpan, Report,
-    Result, Setup, Span, Standing, Submitted, TagError, TagField, TagLayout, Threading,
-    UnknownName, Version, ensure,
+    Object, Op, OpKind, Order, Outcome, Pending, PoolLevel, Progress, Region, RegionSpec,
+    RemoteSpan, Report, Result, Setup, Span, Standing, Submitted, TagError, TagField, TagLayout,
+    Threading, UnknownName, Version, ensure,
 };
 pub use target::{Target, TargetError};
 

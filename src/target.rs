@@ -50,6 +50,9 @@ pub enum TargetError {
     /// A real provider's own behaviour cannot be switched off.
     #[error("rule `{}` cannot be switched off on a real provider; use a sim: target", printable(.0))]
     CannotSwitchOff(String),
+    /// A real provider has read its variables by now, and its pools are its own.
+    #[error("`{}` can be changed only on a sim: target; a real provider reads its variables from the environment", printable(.0))]
+    NeedsModel(String),
 }
 
 fn syntax_advice(text: &str) -> String {
@@ -176,6 +179,27 @@ impl Target {
             Kind::Real(_) => return Err(TargetError::CannotSwitchOff(rule.to_owned())),
         }
         Ok(self)
+    }
+
+    /// Gives a value to an environment variable of the modelled provider's. See [`Model::set`].
+    pub fn set(self, variable: &str, value: &str) -> Result<Self, TargetError> {
+        self.change_model(variable, |model| model.set(variable, value))
+    }
+
+    /// Gives one of the model's pools another size. See [`Model::limit`].
+    pub fn limit(self, pool: &str, size: u64) -> Result<Self, TargetError> {
+        self.change_model(pool, |model| model.limit(pool, size))
+    }
+
+    fn change_model(
+        self,
+        name: &str,
+        change: impl FnOnce(&Model) -> Result<Model, ModelError>,
+    ) -> Result<Self, TargetError> {
+        let sim = self
+            .sim()
+            .ok_or_else(|| TargetError::NeedsModel(name.to_owned()))?;
+        Ok(sim.clone().on(change(sim.model())?).into())
     }
 
     /// The model, if the target is simulated.

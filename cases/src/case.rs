@@ -44,6 +44,8 @@ pub struct Case {
     pub ranks_per_host: usize,
     /// The faults that it allows on a model, as `--fault` writes them.
     pub faults: &'static [&'static str],
+    /// The provider's variables that it sets on its own model, with their values.
+    pub settings: &'static [(&'static str, &'static str)],
     /// The program.
     pub program: Program,
     /// The same program with its bug avoided.

@@ -6,6 +6,7 @@ use muslin::Target;
 
 use crate::exit::Result;
 use crate::output::note;
+use crate::tuning::Tuning;
 
 /// The path in a target or in a side of a comparison, in case it names a file.
 pub fn file_of(side: &str) -> &Path {
@@ -74,7 +75,7 @@ impl Device {
     }
 }
 
-/// `--seed`, `--with` and `--without`.
+/// `--seed`, `--with`, `--without`, `--set` and `--limit`.
 #[derive(clap::Args, Default)]
 pub struct Variation {
     /// The seed of every random decision
@@ -86,10 +87,17 @@ pub struct Variation {
     /// Switch a rule or a mechanism off
     #[arg(long, value_name = "RULE", value_delimiter = ',')]
     pub without: Vec<String>,
+    #[command(flatten)]
+    pub tuning: Tuning,
 }
 
 impl Variation {
-    pub fn apply(&self, mut target: Target) -> Result<Target> {
+    pub fn apply(&self, target: Target) -> Result<Target> {
+        self.tuning.apply(self.apply_rules(target)?)
+    }
+
+    /// All but the tuning.
+    pub fn apply_rules(&self, mut target: Target) -> Result<Target> {
         for rule in &self.with {
             target = target.with(rule)?;
         }

@@ -1,4 +1,4 @@
-//! `--trace` and `--fail-on-findings`.
+//! `--trace`, `--fail-on-findings` and `--headroom`.
 
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,8 @@ use crate::output::{note, save};
 
 /// The rule behind `--fail-on-findings`.
 pub const FAIL_ON_FINDINGS: &str = "fail-on-findings";
+/// The rule behind `--headroom`.
+pub const HEADROOM: &str = "headroom";
 
 #[derive(clap::Args)]
 pub struct Diagnostics {
@@ -19,6 +21,9 @@ pub struct Diagnostics {
     /// Count a run that has any finding as a failure, with exit status 1
     #[arg(long)]
     pub fail_on_findings: bool,
+    /// Say how full each of the model's pools became, and not only those near their limit
+    #[arg(long)]
+    pub headroom: bool,
 }
 
 #[derive(Clone)]
@@ -44,6 +49,7 @@ impl Diagnostics {
         Self {
             trace,
             fail_on_findings: false,
+            headroom: false,
         }
     }
 
@@ -62,6 +68,13 @@ impl Diagnostics {
                 "--trace and --fail-on-findings need a sim: target; a real provider keeps no ledger"
             );
         }
+        let target = match (self.headroom, target.model()) {
+            (false, _) => target,
+            (true, Some(_)) => target.with(HEADROOM)?,
+            (true, None) => {
+                bail!("--headroom needs a sim: target; a real provider hides its pools")
+            }
+        };
         // As a rule of the model, it holds in a search and in a replay too.
         Ok(if self.fail_on_findings {
             target.with(FAIL_ON_FINDINGS)?

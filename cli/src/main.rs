@@ -7,6 +7,7 @@ mod exit;
 mod output;
 mod runner;
 mod seeds;
+mod tuning;
 mod values;
 
 use std::process::ExitCode;

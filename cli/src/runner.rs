@@ -49,6 +49,9 @@ impl Run<'_> {
         if let Some(rule) = self.added_rule() {
             target = target.with(rule)?;
         }
+        for (name, value) in self.case.settings.iter().filter(|_| self.on.is_none()) {
+            target = target.set(name, value)?;
+        }
         if let (Some(limit), None) = (self.conditions.hang_after, target.model()) {
             target = target.hang_after(limit);
         }

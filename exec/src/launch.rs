@@ -1,10 +1,12 @@
 //! What to run, and on what.
 
+use std::collections::BTreeMap;
+use std::env;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use muslin_models::Model;
 use muslin_models::device::Device;
+use muslin_models::{Model, variables};
 use muslin_sim::Fault;
 use muslin_sim::fabric::Limits;
 use muslin_sim::faults::{Choice, Kind, Schedule};
@@ -91,6 +93,10 @@ pub struct Launch {
     pub numbers_by_arrival: bool,
     /// What the first program reads in every run, in place of the launcher's standard input.
     pub input: Option<Input>,
+    /// Providers' variables for the programs, on top of the launcher's environment.
+    pub variables: BTreeMap<String, String>,
+    /// Whether the programs get none of the launcher's variables that a replay file can hold.
+    pub hides_own_variables: bool,
     /// The faults and delays. Its seed is not used.
     pub(crate) schedule: Schedule,
 }
@@ -125,6 +131,8 @@ impl Launch {
             output: None,
             numbers_by_arrival: false,
             input: None,
+            variables: BTreeMap::new(),
+            hides_own_variables: false,
             schedule: Schedule::seeded(0, [].into(), true),
         }
     }
@@ -161,6 +169,28 @@ impl Launch {
                 printable(provider)
             )
         })
+    }
+
+    /// The environment that the programs start from.
+    pub(crate) fn environment(&self) -> BTreeMap<OsString, OsString> {
+        let inherited = env::vars_os()
+            .filter(|it| !self.hides_own_variables || self.storable(it.clone()).is_none());
+        let given = self
+            .variables
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()));
+        inherited.chain(given).collect()
+    }
+
+    /// The providers' variables in that environment which a replay file can hold.
+    pub fn storable_variables(&self) -> BTreeMap<String, String> {
+        let all = self.environment().into_iter();
+        all.filter_map(|it| self.storable(it)).collect()
+    }
+
+    fn storable(&self, (name, value): (OsString, OsString)) -> Option<(String, String)> {
+        let (name, value) = (name.into_string().ok()?, value.into_string().ok()?);
+        variables::is_storable(&name, &value, &self.model).then_some((name, value))
     }
 
     /// What a report calls the model or provider.

@@ -21,14 +21,16 @@ pub mod rules;
 #[doc(hidden)]
 pub mod schema;
 #[doc(hidden)]
+pub mod symptoms;
+#[doc(hidden)]
 pub mod tags;
 
 pub use files::error::ModelError;
 #[doc(hidden)]
-pub use files::{source, units};
+pub use files::{parameters::Parameter, source, units};
 pub use model::Model;
 #[doc(hidden)]
-pub use model::catalogue;
+pub use model::{catalogue, variables};
 #[doc(hidden)]
 pub use negotiate::Refusal;
 #[doc(hidden)]

@@ -60,6 +60,7 @@ impl Parts {
             channels: Channels::default(),
             policy: Policy {
                 rulebook,
+                own_rulebooks: Default::default(),
                 rules: Rules::new(schedule.seed),
                 pools: Pools::default(),
                 faults: Faults::new(schedule),

@@ -1,5 +1,7 @@
 //! What a replay stores of a job's configuration.
 
+use std::collections::BTreeMap;
+
 use muslin_models::Model;
 use muslin_models::device::Device;
 use serde::{Deserialize, Serialize};
@@ -61,6 +63,8 @@ pub struct Setting {
     pub ranks: usize,
     pub ranks_per_host: usize,
     pub limits: crate::fabric::Limits,
+    /// Under `exec`, the providers' variables that the programs started with.
+    pub variables: BTreeMap<String, String>,
 }
 
 impl Setting {

@@ -130,6 +130,7 @@ impl Sim {
     #[doc(hidden)]
     pub fn setting(&self, program: Program) -> Setting {
         Setting {
+            variables: Default::default(),
             device: None,
             program,
             model: self.model.clone(),

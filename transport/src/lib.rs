@@ -12,6 +12,7 @@ mod handles;
 mod layer;
 mod op;
 mod owner;
+mod pool_level;
 mod region;
 mod report;
 mod tags;
@@ -26,6 +27,7 @@ pub use layer::Layer;
 pub use op::{Atomic, Op, OpKind};
 #[doc(hidden)]
 pub use owner::is_drop;
+pub use pool_level::PoolLevel;
 pub use region::{Region, Span};
 pub use report::{Blame, Evidence, Finding, Outcome, Report, Standing};
 pub use tags::{TagError, TagField, TagLayout};

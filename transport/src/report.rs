@@ -6,6 +6,8 @@ use indexmap::IndexMap;
 use muslin_text::{paragraph, printable};
 use serde::{Deserialize, Serialize};
 
+use crate::pool_level::PoolLevel;
+
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
@@ -93,6 +95,9 @@ pub struct Finding {
     pub rank: Option<usize>,
     /// The place in the program.
     pub site: Option<String>,
+    /// The lines that the real provider logs about it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logged: Vec<String>,
     /// What the rule does, or what the man page says.
     pub cause: Option<String>,
     /// How to get round it.
@@ -116,6 +121,7 @@ impl Finding {
             message: message.into(),
             rank: None,
             site: None,
+            logged: Vec::new(),
             cause: None,
             advice: None,
             standing: None,
@@ -129,6 +135,10 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{} (blame: {})", printable(&self.kind), self.blame)?;
         f.write_str(&paragraph("  ", &self.message))?;
+        // Not wrapped, so that a search for the line finds it.
+        for line in &self.logged {
+            write!(f, "\n  logs:   {}", printable(line))?;
+        }
         let rule = self
             .rule
             .as_ref()
@@ -172,6 +182,10 @@ pub struct Report {
     /// A hash of every result and entry that the ranks got, with its time. A real provider has
     /// none.
     pub digest: Option<String>,
+    /// The pools that came within a fifth of their limit, fullest first. With the rule `headroom`,
+    /// every pool that was used.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolLevel>,
     observed: IndexMap<String, String>,
 }
 
@@ -186,6 +200,7 @@ impl Report {
             outcome,
             findings: Vec::new(),
             digest: None,
+            pools: Vec::new(),
             observed: IndexMap::new(),
         }
     }
@@ -253,6 +268,9 @@ impl fmt::Display for Report {
             }
             write!(f, "\n\n{shown}")?;
         }
-        Ok(())
+        if !self.pools.is_empty() {
+            f.write_str("\n\nheadroom")?;
+        }
+        self.pools.iter().try_for_each(|it| write!(f, "\n{it}"))
     }
 }

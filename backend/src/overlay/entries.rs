@@ -315,6 +315,7 @@ impl State {
         // A layer sees no addresses, so 1 stands for whatever buffer the provider named.
         let address = u64::from(written.entry.buf != Buf::Null);
         let mut entry = Entry {
+            prov_errno: 0,
             stranger: None,
             completion: written.entry,
             buf: address,

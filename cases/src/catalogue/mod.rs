@@ -1,11 +1,14 @@
 //! One ordinary program for each quirk of the catalogue. It fails with the quirk's rule, and
 //! passes without it.
 
+mod clusters;
 mod connected;
 mod flow;
+mod limits;
 mod matching;
 mod messages;
 mod one_sided;
+mod peers;
 mod table;
 
 use muslin_transport::{Job, Result};
@@ -52,5 +55,6 @@ fn quirk(
         program: Program::new(run),
         fixed: None,
         faults: &[],
+        settings: &[],
     }
 }

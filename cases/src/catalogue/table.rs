@@ -1,6 +1,6 @@
 //! Which program shows each rule, and on which model.
 
-use super::{connected, flow, matching, messages, one_sided, quirk};
+use super::{clusters, connected, flow, matching, messages, one_sided, quirk};
 use crate::Case;
 
 pub(crate) fn cases() -> Vec<Case> {
@@ -12,6 +12,7 @@ pub(crate) fn cases() -> Vec<Case> {
         shm(),
         efa(),
         cxi_and_omni_path(),
+        clusters::cases(),
     ]
     .concat()
 }

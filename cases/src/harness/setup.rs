@@ -124,6 +124,7 @@ impl Config {
             ranks: self.ranks,
             ranks_per_host: self.ranks,
             faults: &[],
+            settings: &[],
             program: Program::new(async move |job| Harness::run(job, self, scenario).await),
             fixed: None,
         }

@@ -10,13 +10,18 @@ pub fn shown() -> impl Iterator<Item = (&'static Case, &'static str)> {
 
 fn model_with(case: &Case, rule: &str) -> Model {
     let name = case.target.strip_prefix("sim:").unwrap();
-    Model::named(name).unwrap().with(rule).unwrap()
+    let model = Model::named(name).unwrap().with(rule).unwrap();
+    (case.settings.iter()).fold(model, |model, (name, value)| {
+        model.set(name, value).unwrap()
+    })
 }
 
 fn run(case: &Case, model: Model) -> Report {
     let sim = Sim::new(model)
         .ranks(case.ranks)
         .ranks_per_host(case.ranks_per_host);
+    let faults = case.faults.iter().filter(|_| case.rule().is_some());
+    let sim = faults.fold(sim, |sim, fault| sim.fault(fault.parse().unwrap()));
     sim.run(|job| case.program.run(job))
 }
 
@@ -112,7 +117,8 @@ fn a_failure_changes_without_each_rule_that_its_report_names() {
         {
             let report = run(case, model.clone());
             let named = report.findings.iter().filter(|_| !report.is_ok());
-            for rule in named.filter_map(|it| it.rule.as_deref()) {
+            let rules = named.filter_map(|it| it.rule.as_deref());
+            for rule in rules.filter(|it| !it.starts_with("fault:")) {
                 tried += 1;
                 if course(&run(case, model.without(rule).unwrap())) == course(&report) {
                     faults += &format!("{} without {rule}: {report}\n\n", case.name);

@@ -20,7 +20,10 @@ fn hash(text: &str) -> u64 {
 
 fn own_model(case: &Case) -> Model {
     let model = Model::named(case.target.strip_prefix("sim:").unwrap()).unwrap();
-    (case.rule().iter()).fold(model, |model, rule| model.with(rule).unwrap())
+    let model = (case.rule().iter()).fold(model, |model, rule| model.with(rule).unwrap());
+    (case.settings.iter()).fold(model, |model, (name, value)| {
+        model.set(name, value).unwrap()
+    })
 }
 
 fn cases() -> impl Iterator<Item = &'static Case> {

@@ -103,7 +103,13 @@ pub fn run(args: Args) -> Result<Status> {
     let local = Local {
         simulated_ranks_per_host: args.ranks_per_host.map(NonZeroUsize::get),
         cores: args.pin,
-        with: args.variation.with,
+        with: (args
+            .variation
+            .with
+            .iter()
+            .cloned()
+            .chain(args.variation.tuning.words()))
+        .collect(),
         without: args.variation.without,
         ..Local::default()
     };

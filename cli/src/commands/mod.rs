@@ -6,7 +6,9 @@ mod compare;
 mod completions;
 mod conform;
 mod exec;
+mod explain;
 mod export;
+mod headroom;
 mod models;
 mod negotiate;
 #[cfg(test)]
@@ -37,6 +39,10 @@ pub enum Command {
     Exec(exec::Args),
     /// Run a saved failure again
     Replay(replay::Args),
+    /// Explain the libfabric errors in a job's log
+    Explain(explain::Args),
+    /// Run a job at a few sizes, and predict which of the provider's pools runs out first
+    Headroom(headroom::Args),
     /// Say whether a provider would accept some hints, and why not
     Negotiate(negotiate::Args),
     /// Check a 64-bit tag layout
@@ -62,6 +68,8 @@ impl Command {
             Self::Conform(args) => conform::run(args),
             Self::Exec(args) => exec::run(args),
             Self::Replay(args) => replay::run(args),
+            Self::Explain(args) => explain::run(args),
+            Self::Headroom(args) => headroom::run(args),
             Self::Negotiate(args) => negotiate::run(args),
             Self::Tags(args) => tags::run(args),
             Self::Models(args) => models::run(args),

@@ -23,6 +23,8 @@ pub struct Args {
     #[arg(long, value_name = "RULE", value_delimiter = ',')]
     without: Vec<String>,
     #[command(flatten)]
+    tuning: crate::tuning::Tuning,
+    #[command(flatten)]
     format: Format,
 }
 
@@ -32,6 +34,7 @@ pub fn run(args: Args) -> Result<Status> {
         seed: 0,
         with: args.with,
         without: args.without,
+        tuning: args.tuning,
     };
     let target = variation.apply(args.on.target()?)?;
     let negotiation = match target.model() {

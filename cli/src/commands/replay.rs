@@ -137,6 +137,7 @@ fn launch_of(setting: &Setting, command: &[OsString]) -> Result<Launch> {
         (launch.provider, launch.numbers_by_arrival) = (provider.clone(), *numbers_by_arrival);
     }
     (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);
+    (launch.variables, launch.hides_own_variables) = (setting.variables.clone(), true);
     launch.max_operations = setting.limits.operations;
     Ok(launch)
 }

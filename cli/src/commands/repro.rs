@@ -18,7 +18,7 @@ use crate::seeds::Seeds;
 
 /// Without a case there is only a list, on which these would have no effect.
 fn flags_of_a_run() -> ArgGroup {
-    let flags = "on fixed ranks_per_host seed with without faults plain_timing seeds save trace \
+    let flags = "on fixed ranks_per_host seed with without settings limits headroom faults plain_timing seeds save trace \
         fail_on_findings fabric domain bind hang_after";
     let group = ArgGroup::new("run").args(flags.split(' '));
     group.multiple(true).requires("case")
@@ -74,6 +74,17 @@ pub fn run(args: Args) -> Result<Status> {
         Some(rule) => format!("{form} --with {rule}"),
         None => form.to_owned(),
     };
+    let own_settings = case.settings.iter().filter(|_| args.on.is_none());
+    let own_settings = own_settings.filter(|own| {
+        args.variation
+            .tuning
+            .settings
+            .iter()
+            .all(|it| it.0 != own.0)
+    });
+    let form = own_settings.fold(form, |form, (name, value)| {
+        format!("{form} --set {name}={value}")
+    });
     if let Some(sim) = with_faults(&target, case, &args.seeds)? {
         if args.seeds.explores() {
             let (name, fixed) = (case.name.clone(), args.fixed);

@@ -118,6 +118,8 @@ wire_structs! {
         hints: Option<Description>,
         /// Whether the program has asked for [`NEUTRAL_NAME`].
         is_neutral: bool,
+        /// The variables that a provider may read, as `NAME=VALUE`.
+        variables: Vec<String>,
     }
 
     /// Local bytes.
@@ -282,7 +284,7 @@ wire_enums! {
         Bytes { bytes: Vec<u8> },
         Entries { entries: Vec<Entry> },
         /// An error entry, with its `err_data`.
-        Error { entry: Entry, data: Vec<u8> },
+        Error { entry: Entry, data: Vec<u8>, detail: Option<(i32, String)> },
         Count { successes: u64, errors: u64 },
         Event { event: Event },
         Verbs { reply: muslin_verbs::Reply },

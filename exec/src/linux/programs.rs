@@ -83,7 +83,7 @@ fn way_to_target(launch: &Launch, folder: &str) -> Vec<(&'static str, OsString)>
         let interfaces = ["FI_TCP_IFACE", "FI_UDP_IFACE", "FI_NET_IFACE"].into_iter();
         settings.extend(
             interfaces
-                .filter(|name| env::var_os(name).is_none())
+                .filter(|name| env::var_os(name).is_none() && !launch.variables.contains_key(*name))
                 .map(|name| (name, "lo".into())),
         );
     } else {
@@ -124,7 +124,7 @@ impl<'a> Programs<'a> {
             .map(|(name, value)| (name.into(), value));
         Self {
             launch,
-            environment: env::vars_os().chain(settings).collect(),
+            environment: launch.environment().into_iter().chain(settings).collect(),
             started: Vec::new(),
             stdin: Stdin::default(),
         }

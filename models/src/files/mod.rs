@@ -2,6 +2,7 @@
 
 pub(crate) mod data;
 pub(crate) mod error;
+pub(crate) mod formula;
 pub(crate) mod list;
 pub(crate) mod parameters;
 pub(crate) mod reader;

@@ -1,29 +1,101 @@
-//! Parameters, which are named numbers, and formulas such as `">${sar_limit}"`, which use them.
+//! Parameters, which are named values, and the formulas such as `">${sar_limit}"`, which use them.
 //!
 //! A formula is replaced by its result before its table is deserialized, so any key that takes a
 //! number, a range or a time can have one. [`Formulas`] keeps the original text for writing the table.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
 
 use muslin_text::suggestion;
 use serde::de::Error as _;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use toml::de::DeValue;
 use toml::{Table, Value};
 
+use super::formula::{self, Binding};
 use super::reader::{Mistake, Node};
 use super::units::Number;
 
-/// A number of a provider's that its users can change.
+/// A number, a switch or a choice of a provider's that its users can change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Parameter {
     /// Its value, unless the model's `values` give another.
-    pub default: Number,
-    /// The environment variable that sets it on the real provider.
+    pub default: Given,
+    /// The environment variable that sets it.
     pub variable: Option<String>,
+    /// An older name of that variable.
+    pub alias: Option<String>,
     /// What it means.
     pub summary: Option<String>,
+    /// If it is a choice, the number that each word stands for in a formula.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub words: BTreeMap<String, Number>,
+}
+
+/// A parameter's value, as a file has it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+#[allow(missing_docs, reason = "each is a value of that kind")]
+pub enum Given {
+    Number(Number),
+    Switch(bool),
+    Word(String),
+}
+
+impl FromStr for Given {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            true => Ok(text.parse().map_or(Self::Word(text.into()), Self::Switch)),
+            false => text.parse().map(Self::Number),
+        }
+    }
+}
+
+impl fmt::Display for Given {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.0.fmt(f),
+            Self::Switch(is_on) => u8::from(*is_on).fmt(f),
+            Self::Word(word) => word.fmt(f),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Given {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match Value::deserialize(input)? {
+            Value::String(text) => text.trim().parse(),
+            Value::Boolean(is_on) => Ok(Self::Switch(is_on)),
+            Value::Integer(number) => number.to_string().parse(),
+            _ => Err("expected a number such as 64 or \"16K\", true, false or a word".into()),
+        }
+        .map_err(D::Error::custom)
+    }
+}
+
+impl Parameter {
+    /// The names of its variable.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.variable.iter().chain(&self.alias).map(String::as_str)
+    }
+
+    /// What a value stands for in a formula.
+    pub(crate) fn number_of(&self, value: &Given) -> Result<u64, String> {
+        match value {
+            Given::Word(word) if self.words.contains_key(word) => Ok(self.words[word].0),
+            _ if !self.words.is_empty() => {
+                let words = Vec::from_iter(self.words.keys().map(String::as_str));
+                Err(format!("`{value}` is none of {}", words.join(", ")))
+            }
+            Given::Number(number) => Ok(number.0),
+            Given::Switch(is_on) => Ok((*is_on).into()),
+            Given::Word(word) => word.parse().map(|Number(number)| number),
+        }
+    }
 }
 
 /// The parameters that a model or a rule declares, by name.
@@ -48,15 +120,16 @@ impl TryFrom<BTreeMap<String, Parameter>> for Parameters {
                     .chars()
                     .all(|c| is_letter(&c) || c.is_ascii_digit() || c == '_')
         };
-        for (name, Parameter { variable, .. }) in &all {
+        for (name, parameter) in &all {
             if !is_spelt(name, char::is_ascii_lowercase) {
                 return Err(format!(
                     "a parameter's name is like `sar_limit`, not `{name}`"
                 ));
             }
-            if let Some(variable) = variable
-                && !is_spelt(variable, char::is_ascii_uppercase)
-            {
+            (parameter.number_of(&parameter.default))
+                .map_err(|why| format!("in the `default` of `{name}`: {why}"))?;
+            let mut variables = parameter.variables();
+            if let Some(variable) = variables.find(|it| !is_spelt(it, char::is_ascii_uppercase)) {
                 return Err(format!(
                     "the `variable` of `{name}` is like `FI_TCP_MAX_SAVED`, not `{variable}`"
                 ));
@@ -73,17 +146,17 @@ pub struct Bindings<'a> {
     pub own: &'a Parameters,
     pub model: &'a Parameters,
     /// The values that replace defaults.
-    pub values: &'a BTreeMap<String, Number>,
+    pub values: &'a BTreeMap<String, Given>,
 }
 
-impl Bindings<'_> {
+impl<'a> Bindings<'a> {
     /// Replaces each `${FORMULA}` in a text by its result.
     fn expand(self, text: &str) -> Result<String, String> {
         let mut parts = text.split("${");
         let mut expanded = parts.next().unwrap_or_default().to_owned();
         for part in parts {
             let (formula, rest) = part.split_once('}').ok_or("this `${` has no `}`")?;
-            let result = self.evaluate(formula.trim());
+            let result = formula::evaluate(formula, |name| self.look_up(name));
             expanded += &result
                 .map_err(|why| format!("in `${{{formula}}}`: {why}"))?
                 .to_string();
@@ -92,43 +165,7 @@ impl Bindings<'_> {
         Ok(expanded)
     }
 
-    fn evaluate(self, formula: &str) -> Result<u64, String> {
-        let call = formula.strip_suffix(')').and_then(|it| it.split_once('('));
-        match call.and_then(|(name, arguments)| Some((name.trim(), arguments.split_once(',')?))) {
-            Some(("min", (a, b))) => Ok(self.sum(a)?.min(self.sum(b)?)),
-            Some(("max", (a, b))) => Ok(self.sum(a)?.max(self.sum(b)?)),
-            _ => self.sum(formula),
-        }
-    }
-
-    fn sum(self, terms: &str) -> Result<u64, String> {
-        // No file has enough terms of 64 bits to overflow this.
-        let mut total = 0_i128;
-        for added in terms.split('+') {
-            for (index, term) in added.split('-').enumerate() {
-                let product = i128::from(self.product(term)?);
-                total += if index == 0 { product } else { -product };
-            }
-        }
-        total
-            .try_into()
-            .map_err(|_| format!("the result, {total}, is out of range"))
-    }
-
-    fn product(self, factors: &str) -> Result<u64, String> {
-        factors.split('*').try_fold(1_u64, |product, factor| {
-            let product = product.checked_mul(self.value(factor.trim())?);
-            product.ok_or_else(|| "the result does not fit in 64 bits".into())
-        })
-    }
-
-    fn value(self, word: &str) -> Result<u64, String> {
-        if word.starts_with(|c: char| c.is_ascii_digit()) {
-            return word.parse().map(|Number(value)| value);
-        }
-        if word.is_empty() || word.contains(['(', ')', ',', '/', ' ']) {
-            return Err("expected numbers and parameters joined by +, - or *, or min(A, B) or max(A, B) of those".into());
-        }
+    fn look_up(self, word: &str) -> Result<Binding<'a>, String> {
         let parameter = self
             .own
             .0
@@ -141,7 +178,12 @@ impl Bindings<'_> {
                     suggestion(word, known.map(String::as_str))
                 )
             })?;
-        Ok(self.values.get(word).unwrap_or(&parameter.default).0)
+        let given = self.values.get(word);
+        Ok(Binding {
+            value: parameter.number_of(given.unwrap_or(&parameter.default))?,
+            is_given: given.is_some(),
+            words: &parameter.words,
+        })
     }
 }
 
@@ -185,6 +227,18 @@ impl Formulas {
             }
         }
         Ok(Self(found))
+    }
+
+    /// Whether any formula uses this parameter. `key` limits the search to that key of the table.
+    pub(crate) fn uses(&self, key: Option<&str>, parameter: &str) -> bool {
+        fn is_in(value: &Value, name: &str) -> bool {
+            match value {
+                Value::Table(table) => table.values().any(|it| is_in(it, name)),
+                text => formula::names_in(text.as_str().unwrap_or_default()).any(|it| it == name),
+            }
+        }
+        let mut searched = self.0.iter().filter(|it| key.is_none_or(|key| key == it.0));
+        searched.any(|(_, value)| is_in(value, parameter))
     }
 
     /// `table` as TOML, with the formulas in place of their results.

@@ -21,6 +21,9 @@ use crate::rules::Rule;
 struct Header {
     #[serde(rename = "format")]
     _format: u32,
+    /// Each rule gets those of them that it uses.
+    #[serde(default)]
+    parameters: Parameters,
 }
 
 /// The rule or mechanism of that name.
@@ -54,9 +57,17 @@ fn parsed(index: usize) -> Result<&'static [Rule], ModelError> {
         let source = Source::new(data::RULES[index].text, &origin);
         let (mut document, _) = source.document()?;
         let tables = RuleTables::take(&source, &mut document)?;
-        source.read::<Header>(&document)?;
-        let rules = tables.read(&source, &Parameters::default(), &BTreeMap::new())?;
-        Ok(rules.into_iter().map(Spanned::into_inner).collect())
+        let shared = source.read::<Header>(&document)?.parameters;
+        let rules = tables.read(&source, &shared, &BTreeMap::new())?;
+        let mut rules: Vec<_> = rules.into_iter().map(Spanned::into_inner).collect();
+        for rule in &mut rules {
+            let used = shared.0.iter().filter(|it| rule.formulas.uses(None, it.0));
+            for (name, parameter) in used {
+                let own = rule.parameters.0.entry(name.clone());
+                own.or_insert_with(|| parameter.clone());
+            }
+        }
+        Ok(rules)
     });
     rules.as_deref().map_err(Clone::clone)
 }

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muslin_text::suggestion;
+use muslin_text::{printable, suggestion};
 use muslin_transport::{Evidence, Version};
 use serde::Serialize;
 
 use super::tables::{self, MAX_RULES, too_many_rules};
-use crate::files::parameters::{Formulas, Parameter, Parameters};
+use crate::files::parameters::{Formulas, Given, Parameter, Parameters};
 use crate::files::source::FORMAT;
 use crate::files::units::{Limit, Number};
-use crate::rules::Rule;
 use crate::rules::pool_check::{check_pools, pools_without_size};
+use crate::rules::{EndpointQueue, Rule};
 use crate::schema::{Identity, Offer, Timing, Utility};
 
 /// A whole model, as one file would give it.
@@ -30,7 +30,10 @@ pub(crate) struct Definition {
     pub parameters: Parameters,
     /// The parameters, its own or its rules', that do not have their default.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub values: BTreeMap<String, Number>,
+    pub values: BTreeMap<String, Given>,
+    /// The sizes that replace those of pools and queues.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Number>,
     #[serde(skip_serializing_if = "Identity::is_empty")]
     pub identity: Identity,
     #[serde(rename = "offer")]
@@ -65,8 +68,33 @@ impl Definition {
         Ok(())
     }
 
-    /// Forgets the values of parameters whose rules have been removed or replaced.
+    /// The names of its pools, and of the queues that every endpoint has.
+    pub fn pool_names(&self) -> BTreeSet<&str> {
+        let pools = self.rules.iter().flat_map(Rule::pool_patches);
+        let queues = EndpointQueue::ALL.map(EndpointQueue::name);
+        pools.map(|(name, _)| name.as_str()).chain(queues).collect()
+    }
+
+    pub fn limit(&mut self, pool: &str, size: Number) -> Result<(), String> {
+        let names = self.pool_names();
+        if !names.contains(pool) {
+            let help = match suggestion(pool, names.iter().copied()) {
+                near if near.is_empty() => format!("; it has {}", Vec::from_iter(names).join(", ")),
+                near => near,
+            };
+            let pool = printable(pool);
+            return Err(format!("model `{}` has no pool `{pool}`{help}", self.name));
+        } else if size.0 == 0 {
+            return Err(format!("the pool `{pool}` needs a size of at least 1"));
+        }
+        self.limits.insert(pool.to_owned(), size);
+        Ok(())
+    }
+
+    /// Forgets the values and limits of parameters and pools whose rules have been removed or replaced.
     pub fn drop_unused_values(&mut self) {
+        let pools: Vec<_> = self.pool_names().into_iter().map(String::from).collect();
+        self.limits.retain(|name, _| pools.contains(name));
         let declared: BTreeSet<_> = self
             .all_parameters()
             .map(|(name, _)| name.clone())

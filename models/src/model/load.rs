@@ -18,7 +18,7 @@ use super::tables::{self, MAX_NAME, MAX_RULES, RuleTables, too_many_rules};
 use crate::files::data;
 use crate::files::error::ModelError;
 use crate::files::list::List;
-use crate::files::parameters::{Bindings, Formulas, Parameters};
+use crate::files::parameters::{Bindings, Formulas, Given, Parameters};
 use crate::files::reader::Node;
 use crate::files::source::{self, Source};
 use crate::files::units::Number;
@@ -53,7 +53,9 @@ struct ModelFile {
     identity: Option<Spanned<Identity>>,
     parameters: Option<Spanned<Parameters>>,
     #[serde(default)]
-    values: BTreeMap<String, Spanned<Number>>,
+    values: BTreeMap<String, Spanned<Given>>,
+    #[serde(default)]
+    limits: BTreeMap<String, Spanned<Number>>,
     // These are taken out and read apart. They stand here so that a misspelling gets a suggestion.
     #[serde(default, rename = "offer")]
     _offer: (),
@@ -156,6 +158,9 @@ impl Loader {
         }
         set_rules(&mut model, source, &file, rules)?;
         check_values(&model, source, &file)?;
+        for (pool, size) in &file.limits {
+            (model.limit(pool, *size.get_ref())).map_err(|why| source.error(size.span(), why))?;
+        }
         if file.extends.is_none() && file.rules.is_empty() {
             return Ok(model);
         }
@@ -224,6 +229,7 @@ fn blank() -> Result<Definition, ModelError> {
         layers: Vec::new(),
         parameters: Parameters::default(),
         values: BTreeMap::new(),
+        limits: BTreeMap::new(),
         identity: Identity::default(),
         offers: Vec::new(),
         timing: timing(TimingChoice::Named("nominal".into())).map_err(ModelError::new)?,
@@ -301,7 +307,7 @@ fn add_parameters(
             }
         }
     }
-    let values = (file.values.iter()).map(|(name, value)| (name.clone(), *value.get_ref()));
+    let values = (file.values.iter()).map(|(name, value)| (name.clone(), value.get_ref().clone()));
     model.values.extend(values);
     Ok(())
 }
@@ -316,7 +322,15 @@ fn check_values(model: &Definition, source: &Source, file: &ModelFile) -> Result
             let message = format!("unknown parameter `{name}`{}", suggestion(name, known));
             Err(source.error(value.span(), message))
         }
-        None => Ok(()),
+        None => model.all_parameters().try_for_each(|(name, parameter)| {
+            let Some(value) = file.values.get(name) else {
+                return Ok(());
+            };
+            let number = parameter.number_of(value.get_ref());
+            number
+                .map(drop)
+                .map_err(|why| source.error(value.span(), why))
+        }),
     }
 }
 

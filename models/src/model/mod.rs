@@ -5,17 +5,16 @@ mod definition;
 mod load;
 mod migrate;
 mod tables;
+pub mod variables;
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use muslin_text::suggestion;
 use muslin_transport::{EndpointType, Evidence, Version};
 
 use crate::files::error::ModelError;
-use crate::files::parameters::Parameter;
+use crate::files::units::Number;
 use crate::files::{data, source};
 use crate::rules::{Rule, RuleSet};
 use crate::schema::{Identity, Offer, Timing, Utility};
@@ -85,6 +84,12 @@ impl Model {
         self.changed(|definition| definition.remove(rule))
     }
 
+    /// The same model with another size for one of its pools, or for `transmit-queue`, `receive-queue`
+    /// or `completion-queue`.
+    pub fn limit(&self, pool: &str, size: u64) -> Result<Self, ModelError> {
+        self.changed(|definition| definition.limit(pool, Number(size)))
+    }
+
     /// The whole model as one file, which extends nothing and cites nothing.
     pub fn to_toml(&self) -> String {
         self.definition().to_toml()
@@ -112,7 +117,7 @@ impl Model {
         offers.extend(layered);
         Self(Arc::new(Built {
             offers,
-            compiled: RuleSet::new(&definition.rules),
+            compiled: RuleSet::new(&definition.rules).with_limits(&definition.limits),
             definition,
         }))
     }
@@ -143,38 +148,9 @@ impl Model {
         })
     }
 
-    /// The same model with another value for a parameter, which is given by its name or its variable.
-    pub fn with_parameter(&self, name_or_variable: &str, value: &str) -> Result<Self, ModelError> {
-        let all = || self.definition().all_parameters();
-        let is_meant = |(name, it): &(&String, &Parameter)| {
-            *name == name_or_variable || it.variable.as_deref() == Some(name_or_variable)
-        };
-        if !all().any(|it| is_meant(&it)) {
-            let names: BTreeSet<_> = all().map(|(name, _)| name.as_str()).collect();
-            let variables = all().filter_map(|(_, it)| it.variable.as_deref());
-            let help = match suggestion(name_or_variable, names.iter().copied().chain(variables)) {
-                _ if names.is_empty() => "; it has none".into(),
-                near if near.is_empty() => format!("; it has {}", Vec::from_iter(names).join(", ")),
-                near => near,
-            };
-            let message = format!(
-                "model `{}` has no parameter `{name_or_variable}`{help}",
-                self.name()
-            );
-            return Err(ModelError::new(message));
-        }
-        let changed = self.changed(|definition| {
-            let number = value.parse()?;
-            (definition.values).extend(
-                all()
-                    .filter(is_meant)
-                    .map(|(name, _)| (name.clone(), number)),
-            );
-            Ok(())
-        });
-        changed.map_err(|why| {
-            ModelError::new(format!("`{name_or_variable}` cannot be {value}: {why}"))
-        })
+    /// The names that [`Self::limit`] takes.
+    pub fn pool_names(&self) -> std::collections::BTreeSet<&str> {
+        self.definition().pool_names()
     }
 
     /// The same model with other timing.

@@ -7,10 +7,9 @@ use toml::de::DeValue;
 
 use super::migrate;
 use crate::files::error::ModelError;
-use crate::files::parameters::{Bindings, Formulas, Parameters};
+use crate::files::parameters::{Bindings, Formulas, Given, Parameters};
 use crate::files::reader::Node;
 use crate::files::source::Source;
-use crate::files::units::Number;
 use crate::rules::Rule;
 use crate::schema::field::Field;
 
@@ -84,7 +83,7 @@ impl<'a> RuleTables<'a> {
         self,
         source: &Source,
         model: &Parameters,
-        values: &BTreeMap<String, Number>,
+        values: &BTreeMap<String, Given>,
     ) -> Result<Vec<Spanned<Rule>>, ModelError> {
         let (mut rules, mut names) = (Vec::new(), BTreeSet::new());
         for (mut table, is_mechanism) in self.0 {

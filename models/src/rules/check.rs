@@ -121,6 +121,11 @@ fn combined_usages(when: &When, then: &Then) -> impl Iterator<Item = (String, Us
             at(&[Point::Entry, Point::Read]),
         ),
         (
+            "onload",
+            then.onload.is_some() && !is_only(Call::Recv),
+            at(&[Point::Arrival]),
+        ),
+        (
             "edit with another effect",
             then.edit.is_some() && has_other_effect,
             at(&[Point::Post, Point::Entry]),
@@ -271,6 +276,14 @@ fn conflict(when: &When, then: &Then) -> Option<&'static str> {
         "`hold_per` and `repeat_per` cannot be 0"
     } else if when.is.contains(&Fact::Response) && then.hold.is_some() {
         "a `response` cannot be held; hold the entry"
+    } else if when.from_percent.is_some() && when.empty.is_none() {
+        "`from_percent` needs `empty`"
+    } else if then
+        .log
+        .as_ref()
+        .is_some_and(|line| line.contains(char::is_control))
+    {
+        "`log` must be one line of plain text"
     } else if then.signal == Some(false) {
         "`signal = false` does nothing; `drop = \"entry\"` removes an entry"
     } else if then

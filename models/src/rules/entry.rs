@@ -17,6 +17,8 @@ pub struct Entry {
     pub buf: u64,
     /// Whether `fi_cq_readfrom` leaves the caller's `src_addr` unwritten.
     pub leaves_source: bool,
+    /// The provider's own code for an error, if a rule gave one.
+    pub prov_errno: u16,
     /// With `FI_SOURCE_ERR`, one more than the number of a sender that is not in the address vector.
     pub stranger: Option<std::num::NonZeroU32>,
 }

@@ -31,20 +31,20 @@ impl Facts {
     #[inline]
     #[must_use]
     pub fn with(self, fact: Fact, holds: bool) -> Self {
-        Self(self.0 | u64::from(holds) << fact as u32)
+        Self(self.0 | (u64::from(holds) * fact.bit()))
     }
 
     /// The same set, without `fact`.
     #[inline]
     #[must_use]
     pub fn without(self, fact: Fact) -> Self {
-        Self(self.0 & !(1 << fact as u32))
+        Self(self.0 & !fact.bit())
     }
 
     /// Whether `fact` is in it.
     #[inline]
     pub fn has(self, fact: Fact) -> bool {
-        self.0 & 1 << fact as u32 != 0
+        self.0 & fact.bit() != 0
     }
 
     /// Whether any of `facts` is in it.
@@ -116,6 +116,9 @@ pub struct Situation {
     pub peer_rank: Option<u64>,
     pub time: u64,
     pub empty_pools: PoolSet,
+    /// By pool, the percentage that is in use.
+    pub pool_fill: [u8; PoolSet::CAPACITY],
+    pub key: u64,
 }
 
 /// One clause, ready to test.
@@ -181,6 +184,8 @@ impl CompiledClause {
             caps_lack: when.caps_lack,
             mr_mode: when.mr_mode,
             mr_mode_lack: when.mr_mode_lack,
+            order_lack: when.order_lack,
+            r#if: when.r#if,
             ..When::default()
         };
         let counting = When {
@@ -288,9 +293,13 @@ impl CompiledClause {
             && !now
                 .peer_caps
                 .intersects(when.peer_caps_lack.unwrap_or_default())
-            && self
-                .empty
-                .is_none_or(|pool| !now.empty_pools.intersection(pool).is_empty())
+            && self.empty.is_none_or(|pool| match when.from_percent {
+                Some(least) => pool
+                    .ids()
+                    .any(|id| u64::from(now.pool_fill[usize::from(id.0)]) >= least.0),
+                None => !now.empty_pools.intersection(pool).is_empty(),
+            })
+            && within(when.key, now.key)
             && within(when.segments, now.segments)
             && within(when.stale_size, now.stale_size)
             && within(when.remote_segments, now.remote_segments)
@@ -333,6 +342,7 @@ impl CompiledClause {
             && !info
                 .mr_mode
                 .intersects(when.mr_mode_lack.unwrap_or_default())
+            && !info.order.intersects(when.order_lack.unwrap_or_default())
             && when.order.is_none_or(|order| info.order.intersects(order))
             && when
                 .op_flags

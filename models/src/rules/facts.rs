@@ -28,8 +28,21 @@ choices! {
         RxCq => AT_RUN_TIME,
         /// The endpoint is enabled. At `bind-region`, the endpoint to bind to is.
         Enabled => AT_RUN_TIME,
-        /// The object that is being closed is still in use.
-        InUse => CALL.only(CLOSES),
+        /// The peer is the endpoint itself.
+        #[serde(rename = "self")]
+        Own => NEAR,
+        /// The peer is on the same host.
+        SameHost => NEAR,
+        /// The peer is in the same process.
+        SameProcess => NEAR,
+        /// The peer had closed its endpoint at the post. At `enable`, the address vector holds a
+        /// closed endpoint of another domain.
+        Dead => POST_TO_ENTRY_OR_CALL.only(&[Send, Write, Read, Atomic, FetchAtomic, CompareAtomic, Enable]),
+        /// The message is shorter than its receive. At `counter-wait`, the counter is below the threshold.
+        Short => at(&[Point::Arrival, Point::Entry, Point::Call]).only(&[Send, Recv, CounterWait]),
+        /// An `onload` has moved the endpoint's matching to software. At arrival, the target's.
+        Onloaded => POST_OR_ARRIVAL.only(MESSAGES),
+
         /// The call is one of the `fi_inject` family. For the flag `FI_INJECT`, use `flags`.
         Inject => POST_TO_ENTRY.only(TRANSFERS),
         /// The operation's CQ was bound with `FI_SELECTIVE_COMPLETION`.
@@ -42,18 +55,8 @@ choices! {
         Injectable => POST_TO_ENTRY.only(TRANSFERS),
         /// The operation's transmit or receive queue is full.
         QueueFull => POST,
-        /// The peer is the endpoint itself.
-        #[serde(rename = "self")]
-        Own => NEAR,
-        /// The peer is on the same host.
-        SameHost => NEAR,
-        /// The peer is in the same process.
-        SameProcess => NEAR,
         /// No connection to the peer was up at the post.
         Unconnected => POST_TO_ENTRY.only(TRANSFERS),
-        /// The peer had closed its endpoint at the post. At `enable`, the address vector holds a
-        /// closed endpoint of another domain.
-        Dead => POST_TO_ENTRY_OR_CALL.only(&[Send, Write, Read, Atomic, FetchAtomic, CompareAtomic, Enable]),
         /// The sender is not in the target's address vector.
         Stranger => POST_TO_ENTRY.of_message(),
         /// The message's data moves only once a receive matches it.
@@ -64,8 +67,6 @@ choices! {
         Unexpected => ARRIVAL_OR_ENTRY.only(MESSAGES),
         /// The message is longer than its receive.
         Truncated => ARRIVAL_OR_ENTRY.only(MESSAGES),
-        /// The message is shorter than its receive. At `counter-wait`, the counter is below the threshold.
-        Short => at(&[Point::Arrival, Point::Entry, Point::Call]).only(&[Send, Recv, CounterWait]),
         /// The target has no region with that key.
         BadKey => ARRIVAL_OR_ENTRY.only(ONE_SIDED),
         /// The operation goes past the end of the target's region.
@@ -86,24 +87,6 @@ choices! {
         /// Under `FI_MR_LOCAL`, a buffer lacks a descriptor that allows its use. Such a post gets
         /// `FI_EINVAL` unless a clause has this fact.
         BadDescriptor => POST,
-        /// The requested key is in use, or the name is already in the address vector.
-        Duplicate => at_calls(&[Register, AvInsert]),
-        /// The requested key is in use, but only by a region that allows no remote access.
-        LocalDuplicate => REGISTER,
-        /// The requested key does not fit in four bytes.
-        WideKey => REGISTER,
-        /// Some of the memory is in an open region already.
-        Overlapping => REGISTER,
-        /// The memory does not start on a page of 4 KiB.
-        Unaligned => REGISTER,
-        /// Some of the memory cannot be written.
-        ReadOnly => REGISTER,
-        /// Some of the memory is not mapped.
-        Unmapped => REGISTER,
-        /// The CQ has `FI_CQ_FORMAT_TAGGED`.
-        TaggedFormat => at_calls(&[OpenCq]),
-        /// The CQ or counter has a wait object.
-        WaitObject => at_calls(&[OpenCq, OpenCounter, CqWait, CounterWait]),
         /// The call takes no flags, so the endpoint's `op_flags` apply.
         DefaultFlags => POST_TO_ENTRY,
         /// The receive accepts only one source.
@@ -130,8 +113,6 @@ choices! {
         Discarded => ENTRY.only(&[Send]),
         /// The receive ends because its endpoint is being closed.
         Closing => ENTRY.only(&[Recv]),
-        /// A rendezvous send of the domain ended before all its data had moved.
-        Unfetched => CALL.only(&[CloseDomain]),
         /// The provider's record for the receive last held a tagged message.
         StaleTag => ENTRY.only(&[Recv]),
         /// The peer opened the connection.
@@ -143,12 +124,79 @@ choices! {
         Restarted => POST_TO_ENTRY.only(TRANSFERS),
         /// The peer does not hold the authorization key that the operation is sent with.
         Unauthorized => POST_TO_ENTRY.only(TRANSFERS),
+        /// The endpoint has noticed that it dropped a message, and waits for the sender to send it again.
+        FlowControl => POST.only(&[Recv]),
+        /// An unexpected message waits for the receive.
+        Matchable => POST.only(&[Recv]),
+        /// Unexpected messages have given up their place in a pool to make room for the operation.
+        Evicted => POST_OR_ARRIVAL.only(MESSAGES),
+
+        /// The object that is being closed is still in use.
+        InUse => CALL.only(CLOSES),
+        /// The requested key is in use, or the name is already in the address vector.
+        Duplicate => at_calls(&[Register, AvInsert]),
+        /// The requested key is in use, but only by a region that allows no remote access.
+        LocalDuplicate => REGISTER,
+        /// The requested key does not fit in four bytes.
+        WideKey => REGISTER,
+        /// Some of the memory is in an open region already.
+        Overlapping => REGISTER,
+        /// The memory does not start on a page of 4 KiB.
+        Unaligned => REGISTER,
+        /// Some of the memory cannot be written.
+        ReadOnly => REGISTER,
+        /// Some of the memory is not mapped.
+        Unmapped => REGISTER,
+        /// The CQ has `FI_CQ_FORMAT_TAGGED`.
+        TaggedFormat => at_calls(&[OpenCq]),
+        /// The CQ or counter has a wait object.
+        WaitObject => at_calls(&[OpenCq, OpenCounter, CqWait, CounterWait]),
+        /// A rendezvous send of the domain ended before all its data had moved.
+        Unfetched => CALL.only(&[CloseDomain]),
         /// A rule refused an earlier `fi_close` of the domain.
         Retried => CALL.only(&[CloseDomain]),
     }
 }
 
+impl Fact {
+    /// The facts come in three runs: those that a set-up call or an endpoint may share with an
+    /// operation, those of operations alone, and those of set-up calls alone.
+    const FIRST_OF_OPERATIONS: u32 = Self::Inject as u32;
+    const FIRST_OF_CALLS: u32 = Self::InUse as u32;
+
+    /// Its bit in a set. No clause sees facts of both the last two runs, so those use the same bits.
+    #[inline(always)]
+    pub(super) const fn bit(self) -> u64 {
+        1 << match self as u32 {
+            index @ Self::FIRST_OF_CALLS.. => {
+                index - Self::FIRST_OF_CALLS + Self::FIRST_OF_OPERATIONS
+            }
+            index => index,
+        }
+    }
+}
+
 const _: () = assert!(
-    (Fact::Retried as u32) < u64::BITS,
+    Fact::FIRST_OF_CALLS <= u64::BITS,
     "`Facts` has one bit for each"
 );
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn facts_that_share_a_bit_never_meet() {
+        for (index, word) in (0..).zip(Fact::words()) {
+            let fact: Fact = toml::Value::from(word.name).try_into().unwrap();
+            let Usage { points, calls, .. } = fact.usage();
+            let is_at_calls = points.contains(&Point::Call) || !calls.is_empty();
+            let is_elsewhere = points.iter().any(|it| *it != Point::Call);
+            match index {
+                ..Fact::FIRST_OF_OPERATIONS => {}
+                Fact::FIRST_OF_CALLS.. => assert!(!is_elsewhere, "{fact}"),
+                _ => assert!(!is_at_calls, "{fact}"),
+            }
+        }
+    }
+}

@@ -34,6 +34,13 @@ impl PoolSet {
         self.0 >> id.0 & 1 != 0
     }
 
+    /// Its pools.
+    pub fn ids(self) -> impl Iterator<Item = PoolId> {
+        (0..Self::CAPACITY as u8)
+            .map(PoolId)
+            .filter(move |id| self.has(*id))
+    }
+
     /// The pools of either set.
     #[inline]
     #[must_use]

@@ -27,7 +27,7 @@ pub use facts::Fact;
 pub use filter::ClauseFilter;
 pub use ids::{PoolId, PoolSet, RuleId};
 pub use points::{Call, Point};
-pub use pools::{Held, Per, Pool, PoolPatch, TakenBy, Unit, WhenEmpty};
+pub use pools::{EndpointQueue, Held, Per, Pool, PoolPatch, TakenBy, Unit, WhenEmpty};
 pub use rule::{Clause, Rule};
 pub use rule_set::RuleSet;
 pub use settings::{

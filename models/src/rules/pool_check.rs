@@ -6,9 +6,11 @@ use muslin_text::suggestion;
 
 use super::ids::PoolSet;
 use super::points::Call;
-use super::pools::{Held, Per, PoolPatch, WhenEmpty};
+use super::pools::{Held, Per, PoolPatch, Unit, WhenEmpty};
 use super::rule::Rule;
-use crate::files::units::Limit;
+use super::usage::HOLDING_CALLS;
+
+const MOST_SHARES: u64 = 256;
 
 /// Every table for each pool, in the model's order, with the index of its rule.
 type Patches<'a> = BTreeMap<&'a str, Vec<(usize, &'a PoolPatch)>>;
@@ -102,21 +104,50 @@ fn served_by_any(patches: &[(usize, &PoolPatch)]) -> Vec<Call> {
 }
 
 fn unworkable(patch: &PoolPatch, ops: &[Call]) -> Option<&'static str> {
-    let needs_peer = matches!(patch.per, Some(Per::Peer | Per::Target))
-        || patch.held.is_some_and(|held| held != Held::UntilComplete)
+    let is_for_target = matches!(
+        (patch.per, patch.held),
+        (
+            Some(Per::TargetHost),
+            None | Some(Held::UntilComplete | Held::WhileUnexpected)
+        ) | (Some(Per::Target), Some(Held::UntilProgress))
+    );
+    let needs_peer = !is_for_target
+        && (matches!(patch.per, Some(Per::Peer | Per::Target))
+            || patch.held.is_some_and(|held| held != Held::UntilComplete))
         || patch.when_empty == Some(WhenEmpty::CompleteLate);
-    Some(if patch.size == Some(Limit::Advertised) {
-        "has a `size` that is a number or \"none\": `fi_getinfo` advertises none for it"
-    } else if !patch.op.iter().all(|op| op.is_operation()) {
-        "has an `op` that is not a post"
-    } else if needs_peer && ops.contains(&Call::Recv) {
-        "is for receives, which have no target: it must be per `endpoint` or `host`, held \
+    let is_for_objects = patch.op.iter().any(|op| HOLDING_CALLS.contains(op));
+    let owners: &[_] = match patch.held {
+        Some(Held::UntilProgress) => &[None, Some(Per::Endpoint), Some(Per::Target)],
+        Some(Held::UnexpectedUntilProgress) => &[Some(Per::Target)],
+        _ => &[patch.per],
+    };
+    Some(
+        if patch
+            .shares
+            .is_some_and(|it| !(1..=MOST_SHARES).contains(&it.0))
+        {
+            "has from 1 to 256 `shares`"
+        } else if !patch
+            .op
+            .iter()
+            .all(|op| op.is_operation() || HOLDING_CALLS.contains(op))
+        {
+            "has an `op` that is not a post, `enable` or `enable-region`"
+        } else if is_for_objects && (needs_peer || patch.when_empty != Some(WhenEmpty::Overdraw)) {
+            "is for endpoints or regions: it must be per `endpoint` or `host`, with `when_empty = \"overdraw\"`"
+        } else if is_for_objects && patch.unit == Some(Unit::Bytes) {
+            "is for endpoints or regions, so it does not count bytes"
+        } else if !owners.contains(&patch.per) {
+            "is held until progress: it must be per `target`, or with `until-progress` per `endpoint`"
+        } else if needs_peer && ops.contains(&Call::Recv) {
+            "is for receives, which have no target: it must be per `endpoint` or `host`, held \
          `until-complete`, and not `complete-late`"
-    } else if patch.held == Some(Held::WhileUnexpected)
-        && !ops.iter().any(|op| [Call::Send, Call::Write].contains(op))
-    {
-        "is held `while-unexpected`, but none of its operations waits for a receive"
-    } else {
-        return None;
-    })
+        } else if patch.held == Some(Held::WhileUnexpected)
+            && !ops.iter().any(|op| [Call::Send, Call::Write].contains(op))
+        {
+            "is held `while-unexpected`, but none of its operations waits for a receive"
+        } else {
+            return None;
+        },
+    )
 }

@@ -6,7 +6,7 @@ use super::ids::{PoolId, RuleId};
 use super::points::Call;
 use super::words::{choices, keys};
 use crate::files::list::{List, any_of};
-use crate::files::units::Limit;
+use crate::files::units::{Limit, Number};
 
 choices! {
     /// Who has a pool of its own.
@@ -19,6 +19,8 @@ choices! {
         Target,
         /// Each host, for what its endpoints post.
         Host,
+        /// Each host, for the receives of its endpoints and for what peers send to them.
+        TargetHost,
     }
 }
 
@@ -33,6 +35,11 @@ choices! {
         UntilMatched,
         /// Only while it waits at its target for a receive.
         WhileUnexpected,
+        /// Until the pool's endpoint next drives progress: from its post, or in a pool per `target` from
+        /// its arrival. There a receive takes only if it finds a message waiting.
+        UntilProgress,
+        /// As `until-progress`, for a message that arrives before its receive.
+        UnexpectedUntilProgress,
     }
 }
 
@@ -65,21 +72,51 @@ choices! {
         CompleteLate,
         /// It goes ahead, unless a rule with the condition `empty` stops it.
         Overdraw,
+        /// The receiving endpoint's unexpected messages give their units back. Then as `overdraw`.
+        Evict,
+    }
+}
+
+/// A queue that every endpoint has, and that reports and limits treat as a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the queue of that name")]
+pub enum EndpointQueue {
+    Transmit,
+    Receive,
+    Completion,
+}
+
+impl EndpointQueue {
+    /// Every queue.
+    pub const ALL: [Self; 3] = [Self::Transmit, Self::Receive, Self::Completion];
+
+    /// What users call it.
+    pub fn name(self) -> &'static str {
+        ["transmit-queue", "receive-queue", "completion-queue"][self as usize]
     }
 }
 
 keys! {
     /// The keys of a pool that one rule gives. Later rules change single keys.
     PoolPatch {
-        /// How many units it has. `"none"` removes the limit.
+        /// How many units it has. `"none"` removes the limit, and `"advertised"` is `tx_attr->size`.
         size: Option<Limit>,
+        /// If given, it is at least as large as its endpoint's receive CQ, and a multiple of this.
+        cq_multiple: Option<Number>,
+        /// A host has this many of it, and its ranks use them in turn.
+        shares: Option<Number>,
+        /// In a pool of bytes, what a rendezvous takes for the data that travels with its header.
+        rendezvous_bytes: Option<Number>,
+        /// The variable, or `VARIABLE=VALUE`, that raises or lifts the limit. Reports name it.
+        raised_by: Option<String>,
         /// Who has a pool of its own:
         per: Option<Per>,
         /// How long an operation holds its units:
         held: Option<Held>,
         /// What it counts:
         unit: Option<Unit>,
-        /// The operations that need room in it. By default, all but `recv`.
+        /// The operations that need room in it. By default, all but `recv`. With `enable` or
+        /// `enable-region`, an endpoint or a region holds a unit until it closes.
         #[serde(skip_serializing_if = "List::is_empty", deserialize_with = "any_of")]
         op: List<Call>,
         /// Which of those operations also take from it:
@@ -98,6 +135,16 @@ pub struct Pool {
     pub name: String,
     /// How many units it has.
     pub size: u64,
+    /// Whether `size` is to be the endpoint's `tx_attr->size`.
+    pub is_advertised: bool,
+    /// If not 0, it grows to its endpoint's receive CQ, and to a multiple of this.
+    pub cq_multiple: u64,
+    /// How many of it a host has.
+    pub shares: u32,
+    /// The bytes that a rendezvous takes.
+    pub rendezvous_bytes: u64,
+    /// The variable that raises it.
+    pub raised_by: Option<String>,
     /// Who has one.
     pub per: Per,
     /// For how long a unit is held.
@@ -116,11 +163,16 @@ pub struct Pool {
 
 impl Pool {
     /// A pool with no limit, and the default of every other key.
-    pub(super) fn new(id: PoolId, name: &str) -> Self {
+    pub fn new(id: PoolId, name: &str) -> Self {
         Self {
             id,
             name: name.into(),
             size: u64::MAX,
+            is_advertised: false,
+            cq_multiple: 0,
+            shares: 1,
+            rendezvous_bytes: 0,
+            raised_by: None,
             per: Per::Endpoint,
             held: Held::UntilComplete,
             unit: Unit::Operations,
@@ -134,7 +186,14 @@ impl Pool {
     pub(super) fn apply(&mut self, patch: &PoolPatch, rule: RuleId) {
         if let Some(size) = patch.size {
             (self.size, self.rule) = (size.resolve(usize::MAX), Some(rule));
+            self.is_advertised = size == Limit::Advertised;
         }
+        self.cq_multiple = patch.cq_multiple.map_or(self.cq_multiple, |it| it.0);
+        self.shares = patch.shares.map_or(self.shares, |it| it.0 as u32);
+        self.rendezvous_bytes = patch
+            .rendezvous_bytes
+            .map_or(self.rendezvous_bytes, |it| it.0);
+        self.raised_by = patch.raised_by.clone().or(self.raised_by.take());
         self.per = patch.per.unwrap_or(self.per);
         self.held = patch.held.unwrap_or(self.held);
         self.unit = patch.unit.unwrap_or(self.unit);
@@ -149,6 +208,14 @@ impl Pool {
     /// The order does not depend on that of the rules.
     pub(super) fn precedence(&self) -> impl Ord + use<> {
         (self.when_empty, self.per, self.taken_by, self.name.clone())
+    }
+
+    /// Whether its units come back when its endpoint drives progress.
+    pub fn is_replenished(&self) -> bool {
+        matches!(
+            self.held,
+            Held::UntilProgress | Held::UnexpectedUntilProgress
+        )
     }
 
     /// Whether operations of this kind need room in it.

@@ -1,6 +1,7 @@
 //! A model's compiled clauses.
 
 use std::array::from_fn;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muslin_transport::Info;
@@ -9,9 +10,10 @@ use super::evaluate::{CompiledClause, Facts};
 use super::facts::Fact;
 use super::ids::{PoolId, PoolSet, RuleId};
 use super::points::{Call, Point};
-use super::pools::{Pool, TakenBy};
+use super::pools::{EndpointQueue, Pool, TakenBy};
 use super::rule::{Clause, Rule};
 use super::settings::{Settings, SettingsPatch};
+use crate::files::units::{Limit, Number};
 
 /// A model's clauses, sorted by point and kind of operation.
 #[derive(Clone, Debug)]
@@ -20,6 +22,7 @@ pub struct RuleSet {
     asks_for_strangers: bool,
     /// The pools' names, by id.
     pools: Arc<[String]>,
+    limits: Arc<BTreeMap<String, Number>>,
 }
 
 impl RuleSet {
@@ -35,6 +38,7 @@ impl RuleSet {
             lists: Box::new(from_fn(|_| from_fn(|_| Vec::new()))),
             asks_for_strangers: false,
             pools: pools.into(),
+            limits: Arc::default(),
         };
         let clauses = (0..=u16::MAX).zip(rules).flat_map(|(id, rule)| {
             rule.clauses()
@@ -44,10 +48,14 @@ impl RuleSet {
         for (rule, is_mechanism, clause) in clauses {
             let number = next_number;
             next_number += u32::from(is_numbered(&clause));
-            let Ok(point) = clause.point() else { continue };
+            let is_on = clause.when.r#if != Some(Number(0));
+            let (Ok(point), true) = (clause.point(), is_on) else {
+                continue;
+            };
             let pool = |name: &str| set.pool_id(name).map(PoolSet::of).unwrap_or_default();
             let clause = CompiledClause::new(rule, is_mechanism, number, clause, pool);
-            set.asks_for_strangers |= Facts(clause.fact_mask).has(Fact::Stranger);
+            set.asks_for_strangers |=
+                point != Point::Call && Facts(clause.fact_mask).has(Fact::Stranger);
             for (call, list) in set.lists[point as usize].iter_mut().enumerate() {
                 let is_named = clause.when.op.iter().any(|op| *op as usize == call);
                 if is_named || (clause.when.op.is_empty() && !Call::NAMED_ONLY.contains(&call)) {
@@ -56,6 +64,13 @@ impl RuleSet {
             }
         }
         set
+    }
+
+    /// Replaces the sizes of pools and queues, by name.
+    #[must_use]
+    pub(crate) fn with_limits(self, limits: &BTreeMap<String, Number>) -> Self {
+        let limits = Arc::new(limits.clone());
+        Self { limits, ..self }
     }
 
     /// Keeps the clauses whose conditions on the endpoint (type, capabilities, modes, API) `info` meets.
@@ -107,9 +122,27 @@ impl RuleSet {
                 }
             }
         }
-        pools.retain(|pool| pool.size < u64::MAX);
+        pools.retain(|pool| pool.size < u64::MAX || pool.is_advertised);
+        let limit_of = |name: &str| self.limits.get(name).map(|it| it.0);
+        for pool in &mut pools {
+            if let Some(size) = limit_of(&pool.name) {
+                (pool.size, pool.is_advertised, pool.cq_multiple) = (size, false, 0);
+            }
+        }
+        let [transmit, receive, completion] = EndpointQueue::ALL.map(|it| limit_of(it.name()));
+        settings.tx_limit = transmit.map_or(settings.tx_limit, Limit::Of);
+        settings.rx_limit = receive.map_or(settings.rx_limit, Limit::Of);
+        settings.cq_limit = completion;
         pools.sort_by_key(Pool::precedence);
         Settings { pools, ..settings }
+    }
+
+    /// The clauses that act when a pool has no room.
+    pub fn when_empty<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a CompiledClause> {
+        let clauses = self.lists.iter().flatten().flatten();
+        clauses.filter(move |it| {
+            it.when.empty.as_deref() == Some(pool) && it.when.from_percent.is_none()
+        })
     }
 
     fn pool_id(&self, name: &str) -> Option<PoolId> {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use muslin_transport::Order;
+
 use super::ids::RuleId;
 use super::pools::{Pool, PoolPatch};
 use super::words::{Word, choices, keys};
@@ -155,6 +157,8 @@ macro_rules! settings {
             pub causes: Causes,
             /// Its pools, in the order in which a post is checked against them.
             pub pools: Vec<Pool>,
+            /// The size that the model's `limits` give every CQ.
+            pub cq_limit: Option<u64>,
         }
 
         keys! {
@@ -173,7 +177,7 @@ macro_rules! settings {
 
         impl Default for Settings {
             fn default() -> Self {
-                Self { $($name: $default,)* causes: Causes::default(), pools: Vec::new() }
+                Self { $($name: $default,)* causes: Causes::default(), pools: Vec::new(), cq_limit: None }
             }
         }
 
@@ -270,6 +274,9 @@ settings! {
     /// The smallest rendezvous whose data is fetched as `rma` traffic. That of a smaller one is sent as
     /// `messages`.
     min_read_rendezvous: Number = Number(0),
+    /// A rendezvous that finds its receive posted starts only when its target drives progress, even if
+    /// messages are `unaided`.
+    fetch_needs_progress: bool = false,
     /// The most bytes that one atomic may act on. One element is always allowed.
     atomic_bytes: Number = Number(4096),
 
@@ -282,6 +289,8 @@ settings! {
     one_queue: bool = false,
     /// Operations may pass each other where no order was promised.
     reorder: bool = false,
+    /// Under `reorder`, the orderings that operations keep even if they were not granted.
+    kept_order: Order = Order::empty(),
     /// Under `reorder`, RMA that is larger than `max_order_raw_size`, `max_order_war_size` or
     /// `max_order_waw_size` keeps no order with other RMA.
     heeds_order_sizes: bool = false,
@@ -305,6 +314,8 @@ settings! {
     /// The program's use of buffers, regions, tags and CQ data is checked, and so are descriptors that
     /// the provider would not look at.
     audit: bool = false,
+    /// The report says how full each pool became, and not only those that came near their limit.
+    reports_pools: bool = false,
     /// Which findings make a run end `wrong` that would otherwise end `ok`:
     fail_on: FailOn = FailOn::Nothing,
 }

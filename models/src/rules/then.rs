@@ -36,6 +36,15 @@ keys! {
         hold_per: Option<Number> => POST_TO_ENTRY.or_calls(SIZED_CALLS),
         /// If `true`, later operations may pass a message that `hold` delays.
         overtake: Option<bool> => POST.only(TRANSFERS),
+        /// If `true`, the operation keeps only the orderings that were granted, and not `kept_order`.
+        relax: Option<bool> => POST.only(TRANSFERS),
+        /// If `true`, the receiving endpoint matches in software from now on. It has the fact `onloaded`,
+        /// and works as under `fetch_needs_progress`.
+        onload: Option<bool> => POST_OR_ARRIVAL.only(MESSAGES),
+        /// The provider logs this line, and the report quotes it.
+        log: Option<String> => AT_RUN_TIME,
+        /// An error entry has this `prov_errno`, whose text is in the identity's `errors`.
+        prov_errno: Option<u16> => ENTRY,
         /// A table that changes fields of the entry, or at post of the operation.
         edit: Option<Edit>,
         /// The operation gets one more entry, with `success` or this code. At post, the entry comes even
@@ -229,6 +238,8 @@ pub enum Hold {
     For(Picos),
     /// Until a receive takes this message.
     UntilMatched,
+    /// Until the target, and then the sender, has driven progress.
+    UntilResent,
     /// For ever.
     Forever,
 }
@@ -247,6 +258,10 @@ impl Hold {
                 "The target stops reading from the sender until a receive takes this message.",
             ),
             word(
+                Self::UntilResent,
+                "The target drops this and all behind it. The sender sends them again once the target, and then the sender, has driven progress.",
+            ),
+            word(
                 Self::Forever,
                 "The message or entry never comes. A read or a wait drives no progress.",
             ),
@@ -257,6 +272,7 @@ impl Hold {
         match self {
             Self::For(_) => POST_TO_ENTRY_OR_CALL.of_message(),
             Self::UntilMatched => ARRIVAL.only(&[Send, Write]),
+            Self::UntilResent => ARRIVAL.only(TRANSFERS),
             Self::Forever => POST_TO_READ
                 .or_calls(&[CounterRead, CounterWait, CqWait])
                 .of_message(),
@@ -270,11 +286,12 @@ impl FromStr for Hold {
     fn from_str(text: &str) -> Result<Self, String> {
         match text {
             "until-matched" => Ok(Self::UntilMatched),
+            "until-resent" => Ok(Self::UntilResent),
             "forever" => Ok(Self::Forever),
             time => time
                 .parse()
                 .map(Self::For)
-                .map_err(|error| format!("{error}, `until-matched` or `forever`")),
+                .map_err(|error| format!("{error}, `until-matched`, `until-resent` or `forever`")),
         }
     }
 }
@@ -284,12 +301,16 @@ impl fmt::Display for Hold {
         match self {
             Self::For(time) => time.fmt(f),
             Self::UntilMatched => f.write_str("until-matched"),
+            Self::UntilResent => f.write_str("until-resent"),
             Self::Forever => f.write_str("forever"),
         }
     }
 }
 
-serde_as_text!(Hold, "a time, \"until-matched\" or \"forever\"");
+serde_as_text!(
+    Hold,
+    "a time, \"until-matched\", \"until-resent\" or \"forever\""
+);
 
 impl Death {
     /// What the process does, as the predicate of a sentence.

@@ -43,6 +43,8 @@ pub const TRANSFERS: &[Call] = &[Send, Write, Read, Atomic, FetchAtomic, Compare
 /// The transfers that carry data to their target.
 pub const CARRIERS: &[Call] = &[Send, Write, Atomic, FetchAtomic, CompareAtomic];
 pub const REGION_CALLS: &[Call] = &[Register, BindRegion, EnableRegion, CloseRegion];
+/// The set-up calls whose object can hold a unit of a pool until it closes.
+pub const HOLDING_CALLS: &[Call] = &[Enable, EnableRegion];
 /// The set-up calls that have a `size`.
 pub const SIZED_CALLS: &[Call] = &[
     Register,

@@ -18,6 +18,8 @@ keys! {
         /// The operation or call is one of these.
         #[serde(skip_serializing_if = "List::is_empty", deserialize_with = "any_of")]
         op: List<Call>,
+        /// This formula of parameters, such as `"${mode == hybrid}"`, is not 0.
+        r#if: Option<Number>,
         /// All of these facts hold.
         #[serde(skip_serializing_if = "List::is_empty")]
         is: List<Fact>,
@@ -43,6 +45,8 @@ keys! {
         mr_mode_lack: Option<MrMode> => ANYWHERE,
         /// The endpoint has any of these orderings.
         order: Option<Order> => ANYWHERE,
+        /// The endpoint has none of these orderings.
+        order_lack: Option<Order> => ANYWHERE,
         /// The endpoint's transmit `op_flags` have any of these.
         op_flags: Option<Flags> => ANYWHERE,
         /// The endpoint's receive `op_flags` have none of these.
@@ -62,6 +66,8 @@ keys! {
         stale_size: Option<Range> => POST_TO_ENTRY,
         /// The tag has any of these bits.
         tag_bits: Option<Number> => POST_TO_READ.only(&[Send, Recv, CqRead]),
+        /// The key of the first remote buffer is in this range.
+        key: Option<Range> => POST_TO_ENTRY.only(ONE_SIDED),
         /// The remote CQ data has any of these bits.
         data_bits: Option<Number> => POST_TO_READ.of_message(),
         /// The operation is an atomic on one of these types.
@@ -82,7 +88,9 @@ keys! {
         /// the AV's addresses.
         outstanding: Option<Range> => POST_TO_ENTRY.or_calls(&[OpenDomain, OpenEndpoint, Register, AvInsert, Fork]),
         /// This pool has no room for the operation.
-        empty: Option<String> => POST_OR_ARRIVAL,
+        empty: Option<String> => POST_OR_ARRIVAL.or_calls(HOLDING_CALLS),
+        /// Not a test: the pool of `empty` counts as having no room once this percentage is in use.
+        from_percent: Option<Number> => POST_OR_ARRIVAL,
         /// The bytes that the domain has registered, with those of this call, are in this range.
         registered: Option<Range> => at_calls(&[Register, Fork]),
         /// The number of the `FI_OPT_` option is in this range. Without this key, a clause on `setopt`

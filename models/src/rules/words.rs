@@ -77,7 +77,7 @@ macro_rules! keys {
         impl $name {
             /// Every key, for the manual.
             pub fn words() -> Vec<super::words::Word> {
-                vec![$(super::words::Word::new(stringify!($key), concat!($($doc),+))$(.with_detail($usage))?),*]
+                vec![$(super::words::Word::new(stringify!($key).trim_start_matches("r#"), concat!($($doc),+))$(.with_detail($usage))?),*]
             }
         }
 

@@ -1,5 +1,7 @@
 //! What a provider calls itself and its device, and the optional calls that it has.
 
+use std::collections::BTreeMap;
+
 use muslin_transport::{AddrFormat, Code, Version};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +55,8 @@ identity! {
     nic: Nic,
     /// The values that a program can get or set.
     options: Vec<ProviderOption>,
+    /// What `fi_cq_strerror` gives for each `prov_errno`.
+    errors: BTreeMap<String, String>,
 }
 
 /// The attributes of `fid_nic`. See `fi_nic(3)`.
@@ -137,6 +141,12 @@ impl Identity {
         if let Some((key, _)) = texts.iter().find(|it| it.1.as_ref().is_some_and(is_bad)) {
             return Err(format!(
                 "`{key}` must be one line of at most {MAX_TEXT} bytes"
+            ));
+        }
+        let mut errors = self.errors.iter().flatten();
+        if errors.any(|(code, text)| code.parse::<u16>().is_err() || is_bad(text)) {
+            return Err(format!(
+                "`errors` has numbers as its keys, each with one line of at most {MAX_TEXT} bytes"
             ));
         }
         if self.other_addr_formats.iter().flatten().count() > 3 {

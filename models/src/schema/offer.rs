@@ -116,6 +116,8 @@ offer! {
         /// Whether it demands only those of `mode` and `mr_mode` that the hints accept, and keeps
         /// only those of `order` that they ask for.
         follows_hints: bool = false,
+        /// Whether it grants only those of `order` that the hints ask for.
+        grants_asked_order: bool = false,
         /// Whether it refuses every hint that it cannot meet. libfabric's own checks skip some.
         checks_every_hint: bool = false,
         /// Whether the answer has `FI_BUFFERED_RECV` if the hints accept it. The mode has no effect.
@@ -274,6 +276,9 @@ impl Offer {
         }
         if self.follows_hints {
             seen.narrow_to(hints);
+        }
+        if self.grants_asked_order {
+            seen.order &= hints.order;
         }
         seen
     }

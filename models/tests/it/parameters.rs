@@ -36,10 +36,10 @@ fn numbers(model: &Model) -> String {
 fn a_value_reaches_offers_settings_ranges_and_times() {
     let mine = model(MINE).unwrap();
     assert_eq!(numbers(&mine), "16 7 8..=1K 8us");
-    let deeper = mine.with_parameter("FI_MINE_DEPTH", "100").unwrap();
+    let deeper = mine.set("FI_MINE_DEPTH", "100").unwrap();
     assert_eq!(numbers(&deeper), "200 99 100..=1K 100us");
-    assert_eq!(mine.with_parameter("depth", "100").as_ref(), Ok(&deeper));
-    let wider = deeper.with_parameter("limit", "2M").unwrap();
+    assert_eq!(mine.set("depth", "100").as_ref(), Ok(&deeper));
+    let wider = deeper.set("limit", "2M").unwrap();
     assert_eq!(numbers(&wider), "200 99 100..=2M 100us");
     assert_eq!(
         rule(&wider, "mine").advice.as_deref(),
@@ -49,13 +49,10 @@ fn a_value_reaches_offers_settings_ranges_and_times() {
 
 #[test]
 fn a_written_model_keeps_its_formulas_and_values() {
-    let changed = model(MINE).unwrap().with_parameter("limit", "2K").unwrap();
+    let changed = model(MINE).unwrap().set("limit", "2K").unwrap();
     let copy = model(&changed.to_toml()).unwrap();
     assert_eq!(copy, changed);
-    assert_eq!(
-        numbers(&copy.with_parameter("depth", "3").unwrap()),
-        "6 2 3..=2K 3us"
-    );
+    assert_eq!(numbers(&copy.set("depth", "3").unwrap()), "6 2 3..=2K 3us");
 }
 
 #[test]
@@ -79,7 +76,7 @@ fn a_value_applies_to_every_rule_that_declares_its_parameter() {
     assert_eq!(sizes(&verbs), [">128K", "<=128K"]);
     let extended = model("extends = 'verbs-rxm-1.17'\n[values]\nsar_limit = '1M'").unwrap();
     assert_eq!(sizes(&extended), [">1M", "<=1M"]);
-    let small = verbs.with_parameter("FI_OFI_RXM_SAR_LIMIT", "1").unwrap();
+    let small = verbs.set("FI_OFI_RXM_SAR_LIMIT", "1").unwrap();
     assert_eq!(sizes(&small), [">16K", "<=16K"]);
 
     let name = "copied-data-needs-no-descriptor";
@@ -108,6 +105,8 @@ fn formulas_add_subtract_multiply_and_bound() {
         ("1 - a + 1K - 5", 1010),
         ("min(a * a, 0x20 + 1)", 33),
         (" max( a , 3 ) ", 10),
+        ("(a + 5) / 4 * min(2, max(1, a))", 6),
+        ("1 + (a >= 10 && a != 3) + (a < 10 || 0)", 2),
     ] {
         let text = format!("parameters.a.default = 10\n[[offer]]\ntx_size = '${{{formula}}}'");
         assert_eq!(
@@ -125,9 +124,9 @@ fn a_value_that_cannot_be_used_says_why() {
         (
             "FI_MINE_DPTH",
             "1",
-            "model `mine` has no parameter `FI_MINE_DPTH`; did you mean `FI_MINE_DEPTH`?",
+            "model `mine` has no variable or parameter `FI_MINE_DPTH`; did you mean `FI_MINE_DEPTH`?",
         ),
-        ("other", "1", "it has depth, limit"),
+        ("other", "1", "`muslin models variables mine` lists"),
         (
             "depth",
             "many",
@@ -145,13 +144,10 @@ fn a_value_that_cannot_be_used_says_why() {
             "in `${depth * 2}`: the result does not fit",
         ),
     ] {
-        assert_holds(mine.with_parameter(name, value).unwrap_err(), &[words]);
+        assert_holds(mine.set(name, value).unwrap_err(), &[words]);
     }
     let ideal = Model::named("ideal").unwrap();
-    assert_holds(
-        ideal.with_parameter("x", "1").unwrap_err(),
-        &["it has none"],
-    );
+    assert_holds(ideal.set("x", "1").unwrap_err(), &["it has none"]);
 }
 
 #[test]
@@ -164,8 +160,8 @@ fn a_mistake_in_a_parameter_is_pointed_at() {
             "unknown parameter `dept`; did you mean `depth`?",
         ),
         (&using("${depth"), (4, 11), "has no `}`"),
-        (&using("${depth / 2}"), (4, 11), "joined by +, - or *"),
-        (&using("${}"), (4, 11), "joined by +, - or *"),
+        (&using("${depth % 2}"), (4, 11), "joined by +, -, *, /"),
+        (&using("${}"), (4, 11), "joined by +, -, *, /"),
         (
             &using("${depth - 2}"),
             (4, 11),

@@ -39,7 +39,6 @@ impl Place {
 pub struct Origin {
     pub ep: Ep,
     pub serial: Serial,
-    pub host: u32,
     pub is_receive: bool,
     pub call: &'static str,
     pub place: Place,
@@ -59,7 +58,6 @@ impl Origin {
         Self {
             ep: Ep(0),
             serial,
-            host: 0,
             is_receive: false,
             call: "fi_send",
             place: Place::Unknown,

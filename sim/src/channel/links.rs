@@ -59,10 +59,16 @@ pub struct Stall {
     pub head: Tx,
     /// Whether the stall ends when a receive takes that message.
     pub is_until_matched: bool,
+    /// Whether the receiver has asked the sender to send again.
+    pub awaits_resend: bool,
     pub packets: VecDeque<Packet>,
 }
 
 impl Link {
+    pub fn awaits_resend(&self) -> bool {
+        self.stall.as_ref().is_some_and(|it| it.awaits_resend)
+    }
+
     pub fn new((from, to): (Ep, Ep), route: Route, facts: Facts, may_reorder: bool) -> Self {
         Self {
             from,
@@ -103,6 +109,8 @@ pub struct Channels {
     /// By endpoint.
     outgoing: Vec<SmallVec<[LinkKey; SCANNED_LINKS]>>,
     by_ends: FxHashMap<(Ep, Ep), LinkKey>,
+    /// The links on which flow control has dropped operations, and perhaps some that have recovered.
+    asked_for_resend: Vec<LinkKey>,
     pub sources: StaleSources,
     pub watches: Watches,
 }
@@ -263,6 +271,22 @@ impl Channels {
         let stall = self.links[packet.link].stall.as_mut();
         let stall = stall.filter(|_| packet.kind.waits_behind_stall(settings, was_accepted));
         stall.map(|stall| stall.packets.push_back(packet)).is_some()
+    }
+
+    /// The receiver of a link asks for what it has dropped. False if the stall has ended since.
+    pub fn ask_for_resend(&mut self, key: LinkKey) -> bool {
+        self.asked_for_resend
+            .retain(|it| self.links[*it].awaits_resend());
+        let stall = self.links[key].stall.as_mut();
+        let is_stalled = stall.map(|it| it.awaits_resend = true).is_some();
+        self.asked_for_resend.extend(is_stalled.then_some(key));
+        is_stalled
+    }
+
+    /// A link on which an endpoint waits for what it has dropped.
+    pub fn awaited_resend(&self, ep: Ep) -> Option<&Link> {
+        let mut links = self.asked_for_resend.iter().map(|key| &self.links[*key]);
+        links.find(|it| it.to == ep && it.awaits_resend())
     }
 
     /// Puts the packets that an earlier stall held back behind the link's new stall.

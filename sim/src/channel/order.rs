@@ -70,7 +70,7 @@ impl ArrivalOrder {
     pub fn keep_promises(
         &mut self,
         transfer: &Transfer,
-        info: &Info,
+        (info, order): (&Info, Order),
         heeds_sizes: bool,
         mut arrival: Time,
     ) -> Placement {
@@ -95,7 +95,7 @@ impl ArrivalOrder {
         let mut in_message_order = 0;
         for &class in classes {
             for earlier in [READ, WRITE, SEND] {
-                if !is_promised(info.order, transfer.atomic().is_some(), class, earlier) {
+                if !is_promised(order, transfer.atomic().is_some(), class, earlier) {
                     continue;
                 }
                 in_message_order = in_message_order.max(last.of_class[earlier]);

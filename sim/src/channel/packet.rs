@@ -4,7 +4,7 @@ use muslin_models::rules::{Channel, Settings};
 
 use crate::base::{Ep, LateKey, LinkKey, PacketKey, RequestKey, Tx};
 
-/// What a packet says. An endpoint sends the last three to itself, to act at its next progress.
+/// What a packet says. An endpoint sends the last five to itself, to act at its next progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Connect,
@@ -24,6 +24,12 @@ pub enum Kind {
     Data(Tx),
     /// The answer to a read or a fetching atomic.
     Response(Tx),
+    /// Asks for the operations that flow control has dropped.
+    Resend,
+    /// The endpoint has dropped an operation.
+    Dropped,
+    /// A rendezvous has been matched, and its data is yet to be asked for.
+    Fetch(Tx),
     /// The endpoint's socket has been reset.
     SocketReset,
     /// The bytes have left, which is all that the completion needs.
@@ -37,11 +43,13 @@ impl Kind {
     pub fn transfer(self) -> Option<Tx> {
         match self {
             Self::Connect | Self::Accept | Self::Disconnect | Self::SocketReset => None,
+            Self::Resend | Self::Dropped => None,
             Self::Operation(tx)
             | Self::WindowRequest(tx)
             | Self::WindowGrant(tx)
             | Self::Ack(tx)
             | Self::DataRequest(tx)
+            | Self::Fetch(tx)
             | Self::Data(tx)
             | Self::Response(tx)
             | Self::LocalCompletion(tx)
@@ -67,13 +75,13 @@ impl Kind {
         match self {
             Self::Operation(_) => 0,
             Self::Ack(_) => 1,
-            Self::DataRequest(_) => 2,
+            Self::DataRequest(_) | Self::Fetch(_) => 2,
             Self::Data(_)
             | Self::Response(_)
             | Self::LocalCompletion(_)
             | Self::RemoteCqData(_) => 3,
             Self::Connect | Self::Accept | Self::Disconnect | Self::SocketReset => 4,
-            Self::WindowRequest(_) | Self::WindowGrant(_) => 6,
+            Self::WindowRequest(_) | Self::WindowGrant(_) | Self::Resend | Self::Dropped => 6,
         }
     }
 }

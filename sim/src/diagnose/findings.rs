@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::words::{
     blames_program, describe, describe_call, finding, incident_finding, man_page, name_cq, reason,
 };
-use super::{adapter, errors, misuse};
+use super::{adapter, errors, misuse, pools};
 use crate::base::IncidentKey;
 use crate::history::{CallIncident, Fatality, Incident, Record};
 use crate::parts::Parts;
@@ -95,6 +95,7 @@ pub fn findings(p: &Parts, went_well: bool, mut told: Vec<Finding>) -> Vec<Findi
                 .flat_map(|it| findings_on_hints(p.policy.rulebook.model(), it, !was_refused)),
         );
     }
+    pools::add_logged_lines(p, &mut told);
     told
 }
 

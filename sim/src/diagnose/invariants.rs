@@ -8,7 +8,7 @@ use crate::channel::{Event, Kind, Packet};
 use crate::endpoint::Child;
 use crate::ledger::{Pending, Stage};
 use crate::parts::Parts;
-use crate::policy::{Claim, Pools};
+use crate::policy::Claim;
 
 /// Panics if an invariant is broken. It takes time in proportion to the whole state.
 pub fn check(p: &Parts) {
@@ -186,7 +186,7 @@ fn check_counts(p: &Parts) {
 }
 
 fn check_pools(p: &Parts) {
-    let mut expected = Pools::default();
+    let mut expected = p.policy.pools.without_operations();
     let pools_of = |ep, kind| &p.endpoints[ep].profile.of(kind).pools;
     for (_, it) in p.ledger.transfers() {
         for (step, held) in [

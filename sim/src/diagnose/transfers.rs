@@ -5,7 +5,7 @@ use muslin_models::units::Picos;
 
 use super::words::{Clue, lower, name_transfer, posted_at};
 use crate::base::{Ep, Tx};
-use crate::channel::{Kind, Packet, State};
+use crate::channel::{Kind, Link, Packet, State};
 use crate::endpoint::{Reason, Refusal};
 use crate::ledger::{Stage, Transfer, Window};
 use crate::parts::Parts;
@@ -84,6 +84,15 @@ pub fn explain_transfer(p: &Parts, tx: Tx, subject: &str) -> Clue {
             causes.send_window,
         ),
         (Stage::Posted, _) => stuck("waits for earlier operations to the same peer", None),
+        (Stage::Sent | Stage::Arrived, Some(stall)) if is_under_flow_control(p, link) => waiting(
+            &format!("was dropped by rank {target}'s flow control, and has yet to be sent again"),
+            if stall.awaits_resend {
+                [from; 2]
+            } else {
+                [to; 2]
+            },
+            Some(stall.rule),
+        ),
         (Stage::Sent | Stage::Arrived, Some(stall)) if stall.head == tx => stuck(
             &(reached + ", whose provider has stopped at it"),
             Some(stall.rule),
@@ -154,6 +163,12 @@ fn why_answer_waits(p: &Parts, tx: Tx) -> Option<(String, Option<RuleId>)> {
         name(sender.inbox.blocker_of(tx)?)
     );
     Some((why, sender.profile.settings.causes.answers_in_order))
+}
+
+fn is_under_flow_control(p: &Parts, link: &Link) -> bool {
+    let mut waiting = p.endpoints[link.to].inbox.packets();
+    link.awaits_resend()
+        || waiting.any(|it| it.kind == Kind::Dropped && p.channels[it.link].from == link.from)
 }
 
 /// Extends the sentence `state` with the endpoint that holds things up: one that has unprocessed
@@ -232,8 +247,15 @@ pub fn explain_refusal(p: &Parts, ep: Ep) -> Option<Clue> {
             format!("{subject} for ever, because rank {target} has closed its endpoint"),
             rule,
         ),
-        Reason::ReceiveQueueFull | Reason::PoolEmpty(Per::Host) => {
+        Reason::ReceiveQueueFull | Reason::PoolEmpty(Per::Host | Per::TargetHost) => {
             Clue::new(format!("{subject} because {}", reason.text()), rule)
+        }
+        Reason::Rule if origin.is_receive && p.channels.awaited_resend(ep).is_some() => {
+            let sender = p.channels.awaited_resend(ep)?.from;
+            let rank = p.endpoints.rank_of(sender);
+            let state =
+                format!("{subject} until rank {rank} has sent again what flow control dropped");
+            awaiting_progress(p, state, [sender; 2], rule)
         }
         Reason::Rule => Clue::new(format!("{subject} from a rule"), rule),
         Reason::TransmitQueueFull | Reason::PoolEmpty(_) => {

@@ -72,6 +72,9 @@ impl Reason {
             }
             Self::PoolEmpty(Per::Peer) => "too many operations to that peer are unfinished",
             Self::PoolEmpty(Per::Target) => "the peer's queue is full",
+            Self::PoolEmpty(Per::TargetHost) => {
+                "operations for its target's host have used up a pool"
+            }
             Self::PoolEmpty(Per::Host) => "operations on its host have used up a pool",
             Self::Rule => "the provider chose to refuse it",
         }
@@ -111,7 +114,6 @@ impl Endpoint {
         Origin {
             ep,
             serial,
-            host: self.host,
             is_receive: false,
             call,
             place,

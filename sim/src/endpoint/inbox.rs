@@ -8,6 +8,8 @@ use crate::channel::{Kind, Packet};
 pub struct Inbox {
     packets: VecDeque<Packet>,
     last_progress: Option<Time>,
+    /// Whether the endpoint has taken from a pool that its next progress replenishes.
+    pub awaits_replenishing: bool,
     /// Under `answers_in_order`: the unfinished transfers, oldest first, each with its answer if
     /// that has come early.
     #[allow(clippy::box_collection, reason = "few providers have it")]
@@ -21,6 +23,7 @@ impl Inbox {
         Self {
             packets: VecDeque::new(),
             last_progress: None,
+            awaits_replenishing: false,
             awaited: answers_in_order.then(Box::default),
         }
     }

@@ -1,5 +1,7 @@
 //! What a driver tells the fabric for the report, and what it asks when a run has ended.
 
+use std::rc::Rc;
+
 use muslin_transport::{Awaited, Code, Error, Finding, Report};
 
 use super::run::Fabric;
@@ -8,6 +10,7 @@ use crate::diagnose;
 use crate::faults::Journal;
 use crate::history::FailedCall;
 use crate::memory::Memory;
+use crate::policy::Rulebook;
 
 impl<M: Memory> Fabric<M> {
     /// The driver is giving a rank this error, for the call at `place`.
@@ -50,6 +53,11 @@ impl<M: Memory> Fabric<M> {
     /// Adds to the digest something that the driver has told a rank.
     pub fn add_to_digest(&mut self, rank: usize, value: u64) {
         self.parts.ranks.add_to_digest(rank, value);
+    }
+
+    /// Gives a rank that has opened nothing the same model with other values for its parameters.
+    pub fn set_rulebook(&mut self, rank: usize, rulebook: Rc<Rulebook>) {
+        self.parts.policy.own_rulebooks.insert(rank, rulebook);
     }
 
     /// A hash of everything that the ranks were told, and when.
@@ -111,6 +119,7 @@ impl<M: Memory> Fabric<M> {
     /// Finishes a report with its verdict and its faults, and returns the journal of the run.
     pub fn close_journal(&mut self, report: &mut Report) -> Journal {
         diagnose::judge(&self.parts, report);
+        report.pools = diagnose::pool_levels(&self.parts);
         let (ranks, p) = (self.parts.ranks.count(), &mut self.parts);
         let name = |rank, place: Place| place.name(|address| p.memory.name_code(rank, address));
         let mut journal = p.policy.faults.close_journal(report, ranks, name);

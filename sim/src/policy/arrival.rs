@@ -62,12 +62,15 @@ pub enum ArrivalEnd {
     Drop(Loss),
     /// The link stalls for this time, or else for ever.
     Hold(Option<Time>),
+    /// The link stalls until its sender has been asked to send again.
+    Resend,
 }
 
 #[derive(Default)]
 pub struct ArrivalDecision {
     pub treatment: Treatment,
     pub corrupts_heap: Option<RuleId>,
+    pub onloads: bool,
     /// Each `payload` effect, with its rule.
     pub payloads: SmallVec<[(Payload, RuleId); 2]>,
     pub end: Option<(ArrivalEnd, RuleId)>,
@@ -118,8 +121,10 @@ fn apply(it: &mut Transfer, clause: &CompiledClause, decision: &mut ArrivalDecis
     if let Some(is_unchecked) = then.unchecked {
         treatment.unchecked = is_unchecked.then_some(rule);
     }
+    decision.onloads |= then.onload == Some(true);
     let hold = match then.hold {
         Some(Hold::UntilMatched) | None => None,
+        Some(Hold::UntilResent) => Some(ArrivalEnd::Resend),
         Some(_) => Some(ArrivalEnd::Hold(then.hold_time(it.size as u64))),
     };
     let end = (then.die.map(ArrivalEnd::Die))

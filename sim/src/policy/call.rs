@@ -118,6 +118,7 @@ pub fn on_call(rules: &mut Rules, call: &SetupCall) -> Ruling {
             continue;
         }
         let then = &*clause.then;
+        rules.log(clause);
         match then.hold_time(call.situation.size) {
             Some(time) => ruling.duration = ruling.duration.saturating_add(time),
             None => ruling.held_by = then.hold.map(|_| clause.rule).or(ruling.held_by),

@@ -30,6 +30,7 @@ pub enum Effect {
     ReadLate,
     FetchedEarly,
     Overtook,
+    Passed,
     Overfilled,
     OtherMinimum,
     Altered,
@@ -56,6 +57,7 @@ impl Effect {
                 | ReadLate
                 | FetchedEarly
                 | Overtook
+                | Passed
                 | Retagged
                 | Overfilled
                 | ExtraEntry
@@ -119,6 +121,7 @@ impl Effect {
             Self::ReadLate => "had the buffer read after the call had returned".into(),
             Self::FetchedEarly => "read the old value before the target had processed it".into(),
             Self::Overtook => "passed earlier RMA, as one of the two was above the max_order size".into(),
+            Self::Passed => "arrived before an earlier operation to the same peer".into(),
             Self::Overfilled => format!("{was} accepted with tx_attr->size operations unfinished"),
             Self::OtherMinimum => "released its buffer by the default FI_OPT_MIN_MULTI_RECV, not by the one that was set".into(),
             Self::Altered => format!("{was} not carried out as posted"),

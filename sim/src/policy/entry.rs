@@ -280,6 +280,7 @@ impl Draft {
     /// Applies the effects of a clause other than its edit.
     fn apply(&mut self, clause: &CompiledClause, has_counters: bool, mut act: impl FnMut(Action)) {
         let then = &*clause.then;
+        self.entry.prov_errno = then.prov_errno.unwrap_or(self.entry.prov_errno);
         self.recount(clause, has_counters, &mut act);
         self.add_entries(clause, &mut act);
         if let Some(time) = then.hold_time(self.original.size as u64) {

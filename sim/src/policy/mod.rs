@@ -6,12 +6,14 @@ mod call;
 mod effect;
 mod entry;
 mod faults;
+mod peaks;
 mod pools;
 mod post;
 mod profile;
 mod rulebook;
 mod rules;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 pub use arrival::{ArrivalEnd, Occasion, Treatment};
@@ -19,9 +21,10 @@ pub use call::{Ruling, SetupCall};
 pub use effect::Effect;
 pub use entry::{Action, Actions, Draft, Subject, is_unwanted};
 pub use faults::Faults;
-pub use pools::{Claim, Pools};
+pub use peaks::{Gauge, Peak};
+pub use pools::{Claim, Holder, Owner, Pools};
 pub use post::{End, PostDecision};
-pub use profile::Profile;
+pub use profile::{Profile, UntilProgress};
 pub use rulebook::Rulebook;
 pub use rules::{CallFailure, CallOutcome, Rules};
 
@@ -35,7 +38,15 @@ pub mod decide {
 
 pub struct Policy {
     pub rulebook: Rc<Rulebook>,
+    /// By rank, the same model with the values that the rank's environment gives its parameters.
+    pub own_rulebooks: BTreeMap<usize, Rc<Rulebook>>,
     pub rules: Rules,
     pub pools: Pools,
     pub faults: Faults,
+}
+
+impl Policy {
+    pub fn rulebook_of(&self, rank: usize) -> &Rulebook {
+        self.own_rulebooks.get(&rank).unwrap_or(&self.rulebook)
+    }
 }

@@ -23,6 +23,7 @@ pub struct PostDecision {
     pub kill: Option<(Kill, RuleId)>,
     pub extra: Option<(Status, RuleId)>,
     pub is_unchecked: bool,
+    pub onloads: bool,
     /// The pools that rules add to those that it takes from, with the last such rule.
     pub takes: Option<(PoolSet, RuleId)>,
     pub spares: PoolSet,
@@ -127,6 +128,7 @@ fn apply(
             Effect::Damaged
         });
     }
+    it.is_relaxed = then.relax.unwrap_or(it.is_relaxed);
     decision.is_unchecked = then.unchecked.unwrap_or(decision.is_unchecked);
     decision.add_pools(clause);
     if let Some(kill) = then.kill.filter(|kill| *kill != Kill::Heap) {
@@ -199,6 +201,7 @@ pub fn on_receive(
         let (then, rule) = (&*clause.then, clause.rule);
         candidates.end = filter.all().len();
         decision.add_pools(clause);
+        decision.onloads |= then.onload == Some(true);
         let edited = then
             .edit
             .as_ref()

@@ -2,7 +2,7 @@
 //! so that an operation looks only at the rules and pools that can apply to its kind.
 
 use muslin_models::rules::{
-    ClauseFilter, CompiledClause, Fact, Held, Per, Point, Pool, PoolSet, RuleSet, Settings,
+    Call, ClauseFilter, CompiledClause, Fact, Held, Per, Point, Pool, PoolSet, RuleSet, Settings,
     TakenBy, Traffic, WhenEmpty,
 };
 use muslin_transport::{Info, Mode, MrMode, OpKind, Progress};
@@ -58,7 +58,19 @@ pub struct KindProfile {
     pub may_complete_late: bool,
     /// The pools that other ranks use too.
     pub shared: PoolSet,
+    pub until_progress: UntilProgress,
+    /// Whether unexpected messages make room in any of its pools.
+    pub may_evict: bool,
     phases: PoolUse,
+}
+
+/// The pools whose units come back at their endpoint's next progress, by when they are taken.
+#[derive(Clone, Copy)]
+pub struct UntilProgress {
+    pub at_post: PoolSet,
+    /// When a message arrives, or a receive finds one waiting.
+    pub at_target: PoolSet,
+    pub if_unexpected: PoolSet,
 }
 
 impl KindProfile {
@@ -85,10 +97,16 @@ impl KindProfile {
                 .any(|it| it.sees_silent && it.allows_status(None)),
             at_entry,
             taken: set(|it| it.taken_by == TakenBy::All),
+            until_progress: UntilProgress {
+                at_post: set(|it| it.held == Held::UntilProgress && it.per != Per::Target),
+                at_target: set(|it| it.held == Held::UntilProgress && it.per == Per::Target),
+                if_unexpected: set(|it| it.is_replenished() && it.per == Per::Target),
+            },
+            may_evict: pools.iter().any(|it| it.when_empty == WhenEmpty::Evict),
             may_complete_late: pools
                 .iter()
                 .any(|it| it.when_empty == WhenEmpty::CompleteLate),
-            shared: set(|it| matches!(it.per, Per::Target | Per::Host)),
+            shared: set(|it| matches!(it.per, Per::Target | Per::Host | Per::TargetHost)),
             phases: PoolUse {
                 until_complete: set(|it| it.held == Held::UntilComplete),
                 in_transit: set(|it| matches!(it.held, Held::UntilProcessed | Held::UntilMatched)),
@@ -111,7 +129,10 @@ impl KindProfile {
 
 impl Profile {
     pub(super) fn new(info: &Info, rules: RuleSet) -> Self {
-        let settings = rules.settings();
+        let mut settings = rules.settings();
+        for pool in settings.pools.iter_mut().filter(|it| it.is_advertised) {
+            pool.size = info.tx_size as u64;
+        }
         let automatic = settings
             .automatic
             .iter()
@@ -157,6 +178,12 @@ impl Profile {
     #[inline(always)]
     pub fn of(&self, kind: OpKind) -> &KindProfile {
         &self.by_kind[kind as usize]
+    }
+
+    /// The pools of which this set-up call's object holds a unit.
+    pub fn pools_held_by(&self, call: Call) -> Vec<Pool> {
+        let pools = self.settings.pools.iter();
+        pools.filter(|it| it.op.contains(&call)).cloned().collect()
     }
 
     /// Whether this traffic advances while the program makes no call.

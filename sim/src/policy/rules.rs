@@ -12,6 +12,14 @@ pub struct Rules {
     tallies: Tallies,
     /// How often each clause has matched a call that is not a post, by rank and endpoint.
     call_matches: FxHashMap<(u32, usize, Option<Ep>), u64>,
+    pub logged: Vec<Logged>,
+}
+
+/// A line that the provider has logged, and how often.
+pub struct Logged {
+    pub rule: RuleId,
+    pub line: String,
+    pub count: usize,
 }
 
 /// The event on which a clause is tried.
@@ -30,6 +38,7 @@ impl Rules {
             random: Random::new(seed),
             tallies: Tallies::default(),
             call_matches: FxHashMap::default(),
+            logged: Vec::new(),
         }
     }
 
@@ -41,7 +50,36 @@ impl Rules {
         trial: &Trial,
         situation: impl FnOnce() -> Situation,
     ) -> bool {
-        clause.other_conditions_hold(situation) && self.tallies.is_due(clause, trial, self.random)
+        let fires = clause.other_conditions_hold(situation)
+            && self.tallies.is_due(clause, trial, self.random);
+        if fires {
+            self.log(clause);
+        }
+        fires
+    }
+
+    /// Keeps the line of a clause that fires, if it has one.
+    #[inline(always)]
+    pub(super) fn log(&mut self, clause: &CompiledClause) {
+        if let Some(line) = &clause.then.log {
+            self.count_line(clause.rule, line);
+        }
+    }
+
+    #[cold]
+    fn count_line(&mut self, rule: RuleId, line: &str) {
+        match self
+            .logged
+            .iter_mut()
+            .find(|it| it.rule == rule && it.line == line)
+        {
+            Some(known) => known.count += 1,
+            None => self.logged.push(Logged {
+                rule,
+                line: line.to_owned(),
+                count: 1,
+            }),
+        }
     }
 
     /// Decides `nth`, `every` and `chance` for a call that has no serial. Its count keys the draw.

@@ -8,7 +8,7 @@ use super::record::{die, note, note_freedom, record, set_stage};
 use super::situation::surroundings;
 use super::{connection, payload, wire};
 use crate::base::Tx;
-use crate::channel::Event;
+use crate::channel::{Event, Kind};
 use crate::ledger::Stage;
 use crate::memory;
 use crate::parts::Parts;
@@ -41,6 +41,9 @@ pub fn apply(p: &mut Parts, tx: Tx, occasion: Occasion) -> Treatment {
     if let Some(rule) = decision.corrupts_heap {
         p.ranks.corrupt_heap(rank, rule);
     }
+    if decision.onloads {
+        p.endpoints.add_fact(to, Fact::Onloaded);
+    }
     for (effect, rule) in decision.payloads {
         if effect == Payload::LastBytesFirst {
             land_last_bytes(p, tx);
@@ -70,6 +73,11 @@ pub fn apply(p: &mut Parts, tx: Tx, occasion: Occasion) -> Treatment {
             if loss == Loss::Data {
                 wire::acknowledge(p, tx, Level::Delivered);
             }
+        }
+        Some((ArrivalEnd::Resend, rule)) => {
+            note(p, Effect::Delayed, rule, &origin, Some(to));
+            connection::stall(p, tx, rule, false);
+            wire::send_to_self(p, p.ledger[tx].link, Kind::Dropped);
         }
         Some((ArrivalEnd::Hold(None), rule)) => {
             record(p, Effect::Held, Some(rule), &origin, Some(to));

@@ -13,6 +13,7 @@ use crate::endpoint::Child;
 use crate::history::Misuse;
 use crate::ledger::Pending;
 use crate::parts::Parts;
+use crate::policy::Holder;
 
 const CALL: &str = "fi_close";
 
@@ -194,6 +195,7 @@ fn close_endpoint(p: &mut Parts, ep: Ep) {
             .for_each(|link| connection::cancel_transfers(p, *link));
     }
     p.endpoints.close(ep);
+    p.policy.pools.release(Holder::Endpoint(ep));
     links
         .iter()
         .for_each(|link| p.channels.set_fact(link.reverse(), Fact::Dead, true));

@@ -40,7 +40,7 @@ pub fn listen(p: &mut Parts, rank: usize, info: &Info, eq: EqId) -> Result<Liste
     }
     Ok(ListenerId(
         p.listeners
-            .open(rank, eq, p.policy.rulebook.profile(info))
+            .open(rank, eq, p.policy.rulebook_of(rank).profile(info))
             .number(),
     ))
 }

@@ -57,6 +57,7 @@ pub fn stall(p: &mut Parts, head: Tx, rule: RuleId, is_until_matched: bool) {
             rule,
             head,
             is_until_matched,
+            awaits_resend: false,
             packets: VecDeque::new(),
         },
     );

@@ -92,10 +92,18 @@ fn fetch(p: &mut Parts, tx: Tx, slice: Slice) {
         payload::spend_on_copy(p, tx, target.rank as usize, slice.copied);
         fill_fetched(p, tx, &slice);
     } else {
+        let needs_progress = !it.facts.has(Fact::Unexpected)
+            && (target.profile.settings.fetch_needs_progress || target.facts.has(Fact::Onloaded));
+        if needs_progress {
+            it.paced_by = (target.profile.settings.causes.fetch_needs_progress).or(it.paced_by);
+        }
         it.expect(Pending::DATA);
         p.ledger.extras(tx).slice = Some(slice);
         set_stage(p, tx, Stage::Matched);
-        wire::send(p, key, Kind::DataRequest(tx), 0, 0);
+        match needs_progress {
+            true => wire::send_to_self(p, key.reverse(), Kind::Fetch(tx)),
+            false => wire::send(p, key, Kind::DataRequest(tx), 0, 0),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use muslin_models::rules::{Counted, Entry, Fact, Kill, RuleId, Status};
+use muslin_models::rules::{Counted, EndpointQueue, Entry, Fact, Kill, RuleId, Status};
 use muslin_transport::{Addr, Caps, Code, Flags, OpKind};
 
 use super::authorization;
@@ -196,6 +196,19 @@ fn write(p: &mut Parts, draft: &mut Draft) {
             Fact::CqFull,
             cq.is_some_and(|cq| cq.entries.len() >= cq.size),
         );
+        if let Some(cq) = cq.filter(|_| !draft.is_silent) {
+            let origin = match draft.subject {
+                Subject::Transfer(tx) => &p.ledger[tx].origin,
+                Subject::Receive(rx) => &p.ledger[rx].origin,
+            };
+            let level = (cq.entries.len() as u64 + 1, cq.size as u64);
+            (p.policy.pools.peaks).note_queue(
+                EndpointQueue::Completion,
+                level,
+                draft.owner,
+                origin,
+            );
+        }
     }
     let (cqs, has_counters) = (owner.cqs, !owner.counted.is_empty());
     let is_observed = p.history.audit.is_on || p.history.recorder.is_some();

@@ -6,7 +6,7 @@ use muslin_transport::{Flags, Mode, OpKind};
 use super::completion::{remove_unexpected, stop_waiting};
 use super::delivery::{deliver, note_fit, take_room};
 use super::record::set_stage;
-use super::{arrival_rules, connection, lookup, payload, rma, wire};
+use super::{arrival_rules, connection, lookup, payload, pooling, rma, wire};
 use crate::base::{Rx, Tx};
 use crate::endpoint::{Position, TAGGED, queue_of};
 use crate::ledger::{Pending, Stage};
@@ -27,6 +27,7 @@ pub fn process_operation(p: &mut Parts, tx: Tx) {
         &p.endpoints[p.ledger[tx].origin.ep].profile,
     );
     let filter = &profile.of(kind).on_arrival;
+    let has_target_pools = profile.of(kind).may_evict || filter.asks_for(Fact::Onloaded);
     if profile.rules.asks_for_strangers()
         || filter.asks_for(Fact::Contested)
         || (kind != OpKind::Send && !filter.all().is_empty())
@@ -34,6 +35,9 @@ pub fn process_operation(p: &mut Parts, tx: Tx) {
         add_costly_facts(p, tx);
     }
     let destination = destination_of(p, tx);
+    if has_target_pools {
+        add_facts_of_target(p, tx, destination);
+    }
     let mut treatment = Treatment::default();
     if arrival_rules::may_apply(p, tx) {
         treatment = arrival_rules::apply(p, tx, Occasion::Process);
@@ -98,6 +102,19 @@ fn destination_of(p: &mut Parts, tx: Tx) -> Destination {
     Destination::Receive(position, rx)
 }
 
+#[inline(never)]
+fn add_facts_of_target(p: &mut Parts, tx: Tx, destination: Destination) {
+    let it = &mut p.ledger[tx];
+    let is_onloaded = p.endpoints[it.to].facts.has(Fact::Onloaded);
+    it.facts = it
+        .facts
+        .without(Fact::Onloaded)
+        .with(Fact::Onloaded, is_onloaded);
+    if matches!(destination, Destination::UnexpectedQueue) {
+        pooling::evict_for_message(p, tx);
+    }
+}
+
 /// The facts that take a search, and that only some rules ask for.
 #[inline(never)]
 fn add_costly_facts(p: &mut Parts, tx: Tx) {
@@ -121,6 +138,11 @@ fn add_costly_facts(p: &mut Parts, tx: Tx) {
 
 #[inline(always)]
 fn go_to(p: &mut Parts, tx: Tx, destination: Destination, treatment: Treatment) {
+    let it = &p.ledger[tx];
+    let pools = p.endpoints[it.origin.ep].profile.of(it.kind).until_progress;
+    if !pools.if_unexpected.is_empty() {
+        pooling::take_at_target(p, tx, matches!(destination, Destination::UnexpectedQueue));
+    }
     match destination {
         Destination::Memory => rma::perform(p, tx, treatment, None),
         Destination::UnexpectedQueue => keep_unexpected(p, tx, treatment),

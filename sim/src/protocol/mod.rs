@@ -34,6 +34,7 @@ mod launch;
 
 mod requests;
 
+mod pooling;
 mod progress;
 
 mod descriptors;

@@ -7,12 +7,12 @@ use muslin_transport::{
 };
 
 use super::call_rules::{self, count_setup};
-use super::lookup;
+use super::{lookup, pooling};
 use crate::base::{CqKey, DomainKey, Ep, RECEIVE, RequestKey, TRANSMIT, TableKey};
 use crate::endpoint::Child;
 use crate::memory::atomics;
 use crate::parts::Parts;
-use crate::policy::{Profile, SetupCall};
+use crate::policy::{Holder, Owner, Profile, SetupCall};
 
 /// The kinds of operation that a counter can be bound for.
 const COUNTED: [Flags; 6] = [
@@ -38,13 +38,13 @@ pub struct QueueAttr {
 pub fn get_info(p: &mut Parts, rank: usize, hints: &Hints) -> Result<Info> {
     p.history.calls.note_hints(hints);
     p.policy
-        .rulebook
+        .rulebook_of(rank)
         .get_info(hints)
         .inspect(|_| p.history.calls.forget_failure(rank, "fi_getinfo"))
 }
 
 pub fn open_domain(p: &mut Parts, rank: usize, info: &Info) -> Result<DomainId> {
-    let profile = p.policy.rulebook.profile(info);
+    let profile = p.policy.rulebook_of(rank).profile(info);
     let call = SetupCall::new(
         (Call::OpenDomain, "fi_domain"),
         (rank, p.ranks.clock(rank)),
@@ -77,10 +77,10 @@ fn admit_queue(
 pub fn open_cq(p: &mut Parts, rank: usize, id: DomainId, attr: QueueAttr) -> Result<CqId> {
     let domain = admit_queue(p, rank, id, (Call::OpenCq, "fi_cq_open"), attr)?;
     let settings = &p.domains[domain].profile.settings;
-    let size = if attr.size == 0 {
-        settings.cq_size.0 as usize
-    } else {
-        attr.size
+    let size = match (settings.cq_limit, attr.size) {
+        (Some(limit), _) => limit as usize,
+        (None, 0) => settings.cq_size.0 as usize,
+        (None, size) => size,
     };
     let key = p
         .queues
@@ -129,7 +129,7 @@ pub fn open_endpoint(p: &mut Parts, rank: usize, id: DomainId, info: &Info) -> R
         .transpose()?;
     let (domain, profile) = (
         lookup::domain(p, rank, id, CALL)?,
-        p.policy.rulebook.profile(info),
+        p.policy.rulebook_of(rank).profile(info),
     );
     let call = SetupCall::new(
         (Call::OpenEndpoint, CALL),
@@ -146,7 +146,7 @@ pub fn open_endpoint(p: &mut Parts, rank: usize, id: DomainId, info: &Info) -> R
     let ep = p
         .endpoints
         .open((rank, p.ranks[rank].host), domain, profile, request);
-    p.domains.add_endpoint(domain, ep);
+    add_to_domain(p, domain, ep);
     p.ranks.note_endpoint(rank, ep);
     Ok(EndpointId(ep.number()))
 }
@@ -160,11 +160,26 @@ pub fn open_shared_receives(
 ) -> Result<EndpointId> {
     let domain = lookup::domain(p, rank, id, "fi_srx_context")?;
     count_setup(p, rank);
-    let (owner, profile) = ((rank, p.ranks[rank].host), p.policy.rulebook.profile(info));
+    let (owner, profile) = (
+        (rank, p.ranks[rank].host),
+        p.policy.rulebook_of(rank).profile(info),
+    );
     let ep = p.endpoints.open(owner, domain, profile, None);
     p.endpoints.add_fact(ep, Fact::Enabled);
-    p.domains.add_endpoint(domain, ep);
+    add_to_domain(p, domain, ep);
     Ok(EndpointId(ep.number()))
+}
+
+fn add_to_domain(p: &mut Parts, domain: DomainKey, ep: Ep) {
+    p.domains.add_endpoint(domain, ep);
+    let endpoint = &p.endpoints[ep];
+    if !endpoint.profile.settings.pools.is_empty() {
+        *p.policy.pools.owner_mut(ep) = Owner {
+            host: endpoint.host,
+            rank: endpoint.rank,
+            receive_cq_size: 0,
+        };
+    }
 }
 
 pub fn bind_shared_receives(
@@ -296,6 +311,8 @@ pub fn enable(p: &mut Parts, rank: usize, id: EndpointId) -> Result {
     if call.asks_for(Fact::Dead) {
         call = call.with_facts(facts_of_closed_peers(p, ep));
     }
+    let origin = call_rules::origin(p, ep, CALL);
+    let call = pooling::with_empty_pools(p, call, &origin);
     if p.endpoints[ep].facts.has(Fact::Enabled) || !call_rules::goes_ahead(p, call)? {
         return Ok(());
     }
@@ -322,6 +339,10 @@ pub fn enable(p: &mut Parts, rank: usize, id: EndpointId) -> Result {
     } else if info.endpoint != EndpointType::Msg && endpoint.av.is_none() {
         return refuse(Code::ENOAV, "no address vector is bound");
     }
+    if let Some(cq) = endpoint.cqs[RECEIVE].filter(|_| !settings.pools.is_empty()) {
+        p.policy.pools.owner_mut(ep).receive_cq_size = p.queues[cq].size as u64;
+    }
+    pooling::hold(p, Holder::Endpoint(ep), &origin);
     p.endpoints.add_fact(ep, Fact::Enabled);
     p.ranks.count_setup_step(rank);
     Ok(())

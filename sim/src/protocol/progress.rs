@@ -4,9 +4,9 @@
 use muslin_models::rules::{Fact, Kill, Scope, Traffic};
 
 use super::completion::{complete, end_fetch, end_landing};
-use super::{connection, delivery, launch, matching, requests, rma, wire};
+use super::{connection, delivery, launch, matching, pooling, requests, rma, wire};
 use crate::base::{DomainKey, Ep, LinkKey};
-use crate::channel::{Kind, Packet, State};
+use crate::channel::{Event, Kind, Packet, State};
 use crate::endpoint::{Counter, EndpointList};
 use crate::ledger::{Pending, Window};
 use crate::parts::{FollowUp, Parts};
@@ -35,7 +35,11 @@ pub fn driven_by_counter<'a>(p: &'a Parts, counter: &'a Counter) -> &'a Endpoint
 pub fn drive(p: &mut Parts, ep: Ep) {
     let inbox = p.endpoints.inbox(ep);
     inbox.note_progress(p.net.now());
-    if !inbox.is_empty() {
+    let is_empty = inbox.is_empty();
+    if inbox.awaits_replenishing {
+        pooling::replenish(p, ep);
+    }
+    if !is_empty {
         empty_inbox(p, ep);
     }
 }
@@ -122,7 +126,17 @@ fn handle_control(p: &mut Parts, packet: Packet) {
         }
         Kind::Accept => requests::establish(p, answer),
         Kind::SocketReset => connection::tear_down(p, answer, packet.epoch + 1),
-        Kind::WindowRequest(tx) | Kind::DataRequest(tx) if p.ledger.is_complete(tx) => {}
+        Kind::Dropped if p.channels.ask_for_resend(packet.link) => {
+            wire::send(p, answer, Kind::Resend, 0, 0)
+        }
+        Kind::Resend if p.channels[answer].awaits_resend() => {
+            let arrival = p.net.transmit(p.channels[answer].route, 0, 0);
+            p.net.schedule(arrival, Event::Resume(answer));
+        }
+        Kind::Dropped | Kind::Resend => {}
+        Kind::WindowRequest(tx) | Kind::DataRequest(tx) | Kind::Fetch(tx)
+            if p.ledger.is_complete(tx) => {}
+        Kind::Fetch(tx) => wire::send(p, answer, Kind::DataRequest(tx), 0, 0),
         Kind::WindowRequest(tx) => wire::send(p, answer, Kind::WindowGrant(tx), 0, 0),
         Kind::WindowGrant(tx) => {
             if !p.ledger.is_complete(tx) {

@@ -1,19 +1,19 @@
 //! Posting a receive, and peeking at, claiming and discarding unexpected messages.
 
-use muslin_models::rules::{Death, Fact, Level, WhenEmpty};
+use muslin_models::rules::{Death, EndpointQueue, Fact, Level, WhenEmpty};
 use muslin_transport::{Addr, Caps, Code, Error, Flags, OpKind, Result};
 
 use super::completion::{fail_receive, remove_unexpected, retire_receive, stop_waiting};
 use super::matching::{deliver_late, judge_late_match, lose_from_list};
 use super::record::{again, audit, die, end_call, note, record, set_stage};
 use super::situation::surroundings;
-use super::{arrival_rules, entries, lookup, progress, wire};
+use super::{arrival_rules, entries, lookup, pooling, progress, wire};
 use crate::base::{Origin, RECEIVE, Rx, Tx};
 use crate::endpoint::{Position, Reason, queue_of};
 use crate::ledger::{Post, Receive, Slice, Stage, Transfer};
 use crate::memory::copy_of;
 use crate::parts::Parts;
-use crate::policy::{Claim, Effect, End, PostDecision, decide};
+use crate::policy::{Claim, Effect, End, PostDecision, UntilProgress, decide};
 
 #[inline(always)]
 pub fn post(p: &mut Parts, origin: &Origin, post: &Post, has_bad_descriptor: bool) -> Result {
@@ -36,6 +36,7 @@ pub fn post(p: &mut Parts, origin: &Origin, post: &Post, has_bad_descriptor: boo
     let (flags, facts) = endpoint.describe_receive(post);
     let facts = facts
         .with(Fact::Directed, is_directed)
+        .with(Fact::FlowControl, p.channels.awaited_resend(ep).is_some())
         .with(Fact::BadDescriptor, has_bad_descriptor);
     let mut it = Receive::new(*origin, (flags, facts), copy_of(post.local));
     (it.tag, it.ignore) = post.tag.map_or((0, 0), |tag| (tag, post.ignore));
@@ -50,6 +51,7 @@ pub fn post(p: &mut Parts, origin: &Origin, post: &Post, has_bad_descriptor: boo
         || facts.has(Fact::QueueFull)
         || post.local.len() > 1
         || !applicable.pools.is_empty()
+        || applicable.at_post.asks_for(Fact::Matchable)
     {
         match admit(p, &mut it)? {
             Some(End::Lose(_)) => return Ok(()),
@@ -59,6 +61,12 @@ pub fn post(p: &mut Parts, origin: &Origin, post: &Post, has_bad_descriptor: boo
     }
     let (flags, rx) = (it.flags, p.ledger.insert_receive(it));
     p.endpoints.count_post(ep, RECEIVE);
+    let endpoint = &p.endpoints[ep];
+    let level = (
+        endpoint.unfinished[RECEIVE].into(),
+        endpoint.profile.rx_limit,
+    );
+    (p.policy.pools.peaks).note_queue(EndpointQueue::Receive, level, ep, origin);
     if let Some(recorder) = &mut p.history.recorder {
         let source = p.ledger[rx].source.map(|source| p.endpoints[source].rank);
         recorder.begin(p.net.now(), origin, post, flags, source);
@@ -88,7 +96,13 @@ fn admit(p: &mut Parts, it: &mut Receive) -> Result<Option<End>> {
         it.source,
         p.endpoints[it.origin.ep].profile.clone(),
     );
-    let mut decision = PostDecision::default();
+    let (applicable, mut decision) = (profile.of(OpKind::Recv), PostDecision::default());
+    if !applicable.pools.is_empty() || applicable.at_post.asks_for(Fact::Matchable) {
+        it.facts = it.facts.with(Fact::Matchable, message_for(p, it).is_some());
+    }
+    if applicable.may_evict {
+        pooling::evict_for_receive(p, it);
+    }
     decide::on_receive(&mut p.policy.rules, &profile, it, &mut decision, |it| {
         surroundings!(p).of_receive(it)
     });
@@ -96,6 +110,9 @@ fn admit(p: &mut Parts, it: &mut Receive) -> Result<Option<End>> {
         note(p, effect, rule, &origin, None);
     }
     end_call(p, decision.call, &origin, source)?;
+    if decision.onloads {
+        p.endpoints.add_fact(origin.ep, Fact::Onloaded);
+    }
     if let Some((end, rule)) = decision.end {
         record(
             p,
@@ -133,14 +150,24 @@ fn admit(p: &mut Parts, it: &mut Receive) -> Result<Option<End>> {
             format!("{count} buffers are more than rx_attr->iov_limit, {limit}"),
         ));
     }
-    let (applicable, pools) = (profile.of(OpKind::Recv), &mut p.policy.pools);
-    it.pools = decision.pools(applicable.taken);
+    let (pools, taken) = (&mut p.policy.pools, decision.pools(applicable.taken));
+    let UntilProgress {
+        at_post, at_target, ..
+    } = applicable.until_progress;
+    it.pools = taken.without(at_post).without(at_target);
     let claim = Claim::from(&*it);
     if let Some(pool) = pools.first_empty(&applicable.pools, &claim, WhenEmpty::Eagain) {
         pools.wait(pool, &claim, origin.rank());
         return Err(again(p, &origin, None, Reason::ReceiveQueueFull, pool.rule));
     }
     pools.take(&applicable.pools, &claim, it.pools);
+    let until_progress = taken.intersection(match it.facts.has(Fact::Matchable) {
+        true => at_post.union(at_target),
+        false => at_post,
+    });
+    if !until_progress.is_empty() {
+        pooling::take_for_receive(p, &origin, until_progress);
+    }
     Ok(None)
 }
 
@@ -161,6 +188,15 @@ fn take_record(p: &mut Parts, rx: Rx) {
         let facts = &mut p.ledger[rx].facts;
         *facts = facts.with(Fact::StaleTag, records.take_for_receive(rx, ignore));
     }
+}
+
+/// The unexpected message that a receive will get, before that is in the ledger.
+fn message_for(p: &mut Parts, it: &Receive) -> Option<(Position, Tx)> {
+    let (matching, profile) = p.endpoints.matching_with_profile(it.origin.ep);
+    if matching.unexpected(queue_of(it.flags)).is_empty() {
+        return None;
+    }
+    matching.find_message(&p.ledger, it, &profile.settings, |_| false)
 }
 
 fn find_message(p: &mut Parts, rx: Rx) -> Option<(Position, Tx)> {

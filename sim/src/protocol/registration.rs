@@ -7,12 +7,12 @@ use muslin_transport::{
 };
 
 use super::record::accuse_call;
-use super::{call_rules, lookup};
+use super::{call_rules, lookup, pooling};
 use crate::base::RegionKey;
 use crate::history::Misuse;
 use crate::memory::{KEY_NOT_AVAILABLE, Protection, Region, Segment};
 use crate::parts::Parts;
-use crate::policy::SetupCall;
+use crate::policy::{Holder, SetupCall};
 
 const REGISTER: &str = "fi_mr_reg";
 const PAGE: u64 = 4096;
@@ -187,7 +187,17 @@ pub fn enable_region(p: &mut Parts, rank: usize, id: RegionId) -> Result<u64> {
     const CALL: &str = "fi_mr_enable";
     let region = lookup::region(p, rank, id, CALL)?;
     let (key, is_unbound) = (region.key, !region.is_enabled && region.endpoint.is_none());
-    if call_rules::goes_ahead(p, call_on(p, region, (Call::EnableRegion, CALL)))? {
+    let mut call = call_on(p, region, (Call::EnableRegion, CALL));
+    // Only a region that peers can reach takes from a pool.
+    let is_exposed = !region.is_enabled && region.access.intersects(Access::REMOTE);
+    let origin = region
+        .endpoint
+        .filter(|_| is_exposed)
+        .map(|ep| call_rules::origin(p, ep, CALL));
+    if let Some(origin) = &origin {
+        call = pooling::with_empty_pools(p, call, origin);
+    }
+    if call_rules::goes_ahead(p, call)? {
         if is_unbound {
             accuse_call(
                 p,
@@ -203,6 +213,7 @@ pub fn enable_region(p: &mut Parts, rank: usize, id: RegionId) -> Result<u64> {
             ));
         }
         p.regions.enable(id.into());
+        origin.inspect(|it| pooling::hold(p, Holder::Region(id.into()), it));
     }
     Ok(key)
 }
@@ -219,6 +230,7 @@ pub(super) fn close_region(p: &mut Parts, rank: usize, id: RegionId) -> Result {
     if let Some(counter) = p.regions.close(id.into(), stays_reachable) {
         p.queues.count_region(counter, -1);
     }
+    p.policy.pools.release(Holder::Region(id.into()));
     p.history.limiter.note_closed_region();
     Ok(())
 }

@@ -52,6 +52,8 @@ impl Surroundings<'_> {
     #[inline(never)]
     pub fn of_transfer(&self, it: &Transfer) -> Situation {
         let sender = &self.endpoints[it.origin.ep];
+        let (empty_pools, pool_fill) =
+            (self.pools).levels(&sender.profile.of(it.kind).pools, &Claim::from(it));
         Situation {
             facts: it.facts,
             flags: it.flags,
@@ -67,9 +69,9 @@ impl Surroundings<'_> {
             data: it.data,
             atomic: it.atomic(),
             unexpected: self.channels[it.link].unexpected.into(),
-            empty_pools: self
-                .pools
-                .empty(&sender.profile.of(it.kind).pools, &Claim::from(it)),
+            key: it.remote().first().map_or(0, |span| span.key),
+            empty_pools,
+            pool_fill,
             ..self.of_endpoint(it.origin.ep, Some(it.to), TRANSMIT)
         }
     }
@@ -90,13 +92,15 @@ impl Surroundings<'_> {
 
     pub fn of_receive(&self, it: &Receive) -> Situation {
         let pools = &self.endpoints[it.origin.ep].profile.of(OpKind::Recv).pools;
+        let (empty_pools, pool_fill) = self.pools.levels(pools, &Claim::from(it));
         Situation {
             facts: it.facts,
             flags: it.flags,
             size: it.size as u64,
             segments: it.local.len() as u64,
             tag: it.tag,
-            empty_pools: self.pools.empty(pools, &Claim::from(it)),
+            empty_pools,
+            pool_fill,
             ..self.of_endpoint(it.origin.ep, it.source, RECEIVE)
         }
     }

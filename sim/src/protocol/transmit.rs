@@ -1,12 +1,14 @@
 //! Posting a transfer: the rules, then the limits, then the faults, and then its acceptance.
 
-use muslin_models::rules::{AfterBreak, Connect, Fact, Kill, Level, RuleId, WhenEmpty};
+use muslin_models::rules::{
+    AfterBreak, Connect, EndpointQueue, Fact, Kill, Level, RuleId, WhenEmpty,
+};
 use muslin_transport::{Code, Error, Flags, OpKind, Result};
 
 use super::completion::complete;
 use super::record::{again, audit, end_call, note_freedom, record_on_draft, set_stage};
 use super::situation::surroundings;
-use super::{connection, entries, launch, lookup, payload, wire};
+use super::{connection, entries, launch, lookup, payload, pooling, wire};
 use crate::base::{LinkKey, Origin, TRANSMIT, Tx};
 use crate::channel::State;
 use crate::endpoint::Reason;
@@ -343,12 +345,22 @@ fn choose_protocol(p: &Parts, profile: &Profile, it: &mut Transfer) -> bool {
 fn take_resources(p: &mut Parts, profile: &Profile, it: &mut Transfer, decision: &PostDecision) {
     p.channels.count_post(it.link);
     p.endpoints.count_post(it.origin.ep, TRANSMIT);
+    let level = (
+        p.endpoints[it.origin.ep].unfinished[TRANSMIT].into(),
+        profile.tx_limit,
+    );
+    (p.policy.pools.peaks).note_queue(EndpointQueue::Transmit, level, it.origin.ep, &it.origin);
     if let Some(records) = &mut p.endpoints.matching(it.origin.ep).records {
         records.take_for_transfer(it);
     }
     let applicable = profile.of(it.kind);
     if !applicable.pools.is_empty() {
-        it.pools = applicable.phases_of(decision.pools(applicable.taken));
+        let taken = decision.pools(applicable.taken);
+        let until_progress = applicable.until_progress.at_post.intersection(taken);
+        if !until_progress.is_empty() {
+            pooling::take_at_post(p, it, until_progress);
+        }
+        it.pools = applicable.phases_of(taken);
         let claim = Claim::from(&*it);
         p.policy
             .pools

@@ -11,7 +11,7 @@ use crate::channel::{Event, Kind, Packet};
 use crate::faults::Stage as FaultStage;
 use crate::ledger::{Pending, Stage, Transfer};
 use crate::parts::{FollowUp, Parts};
-use crate::policy::{Claim, Effect};
+use crate::policy::{Claim, Effect, Profile};
 
 /// Sends a packet, `delay` later than it would otherwise arrive.
 #[inline(never)]
@@ -99,7 +99,7 @@ fn add_fault_delays(
             Kind::Operation(tx) if p.ledger[tx].is_unordered => 0,
             Kind::Operation(tx) if link.may_reorder => {
                 let follows_sends = p.ledger[tx].kind == OpKind::Send
-                    && sender.profile.info.order.contains(Order::SAS);
+                    && order_of(&sender.profile, &p.ledger[tx]).contains(Order::SAS);
                 if follows_sends {
                     link.order.last_send()
                 } else {
@@ -120,6 +120,13 @@ fn add_fault_delays(
     repair.map_or(arrival, |repair| arrival.max(repair.saturating_add(flight)))
 }
 
+fn order_of(profile: &Profile, it: &Transfer) -> Order {
+    match it.is_relaxed {
+        true => profile.info.order,
+        false => profile.info.order | profile.settings.kept_order,
+    }
+}
+
 #[inline(never)]
 fn keep_promised_order(p: &mut Parts, tx: Tx, arrival: Time) -> Time {
     let it = &p.ledger[tx];
@@ -128,10 +135,9 @@ fn keep_promised_order(p: &mut Parts, tx: Tx, arrival: Time) -> Time {
     let is_seen_at_target = it.flags.contains(Flags::REMOTE_CQ_DATA)
         || (!target.counters.is_empty() && target.profile.info.caps.contains(Caps::RMA_EVENT));
     let heeds_sizes = profile.settings.heeds_order_sizes && !is_seen_at_target;
-    let placed =
-        p.channels
-            .order_mut(it.link)
-            .keep_promises(it, &profile.info, heeds_sizes, arrival);
+    let relaxed_by = profile.settings.causes.kept_order.filter(|_| it.is_relaxed);
+    let promised = (&profile.info, order_of(profile, it));
+    let placed = (p.channels.order_mut(it.link)).keep_promises(it, promised, heeds_sizes, arrival);
     let (reorder, by_size) = (
         profile.settings.causes.reorder,
         profile.settings.causes.heeds_order_sizes,
@@ -139,6 +145,9 @@ fn keep_promised_order(p: &mut Parts, tx: Tx, arrival: Time) -> Time {
     if placed.has_passed {
         let origin = it.origin;
         note_freedom(p, reorder, &origin);
+    }
+    if placed.has_passed && relaxed_by.is_some() {
+        record_on(p, tx, Effect::Passed, relaxed_by);
     }
     if placed.has_passed_by_size {
         record_on(p, tx, Effect::Overtook, by_size);
@@ -156,6 +165,7 @@ pub fn needs_no_progress(p: &Parts, packet: Packet) -> bool {
             OpKind::Write | OpKind::Read => Traffic::Rma,
             _ => Traffic::Atomics,
         },
+        Kind::Dropped | Kind::Resend | Kind::Fetch(_) => return false,
         Kind::DataRequest(tx) if is_fetched_by_read(p, packet, tx) => Traffic::Rma,
         _ => Traffic::Messages,
     };

@@ -1,5 +1,6 @@
 //! The replay file. It may come from anyone, so it opens no other file and names no program to run.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use muslin_models::device::Device;
 use muslin_models::source::{self, Source};
 use muslin_models::units::Picos;
+use muslin_models::variables::is_storable;
 use muslin_models::{Model, ModelError};
 use muslin_text::counted;
 use muslin_transport::{Code, Outcome};
@@ -18,7 +20,7 @@ use crate::fabric::Limits;
 use crate::faults::{Cause, Kind, Stage, SwitchPoint, Trigger};
 use crate::sim::MOST_RANKS;
 
-/// Format 2 added the delays of threads, and jobs on real providers and on simulated adapters.
+/// Format 2 added the delays of threads, variables, and jobs on real providers and on simulated adapters.
 const FORMAT: u32 = 2;
 /// The largest integer of TOML.
 const LARGEST_INTEGER: u64 = i64::MAX as u64;
@@ -49,6 +51,8 @@ struct File {
     #[serde(default)]
     shrunk_from: usize,
     program: Program,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    variables: BTreeMap<String, Spanned<String>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     cause: Vec<Spanned<Row>>,
     trail: Option<Spanned<Checkpoints>>,
@@ -208,6 +212,9 @@ impl Replay {
             ending: self.ending.clone(),
             shrunk_from: self.shrunk_from,
             program: self.setting.program.clone(),
+            variables: (self.setting.variables.iter())
+                .map(|(name, value)| (name.clone(), unplaced(value.clone())))
+                .collect(),
             cause: self.causes.iter().map(Row::new).map(unplaced).collect(),
             trail: Some(unplaced(self.trail.clone())),
             device: self.setting.device.as_ref().map(|it| Embedded {
@@ -246,6 +253,22 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
     // Under `exec` the programs may start any number of ranks.
     let size = Some(ranks).filter(|_| file.program.command().is_none());
     let (model, device) = target(source, &file)?;
+    let variable = |(name, value): (String, Spanned<String>)| match is_storable(
+        &name,
+        value.get_ref(),
+        &model,
+    ) {
+        true => Ok((name, value.into_inner())),
+        false => Err(source.error(
+            value.span(),
+            "a replay sets only providers' variables, to numbers or plain words",
+        )),
+    };
+    let variables = file
+        .variables
+        .into_iter()
+        .map(variable)
+        .collect::<Result<_, _>>()?;
     let cause = |row: Spanned<Row>| match row.get_ref().cause(size) {
         Ok(cause) => Ok((cause, row.into_inner().story)),
         Err(why) => Err(source.error(row.span(), why)),
@@ -253,6 +276,7 @@ fn parse(source: &Source) -> Result<Replay, ModelError> {
     Ok(Replay {
         setting: Setting {
             program: file.program,
+            variables,
             model,
             device,
             ranks,

@@ -27,6 +27,7 @@ use crate::diagnostics::{Diagnostics, FAIL_ON_FINDINGS};
 use crate::exit::{Result, Status, bail};
 use crate::output::{note, save};
 use crate::seeds::{SearchResult, Seeds};
+use crate::tuning::Tuning;
 
 /// How long the first run waits for standard input to end, so that it can be given as a file.
 const INPUT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -91,8 +92,9 @@ fn targets_in(on: &str) -> Result<Vec<String>> {
     Ok(targets)
 }
 
-fn on_model(on: &str, args: &Args) -> Result<Launch> {
-    let target = args.diagnostics.apply(args.variation.apply(on.parse()?)?)?;
+fn on_model(on: &str, args: &Args, tuning: &Tuning) -> Result<Launch> {
+    let target = tuning.apply(args.variation.apply_rules(on.parse()?)?)?;
+    let target = args.diagnostics.apply(target)?;
     let Some(model) = target.model() else {
         bail!(
             "exec needs a model, a device or a provider: write sim:MODEL, nic:DEVICE or ofi:PROVIDER"
@@ -110,6 +112,8 @@ fn on_real_provider(name: &str, args: &Args) -> Result<Launch> {
         ("--ranks-per-host", args.ranks_per_host != 1),
         ("--with", !args.variation.with.is_empty()),
         ("--without", !args.variation.without.is_empty()),
+        ("--limit", !args.variation.tuning.limits.is_empty()),
+        ("--headroom", args.diagnostics.headroom),
         ("--trace", args.diagnostics.wants_trace()),
         ("--fail-on-findings", args.diagnostics.fail_on_findings),
     ];
@@ -140,6 +144,9 @@ fn on_device(on: &str, args: &Args) -> Result<Launch> {
     if args.provider.is_some() {
         bail!("--as needs a sim: target; on an adapter the provider is the real one");
     }
+    if args.diagnostics.headroom || !args.variation.tuning.limits.is_empty() {
+        bail!("--limit and --headroom need a sim: target; an adapter's limits are in its file");
+    }
     let device = args
         .variation
         .with
@@ -153,12 +160,13 @@ fn on_device(on: &str, args: &Args) -> Result<Launch> {
     device_launch(device, args.diagnostics.fail_on_findings, &args.command)
 }
 
-fn launch_on(on: &str, args: &Args) -> Result<Launch> {
+fn launch_on(on: &str, args: &Args, tuning: &Tuning) -> Result<Launch> {
     let mut launch = match on.strip_prefix("ofi:").filter(|name| !name.is_empty()) {
         Some(name) => on_real_provider(name, args)?,
         None if on.starts_with("nic:") => on_device(on, args)?,
-        None => on_model(on, args)?,
+        None => on_model(on, args, tuning)?,
     };
+    launch.variables = tuning.environment(on.starts_with("sim:"))?;
     launch.seed = args.variation.seed;
     launch.allow(&args.seeds.faults, !args.seeds.plain_timing);
     launch.copies = args.copies;
@@ -172,7 +180,8 @@ pub fn run(args: Args) -> Result<Status> {
         bail!("--gdb takes one run: give it --seed, or give it to `muslin replay`");
     }
     let targets = targets_in(&args.on)?;
-    let launches = targets.iter().map(|on| launch_on(on, &args));
+    let tunings = args.variation.tuning.share_out(&targets)?;
+    let launches = (targets.iter().zip(&tunings)).map(|(on, tuning)| launch_on(on, &args, tuning));
     let mut launches = launches.collect::<Result<Vec<_>>>()?;
     let outputs = [&args.report, &args.junit, &args.seeds.save].map(Option::as_deref);
     let outputs = outputs.into_iter().chain([args.diagnostics.trace_path()]);
@@ -268,7 +277,7 @@ fn run_job(launch: &mut Launch, args: &Args) -> Result<SearchResult> {
 }
 
 /// Standard input, for a job that runs more than once.
-fn keep_input() -> Input {
+pub fn keep_input() -> Input {
     if io::stdin().is_terminal() {
         return Input::keep(io::empty());
     }
@@ -354,5 +363,6 @@ fn setting(launch: &Launch, command: &[OsString]) -> Setting {
         ranks: launch.copies,
         ranks_per_host: launch.ranks_per_host,
         limits: launch.limits(),
+        variables: launch.storable_variables(),
     }
 }

@@ -1,6 +1,7 @@
 //! `muslin models`: lists, prints, checks, compares and imports models.
 
 mod devices;
+mod variables;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -54,6 +55,11 @@ enum Action {
         #[arg(long, value_name = "NAME")]
         domain: Option<String>,
     },
+    /// List the variables that a model honours, and the pools that --limit can change
+    Variables {
+        /// A built-in model or a file
+        name: String,
+    },
     /// List the rules that --with and model files can cite, or explain one
     Rules {
         /// The rule to explain
@@ -85,6 +91,7 @@ pub fn run(args: Args) -> Result<Status> {
             let (provider, domain) = (provider.as_deref(), domain.as_deref());
             start_from(format, &file, import::Choice { provider, domain })
         }
+        Some(Action::Variables { name }) => variables::list(format, &Model::load(&name)?),
         Some(Action::Rules { name: None }) => list_rules(format),
         Some(Action::Rules { name: Some(name) }) => explain_rule(format, catalogue::rule(&name)?),
     }?;

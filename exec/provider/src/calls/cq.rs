@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 
 use muslin_sys::*;
 
+use super::errors;
 use super::object::{self, Head, State, header, id, patience, table};
 use super::{perform, writable};
 use crate::link::{self, Result};
@@ -107,12 +108,13 @@ entry_points! {
         if out.is_null() {
             return Err(FI_EINVAL);
         }
-        let Reply::Error { entry, data } = link::call(&Request::CqReadError { fid: id(cq) })? else {
+        let Reply::Error { entry, data, detail } = link::call(&Request::CqReadError { fid: id(cq) })? else {
             return Err(FI_EIO);
         };
         // The struct has grown twice, so write only the fields that this API version has.
         out.cast::<fi_cq_tagged_entry>().write(tagged(&entry));
-        ((*out).olen, (*out).err, (*out).prov_errno) = (entry.olen, entry.error, entry.error);
+        let prov_errno = detail.map_or(entry.error, errors::remember);
+        ((*out).olen, (*out).err, (*out).prov_errno) = (entry.olen, entry.error, prov_errno);
         let has_size = api >= fi_version(1, 5);
         let room = if has_size { (*out).err_data_size } else { 0 };
         let len = state.give_error_data(data, &mut (*out).err_data, room)?;
@@ -131,7 +133,7 @@ entry_points! {
 
     fn describe_error(_: *mut fid_cq, code: c_int, _: *const c_void, buffer: *mut c_char,
         len: usize) -> *const c_char {
-        Ok(object::describe_error(code, buffer, len))
+        Ok(errors::describe_error(code, buffer, len))
     }
 }
 

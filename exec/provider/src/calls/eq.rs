@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 
 use muslin_sys::*;
 
+use super::errors;
 use super::object::{self, Head, header, id, patience, table};
 use super::{event_data, given, info, writable};
 use crate::link::{self, Result};
@@ -106,7 +107,7 @@ entry_points! {
 
     fn describe_error(_: *mut fid_eq, code: c_int, _: *const c_void, buffer: *mut c_char,
         len: usize) -> *const c_char {
-        Ok(object::describe_error(code, buffer, len))
+        Ok(errors::describe_error(code, buffer, len))
     }
 }
 

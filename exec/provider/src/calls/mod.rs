@@ -42,6 +42,7 @@ mod cq;
 mod domain;
 mod endpoint;
 mod eq;
+mod errors;
 mod fabric;
 mod info;
 mod messages;

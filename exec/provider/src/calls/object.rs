@@ -1,12 +1,12 @@
 //! What all objects share: their memory, closing, binding and `fi_control`.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::Mutex;
 
 use muslin_sys::*;
 
-use super::{ask_value, given, options, perform, unsupported, writable, write_text};
+use super::{ask_value, given, options, perform, unsupported, writable};
 use crate::link::{self, Result};
 use crate::os;
 use crate::protocol::{Fid, Opening, Patience, Refusal, Reply, Request};
@@ -245,16 +245,6 @@ entry_points! {
         }
         Ok(0)
     }
-}
-
-/// The text of `fi_cq_strerror` and `fi_eq_strerror`.
-pub unsafe fn describe_error(code: c_int, buffer: *mut c_char, len: usize) -> *const c_char {
-    if buffer.is_null() || len == 0 {
-        return c"simulated provider error".as_ptr();
-    }
-    // SAFETY: the caller's buffer has `len` bytes.
-    unsafe { write_text(&format!("simulated provider error {code}"), buffer, len) };
-    buffer
 }
 
 static OPS: fi_ops = fi_ops {

@@ -74,6 +74,25 @@ fn wants_neutral(hinted: Option<&str>) -> bool {
 
 type Arguments = (u32, *const c_char, *const c_char, u64, *const fi_info);
 
+/// Those of the environment's variables that a provider or its driver may read, in order.
+fn provider_variables() -> Vec<String> {
+    const PREFIXES: [&str; 5] = ["FI_", "CXI_", "IBV_", "RDMAV_", "SLINGSHOT_"];
+    // A request has limited room, and no variable that a model honours is as long.
+    const LONGEST: usize = 160;
+    const MOST: usize = 128;
+    let all =
+        std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
+    let all = all.filter(|it| {
+        PREFIXES.iter().any(|prefix| it.starts_with(prefix)) && !it.starts_with("FI_PROVIDER")
+    });
+    let mut lines = Vec::from_iter(
+        all.take(MOST)
+            .map(|it| String::from_iter(it.chars().take(LONGEST))),
+    );
+    lines.sort();
+    lines
+}
+
 unsafe fn get_info(
     which: usize,
     arguments: Arguments,
@@ -101,6 +120,7 @@ unsafe fn get_info(
             flags,
             hints,
             is_neutral,
+            variables: provider_variables(),
         });
         let Reply::Infos { infos, version } = link::call(&Request::GetInfo { query })? else {
             return Err(FI_EIO);

@@ -60,7 +60,7 @@ impl Call<'_> {
         let reply = match *request {
             Verbs { ref call } => return Ok(adapter::answer(fabric, self.wait_fds, (rank, place), call)),
             CqRead { fid, count, patience } => return queues::cq_read(fabric, objects, fid, count, patience),
-            CqReadError { fid } => return queues::cq_read_error(fabric, objects, names, fid),
+            CqReadError { fid } => return queues::cq_read_error(fabric, objects, (names, offers.model), fid),
             CounterRead { fid } => return queues::counter_read(fabric, objects, fid),
             CounterWait { fid, threshold, .. } => return queues::counter_wait(fabric, objects, fid, threshold, is_last_chance, place),
             EqRead { fid, room, peek, .. } => {

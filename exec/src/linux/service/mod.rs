@@ -23,7 +23,10 @@ mod record;
 mod refusals;
 mod sanitizer;
 mod threading;
+mod variables;
 mod waiting;
+
+use std::rc::Rc;
 
 use muslin_models::random::mix;
 use muslin_provider::hook::Effect;
@@ -73,6 +76,8 @@ struct Rank {
     counts: FxHashMap<Fid, i64>,
     has_opened: bool,
     mpi: Option<Membership>,
+    /// The model with the values of the rank's variables, once it has asked for a provider.
+    rulebook: Option<Rc<Rulebook>>,
 }
 
 pub struct Service<'a> {
@@ -87,6 +92,7 @@ pub struct Service<'a> {
     breaches: Vec<Finding>,
     names: names::Names,
     refusals: refusals::Refusals,
+    variables: variables::Variables,
     /// Where the program made the call that is being answered.
     place: Place,
     has_opened_endpoint: bool,
@@ -118,6 +124,7 @@ impl<'a> Service<'a> {
             breaches: Vec::new(),
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),
+            variables: variables::Variables::default(),
             place: Place::Unknown,
             has_opened_endpoint: false,
             detached: Vec::new(),
@@ -146,7 +153,7 @@ impl<'a> Service<'a> {
     pub fn attach(&mut self, rank: usize, pid: Pid, mpi: Option<Membership>) {
         self.fabric.memory().attach(rank, pid);
         self.fabric.set_running(rank, false);
-        self.ranks[rank].mpi = mpi;
+        (self.ranks[rank].mpi, self.ranks[rank].rulebook) = (mpi, None);
     }
 
     /// A rank's address space is gone. Its process id may be someone else's from now on. Returns
@@ -406,6 +413,7 @@ impl<'a> Service<'a> {
         }
         report.findings.extend(self.refusals.unsupported());
         report.observe("ranks", self.ranks.len().to_string());
+        self.variables.add_to(&mut report);
         if let Some(death) = self.fabric.death() {
             report.observe("died", death.to_string());
         }
@@ -478,9 +486,19 @@ impl<'a> Service<'a> {
             sharing,
             has_opened,
             mpi,
+            rulebook,
             ..
         } = &mut self.ranks[rank];
-        let (model, provider) = (&self.launch.model, self.launch.provider.as_str());
+        if let (Request::GetInfo { query }, None) = (request, &rulebook) {
+            let own = self
+                .variables
+                .rulebook_for(&self.launch.model, &query.variables);
+            self.fabric.set_rulebook(rank, rulebook.insert(own).clone());
+        }
+        let model = rulebook
+            .as_ref()
+            .map_or(&self.launch.model, |it| it.model());
+        let provider = self.launch.provider.as_str();
         let call = Call {
             fabric: &mut self.fabric,
             objects,

@@ -1,5 +1,6 @@
 //! Completion queues and counters.
 
+use muslin_models::Model;
 use muslin_provider::protocol::{Entry, Fid, MAX_ENTRIES, Patience, Reply};
 use muslin_sim::fabric::{self, Place};
 use muslin_transport::{Code, Error};
@@ -60,7 +61,7 @@ pub fn cq_read(
 pub fn cq_read_error(
     fabric: &mut Fabric,
     objects: &mut Objects,
-    names: &Names,
+    (names, model): (&Names, &Model),
     fid: Fid,
 ) -> Result<(Reply, Yield)> {
     let Cq { id, format, .. } = *objects.cq(fid)?;
@@ -73,6 +74,15 @@ pub fn cq_read_error(
     Ok((
         Reply::Error {
             entry: translate(&entry),
+            detail: (entry.prov_errno != 0).then(|| {
+                let code = entry.prov_errno.to_string();
+                let text = model
+                    .identity()
+                    .errors
+                    .as_ref()
+                    .and_then(|it| it.get(&code));
+                (entry.prov_errno.into(), text.cloned().unwrap_or(code))
+            }),
             data: sender.map_or_else(Vec::new, |address| format.encode(address)),
         },
         Yield::futile_if(is_missed_peek),

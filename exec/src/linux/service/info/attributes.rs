@@ -254,7 +254,9 @@ impl Attributes<'_> {
             mode: info.mode.bits(),
             op_flags: info.rx_flags.bits(),
             // A variant that is chosen by the transmit order changes no other.
-            msg_order: match plain.variant.iter().any(|it| it.if_order_within.is_some()) {
+            msg_order: match plain.grants_asked_order
+                || plain.variant.iter().any(|it| it.if_order_within.is_some())
+            {
                 true => plain.order.bits(),
                 false => info.order.bits(),
             },
