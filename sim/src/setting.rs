@@ -1,5 +1,7 @@
 //! What a replay stores of a job's configuration.
 
+use std::collections::BTreeMap;
+
 use muslin_models::Model;
 use muslin_models::device::Device;
 use serde::{Deserialize, Serialize};
@@ -63,6 +65,8 @@ pub struct Setting {
     /// On each host. A device has its own count.
     pub nics: usize,
     pub limits: crate::fabric::Limits,
+    /// Under `exec`, the providers' variables that the programs started with.
+    pub variables: BTreeMap<String, String>,
 }
 
 impl Setting {

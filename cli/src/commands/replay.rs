@@ -138,6 +138,7 @@ fn launch_of(setting: &Setting, command: &[OsString]) -> Result<Launch> {
     }
     (launch.copies, launch.ranks_per_host) = (setting.ranks, setting.ranks_per_host);
     launch.nics = setting.nics;
+    (launch.variables, launch.hides_own_variables) = (setting.variables.clone(), true);
     launch.max_operations = setting.limits.operations;
     Ok(launch)
 }

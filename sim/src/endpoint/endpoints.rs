@@ -73,6 +73,9 @@ impl Reason {
             }
             Self::PoolEmpty(Per::Peer) => "too many operations to that peer are unfinished",
             Self::PoolEmpty(Per::Target) => "the peer's queue is full",
+            Self::PoolEmpty(Per::TargetHost) => {
+                "operations for its target's host have used up a pool"
+            }
             Self::PoolEmpty(Per::Host) => "operations on its host have used up a pool",
             Self::Rule => "the provider chose to refuse it",
         }
@@ -112,7 +115,6 @@ impl Endpoint {
         Origin {
             ep,
             serial,
-            host: self.nic,
             is_receive: false,
             call,
             place,
