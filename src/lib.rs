@@ -45,8 +45,8 @@ pub use muslin_sim::{Fault, FaultError, Replay, ReplayError, Replayed, SearchSum
 pub use muslin_transport::{
     Access, Addr, Atomic, AtomicOp, Av, AvType, Blame, Buf, Caps, Code, Completion, Count, Counter,
     Cq, Datatype, Domain, Endpoint, EndpointOption, EndpointType, Error, Event, EventKind,
-    EventQueue, Evidence, Finding, Flags, Gathered, Hints, Info, Job, Listener, Mode, MrMode,
-    Object, Op, OpKind, Order, Outcome, Pending, PoolLevel, Progress, Region, RegionSpec,
+    EventQueue, Evidence, Finding, Flags, Gathered, Hints, Iface, Info, Job, Listener, Mode,
+    MrMode, Object, Op, OpKind, Order, Outcome, Pending, PoolLevel, Progress, Region, RegionSpec,
     RemoteSpan, Report, Result, Setup, Span, Standing, Submitted, TagError, TagField, TagLayout,
     Threading, UnknownName, Version, ensure,
 };
@@ -77,6 +77,8 @@ mod manual {
     struct Findings;
     #[doc = include_str!("../docs/guide/tutorial.md")]
     struct Tutorial;
+    #[doc = include_str!("../docs/reference/memory.md")]
+    struct Memory;
 }
 
 /// Runs the Rust examples that earlier releases documented.

@@ -244,3 +244,38 @@ fn a_receive_has_an_iov_limit_of_its_own() -> Result {
     assert_eq!(code_of(received), Some(Code::EINVAL));
     Ok(())
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_attributes_of_device_memory_reach_the_provider() -> Result {
+    let job = job_with(with_mr_mode("efa", MrMode::HMEM));
+    let endpoint = open(&job, Caps::MSG | Caps::HMEM)?;
+    let told = |spec: RegionSpec| -> Result<_> {
+        let region = endpoint.register_with(&spec)?;
+        region.write_u64(0, 7)?;
+        endpoint.post(&Op::recv(&region))?;
+        Ok(STATE.with_borrow_mut(|state| (state.attributes.take(), state.descriptor != 0)))
+    };
+    let host = RegionSpec::new(100, Access::LOCAL);
+    assert_eq!(told(host)?, (Some((0, 0, 0, 100, None)), false));
+    assert_eq!(
+        told(host.on_device(Iface::Rocr, 3))?,
+        (Some((2, 3, 0, 100, None)), true)
+    );
+    let file = Some("/memfd:muslin-dmabuf (deleted)".into());
+    let dmabuf = host.on_device(Iface::Cuda, 1).dmabuf();
+    assert_eq!(
+        told(dmabuf)?,
+        (Some((1, 1, sys::FI_MR_DMABUF, 100, file)), true)
+    );
+    assert_eq!(told(RegionSpec::unregistered(100))?, (None, false));
+    Ok(())
+}
+
+#[test]
+fn unregistered_memory_never_reaches_a_provider_that_demands_descriptors() -> Result {
+    let endpoint = open(&job_with(with_mr_mode("verbs", MrMode::LOCAL)), Caps::MSG)?;
+    let region = endpoint.register_with(&RegionSpec::unregistered(8));
+    assert_eq!(code_of(region), Some(Code::EINVAL));
+    Ok(())
+}

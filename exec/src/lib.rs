@@ -18,3 +18,12 @@ mod transcript;
 pub use error::Error;
 pub use input::Input;
 pub use launch::Launch;
+
+/// The limit on locked memory that a job would inherit, if somebody seems to have chosen it. Linux's
+/// defaults, 8 MiB and formerly 64 KiB, would fail most jobs, and no cluster keeps them.
+pub fn chosen_locked_limit() -> Option<u64> {
+    #[cfg(launcher)]
+    return linux::locked_memory_limit().filter(|limit| *limit < 8 << 20 && *limit != 64 << 10);
+    #[cfg(not(launcher))]
+    None
+}

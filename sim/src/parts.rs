@@ -12,7 +12,7 @@ use crate::endpoint::{AddressVectors, Domains, Endpoints, Listeners, Queues};
 use crate::faults::Schedule;
 use crate::history::History;
 use crate::ledger::Ledger;
-use crate::memory::{Memory, Regions};
+use crate::memory::{Memory, Pins, Regions};
 use crate::net::Net;
 use crate::nic::Nic;
 use crate::policy::{Faults, Policy, Pools, Rulebook, Rules};
@@ -24,6 +24,9 @@ pub struct Parts {
     /// How many NICs each host has. They are numbered through the job, host by host.
     pub nics_per_host: u32,
     pub regions: Regions,
+    pub pins: Pins,
+    /// Whether a post's buffers can be other than registered host memory, and so need a look.
+    pub inspects_buffers: bool,
     pub ledger: Ledger,
     pub channels: Channels,
     pub policy: Policy,
@@ -59,6 +62,8 @@ impl Parts {
             ranks: Ranks::default(),
             nics_per_host: 1,
             regions: Regions::default(),
+            pins: Pins::default(),
+            inspects_buffers: false,
             ledger: Ledger::default(),
             channels: Channels::default(),
             policy: Policy {

@@ -35,7 +35,7 @@ pub use transport::{Awaited, Binding, EndpointOption, RegionSpec, Registration, 
 pub use vocabulary::{
     Access, Addr, AddrFormat, AtomicOp, AvId, AvType, Buf, Caps, Code, Completion, Count,
     CounterId, CqId, Datatype, DomainId, EndpointId, EndpointType, EqId, Error, Event, EventKind,
-    Flags, Gathered, Hints, Info, ListenerId, Mode, MrMode, Object, Order, Progress, RegionId,
-    RemoteSpan, RequestId, Result, Site, Threading, UnknownName, Version, WireProtocol,
+    Flags, Gathered, Hints, Iface, Info, ListenerId, Mode, MrMode, Object, Order, Progress,
+    RegionId, RemoteSpan, RequestId, Result, Site, Threading, UnknownName, Version, WireProtocol,
     full_provider_name,
 };

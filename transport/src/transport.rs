@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{
     Access, Addr, AtomicOp, AvId, Completion, Count, CounterId, CqId, Datatype, DomainId,
-    EndpointId, EqId, Event, Flags, Gathered, Hints, Info, ListenerId, Object, Op, OpKind,
+    EndpointId, EqId, Event, Flags, Gathered, Hints, Iface, Info, ListenerId, Object, Op, OpKind,
     RegionId, RequestId, Result, Site,
 };
 
@@ -53,6 +53,14 @@ pub struct RegionSpec {
     pub margin: usize,
     /// The endpoint to bind it to, if the provider demands `FI_MR_ENDPOINT`.
     pub endpoint: Option<EndpointId>,
+    /// `fi_mr_attr.iface`: whose memory it is.
+    pub iface: Iface,
+    /// `fi_mr_attr.device`
+    pub device: u32,
+    /// Whether it is registered by a file descriptor, with `FI_MR_DMABUF`.
+    pub is_dmabuf: bool,
+    /// If false, it is only allocated: it has no key, and posts pass no descriptor for it.
+    pub is_registered: bool,
 }
 
 impl RegionSpec {
@@ -64,6 +72,39 @@ impl RegionSpec {
             key: None,
             margin: 0,
             endpoint: None,
+            iface: Iface::System,
+            device: 0,
+            is_dmabuf: false,
+            is_registered: true,
+        }
+    }
+
+    /// `len` bytes that are allocated and not registered.
+    pub fn unregistered(len: usize) -> Self {
+        Self {
+            is_registered: false,
+            ..Self::new(len, Access::empty())
+        }
+    }
+
+    /// The same in the memory of a device, such as `(Iface::Cuda, 0)`. That needs [`Caps::HMEM`](crate::Caps::HMEM).
+    ///
+    /// No device is used. A real provider is told of the device, and is given host memory.
+    #[must_use]
+    pub fn on_device(self, iface: Iface, device: u32) -> Self {
+        Self {
+            iface,
+            device,
+            ..self
+        }
+    }
+
+    /// The same, registered with `FI_MR_DMABUF`.
+    #[must_use]
+    pub fn dmabuf(self) -> Self {
+        Self {
+            is_dmabuf: true,
+            ..self
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Memory that a provider or a peer may touch at any time. Rust never holds a reference to it.
 
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, ptr};
 
@@ -87,6 +88,33 @@ impl Mapping {
                 MprotectFlags::READ | MprotectFlags::WRITE,
             )
         }?)
+    }
+
+    /// Moves unused memory into a file, and returns that file to stand for a dmabuf.
+    #[cfg(target_os = "linux")]
+    pub fn export(&self) -> Result<OwnedFd> {
+        let len = self.len.next_multiple_of(page_size());
+        let export = || {
+            let file = rustix::fs::memfd_create("muslin-dmabuf", rustix::fs::MemfdFlags::CLOEXEC)?;
+            rustix::fs::ftruncate(&file, len as u64)?;
+            let (access, flags) = (
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::SHARED | MapFlags::FIXED,
+            );
+            // SAFETY: the range is this mapping's own, and no reference points into it.
+            unsafe { mm::mmap(self.start.cast(), len, access, flags, &file, 0) }?;
+            io::Result::Ok(file)
+        };
+        export().map_err(|error| no_memory(len, &error))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn export(&self) -> Result<OwnedFd> {
+        Err(Error::refused(
+            "fi_mr_regattr",
+            Code::ENOSYS,
+            "only Linux has dmabufs",
+        ))
     }
 
     /// The most bytes that it has room for.

@@ -35,6 +35,10 @@ pub(crate) struct State {
     /// The context of the last `fi_recvmsg`, and the flags of the entries that it is to get.
     context: usize,
     pub entries: VecDeque<u64>,
+    /// The `iface`, `device`, flags and length of the last `fi_mr_regattr`, and its dmabuf's file.
+    pub attributes: Option<(u32, u64, u64, usize, Option<std::path::PathBuf>)>,
+    /// The descriptor that the last `fi_recv` had.
+    pub descriptor: usize,
     /// The vector of the last `fi_sendv`.
     pub vector: Option<(*const sys::iovec, usize)>,
 }
@@ -189,7 +193,7 @@ calls! {
             endpoint: Some(endpoint),
             ..sys::fi_ops_domain::UNSUPPORTED
         });
-        let mr = leak(sys::fi_ops_mr { reg: Some(register), ..sys::fi_ops_mr::UNSUPPORTED });
+        let mr = leak(sys::fi_ops_mr { reg: Some(register), regattr: Some(register_with), ..sys::fi_ops_mr::UNSUPPORTED });
         open(sys::fid_domain { fid: new_fid(sys::FI_CLASS_DOMAIN), ops, mr }, into)
     }
 
@@ -230,6 +234,20 @@ calls! {
         open(sys::fid_mr { fid: new_fid(sys::FI_CLASS_MR), mem_desc: buf.cast_mut(), key }, into)
     }
 
+    fn register_with(domain: *mut sys::fid, attr: *const sys::fi_mr_attr, flags: u64,
+        into: *mut *mut sys::fid_mr) -> c_int {
+        let attr = *attr;
+        let (buf, len, file) = if flags & sys::FI_MR_DMABUF == 0 {
+            ((*attr.mr_iov).iov_base, (*attr.mr_iov).iov_len, None)
+        } else {
+            let it = &*attr.mr_iov.cast::<sys::fi_mr_dmabuf>();
+            (it.base_addr, it.len, std::fs::read_link(format!("/proc/self/fd/{}", it.fd)).ok())
+        };
+        let attributes = (attr.iface, attr.device, flags, len, file);
+        STATE.with_borrow_mut(|state| state.attributes = Some(attributes));
+        register(domain, buf, len, attr.access, 0, attr.requested_key, flags, into, null_mut())
+    }
+
     fn endpoint(_: *mut sys::fid_domain, _: *mut sys::fi_info, into: *mut *mut sys::fid_ep,
         _: *mut c_void) -> c_int {
         let endpoint = sys::fid_ep {
@@ -254,8 +272,11 @@ calls! {
         0
     }
 
-    fn recv(_: *mut sys::fid_ep, _: *mut c_void, _: usize, _: *mut c_void, _: u64, _: *mut c_void)
-        -> isize { post() }
+    fn recv(_: *mut sys::fid_ep, _: *mut c_void, _: usize, desc: *mut c_void, _: u64,
+        _: *mut c_void) -> isize {
+        STATE.with_borrow_mut(|state| state.descriptor = desc.addr());
+        post()
+    }
 
     fn recvmsg(_: *mut sys::fid_ep, message: *const sys::fi_msg, _: u64) -> isize {
         STATE.with_borrow_mut(|state| state.context = (*message).context.addr());

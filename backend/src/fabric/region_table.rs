@@ -12,11 +12,12 @@ use super::memory::Mapping;
 use super::table::{Table, not_open};
 
 pub(super) struct Region {
-    /// Null once the registration is closed.
+    /// Null once the registration is closed, or if there is none.
     pub fid: *mut sys::fid_mr,
     pub domain: DomainId,
     pub memory: Mapping,
-    /// The `desc` argument of posts: null unless the provider demands `FI_MR_LOCAL`.
+    /// The `desc` argument of posts: null unless the provider demands `FI_MR_LOCAL`, or the memory
+    /// is a device's.
     pub descriptor: *mut c_void,
     /// The endpoint that it is bound to, under `FI_MR_ENDPOINT`.
     pub endpoint: Option<EndpointId>,

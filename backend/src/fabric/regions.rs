@@ -1,11 +1,13 @@
 //! Registering memory, and keeping it for as long as an operation or a peer may touch it.
 
+use std::os::fd::AsRawFd;
 use std::ptr;
 use std::ptr::null_mut;
 
 use muslin_sys as sys;
 use muslin_transport::{
-    Access, Code, DomainId, EndpointId, MrMode, RegionId, RegionSpec, Registration, Result,
+    Access, Caps, Code, DomainId, EndpointId, Iface, MrMode, RegionId, RegionSpec, Registration,
+    Result, Version,
 };
 use smallvec::SmallVec;
 
@@ -20,6 +22,7 @@ use super::state::Fabric;
 /// How many closed registrations, and how many bytes of them, may keep their pages pinned.
 const PINNED_REGISTRATIONS: usize = 1024;
 const PINNED_BYTES: usize = 1 << 30;
+const DMABUF_RELEASE: Version = Version(1, 20);
 
 impl Fabric {
     pub fn register(&mut self, id: DomainId, spec: &RegionSpec) -> Result<Registration> {
@@ -33,7 +36,22 @@ impl Fabric {
             Code::EBADFLAGS,
             "an access flag is unknown to Muslin",
         )?;
-        let endpoint = match spec.endpoint.filter(|_| mr_mode.contains(MrMode::ENDPOINT)) {
+        let reason = "the provider demands FI_MR_LOCAL, so all memory must be registered";
+        self.guard(
+            spec.is_registered || !mr_mode.contains(MrMode::LOCAL),
+            CALL,
+            Code::EINVAL,
+            reason,
+        )?;
+        let is_too_old = spec.is_dmabuf && self.library.version < DMABUF_RELEASE;
+        require(
+            !is_too_old,
+            CALL,
+            Code::EBADFLAGS,
+            "FI_MR_DMABUF came with libfabric 1.20",
+        )?;
+        let is_bound = spec.is_registered && mr_mode.contains(MrMode::ENDPOINT);
+        let endpoint = match spec.endpoint.filter(|_| is_bound) {
             Some(endpoint) => Some(self.endpoints.get(endpoint.0, CALL)?),
             None => None,
         };
@@ -44,7 +62,7 @@ impl Fabric {
             Code::EDOMAIN,
             "the endpoint belongs to another domain",
         )?;
-        let lacks_endpoint = mr_mode.contains(MrMode::ENDPOINT) && is_remote && endpoint.is_none();
+        let lacks_endpoint = is_bound && is_remote && endpoint.is_none();
         let reason = "the provider demands FI_MR_ENDPOINT; use Endpoint::register";
         self.guard(!lacks_endpoint, CALL, Code::EINVAL, reason)?;
         let endpoint = endpoint.map(|endpoint| endpoint.fid);
@@ -59,7 +77,10 @@ impl Fabric {
             None if domain.is_confined => (Mapping::in_arena(len)?, false),
             None => (Mapping::anywhere(len)?, false),
         };
-        let fid = self.register_memory(id, &memory, spec)?;
+        let fid = match spec.is_registered {
+            true => self.register_memory(id, &memory, spec)?,
+            false => null_mut(),
+        };
         if let Some(endpoint) = endpoint {
             // SAFETY: both are open, and nothing else has seen the registration.
             unsafe {
@@ -67,14 +88,17 @@ impl Fabric {
                     .inspect_err(|_| _ = self.close_fid(fid.cast()))?
             };
         }
-        // SAFETY: it is open. Under FI_MR_ENDPOINT the key is valid only now.
-        let sys::fid_mr { mem_desc, key, .. } = unsafe { *fid };
+        // SAFETY: it is null or open. Under FI_MR_ENDPOINT the key is valid only now.
+        let (mem_desc, key) = unsafe { fid.as_ref() }
+            .map_or((null_mut(), sys::FI_KEY_NOTAVAIL), |it| {
+                (it.mem_desc, it.key)
+            });
         let start = memory.span().start;
         let region = RegionId(self.regions.table.insert(Region {
             fid,
             domain: id,
             memory,
-            descriptor: if mr_mode.contains(MrMode::LOCAL) {
+            descriptor: if mr_mode.contains(MrMode::LOCAL) || spec.iface != Iface::System {
                 mem_desc
             } else {
                 null_mut()
@@ -101,8 +125,24 @@ impl Fabric {
         memory: &Mapping,
         spec: &RegionSpec,
     ) -> Result<*mut sys::fid_mr> {
+        let file = spec.is_dmabuf.then(|| memory.export()).transpose()?;
+        let (start, len) = (memory.start().cast(), spec.len);
+        let iov = sys::iovec {
+            iov_base: start,
+            iov_len: len,
+        };
+        let dmabuf = (file.as_ref()).map(|file| sys::fi_mr_dmabuf {
+            fd: file.as_raw_fd(),
+            offset: 0,
+            len,
+            base_addr: start,
+        });
+        let flags = if spec.is_dmabuf { sys::FI_MR_DMABUF } else { 0 };
         let domain = self.domains.get_mut(id.0, "fi_mr_reg")?;
-        let (fid, start, access) = (domain.fid, memory.start().cast(), spec.access.bits());
+        let (fid, access) = (domain.fid, spec.access.bits());
+        let has_attributes = spec.is_dmabuf
+            || spec.iface != Iface::System
+            || domain.granted.caps.contains(Caps::HMEM);
         let mut tries_left = if spec.key.is_some() {
             0
         } else {
@@ -111,24 +151,48 @@ impl Fabric {
         loop {
             domain.next_key += 1;
             let (key, mut mr) = (spec.key.unwrap_or(domain.next_key), null_mut());
-            // SAFETY: the domain is open, and the memory outlives the registration.
+            let base = sys::fi_mr_attr {
+                mr_iov: dmabuf
+                    .as_ref()
+                    .map_or(&raw const iov, |it| ptr::from_ref(it).cast()),
+                iov_count: 1,
+                access,
+                requested_key: key,
+                iface: spec.iface as u32,
+                device: spec.device.into(),
+                ..sys::fi_mr_attr::ZERO
+            };
+            let attr = sys::fi_mr_attr_2 {
+                base,
+                later: [0; 4],
+            };
+            // SAFETY: the domain is open, and the memory outlives the registration. `attr` is as
+            // large as any release's.
             let returned = unsafe {
-                invoke!(
-                    self.activity,
-                    "fi_mr_reg",
-                    (*fid).mr,
-                    reg(
-                        fid.cast(),
-                        start,
-                        spec.len,
-                        access,
-                        0,
-                        key,
-                        0,
-                        &mut mr,
-                        null_mut()
-                    )
-                )
+                match has_attributes {
+                    true => invoke!(
+                        self.activity,
+                        "fi_mr_regattr",
+                        (*fid).mr,
+                        regattr(fid.cast(), (&raw const attr).cast(), flags, &mut mr)
+                    ),
+                    false => invoke!(
+                        self.activity,
+                        "fi_mr_reg",
+                        (*fid).mr,
+                        reg(
+                            fid.cast(),
+                            start,
+                            len,
+                            access,
+                            0,
+                            key,
+                            0,
+                            &mut mr,
+                            null_mut()
+                        )
+                    ),
+                }
             };
             // The program may have chosen our next key for another region.
             if !returned.is(Code::ENOKEY) || tries_left == 0 {

@@ -7,6 +7,7 @@
 
 mod abi;
 mod connections;
+mod devices;
 mod hosts;
 mod jobs;
 mod memory;

@@ -9,7 +9,16 @@ const PEER: Addr = Addr::UNSPEC;
 
 /// A connected endpoint, with a CQ of this size for each direction.
 async fn connect(job: &Job, cq_size: usize, selective: Flags) -> Result<Endpoint> {
-    let mut info = job.get_info(&Hints::new(Caps::MSG).endpoint(EndpointType::Msg))?;
+    connect_with(job, Caps::MSG, cq_size, selective).await
+}
+
+pub(super) async fn connect_with(
+    job: &Job,
+    caps: Caps,
+    cq_size: usize,
+    selective: Flags,
+) -> Result<Endpoint> {
+    let mut info = job.get_info(&Hints::new(caps).endpoint(EndpointType::Msg))?;
     let domain = job.domain(&info)?;
     let eq = domain.event_queue()?;
     let listener = domain.listen(&eq)?;

@@ -3,6 +3,7 @@
 
 mod clusters;
 mod connected;
+mod device_memory;
 mod flow;
 mod limits;
 mod matching;

@@ -13,6 +13,7 @@ pub(crate) fn cases() -> Vec<Case> {
         efa(),
         cxi_and_omni_path(),
         clusters::cases(),
+        super::device_memory::cases(),
     ]
     .concat()
 }

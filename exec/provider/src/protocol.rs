@@ -215,8 +215,11 @@ wire_enums! {
         SharedReceives { size: usize, op_flags: u64 },
         Endpoint { info: Box<Description> },
         Listener { info: Box<Description> },
-        /// The first of so many buffers.
-        Region { address: u64, len: usize, access: u64, key: u64, buffers: usize },
+        /// The first of so many buffers. `dmabuf` is its descriptor, under `FI_MR_DMABUF`.
+        Region {
+            address: u64, len: usize, access: u64, key: u64, buffers: usize, iface: u32,
+            dmabuf: Option<i32>,
+        },
     }
 
     /// A call.

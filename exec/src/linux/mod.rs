@@ -26,3 +26,4 @@ mod tracer;
 mod units;
 
 pub use launcher::run;
+pub use os::locked_memory_limit;

@@ -171,3 +171,15 @@ pub fn locked_memory_limit() -> Option<u64> {
         .ok()
         .map(|it| it.0)
 }
+
+/// Another process's soft `RLIMIT_MEMLOCK`.
+pub fn locked_memory_limit_of(process: Pid) -> Option<u64> {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the call only fills `limit`.
+    let result =
+        unsafe { libc::prlimit(process, libc::RLIMIT_MEMLOCK, std::ptr::null(), &mut limit) };
+    (result == 0).then_some(limit.rlim_cur)
+}

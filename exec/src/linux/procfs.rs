@@ -1,9 +1,10 @@
 //! What /proc tells of a process or a thread. One that has gone tells nothing.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use muslin_transport::Iface;
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use procfs_core::FromBufRead;
 use procfs_core::process::{MemoryMap, MemoryMaps};
@@ -34,6 +35,13 @@ pub fn name(process: Pid) -> String {
 
 pub fn maps(id: Pid) -> Vec<MemoryMap> {
     MemoryMaps::from_buf_read(text(id, "maps").as_bytes()).map_or(Vec::new(), |maps| maps.0)
+}
+
+/// The device that a file stands for: that of `memfd_create("FI_HMEM_CUDA", 0)` is a GPU's memory.
+pub fn device_of(path: &Path) -> Option<Iface> {
+    let name = path.to_str()?.trim_end_matches(" (deleted)");
+    let iface = name.strip_prefix("/memfd:FI_HMEM_")?.parse().ok();
+    iface.filter(|it| *it != Iface::System)
 }
 
 /// Whether an address lies in a shared mapping.

@@ -190,7 +190,8 @@ impl<'a> Programs<'a> {
             streams: [input.as_ref().map(AsFd::as_fd), output, output],
             reserved,
             open_files: settings.open_files,
-            sees_unmaps: self.launch.device.is_some(),
+            sees_unmaps: self.launch.device.is_some()
+                || self.launch.model.compiled().settings().pins_memory,
         };
         spawn(&invocation, stops)
     }

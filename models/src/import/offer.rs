@@ -86,7 +86,7 @@ fn shown(
 ) -> Result<Offer, ModelError> {
     let mut offer = Offer::new(endpoint);
     offer.caps = flags(entry, CAPS, left_out)?;
-    let unmodelled = offer.caps & (Caps::HMEM | Caps::COLLECTIVE);
+    let unmodelled = offer.caps & Caps::COLLECTIVE;
     if !unmodelled.is_empty() {
         offer.caps -= unmodelled;
         left_out.push(unmodelled.to_string());

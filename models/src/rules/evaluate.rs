@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use muslin_transport::{AtomicOp, Caps, Code, Datatype, EndpointType, Flags, Info, Progress};
+use muslin_transport::{
+    AtomicOp, Caps, Code, Datatype, EndpointType, Flags, Iface, Info, Progress,
+};
 
 use super::edit::{Edit, Field, Value};
 use super::facts::Fact;
@@ -111,6 +113,7 @@ pub struct Situation {
     pub unexpected: u64,
     pub outstanding: u64,
     pub registered: u64,
+    pub iface: Option<Iface>,
     pub option: u64,
     pub rank: u64,
     pub peer_rank: Option<u64>,
@@ -307,6 +310,7 @@ impl CompiledClause {
             && within(when.unexpected, now.unexpected)
             && within(when.outstanding, now.outstanding)
             && within(when.registered, now.registered)
+            && (when.iface.is_empty() || now.iface.is_some_and(|it| when.iface.contains(&it)))
             && within(when.option, now.option)
             && within(when.rank, now.rank)
             && when

@@ -42,6 +42,11 @@ choices! {
         Short => at(&[Point::Arrival, Point::Entry, Point::Call]).only(&[Send, Recv, CounterWait]),
         /// An `onload` has moved the endpoint's matching to software. At arrival, the target's.
         Onloaded => POST_OR_ARRIVAL.only(MESSAGES),
+        /// A local buffer is device memory. An atomic's result does not count.
+        Device => POST_TO_ENTRY.or_calls(&[Register]),
+        /// A local buffer is device memory that the provider takes for the host's: the endpoint lacks
+        /// `FI_HMEM`, or under `FI_MR_HMEM` no descriptor or `iface` tells of the device.
+        Undeclared => POST_TO_ENTRY.or_calls(&[Register]),
 
         /// The call is one of the `fi_inject` family. For the flag `FI_INJECT`, use `flags`.
         Inject => POST_TO_ENTRY.only(TRANSFERS),
@@ -130,6 +135,10 @@ choices! {
         Matchable => POST.only(&[Recv]),
         /// Unexpected messages have given up their place in a pool to make room for the operation.
         Evicted => POST_OR_ARRIVAL.only(MESSAGES),
+        /// The target's region was `undeclared` when it was registered.
+        UndeclaredTarget => ARRIVAL_OR_ENTRY.only(ONE_SIDED),
+        /// A local buffer comes with no descriptor at all.
+        NoDescriptor => POST,
 
         /// The object that is being closed is still in use.
         InUse => CALL.only(CLOSES),
@@ -155,6 +164,15 @@ choices! {
         Unfetched => CALL.only(&[CloseDomain]),
         /// A rule refused an earlier `fi_close` of the domain.
         Retried => CALL.only(&[CloseDomain]),
+        /// The call has `FI_MR_DMABUF`.
+        Dmabuf => REGISTER,
+        /// The provider registers a buffer by itself, for a post that gave no descriptor.
+        OnDemand => REGISTER,
+        /// The registration cache already holds the memory.
+        Cached => REGISTER,
+        /// Pinning the memory would pass the limit on locked memory. For an endpoint, that memory is
+        /// `pinned_at_open` or `pinned_at_enable`.
+        OverMemlock => at_calls(&[Register, OpenEndpoint, Enable]),
     }
 }
 

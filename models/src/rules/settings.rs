@@ -311,6 +311,32 @@ settings! {
     /// The addresses of an `FI_AV_MAP` are not indices.
     opaque_addresses: bool = false,
 
+    /// Registering pins pages, which the NIC goes on using whatever is later mapped at their address.
+    pins_memory: bool = false,
+    /// The most bytes that a process may pin. Under `exec`, a limit that the job sets itself also holds.
+    locked_memory: Limit = Limit::None,
+    /// The bytes that the provider pins for itself when an endpoint is opened.
+    pinned_at_open: Number = Number(0),
+    /// The further bytes when it is enabled.
+    pinned_at_enable: Number = Number(0),
+    /// The NIC reads a larger send from its buffer, which is registered if it has no descriptor.
+    pins_sends_above: Limit = Limit::None,
+    /// The same for a write. Unless this is `none`, it holds for every read.
+    pins_writes_above: Limit = Limit::None,
+    /// The same for every receive, at its post. Otherwise it holds for a receive once that takes a
+    /// rendezvous of at least `min_read_rendezvous` bytes.
+    pins_posted_receives: bool = false,
+    /// How many registrations a domain's cache keeps. With 0 it has none.
+    mr_cache_count: Number = Number(0),
+    /// How many bytes that cache keeps.
+    mr_cache_size: Limit = Limit::None,
+    /// The cache also serves `fi_mr_reg`, and not only the provider's own registrations.
+    caches_regions: bool = true,
+    /// The cache's monitor misses an unmapping that bypasses the C library's functions.
+    monitor_misses_system_calls: bool = false,
+    /// After a `fork`, a process that writes to a pinned page gets a copy, and the NIC keeps the old one.
+    fork_moves_pages: bool = false,
+
     /// The program's use of buffers, regions, tags and CQ data is checked, and so are descriptors that
     /// the provider would not look at.
     audit: bool = false,

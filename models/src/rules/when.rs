@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use muslin_transport::{AtomicOp, Caps, Code, Datatype, Flags, MrMode, Order, Version};
+use muslin_transport::{AtomicOp, Caps, Code, Datatype, Flags, Iface, MrMode, Order, Version};
 
 use super::facts::Fact;
 use super::points::Call::{self, *};
@@ -93,6 +93,9 @@ keys! {
         from_percent: Option<Number> => POST_OR_ARRIVAL,
         /// The bytes that the domain has registered, with those of this call, are in this range.
         registered: Option<Range> => at_calls(&[Register, Fork]),
+        /// The memory is registered for one of these interfaces, such as `cuda` or `system`.
+        #[serde(skip_serializing_if = "List::is_empty", deserialize_with = "any_of")]
+        iface: List<Iface> => at_calls(&[Register]),
         /// The number of the `FI_OPT_` option is in this range. Without this key, a clause on `setopt`
         /// sees only `FI_OPT_MIN_MULTI_RECV`.
         option: Option<Range> => at_calls(&[Setopt, Getopt]),

@@ -16,6 +16,8 @@ slotmap::new_key_type! {
     pub struct Rx;
     /// A registered region.
     pub struct RegionKey;
+    /// Pages that a provider has pinned.
+    pub struct PinKey;
     /// A completion entry that is held back for a time.
     pub struct LateKey;
     /// A packet or a timer of the simulated adapter.

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::words::{
     blames_program, describe, describe_call, finding, incident_finding, man_page, name_cq, reason,
 };
-use super::{adapter, errors, misuse, pools};
+use super::{adapter, errors, misuse, pinning, pools};
 use crate::base::IncidentKey;
 use crate::history::{CallIncident, Fatality, Incident, Record};
 use crate::parts::Parts;
@@ -44,6 +44,7 @@ pub fn findings(p: &Parts, went_well: bool, mut told: Vec<Finding>) -> Vec<Findi
         trace_failure(p, &mut told)
     };
     told.extend(misuse::misuses(p));
+    told.extend(pinning::findings(p, went_well));
     told.extend(p.history.fatality.map(|it| fatality_finding(p, it)));
     told.extend(unread_errors(p));
     let is_told = |told: &[Finding], rule: RuleId| {

@@ -16,6 +16,7 @@ pub fn check(p: &Parts) {
     p.nic.iter().for_each(|it| it.check());
     p.ranks.check();
     p.regions.check();
+    p.pins.check();
     p.ledger.check();
     p.channels.check();
     p.domains.check();

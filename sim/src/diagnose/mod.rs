@@ -7,6 +7,7 @@ mod hang;
 mod invariants;
 mod livelock;
 mod misuse;
+mod pinning;
 mod pools;
 mod receives;
 mod transfers;

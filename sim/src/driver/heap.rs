@@ -1,5 +1,7 @@
 //! The ranks' registered memory. Its addresses are made up, so they repeat from run to run.
 
+use muslin_transport::Iface;
+
 use crate::base::prefetch;
 use crate::fabric::Memory;
 
@@ -16,6 +18,7 @@ struct Allocation {
     /// The region that it was made for.
     region: u64,
     is_live: bool,
+    device: Option<Iface>,
 }
 
 #[derive(Default)]
@@ -38,7 +41,7 @@ fn split(address: u64) -> (usize, usize) {
 
 impl Heap {
     /// Zeroed memory, and its address, unless the machine has no room for it.
-    pub fn allocate(&mut self, rank: usize, len: usize) -> Option<u64> {
+    pub fn allocate(&mut self, rank: usize, len: usize, iface: Iface) -> Option<u64> {
         // Only `vec!` gets untouched zero pages, and it aborts where this fails.
         if len >= LARGE {
             Vec::<u8>::new().try_reserve_exact(len).ok()?;
@@ -52,6 +55,7 @@ impl Heap {
             rank,
             region: 0,
             is_live: true,
+            device: (iface != Iface::System).then_some(iface),
         };
         Some((index as u64 + 1) << SPACING_BITS)
     }
@@ -156,6 +160,11 @@ impl Memory for Heap {
                 .copy_within(start..start + len, offset),
         }
         true
+    }
+
+    fn iface(&mut self, _rank: usize, address: u64) -> Iface {
+        let allocation = self.allocations.get(split(address).0);
+        allocation.and_then(|it| it.device).unwrap_or(Iface::System)
     }
 
     #[inline]

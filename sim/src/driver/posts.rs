@@ -46,13 +46,12 @@ fn post_of<'a>(op: &'a Op, local: &'a [Segment]) -> Post<'a> {
 
 #[inline(always)]
 fn segment(fabric: &Fabric<Heap>, rank: usize, op: &Op, span: &Span) -> Result<Segment> {
-    let region = span.region().id();
-    let address = fabric.region_address(rank, region, op.call())? + span.offset() as u64;
-    Ok(Segment {
-        address,
-        len: span.len(),
-        region: Some(region.into()),
-    })
+    fabric.buffer_in(
+        rank,
+        span.region().id(),
+        (span.offset(), span.len()),
+        op.call(),
+    )
 }
 
 /// Posts an operation that has several buffers, remote ones or an atomic.

@@ -5,7 +5,7 @@ use muslin_transport::{
 };
 
 use super::heap::{self, Heap};
-use crate::fabric::Fabric;
+use crate::fabric::{Fabric, Place, RegionAttr};
 
 const CALL: &str = "fi_mr_reg";
 
@@ -15,8 +15,9 @@ pub(super) fn register(
     domain: DomainId,
     spec: &RegionSpec,
 ) -> Result<Registration> {
-    let binds =
-        (fabric.domain_info(rank, domain)).is_some_and(|it| it.mr_mode.contains(MrMode::ENDPOINT));
+    let binds = spec.is_registered
+        && (fabric.domain_info(rank, domain))
+            .is_some_and(|it| it.mr_mode.contains(MrMode::ENDPOINT));
     if binds && spec.endpoint.is_none() && spec.access.intersects(Access::REMOTE) {
         let why = "the provider demands FI_MR_ENDPOINT; use Endpoint::register";
         return Err(Error::refused(CALL, Code::EINVAL, why));
@@ -26,13 +27,21 @@ pub(super) fn register(
         let why = "a simulated region holds at most 2 GiB";
         return Err(Error::refused(CALL, Code::ENOMEM, why));
     };
-    let Some(address) = fabric.memory().allocate(rank, len) else {
+    let Some(address) = fabric.memory().allocate(rank, len, spec.iface) else {
         let why = format!("this machine has no room for {len} more bytes");
         return Err(Error::refused(CALL, Code::ENOMEM, why));
     };
-    let mut registration =
-        (fabric.register(rank, domain, (address, spec.len), spec.access, spec.key))
-            .inspect_err(|_| free(fabric, address))?;
+    let attr = RegionAttr {
+        key: spec.key,
+        iface: spec.iface,
+        is_dmabuf: spec.is_dmabuf,
+        ..RegionAttr::new((address, spec.len), spec.access)
+    };
+    let registration = match spec.is_registered {
+        true => fabric.register(rank, domain, &attr),
+        false => fabric.add_unregistered(rank, domain, (address, spec.len)),
+    };
+    let mut registration = registration.inspect_err(|_| free(fabric, rank, address))?;
     let id = registration.id;
     fabric.memory().label(address, id.0);
     if let Some(endpoint) = spec.endpoint.filter(|_| binds) {
@@ -48,12 +57,19 @@ pub(super) fn close(fabric: &mut Fabric<Heap>, rank: usize, region: RegionId) ->
     fabric.close(rank, Object::Region(region))?;
     // Where a rule drops the close, peers go on using the memory.
     if !fabric.is_region_reachable(region) {
-        free(fabric, address);
+        free(fabric, rank, address);
     }
     Ok(())
 }
 
-fn free(fabric: &mut Fabric<Heap>, address: u64) {
+fn free(fabric: &mut Fabric<Heap>, rank: usize, address: u64) {
+    // A later allocation may get this address, and must not find it in a cache.
+    fabric.unmap(
+        rank,
+        address..address + heap::LARGEST as u64,
+        false,
+        Place::Unknown,
+    );
     let live = fabric.live_operations();
     if fabric.memory().retire(address, live) {
         let in_use = fabric.addresses_in_use().collect();

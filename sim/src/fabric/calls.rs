@@ -1,21 +1,25 @@
 //! libfabric's calls. Each goes to its step of the protocol.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use muslin_models::rules::Entry;
 use muslin_transport::{
-    Access, Addr, AtomicOp, AvId, AvType, Binding, Count, CounterId, CqId, Datatype, DomainId,
-    EndpointId, EndpointOption, EqId, Event, Hints, Info, ListenerId, Object, OpKind, RegionId,
-    Registration, RequestId, Result,
+    Addr, AtomicOp, AvId, AvType, Binding, Count, CounterId, CqId, Datatype, DomainId, EndpointId,
+    EndpointOption, EqId, Event, Hints, Info, ListenerId, Object, OpKind, RegionId, Registration,
+    RequestId, Result,
 };
 
 use super::run::Fabric;
+use crate::base::Place;
 use crate::endpoint::{Name, Roster};
 use crate::ledger::Post;
 use crate::memory::Memory;
 use crate::protocol::opening::QueueAttr;
+use crate::protocol::registration::RegionAttr;
 use crate::protocol::{
-    addresses, authorization, closing, connecting, lookup, opening, post, reads, registration,
+    addresses, authorization, closing, connecting, lookup, opening, pinning, post, reads,
+    registration,
 };
 
 /// Makes each function of a protocol module a method of the same name.
@@ -96,9 +100,13 @@ impl<M: Memory> Fabric<M> {
         /// A watched peer that is no longer being connected.
         addresses::next_connected(rank: usize) -> Option<(EndpointId, Addr)>;
 
-        /// `fi_mr_reg` of an address and a length. Without a key, or under `FI_MR_PROV_KEY`, the
-        /// fabric picks one. Under `FI_MR_ENDPOINT`, that key is known only from [`Self::enable_region`].
-        registration::register(rank: usize, domain: DomainId, memory: (u64, usize), access: Access, key: Option<u64>) -> Result<Registration>;
+        /// `fi_mr_regattr`. Under `FI_MR_ENDPOINT`, a key that the fabric picks is known only from
+        /// [`Self::enable_region`].
+        registration::register(rank: usize, domain: DomainId, attr: &RegionAttr) -> Result<Registration>;
+        /// An id for an address and a length that are not registered.
+        registration::add_unregistered(rank: usize, domain: DomainId, memory: (u64, usize)) -> Result<Registration>;
+        /// A rank is about to unmap a range. `is_raw` says that it bypasses the C library to do so.
+        pinning::unmap(rank: usize, range: Range<u64>, is_raw: bool, place: Place);
         /// `fi_mr_bind`, to an endpoint. It has an effect only under `FI_MR_ENDPOINT`.
         registration::bind_region(rank: usize, region: RegionId, endpoint: EndpointId) -> Result;
         /// `fi_mr_bind`, to a counter.
@@ -147,6 +155,16 @@ impl<M: Memory> Fabric<M> {
         closing::close(rank: usize, object: Object) -> Result;
         /// A process has ended. Closes the endpoints and listeners that it left open.
         closing::end_rank(rank: usize);
+    }
+
+    /// Says that posts may have buffers with no descriptor, or of device memory.
+    pub fn inspect_buffers(&mut self) {
+        self.parts.inspects_buffers = true;
+    }
+
+    /// Whether a provider has pinned some of a rank's range.
+    pub fn is_pinned(&self, rank: usize, range: &Range<u64>) -> bool {
+        !self.parts.pins.over(rank, range).is_empty()
     }
 
     /// The name of the sender behind a source error.

@@ -20,5 +20,6 @@ pub use crate::memory::{Memory, Protection, Segment};
 pub use crate::nic::{Caller, is_adapter_address};
 pub use crate::policy::Rulebook;
 pub use crate::protocol::opening::QueueAttr;
+pub use crate::protocol::registration::RegionAttr;
 pub use crate::verbs::Effect as VerbsEffect;
 pub use run::Fabric;

@@ -11,7 +11,7 @@ use crate::base::{Place, Time};
 use crate::diagnose;
 use crate::faults::{Cause, Schedule, SwitchPoint};
 use crate::history::Limits;
-use crate::memory::Memory;
+use crate::memory::{Memory, Segment};
 use crate::parts::Parts;
 use crate::policy::Rulebook;
 use crate::protocol::{events, lookup, scheduling};
@@ -307,6 +307,23 @@ impl<M: Memory> Fabric<M> {
         call: &'static str,
     ) -> Result<u64> {
         Ok(lookup::region(&self.parts, rank, id, call)?.address)
+    }
+
+    /// Some bytes of a rank's open region, as a post's buffer.
+    #[inline(always)]
+    pub(crate) fn buffer_in(
+        &self,
+        rank: usize,
+        id: RegionId,
+        (offset, len): (usize, usize),
+        call: &'static str,
+    ) -> Result<Segment> {
+        let region = lookup::region(&self.parts, rank, id, call)?;
+        Ok(Segment {
+            address: region.address + offset as u64,
+            len,
+            region: region.is_registered.then(|| id.into()),
+        })
     }
 
     /// Whether a region is open, or peers can still reach it because a rule dropped its close.

@@ -24,6 +24,9 @@ pub enum Misuse {
     WideTag,
     UnfinishedBatch,
     AddressRemoved,
+    DeviceWithoutHmem,
+    UndeclaredDevice,
+    InjectedDevice,
 }
 
 impl Misuse {
@@ -107,6 +110,24 @@ impl Misuse {
                 "What becomes of an operation in progress is undefined once its address is removed.",
                 "Wait for the completions of all operations to a peer before fi_av_remove.",
                 "fi_av.3.md#fi_av_remove",
+            ],
+            Self::DeviceWithoutHmem => [
+                "device-memory",
+                "Only a domain and an endpoint with FI_HMEM may be given device memory. Any other takes it for the host's.",
+                "Ask for FI_HMEM in hints->caps, or copy the data through a host buffer.",
+                "fi_getinfo.3.md#capabilities",
+            ],
+            Self::UndeclaredDevice => [
+                "device-memory",
+                "Under FI_MR_HMEM the provider knows device memory only by the descriptor of a region that was registered with its iface.",
+                "Register the buffer with fi_mr_regattr, giving iface and device, and pass fi_mr_desc of that region.",
+                "fi_mr.3.md#memory-registration-modes",
+            ],
+            Self::InjectedDevice => [
+                "device-memory",
+                "Under FI_MR_HMEM the inject calls and FI_INJECT take only host memory, whatever inject_size says.",
+                "Post it without injecting, with its descriptor, and wait for the completion.",
+                "fi_msg.3.md#fi_inject",
             ],
             Self::UnfinishedBatch => [
                 "unfinished-batch",

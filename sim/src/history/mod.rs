@@ -6,6 +6,7 @@ mod calls;
 mod incidents;
 mod limits;
 mod misuse;
+mod pinning;
 mod recorder;
 
 use muslin_models::rules::{Death, RuleId};
@@ -16,6 +17,7 @@ pub use calls::{CallIncident, Calls, FailedCall};
 pub use incidents::{Incident, Incidents, Record, Why};
 pub use limits::{Limiter, Limits, Loop, Reached, TIMER};
 pub use misuse::{Accusation, Misuse, Misuses};
+pub use pinning::{OverLimit, Pinning, StaleUse};
 pub use recorder::{Posting, Recorder};
 
 #[derive(Default)]
@@ -24,6 +26,7 @@ pub struct History {
     pub calls: Calls,
     pub audit: Audit,
     pub misuses: Misuses,
+    pub pinning: Pinning,
     pub limiter: Limiter,
     pub recorder: Option<Box<Recorder>>,
     /// How the run was ended by a crash, an abort or a spin inside the provider.

@@ -65,6 +65,11 @@ impl Post<'_> {
         self.flags.is_some_and(|flags| flags.contains(flag))
     }
 
+    /// Whether its buffers matter, given all its flags. Those of a peek or a discard do not.
+    pub(crate) fn uses_buffers(&self, flags: Flags) -> bool {
+        self.kind != OpKind::Recv || !flags.intersects(Flags::PEEK | Flags::DISCARD)
+    }
+
     /// Whether the provider reads its local buffers.
     #[inline(always)]
     pub(crate) fn sends_bytes(&self) -> bool {

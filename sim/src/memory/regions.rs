@@ -1,15 +1,15 @@
 //! Registered regions, their remote keys, and what a peer may do with them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use muslin_models::random::mix;
 use muslin_models::rules::{Fact, Facts};
-use muslin_transport::{Access, RemoteSpan};
+use muslin_transport::{Access, Iface, RemoteSpan};
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 use super::segments::{Segment, Segments};
-use crate::base::{CounterKey, DomainKey, Ep, RegionKey, TableKey, grown};
+use crate::base::{CounterKey, DomainKey, Ep, PinKey, RegionKey, TableKey, grown};
 
 /// `FI_KEY_NOTAVAIL`, which `fi_mr_key` returns while a registration is unfinished.
 pub const KEY_NOT_AVAILABLE: u64 = u64::MAX;
@@ -35,9 +35,37 @@ pub struct Region {
     pub base: u64,
     pub key: u64,
     pub access: Access,
+    /// False for memory that a Rust program has only allocated.
+    pub is_registered: bool,
+    /// Whose memory the provider takes it to be.
+    pub iface: Iface,
+    /// Whether it is device memory that the provider takes for the host's.
+    pub is_undeclared: bool,
+    pub pin: Option<PinKey>,
 }
 
 impl Region {
+    /// Host memory that is enabled, allows nothing and has the key 0.
+    pub fn new(rank: usize, domain: DomainKey, (address, len): (u64, usize)) -> Self {
+        Self {
+            rank: rank as u32,
+            is_open: true,
+            is_enabled: true,
+            domain,
+            endpoint: None,
+            counter: None,
+            address,
+            len,
+            base: 0,
+            key: 0,
+            access: Access::empty(),
+            is_registered: true,
+            iface: Iface::System,
+            is_undeclared: false,
+            pin: None,
+        }
+    }
+
     #[inline]
     pub fn holds(&self, offset: u64, len: usize) -> bool {
         offset
@@ -148,6 +176,8 @@ pub struct Regions {
     closed_keys: VecDeque<(DomainKey, u64)>,
     /// By domain.
     usage: Vec<Usage>,
+    /// The open regions of device memory, by rank.
+    on_devices: BTreeSet<(u32, Option<RegionKey>)>,
 }
 
 crate::base::read_by_key!(Regions, regions[RegionKey] -> Region);
@@ -197,6 +227,16 @@ impl Regions {
         others.any(|it| it.address < end(new) && new.address < end(it))
     }
 
+    /// The device that an open region says an address belongs to.
+    pub fn device_at(&self, rank: usize, address: u64) -> Option<Iface> {
+        let own = self
+            .on_devices
+            .range((rank as u32, None)..(rank as u32 + 1, None));
+        let mut regions = own.filter_map(|(_, key)| self.regions.get((*key)?));
+        let holder = regions.find(|it| it.holds(address.wrapping_sub(it.address), 1));
+        holder.map(|it| it.iface)
+    }
+
     pub fn is_any_bound_to(&self, ep: Ep) -> bool {
         self.regions
             .values()
@@ -222,6 +262,12 @@ impl Regions {
         usage.bytes = usage.bytes.wrapping_add(region.len as u64);
         let remote_key = (region.domain, region.key);
         let key = self.regions.insert(region);
+        let region = &self.regions[key];
+        if !region.is_registered {
+            return key;
+        } else if region.iface != Iface::System {
+            self.on_devices.insert((region.rank, Some(key)));
+        }
         let holder = self.by_remote_key.entry(remote_key).or_insert(key);
         if !self.regions[*holder].access.intersects(Access::REMOTE) {
             *holder = key;
@@ -245,7 +291,8 @@ impl Regions {
     pub fn close(&mut self, key: RegionKey, stays_reachable: bool) -> Option<CounterKey> {
         let region = &mut self.regions[key];
         let counter = region.counter.take();
-        region.is_open = false;
+        (region.is_open, region.pin) = (false, None);
+        self.on_devices.remove(&(region.rank, Some(key)));
         let usage = &mut self.usage[region.domain.index()];
         usage.regions -= 1;
         usage.bytes = usage.bytes.wrapping_sub(region.len as u64);
@@ -265,6 +312,7 @@ impl Regions {
     /// Where an access would land if nothing were checked, and the facts that say what is wrong with it.
     pub fn resolve(&self, access: &RemoteAccess) -> (Segments, Facts) {
         let (mut segments, mut facts) = (Segments::new(), Facts::default());
+        let mut is_undeclared = false;
         for span in access.spans {
             let region = self.with_remote_key(access.domain, span.key);
             let address =
@@ -273,6 +321,7 @@ impl Regions {
                         let offset = span.addr.wrapping_sub(region.base);
                         facts = facts.with(Fact::OutOfBounds, !region.holds(offset, span.len));
                         facts = facts.with(Fact::Forbidden, !region.access.contains(access.needs));
+                        is_undeclared |= region.is_undeclared && span.len > 0;
                         region.address.wrapping_add(offset)
                     }
                     None => {
@@ -282,10 +331,8 @@ impl Regions {
                 };
             segments.push(Segment::at(address, span.len));
         }
-        (
-            segments,
-            facts.with(Fact::BadAccess, facts != Facts::default()),
-        )
+        let facts = facts.with(Fact::BadAccess, facts != Facts::default());
+        (segments, facts.with(Fact::UndeclaredTarget, is_undeclared))
     }
 
     /// Why an access has failed. If its regions allow it, their memory is gone.
@@ -355,17 +402,9 @@ mod tests {
     fn register(regions: &mut Regions, key: u64) -> RegionKey {
         let access = Access::REMOTE_WRITE;
         regions.insert(Region {
-            rank: 0,
-            is_open: true,
-            is_enabled: true,
-            domain: DOMAIN,
-            endpoint: None,
-            counter: None,
-            address: 1000,
-            len: 64,
-            base: 0,
             key,
             access,
+            ..Region::new(0, DOMAIN, (1000, 64))
         })
     }
 

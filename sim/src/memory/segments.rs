@@ -1,6 +1,9 @@
 //! How the engine reaches the ranks' memory, and lists of buffers in it.
 
 use std::any::Any;
+use std::ops::Range;
+
+use muslin_transport::Iface;
 
 use crate::base::RegionKey;
 
@@ -42,6 +45,42 @@ pub trait Memory: Any {
     /// How some of a rank's memory is mapped.
     fn protection(&mut self, _rank: usize, _address: u64, _len: usize) -> Protection {
         Protection::Writable
+    }
+
+    /// Whose memory an address is.
+    fn iface(&mut self, _rank: usize, _address: u64) -> Iface {
+        Iface::System
+    }
+
+    /// The limit on locked memory that a rank has set for itself, if any.
+    fn locked_limit(&self, _rank: usize) -> Option<u64> {
+        None
+    }
+
+    /// Keeps pages that a rank is about to lose, in a new *view* or in the given one, and returns
+    /// that view. An address plus a view reaches the kept page, or else the rank's own. A page that
+    /// `is_shared` is lost only once the rank changes it.
+    fn keep_pages(
+        &mut self,
+        _rank: usize,
+        _view: Option<u64>,
+        _pages: Range<u64>,
+        _is_shared: bool,
+    ) -> Option<u64> {
+        None
+    }
+
+    /// Whether a view differs from its rank's own memory in which pages hold these bytes.
+    fn has_lost_pages(&mut self, _rank: usize, _view: u64, _bytes: Range<u64>) -> bool {
+        false
+    }
+
+    /// Frees the pages of a view.
+    fn drop_pages(&mut self, _view: u64) {}
+
+    /// An address without its view.
+    fn own_address(&self, address: u64) -> u64 {
+        address
     }
 
     /// Resolves a call site in a rank's code to its file and line.
@@ -89,6 +128,11 @@ impl Segment {
             len,
             region: None,
         }
+    }
+
+    /// Its addresses.
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.len as u64)
     }
 }
 

@@ -6,7 +6,8 @@ use muslin_transport::{Code, Error, MrMode, Object, Result};
 use super::completion::cancel_receives;
 use super::record::{accuse_call, die};
 use super::{
-    addresses, call_rules, connection, lookup, opening, progress, receive, registration, wire,
+    addresses, call_rules, connection, lookup, opening, pinning, progress, receive, registration,
+    wire,
 };
 use crate::base::{CqKey, DomainKey, Ep};
 use crate::endpoint::Child;
@@ -141,6 +142,7 @@ fn close_domain(p: &mut Parts, key: DomainKey) -> Result {
         !p.domains[key].children.is_empty() || p.regions.usage(key).regions > 0,
         "objects of the domain are still open",
     )?;
+    pinning::flush(p, key);
     p.domains.close(key);
     Ok(())
 }
@@ -205,6 +207,7 @@ fn close_endpoint(p: &mut Parts, ep: Ep) {
     while let Some(packet) = p.endpoints.inbox(ep).pop() {
         wire::discard(p, packet);
     }
+    p.pins.unpin_for_endpoint(ep);
     cancel_receives(p, ep);
     drop_messages(p, ep);
     let endpoint = &p.endpoints[ep];

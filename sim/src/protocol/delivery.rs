@@ -5,7 +5,7 @@ use muslin_transport::{Code, Flags, OpKind};
 
 use super::completion::end_slice;
 use super::record::{audit, crash_on_address, record, set_stage};
-use super::{payload, rma, wire};
+use super::{nic_buffers, payload, rma, wire};
 use crate::base::{Rx, Tx};
 use crate::channel::{Kind, State};
 use crate::ledger::{Pending, Slice, Stage};
@@ -100,6 +100,9 @@ fn fetch(p: &mut Parts, tx: Tx, slice: Slice) {
         it.expect(Pending::DATA);
         p.ledger.extras(tx).slice = Some(slice);
         set_stage(p, tx, Stage::Matched);
+        if p.inspects_buffers {
+            nic_buffers::of_rendezvous(p, &slice);
+        }
         match needs_progress {
             true => wire::send_to_self(p, key.reverse(), Kind::Fetch(tx)),
             false => wire::send(p, key, Kind::DataRequest(tx), 0, 0),

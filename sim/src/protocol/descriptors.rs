@@ -1,6 +1,6 @@
 //! `FI_MR_LOCAL`: every buffer comes with the descriptor of a region that covers it.
 
-use muslin_models::rules::{CompiledClause, Fact};
+use muslin_models::rules::{CompiledClause, Fact, Facts};
 use muslin_transport::{Access, Code, Error, Flags, OpKind, Result};
 
 use super::record::accuse;
@@ -28,10 +28,10 @@ enum Flaw {
 /// Refuses a post with a bad descriptor, unless a rule says what the provider does with one.
 /// Returns whether the post goes on with a bad descriptor.
 #[inline(always)]
-pub fn check(p: &mut Parts, origin: &Origin, post: &Post) -> Result<bool> {
+pub fn check(p: &mut Parts, origin: &Origin, post: &Post, known: Facts) -> Result<bool> {
     match (post.local, post.atomic) {
         ([only], None) if flaw_of(p, origin, only, access_of(post.kind)).is_none() => Ok(false),
-        _ => check_all(p, origin, post),
+        _ => check_all(p, origin, post, known),
     }
 }
 
@@ -46,7 +46,7 @@ fn access_of(kind: OpKind) -> Access {
 }
 
 #[inline(never)]
-fn check_all(p: &mut Parts, origin: &Origin, post: &Post) -> Result<bool> {
+fn check_all(p: &mut Parts, origin: &Origin, post: &Post, known: Facts) -> Result<bool> {
     let Some(flaw) = first_flaw(p, origin, post) else {
         return Ok(false);
     };
@@ -55,7 +55,7 @@ fn check_all(p: &mut Parts, origin: &Origin, post: &Post) -> Result<bool> {
     let handles_it = |clause: &&CompiledClause| {
         clause.when.is.contains(&Fact::BadDescriptor)
             && clause.may_match(
-                facts.with(Fact::BadDescriptor, true),
+                facts.union(known).with(Fact::BadDescriptor, true),
                 flags,
                 post.size() as u64,
             )

@@ -12,10 +12,13 @@ mod situation;
 mod record;
 
 // From the end of an operation back to its start.
+mod nic_buffers;
 mod payload;
+pub mod pinning;
 
 mod wire;
 
+mod device_memory;
 mod entries;
 
 mod completion;

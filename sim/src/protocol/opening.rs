@@ -8,7 +8,7 @@ use muslin_transport::{
 };
 
 use super::call_rules::{self, count_setup};
-use super::{lookup, pooling};
+use super::{lookup, pinning, pooling};
 use crate::base::{CqKey, DomainKey, Ep, RECEIVE, RequestKey, TRANSMIT, TableKey};
 use crate::endpoint::Child;
 use crate::memory::atomics;
@@ -151,10 +151,9 @@ pub fn open_endpoint(p: &mut Parts, rank: usize, id: DomainId, info: &Info) -> R
         (rank, p.ranks.clock(rank)),
         profile.clone(),
     );
-    call_rules::apply(
-        p,
-        &call.with_outstanding(p.domains[domain].endpoints.len() as u64),
-    )?;
+    let call = call.with_outstanding(p.domains[domain].endpoints.len() as u64);
+    let pinned = profile.settings.pinned_at_open.0;
+    pinning::apply_rules(p, call, (domain, p.ranks.place()), pinned)?;
     count_setup(p, rank);
     let lends_memory = profile.context_size > 0 || info.mode.contains(Mode::ASYNC_IOV);
     p.history.audit.is_on |= profile.settings.audit || (lends_memory && p.ranks.place().is_raw());
@@ -162,6 +161,7 @@ pub fn open_endpoint(p: &mut Parts, rank: usize, id: DomainId, info: &Info) -> R
         .endpoints
         .open((rank, p.domains[domain].nic), domain, profile, request);
     add_to_domain(p, domain, ep);
+    p.pins.pin_for_endpoint((rank, ep), pinned);
     p.ranks.note_endpoint(rank, ep);
     Ok(EndpointId(ep.number()))
 }
@@ -328,7 +328,7 @@ pub fn enable(p: &mut Parts, rank: usize, id: EndpointId) -> Result {
     }
     let origin = call_rules::origin(p, ep, CALL);
     let call = pooling::with_empty_pools(p, call, &origin);
-    if p.endpoints[ep].facts.has(Fact::Enabled) || !call_rules::goes_ahead(p, call)? {
+    if p.endpoints[ep].facts.has(Fact::Enabled) || !pinning::admit_enable(p, ep, call)? {
         return Ok(());
     }
     let endpoint = &p.endpoints[ep];

@@ -1,10 +1,13 @@
 //! What all posts have in common, and `fi_cancel`.
 
-use muslin_models::rules::{Call, Fact};
+use muslin_models::rules::{Call, Fact, Facts};
 use muslin_transport::{Code, EndpointId, Error, Flags, OpKind, Result};
 
 use super::record::{again, record};
-use super::{call_rules, completion, descriptors, launch, lookup, progress, receive, transmit};
+use super::{
+    call_rules, completion, descriptors, device_memory, launch, lookup, nic_buffers, progress,
+    receive, transmit,
+};
 use crate::base::Origin;
 use crate::endpoint::{Batch, Reason};
 use crate::faults::Step;
@@ -80,10 +83,27 @@ fn attempt(p: &mut Parts, origin: &Origin, post: &Post) -> Result {
         refuse_by_fault(p, origin, post)?;
     }
     let needs_descriptors = p.endpoints[origin.ep].profile.demands_descriptors && !post.is_inject;
-    let has_bad_descriptor = needs_descriptors && descriptors::check(p, origin, post)?;
+    let (mut facts, mut stale, mut redirected) = (Facts::default(), None, None);
+    if p.inspects_buffers {
+        facts = device_memory::inspect(p, origin, post);
+    }
+    if needs_descriptors && descriptors::check(p, origin, post, facts)? {
+        facts = facts.with(Fact::BadDescriptor, true);
+    }
+    let post = match p
+        .inspects_buffers
+        .then(|| nic_buffers::of_post(p, origin, post))
+        .transpose()?
+    {
+        Some(Some(buffers)) => redirected.insert(Post {
+            local: stale.insert(buffers),
+            ..*post
+        }),
+        _ => post,
+    };
     let result = match post.kind {
-        OpKind::Recv => receive::post(p, origin, post, has_bad_descriptor),
-        _ => transmit::post(p, origin, post, has_bad_descriptor),
+        OpKind::Recv => receive::post(p, origin, post, facts),
+        _ => transmit::post(p, origin, post, facts),
     };
     if result.as_ref().is_err_and(Error::is_again)
         && p.endpoints[origin.ep].profile.settings.progress_on_again

@@ -1,6 +1,6 @@
 //! Posting a receive, and peeking at, claiming and discarding unexpected messages.
 
-use muslin_models::rules::{Death, EndpointQueue, Fact, Level, WhenEmpty};
+use muslin_models::rules::{Death, EndpointQueue, Fact, Facts, Level, WhenEmpty};
 use muslin_transport::{Addr, Caps, Code, Error, Flags, OpKind, Result};
 
 use super::completion::{fail_receive, remove_unexpected, retire_receive, stop_waiting};
@@ -16,7 +16,7 @@ use crate::parts::Parts;
 use crate::policy::{Claim, Effect, End, PostDecision, UntilProgress, decide};
 
 #[inline(always)]
-pub fn post(p: &mut Parts, origin: &Origin, post: &Post, has_bad_descriptor: bool) -> Result {
+pub fn post(p: &mut Parts, origin: &Origin, post: &Post, of_buffers: Facts) -> Result {
     let (ep, endpoint) = (origin.ep, &p.endpoints[origin.ep]);
     if endpoint.receiver != ep {
         let why = "the endpoint's receives are posted to its shared receive context";
@@ -37,7 +37,7 @@ pub fn post(p: &mut Parts, origin: &Origin, post: &Post, has_bad_descriptor: boo
     let facts = facts
         .with(Fact::Directed, is_directed)
         .with(Fact::FlowControl, p.channels.awaited_resend(ep).is_some())
-        .with(Fact::BadDescriptor, has_bad_descriptor);
+        .union(of_buffers);
     let mut it = Receive::new(*origin, (flags, facts), copy_of(post.local));
     (it.tag, it.ignore) = post.tag.map_or((0, 0), |tag| (tag, post.ignore));
     it.source = source;

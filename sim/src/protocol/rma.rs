@@ -5,7 +5,7 @@ use muslin_transport::{Code, Flags, OpKind};
 
 use super::completion::{complete, end_landing, end_slice, remote_access};
 use super::record::{accuse, audit, crash_on_address, record_on, set_stage};
-use super::{arrival_rules, entries, payload, wire};
+use super::{arrival_rules, entries, nic_buffers, payload, wire};
 use crate::base::Tx;
 use crate::channel::Kind;
 use crate::history::Misuse;
@@ -34,7 +34,10 @@ fn note_access_error(p: &mut Parts, tx: Tx) {
 /// Performs an operation for its target. `slice` is the receive that its CQ data uses up.
 #[inline(never)]
 pub fn perform(p: &mut Parts, tx: Tx, treatment: Treatment, slice: Option<Slice>) {
-    let (segments, is_valid) = check_access(p, tx);
+    let (mut segments, is_valid) = check_access(p, tx);
+    if p.pins.has_losses() {
+        nic_buffers::of_target(p, tx, &mut segments);
+    }
     let is_allowed = is_valid || treatment.unchecked.is_some();
     if !is_allowed || !move_bytes(p, tx, &segments) {
         let code = if is_allowed {

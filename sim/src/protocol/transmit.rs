@@ -1,7 +1,7 @@
 //! Posting a transfer: the rules, then the limits, then the faults, and then its acceptance.
 
 use muslin_models::rules::{
-    AfterBreak, Connect, EndpointQueue, Fact, Kill, Level, RuleId, WhenEmpty,
+    AfterBreak, Connect, EndpointQueue, Fact, Facts, Kill, Level, RuleId, WhenEmpty,
 };
 use muslin_transport::{Code, Error, Flags, OpKind, Result};
 
@@ -18,11 +18,11 @@ use crate::parts::Parts;
 use crate::policy::{Claim, Effect, End, PostDecision, Profile, decide};
 
 #[inline(always)]
-pub fn post(p: &mut Parts, origin: &Origin, post: &Post, has_bad_descriptor: bool) -> Result {
+pub fn post(p: &mut Parts, origin: &Origin, post: &Post, of_buffers: Facts) -> Result {
     let key = lookup::route(p, origin.ep, post.peer, post.call)?;
     let profile = p.endpoints[origin.ep].profile.clone();
     let (mut it, mut decision) = (
-        draft(p, origin, key, post, has_bad_descriptor),
+        draft(p, origin, key, post, of_buffers),
         PostDecision::default(),
     );
     if !profile
@@ -51,13 +51,7 @@ pub fn post(p: &mut Parts, origin: &Origin, post: &Post, has_bad_descriptor: boo
 
 /// A transfer as the man pages would have it.
 #[inline(always)]
-fn draft(
-    p: &mut Parts,
-    origin: &Origin,
-    key: LinkKey,
-    post: &Post,
-    has_bad_descriptor: bool,
-) -> Transfer {
+fn draft(p: &mut Parts, origin: &Origin, key: LinkKey, post: &Post, of_buffers: Facts) -> Transfer {
     let (endpoint, link, size) = (&p.endpoints[origin.ep], &p.channels[key], post.size());
     let (flags, facts) = endpoint.describe_transfer(post, size);
     let is_up = link.state == State::Up
@@ -66,7 +60,7 @@ fn draft(
         endpoint.profile.rules.asks_for_strangers() && lookup::is_from_stranger(p, key);
     let facts = (facts.union(link.facts).with(Fact::Unconnected, !is_up))
         .with(Fact::Stranger, is_stranger)
-        .with(Fact::BadDescriptor, has_bad_descriptor);
+        .union(of_buffers);
     let mut it = Transfer::new(
         *origin,
         post.kind,

@@ -1,7 +1,7 @@
 //! A buffer that is unmapped under an operation, which only a driver of real processes can meet.
 
 use muslin_models::Model;
-use muslin_sim::fabric::{Fabric, Memory, Place, Post, Rulebook, Segment};
+use muslin_sim::fabric::{Fabric, Memory, Place, Post, RegionAttr, Rulebook, Segment};
 use muslin_sim::faults::Schedule;
 use muslin_transport::*;
 
@@ -41,7 +41,11 @@ fn open(fabric: &mut Fabric<Unmapped>, host: usize) -> Result<(EndpointId, AvId,
     fabric.bind(rank, endpoint, cq)?;
     fabric.enable(rank, endpoint)?;
     let Segment { address, len, .. } = BUFFER;
-    let region = fabric.register(rank, domain, (address, len), Access::REMOTE, None)?;
+    let region = fabric.register(
+        rank,
+        domain,
+        &RegionAttr::new((address, len), Access::REMOTE),
+    )?;
     let (addr, key) = (region.base, region.key);
     Ok((endpoint, av, RemoteSpan { addr, len, key }))
 }

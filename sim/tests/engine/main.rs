@@ -3,6 +3,7 @@
 mod adapter;
 mod blame;
 mod causes;
+mod device_memory;
 mod endless;
 mod faults;
 mod floods;
@@ -10,6 +11,7 @@ mod freedoms;
 mod futures;
 mod matching;
 mod nics;
+mod registration;
 mod reports;
 mod rules;
 mod scale;

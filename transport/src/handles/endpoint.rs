@@ -196,9 +196,15 @@ impl Endpoint {
     /// Allocates and registers `len` zeroed bytes, bound to this endpoint if the provider wants that.
     #[track_caller]
     pub fn register(&self, len: usize, access: Access) -> Result<Region> {
+        self.register_with(&RegionSpec::new(len, access))
+    }
+
+    /// As [`Self::register`], with every choice.
+    #[track_caller]
+    pub fn register_with(&self, spec: &RegionSpec) -> Result<Region> {
         let spec = RegionSpec {
             endpoint: Some(self.id()),
-            ..RegionSpec::new(len, access)
+            ..*spec
         };
         self.domain().register_with(&spec)
     }

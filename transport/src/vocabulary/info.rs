@@ -28,6 +28,14 @@ named_enum! {
 }
 
 named_enum! {
+    /// Whose memory a buffer is: the host's, or a device's. See `fi_mr(3)`.
+    Iface, "memory interface", "FI_HMEM_" {
+        System = 0 "SYSTEM", Cuda = 1 "CUDA", Rocr = 2 "ROCR", Ze = 3 "ZE", Neuron = 4 "NEURON",
+        Synapseai = 5 "SYNAPSEAI",
+    }
+}
+
+named_enum! {
     /// The form of an endpoint's name. See `fi_getinfo(3)`.
     AddrFormat, "address format", "FI_" {
         Sockaddr = 1 "SOCKADDR", SockaddrIn = 2 "SOCKADDR_IN", SockaddrIn6 = 3 "SOCKADDR_IN6",
@@ -141,6 +149,8 @@ impl Hints {
     /// They accept every mode and registration bit that Muslin's handles honour by themselves, so
     /// they suit gni, verbs, efa and cxi as well as the software providers.
     pub fn new(caps: Caps) -> Self {
+        let mut for_devices = MrMode::empty();
+        for_devices.set(MrMode::HMEM, caps.contains(Caps::HMEM));
         Self {
             endpoint: Some(EndpointType::Rdm),
             caps,
@@ -149,7 +159,8 @@ impl Hints {
                 | MrMode::VIRT_ADDR
                 | MrMode::ALLOCATED
                 | MrMode::PROV_KEY
-                | MrMode::ENDPOINT,
+                | MrMode::ENDPOINT
+                | for_devices,
             order: Order::SAS,
             resource_mgmt: Some(true),
             av_type: Some(AvType::Table),

@@ -25,8 +25,8 @@ pub use ids::{
     Site,
 };
 pub use info::{
-    AddrFormat, AvType, EndpointType, Hints, Info, Progress, Threading, Version, WireProtocol,
-    full_provider_name,
+    AddrFormat, AvType, EndpointType, Hints, Iface, Info, Progress, Threading, Version,
+    WireProtocol, full_provider_name,
 };
 pub use names::UnknownName;
 pub use remote::{Addr, RemoteSpan};

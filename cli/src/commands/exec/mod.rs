@@ -97,7 +97,12 @@ fn targets_in(on: &str) -> Result<Vec<String>> {
 }
 
 fn on_model(on: &str, args: &Args, tuning: &Tuning) -> Result<Launch> {
-    let target = tuning.apply(args.variation.apply_rules(on.parse()?)?)?;
+    let mut target = args.variation.apply_rules(on.parse()?)?;
+    if let Some(limit) = muslin_exec::chosen_locked_limit() {
+        // A model that pins nothing has no such parameter.
+        target = (target.clone().set("memlock", &limit.to_string())).unwrap_or(target);
+    }
+    let target = tuning.apply(target)?;
     let target = args.diagnostics.apply(target)?;
     let Some(model) = target.model() else {
         bail!(

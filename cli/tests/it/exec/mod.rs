@@ -12,6 +12,7 @@ mod findings;
 mod hints;
 mod identity;
 mod launchers;
+mod memory;
 mod middleware;
 mod mpi;
 mod mpi_reports;

@@ -12,18 +12,36 @@ use crate::protocol::{DESCRIPTOR_OFFSET, MAX_VECTOR, Opening, Reply};
 unsafe fn register_attr(
     domain: *mut fid,
     attr: &fi_mr_attr,
+    flags: u64,
     out: *mut *mut fid_mr,
 ) -> Result<c_int> {
     // SAFETY: the contract of fi_mr_regattr. On success `out` holds an object that we just made.
     unsafe {
-        let buffers = items(attr.mr_iov, attr.iov_count, MAX_VECTOR)?;
-        let buffer = buffers.first().copied().unwrap_or_default();
+        let (address, len, dmabuf) = if flags & FI_MR_DMABUF != 0 {
+            let it = given(attr.mr_iov.cast::<fi_mr_dmabuf>())?;
+            (
+                (it.base_addr as u64).wrapping_add(it.offset),
+                it.len,
+                Some(it.fd),
+            )
+        } else {
+            let buffers = items(attr.mr_iov, attr.iov_count, MAX_VECTOR)?;
+            let first = buffers.first().copied().unwrap_or_default();
+            (first.iov_base as u64, first.iov_len, None)
+        };
         let what = Opening::Region {
-            address: buffer.iov_base as u64,
-            len: buffer.iov_len,
+            address,
+            len,
             access: attr.access,
             key: attr.requested_key,
-            buffers: buffers.len(),
+            buffers: attr.iov_count,
+            // A device's runtime has allocated it, but it is the host's.
+            iface: if flags & FI_HMEM_HOST_ALLOC != 0 {
+                0
+            } else {
+                attr.iface
+            },
+            dmabuf,
         };
         let head = Head {
             region: fid_mr {
@@ -73,12 +91,12 @@ entry_points! {
         let attr = fi_mr_attr {
             mr_iov, iov_count, access, offset, requested_key, context, ..fi_mr_attr::ZERO
         };
-        register_attr(domain, &attr, out)
+        register_attr(domain, &attr, 0, out)
     }
 
-    fn register_with(domain: *mut fid, attr: *const fi_mr_attr, _: u64,
+    fn register_with(domain: *mut fid, attr: *const fi_mr_attr, flags: u64,
         out: *mut *mut fid_mr) -> c_int {
-        register_attr(domain, given(attr)?, out)
+        register_attr(domain, given(attr)?, flags, out)
     }
 }
 

@@ -147,6 +147,8 @@ pub enum Effect {
         range: std::ops::Range<u64>,
         spares_shared: bool,
     },
+    /// It maps a file that stands for device memory.
+    MapsDevice,
 }
 
 /// A way from one process to another.

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use muslin_provider::protocol::Placement;
 
 use super::call::{Caller, Channel, Effect, Handled, Verdict, checked};
+use crate::linux::procfs;
 
 /// `uname`
 pub fn name(caller: &mut Caller) -> Handled {
@@ -26,12 +27,15 @@ pub fn name(caller: &mut Caller) -> Handled {
     Ok(Verdict::Done(0))
 }
 
-fn mapped_file(caller: &Caller) -> Option<Channel> {
+fn mapped_file(caller: &mut Caller) -> Option<Channel> {
     let link = format!(
         "/proc/{}/fd/{}",
         caller.tracee.id, caller.call.arguments[4] as i32
     );
     let (path, inode) = (fs::read_link(&link).ok()?, fs::metadata(&link).ok()?.ino());
+    caller
+        .effects
+        .extend(procfs::device_of(&path).map(|_| Effect::MapsDevice));
     let name = path
         .to_string_lossy()
         .trim_end_matches(" (deleted)")

@@ -291,6 +291,7 @@ pub fn apply(job: &mut Job, id: Option<ThreadId>, effects: Vec<Effect>) {
             } => id
                 .into_iter()
                 .for_each(|id| note_unmap(job, id, range.clone(), spares_shared)),
+            Effect::MapsDevice => job.service.fabric.memory().devices.note_mapping(),
             Effect::Signalled { target, signal } => {
                 let one = |target: Pid| job.table.process_with(target).into_iter().collect();
                 for process in target.map_or_else(|| job.table.live_processes(), one) {
@@ -305,20 +306,35 @@ pub fn apply(job: &mut Job, id: Option<ThreadId>, effects: Vec<Effect>) {
     }
 }
 
-/// Tells the adapter of pages that it has pinned, and that their process is about to lose.
+/// Tells the fabric of pages that a NIC has pinned, and that their process is about to lose.
 fn note_unmap(job: &mut Job, id: ThreadId, range: std::ops::Range<u64>, spares_shared: bool) {
-    let is_registered = |rank: &usize| job.service.fabric.is_registered(*rank, range.clone(), 0);
-    let Some(rank) = job.rank_of(id).filter(is_registered) else {
+    let fabric = &job.service.fabric;
+    let is_pinned = |rank: &usize| {
+        fabric.is_registered(*rank, range.clone(), 0) || fabric.is_pinned(*rank, &range)
+    };
+    let Some(rank) = job.rank_of(id).filter(is_pinned) else {
         return;
     };
-    if !(spares_shared && procfs::is_shared(job.table[id].tracee.id, range.start)) {
-        let caller = muslin_sim::fabric::Caller {
-            rank,
-            place: job.place_of(id),
-            is_direct: false,
-        };
-        job.service.fabric.note_unmap(caller, range);
+    if spares_shared && procfs::is_shared(job.table[id].tracee.id, range.start) {
+        return;
     }
+    let (ids, stack) = job.stack_of(id);
+    let fabric = &mut job.service.fabric;
+    let place = fabric.memory().places.of_stack(ids, &stack);
+    if job.launch.device.is_some() {
+        return fabric.note_unmap(
+            muslin_sim::fabric::Caller {
+                rank,
+                place,
+                is_direct: false,
+            },
+            range,
+        );
+    }
+    // AddressSanitizer's allocator is not the program's doing.
+    let is_raw = !fabric.memory().is_sanitized(rank)
+        && fabric.memory().places.is_raw_system_call(ids, &stack);
+    fabric.unmap(rank, range, is_raw, place);
 }
 
 /// Kills the process of a rank that a fault has struck.

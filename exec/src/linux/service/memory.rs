@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use muslin_provider::protocol::Reply;
 use muslin_sim::fabric::{Memory, Place, Protection};
-use muslin_transport::{Blame, Finding};
+use muslin_transport::{Blame, Finding, Iface};
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMPermissions, MemoryMaps};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::device_memory::DeviceMaps;
+use super::old_pages::OldPages;
 use super::places::{Places, Site};
 use super::sanitizer;
 use crate::launch::CallNumbers;
@@ -48,6 +51,8 @@ pub struct Processes {
     /// With a transcript, the rank that each recent read was of, by a hash of its bytes.
     readers: FxHashMap<u64, usize>,
     pub places: Places,
+    pub devices: DeviceMaps,
+    old_pages: OldPages,
     /// How the job's MPI lays out its tags.
     pub tag_layout: Option<&'static TagLayout>,
     call_numbers: CallNumbers,
@@ -66,6 +71,8 @@ impl Processes {
             deliveries: keeps_deliveries.then(Vec::new),
             readers: FxHashMap::default(),
             places: Places::default(),
+            devices: DeviceMaps::default(),
+            old_pages: OldPages::default(),
             tag_layout: None,
             call_numbers,
             calls: 0,
@@ -109,8 +116,17 @@ impl Processes {
         matches!(place, Place::Code(number) if self.places.is_direct(number & ((1 << PLACE_BITS) - 1)))
     }
 
+    pub fn has_descriptor(&self, rank: usize, fd: i32) -> bool {
+        self.pids[rank].is_some_and(|pid| fs::read_link(format!("/proc/{pid}/fd/{fd}")).is_ok())
+    }
+
+    pub fn is_sanitized(&self, rank: usize) -> bool {
+        self.sanitized.contains_key(&rank)
+    }
+
     /// Notes an access if it touches poisoned memory, and returns whether it does.
     fn is_poisoned(&mut self, rank: usize, address: u64, len: usize, is_write: bool) -> bool {
+        let address = self.old_pages.own_address(address);
         let (Some(first), Some(pid)) = (self.sanitized.get_mut(&rank), self.pids[rank]) else {
             return false;
         };
@@ -192,7 +208,7 @@ impl Memory for Processes {
             return true;
         };
         self.is_poisoned(rank, address, into.len(), false);
-        let is_read = !is_fault(os::read_memory(pid, address, into));
+        let is_read = !is_fault(self.old_pages.read(pid, address, into));
         if self.deliveries.is_some() {
             if self.readers.len() > MOST_READS {
                 self.readers.clear();
@@ -219,7 +235,40 @@ impl Memory for Processes {
     fn write_context(&mut self, rank: usize, address: u64, from: &[u8]) -> bool {
         // AddressSanitizer keeps its account of a freed block in that block.
         self.is_poisoned(rank, address, from.len(), true)
-            || self.pids[rank].is_none_or(|pid| !is_fault(os::write_memory(pid, address, from)))
+            || self.pids[rank].is_none_or(|pid| !is_fault(self.old_pages.write(pid, address, from)))
+    }
+
+    fn iface(&mut self, rank: usize, address: u64) -> Iface {
+        self.pids[rank].map_or(Iface::System, |pid| self.devices.iface_at(pid, address))
+    }
+
+    /// The limit that the job has inherited is this machine's, and is for the command to judge.
+    fn locked_limit(&self, rank: usize) -> Option<u64> {
+        let own = os::locked_memory_limit_of(self.pids[rank]?);
+        own.filter(|_| own != os::locked_memory_limit())
+    }
+
+    fn keep_pages(
+        &mut self,
+        rank: usize,
+        view: Option<u64>,
+        pages: Range<u64>,
+        is_shared: bool,
+    ) -> Option<u64> {
+        self.old_pages
+            .keep(self.pids[rank]?, view, pages, is_shared)
+    }
+
+    fn has_lost_pages(&mut self, rank: usize, view: u64, bytes: Range<u64>) -> bool {
+        self.pids[rank].is_some_and(|pid| self.old_pages.has_lost(pid, view, bytes))
+    }
+
+    fn drop_pages(&mut self, view: u64) {
+        self.old_pages.forget(view);
+    }
+
+    fn own_address(&self, address: u64) -> u64 {
+        self.old_pages.own_address(address)
     }
 
     fn name_code(&self, _rank: usize, number: u64) -> Option<String> {

@@ -7,6 +7,7 @@ mod answer;
 mod auth_keys;
 mod call_names;
 mod connections;
+mod device_memory;
 mod dispatch;
 #[cfg(test)]
 mod fuzz;
@@ -14,6 +15,7 @@ mod info;
 mod memory;
 mod names;
 mod objects;
+mod old_pages;
 mod opening;
 mod options;
 mod places;
@@ -111,6 +113,7 @@ impl<'a> Service<'a> {
         let rulebook = Rulebook::new(launch.model.clone());
         let mut fabric = Fabric::new(rulebook, &launch.schedule(), launch.limits(), memory);
         fabric.set_nics(launch.nics);
+        fabric.inspect_buffers();
         launch
             .device
             .iter()

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use muslin_provider::protocol::{Description, Fid, Opening, Reply};
-use muslin_sim::fabric::QueueAttr;
+use muslin_sim::fabric::{QueueAttr, RegionAttr};
 use muslin_sys::{
     FI_AV_AUTH_KEY, FI_AV_USER_ID, FI_CQ_FORMAT_TAGGED, FI_REMOTE_WRITE, FI_SELECTIVE_COMPLETION,
     FI_WAIT_NONE,
 };
 use muslin_transport::{
-    Access, AvType, Binding, Caps, Code, Count, EndpointType, Flags, Object, Registration,
+    Access, AvType, Binding, Caps, Code, Count, EndpointType, Flags, Iface, Object, Registration,
 };
 
 use super::address::{Address, Format};
@@ -161,14 +161,32 @@ pub fn open(
             access,
             key,
             buffers,
+            iface,
+            dmabuf,
         } => {
-            let most = offers.offer_of(&objects.domain(parent)?.info).mr_iov_limit;
+            let info = &objects.domain(parent)?.info;
+            let most = offers.offer_of(info).mr_iov_limit;
             let most = most.map_or(1, |most| most.0.max(1));
             if !(1..=most).contains(&(buffers as u64)) {
                 return Err(Failure::invalid(&format!("mr_iov_limit is {most}")));
+            } else if dmabuf.is_some_and(|fd| !fabric.memory().has_descriptor(rank, fd)) {
+                return Err(Failure::because(Code::EBADF, "the dmabuf's fd is not open"));
             }
-            let (access, span) = (Access::from_bits_truncate(access), (address, len));
-            let region = fabric.register(rank, domain?, span, access, Some(key))?;
+            // fi_mr(3): without FI_HMEM the field is ignored, so it may hold anything.
+            let iface = Iface::from_raw(if info.caps.contains(Caps::HMEM) {
+                iface
+            } else {
+                0
+            });
+            let attr = RegionAttr {
+                address,
+                len,
+                access: Access::from_bits_truncate(access),
+                key: Some(key),
+                iface: iface.ok_or_else(|| Failure::invalid("iface is no enum fi_hmem_iface"))?,
+                is_dmabuf: dmabuf.is_some(),
+            };
+            let region = fabric.register(rank, domain?, &attr)?;
             reply = Reply::Registered {
                 key: region.key,
                 base: region.base,

@@ -10,13 +10,13 @@ use super::memory::Fabric;
 use super::names::Names;
 use super::objects::{Counter, Cq, Objects};
 
-fn translate(entry: &fabric::Entry) -> Entry {
+fn translate(entry: &fabric::Entry, memory: &dyn fabric::Memory) -> Entry {
     let it = &entry.completion;
     Entry {
         context: it.context.unwrap_or(0),
         flags: it.flags.bits(),
         len: it.len,
-        buf: entry.buf,
+        buf: memory.own_address(entry.buf),
         data: it.data,
         tag: it.tag,
         source: (!entry.leaves_source).then_some(it.source.0),
@@ -36,7 +36,7 @@ pub fn cq_read(
     let (id, mut entries) = (cq.id, Vec::new());
     let has_wait_object = cq.has_wait_object;
     if patience == Patience::Poll || fabric.admit_cq_wait(objects.rank, id, has_wait_object)? {
-        let take = |entry: &_, _: &dyn fabric::Memory| entries.push(translate(entry));
+        let take = |entry: &_, memory: &dyn fabric::Memory| entries.push(translate(entry, memory));
         fabric.cq_read(objects.rank, id, count.min(MAX_ENTRIES), take)?;
     }
     if !entries.is_empty() {
@@ -73,7 +73,7 @@ pub fn cq_read_error(
     let sender = sender.and_then(|name| names.address_of(&name));
     Ok((
         Reply::Error {
-            entry: translate(&entry),
+            entry: translate(&entry, fabric.memory_ref()),
             detail: (entry.prov_errno != 0).then(|| {
                 let code = entry.prov_errno.to_string();
                 let text = model

@@ -171,6 +171,8 @@ impl Player<'_> {
         );
         self.open(rank, EQ, FABRIC, Opening::Eq { wait_set: None });
         let region = Opening::Region {
+            iface: 0,
+            dmabuf: None,
             address: self.memory,
             len: REGION_BYTES,
             access: FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE,

@@ -156,6 +156,18 @@ impl Places {
         count_foreign(&self.files.frames(ids, addresses))
     }
 
+    /// Whether the program's own code makes a system call: by the instruction, or through `syscall(2)`.
+    /// MPI and UCX do so too, but from hooks of their own on the C library's functions.
+    pub fn is_raw_system_call(&mut self, ids: (Pid, Pid), addresses: &[u64]) -> bool {
+        let frames = self.files.frames(ids, addresses);
+        let is_own = |it: &Frame| it.file.owner == Owner::Program && !it.has_linked_calls();
+        match &frames[..] {
+            [first, ..] if is_own(first) => true,
+            [_, caller, ..] => is_own(caller) && caller.callee().as_deref() == Some("syscall"),
+            _ => false,
+        }
+    }
+
     pub fn is_in_libfabric(&mut self, ids: (Pid, Pid), addresses: &[u64]) -> bool {
         self.files
             .frames(ids, addresses)
