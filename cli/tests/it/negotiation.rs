@@ -38,8 +38,8 @@ fn choice<T: Copy + std::fmt::Debug + 'static>(
 }
 
 fn flags() -> impl Strategy<Value = Hints> {
-    // No model has device memory or collectives, and loopback has no FI_REMOTE_COMM.
-    let caps = (Caps::all() - Caps::HMEM - Caps::COLLECTIVE - Caps::REMOTE_COMM).bits();
+    // No model has collectives, and loopback has no FI_REMOTE_COMM.
+    let caps = (Caps::all() - Caps::COLLECTIVE - Caps::REMOTE_COMM).bits();
     let kinds = (Caps::MSG | Caps::TAGGED | Caps::RMA).bits();
     let modern = MrMode::all() - MrMode::BASIC - MrMode::SCALABLE;
     let op_flags = (Flags::all() - Flags::MSG - Flags::TAGGED).bits();

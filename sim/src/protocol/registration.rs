@@ -154,7 +154,10 @@ fn admit(
     let (settings, is_on_demand) = (&profile.settings, call.situation.facts.has(Fact::OnDemand));
     let range = Segment::at(region.address, region.len).range();
     let pages = pages_in(&range);
-    let need = (settings.pins_memory && !range.is_empty()).then_some(pinning::Need {
+    // A Rust program's regions are always new memory, so only a limit makes their pins matter.
+    let is_tracked =
+        settings.pins_memory && (p.inspects_buffers || pinning::limit_of(p, domain).is_some());
+    let need = (is_tracked && !range.is_empty()).then_some(pinning::Need {
         domain,
         range,
         // A device's pages are not the process's.
