@@ -26,6 +26,7 @@ impl Case {
         tidied.evidence = report.evidence;
         tidied.findings = report.findings;
         tidied.digest = report.digest;
+        tidied.pools = report.pools;
         tidied
     }
 

@@ -112,8 +112,16 @@ fn a_pool_that_can_never_work_is_pointed_at() {
             "not a post",
         ),
         (
-            "set.pools.other.size = 'advertised'",
-            "a number or \"none\"",
+            "set.pools.other = { size = 1, op = 'enable' }",
+            "is for endpoints or regions",
+        ),
+        (
+            "set.pools.other = { size = 1, per = 'host', held = 'until-progress' }",
+            "is held until progress",
+        ),
+        (
+            "set.pools.other = { size = 1, shares = 0 }",
+            "from 1 to 256 `shares`",
         ),
         ("set.pools.'two words'.size = 1", "must be one word"),
         (&many, "at most 16 pools"),

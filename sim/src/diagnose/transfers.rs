@@ -247,7 +247,9 @@ pub fn explain_refusal(p: &Parts, ep: Ep) -> Option<Clue> {
             format!("{subject} for ever, because rank {target} has closed its endpoint"),
             rule,
         ),
-        Reason::ReceiveQueueFull | Reason::PoolEmpty(Per::Host | Per::TargetHost) => {
+        Reason::ReceiveQueueFull
+        | Reason::NeedsProgress
+        | Reason::PoolEmpty(Per::Host | Per::TargetHost) => {
             Clue::new(format!("{subject} because {}", reason.text()), rule)
         }
         Reason::Rule if origin.is_receive && p.channels.awaited_resend(ep).is_some() => {

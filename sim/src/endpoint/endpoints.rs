@@ -57,6 +57,8 @@ pub enum Reason {
     TransmitQueueFull,
     ReceiveQueueFull,
     PoolEmpty(Per),
+    /// A pool is empty that the endpoint's next progress replenishes.
+    NeedsProgress,
     Rule,
 }
 
@@ -76,6 +78,7 @@ impl Reason {
                 "operations for its target's host have used up a pool"
             }
             Self::PoolEmpty(Per::Host) => "operations on its host have used up a pool",
+            Self::NeedsProgress => "its earlier operations hold their place until it reads a CQ",
             Self::Rule => "the provider chose to refuse it",
         }
     }

@@ -87,8 +87,8 @@ pub struct Transfer {
     pub copying: Option<Payload>,
     /// Whether it may pass, and be passed by, the packets around it.
     pub is_unordered: bool,
-    /// Whether it keeps only the orderings that were granted.
-    pub is_relaxed: bool,
+    /// The rule by which it keeps only the orderings that were granted.
+    pub relaxed_by: Option<RuleId>,
     /// Whether it has `FI_MORE`, and waits for a post without that flag.
     pub is_deferred: bool,
     pub delay: Time,
@@ -188,7 +188,7 @@ impl Transfer {
             is_read_late: false,
             copying: None,
             is_unordered: false,
-            is_relaxed: false,
+            relaxed_by: None,
             is_deferred: false,
             delay: 0,
             window: Window::Open,

@@ -128,7 +128,9 @@ fn apply(
             Effect::Damaged
         });
     }
-    it.is_relaxed = then.relax.unwrap_or(it.is_relaxed);
+    if let Some(is_relaxed) = then.relax {
+        it.relaxed_by = is_relaxed.then_some(rule);
+    }
     decision.is_unchecked = then.unchecked.unwrap_or(decision.is_unchecked);
     decision.add_pools(clause);
     if let Some(kill) = then.kill.filter(|kill| *kill != Kill::Heap) {

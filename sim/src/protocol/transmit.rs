@@ -1,7 +1,7 @@
 //! Posting a transfer: the rules, then the limits, then the faults, and then its acceptance.
 
 use muslin_models::rules::{
-    AfterBreak, Connect, EndpointQueue, Fact, Kill, Level, RuleId, WhenEmpty,
+    AfterBreak, Connect, EndpointQueue, Fact, Kill, Level, Per, RuleId, WhenEmpty,
 };
 use muslin_transport::{Code, Error, Flags, OpKind, Result};
 
@@ -158,13 +158,11 @@ fn admit(
     if let Some(pool) = pools.first_empty(&profile.of(it.kind).pools, &claim, WhenEmpty::Eagain) {
         pools.wait(pool, &claim, it.origin.rank());
         let rule = pools.rule_to_blame(pool, &claim);
-        return Err(again(
-            p,
-            &it.origin,
-            peer,
-            Reason::PoolEmpty(pool.per),
-            rule,
-        ));
+        let reason = match pool.per {
+            Per::Endpoint if pool.is_replenished() => Reason::NeedsProgress,
+            per => Reason::PoolEmpty(per),
+        };
+        return Err(again(p, &it.origin, peer, reason, rule));
     }
     let is_refused = it.facts.has(Fact::Dead)
         && it.facts.has(Fact::Rdm)

@@ -121,9 +121,9 @@ fn add_fault_delays(
 }
 
 fn order_of(profile: &Profile, it: &Transfer) -> Order {
-    match it.is_relaxed {
-        true => profile.info.order,
-        false => profile.info.order | profile.settings.kept_order,
+    match it.relaxed_by {
+        Some(_) => profile.info.order,
+        None => profile.info.order | profile.settings.kept_order,
     }
 }
 
@@ -135,7 +135,7 @@ fn keep_promised_order(p: &mut Parts, tx: Tx, arrival: Time) -> Time {
     let is_seen_at_target = it.flags.contains(Flags::REMOTE_CQ_DATA)
         || (!target.counters.is_empty() && target.profile.info.caps.contains(Caps::RMA_EVENT));
     let heeds_sizes = profile.settings.heeds_order_sizes && !is_seen_at_target;
-    let relaxed_by = profile.settings.causes.kept_order.filter(|_| it.is_relaxed);
+    let relaxed_by = it.relaxed_by;
     let promised = (&profile.info, order_of(profile, it));
     let placed = (p.channels.order_mut(it.link)).keep_promises(it, promised, heeds_sizes, arrival);
     let (reorder, by_size) = (

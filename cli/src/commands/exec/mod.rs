@@ -21,7 +21,8 @@ use muslin_text::shell_word;
 use muslin_transport::full_provider_name;
 
 pub use self::controls::{Gdb, Limits};
-use self::porting::{Table, Verdict, end_of_output};
+pub use self::porting::end_of_output;
+use self::porting::{Table, Verdict};
 use crate::args::{Variation, file_of};
 use crate::diagnostics::{Diagnostics, FAIL_ON_FINDINGS};
 use crate::exit::{Result, Status, bail};

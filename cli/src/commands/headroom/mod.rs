@@ -13,7 +13,7 @@ use muslin_text::paragraph;
 use serde::Serialize;
 
 use self::growth::{Curve, Growth, MOST_RANKS};
-use super::exec::{Limits, keep_input, unless_interrupted};
+use super::exec::{Limits, end_of_output, keep_input, unless_interrupted};
 use crate::args::Variation;
 use crate::diagnostics::HEADROOM;
 use crate::exit::{Result, Status, bail};
@@ -57,6 +57,8 @@ struct Forecast {
 struct Failure {
     ranks: u64,
     report: Report,
+    /// The end of what the job printed.
+    output: String,
 }
 
 #[derive(Serialize)]
@@ -90,10 +92,16 @@ pub fn run(mut args: Args) -> Result<Status> {
     for &ranks in &args.ranks {
         bar.set_message(ranks.to_string());
         let mut launch = launch_with(&args, model, ranks)?;
-        launch.input = Some(input.clone());
+        let output = tempfile::NamedTempFile::new()?;
+        (launch.input, launch.output) = (Some(input.clone()), Some(output.path().to_owned()));
         let report = unless_interrupted(launch.run().map_err(Into::into), |_, _| Ok(()))?;
         if !report.is_ok() {
-            failure = Some(Failure { ranks, report });
+            let output = end_of_output(output.path())?;
+            failure = Some(Failure {
+                ranks,
+                report,
+                output,
+            });
             break;
         }
         runs.push((ranks, report));
@@ -255,8 +263,19 @@ impl fmt::Display for Forecast {
             .iter()
             .try_for_each(|it| writeln!(f, "\n{it}"))?;
         match &self.failure {
-            Some(Failure { ranks, report }) => {
-                write!(f, "\nWith {ranks} ranks the job ended in {report}")
+            Some(Failure {
+                ranks,
+                report,
+                output,
+            }) => {
+                write!(
+                    f,
+                    "With {ranks} ranks the job failed, so no larger one was run.\n\n{report}"
+                )?;
+                match output.trim_end() {
+                    "" => Ok(()),
+                    output => write!(f, "\n\nIts last output:\n{output}"),
+                }
             }
             None => Ok(()),
         }

@@ -80,10 +80,18 @@ pub fn examine(mut stepper: Stepper, budget: usize, choice: usize) -> Traced<Fin
             MOST_STEPS
         }
     {
+        let count = stepper.registers.rcx;
         let step = match stepper.step()? {
             Ok(step) => step,
             Err(stop) => return Ok(stop.map_or(Finding::Nothing, Finding::Stopped)),
         };
+        // A string instruction, as in memset, takes a step for each element. Those steps are no laps,
+        // and with too many to go the thread is computing.
+        let left = stepper.registers.rcx;
+        let is_in_string = stepper.registers.rip == step.outline.rip && left != count;
+        if is_in_string && (step.outline.rip == start || left > MOST_STEPS as u64) {
+            return Ok(Finding::Nothing);
+        }
         // In the first lap the flags may stem from before the first step.
         has_varied |= !laps.is_empty()
             && *inputs
