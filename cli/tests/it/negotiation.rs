@@ -51,8 +51,9 @@ fn flags() -> impl Strategy<Value = Hints> {
     let caps = (
         some_of(kinds, 3),
         some_of(caps, 14),
-        some_of(caps, 90),
-        some_of(caps, 90),
+        // The models do not follow what FI_HMEM does in one direction's caps alone.
+        some_of(caps & !Caps::HMEM.bits(), 90),
+        some_of(caps & !Caps::HMEM.bits(), 90),
     );
     let modes = (
         some_of(Mode::all().bits(), 2),

@@ -82,25 +82,32 @@ fn attempt(p: &mut Parts, origin: &Origin, post: &Post) -> Result {
     if p.policy.faults.may_refuse() {
         refuse_by_fault(p, origin, post)?;
     }
-    let needs_descriptors = p.endpoints[origin.ep].profile.demands_descriptors && !post.is_inject;
-    let (mut facts, mut stale, mut redirected) = (Facts::default(), None, None);
     if p.inspects_buffers {
-        facts = device_memory::inspect(p, origin, post);
+        return attempt_inspected(p, origin, post);
     }
-    if needs_descriptors && descriptors::check(p, origin, post, facts)? {
-        facts = facts.with(Fact::BadDescriptor, true);
-    }
-    let post = match p
-        .inspects_buffers
-        .then(|| nic_buffers::of_post(p, origin, post))
-        .transpose()?
-    {
-        Some(Some(buffers)) => redirected.insert(Post {
-            local: stale.insert(buffers),
-            ..*post
-        }),
-        _ => post,
-    };
+    let facts = check_descriptors(p, origin, post, Facts::default())?;
+    dispatch(p, origin, post, facts)
+}
+
+/// The same for buffers that may be a device's, have no descriptor, or be stale.
+#[inline(never)]
+fn attempt_inspected(p: &mut Parts, origin: &Origin, post: &Post) -> Result {
+    let facts = device_memory::inspect(p, origin, post);
+    let facts = check_descriptors(p, origin, post, facts)?;
+    let redirected = nic_buffers::of_post(p, origin, post)?;
+    let local = redirected.as_deref().unwrap_or(post.local);
+    dispatch(p, origin, &Post { local, ..*post }, facts)
+}
+
+#[inline(always)]
+fn check_descriptors(p: &mut Parts, origin: &Origin, post: &Post, facts: Facts) -> Result<Facts> {
+    let needs_descriptors = p.endpoints[origin.ep].profile.demands_descriptors && !post.is_inject;
+    let is_bad = needs_descriptors && descriptors::check(p, origin, post, facts)?;
+    Ok(facts.with(Fact::BadDescriptor, is_bad))
+}
+
+#[inline(always)]
+fn dispatch(p: &mut Parts, origin: &Origin, post: &Post, facts: Facts) -> Result {
     let result = match post.kind {
         OpKind::Recv => receive::post(p, origin, post, facts),
         _ => transmit::post(p, origin, post, facts),
