@@ -1,4 +1,7 @@
 //! Memory that a provider or a peer may touch at any time. Rust never holds a reference to it.
+//!
+//! Pages are given up through libc and not rustix. A provider's registration cache may learn of that
+//! only by hooking libc, and would otherwise keep the old pages for a new region at the same address.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -135,7 +138,10 @@ impl Mapping {
         let outer = self.start.wrapping_sub(page_size()).cast();
         let flags = flags | MapFlags::PRIVATE | MapFlags::FIXED;
         // SAFETY: the range is this mapping's own, and no reference points into it.
-        unsafe { mm::mmap_anonymous(outer, self.outer_len, access, flags) }?;
+        unsafe {
+            libc::madvise(outer, self.outer_len, libc::MADV_DONTNEED);
+            mm::mmap_anonymous(outer, self.outer_len, access, flags)
+        }?;
         Ok(())
     }
 }
@@ -146,7 +152,7 @@ impl Drop for Mapping {
             return;
         }
         // SAFETY: this is the range that `map` got. Owners drop it once no provider can reach it.
-        let _ = unsafe { mm::munmap(self.start.wrapping_sub(page_size()).cast(), self.outer_len) };
+        unsafe { libc::munmap(self.start.wrapping_sub(page_size()).cast(), self.outer_len) };
     }
 }
 

@@ -4,7 +4,7 @@
 use muslin_transport::*;
 
 pub(super) async fn run(job: Job, fixed: bool) -> Result {
-    let mut hints = Hints::new(Caps::TAGGED | Caps::RMA);
+    let mut hints = Hints::new(Caps::RMA | Caps::WRITE | Caps::REMOTE_WRITE);
     if !fixed {
         hints.mr_mode = MrMode::empty();
     }

@@ -8,6 +8,16 @@ const CXI: &str = "sim:cxi-2.6";
 pub(super) fn cases() -> Vec<Case> {
     vec![
         Case {
+            ranks: 4,
+            settings: &[("FI_UNIVERSE_SIZE", "1")],
+            ..quirk(
+                "more-peers-than-the-universe",
+                "sim:verbs-rxm-2.6",
+                limits::report_to_a_busy_rank,
+                "Sends to a busy rank fail, once it has more peers than FI_UNIVERSE_SIZE",
+            )
+        },
+        Case {
             settings: &[
                 ("FI_CXI_DEFAULT_CQ_SIZE", "1024"),
                 ("FI_CXI_DISABLE_EQ_HUGETLB", "1"),

@@ -135,3 +135,24 @@ pub(super) async fn open_an_endpoint_per_core(job: Job) -> Result {
     }
     first.barrier().await
 }
+
+/// Every other rank sends a hundred results while rank 0 waits outside libfabric.
+pub(super) async fn report_to_a_busy_rank(job: Job) -> Result {
+    const RESULTS: usize = 100;
+    let endpoint = job.open(Caps::TAGGED).await?;
+    let result = endpoint.buffer(8)?;
+    for count in [1, RESULTS] {
+        for _ in (0..count).filter(|_| job.rank() != 0) {
+            endpoint.tsend(&result, Addr::rank(0), 0).await?;
+        }
+        // The first result makes the connection, for which rank 0 has to take part.
+        if count == RESULTS {
+            job.barrier().await?;
+        }
+        for _ in (0..count * (job.size() - 1)).filter(|_| job.rank() == 0) {
+            endpoint.trecv(&result, 0).await?;
+        }
+        endpoint.barrier().await?;
+    }
+    Ok(())
+}

@@ -1,5 +1,5 @@
 use muslin_cases::Case;
-use muslin_models::{Model, catalogue};
+use muslin_models::{Model, catalogue, variables};
 use muslin_sim::Sim;
 use muslin_transport::{Caps, Job, Report};
 
@@ -73,6 +73,37 @@ fn every_rule_says_how_it_is_known_and_what_to_do() {
             rule.name
         );
     }
+}
+
+#[test]
+fn no_advice_names_a_variable_that_cannot_be_tried() {
+    let models = Vec::from_iter(Model::built_in().map(|name| Model::named(name).unwrap()));
+    let (mut faults, mut named) = (Vec::new(), 0);
+    for rule in catalogue::all().unwrap() {
+        let has_it = |model: &&Model| model.rules().iter().any(|own| own.name == rule.name);
+        let mut hosts = Vec::from_iter(models.iter().filter(has_it).cloned());
+        if hosts.is_empty() {
+            hosts.push(Model::named("ideal").unwrap().with(&rule.name).unwrap());
+        }
+        let patches = rule
+            .clauses()
+            .filter_map(|it| it.then.set)
+            .flat_map(|it| it.pools);
+        let text = Vec::from_iter(
+            patches
+                .filter_map(|it| it.1.raised_by)
+                .chain(rule.advice.clone()),
+        )
+        .join(" ");
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        for variable in words.filter(|it| variables::check_real(it).is_ok()) {
+            named += 1;
+            if !hosts.iter().any(|it| it.honours(variable)) {
+                faults.push((&rule.name, variable.to_owned()));
+            }
+        }
+    }
+    assert!(faults.is_empty() && named > 20, "{named}: {faults:?}");
 }
 
 #[test]

@@ -24,10 +24,31 @@ fn with_faults(sim: Sim, seed: u64) -> Sim {
     })
 }
 
+/// cxi in each way of matching, with pools that a short program empties.
+fn starved() -> [Model; 3] {
+    let limits = [
+        ("list-entries", 3),
+        ("event-queue", 2),
+        ("overflow-buffers", 64),
+        ("request-buffers", 64),
+        ("transmit-credits", 2),
+    ];
+    ["hardware", "hybrid", "software"].map(|mode| {
+        let model = Model::named("cxi")
+            .unwrap()
+            .set("rx_match_mode", mode)
+            .unwrap();
+        (limits.iter()).fold(model, |model, (pool, size)| {
+            model.limit(pool, *size).unwrap()
+        })
+    })
+}
+
 fn swarm(seeds: Range<u64>) {
     let mut struck = String::new();
-    for (index, name) in (0..).zip(Model::built_in()) {
-        let model = Model::named(name).unwrap();
+    let models = Model::built_in().map(|name| Model::named(name).unwrap());
+    for (index, model) in (0..).zip(models.chain(starved())) {
+        let name = model.name();
         for seed in seeds.clone().map(|seed| seed * 64 + index) {
             let endpoint = endpoint_types(seed)
                 .into_iter()

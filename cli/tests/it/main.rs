@@ -9,6 +9,7 @@ mod diagnostics;
 mod drift;
 #[cfg(target_os = "linux")]
 mod exec;
+mod explain;
 mod latency;
 mod latency_hosts;
 mod models;

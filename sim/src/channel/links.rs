@@ -364,6 +364,7 @@ mod tests {
         channels.stall(
             link,
             Stall {
+                awaits_resend: false,
                 rule: RuleId(0),
                 head,
                 is_until_matched: true,

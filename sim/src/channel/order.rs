@@ -177,7 +177,7 @@ mod tests {
         operations.map(|(kind, flags, time)| {
             let mut transfer = Transfer::example();
             (transfer.kind, transfer.flags) = (kind, flags);
-            let placed = link.keep_promises(&transfer, &info, false, time);
+            let placed = link.keep_promises(&transfer, (&info, info.order), false, time);
             link.check();
             placed.arrival
         })

@@ -1,7 +1,6 @@
 //! How full the pools became, and what the provider logged.
 
 use muslin_models::rules::{EndpointQueue, Per, Pool, RuleSet, Then, Unit, WhenEmpty};
-use muslin_text::counted;
 use muslin_transport::{Code, Finding, PoolLevel};
 
 use crate::parts::Parts;
@@ -89,10 +88,10 @@ pub fn add_logged_lines(p: &Parts, told: &mut Vec<Finding>) {
             .iter()
             .position(|it| it.rule.as_ref() == Some(&rule.name));
         let index = own.unwrap_or_else(|| {
-            let message = format!(
-                "The provider warned of this {}.",
-                counted(it.count, "time", "times")
-            );
+            let message = match it.count {
+                1 => "The provider warned of this.".into(),
+                count => format!("The provider warned of this {count} times."),
+            };
             told.push(rule.finding("warning", message));
             told.len() - 1
         });

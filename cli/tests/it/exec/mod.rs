@@ -9,6 +9,7 @@ mod emulated;
 mod endings;
 mod faults;
 mod findings;
+mod headroom;
 mod hints;
 mod identity;
 mod launchers;
@@ -25,6 +26,7 @@ mod search;
 mod system;
 mod threads;
 mod usage;
+mod variables;
 mod verify;
 
 use std::collections::BTreeSet;

@@ -213,3 +213,71 @@ fn a_replay_whose_model_is_of_format_1_runs_as_it_did() {
         assert_eq!(replayed.divergence, None);
     }
 }
+
+/// `cxi` with these sizes of pools.
+fn cxi(limits: &[(&str, u64)]) -> Model {
+    let model = Model::named("cxi").unwrap();
+    (limits.iter()).fold(model, |model, (pool, size)| {
+        model.limit(pool, *size).unwrap()
+    })
+}
+
+#[test]
+fn unexpected_messages_make_room_and_receives_do_not() {
+    let model = cxi(&[("list-entries", 2)]);
+    assert_eq!(
+        play(model.clone(), "0>2 0>2 0>2 2? 0? 2< 2< 2< 2?"),
+        "ok ok ok 0 2 ok ok ok 3"
+    );
+    assert_eq!(
+        play(model.clone(), "2< 2< 3< 3< 2<"),
+        "ok ok ok ok abort error"
+    );
+    let hybrid = model.set("FI_CXI_RX_MATCH_MODE", "hybrid").unwrap();
+    assert_eq!(play(hybrid, "2< 2< 2< 0>2 2?"), "ok ok ok ok 1");
+}
+
+#[test]
+fn ranks_take_turns_at_a_hosts_shares() {
+    let sim = Sim::new(cxi(&[("list-entries", 2)]))
+        .ranks(5)
+        .ranks_per_host(5);
+    let outcome = |script| sim.run(|job| perform(job, script)).outcome;
+    assert_eq!(
+        [outcome("0< 0< 3<"), outcome("0< 0< 4<")],
+        [Outcome::Ok, Outcome::Error]
+    );
+}
+
+#[test]
+fn dropped_messages_come_once_the_target_and_then_the_sender_have_made_progress() {
+    let model = cxi(&[("event-queue", 1)]);
+    assert_eq!(
+        play(model.clone(), "2< 2< 0>2 0>2 0? 2? 2< 2? 0? 2? 2< 0?"),
+        "ok ok ok ok 1 1 EAGAIN 0 0 1 ok 1"
+    );
+    assert_eq!(play(model, "2< 2< 0>2 2? 0>2 2? 0?"), "ok ok ok 1 ok 1 2");
+}
+
+#[test]
+fn a_report_has_the_pools_near_their_limit_or_on_request_all() {
+    let pools = |model: Model| {
+        let report = Sim::new(model)
+            .ranks(3)
+            .run(|job| perform(job, "2< 2< 2< 2< 0>2 2?"));
+        Vec::from_iter(
+            report
+                .pools
+                .iter()
+                .map(|it| format!("{} {} {}", it.name, it.used, it.rank)),
+        )
+    };
+    assert_eq!(pools(cxi(&[("list-entries", 6)])), [""; 0]);
+    assert_eq!(pools(cxi(&[("list-entries", 5)])), ["list-entries 4 2"]);
+    assert_eq!(pools(cxi(&[("receive-queue", 4)])), ["receive-queue 4 2"]);
+    let all = pools(cxi(&[]).with("headroom").unwrap());
+    assert!(
+        all.contains(&"event-queue 1 2".into()) && all.contains(&"transmit-queue 1 0".into()),
+        "{all:?}"
+    );
+}

@@ -59,7 +59,12 @@ fn every_word_of_format_1_is_still_read() {
 
 #[test]
 fn every_effect_has_a_trial() {
-    for word in Then::words() {
+    // A transcript cannot show these. The catalogue's cases and the tests of `exec` do.
+    const ELSEWHERE: [&str; 4] = ["relax", "onload", "log", "prov_errno"];
+    for word in Then::words()
+        .iter()
+        .filter(|it| !ELSEWHERE.contains(&&*it.name))
+    {
         let forms = [format!("then.{}", word.name), format!(" {} = ", word.name)];
         let is_tried = TRIALS
             .iter()
