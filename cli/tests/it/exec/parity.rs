@@ -143,6 +143,9 @@ fn scripts(seed: u64) -> Vec<Script> {
         }
         script.add(wait, 0, script.entries, 0, false);
     }
+    // The C programs share one command line, and a registration's time depends on its size.
+    let bytes = ranks.iter().map(|it| it.bytes).max().unwrap();
+    ranks.iter_mut().for_each(|it| it.bytes = bytes);
     ranks
 }
 
@@ -280,7 +283,13 @@ fn traces(seed: u64) -> [Value; 2] {
             1 + seed as usize % 2
         },
     );
-    let sim = Sim::new(Model::named(model).unwrap())
+    // A fault at a fixed time must strike after the sleeps, since only the C program's drive progress.
+    const COST: &str = "registration-takes-time";
+    let whole = Model::named(model).unwrap();
+    let is_timed = fault.as_ref().is_some_and(|it| it.contains("at="));
+    let free = whole.without(COST).ok().filter(|_| is_timed);
+    let without = free.as_ref().map(|_| format!("--without {COST}"));
+    let sim = Sim::new(free.unwrap_or(whole))
         .ranks(size)
         .ranks_per_host(per_host)
         .seed(seed);
@@ -297,10 +306,11 @@ fn traces(seed: u64) -> [Value; 2] {
         folder.path().display(),
         fault.map(|it| format!("--fault {it}")),
     );
-    let bytes = scripts.iter().map(|it| it.bytes).max().unwrap();
+    let bytes = scripts[0].bytes;
     let options = format!(
-        "--on sim:{model} -n {size} --ranks-per-host {per_host} --seed {seed} --trace {folder}/trace.html {}",
-        fault.unwrap_or_default()
+        "--on sim:{model} -n {size} --ranks-per-host {per_host} --seed {seed} --trace {folder}/trace.html {} {}",
+        fault.unwrap_or_default(),
+        without.unwrap_or_default()
     );
     let output = exec(&options, &format!("@script {folder} {bytes}"))
         .output()
