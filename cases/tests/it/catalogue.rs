@@ -96,7 +96,8 @@ fn no_advice_names_a_variable_that_cannot_be_tried() {
         )
         .join(" ");
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        for variable in words.filter(|it| variables::check_real(it).is_ok()) {
+        // FI_HMEM is a variable too, but advice means the capability.
+        for variable in words.filter(|it| *it != "FI_HMEM" && variables::check_real(it).is_ok()) {
             named += 1;
             if !hosts.iter().any(|it| it.honours(variable)) {
                 faults.push((&rule.name, variable.to_owned()));
