@@ -52,13 +52,15 @@ pub struct Case {
     pub fixed: Option<Program>,
 }
 
-/// A kind of case. All but the first two only observe: they end `ok` whatever they see.
+/// A kind of case. All but the first three only observe: they end `ok` whatever they see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Group {
     /// Ordinary programs that meet a real bug.
     Bugs,
+    /// Ordinary programs with a common mistake.
+    Mistakes,
     /// Ordinary programs that each meet one rule of the catalogue.
     Catalogue,
     /// The 45 situations on RDM endpoints that `probe.c` also tests.
@@ -73,8 +75,9 @@ pub enum Group {
 
 impl Group {
     /// Every group.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Bugs,
+        Self::Mistakes,
         Self::Catalogue,
         Self::Probe,
         Self::Rdm,
@@ -86,6 +89,7 @@ impl Group {
     pub fn name(self) -> &'static str {
         match self {
             Self::Bugs => "bugs",
+            Self::Mistakes => "mistakes",
             Self::Catalogue => "catalogue",
             Self::Probe => "probe",
             Self::Rdm => "rdm",
@@ -96,13 +100,15 @@ impl Group {
 
     /// Whether its cases end `ok` whatever they see.
     pub fn only_observes(self) -> bool {
-        !matches!(self, Self::Bugs | Self::Catalogue)
+        !matches!(self, Self::Bugs | Self::Mistakes | Self::Catalogue)
     }
 
     /// The type of endpoint that its cases open.
     pub const fn endpoint(self) -> EndpointType {
         match self {
-            Self::Bugs | Self::Catalogue | Self::Probe | Self::Rdm => EndpointType::Rdm,
+            Self::Bugs | Self::Mistakes | Self::Catalogue | Self::Probe | Self::Rdm => {
+                EndpointType::Rdm
+            }
             Self::Connected => EndpointType::Msg,
             Self::Datagram => EndpointType::Dgram,
         }

@@ -9,6 +9,7 @@ mod catalogue;
 mod comparison;
 mod groups;
 mod harness;
+mod mistakes;
 mod planted;
 pub mod random;
 mod recording;
@@ -25,8 +26,15 @@ pub use recording::{Recording, RecordingError};
 
 /// Every case, group by group.
 pub fn all() -> &'static [Case] {
-    static ALL: LazyLock<Vec<Case>> =
-        LazyLock::new(|| [bugs::cases(), catalogue::cases(), groups::cases()].concat());
+    static ALL: LazyLock<Vec<Case>> = LazyLock::new(|| {
+        [
+            bugs::cases(),
+            mistakes::cases(),
+            catalogue::cases(),
+            groups::cases(),
+        ]
+        .concat()
+    });
     &ALL
 }
 
@@ -65,7 +73,7 @@ pub fn find(name: &str) -> Result<&'static Case, UnknownCase> {
 }
 
 /// The cases that `only` names, except those that `except` names. A name is a case's or a group's.
-/// An empty `only` means all cases outside the catalogue.
+/// An empty `only` means all cases but the catalogue's and the mistakes.
 pub fn select(only: &[String], except: &[String]) -> Result<Vec<&'static Case>, UnknownCase> {
     let named = |names: &[String]| {
         let mut cases = Vec::new();
@@ -78,9 +86,9 @@ pub fn select(only: &[String], except: &[String]) -> Result<Vec<&'static Case>, 
         Ok(move |case: &Case| cases.iter().any(|named| named.name == case.name))
     };
     let (is_wanted, is_excepted) = (named(only)?, named(except)?);
-    let is_selected = |case: &&Case| {
-        (only.is_empty() && case.group != Group::Catalogue || is_wanted(case)) && !is_excepted(case)
-    };
+    let is_usual = |case: &Case| !matches!(case.group, Group::Catalogue | Group::Mistakes);
+    let is_selected =
+        |case: &&Case| (only.is_empty() && is_usual(case) || is_wanted(case)) && !is_excepted(case);
     // A case that needs faults says nothing about a provider.
     let faultless = all().iter().filter(|case| case.faults.is_empty());
     Ok(faultless.filter(is_selected).collect())

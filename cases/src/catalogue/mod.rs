@@ -10,6 +10,7 @@ mod matching;
 mod messages;
 mod one_sided;
 mod peers;
+mod refusals;
 mod table;
 
 use muslin_transport::{Job, Result};

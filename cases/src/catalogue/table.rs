@@ -14,6 +14,7 @@ pub(crate) fn cases() -> Vec<Case> {
         cxi_and_omni_path(),
         clusters::cases(),
         super::device_memory::cases(),
+        super::refusals::cases(),
     ]
     .concat()
 }

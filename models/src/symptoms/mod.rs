@@ -1,8 +1,11 @@
 //! The errors that people find in their logs, and what each may come from.
 
+mod calls;
+
 use std::collections::BTreeMap;
 
 use aho_corasick::AhoCorasick;
+use muslin_transport::Code;
 use serde::Deserialize;
 
 use crate::files::data;
@@ -10,19 +13,35 @@ use crate::files::error::ModelError;
 use crate::files::source::Source;
 
 /// How many bytes before and after a text are searched for the words that must be beside it.
-const NEAR: usize = 400;
+fn near() -> usize {
+    400
+}
+
+/// The file whose symptoms come after all the others'.
+const GENERAL: &str = "general";
 
 /// Everything that is known.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Symptoms {
     #[serde(rename = "format")]
     _format: u32,
-    /// By provider, the words that show a log to be from it.
-    providers: BTreeMap<String, Vec<String>>,
+    providers: BTreeMap<String, Provider>,
+    /// What `fi_strerror` says for each code.
+    errors: BTreeMap<Code, String>,
+    #[serde(rename = "call")]
+    calls: Vec<calls::NamedCall>,
     /// The specific ones come first.
     #[serde(rename = "symptom")]
     pub all: Vec<Symptom>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Provider {
+    /// The words that show a log to be from it.
+    texts: Vec<String>,
+    models: Vec<String>,
 }
 
 /// One error.
@@ -36,6 +55,11 @@ pub struct Symptom {
     /// If there are any, one of these must be near that text.
     #[serde(default)]
     pub beside: Vec<String>,
+    #[serde(skip, default = "near")]
+    near: usize,
+    /// Whether it was made from the rules, and not written down.
+    #[serde(skip)]
+    pub is_derived: bool,
     /// What the error says.
     pub meaning: String,
     /// The likeliest first.
@@ -44,7 +68,7 @@ pub struct Symptom {
 }
 
 /// One cause: a rule, a bundled case, or its own words.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cause {
     /// The providers that have it, with spaces between them. By default, any.
@@ -74,7 +98,7 @@ pub struct Sighting<'a> {
     pub line: usize,
     /// How many lines do.
     pub count: usize,
-    /// Those of its causes that fit the log's provider, or all if none does.
+    /// Those of its causes that fit the log's provider. If none does, all of a written symptom's.
     pub causes: Vec<&'a Cause>,
 }
 
@@ -99,8 +123,8 @@ impl Flattened {
         self.line_starts.partition_point(|start| *start <= offset) - 1
     }
 
-    fn around(&self, offset: usize) -> &[u8] {
-        &self.text.as_bytes()[offset.saturating_sub(NEAR)..self.text.len().min(offset + NEAR)]
+    fn around(&self, offset: usize, near: usize) -> &[u8] {
+        &self.text.as_bytes()[offset.saturating_sub(near)..self.text.len().min(offset + near)]
     }
 }
 
@@ -112,8 +136,19 @@ fn searcher<'a>(texts: impl IntoIterator<Item = &'a String>) -> AhoCorasick {
 impl Symptoms {
     /// The built-in ones.
     pub fn built_in() -> Result<Self, ModelError> {
-        let file = &data::SYMPTOMS[0];
-        Source::new(file.text, file.name).parse()
+        let mut files = Vec::from_iter(data::SYMPTOMS);
+        files.sort_by_key(|file| file.name == GENERAL);
+        let mut known = Self::default();
+        for file in files {
+            let mut next: Self = Source::new(file.text, file.name).parse()?;
+            known.all.append(&mut next.all);
+            known.providers.append(&mut next.providers);
+            known.errors.append(&mut next.errors);
+            known.calls.append(&mut next.calls);
+        }
+        let derived = calls::symptoms(&known.calls, &known.errors, &known.providers)?;
+        known.all.extend(derived);
+        Ok(known)
     }
 
     /// The symptoms in a log, in the order in which they first appear.
@@ -130,13 +165,13 @@ impl Symptoms {
             searcher(self.all.iter().flat_map(|it| &it.texts)).find_overlapping_iter(&log.text)
         {
             let index: usize = owners[hit.pattern().as_usize()];
-            if self.all[index].beside.is_empty() || beside[index].is_match(log.around(hit.start()))
-            {
+            let around = log.around(hit.start(), self.all[index].near);
+            if self.all[index].beside.is_empty() || beside[index].is_match(around) {
                 let first = by_line.entry(log.line_at(hit.start())).or_insert(index);
                 *first = index.min(*first);
             }
         }
-        let is_named = |it: &(&String, &Vec<String>)| searcher(it.1).is_match(&log.text);
+        let is_named = |it: &(&String, &Provider)| searcher(&it.1.texts).is_match(&log.text);
         let providers = Vec::from_iter(
             self.providers
                 .iter()
@@ -156,6 +191,7 @@ impl Symptoms {
                 }),
             }
         }
+        found.retain(|it| !it.causes.is_empty());
         found
     }
 }
@@ -168,7 +204,9 @@ impl Symptom {
                 .is_none_or(|on| on.split(' ').any(|it| providers.contains(&it)))
         };
         match Vec::from_iter(self.causes.iter().filter(fits)) {
-            some if some.is_empty() || providers.is_empty() => self.causes.iter().collect(),
+            some if some.is_empty() && !self.is_derived || providers.is_empty() => {
+                self.causes.iter().collect()
+            }
             some => some,
         }
     }
