@@ -2,7 +2,6 @@
 
 mod gni_dropped_source;
 mod gni_remote_cq_data;
-mod hints_lack_mr_mode;
 mod lost_completion;
 mod manual_progress;
 mod mpi_tag_reserved_bits;
@@ -43,12 +42,6 @@ pub(crate) fn cases() -> Vec<Case> {
             "A new provider passes its own tests, and Open MPI 4.0's hints find nothing",
             "sim:bringup-1.8",
             provider_bringup::run,
-        ),
-        bug(
-            "hints-lack-mr-mode",
-            "Hints that work on tcp find nothing on verbs or efa",
-            "sim:verbs-rxm-2.6",
-            hints_lack_mr_mode::run,
         ),
         bug(
             "tx-only-endpoint",

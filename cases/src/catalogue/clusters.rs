@@ -8,6 +8,23 @@ const CXI: &str = "sim:cxi-2.6";
 pub(super) fn cases() -> Vec<Case> {
     vec![
         Case {
+            ranks: 8,
+            ranks_per_host: 4,
+            settings: &[("queue_pairs", "16")],
+            ..quirk(
+                "connections-take-queue-pairs",
+                "sim:verbs-rxm-2.6",
+                limits::greet_every_rank,
+                "A first send to one more peer fails with FI_ENOMEM",
+            )
+        },
+        quirk(
+            "late-receive-lacks-its-flags",
+            "sim:verbs-rxm-2.6",
+            peers::receive_late_by_flags,
+            "A program that looks for FI_RECV misses a message",
+        ),
+        Case {
             ranks: 4,
             settings: &[("FI_UNIVERSE_SIZE", "1")],
             ..quirk(

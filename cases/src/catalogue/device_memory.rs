@@ -63,6 +63,15 @@ pub(super) fn cases() -> Vec<Case> {
             async |job| register(job, Caps::MSG | Caps::HMEM, Iface::Ze).await,
             "An Intel GPU's buffer cannot be registered",
         ),
+        Case {
+            settings: &[("aperture", "512K")],
+            ..quirk(
+                "device-memory-exceeds-its-aperture",
+                "sim:cxi-2.6",
+                async |job| register(job, Caps::MSG | Caps::HMEM, Iface::Cuda).await,
+                "Registering all of a GPU's memory fails with FI_ENOMEM",
+            )
+        },
         quirk(
             "efa-hmem-needs-mr-hmem",
             "sim:efa-2.6",

@@ -156,3 +156,15 @@ pub(super) async fn report_to_a_busy_rank(job: Job) -> Result {
     }
     Ok(())
 }
+
+pub(super) async fn greet_every_rank(job: Job) -> Result {
+    let endpoint = job.open(Caps::TAGGED).await?;
+    let (greeting, answer) = (endpoint.buffer(8)?, endpoint.buffer(8)?);
+    for distance in 1..job.size() {
+        let peer = Addr::rank((job.rank() + distance) % job.size());
+        let receive = endpoint.trecv(&answer, 0);
+        endpoint.tsend(&greeting, peer, 0).await?;
+        receive.await?;
+    }
+    endpoint.barrier().await
+}

@@ -104,3 +104,19 @@ pub(super) async fn write_then_flag(job: Job) -> Result {
 pub(super) async fn open_and_close(job: Job) -> Result {
     job.open(Caps::TAGGED).await?.barrier().await
 }
+
+/// Rank 0 posts its receive after the message has come, and knows its entry by the flags.
+pub(super) async fn receive_late_by_flags(job: Job) -> Result {
+    let endpoint = job.open(Caps::MSG).await?;
+    let buffer = endpoint.buffer(8)?;
+    if job.rank() == 1 {
+        endpoint.send(&buffer, Addr::rank(0)).await?;
+    }
+    endpoint.barrier().await?;
+    if job.rank() == 0 {
+        endpoint.rx_cq()?.progress()?;
+        let flags = endpoint.recv(&buffer).await?.flags;
+        ensure!(flags.contains(Flags::RECV), "the entry has {flags}");
+    }
+    endpoint.barrier().await
+}

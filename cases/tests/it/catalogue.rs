@@ -1,4 +1,5 @@
 use muslin_cases::Case;
+use muslin_models::symptoms::Symptoms;
 use muslin_models::{Model, catalogue, variables};
 use muslin_sim::Sim;
 use muslin_transport::{Caps, Job, Report};
@@ -108,6 +109,21 @@ fn no_advice_names_a_variable_that_cannot_be_tried() {
 }
 
 #[test]
+fn no_symptoms_advice_names_a_variable_that_cannot_be_tried() {
+    // These choose a provider or its logging, and Muslin has a flag or a report for each.
+    const GENERAL: [&str; 3] = ["FI_HMEM", "FI_LOG_LEVEL", "FI_PROVIDER"];
+    let models = Vec::from_iter(Model::built_in().map(|name| Model::named(name).unwrap()));
+    let symptoms = Symptoms::built_in().unwrap().all;
+    let causes = symptoms.iter().flat_map(|it| &it.causes);
+    let words = (causes.flat_map(|it| &it.advice))
+        .flat_map(|it| it.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    let named = words.filter(|it| !GENERAL.contains(it) && variables::check_real(it).is_ok());
+    let (honoured, others): (Vec<_>, Vec<_>) =
+        named.partition(|name| models.iter().any(|it| it.honours(name)));
+    assert!(honoured.len() > 3 && others.is_empty(), "{others:?}");
+}
+
+#[test]
 fn a_core_providers_model_does_not_pass_for_the_layer_on_top() {
     for (core, pair) in [
         ("tcp-msg", "tcp-rxm"),
@@ -123,7 +139,9 @@ fn a_core_providers_model_does_not_pass_for_the_layer_on_top() {
 
 /// How a run ended, and what its ranks were told.
 fn course(report: &Report) -> impl PartialEq + use<> {
-    (report.outcome, report.digest.clone())
+    // Two hangs before the first entry have one digest, and differ in what the ranks wait for.
+    let first = report.findings.first().map(|it| it.message.clone());
+    (report.outcome, report.digest.clone(), first)
 }
 
 #[test]

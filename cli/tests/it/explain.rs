@@ -78,6 +78,20 @@ fn what_users_paste_leads_to_a_case() {
             "hints-lack-mr-mode",
         ),
         ("fi_getinfo failed", "hints-lack-mr-mode"),
+        (
+            "cxil_map: write error",
+            "cxi-maps-device-memory-only-with-hmem",
+        ),
+        (
+            "Unable to register MR: Cannot allocate memory",
+            "efa-needs-locked-memory",
+        ),
+        (
+            "rdma_create_qp: Cannot allocate memory (12)",
+            "connections-take-queue-pairs",
+        ),
+        ("fi_mr_reg(): ret=-129", "cxi-keys-have-32-bits"),
+        ("cxi: fi_atomic: Operation not supported", "cassini-atomics"),
     ] {
         assert_eq!(
             commands_for(log)[0],
@@ -91,6 +105,9 @@ fn what_users_paste_leads_to_a_case() {
 fn every_command_fails_and_passes_with_its_setting() {
     let mut tried = Vec::new();
     for symptom in Symptoms::built_in().unwrap().all {
+        if symptom.is_derived {
+            continue;
+        }
         let log = format!(
             "{} {}",
             symptom.texts[0],
@@ -149,6 +166,13 @@ fn the_logs_provider_narrows_the_causes() {
         commands_for(&format!("using :efa:\n{general}")),
         ["muslin repro closed-peer-is-enotconn"]
     );
+}
+
+#[test]
+fn another_providers_rule_does_not_explain_a_bare_code() {
+    let log = "fi_mr_reg: Key was rejected by service";
+    assert_eq!(commands_for(log), ["muslin repro cxi-keys-have-32-bits"]);
+    assert_holds(&explain(format!("verbs {log}"), "", 1), &["knows none"]);
 }
 
 #[test]

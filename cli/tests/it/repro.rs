@@ -25,6 +25,15 @@ fn every_bug_shows_and_its_fixed_form_passes() {
 }
 
 #[test]
+fn every_mistake_shows_and_its_fixed_form_passes() {
+    let cases = muslin_cases::all().iter();
+    for Case { name, .. } in cases.filter(|case| case.group == Group::Mistakes) {
+        let outcome = |form| json(&format!("repro {name} {form}"), 0)["outcome"].take();
+        assert_eq!([outcome(""), outcome("--fixed")], ["error", "ok"], "{name}");
+    }
+}
+
+#[test]
 fn no_bug_shows_on_the_ideal_provider() {
     for Case { name, .. } in bugs() {
         let report = json(&format!("repro {name} --on sim:ideal"), 0);

@@ -102,6 +102,10 @@ impl Model {
         }
     }
 
+    fn is_over_rxm(&self) -> bool {
+        self.provider().ends_with(Utility::Rxm.name())
+    }
+
     fn answer(&self, entry: usize, asked: &Hints) -> Result<Info, Vec<Mismatch>> {
         let offer = self.offers()[entry].for_hints(asked);
         let (hints, mut mismatches) = self.checked(&offer, asked);
@@ -117,6 +121,7 @@ impl Model {
             hints: &hints,
             offer: &offer,
             library: self.version(),
+            is_over_rxm: self.is_over_rxm(),
         };
         let mut info = request.grant(&self.provider_under(offer.layered.map(|(layer, _)| layer)));
         info.domain = self.name().to_owned();
@@ -133,6 +138,7 @@ impl Model {
             hints: asked,
             offer,
             library,
+            is_over_rxm: self.is_over_rxm(),
         }
         .mismatches();
         let is_other_type = mismatches

@@ -31,6 +31,8 @@ pub struct Request<'a> {
     pub hints: &'a Hints,
     pub offer: &'a Offer,
     pub library: Version,
+    /// Whether the offer is rxm's, which passes the hints on to its core provider.
+    pub is_over_rxm: bool,
 }
 
 impl Request<'_> {
@@ -116,7 +118,9 @@ impl Request<'_> {
             "FI_MR_BASIC and FI_MR_SCALABLE must stand alone".into()
         } else {
             let unmet = demands_for(self.hints.caps, offered) - asked;
-            if asked.is_empty() || unmet.is_empty() {
+            // An `mr_mode` of 0 is not checked, but rxm adds a bit to it for its core provider.
+            let is_checked = !asked.is_empty() || self.is_over_rxm && is_target(self.hints.caps);
+            if !is_checked || unmet.is_empty() {
                 return None;
             }
             format!("the provider demands {unmet}")

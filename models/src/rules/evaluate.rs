@@ -270,6 +270,11 @@ impl CompiledClause {
         self.sees_silent && Facts(self.fact_bits).has(Fact::Target)
     }
 
+    /// Whether it can fire only while a pool has no room.
+    pub fn needs_empty_pool(&self) -> bool {
+        self.empty.is_some() && self.when.from_percent.is_none()
+    }
+
     /// Whether its conditions on facts, flags and size hold. This needs no [`Situation`].
     #[inline]
     pub fn may_match(&self, facts: Facts, flags: Flags, size: u64) -> bool {

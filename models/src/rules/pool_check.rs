@@ -132,7 +132,7 @@ fn unworkable(patch: &PoolPatch, ops: &[Call]) -> Option<&'static str> {
             .iter()
             .all(|op| op.is_operation() || HOLDING_CALLS.contains(op))
         {
-            "has an `op` that is not a post, `enable` or `enable-region`"
+            "has an `op` that is not a post, `enable`, `enable-region` or `connect`"
         } else if is_for_objects && (needs_peer || patch.when_empty != Some(WhenEmpty::Overdraw)) {
             "is for endpoints or regions: it must be per `endpoint` or `host`, with `when_empty = \"overdraw\"`"
         } else if is_for_objects && patch.unit == Some(Unit::Bytes) {

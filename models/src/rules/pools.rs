@@ -116,7 +116,8 @@ keys! {
         /// What it counts:
         unit: Option<Unit>,
         /// The operations that need room in it. By default, all but `recv`. With `enable` or
-        /// `enable-region`, an endpoint or a region holds a unit until it closes.
+        /// `enable-region`, an endpoint or a region holds a unit until it closes. With `connect`,
+        /// each end of a connection between RDM endpoints holds one.
         #[serde(skip_serializing_if = "List::is_empty", deserialize_with = "any_of")]
         op: List<Call>,
         /// Which of those operations also take from it:

@@ -44,7 +44,7 @@ pub const TRANSFERS: &[Call] = &[Send, Write, Read, Atomic, FetchAtomic, Compare
 pub const CARRIERS: &[Call] = &[Send, Write, Atomic, FetchAtomic, CompareAtomic];
 pub const REGION_CALLS: &[Call] = &[Register, BindRegion, EnableRegion, CloseRegion];
 /// The set-up calls whose object can hold a unit of a pool until it closes.
-pub const HOLDING_CALLS: &[Call] = &[Enable, EnableRegion];
+pub const HOLDING_CALLS: &[Call] = &[Enable, EnableRegion, Connect];
 /// The set-up calls that have a `size`.
 pub const SIZED_CALLS: &[Call] = &[
     Register,

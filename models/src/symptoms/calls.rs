@@ -76,9 +76,12 @@ pub(super) fn symptoms(
                 ..Cause::default()
             };
             let texts = errors.get(&code).cloned().into_iter();
+            // A log's words end in a space, and programs print a code in these forms.
+            let numbers = [" -# ", " -#(", " -#,", "=-# ", "(-#)"];
+            let numbers = numbers.map(|it| it.replace('#', &code.0.to_string()));
             symptoms.push(Symptom {
                 name: format!("{}-{code}", call.name.replace(' ', "-")),
-                texts: texts.chain([code.to_string()]).collect(),
+                texts: texts.chain([code.to_string()]).chain(numbers).collect(),
                 beside: call.texts.clone(),
                 near: NEAR,
                 meaning: format!(

@@ -14,7 +14,7 @@ use crate::files::source::Source;
 
 /// How many bytes before and after a text are searched for the words that must be beside it.
 fn near() -> usize {
-    400
+    600
 }
 
 /// The file whose symptoms come after all the others'.

@@ -92,6 +92,8 @@ pub struct Owner {
 pub enum Holder {
     Endpoint(Ep),
     Region(RegionKey),
+    /// An endpoint, for its end of each connection.
+    Connections(Ep),
 }
 
 #[derive(Default)]
@@ -160,6 +162,11 @@ impl Pools {
     #[inline(always)]
     fn has_room(&self, pool: &Pool, claim: &Claim) -> bool {
         self.used(pool, claim).saturating_add(claim.units(pool)) <= self.size(pool, claim)
+    }
+
+    #[inline(always)]
+    pub fn have_room(&self, pools: &[Pool], claim: &Claim) -> bool {
+        pools.iter().all(|it| self.has_room(it, claim))
     }
 
     /// The first pool that has no room for an operation, among those that then act in this way.
@@ -248,6 +255,15 @@ impl Pools {
     pub fn release(&mut self, holder: Holder) {
         for instance in self.objects.remove(&holder).unwrap_or_default() {
             *self.used_mut(instance) -= 1;
+        }
+    }
+
+    /// Gives back what the last [`Self::hold`] of so many pools took.
+    pub fn release_last(&mut self, holder: Holder, pools: usize) {
+        for _ in 0..pools {
+            if let Some(instance) = self.objects.get_mut(&holder).and_then(Vec::pop) {
+                *self.used_mut(instance) -= 1;
+            }
         }
     }
 

@@ -2,8 +2,8 @@
 
 use muslin_models::random::Random;
 use muslin_models::rules::{
-    CompiledClause, Edit, Hold, Kill, Loss, Payload, PoolSet, Posted, Protocol, RuleId, Situation,
-    Status, Value,
+    ClauseFilter, CompiledClause, Edit, Hold, Kill, Loss, Payload, PoolSet, Posted, Protocol,
+    RuleId, Situation, Status, Value,
 };
 use muslin_transport::{Code, OpKind};
 use smallvec::SmallVec;
@@ -62,12 +62,11 @@ impl PostDecision {
 /// Runs the rules on a transfer that is being posted.
 pub fn on_post(
     rules: &mut Rules,
-    profile: &Profile,
+    filter: &ClauseFilter,
     it: &mut Transfer,
     decision: &mut PostDecision,
     situation: impl Fn(&Transfer) -> Situation,
 ) {
-    let filter = &profile.of(it.kind).at_post;
     let trial = trial(it.origin.serial, it.origin.ep, Some(it.to), true);
     let mut candidates = filter.candidates(it.facts, it.flags, it.size);
     while let Some(index) = candidates.next() {
@@ -254,9 +253,13 @@ mod tests {
     ) -> (Transfer, PostDecision) {
         let (mut transfer, mut decision) = (Transfer::example(), PostDecision::default());
         (transfer.origin.serial.number, transfer.size) = (number, size);
-        on_post(rules, profile, &mut transfer, &mut decision, |_| {
-            Situation::default()
-        });
+        on_post(
+            rules,
+            &profile.of(transfer.kind).at_post,
+            &mut transfer,
+            &mut decision,
+            |_| Situation::default(),
+        );
         (transfer, decision)
     }
 

@@ -37,6 +37,8 @@ pub struct Profile {
     pub demands_descriptors: bool,
     /// Whether what one operation leaves in the provider's record matters to the next.
     pub reuses_records: bool,
+    /// How many pools each end of a connection takes from.
+    pub connection_pools: usize,
     /// A bit for each kind of traffic that needs no progress calls.
     unaided: u8,
     by_kind: [KindProfile; KINDS.len()],
@@ -45,6 +47,8 @@ pub struct Profile {
 /// What can apply to one kind of operation.
 pub struct KindProfile {
     pub at_post: ClauseFilter,
+    /// The fewer clauses that can fire at a post while every pool has room, if they are fewer.
+    pub at_post_with_room: Option<ClauseFilter>,
     pub on_arrival: ClauseFilter,
     pub at_entry: ClauseFilter,
     /// Whether a clause acts when it ends at its target, even if that makes no entry.
@@ -87,8 +91,13 @@ impl KindProfile {
             members.fold(PoolSet::default(), |set, it| set.union(PoolSet::of(it.id)))
         };
         let at_entry = filter(Point::Entry);
+        let at_post = filter(Point::Post);
+        let with_room = at_post.all().iter().filter(|it| !it.needs_empty_pool());
+        let with_room = Vec::from_iter(with_room.cloned());
         Self {
-            at_post: filter(Point::Post),
+            at_post_with_room: (with_room.len() < at_post.all().len())
+                .then(|| ClauseFilter::new(&with_room)),
+            at_post,
             on_arrival: filter(Point::Arrival),
             is_watched_at_target: at_entry.all().iter().any(CompiledClause::watches_target),
             has_rules_for_silent: at_entry
@@ -168,6 +177,9 @@ impl Profile {
             },
             demands_descriptors: info.mr_mode.contains(MrMode::LOCAL)
                 || info.mode.contains(Mode::LOCAL_MR),
+            connection_pools: (settings.pools.iter())
+                .filter(|it| it.op.contains(&Call::Connect))
+                .count(),
             by_kind,
             info: info.clone(),
             rules,

@@ -198,6 +198,7 @@ fn close_endpoint(p: &mut Parts, ep: Ep) {
     }
     p.endpoints.close(ep);
     p.policy.pools.release(Holder::Endpoint(ep));
+    p.policy.pools.release(Holder::Connections(ep));
     links
         .iter()
         .for_each(|link| p.channels.set_fact(link.reverse(), Fact::Dead, true));

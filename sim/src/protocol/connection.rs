@@ -14,7 +14,7 @@ use crate::base::{Ep, LinkKey, TableKey, Tx};
 use crate::channel::{Kind, Stall, State};
 use crate::ledger::{Pending, Stage, Transfer};
 use crate::parts::Parts;
-use crate::policy::Effect;
+use crate::policy::{Effect, Holder};
 
 /// Starts to connect an idle link, if its provider has connections.
 #[cold]
@@ -150,6 +150,9 @@ pub fn tear_down(p: &mut Parts, key: LinkKey, epoch: u32) {
         epoch,
         is_connected_type || (is_fault && settings.after_break == AfterBreak::StayBroken),
     );
+    if was_up {
+        (p.policy.pools).release_last(Holder::Connections(ep), profile.connection_pools);
+    }
     if was_up && settings.reuses_connections {
         p.channels.sources.free_record(ep, key);
     }

@@ -1,10 +1,11 @@
 //! The pools that belong to a receiver or an object, and those that progress replenishes.
 
 use muslin_models::rules::{Call, Fact, PoolSet, WhenEmpty};
-use muslin_transport::{Flags, OpKind};
+use muslin_transport::{Flags, OpKind, Result};
 
-use super::wire;
+use super::{call_rules, wire};
 use crate::base::{Ep, Origin, Tx};
+use crate::channel::State;
 use crate::ledger::{Receive, Transfer};
 use crate::parts::Parts;
 use crate::policy::{Claim, Holder, SetupCall};
@@ -104,7 +105,23 @@ pub fn hold(p: &mut Parts, holder: Holder, origin: &Origin) {
     let call = match holder {
         Holder::Endpoint(_) => Call::Enable,
         Holder::Region(_) => Call::EnableRegion,
+        Holder::Connections(_) => Call::Connect,
     };
     let pools = p.endpoints[origin.ep].profile.pools_held_by(call);
     p.policy.pools.hold(holder, &pools, origin);
+}
+
+/// Lets the rules refuse the connection that a transfer is about to start, and charges both ends.
+pub fn admit_connection(p: &mut Parts, it: &Transfer) -> Result {
+    let (from, to) = (it.origin.ep, it.to);
+    let is_new = p.channels[it.link.reverse()].state == State::Idle && p.endpoints[to].is_open;
+    if !is_new || p.endpoints[from].profile.connection_pools == 0 {
+        return Ok(());
+    }
+    let call = call_rules::on_endpoint(p, from, (Call::Connect, it.origin.call));
+    call_rules::apply(p, &with_empty_pools(p, call, &it.origin))?;
+    for ep in [from, to] {
+        hold(p, Holder::Connections(ep), &Origin { ep, ..it.origin });
+    }
+    Ok(())
 }

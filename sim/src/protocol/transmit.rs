@@ -1,7 +1,8 @@
 //! Posting a transfer: the rules, then the limits, then the faults, and then its acceptance.
 
 use muslin_models::rules::{
-    AfterBreak, Connect, EndpointQueue, Fact, Facts, Kill, Level, Per, RuleId, WhenEmpty,
+    AfterBreak, ClauseFilter, Connect, EndpointQueue, Fact, Facts, Kill, Level, Per, RuleId,
+    WhenEmpty,
 };
 use muslin_transport::{Code, Error, Flags, OpKind, Result};
 
@@ -25,13 +26,13 @@ pub fn post(p: &mut Parts, origin: &Origin, post: &Post, of_buffers: Facts) -> R
         draft(p, origin, key, post, of_buffers),
         PostDecision::default(),
     );
-    if !profile
-        .of(it.kind)
-        .at_post
-        .candidates(it.facts, it.flags, it.size)
-        .is_empty()
-    {
-        apply_rules(p, &profile, &mut it, &mut decision)?;
+    let applicable = profile.of(it.kind);
+    let filter = match &applicable.at_post_with_room {
+        Some(fewer) if p.policy.pools.have_room(&applicable.pools, &(&it).into()) => fewer,
+        _ => &applicable.at_post,
+    };
+    if !filter.candidates(it.facts, it.flags, it.size).is_empty() {
+        apply_rules(p, filter, &mut it, &mut decision)?;
     }
     match &mut decision.end {
         // A socket reports its reset ahead of any other error.
@@ -81,11 +82,11 @@ fn draft(p: &mut Parts, origin: &Origin, key: LinkKey, post: &Post, of_buffers: 
 #[inline(never)]
 fn apply_rules(
     p: &mut Parts,
-    profile: &Profile,
+    filter: &ClauseFilter,
     it: &mut Transfer,
     decision: &mut PostDecision,
 ) -> Result {
-    decide::on_post(&mut p.policy.rules, profile, it, decision, |it| {
+    decide::on_post(&mut p.policy.rules, filter, it, decision, |it| {
         surroundings!(p).of_transfer(it)
     });
     decision.effects.retain(|(_, rule)| {
@@ -172,6 +173,7 @@ fn admit_unconnected(
     it: &Transfer,
 ) -> Result<Option<(End, Option<RuleId>)>> {
     if p.channels[it.link].state == State::Idle {
+        pooling::admit_connection(p, it)?;
         connection::connect(p, it.link);
     }
     let (reset, link) = (p.channels.report_reset(it.link), &p.channels[it.link]);

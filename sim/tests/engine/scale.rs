@@ -71,11 +71,11 @@ fn a_steady_run_allocates_nothing() {
 }
 
 #[test]
-fn a_rank_takes_about_4_kib() {
+fn a_rank_takes_about_4_and_a_half_kib() {
     // Powers of two, so that no table is half empty. Room that is reserved and never used counts too.
     let [few, many] = [1024, 2048].map(|ranks| cost(ranks, 8, false).bytes_max);
     let each = (many - few) / 1024;
-    assert!(each < 4400, "{each} bytes");
+    assert!(each < 4700, "{each} bytes");
 }
 
 #[test]
