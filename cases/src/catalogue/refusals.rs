@@ -40,6 +40,15 @@ pub(super) fn cases() -> Vec<Case> {
                 "Without a memory monitor, fi_domain returns FI_ENOSYS",
             )
         },
+        Case {
+            settings: &[("FI_EFA_FORK_SAFE", "1"), ("FI_EFA_USE_HUGE_PAGE", "1")],
+            ..quirk(
+                "fork-support-excludes-huge-pages",
+                EFA,
+                super::peers::open_and_close,
+                "A job that is set up for both fork and huge pages aborts at its start",
+            )
+        },
         quirk(
             "cxi-keys-have-32-bits",
             CXI,
