@@ -1,6 +1,6 @@
 //! Which program shows each limit and error of today's clusters.
 
-use super::{limits, messages, peers, quirk};
+use super::{limits, messages, one_sided, peers, quirk};
 use crate::Case;
 
 const CXI: &str = "sim:cxi-2.6";
@@ -123,6 +123,12 @@ pub(super) fn cases() -> Vec<Case> {
             "sim:efa-2.6",
             peers::report_to_a_finished_peer,
             "A message to a rank that has finished fails with FI_ENOTCONN",
+        ),
+        quirk(
+            "injected-write-is-not-counted",
+            "sim:efa-2.6",
+            one_sided::count_an_injected_write,
+            "A counter never counts an injected write",
         ),
         quirk(
             "bad-access-is-einval",
