@@ -11,7 +11,7 @@ from typing import Any
 
 from hdrh.histogram import HdrHistogram
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)

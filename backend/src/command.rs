@@ -12,3 +12,12 @@ pub fn unguarded_in_children(mut runner: Libfabric) -> Libfabric {
     runner.settings.guards = Guards::OffInChildren;
     runner
 }
+
+/// Whether regions of this interface are in a real GPU's memory.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn has_gpu(iface: muslin_transport::Iface) -> bool {
+    #[cfg(target_os = "linux")]
+    return crate::fabric::GpuRuntime::of(iface).is_some();
+    #[cfg(not(target_os = "linux"))]
+    false
+}

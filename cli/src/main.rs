@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod diagnostics;
 mod exit;
+mod measuring;
 mod output;
 mod runner;
 mod seeds;

@@ -13,7 +13,7 @@ use muslin_sim::faults::Schedule;
 use muslin_sim::replay::Setting;
 use muslin_sim::search::{Search, Subject};
 use muslin_text::shell_word;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::exit::{Result, Status, bail};
 use crate::output::{note, save};
@@ -42,7 +42,7 @@ pub struct Seeds {
     /// Run every seed from A up to but not including B, and shrink the first failure
     #[arg(long, value_name = "A..B", value_parser = seeds, conflicts_with = "seed")]
     seeds: Option<Range<u64>>,
-    /// Run only one Nth of the seeds; count I from 0 or from 1
+    /// Run only one Nth of the seeds; count I from 0 or from 1. `slurm` takes both from a job array
     #[arg(long, value_name = "I/N", value_parser = shard, requires = "seeds")]
     shard: Option<(u64, u64)>,
     /// How many seeds run at a time [default: one for each core]
@@ -53,22 +53,38 @@ pub struct Seeds {
     pub save: Option<PathBuf>,
 }
 
+/// What a search's report says of its scope, so that `muslin merge` can join it to the others.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    /// From the first seed up to but not including the second, over all shards.
+    pub seeds: [u64; 2],
+    /// From 0.
+    pub shard: u64,
+    pub shards: u64,
+    /// The program and the faults.
+    pub of: serde_json::Value,
+}
+
 /// The result of a search, or of shrinking one seed.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct SearchResult {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<Scope>,
     #[serde(flatten)]
-    summary: Option<SearchSummary>,
+    pub summary: Option<SearchSummary>,
     /// The first failing seed as it runs by itself, or else the first that blames the program, or else the first.
     #[serde(flatten)]
     pub report: Report,
     causes: Option<Vec<String>>,
-    #[serde(skip)]
+    /// The shrunk failure, in words.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     details: String,
 }
 
 impl From<Report> for SearchResult {
     fn from(report: Report) -> Self {
         Self {
+            search: None,
             summary: None,
             report,
             causes: None,
@@ -182,7 +198,16 @@ impl Seeds {
         }
         let subject = subject();
         let (report, _) = subject.run(&schedule)?;
+        let (shard, shards) = self.shard.unwrap_or((0, 1));
+        let faults = Vec::from_iter(self.faults.iter().map(Fault::to_string));
+        let scope = |seeds: &Range<u64>| Scope {
+            seeds: [seeds.start, seeds.end],
+            shard,
+            shards,
+            of: serde_json::json!({ "program": setting.program, "faults": faults, "plain_timing": self.plain_timing }),
+        };
         let mut found = SearchResult {
+            search: self.seeds.as_ref().map(scope),
             summary,
             ..report.into()
         };

@@ -47,15 +47,47 @@ pub fn seeds(text: &str) -> Result<Range<u64>, String> {
     }
 }
 
-/// Slurm arrays and CI matrices count from 0 or from 1, so shard N is shard 0.
+/// `I/N` or `slurm`. Slurm arrays and CI matrices count from 0 or from 1, so shard N is shard 0.
 pub fn shard(text: &str) -> Result<(u64, u64), String> {
+    if text.trim().eq_ignore_ascii_case("slurm") {
+        return in_slurm_array(|name| std::env::var(name).ok());
+    }
     let number = |digits: &str| digits.trim().parse::<u64>().ok();
     match text
         .split_once('/')
         .and_then(|(index, of)| number(index).zip(number(of)))
     {
         Some((index, of)) if of > 0 && index <= of => Ok((index % of, of)),
-        _ => Err("expected I/N with N above 0 and I at most N, as in 3/8".into()),
+        _ => Err("expected `slurm`, or I/N with N above 0 and I at most N, as in 3/8".into()),
+    }
+}
+
+fn in_slurm_array(variable: impl Fn(&str) -> Option<String>) -> Result<(u64, u64), String> {
+    let number = |name: &str| {
+        let name = format!("SLURM_ARRAY_TASK_{name}");
+        let value = variable(&name).and_then(|it| it.trim().parse::<u64>().ok());
+        value.ok_or(format!(
+            "{name} has no number; start this with `sbatch --array`"
+        ))
+    };
+    let (id, first, last, count) = (
+        number("ID")?,
+        number("MIN")?,
+        number("MAX")?,
+        number("COUNT")?,
+    );
+    let span = last.saturating_sub(first);
+    // The step is worked out, since Slurm gives 1 for a list such as 0,2,4.
+    let step = span
+        .checked_div(count.saturating_sub(1))
+        .unwrap_or(1)
+        .max(1);
+    let offset = id
+        .checked_sub(first)
+        .filter(|it| *it <= span && it % step == 0);
+    match offset.filter(|_| count > 0 && step * (count - 1) == span) {
+        Some(offset) => Ok((offset / step, count)),
+        None => Err("the array's tasks are not evenly spaced; use a range such as --array=0-15, or give I/N".into()),
     }
 }
 
@@ -105,8 +137,25 @@ mod tests {
     #[test]
     fn shards_count_from_either_end() {
         assert_eq!((shard("0/4"), shard("4/4")), (Ok((0, 4)), Ok((0, 4))));
-        for bad in ["1", "0/0", "5/4", "a/b"] {
+        for bad in ["5/4", "0/0", "1", "-1/2"] {
             assert!(shard(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_task_of_an_array_finds_its_place() {
+        let place = |values: [u64; 4]| {
+            let known = ["ID", "MIN", "MAX", "COUNT"].into_iter().zip(values);
+            in_slurm_array(|name| {
+                Some(known.clone().find(|it| name.ends_with(it.0))?.1.to_string())
+            })
+        };
+        assert_eq!(place([4, 1, 4, 4]), Ok((3, 4)));
+        assert_eq!(place([15, 5, 25, 3]), Ok((1, 3)));
+        assert_eq!(place([7, 7, 7, 1]), Ok((0, 1)));
+        for uneven in [[1, 0, 7, 3], [1, 0, 8, 3], [0, 0, 0, 0], [9, 0, 3, 4]] {
+            assert!(place(uneven).is_err(), "{uneven:?}");
+        }
+        assert!(in_slurm_array(|_| None).unwrap_err().contains("sbatch"));
     }
 }

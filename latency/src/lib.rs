@@ -13,6 +13,8 @@ mod error;
 
 #[doc(hidden)]
 pub mod import;
+mod page;
+mod pairs;
 mod record;
 mod recorder;
 mod units;

@@ -29,6 +29,22 @@ pub fn time_text(ns: f64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// So many a second, to three figures, such as `12.5 GB/s`, or `1.20 M` with no unit.
+pub(crate) fn rate_text(per_s: f64, unit: &str) -> String {
+    let (value, prefix) = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")]
+        .into_iter()
+        .find(|(scale, _)| per_s >= scale * 0.9995)
+        .map_or((per_s, ""), |(scale, prefix)| (per_s / scale, prefix));
+    let decimals = match value {
+        99.95.. => 0,
+        9.995.. => 1,
+        _ => 2,
+    };
+    format!("{value:.decimals$} {prefix}{unit}")
+        .trim_end()
+        .to_owned()
+}
+
 /// A user's text, made safe for one line of a terminal.
 pub(crate) fn one_line(text: &str) -> String {
     printable(text).replace('\n', "\\n")

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
 use muslin_transport::{Job, Report, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Sim;
 use crate::fabric::Rulebook;
@@ -32,7 +32,7 @@ pub trait Subject {
 }
 
 /// What a search found.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 #[must_use = "some seeds may have failed; see `failures`"]
 pub struct SearchSummary {
@@ -48,9 +48,11 @@ pub struct SearchSummary {
 }
 
 impl SearchSummary {
-    fn add(&mut self, other: &Self) {
-        self.runs += other.runs;
-        self.failures += other.failures;
+    /// Adds what a search of other seeds found.
+    #[doc(hidden)]
+    pub fn add(&mut self, other: &Self) {
+        self.runs = self.runs.saturating_add(other.runs);
+        self.failures = self.failures.saturating_add(other.failures);
         let seeds = [self.first_failing_seed, other.first_failing_seed];
         self.first_failing_seed = seeds.into_iter().flatten().min();
         let seeds = [self.first_blamed_seed, other.first_blamed_seed];

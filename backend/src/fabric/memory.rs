@@ -13,20 +13,51 @@ use rustix::mm;
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags};
 use rustix::param::page_size;
 
+use super::gpu::Runtime;
+
 /// Some providers copy to any address that an initiator names, whatever the key. So their regions
 /// lie here in every process, far from all that the kernel places, and no other address is sent.
 /// It starts below 128 GiB because valgrind maps nothing higher.
 pub(super) const ARENA: Range<u64> = 80 << 30..320 << 30;
 
-/// Zeroed pages between two inaccessible ones.
+/// Zeroed pages between two inaccessible ones, or zeroed bytes on a GPU.
 pub(super) struct Mapping {
     start: *mut u8,
     len: usize,
     /// The whole of it, guard pages included.
     outer_len: usize,
+    gpu: Option<&'static Runtime>,
 }
 
 impl Mapping {
+    pub fn on_gpu(runtime: &'static Runtime, device: u32, len: usize) -> Result<Self> {
+        Ok(Self {
+            start: runtime.allocate(device, len)?,
+            len,
+            outer_len: len.max(1),
+            gpu: Some(runtime),
+        })
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.gpu.is_some()
+    }
+
+    /// # Safety
+    /// One range is inside this mapping, and the other is a slice of the caller's.
+    #[inline]
+    pub unsafe fn copy(&self, from: *const u8, to: *mut u8, len: usize) -> Result {
+        // SAFETY: no reference points into a mapping. A write that races with this is a device's or
+        // a provider's, and at worst tears the copy.
+        unsafe {
+            match self.gpu {
+                Some(runtime) => runtime.copy(from, to, len)?,
+                None => ptr::copy_nonoverlapping(from, to, len),
+            }
+        }
+        Ok(())
+    }
+
     pub fn anywhere(len: usize) -> Result<Self> {
         Self::map(len, |_| None).map_err(|error| no_memory(len, &error))
     }
@@ -73,6 +104,7 @@ impl Mapping {
             start: outer.cast::<u8>().wrapping_add(page),
             len,
             outer_len,
+            gpu: None,
         };
         if address.is_some() && outer != hint {
             // Kernels before 4.17 take the address as a mere hint.
@@ -178,6 +210,9 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         if self.outer_len == 0 {
             return;
+        } else if let Some(runtime) = self.gpu {
+            // SAFETY: it came from that runtime. Owners drop it once no provider can reach it.
+            return unsafe { runtime.free(self.start) };
         }
         // SAFETY: this is the range that `map` got. Owners drop it once no provider can reach it.
         unsafe { libc::munmap(self.start.wrapping_sub(page_size()).cast(), self.outer_len) };

@@ -18,10 +18,15 @@ pub(super) struct Quarantine {
     held_bytes: usize,
     /// Those that may be used again, by capacity.
     released: BTreeMap<usize, Vec<Mapping>>,
+    /// A GPU's memory cannot be given back while its addresses stay valid, so it is kept whole.
+    on_gpu: Vec<Mapping>,
 }
 
 impl Quarantine {
     pub fn add(&mut self, mapping: Mapping) {
+        if mapping.is_on_gpu() {
+            return self.on_gpu.push(mapping);
+        }
         mapping.retire();
         self.held_bytes += mapping.capacity();
         self.held.push_back(mapping);

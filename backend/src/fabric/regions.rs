@@ -11,6 +11,7 @@ use muslin_transport::{
 };
 use smallvec::SmallVec;
 
+use super::gpu::Runtime;
 use super::memory::Mapping;
 use super::objects::Endpoint;
 use super::operations::Stage;
@@ -71,11 +72,20 @@ impl Fabric {
         let outlives_close =
             domain.quirks.has(Quirk::ReadsClosedRegistrations) && is_remote && spec.key.is_none();
         let len = spec.len.saturating_add(spec.margin);
+        let gpu = Runtime::of(spec.iface).filter(|_| !spec.is_dmabuf);
+        let is_declared = spec.is_registered && domain.granted.caps.contains(Caps::HMEM);
+        let reason = "a GPU's memory must be registered, in a domain with FI_HMEM";
+        self.guard(gpu.is_none() || is_declared, CALL, Code::EINVAL, reason)?;
         let domain = self.domains.get_mut(id.0, CALL)?;
-        let (memory, is_reused) = match domain.quarantine.reuse(len) {
-            Some(memory) => (memory, true),
-            None if domain.is_confined => (Mapping::in_arena(len)?, false),
-            None => (Mapping::anywhere(len)?, false),
+        let reused = gpu
+            .is_none()
+            .then(|| domain.quarantine.reuse(len))
+            .flatten();
+        let (memory, is_reused) = match (reused, gpu) {
+            (Some(memory), _) => (memory, true),
+            (_, Some(runtime)) => (Mapping::on_gpu(runtime, spec.device, len)?, false),
+            _ if domain.is_confined => (Mapping::in_arena(len)?, false),
+            _ => (Mapping::anywhere(len)?, false),
         };
         let fid = match spec.is_registered {
             true => self.register_memory(id, &memory, spec)?,
@@ -228,10 +238,9 @@ impl Fabric {
     #[inline]
     pub fn copy_out(&self, id: RegionId, offset: usize, into: &mut [u8]) -> Result {
         let from = self.regions.bytes(id, offset, into.len(), "Region::read")?;
-        // SAFETY: the bytes are mapped and no reference points at them. A write that races with
-        // this is a device's or a provider's, and at worst tears the copy.
-        unsafe { ptr::copy_nonoverlapping(from, into.as_mut_ptr(), into.len()) };
-        Ok(())
+        let memory = &self.regions.open(id, "Region::read")?.memory;
+        // SAFETY: `from` is inside that memory.
+        unsafe { memory.copy(from, into.as_mut_ptr(), into.len()) }
     }
 
     #[inline]
@@ -239,9 +248,9 @@ impl Fabric {
         let into = self
             .regions
             .bytes(id, offset, from.len(), "Region::write")?;
-        // SAFETY: as in `copy_out`.
-        unsafe { ptr::copy_nonoverlapping(from.as_ptr(), into, from.len()) };
-        Ok(())
+        let memory = &self.regions.open(id, "Region::write")?.memory;
+        // SAFETY: `into` is inside that memory.
+        unsafe { memory.copy(from.as_ptr(), into, from.len()) }
     }
 
     pub(super) fn close_region(&mut self, id: RegionId) -> Result {

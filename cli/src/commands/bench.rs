@@ -1,23 +1,20 @@
 //! `muslin bench`: records the latency of one operation.
 
-use std::future::poll_fn;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::pin::pin;
-use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
-use muslin::{Libfabric, Record, Target};
-use muslin_backend::command::Interrupts;
-use muslin_latency::bench::{self, Connection, Level, Local, Operation, Plan};
+use muslin::{Fault, FaultError, Libfabric, Record, Target};
+use muslin_latency::bench::{Connection, Level, Local, Memory, Operation, Pattern, Plan};
 use muslin_text::files;
 
 use crate::args::{On, Variation, file_of, note_unused};
 use crate::exit::{Result, Status, bail};
-use crate::output::{Format, note, uninterrupted, written};
+use crate::measuring::Measuring;
+use crate::output::{Format, note, save, uninterrupted, written};
 use crate::values::{Sizes, duration, size_range};
+
+const LONGEST_LABEL: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,12 +28,34 @@ pub struct Args {
     /// Samples for each size [default: 10000 messages up to 8K, and 2000 above]
     #[arg(long, value_name = "N")]
     iters: Option<u64>,
+    /// Measure each size for this long, in place of --iters
+    #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "iters")]
+    duration: Option<Duration>,
+    /// Share the samples among so many separate runs, whose spread `compare` takes for the noise
+    /// [default: 10 on a real provider, but 1 for a short or large job]
+    #[arg(long, value_name = "N")]
+    runs: Option<u32>,
+    /// Which of the runs a child process is in.
+    #[arg(long, hide = true, default_value_t = 0)]
+    run: u32,
     /// Messages in flight, for bandwidth and message rate; a list measures each
     #[arg(long, value_name = "N", value_delimiter = ',', default_value = "1")]
     window: Vec<u32>,
     /// Ranks that send to rank 0 [default: 1, or all others under mpirun or srun]
     #[arg(long, value_name = "N")]
     senders: Option<u32>,
+    /// Measure pairs of ranks, and name the slow hosts and links: all, ring or bisection
+    #[arg(long, value_name = "PATTERN", conflicts_with = "senders")]
+    pairs: Option<Pattern>,
+    /// The ranks of the whole job [default: 2, or all under mpirun or srun]
+    #[arg(long, value_name = "N", conflicts_with = "senders", value_parser = clap::value_parser!(u32).range(2..))]
+    ranks: Option<u32>,
+    /// Both ranks send at once, and the messages of both count
+    #[arg(long)]
+    bidirectional: bool,
+    /// Where the buffers are: host, cuda or rocr
+    #[arg(long, value_name = "KIND", default_value = "host")]
+    memory: Memory,
     /// Start this many iterations a second, and count any delay in starting
     #[arg(long, value_name = "N")]
     rate: Option<u64>,
@@ -60,6 +79,15 @@ pub struct Args {
     /// Write a record, or a table if FILE ends in .csv, or HdrHistogram's log if in .hlog
     #[arg(long, value_name = "FILE")]
     out: Vec<PathBuf>,
+    /// Write a report with plots, as one page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Your own words on this run, such as a commit, to keep in the record
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// On a model, allow a fault, such as late-message:rank=3. By default its chance is 10%
+    #[arg(long = "fault", value_name = "SPEC", value_parser = steady_fault)]
+    faults: Vec<Fault>,
     #[command(flatten)]
     variation: Variation,
     #[command(flatten)]
@@ -79,12 +107,23 @@ struct Rendezvous {
     hang_after: Option<Duration>,
 }
 
+/// A search lets each seed decide how often a fault strikes, and that may be never.
+fn steady_fault(text: &str) -> Result<Fault, FaultError> {
+    match text.parse::<Fault>()? {
+        fault if fault.is_left_to_seed() => {
+            let separator = if text.contains([':', ',']) { ',' } else { ':' };
+            format!("{}{separator}chance=10%", text.trim().trim_end_matches(',')).parse()
+        }
+        fault => Ok(fault),
+    }
+}
+
 pub fn run(args: Args) -> Result<Status> {
     let Rendezvous {
         listen, connect, ..
     } = &args.rendezvous;
     let is_across_hosts = listen.is_some() || connect.is_some();
-    let target = args.variation.apply(args.on.target()?)?;
+    let target = args.with_faults(args.variation.apply(args.on.target()?)?)?;
     let size = Libfabric::launcher().map(|(_, size)| size);
     let launched = Libfabric::launched_rank().filter(|_| size != Some(1) && !is_across_hosts);
     if is_across_hosts && target.model().is_some() {
@@ -99,6 +138,8 @@ pub fn run(args: Args) -> Result<Status> {
     if is_printer {
         args.check_flags(&target)?;
     }
+    let is_started = is_across_hosts || launched.is_some();
+    let children = (!is_started).then(|| std::env::args_os().skip(1).collect());
     let target = args.rendezvous.apply(target, launched.is_some());
     let local = Local {
         simulated_ranks_per_host: args.ranks_per_host.map(NonZeroUsize::get),
@@ -111,14 +152,19 @@ pub fn run(args: Args) -> Result<Status> {
             .chain(args.variation.tuning.words()))
         .collect(),
         without: args.variation.without,
+        faults: args.faults.iter().map(Fault::to_string).collect(),
         ..Local::default()
     };
-    let record = measure(target, &plan, local)?;
+    let [mut record] = Measuring::together([Measuring::new(target, plan, local, children)?])?;
+    record.label = args.label;
     if is_printer {
         uninterrupted(|| {
             let printed = args.format.print(&record.summary_json(), &record);
             for path in &args.out {
                 written(record.save(path));
+            }
+            if let Some(path) = &args.html {
+                save(path, &record.html());
             }
             printed
         })?;
@@ -131,6 +177,15 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 impl Args {
+    fn with_faults(&self, target: Target) -> Result<Target> {
+        let faults = self.faults.iter().cloned();
+        match target.sim() {
+            Some(sim) => Ok(faults.fold(sim.clone(), |sim, it| sim.fault(it)).into()),
+            None if self.faults.is_empty() => Ok(target),
+            None => bail!("--fault needs a sim: target"),
+        }
+    }
+
     fn check_flags(&self, target: &Target) -> Result<()> {
         let for_real = [
             ("--fabric", self.on.device.fabric.is_some()),
@@ -141,13 +196,18 @@ impl Args {
         ];
         let for_model = [("--ranks-per-host", self.ranks_per_host.is_some())];
         note_unused(target, &for_real, &for_model);
-        let outputs = self.out.iter().map(PathBuf::as_path);
+        if (self.label.as_ref()).is_some_and(|it| it.chars().count() > LONGEST_LABEL) {
+            bail!("a --label has at most {LONGEST_LABEL} characters");
+        }
+        let outputs = self.out.iter().chain(&self.html).map(PathBuf::as_path);
         Ok(files::check_outputs(outputs, &[file_of(&self.on.on)])?)
     }
 
     fn plan(&self, target: &Target, launched_ranks: Option<usize>) -> Result<Plan> {
-        let others = launched_ranks.map_or(1, |size| u32::try_from(size - 1).unwrap_or(u32::MAX));
-        let plan = Plan {
+        let launched = launched_ranks.map(|size| u32::try_from(size).unwrap_or(u32::MAX));
+        let ranks = self.ranks.or(launched).unwrap_or(2);
+        let others = if self.pairs.is_some() { 1 } else { ranks - 1 };
+        let mut plan = Plan {
             op: self.op,
             sizes: self
                 .sizes
@@ -161,7 +221,15 @@ impl Args {
             endpoint: self.endpoint.unwrap_or(Connection::usual(target.model())),
             completion: self.completion,
             check: self.check,
+            pairs: self.pairs.map(|pattern| (pattern, ranks)),
+            bidirectional: self.bidirectional,
+            duration: self.duration,
+            memory: self.memory,
+            runs: 1,
+            run: if Libfabric::is_child() { self.run } else { 0 },
         };
+        let usual = target.libfabric().map(|_| plan.usual_runs());
+        plan.runs = self.runs.or(usual).unwrap_or(1);
         Ok(plan.checked()?)
     }
 }
@@ -175,65 +243,9 @@ impl Rendezvous {
             (Some(real), Some(address), _) => real.listen(address).into(),
             (Some(real), _, Some(address)) => real.connect(address).into(),
             (Some(real), ..) if is_launched => real.launched().into(),
-            _ => target.processes(std::env::args_os().skip(1)),
+            _ => target,
         }
     }
-}
-
-/// Runs a plan on a target. A real provider's ranks must have been told how to start.
-pub fn measure(target: Target, plan: &Plan, mut local: Local) -> Result<Record> {
-    let mut target = target.ranks(plan.ranks());
-    if let Some(real) = target.libfabric().cloned() {
-        local.library = Some(real.version().to_string());
-        local.simulated_ranks_per_host = None;
-        target = real.stop_on_interrupt().into();
-    }
-    if let Some(model) = target.model() {
-        super::models::timing_warnings(model).for_each(note);
-        let usual = if bench::spans_hosts(model) {
-            1
-        } else {
-            plan.ranks()
-        };
-        let ranks_per_host = *local.simulated_ranks_per_host.get_or_insert(usual);
-        target = target.ranks_per_host(ranks_per_host);
-    }
-    // The bar is redrawn only between blocks. A timer thread would disturb the measurement.
-    let bar =
-        ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_bar} {percent}%")?);
-    let shown = bar.clone();
-    local.progress = Some(Arc::new(move |done, total| {
-        shown.set_length(total);
-        shown.set_position(done);
-        if done == total {
-            shown.finish_and_clear();
-        }
-    }));
-    // The delays that seeds add in search of bugs are no part of a fabric's latency.
-    let target = target.plain_timing().max_operations(u64::MAX);
-    let program = |job| bench::run(job, plan.clone(), local.clone());
-    let report = match target.sim() {
-        Some(sim) => {
-            let interrupts = Interrupts::catch();
-            sim.run(|job| until_interrupted(&interrupts, program(job)))
-        }
-        None => target.run(program),
-    };
-    bar.finish_and_clear();
-    Ok(bench::collect(&report)?)
-}
-
-/// Ends a simulated rank at Ctrl-C, as `stop_on_interrupt` does a real one.
-async fn until_interrupted(
-    interrupts: &Interrupts,
-    program: impl Future<Output = muslin::Result>,
-) -> muslin::Result {
-    let mut program = pin!(program);
-    poll_fn(|context| match interrupts.is_pending() {
-        true => Poll::Ready(Err(muslin::Error::Job("the run was interrupted".into()))),
-        false => program.as_mut().poll(context),
-    })
-    .await
 }
 
 fn warn(record: &Record) {

@@ -11,9 +11,9 @@ use crate::output::{Format, note, uninterrupted, written};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A record, or the output of osu_latency, ib_write_lat or fi_pingpong
+    /// A record, or the output of an OSU benchmark, perftest or fi_pingpong
     record: PathBuf,
-    /// A table if it ends in .csv, HdrHistogram's log if in .hlog, and else a record
+    /// A table if it ends in .csv, HdrHistogram's log if in .hlog, a page if in .html, and else a record
     /// [default: print the record]
     file: Option<PathBuf>,
     #[command(flatten)]

@@ -9,6 +9,7 @@ mod exec;
 mod explain;
 mod export;
 mod headroom;
+mod merge;
 mod models;
 mod negotiate;
 #[cfg(test)]
@@ -16,6 +17,8 @@ mod reference;
 mod replay;
 mod repro;
 mod tags;
+
+pub use models::timing_warnings;
 
 use crate::exit::{Result, Status};
 
@@ -39,6 +42,8 @@ pub enum Command {
     Exec(exec::Args),
     /// Run a saved failure again
     Replay(replay::Args),
+    /// Join the reports of a search's shards
+    Merge(merge::Args),
     /// Explain the libfabric errors in a job's log
     Explain(explain::Args),
     /// Run a job at a few sizes, and predict which of the provider's pools runs out first
@@ -51,11 +56,11 @@ pub enum Command {
     Models(models::Args),
     /// Record the latency of an operation
     Bench(bench::Args),
-    /// Compare two latency records, or targets
+    /// Compare two latency records or targets, or draw the trend of many records
     Compare(compare::Args),
     /// Fit a model's timing to latency records
     Calibrate(calibrate::Args),
-    /// Print a latency record, or write it as CSV or as HdrHistogram's log
+    /// Print a latency record, or write it as CSV, as HdrHistogram's log or as a page
     Export(export::Args),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Args),
@@ -68,6 +73,7 @@ impl Command {
             Self::Conform(args) => conform::run(args),
             Self::Exec(args) => exec::run(args),
             Self::Replay(args) => replay::run(args),
+            Self::Merge(args) => merge::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Headroom(args) => headroom::run(args),
             Self::Negotiate(args) => negotiate::run(args),

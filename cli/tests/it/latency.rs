@@ -189,3 +189,22 @@ fn compare_measures_a_real_target_on_the_spot() {
     );
     assert!(printed["b"]["basis"] == "measured" && printed["rows"][1]["size"] == 8192);
 }
+
+#[test]
+fn the_host_with_late_messages_is_found_among_64() {
+    let named = |fault: &str| {
+        let run = format!(
+            "bench tagged --on sim:cxi --ranks 64 --pairs all --sizes 8 --iters 20 {fault}"
+        );
+        let outliers = json(&run, 0)["outliers"].take();
+        Vec::from_iter(
+            outliers
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| it["hosts"].to_string()),
+        )
+    };
+    assert_eq!(named("--fault late-message:rank=41"), ["[\"host 41\"]"]);
+    assert!(named("").is_empty());
+}

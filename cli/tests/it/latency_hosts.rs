@@ -110,6 +110,25 @@ fn an_interrupt_or_a_dead_peer_keeps_what_was_measured() {
 }
 
 #[test]
+#[ignore = "needs libfabric and iproute2"]
+fn runs_are_made_by_new_processes_or_by_the_same_two() {
+    let (folder, _) = isolated(
+        r#"
+        $bench --iters 23 --runs 5 --label 'a, b' --out local.rec --out local.csv
+        grep -q '"a, b",[^,]*,lo,' local.csv
+        $bench --iters 23 --runs 5 --listen $address --out near.rec &
+        $bench --iters 23 --runs 5 --connect $address
+        wait $!
+        $MUSLIN compare local.rec near.rec | grep -q '99% interval'
+        "#,
+    );
+    assert_eq!(
+        [counts(&folder, "local.rec"), counts(&folder, "near.rec")],
+        [[23; 2]; 2]
+    );
+}
+
+#[test]
 #[ignore = "needs libfabric and Open MPI"]
 fn under_mpirun_there_is_no_address_to_type() {
     let (folder, _) = isolated(

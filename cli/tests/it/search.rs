@@ -37,6 +37,41 @@ fn a_lost_completion_is_found_saved_and_replayed() {
 }
 
 #[test]
+fn merged_shards_give_the_report_of_the_whole_search() {
+    let folder = tempfile::tempdir().unwrap();
+    let search = "repro lost-completion --seeds 1..121";
+    let write = |name: &str, arguments: &str| {
+        let text = format!(
+            "--seed 9 fails; the search goes on\n{}",
+            stdout(arguments, 1)
+        );
+        std::fs::write(folder.path().join(name), text).unwrap();
+    };
+    for shard in ["0", "1", "2"] {
+        write(shard, &format!("{search} --shard {shard}/3 --json"));
+    }
+    write(
+        "other",
+        &format!("{search} --shard 2/3 --fault eagain --json"),
+    );
+    write("words", search);
+    let merge = |files: &str| {
+        let mut command = muslin(&format!("merge {files}"));
+        command.current_dir(folder.path());
+        command
+    };
+    let merged = ended(&mut merge("2 0 1"), 1).0;
+    assert_eq!(format!("lost-completion: {merged}"), stdout(search, 1));
+    assert_holds(
+        &ended(&mut merge("0 2"), 1).1,
+        &["40 seeds have no report", "missing: 1"],
+    );
+    assert_refused(&mut merge("0 0"), &["both shard 0"]);
+    assert_refused(&mut merge("0 other"), &["different searches"]);
+    assert_refused(&mut merge("0 words"), &["words", "--json"]);
+}
+
+#[test]
 fn shards_add_up_to_the_search() {
     let count = |shard: &str, key: &str| {
         let arguments = format!("repro lost-completion --seeds 1..121 {shard}");

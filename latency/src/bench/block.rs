@@ -5,7 +5,7 @@ use std::time::Duration;
 use muslin_transport::{Job, Result};
 use serde::{Deserialize, Serialize};
 
-use super::exchange::{RECEIVER, gather};
+use super::exchange::gather;
 use super::links::Links;
 use super::machine;
 use super::payload::Payload;
@@ -19,6 +19,28 @@ pub(super) struct Samples {
     pub tally: Tally,
     pub posts: Histogram,
     pub elapsed: Duration,
+    pub senders_cpu: CpuUse,
+    pub receivers_cpu: CpuUse,
+}
+
+/// The processor time of some processes, and the time that they had for it.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct CpuUse {
+    used: Duration,
+    passed: Duration,
+}
+
+impl CpuUse {
+    fn add(&mut self, other: Self) {
+        self.used = self.used.saturating_add(other.used);
+        self.passed = self.passed.saturating_add(other.passed);
+    }
+
+    /// In cores.
+    pub fn share(self) -> Option<f64> {
+        let share = self.used.div_duration_f64(self.passed);
+        share.is_finite().then(|| (share * 100.0).round() / 100.0)
+    }
 }
 
 impl Samples {
@@ -27,7 +49,18 @@ impl Samples {
             tally: Tally::new(histogram),
             posts: Histogram::growing(),
             elapsed: Duration::ZERO,
+            senders_cpu: CpuUse::default(),
+            receivers_cpu: CpuUse::default(),
         }
+    }
+
+    /// Adds those of a later block.
+    pub fn add(&mut self, other: &Self) {
+        self.tally.add(&other.tally);
+        self.posts.add(&other.posts);
+        self.elapsed = self.elapsed.saturating_add(other.elapsed);
+        self.senders_cpu.add(other.senders_cpu);
+        self.receivers_cpu.add(other.receivers_cpu);
     }
 }
 
@@ -48,16 +81,20 @@ pub(super) struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// Runs a block on all ranks, and gives the receiver the samples of all.
+    /// Runs a block on all ranks. The sender of a pair gets its own samples, and otherwise the
+    /// receiver gets those of all.
     pub async fn run(&mut self, block: Block) -> Result<Samples> {
         let mine = self.measure(block).await?;
-        self.links.barrier().await?;
-        let mut sum = Samples::new(Histogram::growing());
-        for samples in gather(self.job, &mine).await? {
-            sum.tally.add(&samples.tally);
-            sum.posts.add(&samples.posts);
-            sum.elapsed = sum.elapsed.max(samples.elapsed);
+        self.links.barrier(self.job).await?;
+        if self.plan.pairs.is_some() {
+            return Ok(mine);
         }
+        let (mut sum, mut longest) = (Samples::new(Histogram::growing()), Duration::ZERO);
+        for samples in gather(self.job, &mine).await? {
+            sum.add(&samples);
+            longest = longest.max(samples.elapsed);
+        }
+        sum.elapsed = longest;
         Ok(sum)
     }
 
@@ -68,12 +105,16 @@ impl Bench<'_> {
             true => Histogram::preallocated(),
             false => Histogram::growing(),
         });
+        if self.links.peers.is_empty() {
+            return self.links.barrier(job).await.map(|()| samples);
+        }
         let total = block.warm_up + block.iterations;
         let (links, payload, point) = (self.links, &mut self.payload, block.point);
         let mut traffic = Traffic::new(job, links, payload, plan, point, total, has_real_clock)?;
-        self.links.barrier().await?;
+        self.links.barrier(job).await?;
         let preemptions_before = preemptions();
-        if job.rank() == RECEIVER {
+        let cpu_before = has_real_clock.then(|| (job.now(), machine::cpu_time()));
+        if links.role.is_receiver {
             traffic.serve(block.warm_up, total).await?;
         } else {
             // Posts are timed only here, where a second reading of the clock distorts no sample.
@@ -91,6 +132,14 @@ impl Bench<'_> {
             };
             time_requests(&pace, plan, block, &mut traffic, &mut samples).await?;
             traffic.finish().await?;
+        }
+        if let Some((start, used_before)) = cpu_before {
+            let used = machine::cpu_time().saturating_sub(used_before);
+            let passed = job.now() - start;
+            match links.role.is_receiver {
+                true => samples.receivers_cpu = CpuUse { used, passed },
+                false => samples.senders_cpu = CpuUse { used, passed },
+            }
         }
         samples.tally.preemptions = preemptions().saturating_sub(preemptions_before);
         samples.tally.retries = traffic.retries;
@@ -112,6 +161,7 @@ async fn time_requests(
 ) -> Result {
     let share = match plan.timed(block.point) {
         Timed::HalfRoundTrip => 0.5,
+        Timed::PerMessage if plan.bidirectional => 0.5 / f64::from(block.point.window),
         Timed::PerMessage => 1.0 / f64::from(block.point.window) / f64::from(plan.senders),
         _ => 1.0,
     };

@@ -1,14 +1,14 @@
 //! Connects every sender to the receiver, on any type of endpoint.
 
-use std::ops::Range;
-
 use muslin_transport::{
     Access, Addr, AtomicOp, Caps, Cq, Datatype, Domain, Endpoint, Error, EventKind, EventQueue,
-    Flags, Info, Job, Listener, Mode, MrMode, OpKind, Region, RemoteSpan, Result,
+    Flags, Info, Job, Listener, Mode, MrMode, OpKind, Region, RegionSpec, RemoteSpan, Result,
 };
 
-use super::exchange::{RECEIVER, job_error};
-use super::plan::{Connection, Operation, Plan, Point};
+use super::choices::{Connection, Operation};
+use super::exchange::job_error;
+use super::plan::{Plan, Point};
+use super::schedule::Role;
 
 /// Plain writes alternate between offset 0 of the outbox and this one. Every byte then differs from
 /// the one that it overwrites, and the sender need not refill.
@@ -27,7 +27,15 @@ pub(super) struct Link {
     pub remote: RemoteSpan,
 }
 
-/// One rank's links and memory. All its operations complete on the one CQ.
+/// What a rank keeps while its peers change. All its operations complete on the one CQ.
+pub(super) struct Station {
+    /// None if endpoints are connected, since each peer then has its own.
+    endpoint: Option<Endpoint>,
+    cq: Cq,
+    pub domain: Domain,
+}
+
+/// One rank's links and memory.
 pub(super) struct Links {
     /// One for all links, unless each endpoint can use only regions that are bound to it.
     pub outboxes: Vec<Region>,
@@ -37,6 +45,9 @@ pub(super) struct Links {
     /// The room that the provider wants before each message, under `FI_MSG_PREFIX`.
     pub prefix: usize,
     pub points: Vec<Point>,
+    pub role: Role,
+    /// Any one of its endpoints.
+    endpoint: Option<Endpoint>,
     _listener: Option<Listener>,
 }
 
@@ -52,23 +63,36 @@ fn negotiate(job: &Job, plan: &Plan) -> Result<Info> {
     job.get_info(&plan.hints())
 }
 
-impl Links {
-    pub async fn open(job: &Job, plan: &Plan) -> Result<Self> {
-        let info = negotiate(job, plan)?;
-        let domain = job.domain(&info)?;
+impl Station {
+    pub fn open(job: &Job, plan: &Plan, most_peers: usize) -> Result<Self> {
+        let domain = job.domain(&negotiate(job, plan)?)?;
         let widest = plan.windows.last().map_or(1, |&window| window as usize);
-        let peer_count = peers_of(job).len();
-        let cq = domain.cq((widest * peer_count * 2 + 16).max(1024))?;
-        let (ends, listener) = match plan.endpoint {
-            Connection::Rdm | Connection::Dgram => {
-                (open_unconnected(job, &domain, &cq).await?, None)
-            }
-            Connection::Msg => open_connected(job, &domain, &cq).await?,
+        let entries = widest * most_peers * if plan.bidirectional { 3 } else { 2 };
+        let cq = domain.cq((entries + 16).max(1024))?;
+        let is_unconnected = plan.endpoint != Connection::Msg;
+        let endpoint = is_unconnected.then(|| endpoint_on(&domain, domain.info(), &cq, None));
+        Ok(Self {
+            endpoint: endpoint.transpose()?,
+            cq,
+            domain,
+        })
+    }
+}
+
+impl Links {
+    /// All ranks call this together, also those that have no peer.
+    pub async fn open(job: &Job, plan: &Plan, station: &Station, role: Role) -> Result<Self> {
+        let Station { domain, cq, .. } = station;
+        let (info, peer_count) = (domain.info().clone(), role.peers.len());
+        let slots = plan.slots(plan.windows.last().copied().unwrap_or(1));
+        let (ends, listener) = match &station.endpoint {
+            Some(endpoint) => (insert_peers(job, endpoint, &role).await?, None),
+            None => open_connected(job, plan, station, &role).await?,
         };
-        let endpoint = &ends[0].0;
-        let limit = match plan.op {
-            Operation::Inject => info.inject_size as u64,
-            Operation::Atomic => {
+        let endpoint = (station.endpoint.clone()).or(ends.first().map(|end| end.0.clone()));
+        let limit = match (plan.op, &endpoint) {
+            (Operation::Inject, _) => info.inject_size as u64,
+            (Operation::Atomic, Some(endpoint)) => {
                 let (kind, op) = (OpKind::FetchAtomic, AtomicOp::Sum);
                 let count = endpoint
                     .atomic_limit(kind, op, Datatype::Uint64)
@@ -99,14 +123,18 @@ impl Links {
         };
         let is_shared =
             plan.endpoint != Connection::Msg || !info.mr_mode.contains(MrMode::ENDPOINT);
+        let register = |end: &End, len, access| {
+            let spec = RegionSpec::new(len, access).on_device(plan.memory.iface(), 0);
+            end.0.register_with(&spec)
+        };
         let outboxes = (ends.iter().take(if is_shared { 1 } else { peer_count }))
-            .map(|end| end.0.buffer(largest + shift))
+            .map(|end| register(end, largest + shift, Access::LOCAL))
             .collect::<Result<Vec<_>>>()?;
         // One more byte takes the message that ends a block of reads or atomics.
         let inboxes = (ends.iter())
-            .map(|end| end.0.register(stride(largest) * widest.max(2) + 1, access))
+            .map(|end| register(end, stride(largest) * slots + 1, access))
             .collect::<Result<Vec<_>>>()?;
-        let remotes = exchange_inboxes(job, &inboxes).await?;
+        let remotes = exchange_inboxes(job, &inboxes, &role).await?;
         let parts = (ends.into_iter().zip(inboxes).zip(remotes)).zip(outboxes.iter().cycle());
         let peers = parts.map(|((((endpoint, addr, _), inbox), remote), outbox)| Link {
             outbox: outbox.clone(),
@@ -118,17 +146,22 @@ impl Links {
         Ok(Self {
             peers: peers.collect(),
             outboxes,
-            cq,
+            cq: cq.clone(),
             info,
             prefix,
             points,
+            role,
+            endpoint,
             _listener: listener,
         })
     }
 
     /// Waits for all ranks, and meanwhile drives progress.
-    pub async fn barrier(&self) -> Result {
-        self.peers[0].endpoint.barrier().await
+    pub async fn barrier(&self, job: &Job) -> Result {
+        match &self.endpoint {
+            Some(endpoint) => endpoint.barrier().await,
+            None => job.barrier().await,
+        }
     }
 }
 
@@ -137,26 +170,19 @@ pub(super) fn stride(size: usize) -> usize {
     size.max(1).next_multiple_of(64)
 }
 
-fn peers_of(job: &Job) -> Range<usize> {
-    match job.rank() {
-        RECEIVER => 1..job.size(),
-        _ => RECEIVER..RECEIVER + 1,
-    }
-}
-
 /// Gives each peer the inbox that is meant for it, and returns those that are meant for this rank.
-async fn exchange_inboxes(job: &Job, inboxes: &[Region]) -> Result<Vec<RemoteSpan>> {
+async fn exchange_inboxes(job: &Job, inboxes: &[Region], role: &Role) -> Result<Vec<RemoteSpan>> {
     let mine: Vec<_> = inboxes
         .iter()
         .flat_map(|it| it.remote().to_bytes())
         .collect();
-    let (len, index) = (mine.len() / inboxes.len(), job.rank().saturating_sub(1));
-    let gathered = job.exchange(&mine).await?;
-    let ours = |rank: usize| gathered[rank].chunks(len).nth(index).unwrap_or_default();
-    peers_of(job)
-        .map(ours)
-        .map(RemoteSpan::from_bytes)
-        .collect()
+    let (gathered, len) = (
+        job.exchange(&mine).await?,
+        mine.len() / inboxes.len().max(1),
+    );
+    let ours = |rank: &usize| gathered[*rank].chunks(len).nth(role.position);
+    let spans = role.peers.iter().map(ours).map(Option::unwrap_or_default);
+    spans.map(RemoteSpan::from_bytes).collect()
 }
 
 /// An endpoint, and the address and rank of the peer that it reaches.
@@ -173,36 +199,39 @@ fn endpoint_on(domain: &Domain, info: &Info, cq: &Cq, eq: Option<&EventQueue>) -
     Ok(endpoint)
 }
 
-async fn open_unconnected(job: &Job, domain: &Domain, cq: &Cq) -> Result<Vec<End>> {
-    let endpoint = endpoint_on(domain, domain.info(), cq, None)?;
+async fn insert_peers(job: &Job, endpoint: &Endpoint, role: &Role) -> Result<Vec<End>> {
     let names = job.exchange(&endpoint.name()?).await?;
-    let end = |rank| Ok((endpoint.clone(), endpoint.av()?.insert(&names[rank])?, rank));
-    peers_of(job).map(end).collect()
+    let end = |&rank: &usize| Ok((endpoint.clone(), endpoint.av()?.insert(&names[rank])?, rank));
+    role.peers.iter().map(end).collect()
 }
 
 /// Each sender gives its rank in its request.
 async fn open_connected(
     job: &Job,
-    domain: &Domain,
-    cq: &Cq,
+    plan: &Plan,
+    Station { domain, cq, .. }: &Station,
+    role: &Role,
 ) -> Result<(Vec<End>, Option<Listener>)> {
     /// How many connect at once. A listener's backlog has room for these.
     const BATCH: usize = 32;
     let eq = domain.event_queue()?;
-    let is_receiver = job.rank() == RECEIVER;
-    let listener = is_receiver.then(|| domain.listen(&eq)).transpose()?;
+    let listener = role.is_receiver.then(|| domain.listen(&eq)).transpose()?;
     let name = listener.as_ref().map(Listener::name).transpose()?;
     let names = job.exchange(&name.unwrap_or_default()).await?;
     let mut ends = Vec::new();
-    for first in (1..job.size()).step_by(BATCH) {
-        let senders = first..job.size().min(first + BATCH);
-        if is_receiver {
+    for batch in 0..(plan.senders as usize).div_ceil(BATCH) {
+        if role.is_receiver {
+            let senders = role.peers.chunks(BATCH).nth(batch).unwrap_or_default();
             ends.extend(accept(domain, cq, &eq, senders).await?);
-        } else if senders.contains(&job.rank()) {
+        } else if let Some(&receiver) = role
+            .peers
+            .first()
+            .filter(|_| role.position / BATCH == batch)
+        {
             let endpoint = endpoint_on(domain, domain.info(), cq, Some(&eq))?;
-            endpoint.connect(&names[RECEIVER], &(job.rank() as u32).to_le_bytes())?;
+            endpoint.connect(&names[receiver], &(job.rank() as u32).to_le_bytes())?;
             match eq.next().await?.kind {
-                EventKind::Connected => ends.push((endpoint, Addr::UNSPEC, RECEIVER)),
+                EventKind::Connected => ends.push((endpoint, Addr::UNSPEC, receiver)),
                 other => return Err(unexpected(other)),
             }
         }
@@ -212,12 +241,7 @@ async fn open_connected(
 }
 
 /// The connections of these senders, in the order of their ranks.
-async fn accept(
-    domain: &Domain,
-    cq: &Cq,
-    eq: &EventQueue,
-    senders: Range<usize>,
-) -> Result<Vec<End>> {
+async fn accept(domain: &Domain, cq: &Cq, eq: &EventQueue, senders: &[usize]) -> Result<Vec<End>> {
     let (mut ends, mut connected) = (Vec::<End>::new(), 0);
     while connected < senders.len() {
         let event = eq.next().await?;

@@ -1,9 +1,12 @@
 //! Pinning, and facts about the machine that a rank runs on.
 
 use std::fs;
+use std::path::Path;
+use std::time::Duration;
 
 use muslin_transport::{Error, Job, Result};
 
+use super::sysfs::Sysfs;
 use crate::record::Machine;
 
 /// Whether this process runs under `muslin exec`, whose clocks show simulated time.
@@ -21,20 +24,48 @@ pub(super) fn pin(core: usize) -> Result {
     Err(Error::Job(format!("cannot pin to core {core}: {reason}")))
 }
 
-pub(super) fn describe(job: &Job) -> Machine {
+/// The host's name, and what tells apart network namespaces that share one.
+pub(super) fn host() -> (String, String) {
+    let own = || gethostname::gethostname().to_string_lossy().into_owned();
+    let namespace = fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    (
+        std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| own()),
+        namespace.display().to_string(),
+    )
+}
+
+/// All but the host's name.
+pub(super) fn describe(job: &Job, domain: &str) -> Machine {
     let is_setting = |name: &str| name.starts_with("FI_") || name.starts_with("OFI_");
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
+    // Under `exec`, the domain is none of this machine's.
+    let hardware = match has_virtual_clock() {
+        true => Machine::default(),
+        false => Sysfs(Path::new("/sys")).describe(domain, current_core()),
+    };
     Machine {
-        host: text(gethostname::gethostname()),
         cpu: proc_field("/proc/cpuinfo", "model name"),
         os: Some(format!("{os} {arch} {kernel}").trim().to_owned()),
         timer_ns: Some(timer_cost_ns(job)),
         env: variables.filter(|(name, _)| is_setting(name)).collect(),
-        ..Machine::default()
+        ..hardware
     }
+}
+
+fn current_core() -> Option<usize> {
+    /// The place of `processor` among the fields after the name, in proc_pid_stat(5).
+    const PROCESSOR: usize = 36;
+    let text = fs::read_to_string("/proc/thread-self/stat").ok()?;
+    let mut fields = text.rsplit_once(')')?.1.split_whitespace();
+    fields.nth(PROCESSOR)?.parse().ok()
+}
+
+/// The processor time of all this process's threads, which include the provider's.
+pub(super) fn cpu_time() -> Duration {
+    cpu_time::ProcessTime::try_now().map_or(Duration::ZERO, |it| it.as_duration())
 }
 
 /// The best of several batches, since an interrupt can only add to one.

@@ -1,40 +1,47 @@
 //! The workloads of `muslin bench`: one ordinary program, which runs on any target.
 //!
-//! Rank 0 receives and all others send. Results leave the job as observations, after every block,
-//! so [`collect`] finds what was measured even if the run was cut short.
+//! Rank 0 receives and all others send, or ranks meet in pairs. Results leave the job as
+//! observations, after every block or round, so [`collect`] finds what was measured even if the run
+//! was cut short.
 
 mod block;
+mod choices;
+mod collect;
 mod exchange;
 mod links;
 mod machine;
 mod payload;
 mod plan;
+mod schedule;
+mod sweep;
+mod sysfs;
 mod traffic;
 
-use block::{Bench, Block, Samples};
+use std::time::SystemTime;
+
+use block::{Bench, Block};
+pub use choices::{Connection, Level, Memory, Operation, Pattern};
+pub use collect::collect;
 use exchange::{RECEIVER, decode, gather};
-use links::Links;
+use links::{Links, Station};
 pub(crate) use machine::has_virtual_clock;
 use muslin_models::Model;
-use muslin_transport::{Caps, Error as JobError, Hints, Job, Order, Report, Result as JobResult};
+use muslin_transport::{Caps, Error as JobError, Hints, Info, Job, Order, Result as JobResult};
 use payload::Payload;
+pub use plan::Plan;
 use plan::Point;
-pub use plan::{Connection, Level, Operation, Plan};
+use schedule::Role;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::error::{Error, Result};
-use crate::record::{Basis, Histogram, Machine, Measurement, Record, Setup};
+use crate::record::{Machine, Setup};
 
 /// Changes whenever ranks of two releases would no longer understand each other.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 const SETUP: &str = "bench.setup";
+const DATE: &str = "bench.date";
 const RESULT: &str = "bench.result.";
-/// Each point is measured in at least this many blocks, interleaved with those of the other points,
-/// so that a noisy period affects all points alike.
-const MIN_BLOCKS: u64 = 20;
-const MIN_BLOCK: u64 = 50;
-const MAX_BLOCK: u64 = 20_000;
+const PAIR: &str = "bench.pair.";
 
 /// The settings that may differ from rank to rank.
 #[derive(Clone, Default)]
@@ -47,10 +54,18 @@ pub struct Local {
     pub with: Vec<String>,
     /// Those that were switched off.
     pub without: Vec<String>,
+    /// The faults that were allowed.
+    pub faults: Vec<String>,
     /// The version of libfabric.
     pub library: Option<String>,
-    /// Called on rank 0 between blocks, with the iterations done and their total.
-    pub progress: Option<std::sync::Arc<dyn Fn(u64, u64) + Send + Sync>>,
+    /// Called on rank 0 between blocks, with the share of the run that is done.
+    pub progress: Option<std::sync::Arc<dyn Fn(f64) + Send + Sync>>,
+}
+
+impl Local {
+    fn has_real_clock(&self) -> bool {
+        self.simulated_ranks_per_host.is_none() && !has_virtual_clock()
+    }
 }
 
 /// Whether a model's provider reaches other hosts, which shm does not.
@@ -66,129 +81,146 @@ pub fn spans_hosts(model: &Model) -> bool {
 /// One rank's part. The plan must have been [checked](Plan::checked).
 pub async fn run(job: Job, plan: Plan, local: Local) -> JobResult {
     check_agreement(&job, &plan).await?;
-    let ranks = gather(&job, &place_rank(&job, &local)?).await?;
-    let links = Links::open(&job, &plan).await?;
-    let points = &links.points;
-    let mut bench = Bench {
-        job: &job,
-        plan: &plan,
-        links: &links,
-        payload: Payload::new(links.outboxes[0].len(), plan.check || !plan.op.is_message())?,
-        has_real_clock: local.simulated_ranks_per_host.is_none() && !has_virtual_clock(),
-    };
-    let first_contact = bench.run(Block {
-        point: Point {
-            window: 1,
-            ..points[0]
+    let core = local.cores.iter().cycle().nth(job.rank()).copied();
+    let core = core.filter(|_| local.simulated_ranks_per_host.is_none());
+    core.map(machine::pin).transpose()?;
+    let hosts = name_hosts(&job, &local).await?;
+    let role = Role::around_receiver(job.rank(), plan.senders as usize);
+    let station = Station::open(&job, &plan, role.peers.len())?;
+    let info = station.domain.info();
+    let own = match local.simulated_ranks_per_host {
+        Some(_) => Machine::default(),
+        None => Machine {
+            core,
+            library: local.library.clone(),
+            ..machine::describe(&job, &info.domain)
         },
-        warm_up: 0,
-        iterations: 1,
-    });
-    let first_contact = first_contact.await?.tally.longest_ns();
-    let setup = Setup {
-        provider: links.info.provider.clone(),
-        fabric: links.info.fabric.clone(),
-        domain: links.info.domain.clone(),
-        api: links.info.api.to_string(),
-        endpoint: plan.endpoint.to_string(),
-        completion: plan.completion.to_string(),
-        checked: plan.check,
-        seed: job.seed(),
-        with: local.with.clone(),
-        without: local.without.clone(),
-        first_contact_ns: Some(first_contact * if plan.op.is_fetch() { 1 } else { 2 }),
-        ranks,
+    };
+    let host = hosts[job.rank()].clone();
+    let ranks = gather(&job, &Machine { host, ..own }).await?;
+    let mut setup = describe_setup(&job, &plan, &local, info, ranks);
+    if job.rank() == RECEIVER && local.has_real_clock() {
+        job.observe(DATE, humantime::format_rfc3339_seconds(SystemTime::now()));
+    }
+    let progress = |share| {
+        let shown = local.progress.iter().filter(|_| job.rank() == RECEIVER);
+        shown.for_each(|it| it(share));
+    };
+    let Some((pattern, _)) = plan.pairs else {
+        let links = Links::open(&job, &plan, &station, role).await?;
+        let (mut bench, first_contact_ns) = begin(&job, &plan, &local, &links).await?;
+        if job.rank() == RECEIVER {
+            setup.first_contact_ns = Some(first_contact_ns);
+            publish(&job, SETUP, &setup);
+        }
+        return sweep::run(&mut bench, |index, sum, done| {
+            if job.rank() == RECEIVER {
+                let result = sweep::describe(&plan, links.points[index], sum);
+                publish(&job, &format!("{RESULT}{index}"), &result);
+                progress(done);
+            }
+        })
+        .await
+        .map(drop);
     };
     if job.rank() == RECEIVER {
         publish(&job, SETUP, &setup);
     }
-    sweep(&mut bench, &local).await
-}
-
-/// Measures the points round-robin, a block at a time, until each has its iterations.
-async fn sweep(bench: &mut Bench<'_>, local: &Local) -> JobResult {
-    let (job, plan, points) = (bench.job, bench.plan, &bench.links.points);
-    let mut left: Vec<_> = points.iter().map(|&point| plan.iterations(point)).collect();
-    let total: u64 = left.iter().sum();
-    let start = |_| Samples::new(Histogram::growing());
-    let mut sums: Vec<_> = points.iter().map(start).collect();
-    while left.iter().any(|&count| count > 0) {
-        for (index, &point) in points.iter().enumerate() {
-            let iterations = left[index].min(block_length(bench, point));
-            if iterations == 0 {
-                continue;
-            }
-            let warm_up = (iterations / 10).clamp(2, 200);
-            let block = Block {
-                point,
-                warm_up,
-                iterations,
-            };
-            let samples = bench.run(block).await?;
-            left[index] -= iterations;
-            if job.rank() != RECEIVER {
-                continue;
-            }
-            sums[index].tally.add(&samples.tally);
-            sums[index].posts.add(&samples.posts);
-            sums[index].elapsed += samples.elapsed;
-            publish(
-                job,
-                &format!("{RESULT}{index}"),
-                &describe(plan, point, &sums[index]),
-            );
-            if let Some(progress) = &local.progress {
-                progress(total - left.iter().sum::<u64>(), total);
+    let roles = schedule::roles_of(job.rank(), pattern, &hosts);
+    let rounds = roles.len() as f64;
+    for (round, role) in roles.into_iter().enumerate() {
+        let links = Links::open(&job, &plan, &station, role).await?;
+        let (mut bench, _) = begin(&job, &plan, &local, &links).await?;
+        let sums = sweep::run(&mut bench, |_, _, _| {}).await?;
+        // Rank 0 handles observations, so none is made while it may be measuring.
+        if let Some(peer) = links.role.peers.first().filter(|_| !links.role.is_receiver) {
+            for (index, (point, sum)) in links.points.iter().zip(&sums).enumerate() {
+                let result = ([*peer, job.rank()], sweep::describe(&plan, *point, sum));
+                publish(
+                    &job,
+                    &format!("{PAIR}{peer}.{}.{index}", job.rank()),
+                    &result,
+                );
             }
         }
+        progress((round + 1) as f64 / rounds);
     }
     Ok(())
 }
 
-fn block_length(bench: &Bench, point: Point) -> u64 {
-    /// Keeps a block of large messages short, since Ctrl-C loses it.
-    const MAX_BLOCK_BYTES: u64 = 1 << 30;
-    let iterations = bench.plan.iterations(point);
-    if bench.plan.rate.is_some() {
-        // With `--rate`, use one block: a pause would drain the backlog that the run is to show.
-        return iterations;
-    }
-    let bytes = (point.size + 4096) * u64::from(point.window);
-    let longest = (MAX_BLOCK_BYTES / bytes).clamp(1, MAX_BLOCK);
-    let shortest = MIN_BLOCK.div_ceil(point.window.into()).max(5);
-    (iterations.div_ceil(MIN_BLOCKS).max(shortest)).min(longest)
+/// Makes the first round trip, which may have to connect, and returns how long that took.
+async fn begin<'a>(
+    job: &'a Job,
+    plan: &'a Plan,
+    local: &Local,
+    links: &'a Links,
+) -> JobResult<(Bench<'a>, u64)> {
+    let largest = links.outboxes.first().map_or(0, |it| it.len());
+    let mut bench = Bench {
+        job,
+        plan,
+        links,
+        payload: Payload::new(largest, plan.check || !plan.op.is_message())?,
+        has_real_clock: local.has_real_clock(),
+    };
+    let first = Block {
+        point: Point {
+            window: 1,
+            ..links.points[0]
+        },
+        warm_up: 0,
+        iterations: 1,
+    };
+    let sample_ns = bench.run(first).await?.tally.longest_ns();
+    let is_whole = plan.op.is_fetch() && !plan.bidirectional;
+    Ok((bench, sample_ns * if is_whole { 1 } else { 2 }))
 }
 
-fn describe(plan: &Plan, point: Point, samples: &Samples) -> Measurement {
-    let blank = Measurement::new(&plan.op.to_string(), point.size, plan.timed(point));
-    let result = samples.tally.describe(blank);
-    let messages = result.count as f64 * f64::from(point.window);
-    let per_second = (messages / samples.elapsed.as_secs_f64() * 100.0).round() / 100.0;
-    Measurement {
-        window: point.window,
-        senders: plan.senders,
-        rate: plan.rate,
-        post_ns: Some(samples.posts.0.value_at_quantile(0.5)),
-        messages_per_s: per_second.is_finite().then_some(per_second),
-        ..result
+fn describe_setup(
+    job: &Job,
+    plan: &Plan,
+    local: &Local,
+    info: &Info,
+    ranks: Vec<Machine>,
+) -> Setup {
+    Setup {
+        provider: info.provider.clone(),
+        fabric: info.fabric.clone(),
+        domain: info.domain.clone(),
+        api: info.api.to_string(),
+        endpoint: plan.endpoint.to_string(),
+        completion: plan.completion.to_string(),
+        checked: plan.check,
+        memory: (plan.memory != Memory::Host).then(|| plan.memory.to_string()),
+        pattern: plan.pairs.map(|(pattern, _)| pattern.to_string()),
+        seed: job.seed(),
+        with: local.with.clone(),
+        without: local.without.clone(),
+        faults: local.faults.clone(),
+        first_contact_ns: None,
+        ranks,
     }
 }
 
-/// Pins this rank, and says where it runs.
-fn place_rank(job: &Job, local: &Local) -> JobResult<Machine> {
+/// Each rank's host. Network namespaces count as hosts, and those that share a name get a number.
+async fn name_hosts(job: &Job, local: &Local) -> JobResult<Vec<String>> {
     if let Some(ranks_per_host) = local.simulated_ranks_per_host {
-        return Ok(Machine {
-            host: format!("host {}", job.rank() / ranks_per_host.max(1)),
-            ..Machine::default()
-        });
+        let name = |rank| format!("host {}", rank / ranks_per_host.max(1));
+        return Ok((0..job.size()).map(name).collect());
     }
-    let core = local.cores.iter().cycle().nth(job.rank()).copied();
-    core.map(machine::pin).transpose()?;
-    Ok(Machine {
-        core,
-        library: local.library.clone(),
-        ..machine::describe(job)
-    })
+    let mine = serde_json::json!(machine::host()).to_string();
+    let gathered = job.exchange(mine.as_bytes()).await?;
+    let places = (gathered.iter().enumerate()).map(|(rank, bytes)| decode(rank, bytes));
+    let places: Vec<(String, String)> = places.collect::<JobResult<_>>()?;
+    let mut namespaces = indexmap::IndexMap::<_, indexmap::IndexSet<_>>::new();
+    let numbers: Vec<_> = (places.iter())
+        .map(|(name, namespace)| namespaces.entry(name).or_default().insert_full(namespace).0)
+        .collect();
+    let name = |((name, _), number): (&(String, _), usize)| match namespaces[name].len() {
+        1 => name.clone(),
+        _ => format!("{name}/{number}"),
+    };
+    Ok(places.iter().zip(numbers).map(name).collect())
 }
 
 /// Fails unless all ranks have the same protocol version and plan.
@@ -218,54 +250,16 @@ async fn check_agreement(job: &Job, plan: &Plan) -> JobResult {
         }
     }
     if job.size() != plan.ranks() {
-        let (size, senders) = (job.size(), plan.senders);
-        return Err(JobError::Job(format!(
-            "the job has {size} ranks, which is not one receiver and --senders {senders}"
-        )));
+        let wanted = match plan.pairs {
+            Some((_, ranks)) => format!("--ranks {ranks}"),
+            None => format!("one receiver and --senders {}", plan.senders),
+        };
+        let message = format!("the job has {} ranks, which is not {wanted}", job.size());
+        return Err(JobError::Job(message));
     }
     Ok(())
 }
 
 fn publish(job: &Job, name: &str, value: &impl Serialize) {
     job.observe(name, serde_json::json!(value));
-}
-
-/// The record of a run of [`run`]. If it failed before measuring anything, the reason.
-pub fn collect(report: &Report) -> Result<Record> {
-    let garbage = |error| Error::new(format_args!("a rank reported garbage: {error}"));
-    let results = (report.observations())
-        .filter(|(name, _)| name.starts_with(RESULT))
-        .map(|(_, result)| serde_json::from_str(result).map_err(garbage))
-        .collect::<Result<Vec<Measurement>>>()?;
-    let Some(setup) = report.observed(SETUP).filter(|_| !results.is_empty()) else {
-        let (target, why) = (&report.target, explain(report));
-        return Err(Error::new(format_args!(
-            "nothing was measured on {target}: {why}"
-        )));
-    };
-    let basis = if report.digest.is_some() || has_virtual_clock() {
-        Basis::Simulated
-    } else {
-        Basis::Measured
-    };
-    let mut record = Record::new(&report.target, basis, results);
-    record.setup = Some(serde_json::from_str(setup).map_err(garbage)?);
-    record.incomplete = (!report.is_ok()).then(|| explain(report));
-    record.check()?;
-    Ok(record)
-}
-
-/// The first finding, and the rules behind any.
-fn explain(report: &Report) -> String {
-    let Some(first) = report.findings.first() else {
-        return format!("its outcome was `{}`", report.outcome);
-    };
-    let ruled = report
-        .findings
-        .iter()
-        .find(|finding| finding.rule.is_some());
-    match ruled {
-        Some(finding) => format!("{}\n\n{finding}", first.message),
-        None => first.message.clone(),
-    }
 }

@@ -57,6 +57,14 @@ impl Payload {
         Ok(())
     }
 
+    /// Checks for the bytes of any one iteration, and clears them, so that they pass only once.
+    pub fn check_any(&mut self, region: &Region, offset: usize, size: usize) -> Result {
+        let mut first = [0];
+        region.read(offset, &mut first[..size.min(1)])?;
+        self.check(region, offset, size, first[0].saturating_sub(1).into())?;
+        self.clear(region, offset, size)
+    }
+
     /// Checks that every 64-bit integer fetched is `expected`.
     pub fn check_sums(
         &mut self,

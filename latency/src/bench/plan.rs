@@ -1,105 +1,31 @@
 //! What to measure.
 
-use std::fmt;
-use std::str::FromStr;
+use std::time::Duration;
 
 use muslin_models::Model;
-use muslin_text::suggestion;
 use muslin_transport::{Caps, EndpointType, Flags, Hints, Info, Mode};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result, refuse};
-use crate::record::{MAX_RESULTS, Measurement, Record, Timed};
+use super::choices::{Connection, Level, Memory, Operation, Pattern};
+use crate::error::{Result, refuse};
+use crate::import::ON_DEVICE;
+use crate::pairs::MAX_PAIRS;
+use crate::record::{Basis, MAX_RESULTS, Measurement, Record, Timed};
 use crate::units::size_text;
 
 const DEFAULT_SIZES: [u64; 7] = [8, 64, 512, 4 << 10, 16 << 10, 64 << 10, 512 << 10];
+/// There are many pairs, so each gets one size for latency and one for bandwidth.
+const SIZES_OF_PAIRS: [u64; 2] = [8, 512 << 10];
+/// Enough for an interval that one disturbed run on each side does not widen.
+const USUAL_RUNS: u32 = 10;
+const MAX_RUNS: u32 = 100;
+const MAX_RANKS: u32 = 4096;
+const MAX_DURATION: Duration = Duration::from_secs(86_400);
 const MAX_WINDOW: u32 = 1 << 16;
 const MAX_SENDERS: u32 = 1024;
 const MAX_ITERATIONS: u64 = 1_000_000_000;
 const MAX_RATE: u64 = 1_000_000_000;
 const MAX_BUFFER_BYTES: u64 = 4 << 30;
-
-macro_rules! choices {
-    ($(#[$doc:meta])* $name:ident, $what:literal { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum $name {
-            $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)*
-        }
-
-        impl $name {
-            /// Every choice.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word,)* })
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                let words = [$($word),*];
-                match words.iter().position(|word| word.eq_ignore_ascii_case(text)) {
-                    Some(index) => Ok(Self::ALL[index]),
-                    None => refuse!(
-                        "unknown {} `{text}` (there are {}){}",
-                        $what, words.join(", "), suggestion(text, words)
-                    ),
-                }
-            }
-        }
-    };
-}
-
-choices! {
-    /// An operation that can be timed.
-    Operation, "operation" {
-        /// `fi_tsend`
-        Tagged = "tagged",
-        /// `fi_send`
-        Send = "send",
-        /// `fi_inject`
-        Inject = "inject",
-        /// `fi_writedata`, which the target sees on its CQ.
-        WriteData = "writedata",
-        /// `fi_write`, which the target sees by watching its memory.
-        Write = "write",
-        /// `fi_read`
-        Read = "read",
-        /// `fi_fetch_atomic`, adding to 64-bit integers.
-        Atomic = "atomic",
-    }
-}
-
-choices! {
-    /// When a transmit operation completes. See `fi_cq(3)`.
-    Level, "completion level" {
-        /// The provider's default.
-        Default = "default",
-        /// `FI_INJECT_COMPLETE`
-        Inject = "inject",
-        /// `FI_TRANSMIT_COMPLETE`
-        Transmit = "transmit",
-        /// `FI_DELIVERY_COMPLETE`
-        Delivery = "delivery",
-    }
-}
-
-choices! {
-    /// The type of endpoint.
-    Connection, "endpoint type" {
-        /// `FI_EP_RDM`
-        Rdm = "rdm",
-        /// `FI_EP_MSG`
-        Msg = "msg",
-        /// `FI_EP_DGRAM`. Nothing is sent again, so a lost datagram ends the run as a hang.
-        Dgram = "dgram",
-    }
-}
 
 impl Connection {
     /// RDM, or else the first type that this model has with no layer on top.
@@ -115,17 +41,6 @@ impl Connection {
         };
         let mut all = Self::ALL.iter().copied();
         all.find(is_offered).unwrap_or(Self::Rdm)
-    }
-}
-
-impl Operation {
-    /// Whether the initiator's completion ends the round trip, so that the target sends no reply.
-    pub(crate) fn is_fetch(self) -> bool {
-        matches!(self, Self::Read | Self::Atomic)
-    }
-
-    pub(crate) fn is_message(self) -> bool {
-        matches!(self, Self::Tagged | Self::Send | Self::Inject)
     }
 }
 
@@ -157,6 +72,18 @@ pub struct Plan {
     pub completion: Level,
     /// Whether to fill and check every payload.
     pub check: bool,
+    /// Pairs to measure among so many ranks, in place of senders to rank 0.
+    pub pairs: Option<(Pattern, u32)>,
+    /// Whether both ranks of a pair send at once.
+    pub bidirectional: bool,
+    /// How long to measure each result, in place of `iters`.
+    pub duration: Option<Duration>,
+    /// Where the buffers are.
+    pub memory: Memory,
+    /// How many separate runs share the samples.
+    pub runs: u32,
+    /// Which of them this is, from 0.
+    pub run: u32,
 }
 
 impl Plan {
@@ -172,6 +99,12 @@ impl Plan {
             endpoint: Connection::Rdm,
             completion: Level::Default,
             check: false,
+            pairs: None,
+            bidirectional: false,
+            duration: None,
+            memory: Memory::Host,
+            runs: 1,
+            run: 0,
         }
     }
 
@@ -181,24 +114,48 @@ impl Plan {
             refuse!("the record of {} has no results", record.target);
         };
         let is_alike = |other: &Measurement| {
-            (&other.op, other.senders, other.rate) == (&first.op, first.senders, first.rate)
+            (&other.op, other.senders, other.rate, other.bidirectional)
+                == (&first.op, first.senders, first.rate, first.bidirectional)
         };
-        let op = first.op.parse().ok();
+        let has_memory = (record.setup.as_ref()).is_some_and(|it| it.memory.is_some());
+        let name = first.op.strip_suffix(ON_DEVICE).filter(|_| has_memory);
+        let op = name.unwrap_or(&first.op).parse().ok();
         let Some(op) = op.filter(|_| record.results.iter().all(is_alike)) else {
             refuse!("the record is not of one run of `bench`, so it cannot be repeated");
         };
         // Repeat a short run with its own number of iterations, and a long one with the default.
         let is_even = record.results.iter().all(|one| one.count == first.count);
-        let iters = first.count / u64::from(first.senders);
+        let pairs = (record.pairs.len() / record.results.len()).max(1) as u64;
+        let iters = first.count / u64::from(first.senders) / pairs;
         let plan = Self {
             iters: (is_even && (1..10_000).contains(&iters)).then_some(iters.max(30)),
             sizes: record.results.iter().map(|result| result.size).collect(),
             windows: record.results.iter().map(|result| result.window).collect(),
             senders: first.senders,
             rate: first.rate,
+            bidirectional: first.bidirectional,
             ..Self::new(op)
         };
         plan.set_up_as(record)?.checked()
+    }
+
+    /// Cuts another tool's output, which may hold several benchmarks, to those results that one
+    /// plan can repeat. Returns how many it left out.
+    pub fn narrow(record: &mut Record) -> usize {
+        let kind = |it: &Measurement| {
+            (
+                it.op.clone(),
+                it.window,
+                it.senders,
+                it.bidirectional,
+                it.timed,
+            )
+        };
+        let (all, first) = (record.results.len(), record.results.first().map(kind));
+        if record.basis == Basis::Imported {
+            record.results.retain(|it| Some(kind(it)) == first);
+        }
+        all - record.results.len()
     }
 
     /// The same plan with the endpoint, completion level and checking of a record's run.
@@ -207,6 +164,7 @@ impl Plan {
             self.endpoint = setup.endpoint.parse()?;
             self.completion = setup.completion.parse()?;
             self.check = setup.checked;
+            self.memory = setup.memory.as_deref().unwrap_or("host").parse()?;
         }
         Ok(self)
     }
@@ -236,17 +194,19 @@ impl Plan {
                 MAX_ITERATIONS,
             ),
             ("the rate", self.rate.unwrap_or(1), MAX_RATE),
+            ("the number of runs", self.runs.into(), MAX_RUNS.into()),
         ];
         for (what, value, limit) in limits {
             if !(1..=limit).contains(&value) {
                 refuse!("{what} must be from 1 to {limit}, not {value}");
             }
         }
+        self.check_combination()?;
         let sizes = self.sizes_or_default();
         if sizes.len() * self.windows.len() > MAX_RESULTS {
             refuse!("the sizes and windows make more than the limit of {MAX_RESULTS} results");
         }
-        let slots = u64::from(widest.max(2)) * u64::from(self.senders);
+        let slots = self.slots(widest) as u64 * u64::from(self.senders);
         for size in sizes {
             let text = size_text(size);
             if size.saturating_mul(slots) > MAX_BUFFER_BYTES {
@@ -265,14 +225,75 @@ impl Plan {
         Ok(self)
     }
 
+    fn check_combination(&self) -> Result {
+        let op = self.op;
+        if self.senders > 1 && (self.bidirectional || self.pairs.is_some()) {
+            refuse!("--pairs and --bidirectional measure two ranks at a time, so not --senders");
+        } else if self.iters.is_some_and(|it| it < self.runs.into()) {
+            refuse!("{} runs need at least as many iterations", self.runs);
+        } else if (self.duration).is_some_and(|it| it.is_zero() || it > MAX_DURATION) {
+            refuse!("the duration must be above 0, and at most a day");
+        } else if self.memory != Memory::Host && matches!(op, Operation::Write | Operation::Inject)
+        {
+            refuse!(
+                "`{op}` needs the host to read the buffer, so not a GPU's; try `writedata` or `send`"
+            );
+        }
+        let Some((pattern, ranks)) = self.pairs else {
+            return Ok(());
+        };
+        if !(2..=MAX_RANKS).contains(&ranks) {
+            refuse!("pairs need from 2 to {MAX_RANKS} ranks, not {ranks}");
+        }
+        let points = self.sizes_or_default().len() * self.windows.len();
+        let pairs = super::schedule::count(pattern, ranks as usize);
+        if pairs * points > MAX_PAIRS {
+            refuse!(
+                "{pairs} pairs with {points} results each are over the limit of {MAX_PAIRS}; \
+                 try fewer sizes, or --pairs ring"
+            );
+        }
+        Ok(())
+    }
+
+    /// How many runs to make on a real provider, unless told. A schedule must not be interrupted,
+    /// large jobs start slowly, and a short run would be mostly warm-up.
+    pub fn usual_runs(&self) -> u32 {
+        const SHORTEST_RUN: u64 = 20;
+        let is_short = (self.iters).is_some_and(|it| it < SHORTEST_RUN * u64::from(USUAL_RUNS));
+        let is_large = self.pairs.is_some() || self.ranks() > 8;
+        match is_short || is_large || self.rate.is_some() || super::has_virtual_clock() {
+            true => 1,
+            false => USUAL_RUNS,
+        }
+    }
+
     /// How many ranks the job needs.
     pub fn ranks(&self) -> usize {
-        self.senders as usize + 1
+        (self.pairs).map_or(self.senders as usize + 1, |(_, ranks)| ranks as usize)
+    }
+
+    /// How many buffers a rank needs for each peer. A second lets a ping-pong repost its receive
+    /// while its message is on the way. When both send, one rank may be a whole window ahead.
+    pub(crate) fn slots(&self, window: u32) -> usize {
+        match self.bidirectional {
+            true => 2 * window as usize,
+            false => window.max(2) as usize,
+        }
+    }
+
+    /// The name of its results.
+    pub(crate) fn name(&self) -> String {
+        match self.memory {
+            Memory::Host => self.op.to_string(),
+            _ => format!("{}{ON_DEVICE}", self.op),
+        }
     }
 
     fn sizes_or_default(&self) -> Vec<u64> {
         match (&self.sizes[..], self.op) {
             ([], Operation::Atomic) => vec![8],
+            ([], _) if self.pairs.is_some() => SIZES_OF_PAIRS.to_vec(),
             ([], _) => DEFAULT_SIZES.to_vec(),
             (sizes, _) => sizes.to_vec(),
         }
@@ -292,15 +313,27 @@ impl Plan {
         Ok(self.windows.iter().flat_map(at).collect())
     }
 
-    pub(crate) fn iterations(&self, point: Point) -> u64 {
+    /// This run's share of the iterations, unless the clock is to end it.
+    pub(crate) fn iterations(&self, point: Point) -> Option<u64> {
         let messages = if point.size <= 8 << 10 { 10_000 } else { 2_000 };
-        let unpaced = (messages / u64::from(point.window)).max(100);
-        let two_seconds = self.rate.map_or(u64::MAX, |rate| rate * 2);
-        self.iters.unwrap_or(unpaced.min(two_seconds))
+        let unpaced = match self.pairs {
+            Some(_) => (messages / 10 / u64::from(point.window)).max(20),
+            None => (messages / u64::from(point.window)).max(100),
+        };
+        let runs = u64::from(self.runs);
+        let all = match (self.iters, self.duration, self.rate) {
+            (Some(iters), ..) => iters,
+            (_, Some(time), Some(rate)) => (time.as_secs_f64() * rate as f64).ceil() as u64,
+            (_, Some(_), None) => return None,
+            (_, None, rate) => unpaced.min(rate.map_or(u64::MAX, |rate| rate * 2)),
+        };
+        let all = all.clamp(runs, MAX_ITERATIONS);
+        Some(all / runs + u64::from(u64::from(self.run) < all % runs))
     }
 
     pub(crate) fn timed(&self, point: Point) -> Timed {
         match point.window {
+            _ if self.bidirectional => Timed::PerMessage,
             1 if self.op.is_fetch() => Timed::RoundTrip,
             1 => Timed::HalfRoundTrip,
             _ => Timed::PerMessage,
@@ -308,12 +341,14 @@ impl Plan {
     }
 
     pub(crate) fn hints(&self) -> Hints {
-        let mut hints = Hints::new(match self.op {
+        let mut caps = match self.op {
             Operation::Tagged => Caps::TAGGED,
             Operation::Send | Operation::Inject => Caps::MSG,
             Operation::Write | Operation::WriteData | Operation::Read => Caps::MSG | Caps::RMA,
             Operation::Atomic => Caps::MSG | Caps::ATOMIC,
-        });
+        };
+        caps.set(Caps::HMEM, self.memory != Memory::Host);
+        let mut hints = Hints::new(caps);
         hints.order = muslin_transport::Order::empty();
         hints.threading = Some(muslin_transport::Threading::Domain);
         hints.tx_flags = match self.completion {

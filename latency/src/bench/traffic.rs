@@ -2,7 +2,8 @@
 //!
 //! In each iteration every sender posts a window of operations. The receiver waits for all of them
 //! and then answers each sender: with as many bytes if the window is 1, and else with one byte.
-//! Reads and atomics need no answer.
+//! Reads and atomics need no answer. In a bidirectional plan both ranks post a window, and each
+//! waits for the other's.
 
 use std::time::Duration;
 
@@ -10,10 +11,10 @@ use muslin_transport::{
     AtomicOp, Code, Completion, Datatype, Error, Job, Mode, Op, Region, Result, ensure,
 };
 
-use super::exchange::RECEIVER;
+use super::choices::Operation;
 use super::links::{Links, WRITE_SHIFT, stride};
 use super::payload::Payload;
-use super::plan::{Operation, Plan, Point};
+use super::plan::{Plan, Point};
 
 const TAG: u64 = 1;
 /// Contexts below this are the numbers of receive slots.
@@ -43,6 +44,7 @@ pub(super) struct Traffic<'a> {
     payload: &'a mut Payload,
     op: Operation,
     check: bool,
+    is_bidirectional: bool,
     outgoing: Burst,
     incoming: Burst,
     /// Each inbox has this many slots. They are numbered through all inboxes.
@@ -73,7 +75,7 @@ impl<'a> Traffic<'a> {
         has_real_clock: bool,
     ) -> Result<Self> {
         let (window, size) = (point.window as usize, links.prefix + point.size as usize);
-        let is_receiver = job.rank() == RECEIVER;
+        let is_target = links.role.is_receiver || plan.bidirectional;
         let request = Burst {
             count: window,
             size,
@@ -86,15 +88,14 @@ impl<'a> Traffic<'a> {
                 size.min(links.prefix + 1)
             },
         };
-        let (outgoing, incoming) = if is_receiver {
-            (answer, request)
-        } else {
-            (request, answer)
+        let (outgoing, incoming) = match links.role.is_receiver {
+            _ if plan.bidirectional => (request, request),
+            true => (answer, request),
+            false => (request, answer),
         };
-        // A second slot lets a ping-pong repost its receive while its message is on the way.
-        let slots = window.max(2);
+        let slots = plan.slots(point.window);
         let receives = match plan.op {
-            Operation::Read | Operation::Atomic => u64::from(is_receiver),
+            Operation::Read | Operation::Atomic => u64::from(is_target),
             Operation::Write => 0,
             Operation::WriteData if !links.info.mode.contains(Mode::RX_CQ_DATA) => 0,
             _ => iterations * incoming.count as u64,
@@ -105,6 +106,7 @@ impl<'a> Traffic<'a> {
             payload,
             op: plan.op,
             check: plan.check,
+            is_bidirectional: plan.bidirectional,
             outgoing,
             incoming,
             slots,
@@ -140,7 +142,11 @@ impl<'a> Traffic<'a> {
         }
         for slot in 0..self.free_slots.len() {
             let (inbox, offset) = self.locate(slot);
-            if self.op == Operation::Read && self.job.rank() == RECEIVER {
+            let is_source = match self.is_bidirectional {
+                true => slot >= self.outgoing.count,
+                false => self.links.role.is_receiver,
+            };
+            if self.op == Operation::Read && is_source {
                 inbox.write(offset, self.payload.bytes(0, size))?;
             } else if !self.op.is_message() {
                 self.payload.clear(inbox, offset, size)?;
@@ -154,6 +160,14 @@ impl<'a> Traffic<'a> {
     fn locate(&self, slot: usize) -> (&'a Region, usize) {
         let inbox = &self.links.peers[slot / self.slots].inbox;
         (inbox, slot % self.slots * self.stride)
+    }
+
+    /// The first slot of the target's that an iteration uses. When both ranks send, writes
+    /// alternate between the halves of an inbox, and fetches take from the half in which none lands.
+    #[inline]
+    fn first_slot(&self, iteration: u64) -> usize {
+        let is_upper = self.is_bidirectional && (self.op.is_fetch() || iteration % 2 == 1);
+        if is_upper { self.outgoing.count } else { 0 }
     }
 
     pub async fn await_answer(&mut self, iteration: u64) -> Result {
@@ -171,13 +185,18 @@ impl<'a> Traffic<'a> {
 
     /// The receiver's side of a whole block.
     pub async fn serve(&mut self, warm_up: u64, iterations: u64) -> Result {
-        if self.op.is_fetch() {
+        if self.op.is_fetch() && !self.is_bidirectional {
             let senders = self.links.peers.len() as u64;
             return self.poll_until(|this| this.arrivals >= senders).await;
         }
         for iteration in 0..iterations {
             if iteration == warm_up {
                 self.forget_retries();
+            }
+            if self.is_bidirectional {
+                self.transmit(iteration).await?;
+                self.await_answer(iteration).await?;
+                continue;
             }
             self.await_burst(iteration).await?;
             if self.incoming.count > 1 {
@@ -187,7 +206,7 @@ impl<'a> Traffic<'a> {
             self.post_receives()?;
             self.poll_until(Self::is_drained).await?;
         }
-        Ok(())
+        self.finish().await
     }
 
     pub fn forget_retries(&mut self) {
@@ -199,7 +218,18 @@ impl<'a> Traffic<'a> {
         if self.op.is_fetch() {
             let link = &self.links.peers[0];
             let op = Op::send(link.outbox.span(..1), link.addr);
-            link.endpoint.start(op).await?;
+            if !self.is_bidirectional {
+                return link.endpoint.start(op).await.map(drop);
+            }
+            let op = op.context(FIRST_TRANSMIT_CONTEXT);
+            while !accepted(link.endpoint.post(&op))? {
+                if !self.poll()? {
+                    self.job.idle().await;
+                }
+            }
+            self.in_flight += 1;
+            self.poll_until(|this| this.is_drained() && this.arrivals > 0)
+                .await?;
         }
         Ok(())
     }
@@ -245,7 +275,10 @@ impl<'a> Traffic<'a> {
         let from = || link.outbox.span(..size);
         let offset = index * self.stride;
         let into = || link.inbox.span(offset..offset + size);
-        let remote = || link.remote.at(offset, size);
+        let remote = || {
+            link.remote
+                .at(offset + self.first_slot(iteration) * self.stride, size)
+        };
         let mut op = match self.op {
             Operation::Tagged => Op::send(from(), link.addr).tag(TAG),
             Operation::Send => Op::send(from(), link.addr),
@@ -280,7 +313,7 @@ impl<'a> Traffic<'a> {
     fn version(&self, iteration: u64) -> u64 {
         match self.check {
             true => iteration,
-            false => iteration % 2 * WRITE_SHIFT as u64,
+            false => (iteration >> u8::from(self.is_bidirectional)) % 2 * WRITE_SHIFT as u64,
         }
     }
 
@@ -355,12 +388,14 @@ impl<'a> Traffic<'a> {
                 let iteration = self.arrivals / self.burst_len();
                 // The prefix holds whatever the provider put there.
                 let ((inbox, offset), prefix) = (self.locate(slot), self.links.prefix);
-                self.payload.check(
-                    inbox,
-                    offset + prefix,
-                    size - prefix,
-                    iteration + prefix as u64,
-                )?;
+                let (offset, size) = (offset + prefix, size - prefix);
+                match self.is_bidirectional {
+                    // With no answer between windows, a message may pass those of earlier ones.
+                    true => self.payload.check_any(inbox, offset, size)?,
+                    false => {
+                        (self.payload).check(inbox, offset, size, iteration + prefix as u64)?
+                    }
+                }
             }
         }
         self.arrivals += 1;
@@ -404,8 +439,11 @@ impl<'a> Traffic<'a> {
         }
         for peer in 0..self.links.peers.len() {
             for index in 0..self.incoming.count {
-                self.await_write(peer * self.slots + index, iteration)
-                    .await?;
+                self.await_write(
+                    peer * self.slots + self.first_slot(iteration) + index,
+                    iteration,
+                )
+                .await?;
             }
         }
         Ok(())
@@ -420,9 +458,10 @@ impl<'a> Traffic<'a> {
         while self.check
             && let Err(error) = self.payload.check(inbox, offset, size, iteration)
         {
-            // After an entry with CQ data, no byte may be missing.
+            // After an entry with CQ data no byte may be missing, unless it was the next window's.
             let now = self.job.now();
-            if self.op != Operation::Write || now > *deadline.get_or_insert(now + STRAGGLER_LIMIT) {
+            let may_straggle = self.op == Operation::Write || self.is_bidirectional;
+            if !may_straggle || now > *deadline.get_or_insert(now + STRAGGLER_LIMIT) {
                 return Err(error);
             }
             if !self.poll()? {

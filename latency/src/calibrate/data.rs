@@ -8,7 +8,7 @@ use super::outliers::remove_outliers;
 use crate::bench::{Operation, Plan};
 use crate::error::{Result, refuse};
 use crate::import::ON_DEVICE;
-use crate::record::{Measurement, Record};
+use crate::record::{Measurement, Record, Timed};
 use crate::units::size_text;
 
 /// The measurements of one operation on one path, each list sorted by size.
@@ -28,7 +28,10 @@ impl Data {
     /// Takes the plainest operation that the records hold.
     pub fn choose(records: &[&Record], is_on_one_host: bool, hold_out: &HoldOut) -> Result<Self> {
         let is_usable = |one: &&Measurement| {
-            let is_plain = one.senders == 1 && one.rate.is_none();
+            let is_plain = one.senders == 1
+                && one.rate.is_none()
+                && !one.bidirectional
+                && one.timed != Timed::Synchronized;
             one.typical_ns().is_some() && is_plain && !hold_out.covers(one)
         };
         let mut all = records.iter().flat_map(|record| &record.results);

@@ -33,8 +33,8 @@ impl Runs {
         let (plan, progress) = (plan.checked()?, self.progress.clone());
         let local = Local {
             simulated_ranks_per_host: Some(ranks_per_host),
-            progress: Some(Arc::new(move |done, total| {
-                progress(((before as f64 + done as f64 / total as f64) / expected as f64).min(1.0));
+            progress: Some(Arc::new(move |share| {
+                progress(((before as f64 + share) / expected as f64).min(1.0));
             })),
             ..Local::default()
         };

@@ -1,74 +1,43 @@
-//! A comparison as one page, with no scripts and nothing to fetch.
+//! A comparison as one page.
 
-use super::chart::{Chart, Line};
 use super::{Comparison, Row, Statistic};
+use crate::page::{Axis, Chart, Line, document, escape, list, table, throughput};
 use crate::record::Measurement;
-use crate::units::{one_line, size_text};
+use crate::units::{size_text, time_text};
 
-const STYLE: &str = include_str!("report.css");
 const SIDES: [&str; 2] = ["a", "b"];
+/// How many lines of a side's origin are shown. There is one for each host.
+const MOST_LINES: usize = 12;
 const KEY: &str = r#"<b class="a">A</b> against <b class="b">B</b>"#;
-
-fn escape(text: &str) -> String {
-    let entities = [
-        ('&', "&amp;"),
-        ('<', "&lt;"),
-        ('>', "&gt;"),
-        ('"', "&quot;"),
-    ];
-    let replace = |text: String, (special, entity)| text.replace(special, entity);
-    entities.into_iter().fold(one_line(text), replace)
-}
 
 impl Comparison<'_> {
     /// The report: latency by size, a table of ratios, and the tail of each size.
-    pub fn html(&self, breaches: &[String]) -> String {
-        let [a, b] = self.sides.map(|(name, _)| escape(name));
-        let mut page = format!(
-            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
-             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-             <title>Latency: {a} against {b}</title>\n<style>\n{STYLE}</style>\n\
-             <h1>Latency: {KEY}</h1>\n<div class=\"sides\">\n"
-        );
+    pub fn html(&self) -> String {
+        let mut page = format!("<h1>Latency: {KEY}</h1>\n<div class=\"sides\">\n");
         for (class, (name, record)) in SIDES.iter().zip(self.sides) {
             let origin: Vec<_> = record.origin().iter().map(|line| escape(line)).collect();
             let (letter, name) = (class.to_uppercase(), escape(name));
             page += &format!(
                 "<p class=\"{class}\"><b class=\"{class}\">{letter}: {name}</b><br>{}<br><small>{}</small></p>\n",
                 origin[0],
-                origin[1..].join("<br>")
+                origin[1..origin.len().min(MOST_LINES)].join("<br>")
             );
         }
         page += "</div>\n";
-        page += &list("Over the threshold", breaches);
+        page += &format!("<p class=\"verdict\">{}</p>\n", escape(&self.conclusion()));
+        page += &list("Beyond the threshold", &self.breaches);
         page += &list("Notes", &self.notes);
         for series in self.by_series() {
             page += &format!("<h2>{}</h2>\n", escape(&super::heading(&series)));
             page += &by_size(&series);
-            page += &table(&super::cells(&series));
+            let (a, b) = series.iter().map(|row| (row.a, row.b)).unzip();
+            page += &throughput(&[(SIDES[0], a), (SIDES[1], b)]);
+            page.extend(self.tables(&series).iter().map(|rows| table(rows)));
             page += &tails(&series);
         }
-        page + "</html>\n"
+        let [a, b] = self.sides.map(|(name, _)| name);
+        document(&format!("Latency: {a} against {b}"), &page)
     }
-}
-
-fn list(title: &str, items: &[String]) -> String {
-    if items.is_empty() {
-        return String::new();
-    }
-    let item = |text: &String| format!("<li>{}</li>", escape(text));
-    let items: String = items.iter().map(item).collect();
-    format!("<h3>{title}</h3>\n<ul>{items}</ul>\n")
-}
-
-fn table(rows: &[Vec<String>]) -> String {
-    let mut html = "<div class=\"wide\"><table>\n".to_owned();
-    for (index, row) in rows.iter().enumerate() {
-        let tag = if index == 0 { "th" } else { "td" };
-        let cell = |cell: &String| format!("<{tag}>{}</{tag}>", escape(cell));
-        html += &format!("<tr>{}</tr>\n", row.iter().map(cell).collect::<String>());
-    }
-    html + "</table></div>\n"
 }
 
 fn by_size(series: &[&Row]) -> String {
@@ -86,8 +55,9 @@ fn by_size(series: &[&Row]) -> String {
     }
     let tick = |row: &&Row| (row.a.size as f64, size_text(row.a.size));
     let chart = Chart {
-        width: 960.0,
-        height: 360.0,
+        size: (960.0, 360.0),
+        x_axis: Axis::Logarithmic,
+        unit: time_text,
         description: "Latency by message size",
         x_ticks: series.iter().map(tick).collect(),
         lines,
@@ -125,8 +95,9 @@ fn tail_figure(row: &Row) -> Option<String> {
     let ticks = std::iter::once((2.0, "p50")).chain(ticks);
     let ticks = ticks.filter(|(at, _)| *at <= furthest);
     let chart = Chart {
-        width: 320.0,
-        height: 200.0,
+        size: (320.0, 200.0),
+        x_axis: Axis::Logarithmic,
+        unit: time_text,
         description: "Latency by percentile",
         x_ticks: ticks.map(|(at, name)| (at, name.to_owned())).collect(),
         lines,

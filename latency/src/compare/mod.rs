@@ -1,63 +1,29 @@
 //! Two records side by side.
 
-mod chart;
 mod html;
 mod plot;
+mod statistic;
+mod text;
 mod threshold;
+mod trend;
+mod verdict;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde_json::{Value, json};
 
 use crate::error::{Result, refuse};
 use crate::record::{Measurement, Record};
-use crate::units::{one_line, size_text, table, time_text};
+use crate::units::size_text;
+pub(crate) use statistic::Statistic;
 pub use threshold::Threshold;
+pub use trend::Trend;
+pub use verdict::Verdict;
 
-/// A figure of a measurement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Statistic {
-    Mean,
-    P50,
-    P90,
-    P99,
-    P999,
-    Max,
-}
+const NO_NOISE: &str = "no measure of noise, which takes five runs, so plain ratios are compared";
 
-impl Statistic {
-    const ALL: [Self; 6] = [
-        Self::P50,
-        Self::P90,
-        Self::P99,
-        Self::P999,
-        Self::Max,
-        Self::Mean,
-    ];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Mean => "mean",
-            Self::P50 => "p50",
-            Self::P90 => "p90",
-            Self::P99 => "p99",
-            Self::P999 => "p99.9",
-            Self::Max => "max",
-        }
-    }
-
-    pub fn of(self, result: &Measurement) -> Option<f64> {
-        let ns = match self {
-            Self::Mean => return result.mean_ns,
-            Self::P50 => result.p50_ns,
-            Self::P90 => result.p90_ns,
-            Self::P99 => result.p99_ns,
-            Self::P999 => result.p999_ns,
-            Self::Max => result.max_ns,
-        };
-        ns.map(|ns| ns as f64)
-    }
+fn knows_noise(result: &Measurement) -> bool {
+    result.runs.len() >= verdict::FEWEST_RUNS
 }
 
 /// One result of each record, for the same size and load.
@@ -78,6 +44,14 @@ impl Row<'_> {
     fn unbounded_ratio(&self, statistic: Statistic) -> Option<f64> {
         let (a, b) = (statistic.of(self.a)?, statistic.of(self.b)?);
         Some(if a == b { 1.0 } else { b / a })
+    }
+
+    /// Where the ratio lies, if both sides have enough runs. It is widened to hold the ratio of
+    /// all samples together.
+    fn interval(&self, statistic: Statistic) -> Option<[f64; 2]> {
+        let [a, b] = [self.a, self.b].map(|side| statistic.of_runs(side));
+        let ([low, high], ratio) = (verdict::interval(&a, &b)?, self.unbounded_ratio(statistic)?);
+        Some([low.min(ratio), high.max(ratio)])
     }
 
     /// The median, unless a side has only a mean.
@@ -102,6 +76,8 @@ pub struct Comparison<'a> {
     sides: [(&'a str, &'a Record); 2],
     pub(crate) rows: Vec<Row<'a>>,
     notes: Vec<String>,
+    thresholds: Vec<Threshold>,
+    breaches: Vec<String>,
 }
 
 impl<'a> Comparison<'a> {
@@ -112,7 +88,14 @@ impl<'a> Comparison<'a> {
         let ignores_op = ops(a.1) == 1 && ops(b.1) == 1;
         let key = |one: &'a Measurement| {
             let op = (!ignores_op).then_some(&one.op);
-            (op, one.size, one.window, one.senders, one.rate)
+            (
+                op,
+                one.size,
+                one.window,
+                one.senders,
+                one.rate,
+                one.bidirectional,
+            )
         };
         let mut of_b = BTreeMap::new();
         for one in &b.1.results {
@@ -154,44 +137,76 @@ impl<'a> Comparison<'a> {
         if rows.iter().any(|row| row.typical() == Statistic::Mean) {
             notes.push("where one side has no percentiles, only means are compared".into());
         }
+        let lacks_noise =
+            |side: fn(&Row<'a>) -> &'a Measurement| !rows.iter().map(side).all(knows_noise);
+        notes.extend(match [lacks_noise(|row| row.a), lacks_noise(|row| row.b)] {
+            [true, true] => Some(format!("A and B have {NO_NOISE}")),
+            [true, false] => Some(format!("A has {NO_NOISE}")),
+            [false, true] => Some(format!("B has {NO_NOISE}")),
+            [false, false] => None,
+        });
         Ok(Self {
             sides: [a, b],
             rows,
             notes,
+            thresholds: vec![Threshold::USUAL],
+            breaches: Vec::new(),
         })
     }
 
+    fn verdict_of(&self, row: &Row) -> Verdict {
+        let each = self.thresholds.iter().map(|it| it.judge(row));
+        each.flatten().max().unwrap_or(Verdict::CannotTell)
+    }
+
+    /// The verdict on all results together.
+    pub fn verdict(&self) -> Verdict {
+        let has_samples = |row: &&Row| row.a.typical_ns().is_some();
+        let each = self
+            .rows
+            .iter()
+            .filter(has_samples)
+            .map(|row| self.verdict_of(row));
+        each.max().unwrap_or(Verdict::CannotTell)
+    }
+
     /// What `muslin compare --json` prints. A ratio is null where a side lacks the figure.
-    pub fn json(&self, breaches: &[String]) -> Value {
+    pub fn json(&self) -> Value {
         let row = |row: &Row| {
-            let mut fields = json!({
-                "op": row.a.op,
-                "size": row.a.size,
-                "window": row.a.window,
-                "senders": row.a.senders,
-                "rate": row.a.rate,
-            });
+            let mut fields = place_json(row.a);
             for statistic in Statistic::ALL {
-                let key = format!("{}_ratio", statistic.name().replace('.', ""));
-                fields[key] = json!(row.ratio(statistic));
+                let name = statistic.name().replace('.', "");
+                fields[format!("{name}_ratio")] = json!(row.ratio(statistic));
+                fields[format!("{name}_interval")] = json!(row.interval(statistic));
             }
-            let rates = row.a.messages_per_s.zip(row.b.messages_per_s);
-            fields["bandwidth_ratio"] = json!(rates.map(|(a, b)| b / a));
+            fields["verdict"] = json!(self.verdict_of(row));
             fields
         };
         let side = |(name, record): (&str, &Record)| json!({ "name": name, "target": record.target, "basis": record.basis });
         json!({
             "a": side(self.sides[0]),
             "b": side(self.sides[1]),
+            "verdict": self.verdict(),
             "rows": self.rows.iter().map(row).collect::<Vec<_>>(),
             "notes": self.notes,
-            "breaches": breaches,
+            "breaches": self.breaches,
         })
     }
 
     fn by_series(&self) -> Vec<Vec<&Row<'a>>> {
         crate::grouped(&self.rows, Row::series)
     }
+}
+
+fn place_json(result: &Measurement) -> Value {
+    json!({
+        "op": result.op,
+        "size": result.size,
+        "window": result.window,
+        "senders": result.senders,
+        "rate": result.rate,
+        "bidirectional": result.bidirectional,
+    })
 }
 
 /// Such as `tagged at 8, 4K`.
@@ -220,70 +235,4 @@ fn typical(series: &[&Row]) -> Statistic {
 
 fn heading(series: &[&Row]) -> String {
     format!("{}: {}", series[0].series(), series[0].a.timed)
-}
-
-/// A header and a row for each size: both sides' times, and then every ratio that is known.
-fn cells(series: &[&Row]) -> Vec<Vec<String>> {
-    let is_known = |statistic: &Statistic| series.iter().any(|row| row.ratio(*statistic).is_some());
-    let shown = [typical(series), Statistic::P99]
-        .into_iter()
-        .filter(is_known);
-    let shown: Vec<_> = shown.collect();
-    let ratios: Vec<_> = Statistic::ALL.into_iter().filter(is_known).collect();
-    let has_bandwidth = series[0].a.window > 1;
-    let mut header = vec!["size".to_owned()];
-    for name in shown
-        .iter()
-        .map(|one| one.name())
-        .chain(has_bandwidth.then_some("MB/s"))
-    {
-        header.extend([format!("A {name}"), format!("B {name}")]);
-    }
-    header.extend(ratios.iter().map(|one| format!("B/A {}", one.name())));
-    let line = |row: &&Row| {
-        let sides = [row.a, row.b];
-        let mut cells = vec![Some(size_text(row.a.size))];
-        for statistic in &shown {
-            cells.extend(sides.map(|side| statistic.of(side).map(time_text)));
-        }
-        if has_bandwidth {
-            cells.extend(sides.map(|side| Some(format!("{:.1}", side.bytes_per_s()? / 1e6))));
-        }
-        cells.extend(
-            ratios
-                .iter()
-                .map(|&one| Some(format!("{:.2}", row.ratio(one)?))),
-        );
-        cells
-            .into_iter()
-            .map(|cell| cell.unwrap_or("-".into()))
-            .collect()
-    };
-    std::iter::once(header)
-        .chain(series.iter().map(line))
-        .collect()
-}
-
-impl fmt::Display for Comparison<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (letter, (name, record)) in ["A", "B"].iter().zip(self.sides) {
-            let origin = &record.origin()[0];
-            match name == record.target {
-                true => writeln!(f, "{letter}: {origin}")?,
-                false => writeln!(f, "{letter}: {}, {origin}", one_line(name))?,
-            }
-        }
-        for series in self.by_series() {
-            write!(
-                f,
-                "\n{}\n{}",
-                one_line(&heading(&series)),
-                table(&cells(&series))
-            )?;
-            if let Some(plot) = plot::by_size(&series) {
-                write!(f, "\n{plot}")?;
-            }
-        }
-        (self.notes.iter()).try_for_each(|note| write!(f, "\nnote: {note}"))
-    }
 }

@@ -3,54 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::benchmarks::{Benchmark, FABTESTS, Method, OSU, PERFTEST_DEPTH, PERFTESTS};
 use super::pattern::regex;
 use super::prefix;
-
-/// The benchmark that printed a table.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Benchmark {
-    pub tool: &'static str,
-    pub op: &'static str,
-    pub is_on_device: bool,
-}
-
-impl Benchmark {
-    pub const fn new(tool: &'static str, op: &'static str) -> Self {
-        Self {
-            tool,
-            op,
-            is_on_device: false,
-        }
-    }
-
-    pub fn is_osu(&self) -> bool {
-        self.tool == OSU_LATENCY.tool
-    }
-}
 
 /// A benchmark, or why its table is not read, as words that follow "this table".
 pub type Identity = Result<Benchmark, String>;
 
-const OSU_LATENCY: Benchmark = Benchmark::new("osu_latency", "tagged");
-const PERFTESTS: [(&str, Benchmark); 6] = [
-    ("send", Benchmark::new("ib_send_lat", "send")),
-    ("send_imm", Benchmark::new("ib_send_lat", "send")),
-    ("rdma_write", Benchmark::new("ib_write_lat", "write")),
-    (
-        "rdma_write_imm",
-        Benchmark::new("ib_write_lat", "writedata"),
-    ),
-    ("rdma_read", Benchmark::new("ib_read_lat", "read")),
-    ("atomic", Benchmark::new("ib_atomic_lat", "atomic")),
-];
-const FABTESTS: [Benchmark; 6] = [
-    Benchmark::new("fi_msg_pingpong", "send"),
-    Benchmark::new("fi_rdm_pingpong", "send"),
-    Benchmark::new("fi_dgram_pingpong", "send"),
-    Benchmark::new("fi_rdm_cntr_pingpong", "send"),
-    Benchmark::new("fi_rdm_tagged_pingpong", "tagged"),
-    Benchmark::new("fi_rma_pingpong", "write"),
-];
 /// More labels or programs than this above one table are not remembered.
 const MAX_REMEMBERED: usize = 256;
 
@@ -65,6 +24,10 @@ pub struct Banner {
     arguments: String,
     /// Whether buffers were in a device, if any line has said where they were.
     is_on_device: Option<bool>,
+    /// The messages that one queue has in flight, perftest's queues, and OSU's pairs, if lines gave them.
+    window: Option<u32>,
+    queues: Option<u32>,
+    pairs: Option<u32>,
 }
 
 impl Banner {
@@ -78,6 +41,16 @@ impl Banner {
             self.is_on_device = Some(has_any(&["device (", "managed ("]));
         } else if has_any(&PERFTEST_DEVICE_WORDS) && !line.contains("deallocating") {
             self.is_on_device = Some(true);
+        }
+        if has_any(&["tx depth", "number of qps", "window size", "pairs:"]) {
+            let setting = regex!(r"(tx depth|number of qps|window size|pairs) ?: (\d+)");
+            for found in setting.captures_iter(line) {
+                *match &found[1] {
+                    "number of qps" => &mut self.queues,
+                    "pairs" => &mut self.pairs,
+                    _ => &mut self.window,
+                } = found[2].parse().ok().filter(|it| *it > 0);
+            }
         }
         if !line.contains(" test") {
             return None;
@@ -111,7 +84,7 @@ impl Banner {
     pub fn end(&mut self) {
         self.programs.clear();
         self.arguments.clear();
-        self.is_on_device = None;
+        (self.is_on_device, self.window, self.queues, self.pairs) = (None, None, None, None);
     }
 
     pub fn take_title(&mut self, label: &str) -> Option<String> {
@@ -131,22 +104,49 @@ impl Banner {
         option.is_match(&self.arguments)
     }
 
-    pub fn osu(&self, title: Option<&str>) -> Identity {
-        let latency = regex!(r"^osu (?:mpi(-\w+)? )?latency test$");
-        let has_accelerator = match (title, self.program()) {
-            (Some(title), _) => match latency.captures(title) {
-                Some(found) => found.get(1).is_some(),
-                None => return Err(other_osu(title)),
-            },
-            (None, Some("osu_latency")) => {
-                self.has_device_option() || regex!(r" [dm][dh]? ").is_match(&self.arguments)
+    /// Gives a stream the window and the pairs that the banner or the command line names.
+    fn loaded(&self, mut benchmark: Benchmark, option: &regex_lite::Regex) -> Benchmark {
+        if let Method::Stream {
+            window, senders, ..
+        } = &mut benchmark.method
+        {
+            let given = (option.captures(&self.arguments)).and_then(|it| it[1].parse().ok());
+            let each = self
+                .window
+                .or(given.filter(|it| *it > 0))
+                .unwrap_or(*window);
+            *window = each.saturating_mul(self.queues.unwrap_or(1));
+            *senders = self.pairs.unwrap_or(1);
+            if *senders > 1 {
+                benchmark.op = "tagged-pairs";
             }
-            (None, Some(program)) => return Err(other_osu(program)),
+        }
+        benchmark
+    }
+
+    pub fn osu(&self, title: Option<&str>) -> Identity {
+        let parts =
+            regex!(r"^osu (?:mpi(-\w+)? )?(?:one sided )?(?:(mpi_[a-z_]+)(-\w+)? )?(.*) test$");
+        let by_title = |title| {
+            let found = parts.captures(title)?;
+            let call = found
+                .get(2)
+                .map_or(String::new(), |it| format!("{} ", it.as_str()));
+            let known = OSU.iter().find(|it| it.0 == call.clone() + &found[4])?;
+            Some((known.1, found.get(1).or(found.get(3)).is_some()))
+        };
+        let by_program = |program| {
+            let known = OSU.iter().find(|it| it.1.tool == program)?;
+            let has_device = regex!(r" [dm][dh]? ").is_match(&self.arguments);
+            Some((known.1, has_device || self.has_device_option()))
+        };
+        let (known, has_accelerator) = match (title, self.program()) {
+            (Some(title), _) => by_title(title).ok_or_else(|| other_osu(title))?,
+            (None, Some(program)) => by_program(program).ok_or_else(|| other_osu(program))?,
             (None, None) => {
                 return Err(
-                    "has no title, and the one-sided, multi-pair and collective OSU \
-                    benchmarks print the same header; if it is osu_latency's, put \
-                    `# OSU MPI Latency Test` above it"
+                    "has no title, and several OSU benchmarks print the same header; put its \
+                    title, such as `# OSU MPI Latency Test`, or the program's name above it"
                         .to_owned(),
                 );
             }
@@ -154,29 +154,53 @@ impl Banner {
         Ok(Benchmark {
             // Newer releases name the accelerator in the title, and say nothing of the buffers.
             is_on_device: self.is_on_device.unwrap_or(has_accelerator),
-            ..OSU_LATENCY
+            ..self.loaded(known, regex!(r" (?:-w ?|--window-size[ =])(\d+) "))
         })
     }
 
     pub fn perftest(&self, title: Option<&str>) -> Identity {
+        let describe =
+            |known: &(&str, [&'static str; 2], &'static str), is_stream, is_bidirectional| {
+                let benchmark = Benchmark::new(known.1[usize::from(is_stream)], known.2);
+                match is_stream {
+                    true => benchmark.stream(PERFTEST_DEPTH, is_bidirectional),
+                    false => benchmark,
+                }
+            };
         let by_title = |title: &str| {
-            let verb = title.strip_suffix(" latency test")?.split(' ').next()?;
-            PERFTESTS.iter().find(|(known, _)| *known == verb)
+            let is_stream = title.ends_with(" bw test");
+            let verb = title
+                .split(' ')
+                .next()
+                .filter(|_| is_stream || title.ends_with(" latency test"))?;
+            let known = PERFTESTS.iter().find(|it| it.0 == verb)?;
+            Some(describe(
+                known,
+                is_stream,
+                title.contains(" bidirectional "),
+            ))
         };
-        let by_program = |program| {
+        let by_program = |program: &str| {
             let has_data = self.arguments.contains("--write_with_imm");
-            let mut known = PERFTESTS.iter().filter(move |(_, one)| one.tool == program);
-            known.nth(has_data.into())
+            let mut known = PERFTESTS.iter().filter(|it| it.1.contains(&program));
+            let is_bidirectional = regex!(r" (-b|--bidirectional) ").is_match(&self.arguments);
+            Some(describe(
+                known.nth(has_data.into())?,
+                program.ends_with("_bw"),
+                is_bidirectional,
+            ))
         };
         let found = match title {
-            Some(title) => by_title(title)
-                .ok_or_else(|| format!("is from perftest's `{title}`, which is no ping-pong"))?,
+            Some(title) => by_title(title).ok_or_else(|| {
+                format!("is from perftest's `{title}`, which is no ping-pong or stream")
+            })?,
             None => self.program().and_then(by_program).ok_or(
                 "has no title, and only that tells ib_read_lat's whole round trips from \
                  ib_write_lat's halves; paste the banner too, or put the program's name above it",
             )?,
         };
-        Ok(self.placed(found.1))
+        // Lines are read in lower case, in which `-t` could also be `-T`.
+        Ok(self.placed(self.loaded(found, regex!(r" --tx-depth[ =](\d+) "))))
     }
 
     /// `None` if no line names the program.
@@ -213,5 +237,7 @@ const PERFTEST_DEVICE_WORDS: [&str; 8] = [
 ];
 
 fn other_osu(name: &str) -> String {
-    format!("is from `{name}`, and of the OSU benchmarks only osu_latency can be imported")
+    format!(
+        "is from `{name}`, and of the OSU benchmarks only those of two MPI ranks, and osu_mbw_mr, can be imported"
+    )
 }

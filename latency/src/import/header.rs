@@ -3,7 +3,7 @@
 use super::pattern::regex;
 use super::prefix;
 
-/// What a column holds. All of these tools print microseconds.
+/// What a column holds. All of these tools print times in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Column {
     Size,
@@ -20,7 +20,21 @@ pub enum Column {
     P99,
     P999,
     Max,
+    /// OSU's bandwidth, in which a megabyte is 10⁶ bytes.
+    MegabytesPerS,
+    MessagesPerS,
+    /// perftest's message rate. Its bandwidth is not read, since the unit's name is ambiguous.
+    MillionsPerS,
     Other,
+}
+
+impl Column {
+    pub fn is_rate(&self) -> bool {
+        matches!(
+            self,
+            Self::MegabytesPerS | Self::MessagesPerS | Self::MillionsPerS
+        )
+    }
 }
 
 /// The family of programs that prints a header.
@@ -69,13 +83,17 @@ fn layout(names: &str) -> Result<(Suite, Vec<Column>), &'static str> {
         Ok((Suite::Perftest, names.split(' ').map(perftest).collect()))
     } else if has("usec/xfer") {
         Err("is from one of fabtests' functional tests, and not from a ping-pong")
-    } else if ["bandwidth", " bw", "mb/s", "messages/s"]
-        .into_iter()
-        .any(has)
-    {
-        Err("is of bandwidth or message rate, and only latency can be imported")
     } else if has("transmit size") {
         Err("is of derived datatypes, whose sizes are not the bytes that were sent")
+    } else if names.starts_with("bytes #iterations bw ") && has("msgrate[mpps]") {
+        Ok((
+            Suite::Perftest,
+            names.replace("bw ", "").split(' ').map(perftest).collect(),
+        ))
+    } else if regex!(r"^size ((bi-)?bandwidth ?\(mb/s\)|mb/s )").is_match(names) {
+        let names = regex!(r"(bi-)?bandwidth ?\(mb/s\)").replace(names, "mb/s");
+        let names = regex!(r" tail bw ?\(mb/s\)").replace_all(&names, "-tail");
+        Ok((Suite::Osu, names.split(' ').map(osu).collect()))
     } else if regex!(r"^size (avg )?latency ?\(us\)").is_match(names) {
         let name = regex!(r"(?:(\S+) )??(?:latency|tail lat) ?\(us\)|\S+");
         let columns = name.captures_iter(&names["size ".len()..]).map(|found| {
@@ -89,7 +107,7 @@ fn layout(names: &str) -> Result<(Suite, Vec<Column>), &'static str> {
             [Column::Size].into_iter().chain(columns).collect(),
         ))
     } else {
-        Err("is not in a layout of osu_latency, ib_write_lat or fi_pingpong")
+        Err("is not in a layout of the OSU benchmarks, perftest or fi_pingpong")
     }
 }
 
@@ -108,6 +126,7 @@ fn perftest(name: &str) -> Column {
     match name {
         "bytes" => Column::Size,
         "#iterations" => Column::Count,
+        "msgrate[mpps]" => Column::MillionsPerS,
         "t_min[usec]" => Column::Min,
         "t_max[usec]" => Column::Max,
         "t_typical[usec]" => Column::P50,
@@ -121,6 +140,9 @@ fn perftest(name: &str) -> Column {
 fn osu(name: &str) -> Column {
     match name {
         "avg" | "latency (us)" | "latency(us)" => Column::Mean,
+        "size" => Column::Size,
+        "mb/s" => Column::MegabytesPerS,
+        "messages/s" => Column::MessagesPerS,
         "min" => Column::Min,
         "max" => Column::Max,
         "iterations" => Column::Count,

@@ -1,6 +1,7 @@
-//! Reads the tables that other latency benchmarks print, from a log that may hold much else.
+//! Reads the tables that other benchmarks print, from a log that may hold much else.
 
 mod banner;
+mod benchmarks;
 mod fabtests;
 mod header;
 mod pattern;
@@ -12,18 +13,19 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
+use benchmarks::Method;
 use muslin_text::input;
 use table::Table;
 
 use crate::error::{Error, Result, refuse};
-use crate::record::{Basis, Record};
+use crate::record::{Basis, Measurement, Record};
 use crate::units::size_text;
 
 /// The suffix for the name of an operation whose buffers were in a GPU or another device.
 pub(crate) const ON_DEVICE: &str = "-device";
 /// The most tables whose omission is reported one by one.
 const MAX_NOTES: usize = 8;
-const MAX_MIB: usize = 64;
+const MAX_MIB: usize = 256;
 
 /// As [`Record::from_file`], with notes on what was left out of another tool's output.
 pub fn from_file(path: &Path) -> Result<(Record, Vec<String>)> {
@@ -55,6 +57,7 @@ fn parse_tables(text: &str) -> Result<(Record, Vec<String>)> {
         let on_device = tables.extract_if(.., |table| table.benchmark.is_on_device);
         skipped.extend(on_device.map(|table| (table.line, "is of device buffers".to_owned())));
     }
+    drop_clashing(&mut tables, &mut skipped);
     skipped.sort();
     let note =
         |(line, why): &(usize, String)| format!("left out the table at line {line}: it {why}");
@@ -83,8 +86,10 @@ fn no_table_error(text: &str, skipped: &[(usize, String)]) -> Error {
         [] if text.contains('\0') => {
             "this looks like UTF-16 or a binary file; save it as UTF-8".to_owned()
         }
-        [] => "this is neither a record nor the output of osu_latency, ib_write_lat or fi_pingpong"
-            .to_owned(),
+        [] => {
+            "this is neither a record nor the output of an OSU benchmark, perftest or fi_pingpong"
+                .to_owned()
+        }
         _ => {
             let reason = |(line, why): &(usize, String)| format!("line {line}: this table {why}");
             let reasons: Vec<_> = skipped.iter().take(MAX_NOTES).map(reason).collect();
@@ -96,7 +101,7 @@ fn no_table_error(text: &str, skipped: &[(usize, String)]) -> Error {
 /// Server and client both print a table, except in the OSU benchmarks. The first one is kept.
 fn drop_second_side(tables: &mut Vec<Table>, skipped: &mut Vec<(usize, String)>) {
     let labels: BTreeSet<_> = tables.iter().map(|table| table.label.clone()).collect();
-    if labels.len() != 2 || tables[0].benchmark.is_osu() {
+    if labels.len() != 2 || tables[0].benchmark.suite() == "osu" {
         return;
     }
     let first_label = tables[0].label.clone();
@@ -122,15 +127,39 @@ fn drop_second_side(tables: &mut Vec<Table>, skipped: &mut Vec<(usize, String)>)
     }
 }
 
+/// Puts the ping-pongs first, and leaves out any other table that is of another suite or repeats a
+/// result. Two ping-pongs that clash are an error.
+fn drop_clashing(tables: &mut Vec<Table>, skipped: &mut Vec<(usize, String)>) {
+    tables.sort_by_key(|table| table.benchmark.method != Method::PingPong);
+    let (suite, mut seen) = (tables[0].benchmark.suite(), BTreeSet::new());
+    tables.retain(|table| {
+        let keys = Vec::from_iter(table.rows.iter().map(|row| key(&row.result)));
+        let why = match table.benchmark {
+            it if it.method == Method::PingPong => None,
+            it if it.suite() != suite => Some("is of a second tool; give it a file of its own"),
+            _ if keys.iter().any(|it| seen.contains(it)) => {
+                Some("repeats an earlier table's results")
+            }
+            _ => None,
+        };
+        seen.extend(keys.into_iter().filter(|_| why.is_none()));
+        skipped.extend(why.map(|why| (table.line, why.to_owned())));
+        why.is_none()
+    });
+}
+
+fn key(result: &Measurement) -> (String, u64) {
+    (result.series(), result.size)
+}
+
 /// One record of all tables, which must be of one suite and give no result twice.
 fn merge(tables: Vec<Table>) -> Result<Record> {
     let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
     let (mut tools, mut incomplete) = (Vec::<&str>::new(), None);
-    let suite = |tool: &'static str| tool.split('_').next();
-    let first_tool = tables[0].benchmark.tool;
+    let suite = tables[0].benchmark.suite();
     for table in tables {
         let (tool, line) = (table.benchmark.tool, table.line);
-        if suite(tool) != suite(first_tool) {
+        if table.benchmark.suite() != suite {
             refuse!("line {line}: a second tool's output starts; give each its own file");
         }
         if !tools.contains(&tool) {
@@ -144,7 +173,7 @@ fn merge(tables: Vec<Table>) -> Result<Record> {
             if table.benchmark.is_on_device {
                 result.op += ON_DEVICE;
             }
-            if !seen.insert((result.op.clone(), result.size)) {
+            if !seen.insert(key(&result)) {
                 let (line, size) = (row.line, size_text(result.size));
                 refuse!(
                     "line {line}: size {size} comes twice; keep one side's output of one run per file"
@@ -159,7 +188,7 @@ fn merge(tables: Vec<Table>) -> Result<Record> {
 }
 
 impl Record {
-    /// Reads a record, or the saved output of `osu_latency`, `ib_write_lat` or `fi_pingpong`.
+    /// Reads a record, or the saved output of an OSU benchmark, perftest or `fi_pingpong`.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         Ok(from_file(path.as_ref())?.0)
     }

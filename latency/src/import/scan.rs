@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::banner::{Banner, Benchmark};
-use super::header::{Header, Suite};
+use super::banner::Banner;
+use super::benchmarks::{Benchmark, Method};
+use super::header::{Column, Header, Suite};
 use super::table::Table;
 use super::{fabtests, prefix};
 use crate::error::{Result, refuse};
@@ -125,6 +126,11 @@ impl Scan {
                     Ok(Benchmark::new("fabtests", "send"))
                 })?,
             };
+            if matches!(benchmark.method, Method::Stream { .. })
+                != layout.1.iter().any(Column::is_rate)
+            {
+                return Err(format!("does not have the columns of {}", benchmark.tool));
+            }
             let mut table = Table::new(number, label.clone(), layout, benchmark);
             table.note = note;
             Ok(table)

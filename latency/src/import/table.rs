@@ -1,6 +1,6 @@
 //! The rows under one header.
 
-use super::banner::Benchmark;
+use super::benchmarks::{Benchmark, Method};
 use super::fabtests::{is_ping_pong, number};
 use super::header::{Column, Suite};
 use crate::error::{Error, Result, refuse};
@@ -134,8 +134,10 @@ impl Table {
             let (found, expected) = (cells.len(), self.columns.len());
             refuse!("the row has {found} columns, and its header has {expected}");
         }
-        let timed = match self.benchmark.op {
-            "read" | "atomic" => Timed::RoundTrip,
+        let timed = match (self.benchmark.method, self.benchmark.op) {
+            (Method::Stream { .. }, _) => Timed::PerMessage,
+            (Method::Synchronized, _) => Timed::Synchronized,
+            (_, "read" | "atomic") => Timed::RoundTrip,
             _ => Timed::HalfRoundTrip,
         };
         let mut result = Measurement::new(self.benchmark.op, 0, timed);
@@ -160,10 +162,29 @@ impl Table {
                 Column::P99 => result.p99_ns = whole()?,
                 Column::P999 => result.p999_ns = whole()?,
                 Column::Max => result.max_ns = whole()?,
+                Column::MegabytesPerS => {
+                    result.messages_per_s = Some(rate(cell)? * 1e6 / size.start as f64)
+                }
+                Column::MessagesPerS => result.messages_per_s = Some(rate(cell)?),
+                Column::MillionsPerS => result.messages_per_s = Some(rate(cell)? * 1e6),
                 Column::Validation | Column::Other => {}
             }
         }
         (result.size, result.count) = (size.start, count.start);
+        if let Method::Stream {
+            window,
+            senders,
+            is_bidirectional,
+        } = self.benchmark.method
+        {
+            (result.window, result.senders, result.bidirectional) =
+                (window, senders, is_bidirectional);
+            // A bandwidth that was rounded to 0, or is of empty messages, gives no rate.
+            result.messages_per_s = result.messages_per_s.filter(|it| (1e-6..1e15).contains(it));
+            result.mean_ns = result.messages_per_s.map(|it| (1e11 / it).round() / 100.0);
+            // perftest counts messages, and not samples.
+            result.count = 0;
+        }
         let fraction = cells.last().and_then(|cell| cell.split_once('.'));
         Ok(Row {
             line,
@@ -206,6 +227,13 @@ fn is_in_cycles(row: &Row) -> bool {
     let one = &row.result;
     let samples = [one.min_ns, one.max_ns, one.p50_ns, one.p99_ns, one.p999_ns];
     one.min_ns >= Some(FEWEST_CYCLES * 1000) && samples.iter().flatten().all(|ns| ns % 500 == 0)
+}
+
+fn rate(cell: &str) -> Result<f64> {
+    match cell.parse::<f64>() {
+        Ok(rate) if (0.0..1e15).contains(&rate) => Ok(rate),
+        _ => refuse!("`{cell}` is not a rate"),
+    }
 }
 
 fn nanoseconds(microseconds: &str) -> Result<f64> {

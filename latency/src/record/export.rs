@@ -4,29 +4,67 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
-use serde_json::Value;
+use indexmap::IndexSet;
+use serde_json::{Value, json};
 
-use super::{Measurement, Record};
+use super::{Histogram, Machine, Measurement, Record};
 use crate::error::{Error, Result, refuse};
 use crate::units::one_line;
 
-const COLUMNS: &str = "op,size,window,senders,rate,timed,count,min_ns,mean_ns,p50_ns,p90_ns,\
-    p99_ns,p999_ns,max_ns,post_ns,messages_per_s,retries,retry_ns,preemptions,errors,unfinished";
+const OF_RESULT: &str = "op,size,window,senders,rate,timed,count,min_ns,mean_ns,p50_ns,p90_ns,\
+    p99_ns,p999_ns,max_ns,post_ns,messages_per_s,retries,retry_ns,preemptions,errors,unfinished,\
+    bidirectional,sender_cpu,receiver_cpu";
+const OF_RANK: &str = "host,adapter,link_mbit_per_s,mtu,adapter_numa_node,numa_node,governor,env";
 
+/// A row for each result, or if there are pairs, for each pair.
 pub(super) fn csv(record: &Record) -> String {
-    let mut text = format!("target,basis,{COLUMNS}\n");
-    for result in &record.results {
-        let fields = serde_json::json!(result);
-        let figures = COLUMNS.split(',').map(|column| match &fields[column] {
-            Value::Null => String::new(),
-            Value::String(text) => csv_text(text),
-            number => number.to_string(),
-        });
-        let origin = [csv_text(&record.target), record.basis.to_string()];
-        let cells: Vec<_> = origin.into_iter().chain(figures).collect();
+    let of_side = |side| OF_RANK.split(',').map(move |name| format!("{side}_{name}"));
+    let of_ranks = Vec::from_iter(of_side("receiver").chain(of_side("sender"))).join(",");
+    let mut text = format!("target,basis,{OF_RESULT},date,label,{of_ranks}\n");
+    let machines = record.setup.as_ref().map_or(&[][..], |it| &it.ranks);
+    let mut add_row = |result: &Measurement, sides: [&[Machine]; 2]| {
+        let mut fields = json!(result);
+        fields["bidirectional"] = result.bidirectional.into();
+        let mut cells = vec![csv_text(&record.target), record.basis.to_string()];
+        cells.extend(OF_RESULT.split(',').map(|name| cell(&fields[name])));
+        cells.extend([&record.date, &record.label].map(|it| cell(&json!(it))));
+        cells.extend(sides.into_iter().flat_map(cells_of_ranks));
         text += &(cells.join(",") + "\n");
+    };
+    for result in record.results.iter().filter(|_| record.pairs.is_empty()) {
+        add_row(result, machines.split_at(machines.len().min(1)).into());
+    }
+    for matrix in record.matrices() {
+        for pair in matrix.pairs {
+            let sides = pair.ranks.map(|rank| &machines[rank..=rank]);
+            add_row(&pair.figures(matrix.result), sides);
+        }
     }
     text
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => csv_text(text),
+        number => number.to_string(),
+    }
+}
+
+/// Where several ranks differ, a cell lists their values.
+fn cells_of_ranks(ranks: &[Machine]) -> Vec<String> {
+    let fields_of = |rank: &Machine| {
+        let mut fields = json!(rank);
+        fields["env"] = Vec::from_iter(rank.settings()).join(" ").into();
+        fields
+    };
+    let all = Vec::from_iter(ranks.iter().map(fields_of));
+    let column = |name: &str| {
+        let known = all.iter().map(|it| &it[name]).filter(|it| !it.is_null());
+        let texts = known.map(|it| it.as_str().map_or_else(|| it.to_string(), String::from));
+        csv_text(&Vec::from_iter(IndexSet::<_>::from_iter(texts)).join("; "))
+    };
+    OF_RANK.split(',').map(column).collect()
 }
 
 /// Quotes as needed, and keeps a spreadsheet from taking the text for a formula.
@@ -41,7 +79,7 @@ fn csv_text(text: &str) -> String {
     text
 }
 
-/// An HdrHistogram log with one interval per result. The results were measured at overlapping
+/// An HdrHistogram log with one interval per result, and one per pair. The results were measured at overlapping
 /// times, so the intervals get made-up times, one second each.
 pub(super) fn hdr_log(record: &Record) -> Result<String> {
     if (record.results.iter()).all(|result| result.histogram.is_none()) {
@@ -49,19 +87,30 @@ pub(super) fn hdr_log(record: &Record) -> Result<String> {
     }
     let mut bytes = Vec::new();
     let mut serializer = V2DeflateSerializer::new();
-    let origin = format!("{} ({})", one_line(&record.target), record.basis);
-    let mut log = IntervalLogWriterBuilder::new()
-        .add_comment("[Histogram log format version 1.3]")
-        .add_comment(&format!("{origin}, in nanoseconds"))
+    let (mut origin, mut builder) = (record.origin(), IntervalLogWriterBuilder::new());
+    origin[0] += ", in nanoseconds";
+    builder.add_comment("[Histogram log format version 1.3]");
+    origin.iter().for_each(|line| _ = builder.add_comment(line));
+    let mut log = builder
         .with_start_time(UNIX_EPOCH)
         .with_max_value_divisor(1e6)
         .begin_log_with(&mut bytes, &mut serializer)
         .map_err(Error::new)?;
-    for (second, result) in (0..).zip(&record.results) {
-        if let Some(histogram) = &result.histogram {
-            let (start, length) = (Duration::from_secs(second), Duration::from_secs(1));
-            log.write_histogram(&histogram.0, start, length, Tag::new(&tag(result)))
-                .map_err(Error::new)?;
+    let mut start = Duration::ZERO;
+    let mut write = |histogram: &Histogram, tag: String| {
+        let length = Duration::from_secs(1);
+        start += length;
+        let written = log.write_histogram(&histogram.0, start - length, length, Tag::new(&tag));
+        written.map_err(Error::new)
+    };
+    for result in &record.results {
+        (result.histogram.iter()).try_for_each(|it| write(it, tag(result)))?;
+    }
+    for matrix in record.matrices() {
+        for pair in matrix.pairs {
+            let ([a, b], histogram) = (pair.ranks, pair.histogram.clone().try_into());
+            let tag = format!("{}-ranks-{a}-{b}", tag(matrix.result));
+            write(&histogram.map_err(Error::new)?, tag)?;
         }
     }
     String::from_utf8(bytes).map_err(Error::new)

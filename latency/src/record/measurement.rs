@@ -21,6 +21,8 @@ pub enum Timed {
     PostToCompletion,
     /// Whatever the program gave to [`Recorder::add`](crate::Recorder::add).
     ByProgram,
+    /// A one-sided MPI call, and the flush, unlock or fence that completes it.
+    Synchronized,
 }
 
 impl fmt::Display for Timed {
@@ -31,6 +33,7 @@ impl fmt::Display for Timed {
             Self::PerMessage => "time per message",
             Self::PostToCompletion => "post to completion",
             Self::ByProgram => "timed by the program",
+            Self::Synchronized => "a call and its synchronization",
         })
     }
 }
@@ -49,6 +52,9 @@ pub struct Measurement {
     pub senders: u32,
     /// Windows per second, if they were sent on a schedule.
     pub rate: Option<u64>,
+    /// Whether both ranks sent at once. The messages of both then count.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bidirectional: bool,
     /// What a sample is the time of.
     pub timed: Timed,
     /// How many samples, or 0 if that is not known.
@@ -81,8 +87,43 @@ pub struct Measurement {
     pub errors: u64,
     /// Operations whose completion never came. They are not among the samples.
     pub unfinished: u64,
+    /// The cores' worth of processor time that a sender's process used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sender_cpu: Option<f64>,
+    /// The same for the receiver.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receiver_cpu: Option<f64>,
+    /// The figures of each run, if there were several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) runs: Vec<Run>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) histogram: Option<Histogram>,
+}
+
+/// The figures of one run. Their spread is the noise that a comparison must exceed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub mean_ns: Option<f64>,
+    pub p50_ns: Option<u64>,
+    pub p90_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+    pub p999_ns: Option<u64>,
+    pub max_ns: Option<u64>,
+    pub messages_per_s: Option<f64>,
+}
+
+impl Run {
+    pub fn of(result: &Measurement) -> Self {
+        Self {
+            mean_ns: result.mean_ns,
+            p50_ns: result.p50_ns,
+            p90_ns: result.p90_ns,
+            p99_ns: result.p99_ns,
+            p999_ns: result.p999_ns,
+            max_ns: result.max_ns,
+            messages_per_s: result.messages_per_s,
+        }
+    }
 }
 
 impl Measurement {
@@ -93,6 +134,7 @@ impl Measurement {
             window: 1,
             senders: 1,
             rate: None,
+            bidirectional: false,
             timed,
             count: 0,
             min_ns: None,
@@ -109,6 +151,9 @@ impl Measurement {
             preemptions: 0,
             errors: 0,
             unfinished: 0,
+            sender_cpu: None,
+            receiver_cpu: None,
+            runs: Vec::new(),
             histogram: None,
         }
     }
@@ -139,6 +184,7 @@ impl Measurement {
         let parts = [
             (self.window > 1).then(|| format!(", window {}", self.window)),
             (self.senders > 1).then(|| format!(", {} senders", self.senders)),
+            self.bidirectional.then(|| ", both ways".to_owned()),
             self.rate.map(|rate| format!(", {rate}/s")),
         ];
         parts.into_iter().flatten().collect()

@@ -3,25 +3,31 @@
 mod export;
 mod histogram;
 mod measurement;
+mod pooled;
+mod setup;
 mod summary;
 mod tally;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
 pub(crate) use histogram::Histogram;
+pub(crate) use measurement::Run;
 pub use measurement::{Measurement, Timed};
 use muslin_text::files;
+pub(crate) use pooled::Pooled;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+pub(crate) use setup::{Machine, Setup};
 pub(crate) use tally::Tally;
 
 use crate::error::{Error, Result, refuse};
+use crate::pairs::{MAX_PAIRS, Pair};
 
 const FORMAT: &str = "muslin-record";
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 pub(crate) const MAX_RESULTS: usize = 4096;
+const MAX_RUNS: usize = 100;
 const MAX_RANKS: usize = 4096;
 /// In bytes. Tables repeat a name on every row.
 const MAX_NAME: usize = 4096;
@@ -49,41 +55,6 @@ impl fmt::Display for Basis {
     }
 }
 
-/// How `muslin bench` ran, and on what.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Setup {
-    pub provider: String,
-    /// Empty for a model, and in records from before it was kept.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub fabric: String,
-    pub domain: String,
-    pub api: String,
-    pub endpoint: String,
-    pub completion: String,
-    pub checked: bool,
-    pub seed: u64,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub with: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub without: Vec<String>,
-    /// The first round trip, whole, which may have had to connect.
-    pub first_contact_ns: Option<u64>,
-    pub ranks: Vec<Machine>,
-}
-
-/// Where one rank ran.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Machine {
-    pub host: String,
-    pub cpu: Option<String>,
-    pub os: Option<String>,
-    pub library: Option<String>,
-    pub core: Option<usize>,
-    /// What one reading of the clock costs.
-    pub timer_ns: Option<u64>,
-    pub env: BTreeMap<String, String>,
-}
-
 /// Latencies, with their full histograms and their origin. `Display` gives a table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -95,11 +66,20 @@ pub struct Record {
     pub target: String,
     /// Whether its times are measured or simulated.
     pub basis: Basis,
+    /// When a real run began, in UTC, such as `2026-03-01T09:30:00Z`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub date: Option<String>,
+    /// The user's own words on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     /// Why the run ended early, if it did.
     pub incomplete: Option<String>,
     pub(crate) setup: Option<Setup>,
     /// One for each operation and size.
     pub results: Vec<Measurement>,
+    /// If pairs were measured, each one's share of `results`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) pairs: Vec<Pair>,
 }
 
 impl Record {
@@ -110,23 +90,33 @@ impl Record {
             tool: format!("muslin {}", env!("CARGO_PKG_VERSION")),
             target: target.to_owned(),
             basis,
+            date: None,
+            label: None,
             incomplete: None,
             setup: None,
             results,
+            pairs: Vec::new(),
         }
     }
 
-    /// Writes it whole, or leaves the file as it was. A name that ends in `.csv` gets a table, and
-    /// `.hlog` gets HdrHistogram's log format; [`Self::from_file`] reads neither of those.
+    /// Writes it whole, or leaves the file as it was. A name that ends in `.csv` gets a table,
+    /// `.hlog` HdrHistogram's log format, and `.html` a page; [`Self::from_file`] reads none of those.
     pub fn save(&self, path: impl AsRef<Path>) -> Result {
         let path = path.as_ref();
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let text = match extension.to_str() {
             Some("csv") => export::csv(self),
             Some("hlog") => export::hdr_log(self)?,
+            Some("html") => self.html(),
             _ => serde_json::to_string_pretty(self).map_err(Error::new)? + "\n",
         };
         files::write(path, &text).map_err(Error::new)
+    }
+
+    /// A page with its plots and tables.
+    #[doc(hidden)]
+    pub fn html(&self) -> String {
+        crate::page::of_record(self)
     }
 
     /// What `muslin bench --json` prints: all but the histograms, and the warnings.
@@ -136,12 +126,21 @@ impl Record {
         for result in &mut brief.results {
             result.histogram = None;
         }
+        brief
+            .pairs
+            .iter_mut()
+            .for_each(|pair| pair.histogram.clear());
+        let outliers = Vec::from_iter(self.matrices().iter().flat_map(|it| it.json()));
         serde_json::json!({
             "target": brief.target,
             "basis": brief.basis,
+            "date": brief.date,
+            "label": brief.label,
             "incomplete": brief.incomplete,
             "setup": brief.setup,
             "results": brief.results,
+            "pairs": brief.pairs,
+            "outliers": outliers,
             "warnings": self.warnings(),
         })
     }
@@ -193,8 +192,27 @@ impl Record {
     pub(crate) fn check(&self) -> Result {
         check_count(self.results.len(), MAX_RESULTS, "results")?;
         check_count(self.target.len(), MAX_NAME, "bytes in its target")?;
+        let words = self.date.iter().chain(&self.label).map(String::as_str);
+        for text in words.chain(self.hosts()) {
+            check_count(
+                text.len(),
+                MAX_NAME,
+                "bytes in its date, its label or a host's name",
+            )?;
+        }
+        check_count(self.pairs.len(), MAX_PAIRS, "results of pairs")?;
+        let ranks = self.hosts().len();
+        let is_broken =
+            |it: &Pair| it.ranks[0] == it.ranks[1] || it.ranks.iter().any(|it| *it >= ranks);
+        if let Some(index) = self.pairs.iter().position(is_broken) {
+            refuse!(
+                "pair {} is broken: it needs two of the {ranks} ranks of `setup`",
+                index + 1
+            );
+        }
         for (index, result) in self.results.iter().enumerate() {
             check_count(result.op.len(), MAX_NAME, "bytes in an operation's name")?;
+            check_count(result.runs.len(), MAX_RUNS, "runs of one result")?;
             let samples = result.histogram.as_ref().map(|samples| samples.0.len());
             let flaw = if result.window == 0 || result.senders == 0 || result.rate == Some(0) {
                 "its window, senders and rate must be above 0"

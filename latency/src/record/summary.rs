@@ -4,7 +4,7 @@ use std::fmt;
 
 use muslin_text::counted;
 
-use super::{Basis, Machine, Measurement, Record, Setup};
+use super::{Basis, Measurement, Record};
 use crate::units::{one_line, size_text, table, time_text};
 
 /// Stalls that take more than this share of the time distort the mean and the tail.
@@ -39,6 +39,7 @@ impl Record {
         for result in &self.results {
             if let (Some(rate), Some(reached)) = (result.rate, result.messages_per_s) {
                 let reached = reached / f64::from(result.window) / f64::from(result.senders);
+                let reached = reached / if result.bidirectional { 2.0 } else { 1.0 };
                 if reached < rate as f64 * 0.95 {
                     warnings.push(format!(
                         "size {} reached {reached:.0}/s of the {rate}/s asked, so its times show \
@@ -53,72 +54,37 @@ impl Record {
 
     /// Its origin, a line for each fact.
     pub(crate) fn origin(&self) -> Vec<String> {
-        let mut lines = vec![format!("{} ({})", self.target, self.basis)];
+        let when = self.date.iter().map(|it| format!(", {it}"));
+        let label = self.label.iter().map(|it| format!(", labelled {it}"));
+        let rest = String::from_iter(when.chain(label));
+        let mut lines = vec![format!("{} ({}{rest})", self.target, self.basis)];
         if let Some(setup) = &self.setup {
             lines.extend(setup.describe(self.basis));
         }
+        let runs = self.results.iter().map(|it| it.runs.len()).max();
+        lines.extend(
+            runs.filter(|it| *it > 1)
+                .map(|it| format!("samples from {it} separate runs")),
+        );
         lines.iter().map(|line| one_line(line)).collect()
     }
 
     /// The results, grouped by [`Measurement::series`].
-    fn by_series(&self) -> Vec<Vec<&Measurement>> {
+    pub(crate) fn by_series(&self) -> Vec<Vec<&Measurement>> {
         crate::grouped(&self.results, Measurement::series)
     }
-}
 
-impl Setup {
-    fn describe(&self, basis: Basis) -> Vec<String> {
-        let fabric = match self.fabric.as_str() {
-            "" => String::new(),
-            name => format!(", fabric {name}"),
-        };
-        let mut lines = vec![format!(
-            "provider {}{fabric}, API {}, {} endpoint, {} completion level{}",
-            self.provider,
-            self.api,
-            self.endpoint,
-            self.completion,
-            if self.checked {
-                ", payloads checked inside the timed loop"
-            } else {
-                ""
-            },
-        )];
-        for (word, rules) in [("with", &self.with), ("without", &self.without)] {
-            if !rules.is_empty() {
-                lines.push(format!("{word} {}", rules.join(", ")));
-            }
+    /// A header, and a row for each result.
+    pub(crate) fn cells(series: &[&Measurement]) -> Vec<Vec<String>> {
+        let has_values = |(_, cell): &&Column| series.iter().any(|one| cell(one).is_some());
+        let columns: Vec<_> = COLUMNS.iter().filter(has_values).collect();
+        let mut rows = vec![columns.iter().map(|(name, _)| name.to_string()).collect()];
+        for result in series {
+            let cells = columns.iter().map(|(_, cell)| cell(result));
+            rows.push(cells.map(|cell| cell.unwrap_or("-".into())).collect());
         }
-        let hosts = crate::grouped(&self.ranks, |rank| rank.host.clone());
-        if basis == Basis::Simulated {
-            let ranks = counted(self.ranks.len(), "rank", "ranks");
-            let hosts = counted(hosts.len(), "host", "hosts");
-            lines.push(format!("{ranks} on {hosts}, seed {}", self.seed));
-        } else {
-            lines.extend(hosts.iter().map(|ranks| describe_host(ranks)));
-        }
-        if let Some(ns) = self.first_contact_ns {
-            let time = time_text(ns as f64);
-            lines.push(format!("first round trip {time}, kept out of the figures"));
-        }
-        lines
+        rows
     }
-}
-
-fn describe_host(ranks: &[&Machine]) -> String {
-    let first = ranks[0];
-    let cores = ranks.iter().filter_map(|rank| rank.core);
-    let cores: Vec<_> = cores.map(|core| core.to_string()).collect();
-    let facts = [
-        first.cpu.clone(),
-        (first.library.as_ref()).map(|version| format!("libfabric {version}")),
-        (!cores.is_empty()).then(|| format!("pinned to {}", cores.join(","))),
-        (first.timer_ns).map(|ns| format!("reading the clock costs {ns} ns")),
-    ];
-    let settings = (first.env.iter()).map(|(name, value)| format!("{name}={value}"));
-    let facts: Vec<_> = facts.into_iter().flatten().chain(settings).collect();
-    let count = counted(ranks.len(), "rank", "ranks");
-    format!("{count} on {}: {}", first.host, facts.join(", "))
 }
 
 type Column = (&'static str, fn(&Measurement) -> Option<String>);
@@ -136,7 +102,7 @@ fn is_loaded(result: &Measurement) -> bool {
 }
 
 /// A column in which no result has a value is left out.
-const COLUMNS: [Column; 14] = [
+const COLUMNS: [Column; 15] = [
     ("size", |result| Some(size_text(result.size))),
     ("count", |result| unless_zero(result.count)),
     ("min", |result| time(result.min_ns)),
@@ -153,6 +119,10 @@ const COLUMNS: [Column; 14] = [
         let messages = result.messages_per_s.filter(|_| is_loaded(result))?;
         Some(format!("{messages:.0}"))
     }),
+    ("CPU", |result| {
+        let shares = [result.sender_cpu?].into_iter().chain(result.receiver_cpu);
+        Some(Vec::from_iter(shares.map(|it| format!("{:.0}%", it * 100.0))).join("+"))
+    }),
     ("retried", |result| unless_zero(result.retries)),
     ("retrying", |result| {
         time((result.retries > 0).then_some(result.retry_ns))
@@ -165,20 +135,13 @@ impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.origin().join("\n  "))?;
         for series in self.by_series() {
-            let has_values = |(_, cell): &&Column| series.iter().any(|one| cell(one).is_some());
-            let columns: Vec<_> = COLUMNS.iter().filter(has_values).collect();
-            let mut rows = vec![columns.iter().map(|(name, _)| name.to_string()).collect()];
-            for result in &series {
-                let cells = columns.iter().map(|(_, cell)| cell(result));
-                rows.push(cells.map(|cell| cell.unwrap_or("-".into())).collect());
-            }
             let first = series[0];
             write!(f, "\n\n{}: {}", one_line(&first.series()), first.timed)?;
             if first.rate.is_some() {
                 f.write_str(", plus any delay in starting")?;
             }
-            write!(f, "\n{}", table(&rows).trim_end())?;
+            write!(f, "\n{}", table(&Self::cells(&series)).trim_end())?;
         }
-        Ok(())
+        (self.matrices().iter()).try_for_each(|matrix| write!(f, "\n\n{matrix}"))
     }
 }

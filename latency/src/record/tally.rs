@@ -29,6 +29,19 @@ impl Tally {
         }
     }
 
+    /// The samples behind a measurement.
+    pub fn of(result: &Measurement) -> Self {
+        Self {
+            histogram: result.histogram.clone().unwrap_or_else(Histogram::growing),
+            min_ns: result.min_ns.unwrap_or(u64::MAX),
+            max_ns: result.max_ns.unwrap_or(0),
+            total_ns: result.mean_ns.unwrap_or(0.0) * result.count as f64,
+            retries: result.retries,
+            retry_ns: result.retry_ns,
+            preemptions: result.preemptions,
+        }
+    }
+
     #[inline]
     pub fn record(&mut self, ns: f64) {
         let rounded = (ns + 0.5) as u64;

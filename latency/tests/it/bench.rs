@@ -1,7 +1,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use muslin_latency::bench::{self, Connection, Local, Operation, Plan};
+use muslin_latency::bench::{self, Connection, Local, Memory, Operation, Plan};
 use muslin_latency::{Basis, Timed};
 use muslin_models::Model;
 use muslin_sim::Sim;
@@ -22,6 +22,98 @@ impl<F: Fn(&Op) -> Result> Layer for AtPost<F> {
         }
         inner.post(endpoint, op)
     }
+}
+
+#[test]
+fn both_ranks_can_send_at_once_and_both_are_counted() {
+    for name in ["ideal", "strict", "verbs-rxm", "efa", "cxi"] {
+        let model = Model::named(name).unwrap();
+        let has_op = |op: &&Operation| name != "cxi" || **op != Operation::WriteData;
+        for (&op, check) in Operation::ALL
+            .iter()
+            .filter(has_op)
+            .flat_map(|it| [(it, true), (it, false)])
+        {
+            let plan = Plan {
+                windows: vec![1, 5],
+                bidirectional: true,
+                check,
+                ..plan(op, &[8], 9)
+            };
+            assert!(
+                measure(&model, &plan)
+                    .results
+                    .iter()
+                    .all(|it| it.count == 9)
+            );
+        }
+    }
+    let bandwidth = |bidirectional| {
+        let plan = Plan {
+            windows: vec![64],
+            bidirectional,
+            ..plan(Operation::Send, &[64 << 10], 5)
+        };
+        measure(&plain_model(), &plan).results[0]
+            .bytes_per_s()
+            .unwrap()
+    };
+    assert_near(bandwidth(true) / bandwidth(false), 2.0, 0.02);
+}
+
+#[test]
+fn a_duration_ends_each_size_whatever_its_speed() {
+    let duration = Some(Duration::from_millis(2));
+    let plan = Plan {
+        iters: None,
+        duration,
+        ..plan(Operation::Send, &[8, 4096], 1)
+    };
+    for result in measure(&plain_model(), &plan).results {
+        assert_near(
+            result.count as f64 * 2.0 * result.mean_ns.unwrap(),
+            2e6,
+            0.01,
+        );
+    }
+}
+
+#[test]
+fn runs_share_out_the_iterations() {
+    let run = |run| {
+        measure(
+            &plain_model(),
+            &Plan {
+                runs: 3,
+                run,
+                ..plan(Operation::Send, &[8], 11)
+            },
+        )
+    };
+    let mut record = run(0);
+    (1..3).for_each(|index| record.add_run(run(index)));
+    assert_eq!(record.results[0].count, 11);
+    assert_eq!(
+        record.summary_json()["results"][0]["runs"]
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
+}
+
+#[test]
+fn device_buffers_need_a_provider_that_has_them() {
+    let plan = Plan {
+        memory: Memory::Cuda,
+        check: true,
+        ..plan(Operation::Tagged, &[8, 1 << 20], 3)
+    };
+    let record = measure(&Model::named("efa").unwrap(), &plan);
+    assert_eq!(record.results[1].op, "tagged-device");
+    assert_eq!(Plan::repeating(&record).unwrap().memory, Memory::Cuda);
+    let refusal = try_measure(&Model::named("tcp-2.6").unwrap(), &plan, |job| job).unwrap_err();
+    assert!(refusal.contains("FI_HMEM"), "{refusal}");
 }
 
 #[test]

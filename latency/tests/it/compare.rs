@@ -6,7 +6,8 @@ use crate::{fixture, ramp};
 
 fn breaches(a: &Record, b: &Record, threshold: &str) -> Vec<String> {
     let comparison = Comparison::new(("a", a), ("b", b)).unwrap();
-    comparison.breaches(&[threshold.parse().unwrap()]).unwrap()
+    let held = comparison.held_to(&[threshold.parse().unwrap()]);
+    held.unwrap().breaches().to_vec()
 }
 
 #[test]
@@ -14,7 +15,7 @@ fn ratios_are_b_over_a_for_the_sizes_in_both() {
     let a = ramp("tagged", &[(8, 1000), (64, 1000), (512, 1000)]);
     let b = ramp("tagged", &[(8, 2000), (512, 1000)]);
     let comparison = Comparison::new(("a", &a), ("b", &b)).unwrap();
-    let rows = &comparison.json(&[])["rows"];
+    let rows = &comparison.json()["rows"];
     let figures = |row: usize| ["size", "p50_ratio", "p99_ratio"].map(|key| rows[row][key].clone());
     assert_eq!(figures(0), [json!(8), json!(2.0), json!(2.0)]);
     assert_eq!(figures(1), [json!(512), json!(1.0), json!(1.0)]);
@@ -56,10 +57,10 @@ fn a_mean_is_never_passed_off_as_a_median() {
     let osu: Record = fixture("osu_latency.txt").parse().unwrap();
     let ours = ramp("send", &[(8, 1000)]);
     let comparison = Comparison::new(("a", &osu), ("b", &ours)).unwrap();
-    let row = &comparison.json(&[])["rows"][0];
+    let row = &comparison.json()["rows"][0];
     assert_eq!(row["p50_ratio"], json!(null));
     assert_eq!(row["mean_ratio"], json!(500.5 / 1520.0));
-    assert!(comparison.breaches(&["p99=2".parse().unwrap()]).is_err());
+    assert!(comparison.held_to(&["p99=2".parse().unwrap()]).is_err());
 }
 
 #[test]
@@ -78,7 +79,7 @@ fn the_page_fetches_nothing_and_keeps_text_as_text() {
     let a = ramp("<script>", &[(0, 1000), (64, 9000)]);
     let page = Comparison::new(("<img src=x>", &a), ("b", &a))
         .unwrap()
-        .html(&[]);
+        .html();
     assert_eq!(page.matches("<svg").count(), 3);
     for forbidden in ["<script", "<img", "http", "NaN"] {
         assert!(!page.contains(forbidden), "{forbidden}");

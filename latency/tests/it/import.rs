@@ -109,27 +109,27 @@ fn what_would_be_misread_is_refused_with_its_line() {
         (osu.repeat(2), "line 13: size 0 comes twice"),
         (
             osu.replace("Latency (us)", "Bandwidth (MB/s)"),
-            "is of bandwidth",
+            "does not have the columns",
         ),
         (
             osu.replace("MPI Latency", "MPI Allreduce Latency"),
-            "only osu_latency",
+            "only those of two MPI ranks",
         ),
         (
-            osu.replace("MPI Latency", "MPI_Put Latency"),
-            "only osu_latency",
+            osu.replace("MPI Latency", "OpenSHMEM Put Latency"),
+            "only those of two MPI ranks",
         ),
         (
             osu.replace("MPI Latency", "MPI Multi Latency"),
-            "only osu_latency",
+            "only those of two MPI ranks",
         ),
         (
             osu.replace("MPI Latency", "NCCL Latency"),
-            "only osu_latency",
+            "only those of two MPI ranks",
         ),
         (
             osu.replace("Latency Test", "Latency Persistent Test"),
-            "only osu_latency",
+            "only those of two MPI ranks",
         ),
         (
             osu.replace("# OSU MPI Latency Test v7.2", ""),
@@ -142,7 +142,7 @@ fn what_would_be_misread_is_refused_with_its_line() {
         (osu.replace("(us)", "(ns)"), "not in a layout"),
         (
             osu.replace("Latency (us)", "MB/s Messages/s"),
-            "message rate",
+            "does not have the columns",
         ),
         (
             osu.replace("4096", "[n1:7] retrying4096"),
@@ -214,7 +214,7 @@ fn prefixes_and_timestamps_change_nothing() {
 fn the_latency_table_is_found_among_others_in_either_order() {
     let (osu, perftest) = (fixture("osu_latency.txt"), fixture("ib_write_lat.txt"));
     let others = [
-        "# OSU MPI Bandwidth Test v5.9\n# Size Bandwidth (MB/s)\n1 1.87\n131072 2.25\n",
+        "# OSU OpenSHMEM Put Bandwidth Test\n# Size Bandwidth (MB/s)\n1 1.87\n131072 2.25\n",
         "# OSU MPI Allreduce Latency Test\n# Size Avg Latency(us)\n131072 9.25\n",
         "# OSU MPI-CUDA Latency Test v7.4\n# Size Avg Latency(us)\n8 12.25\n",
         "Send BW Test\n#bytes #iterations BW peak[MB/sec] BW average[MB/sec]\n8 5 1.25 1.25\n",
@@ -341,4 +341,102 @@ fn fabtests_ping_pongs_are_read() {
         let one = &parsed(&text).results[0];
         assert_eq!((&*one.op, one.size, one.mean_ns), (op, 64, Some(1120.0)));
     }
+}
+
+/// The operation, load, method and messages a second of each result.
+fn kinds(text: &str) -> Vec<(String, u32, bool, Timed, Option<f64>)> {
+    let results = parsed(text).results.into_iter();
+    Vec::from_iter(results.map(|it| {
+        (
+            it.op,
+            it.window,
+            it.bidirectional,
+            it.timed,
+            it.messages_per_s,
+        )
+    }))
+}
+
+#[test]
+fn a_table_of_bandwidth_is_read_with_its_window() {
+    let stream = |op: &str, window, is_both, rate| {
+        vec![(
+            op.to_owned(),
+            window,
+            is_both,
+            Timed::PerMessage,
+            Some(rate),
+        )]
+    };
+    let osu = "# Size      Bandwidth (MB/s)\n1000  2500.00\n";
+    let perftest = " #bytes  #iterations  BW peak[MB/sec]  BW average[MB/sec]  MsgRate[Mpps]\n \
+                    65536  5000  11000.10  10937.50  0.175000\n";
+    for (banner, table, expected) in [
+        (
+            "# OSU MPI Bandwidth Test v7.4",
+            osu,
+            stream("tagged", 64, false, 2.5e6),
+        ),
+        (
+            "$ mpirun -n 2 ./osu_bw -W 16",
+            osu,
+            stream("tagged", 16, false, 2.5e6),
+        ),
+        (
+            "# OSU MPI Bi-Directional Bandwidth Test",
+            osu,
+            stream("tagged", 64, true, 2.5e6),
+        ),
+        (
+            "# OSU MPI_Get-CUDA Bandwidth Test v5.6",
+            osu,
+            stream("read-device", 64, false, 2.5e6),
+        ),
+        (
+            "# OSU MPI_Put Bi-directional Bandwidth Test",
+            osu,
+            stream("write", 64, true, 2.5e6),
+        ),
+        (
+            "# OSU MPI Multiple Bandwidth / Message Rate Test\n# [ pairs: 4 ] [ window size: 32 ]",
+            "# Size   MB/s   Messages/s\n1  9.12  9123456.00\n",
+            stream("tagged-pairs", 32, false, 9_123_456.0),
+        ),
+        (
+            "RDMA_Write BW Test\n TX depth : 100",
+            perftest,
+            stream("write", 100, false, 175e3),
+        ),
+        (
+            "Send Bidirectional BW Test\n Number of qps : 2",
+            perftest,
+            stream("send", 256, true, 175e3),
+        ),
+        (
+            "Atomic FETCH_AND_ADD BW Test",
+            perftest,
+            stream("atomic", 128, false, 175e3),
+        ),
+    ] {
+        assert_eq!(kinds(&format!("{banner}\n{table}")), expected, "{banner}");
+    }
+    assert!(
+        refusal(&format!("{OSU_TITLE}{osu}")).contains("does not have the columns of osu_latency")
+    );
+}
+
+#[test]
+fn one_sided_latency_is_not_taken_for_half_a_round_trip() {
+    let put = "# OSU MPI_Put Latency Test v7.4\n# Synchronization: MPI_Win_flush\n# Size Latency (us)\n8 2.10\n";
+    assert_eq!(
+        kinds(put),
+        [("write".to_owned(), 1, false, Timed::Synchronized, None)]
+    );
+    let log = format!("{put}{}{put}", fixture("osu_latency.txt"));
+    let record = parsed(&log);
+    assert_eq!(
+        (&*record.target, &*record.results[0].op),
+        ("osu_latency, osu_put_latency", "tagged")
+    );
+    assert!(notes(&log).contains("repeats an earlier table's results"));
 }

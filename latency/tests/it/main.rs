@@ -4,6 +4,8 @@ mod bench;
 mod calibrate;
 mod compare;
 mod import;
+mod noise;
+mod pairs;
 mod record;
 mod recorder;
 mod timing;

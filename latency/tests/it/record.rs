@@ -41,6 +41,18 @@ fn a_record_of_version_1_opens_whole() {
 }
 
 #[test]
+fn a_record_of_version_2_opens_whole() {
+    let text = fixture("version-2.rec");
+    let record: Record = text.parse().unwrap();
+    let stored: serde_json::Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(serde_json::json!(record), stored);
+    assert_eq!(
+        (record.label.as_deref(), record.results[0].count),
+        (Some("fixture"), 60)
+    );
+}
+
+#[test]
 fn a_failed_save_leaves_the_old_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.hlog");
@@ -68,8 +80,8 @@ fn broken_and_newer_records_are_refused() {
     let good = json(&ramp("tagged", &[(8, 1000)]));
     let cases = [
         (
-            good.replace("\"version\":1", "\"version\":2"),
-            "has version 2",
+            good.replace("\"version\":2", "\"version\":3"),
+            "has version 3",
         ),
         (good[..good.len() / 2].to_owned(), "line 1 column"),
         (good.replace("HISTF", "HISTFAAAA"), "a histogram is damaged"),

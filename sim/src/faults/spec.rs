@@ -159,7 +159,8 @@ impl Fault {
     }
 
     /// Whether the seed decides how often it strikes.
-    pub(super) fn is_left_to_seed(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_left_to_seed(&self) -> bool {
         self.nth.is_none() && self.at.is_none() && self.chance.is_none()
     }
 

@@ -104,7 +104,13 @@ pub fn record() -> Vec<String> {
         .replace("\"unfinished\": 0,", "\"unfinished\": 0");
     let loaded = bare.replacen("\"window\": 1", "\"window\": 4", 1);
     let paced = whole.replacen("\"rate\": null", "\"rate\": 1000", 1);
-    vec![whole, bare, loaded, paced]
+    vec![
+        whole,
+        bare,
+        loaded,
+        paced,
+        file("latency/tests/fixtures/version-2.rec"),
+    ]
 }
 
 pub fn histogram() -> Vec<String> {
@@ -123,7 +129,12 @@ pub fn benchmark() -> Vec<String> {
         # Size  Avg Latency(us)  P50 Tail Lat(us)  P90 Tail Lat(us)  P99 Tail Lat(us)\n\
         8  1.50  1.40  1.70  3.00\n64  1.50  1.40  1.70  3.00\n";
     let tools = ["osu_latency", "ib_write_lat", "fi_pingpong"].map(read);
-    tools.into_iter().chain([tails.to_owned()]).collect()
+    let rates = "# OSU MPI Multiple Bandwidth / Message Rate Test\n# [ pairs: 1 ] [ window size: 64 ]\n\
+        # Size  MB/s  Messages/s\n8  80.00  10000000.00\n";
+    tools
+        .into_iter()
+        .chain([tails, rates].map(String::from))
+        .collect()
 }
 
 pub fn calibration() -> Vec<String> {

@@ -11,7 +11,7 @@ use muslin::{Caps, Fault, Hints, Job, Model, Record, Replay, Sim, TagField, TagL
 use muslin_cases::{Case, Recording};
 use muslin_latency::bench::{self, Local, Operation, Plan};
 use muslin_latency::calibrate::{Calibration, HoldOut};
-use muslin_latency::compare::{Comparison, Threshold};
+use muslin_latency::compare::{Comparison, Threshold, Trend};
 use muslin_models::device::{self as devices, Device};
 use muslin_models::{diff, hints, import, tags};
 use muslin_sim::replay::Program;
@@ -188,14 +188,21 @@ fn record(text: &str) -> bool {
     }
     let other = OTHER.with(Record::clone);
     let (a, b) = [(&record, &record), (&record, &other), (&other, &record)][text.len() % 3];
-    if let Some(comparison) = accepted(Comparison::new(("a", a), ("b", b))) {
-        let breaches = accepted(comparison.breaches(&["1.1".parse().unwrap()]));
-        let breaches = breaches.unwrap_or_default();
-        let page = comparison.html(&breaches);
-        assert!(!page.contains("<script"), "{page}");
-        drop(comparison.json(&breaches));
+    let thresholds: [Threshold; 1] = ["1.1".parse().unwrap()];
+    let thresholds = &thresholds[..text.len() % 2];
+    let mut pages = vec![record.html()];
+    let comparison = Comparison::new(("a", a), ("b", b)).and_then(|it| it.held_to(thresholds));
+    if let Some(comparison) = accepted(comparison) {
+        pages.push(comparison.html());
+        drop(comparison.json());
         shown(comparison);
     }
+    if let Some(trend) = accepted(Trend::new(vec![("a", a), ("b", b), ("c", a)], thresholds)) {
+        pages.push(trend.html());
+        drop(trend.json());
+        shown(trend);
+    }
+    assert!(pages.iter().all(|it| !it.contains("<script")), "{pages:?}");
     true
 }
 

@@ -1,10 +1,8 @@
-//! Line charts in SVG, on logarithmic axes. They hold no user's text, so nothing is escaped.
-
-use crate::units::time_text;
+//! Line charts in SVG. They hold no user's text, so nothing is escaped.
 
 /// Maps values onto 0 to 1, logarithmically. Values below 1 count as 1.
 #[derive(Clone, Copy)]
-pub(super) struct Scale {
+pub(crate) struct Scale {
     low: f64,
     high: f64,
 }
@@ -45,7 +43,11 @@ impl Scale {
         let steps: &[f64] = match (self.high - self.low) / 10f64.ln() {
             2.5.. => &[1.0],
             0.9.. => &[1.0, 2.0, 5.0],
-            _ => &[1.0, 1.2, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0],
+            0.3.. => &[1.0, 1.2, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0],
+            _ => &[
+                1.0, 1.1, 1.2, 1.4, 1.6, 1.8, 2.0, 2.2, 2.5, 3.0, 3.5, 4.0, 4.5, 5.0, 6.0, 7.0,
+                8.0, 9.0,
+            ],
         };
         let round =
             (0..19).flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
@@ -55,19 +57,46 @@ impl Scale {
     }
 }
 
-/// Times in nanoseconds against some other quantity.
-pub(super) struct Line {
+pub(crate) struct Line {
     /// CSS classes.
     pub class: String,
     pub points: Vec<(f64, f64)>,
-    /// Whether to mark each point, with its time as a tooltip.
+    /// Whether to mark each point, with its value as a tooltip.
     pub is_marked: bool,
 }
 
-pub(super) struct Chart {
-    pub width: f64,
-    pub height: f64,
+impl Line {
+    pub fn plain(class: &str, points: Vec<(f64, f64)>) -> Self {
+        let class = class.to_owned();
+        Self {
+            class,
+            points,
+            is_marked: false,
+        }
+    }
+
+    pub fn marked(class: &str, points: Vec<(f64, f64)>) -> Self {
+        Self {
+            is_marked: true,
+            ..Self::plain(class, points)
+        }
+    }
+}
+
+pub(crate) enum Axis {
+    /// It spans the points.
+    Logarithmic,
+    /// It goes from 0.5 to `end`, with a dashed line at each of `marks`.
+    Linear { end: f64, marks: Vec<f64> },
+}
+
+/// Its vertical axis is logarithmic.
+pub(crate) struct Chart {
+    pub size: (f64, f64),
     pub description: &'static str,
+    pub x_axis: Axis,
+    /// Writes a value of the vertical axis.
+    pub unit: fn(f64) -> String,
     pub x_ticks: Vec<(f64, String)>,
     pub lines: Vec<Line>,
 }
@@ -75,22 +104,28 @@ pub(super) struct Chart {
 impl Chart {
     pub fn svg(&self) -> String {
         let Self {
-            width,
-            height,
+            size: (width, height),
             description,
+            unit,
             ..
         } = *self;
-        let (left, right, top, bottom) = (62.0, width - 24.0, 8.0, height - 26.0);
+        let (left, right, top, bottom) = (72.0, width - 24.0, 8.0, height - 26.0);
         let points = || self.lines.iter().flat_map(|line| &line.points);
         let across = Scale::spanning(points().map(|point| point.0));
         let up = Scale::spanning(points().map(|point| point.1)).padded(0.15);
-        let x = |value| left + across.position(value) * (right - left);
+        let x = |value| {
+            let position = match self.x_axis {
+                Axis::Logarithmic => across.position(value),
+                Axis::Linear { end, .. } => (value - 0.5) / (end - 0.5),
+            };
+            left + position * (right - left)
+        };
         let y = |value| bottom - up.position(value) * (bottom - top);
         let mut svg = format!(
             r#"<svg viewBox="0 0 {width} {height}" role="img" aria-label="{description}">"#
         );
         for tick in up.ticks() {
-            let (y, label) = (y(tick), time_text(tick));
+            let (y, label) = (y(tick), unit(tick));
             svg += &format!(r#"<path class="grid" d="M{left} {y:.1}H{right}"/>"#);
             let (x, y) = (left - 6.0, y + 4.0);
             svg += &format!(r#"<text x="{x}" y="{y:.1}" text-anchor="end">{label}</text>"#);
@@ -104,6 +139,12 @@ impl Chart {
                 svg += &format!(r#"<text x="{x:.1}" y="{y}" text-anchor="middle">{label}</text>"#);
             }
         }
+        if let Axis::Linear { marks, .. } = &self.x_axis {
+            for x in marks.iter().map(|it| x(*it)) {
+                svg +=
+                    &format!(r#"<polyline class="change" points="{x:.1},{top} {x:.1},{bottom}"/>"#);
+            }
+        }
         for Line {
             class,
             points,
@@ -114,7 +155,7 @@ impl Chart {
             let path = points.iter().map(place).collect::<Vec<_>>().join(" ");
             svg += &format!(r#"<polyline class="{class}" points="{path}"/>"#);
             for &(at, ns) in points.iter().filter(|_| *is_marked) {
-                let (x, y, time) = (x(at), y(ns), time_text(ns));
+                let (x, y, time) = (x(at), y(ns), unit(ns));
                 svg += &format!(
                     r#"<circle class="{class}" cx="{x:.1}" cy="{y:.1}" r="3"><title>{time}</title></circle>"#
                 );
