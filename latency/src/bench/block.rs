@@ -5,7 +5,7 @@ use std::time::Duration;
 use muslin_transport::{Job, Result};
 use serde::{Deserialize, Serialize};
 
-use super::exchange::gather;
+use super::exchange::{decode, gather};
 use super::links::Links;
 use super::machine;
 use super::payload::Payload;
@@ -96,6 +96,21 @@ impl Bench<'_> {
         }
         sum.elapsed = longest;
         Ok(sum)
+    }
+
+    /// Gives the sender of a pair what its receiver noted of each point.
+    pub async fn add_receivers_share(&self, sums: &mut [Samples]) -> Result {
+        let noted = |it: &Samples| (it.tally.preemptions, it.receivers_cpu);
+        let mine = serde_json::json!(Vec::from_iter(sums.iter().map(noted))).to_string();
+        let (gathered, role) = (self.job.exchange(mine.as_bytes()).await?, &self.links.role);
+        if let Some(&peer) = role.peers.first().filter(|_| !role.is_receiver) {
+            let theirs: Vec<(u64, CpuUse)> = decode(peer, &gathered[peer])?;
+            for (sum, (preemptions, cpu)) in sums.iter_mut().zip(theirs) {
+                sum.tally.preemptions = sum.tally.preemptions.saturating_add(preemptions);
+                sum.receivers_cpu = cpu;
+            }
+        }
+        Ok(())
     }
 
     async fn measure(&mut self, block: Block) -> Result<Samples> {

@@ -46,8 +46,6 @@ pub(super) struct Links {
     pub prefix: usize,
     pub points: Vec<Point>,
     pub role: Role,
-    /// Any one of its endpoints.
-    endpoint: Option<Endpoint>,
     _listener: Option<Listener>,
 }
 
@@ -151,15 +149,14 @@ impl Links {
             prefix,
             points,
             role,
-            endpoint,
             _listener: listener,
         })
     }
 
-    /// Waits for all ranks, and meanwhile drives progress.
+    /// Waits for all ranks, and meanwhile drives progress, or with no peer sleeps.
     pub async fn barrier(&self, job: &Job) -> Result {
-        match &self.endpoint {
-            Some(endpoint) => endpoint.barrier().await,
+        match self.peers.first() {
+            Some(link) => link.endpoint.barrier().await,
             None => job.barrier().await,
         }
     }

@@ -131,7 +131,8 @@ pub async fn run(job: Job, plan: Plan, local: Local) -> JobResult {
     for (round, role) in roles.into_iter().enumerate() {
         let links = Links::open(&job, &plan, &station, role).await?;
         let (mut bench, _) = begin(&job, &plan, &local, &links).await?;
-        let sums = sweep::run(&mut bench, |_, _, _| {}).await?;
+        let mut sums = sweep::run(&mut bench, |_, _, _| {}).await?;
+        bench.add_receivers_share(&mut sums).await?;
         // Rank 0 handles observations, so none is made while it may be measuring.
         if let Some(peer) = links.role.peers.first().filter(|_| !links.role.is_receiver) {
             for (index, (point, sum)) in links.points.iter().zip(&sums).enumerate() {

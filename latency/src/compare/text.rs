@@ -52,7 +52,7 @@ impl Comparison<'_> {
                 column(format!("B/A {}", statistic.name()), &|row| {
                     let ratio = row.ratio(statistic)?;
                     Some(match row.interval(statistic) {
-                        Some([low, high]) => format!("{ratio:.2} {low:.2}–{high:.2}"),
+                        Some([low, high]) => format!("{ratio:.2} ({low:.2}–{high:.2})"),
                         None => format!("{ratio:.2}"),
                     })
                 })

@@ -29,6 +29,7 @@ pub(crate) struct Pair {
     pub p999_ns: u64,
     pub max_ns: u64,
     pub messages_per_s: Option<f64>,
+    pub preemptions: u64,
     /// It stays encoded, since each would unpack to some 100 KiB.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub histogram: String,
@@ -49,6 +50,7 @@ impl Pair {
             p999_ns: result.p999_ns.unwrap_or(0),
             max_ns: result.max_ns.unwrap_or(0),
             messages_per_s: result.messages_per_s,
+            preemptions: result.preemptions,
             histogram: result
                 .histogram
                 .clone()
@@ -76,6 +78,7 @@ impl Pair {
             p999_ns: Some(self.p999_ns),
             max_ns: Some(self.max_ns),
             messages_per_s: self.messages_per_s,
+            preemptions: self.preemptions,
             ..Measurement::new(&like.op, self.size, like.timed)
         }
     }

@@ -57,8 +57,18 @@ fn median(sorted: &[f64]) -> f64 {
     sorted[(sorted.len() - 1) / 2]
 }
 
+fn was_descheduled(pair: &Pair) -> bool {
+    pair.preemptions > pair.count / 10
+}
+
+/// The median. If the ranks were often off their cores, the fastest sample is nearest to the network's.
 fn typical_ns(pair: &Pair) -> f64 {
-    pair.p50_ns.max(1) as f64
+    (if was_descheduled(pair) {
+        pair.min_ns
+    } else {
+        pair.p50_ns
+    })
+    .max(1) as f64
 }
 
 /// The pairs that another is held against.
@@ -170,7 +180,7 @@ fn chance_of_at_least((hits, drawn): (usize, usize), (stalled, all): (usize, usi
 }
 
 fn slow_links(mut pairs: Vec<&Pair>) -> Vec<Outlier> {
-    pairs.sort_by_key(|it| std::cmp::Reverse(it.p50_ns));
+    pairs.sort_by(|a, b| typical_ns(b).total_cmp(&typical_ns(a)));
     let Some(rest) = Rest::of(pairs.iter().copied().skip(1)) else {
         return Vec::new();
     };
@@ -183,7 +193,8 @@ fn slow_links(mut pairs: Vec<&Pair>) -> Vec<Outlier> {
         ns: typical_ns(pair),
         usual_ns: rest.median_ns,
     };
-    let slow = pairs.iter().take_while(stands_out);
+    // A host is blamed on many pairs, but one pair alone may only have been unlucky with its cores.
+    let slow = (pairs.iter().take_while(stands_out)).filter(|it| !was_descheduled(it));
     slow.take(MOST_NAMED).map(link).collect()
 }
 
@@ -229,6 +240,33 @@ mod tests {
         let mut two = named(16, |a, b| slow_if(a % 8 == 2 || b % 8 == 2));
         two.sort();
         assert_eq!(two, [[2], [10]]);
+    }
+
+    #[test]
+    fn ranks_that_lacked_a_core_do_not_make_a_link_slow() {
+        let blank = Pair::new([0, 1], &Measurement::new("", 8, Timed::HalfRoundTrip));
+        let hosts = ["a", "b", "c", "d", "e", "f", "g", "h"];
+        let found = |preemptions| {
+            let pair = |first| match first {
+                0 => Pair {
+                    min_ns: 40_000,
+                    p50_ns: 50_000,
+                    preemptions,
+                    ..blank.clone()
+                },
+                _ => Pair {
+                    ranks: [first, first + 1],
+                    p50_ns: 1000,
+                    ..blank.clone()
+                },
+            };
+            let pairs = [0, 2, 4, 6].map(|first| Pair {
+                count: 100,
+                ..pair(first)
+            });
+            find(&pairs.each_ref(), &hosts, Basis::Measured).len()
+        };
+        assert_eq!([2, 40].map(found), [1, 0]);
     }
 
     #[test]
