@@ -5,7 +5,7 @@
 //! its request when it inserts the address, and posts nothing more until the other has read it.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use muslin_transport::{Addr, AvId, Code, Error, Object, Op, OpKind, Result};
@@ -18,8 +18,14 @@ static NAMED: Mutex<Vec<(Vec<u8>, Weak<AtomicU64>)>> = Mutex::new(Vec::new());
 
 /// Runs a queue read, and counts its start and end for each endpoint that it drives.
 #[inline(always)]
-pub(super) fn counting<T>(counts: &[Reads], read: impl FnOnce() -> T) -> T {
-    let step = || counts.iter().for_each(|it| _ = it.fetch_add(1, SeqCst));
+pub(super) fn counting<T>(counts: &[Reads], is_alone: bool, read: impl FnOnce() -> T) -> T {
+    // A locked instruction at every poll is a large share of shm's latency.
+    let step = || match is_alone {
+        true => counts
+            .iter()
+            .for_each(|it| it.store(it.load(Relaxed) + 1, Relaxed)),
+        false => counts.iter().for_each(|it| _ = it.fetch_add(1, SeqCst)),
+    };
     step();
     let result = read();
     step();

@@ -75,7 +75,7 @@ impl Fabric {
             cq.entries.as_mut_ptr().cast(),
         );
         // SAFETY: the queue is open, its format is that of `raw`, and both arrays have the room.
-        let returned = counting(&cq.reads, || unsafe {
+        let returned = counting(&cq.reads, self.is_alone, || unsafe {
             if sources {
                 for (source, entry) in cq.sources.iter_mut().zip(&*entries) {
                     *source = entry.source.0;
@@ -261,7 +261,7 @@ impl Fabric {
         let counter = self.counters.get_mut(id.0, "fi_cntr_read")?;
         let fid = counter.fid;
         // SAFETY: the counter is open.
-        let count = counting(&counter.reads, || unsafe {
+        let count = counting(&counter.reads, self.is_alone, || unsafe {
             Count {
                 successes: invoke!(self.activity, "fi_cntr_read", (*fid).ops, read(fid)).value
                     as u64,

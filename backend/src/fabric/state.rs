@@ -22,6 +22,8 @@ pub(crate) struct Fabric {
     pub(super) library: &'static Library,
     pub(super) device: Device,
     pub(super) is_guarded: bool,
+    /// Whether no other rank is in this process.
+    pub is_alone: bool,
     pub(super) activity: Arc<Activity>,
     pub(super) answers: Vec<Answer>,
     pub(super) domains: Table<Domain>,
@@ -46,6 +48,7 @@ impl Fabric {
             library: device.library,
             device,
             is_guarded,
+            is_alone: false,
             activity,
             answers: Vec::new(),
             domains: Table::new("domain"),

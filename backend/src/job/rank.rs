@@ -16,7 +16,7 @@ use muslin_transport::{
     Transport,
 };
 
-use super::config::{LocalRank, finding_of};
+use super::config::{LocalRank, Place, finding_of};
 use super::crash;
 use super::link::{Bytes, Link, MAX_PAYLOAD, ToHub};
 use crate::fabric::{Activity, Fabric};
@@ -76,11 +76,12 @@ impl Rank {
     ) -> Result<Self> {
         let (opened, settings) = (&local.config.opened, local.settings());
         let device = opened.device(settings, local.ip);
-        let fabric = Fabric::new(
+        let mut fabric = Fabric::new(
             device,
             settings.guards == Guards::On,
             shared.activity.clone(),
         )?;
+        fabric.is_alone = local.place == Place::Process;
         Ok(Self {
             rank: local.rank,
             size: settings.ranks,

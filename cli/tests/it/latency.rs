@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::tempdir;
 
-use crate::command::{assert_holds, assert_refused, ended, muslin};
+use crate::command::{assert_holds, assert_refused, ended, json, muslin};
 
 pub fn muslin_in(folder: &Path, arguments: &str) -> Command {
     let mut command = muslin(arguments);

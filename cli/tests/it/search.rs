@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::command::{assert_holds, assert_refused, ended, json, muslin};
+use crate::command::{assert_holds, assert_refused, ended, json, muslin, stdout};
 
 fn json_in(folder: &Path, arguments: &str, status: i32) -> Value {
     let mut command = muslin(&format!("{arguments} --json"));

@@ -123,7 +123,9 @@ impl Bench<'_> {
         if self.links.peers.is_empty() {
             return self.links.barrier(job).await.map(|()| samples);
         }
-        let total = block.warm_up + block.iterations;
+        // That takes one more iteration, so it cannot time the first contact.
+        let is_between_posts = has_real_clock && plan.rate.is_none() && block.warm_up > 0;
+        let total = block.warm_up + block.iterations + u64::from(is_between_posts);
         let (links, payload, point) = (self.links, &mut self.payload, block.point);
         let mut traffic = Traffic::new(job, links, payload, plan, point, total, has_real_clock)?;
         self.links.barrier(job).await?;
@@ -144,6 +146,7 @@ impl Bench<'_> {
             let pace = Pace {
                 job,
                 has_real_clock,
+                is_between_posts,
             };
             time_requests(&pace, plan, block, &mut traffic, &mut samples).await?;
             traffic.finish().await?;
@@ -186,6 +189,23 @@ async fn time_requests(
         let ns = nanoseconds(took) * share + nanoseconds(delay) * delay_share;
         samples.tally.record(ns);
     };
+    if pace.is_between_posts {
+        // On shm a reading of the clock is a twentieth of a round trip, so it too is made while the
+        // message is in flight. A sample then runs from one post's return to the next one's.
+        let (mut first, mut start) = (Duration::ZERO, Duration::ZERO);
+        for index in 0..=block.iterations {
+            traffic.transmit(block.warm_up + index).await?;
+            let now = pace.job.now();
+            match index {
+                0 => first = now,
+                _ => record((now - start, Duration::ZERO)),
+            }
+            start = now;
+            traffic.await_answer(block.warm_up + index).await?;
+        }
+        samples.elapsed = start - first;
+        return Ok(());
+    }
     let first = pace.job.now();
     let (mut start, mut last) = (first, None);
     for index in 0..block.iterations {
@@ -211,6 +231,7 @@ async fn time_requests(
 struct Pace<'a> {
     job: &'a Job,
     has_real_clock: bool,
+    is_between_posts: bool,
 }
 
 impl Pace<'_> {

@@ -41,7 +41,7 @@ fn main_finding(report: &Report) -> Option<&Finding> {
         "exit" if it.site.is_some() || has_started => 3,
         "no-endpoint" => 4,
         "exit" | "quirk" | "unsupported" | "bypass" | "rank-numbers" | "other-release"
-        | "not-replayable" => 5,
+        | "not-replayable" | "variable" => 5,
         _ => 0,
     };
     match report.findings.iter().min_by_key(rank)? {

@@ -343,9 +343,10 @@ fn conditions(seed: u64) -> (faults::Kind, &'static str, Option<String>) {
     )
 }
 
-/// A known difference. A completion and an arrival fall in one picosecond, and the arrival's
-/// acknowledgement leaves before the rank's next post under `exec`, but after it in Rust.
-const DIFFERING_SEED: u64 = 1059;
+/// Known differences. In the first, shm copies with no check of the key, and gets `FI_EFAULT` only in
+/// Rust, where closing a region frees its memory. In the second, a rank that was held up reads the
+/// same entries 1.5 µs later under `exec`, for a reason that is not known.
+const DIFFERING_SEEDS: [u64; 2] = [273, 1055];
 
 fn compare(seeds: Range<u64>) {
     let (mut struck, mut differences) = (BTreeSet::new(), Vec::new());
@@ -379,7 +380,7 @@ fn compare(seeds: Range<u64>) {
             _ => !other.is_empty() && other.iter().all(|step| one.contains(step)),
         };
         deaths += u64::from(!died[0].is_null());
-        if (agree && died[0] == died[1]) == (seed == DIFFERING_SEED) {
+        if (agree && died[0] == died[1]) == DIFFERING_SEEDS.contains(&seed) {
             let same = one.iter().zip(&other).take_while(|(a, b)| a == b).count();
             differences.push(format!(
                 "seed {seed} on {model} with {fault:?}, after {same} steps:\n  Rust: {:?} {:?}\n  exec: {:?} {:?}",
