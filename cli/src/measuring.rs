@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use muslin::{Record, Target};
+use muslin::{Model, Record, Target};
 use muslin_backend::command::{Interrupts, has_gpu};
 use muslin_latency::bench::{self, Local, Memory, Plan};
+use muslin_text::paragraph;
 
-use crate::commands::timing_warnings;
 use crate::exit::{Result, bail};
 use crate::output::note;
 
@@ -133,6 +133,17 @@ impl Measuring {
         bar.finish_and_clear();
         Ok(bench::collect(&report)?)
     }
+}
+
+/// The reasons that a model gives to distrust its timing, each as a paragraph.
+pub fn timing_warnings(model: &Model) -> impl Iterator<Item = String> {
+    let worded = |text| {
+        paragraph(
+            "warning: ",
+            &format!("the timing of {}: {text}", model.name()),
+        )
+    };
+    model.timing().warnings.iter().map(worded)
 }
 
 /// Ends a simulated rank at Ctrl-C, as `stop_on_interrupt` does a real one.

@@ -10,6 +10,7 @@ pub mod calibrate;
 #[doc(hidden)]
 pub mod compare;
 mod error;
+mod export;
 
 #[doc(hidden)]
 pub mod import;
@@ -17,6 +18,8 @@ mod page;
 mod pairs;
 mod record;
 mod recorder;
+mod scale;
+mod summary;
 mod units;
 
 pub use error::Error;

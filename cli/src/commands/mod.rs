@@ -18,8 +18,6 @@ mod replay;
 mod repro;
 mod tags;
 
-pub use models::timing_warnings;
-
 use crate::exit::{Result, Status};
 
 /// Reproduce, explain and measure the behaviour of libfabric providers.

@@ -4,8 +4,7 @@ use muslin_transport::Report;
 
 use super::{DATE, PAIR, RESULT, SETUP, has_virtual_clock};
 use crate::error::{Error, Result};
-use crate::pairs::Pair;
-use crate::record::{Basis, Measurement, Pooled, Record};
+use crate::record::{Basis, Measurement, Pair, Pooled, Record};
 
 /// The record of a run of [`run`](super::run). If it failed before measuring anything, the reason.
 pub fn collect(report: &Report) -> Result<Record> {

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::choices::{Connection, Level, Memory, Operation, Pattern};
 use crate::error::{Result, refuse};
 use crate::import::ON_DEVICE;
-use crate::pairs::MAX_PAIRS;
-use crate::record::{Basis, MAX_RESULTS, Measurement, Record, Timed};
+use crate::record::{Basis, MAX_PAIRS, MAX_RESULTS, Measurement, Record, Timed};
 use crate::units::size_text;
 
 const DEFAULT_SIZES: [u64; 7] = [8, 64, 512, 4 << 10, 16 << 10, 64 << 10, 512 << 10];

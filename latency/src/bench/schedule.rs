@@ -102,7 +102,7 @@ mod tests {
             for &pattern in Pattern::ALL {
                 let roles = Vec::from_iter((0..ranks).map(|rank| roles_of(rank, pattern, &hosts)));
                 let mut met = BTreeSet::new();
-                for round in 0..roles[0].len() {
+                for (round, _) in roles[0].iter().enumerate() {
                     let mut busy = BTreeSet::new();
                     for a in (0..ranks).filter(|rank| roles[*rank][round].is_receiver) {
                         let b = roles[a][round].peers[0];

@@ -1,7 +1,7 @@
 //! A plot in characters.
 
 use super::Row;
-use crate::page::Scale;
+use crate::scale::Scale;
 use crate::units::{size_text, time_text};
 
 const WIDTH: usize = 64;

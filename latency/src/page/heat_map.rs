@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{escape, list};
-use crate::pairs::{Matrix, Pair};
+use crate::pairs::Matrix;
+use crate::record::Pair;
 use crate::units::time_text;
 
 /// The side of the square of cells, and the room beside and above it for names.

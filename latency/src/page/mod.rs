@@ -4,7 +4,7 @@ mod chart;
 mod heat_map;
 mod record;
 
-pub(crate) use chart::{Axis, Chart, Line, Scale};
+pub(crate) use chart::{Axis, Chart, Line};
 pub(crate) use record::page as of_record;
 
 use crate::record::Measurement;

@@ -3,8 +3,7 @@
 //! A slow rank is in many pairs: in half of all, among four ranks. So each is held against the pairs
 //! that it is not in, and its pairs are set aside before the next is looked for.
 
-use super::Pair;
-use crate::record::Basis;
+use crate::record::{Basis, Pair};
 
 /// How many of each kind are named.
 const MOST_NAMED: usize = 32;

@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::{Matrix, Outlier, Pair};
-use crate::page::Scale;
+use super::{Matrix, Outlier};
+use crate::record::Pair;
+use crate::scale::Scale;
 use crate::units::{one_line, size_text, time_text};
 
 /// From the fastest to the slowest.

@@ -1,20 +1,18 @@
 //! Records: measurements, with what is needed to repeat them.
 
-mod export;
 mod histogram;
 mod measurement;
+mod pair;
 mod pooled;
 mod setup;
-mod summary;
 mod tally;
 
 use std::fmt;
-use std::path::Path;
 
 pub(crate) use histogram::Histogram;
 pub(crate) use measurement::Run;
 pub use measurement::{Measurement, Timed};
-use muslin_text::files;
+pub(crate) use pair::{MAX_PAIRS, Pair};
 pub(crate) use pooled::Pooled;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -22,7 +20,6 @@ pub(crate) use setup::{Machine, Setup};
 pub(crate) use tally::Tally;
 
 use crate::error::{Error, Result, refuse};
-use crate::pairs::{MAX_PAIRS, Pair};
 
 const FORMAT: &str = "muslin-record";
 const VERSION: u64 = 2;
@@ -99,50 +96,9 @@ impl Record {
         }
     }
 
-    /// Writes it whole, or leaves the file as it was. A name that ends in `.csv` gets a table,
-    /// `.hlog` HdrHistogram's log format, and `.html` a page; [`Self::from_file`] reads none of those.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result {
-        let path = path.as_ref();
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        let text = match extension.to_str() {
-            Some("csv") => export::csv(self),
-            Some("hlog") => export::hdr_log(self)?,
-            Some("html") => self.html(),
-            _ => serde_json::to_string_pretty(self).map_err(Error::new)? + "\n",
-        };
-        files::write(path, &text).map_err(Error::new)
-    }
-
-    /// A page with its plots and tables.
-    #[doc(hidden)]
-    pub fn html(&self) -> String {
-        crate::page::of_record(self)
-    }
-
-    /// What `muslin bench --json` prints: all but the histograms, and the warnings.
-    #[doc(hidden)]
-    pub fn summary_json(&self) -> serde_json::Value {
-        let mut brief = self.clone();
-        for result in &mut brief.results {
-            result.histogram = None;
-        }
-        brief
-            .pairs
-            .iter_mut()
-            .for_each(|pair| pair.histogram.clear());
-        let outliers = Vec::from_iter(self.matrices().iter().flat_map(|it| it.json()));
-        serde_json::json!({
-            "target": brief.target,
-            "basis": brief.basis,
-            "date": brief.date,
-            "label": brief.label,
-            "incomplete": brief.incomplete,
-            "setup": brief.setup,
-            "results": brief.results,
-            "pairs": brief.pairs,
-            "outliers": outliers,
-            "warnings": self.warnings(),
-        })
+    pub(crate) fn hosts(&self) -> Vec<&str> {
+        let ranks = self.setup.iter().flat_map(|it| &it.ranks);
+        ranks.map(|it| it.host.as_str()).collect()
     }
 
     /// How many ranks in a row shared the first one's host, if that is known.

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Measurement, Record, Run, Tally};
-use crate::pairs::Pair;
+use super::{Measurement, Pair, Record, Run};
 
 /// The results so far, by window and size.
 #[derive(Default)]
@@ -21,28 +20,6 @@ impl Pooled {
 
     pub fn results(self) -> Vec<Measurement> {
         self.0.into_values().collect()
-    }
-}
-
-impl Measurement {
-    /// The result of both sets of samples. What has no histogram is a mean, weighted by the counts.
-    pub(crate) fn joined(self, other: &Self) -> Self {
-        let share = other.count as f64 / (self.count as f64 + other.count as f64).max(1.0);
-        let mean = |figure: fn(&Self) -> Option<f64>| {
-            Some(figure(&self)? * (1.0 - share) + figure(other)? * share)
-        };
-        let rounded = |value: f64| (value * 100.0).round() / 100.0;
-        let mut tally = Tally::of(&self);
-        tally.add(&Tally::of(other));
-        tally.describe(Self {
-            post_ns: mean(|it| Some(it.post_ns? as f64)).map(|ns| ns.round() as u64),
-            messages_per_s: mean(|it| Some(it.messages_per_s?.recip()))
-                .map(|it| rounded(it.recip())),
-            sender_cpu: mean(|it| it.sender_cpu).map(rounded),
-            receiver_cpu: mean(|it| it.receiver_cpu).map(rounded),
-            runs: [&self.runs[..], &other.runs].concat(),
-            ..self.clone()
-        })
     }
 }
 

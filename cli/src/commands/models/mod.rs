@@ -14,6 +14,7 @@ use muslin_text::{counted, paragraph};
 use serde_json::{Value, json};
 
 use crate::exit::{Result, Status};
+use crate::measuring::timing_warnings;
 use crate::output::{Format, columns, note};
 
 #[derive(clap::Args)]
@@ -174,17 +175,6 @@ fn list(format: Format) -> Result<()> {
             columns(&legend)
         ),
     )
-}
-
-/// The reasons that a model gives to distrust its timing, each as a paragraph.
-pub fn timing_warnings(model: &Model) -> impl Iterator<Item = String> {
-    let worded = |text| {
-        paragraph(
-            "warning: ",
-            &format!("the timing of {}: {text}", model.name()),
-        )
-    };
-    model.timing().warnings.iter().map(worded)
 }
 
 fn show(format: Format, model: &Model) -> Result<()> {

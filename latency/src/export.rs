@@ -1,14 +1,16 @@
 //! Records in the forms that other tools read.
 
+use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use indexmap::IndexSet;
+use muslin_text::files;
 use serde_json::{Value, json};
 
-use super::{Histogram, Machine, Measurement, Record};
 use crate::error::{Error, Result, refuse};
+use crate::record::{Histogram, Machine, Measurement, Record};
 use crate::units::one_line;
 
 const OF_RESULT: &str = "op,size,window,senders,rate,timed,count,min_ns,mean_ns,p50_ns,p90_ns,\
@@ -16,8 +18,56 @@ const OF_RESULT: &str = "op,size,window,senders,rate,timed,count,min_ns,mean_ns,
     bidirectional,sender_cpu,receiver_cpu";
 const OF_RANK: &str = "host,adapter,link_mbit_per_s,mtu,adapter_numa_node,numa_node,governor,env";
 
+impl Record {
+    /// Writes it whole, or leaves the file as it was. A name that ends in `.csv` gets a table,
+    /// `.hlog` HdrHistogram's log format, and `.html` a page; [`Self::from_file`] reads none of those.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result {
+        let path = path.as_ref();
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let text = match extension.to_str() {
+            Some("csv") => csv(self),
+            Some("hlog") => hdr_log(self)?,
+            Some("html") => self.html(),
+            _ => serde_json::to_string_pretty(self).map_err(Error::new)? + "\n",
+        };
+        files::write(path, &text).map_err(Error::new)
+    }
+
+    /// A page with its plots and tables.
+    #[doc(hidden)]
+    pub fn html(&self) -> String {
+        crate::page::of_record(self)
+    }
+
+    /// What `muslin bench --json` prints: all but the histograms, and the warnings.
+    #[doc(hidden)]
+    pub fn summary_json(&self) -> serde_json::Value {
+        let mut brief = self.clone();
+        for result in &mut brief.results {
+            result.histogram = None;
+        }
+        brief
+            .pairs
+            .iter_mut()
+            .for_each(|pair| pair.histogram.clear());
+        let outliers = Vec::from_iter(self.matrices().iter().flat_map(|it| it.json()));
+        serde_json::json!({
+            "target": brief.target,
+            "basis": brief.basis,
+            "date": brief.date,
+            "label": brief.label,
+            "incomplete": brief.incomplete,
+            "setup": brief.setup,
+            "results": brief.results,
+            "pairs": brief.pairs,
+            "outliers": outliers,
+            "warnings": self.warnings(),
+        })
+    }
+}
+
 /// A row for each result, or if there are pairs, for each pair.
-pub(super) fn csv(record: &Record) -> String {
+fn csv(record: &Record) -> String {
     let of_side = |side| OF_RANK.split(',').map(move |name| format!("{side}_{name}"));
     let of_ranks = Vec::from_iter(of_side("receiver").chain(of_side("sender"))).join(",");
     let mut text = format!("target,basis,{OF_RESULT},date,label,{of_ranks}\n");
@@ -81,7 +131,7 @@ fn csv_text(text: &str) -> String {
 
 /// An HdrHistogram log with one interval per result, and one per pair. The results were measured at overlapping
 /// times, so the intervals get made-up times, one second each.
-pub(super) fn hdr_log(record: &Record) -> Result<String> {
+fn hdr_log(record: &Record) -> Result<String> {
     if (record.results.iter()).all(|result| result.histogram.is_none()) {
         refuse!("{} has no histograms to export", record.target);
     }

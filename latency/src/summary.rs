@@ -4,7 +4,7 @@ use std::fmt;
 
 use muslin_text::counted;
 
-use super::{Basis, Measurement, Record};
+use crate::record::{Basis, Measurement, Record};
 use crate::units::{one_line, size_text, table, time_text};
 
 /// Stalls that take more than this share of the time distort the mean and the tail.
