@@ -61,7 +61,7 @@ def measure(trials: int, slowdowns: list[float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=40)
-    parser.add_argument("--slowdowns", type=float, nargs="+", default=[2, 1.5, 1.25])
+    parser.add_argument("--slowdowns", type=float, nargs="+", default=[1.8, 1.4, 1.2])
     options = parser.parse_args()
     if "MUSLIN" not in os.environ:
         subprocess.run(["cargo", "build", "--release", "--bin", "muslin"], cwd=ROOT, check=True)

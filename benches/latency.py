@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures how close calibrated models come to real providers, and what the recorder costs.
+"""Measures how close calibrated models come to real providers, and what `bench` itself costs.
 
 It rewrites the figures in docs/reference/calibrate.md and the software models' timing in
 models/data/timing/. Run it on an idle machine with two cores or more, with libfabric and
@@ -25,7 +25,8 @@ CORES = sorted(os.sched_getaffinity(0))[:2]
 PIN = ",".join(map(str, CORES))
 
 # Each provider, its model, what fi_pingpong sends 64 B with, and the iterations of one such run.
-TARGETS = [("shm", "shm-1.17", "inject", 500_000), ("tcp;ofi_rxm", "tcp-rxm-1.17", "send", 100_000)]
+TARGETS = [("shm", "shm-1.17", "inject", 500_000), ("tcp;ofi_rxm", "tcp-rxm-1.17", "send", 30_000)]
+TURNS = 25
 MODEL_SWEEPS = {
     "small.rec": "--sizes 8,64,512,2K,4K,8K,16K --iters 3000",
     "large.rec": "--sizes 32K,64K,128K,256K,512K --iters 300",
@@ -95,27 +96,29 @@ def fi_pingpong_ns(provider: str, iterations: int, port: int) -> float:
     return 64_000 / megabytes_per_s if megabytes_per_s > microseconds else microseconds * 1000
 
 
-def cost(provider: str, op: str, iterations: int, first_port: int) -> str:
-    """Our best mean over fi_pingpong's best, of five runs each, taken in turns."""
-    run = ["--on", f"ofi:{provider}", "--sizes", "64", "--iters", str(iterations), "--pin", PIN]
-    ours, theirs = [], []
-    for port in range(first_port, first_port + 5):
-        theirs.append(fi_pingpong_ns(provider, iterations, port))
-        ours.append(muslin("bench", op, *run)["results"][0]["mean_ns"])
-    return f"{min(ours) / min(theirs):.2f} ({min(ours):,.0f} ns over {min(theirs):,.0f} ns)"
+def measure_cost() -> None:
+    """Prints our mean over fi_pingpong's, from runs that take turns."""
+    for index, (provider, _, op, iterations) in enumerate(TARGETS):
+        run = ["--on", f"ofi:{provider}", "--sizes", "64", "--iters", str(iterations), "--pin", PIN]
+        ours, theirs = [], []
+        for turn in range(TURNS):
+            theirs.append(fi_pingpong_ns(provider, iterations, 20_000 + TURNS * index + turn))
+            ours.append(muslin("bench", op, *run, "--runs", "1")["results"][0]["mean_ns"])
+        figures = [
+            ("best", min(ours), min(theirs)),
+            ("median", statistics.median(ours), statistics.median(theirs)),
+        ]
+        for name, own, peer in figures:
+            print(f"{provider}, {name} run: {own / peer:.2f} ({own:,.0f} ns over {peer:,.0f} ns)")
 
 
 def measure_targets() -> None:
     load = os.getloadavg()[0]
-    columns = [
-        [*accuracy(provider, model), cost(provider, op, iterations, 20_000 + 10 * index)]
-        for index, (provider, model, op, iterations) in enumerate(TARGETS)
-    ]
+    columns = [accuracy(provider, model) for provider, model, *_ in TARGETS]
     labels = [
         "p50, on sizes that the fit did not see",
         "p99, on the same sizes",
         "Bandwidth at a window of 16, fitted on 1 and 64",
-        "The mean of `bench` over that of `fi_pingpong`",
     ]
     rank = json.loads(Path("first.rec").read_text(encoding="utf-8"))["setup"]["ranks"][0]
     lines = ["| What | `shm` | `tcp;ofi_rxm` |", "|---|---|---|"]
@@ -163,7 +166,7 @@ def calibrate_models(library: str | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["targets", "models"], help="do half of the work")
+    parser.add_argument("--only", choices=["targets", "cost", "models"], help="do one part")
     parser.add_argument("--library", help="a folder with a second libfabric, to refit its models")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -176,9 +179,11 @@ def main() -> None:
     libraries = [None, os.path.abspath(options.library)] if options.library else [None]
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        if options.only != "models":
+        if options.only in (None, "targets"):
             measure_targets()
-        if options.only != "targets":
+        if options.only in (None, "cost"):
+            measure_cost()
+        if options.only in (None, "models"):
             for library in libraries:
                 calibrate_models(library)
 

@@ -77,7 +77,8 @@ impl Comparison<'_> {
 
     /// Such as `the median at 1.1, and p99 at 1.5`.
     pub(super) fn criteria(&self) -> String {
-        Vec::from_iter(self.thresholds.iter().map(|it| it.describe())).join(", and ")
+        let typical = typical(&Vec::from_iter(&self.rows));
+        Vec::from_iter(self.thresholds.iter().map(|it| it.describe(typical))).join(", and ")
     }
 
     pub(super) fn conclusion(&self) -> String {

@@ -39,8 +39,12 @@ impl Threshold {
     }
 
     /// Such as `p99 at 1.5`.
-    pub(super) fn describe(self) -> String {
-        let name = self.statistic.map_or("the median", Statistic::name);
+    pub(super) fn describe(self, typical: Statistic) -> String {
+        let name = match self.statistic.unwrap_or(typical) {
+            Statistic::P50 => "the median",
+            Statistic::Mean => "the mean",
+            other => other.name(),
+        };
         format!("{name} at {}", self.limit)
     }
 
