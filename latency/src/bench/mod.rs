@@ -1,7 +1,7 @@
 //! The workloads of `muslin bench`: one ordinary program, which runs on any target.
 //!
 //! Rank 0 receives and all others send, or ranks meet in pairs. Results leave the job as
-//! observations, after every block or round, so [`collect`] finds what was measured even if the run
+//! observations, after every block or round, so [`collect()`] finds what was measured even if the run
 //! was cut short.
 
 mod block;
