@@ -25,7 +25,7 @@ use crate::units::size_text;
 pub(crate) const ON_DEVICE: &str = "-device";
 /// The most tables whose omission is reported one by one.
 const MAX_NOTES: usize = 8;
-const MAX_MIB: usize = 256;
+const MAX_MIB: usize = 128;
 
 /// As [`Record::from_file`], with notes on what was left out of another tool's output.
 pub fn from_file(path: &Path) -> Result<(Record, Vec<String>)> {

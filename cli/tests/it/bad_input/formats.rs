@@ -21,8 +21,8 @@ fn a_newer_version_is_refused_as_such_whatever_it_has_added() {
             "a.rec",
             (
                 "\"version\": 1",
-                "\"version\": 2, \"results\": 0",
-                "has version 2",
+                "\"version\": 3, \"results\": 0",
+                "has version 3",
             ),
         ),
         ("answers.txt", ("answers 1", "answers 2\nnew", "version 2")),
