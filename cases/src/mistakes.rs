@@ -88,8 +88,9 @@ async fn receive_any_tag(job: Job, fixed: bool) -> Result {
     let endpoint = job.open(Caps::TAGGED).await?;
     let (block, checksum) = (endpoint.buffer(1024)?, endpoint.buffer(8)?);
     if job.rank() == 1 {
-        endpoint.tsend(&block, Addr::rank(0), BLOCK).await?;
+        let first = endpoint.tsend(&block, Addr::rank(0), BLOCK);
         endpoint.tsend(&checksum, Addr::rank(0), CHECKSUM).await?;
+        first.await?;
     } else {
         let ignored = if fixed { 0 } else { 0xff };
         let receive = Op::recv(&checksum).tag(CHECKSUM).ignore(ignored);

@@ -93,8 +93,8 @@ fn names_are_neither_markup_nor_formulas() {
         assert!(page.contains("MARK") && !page.contains("MARK<") && !page.contains("<img/"));
     }
     let table = written("export a.rec", "x.csv");
-    assert_eq!(table.matches("=MARK").count(), 3);
-    assert_eq!(table.matches("'=MARK").count(), 3);
+    assert_eq!(table.matches("=MARK").count(), 5);
+    assert_eq!(table.matches("'=MARK").count(), 5);
     assert!(!table.contains(is_live) && !written("export a.rec", "x.hlog").contains(is_live));
 }
 

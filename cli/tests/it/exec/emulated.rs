@@ -122,7 +122,9 @@ fn efa_and_its_model_lose_or_defer_the_same_writes() {
         ("first_contact", "send=ok write=none later=ok"),
     ] {
         let command = format!("@writes efa {case}");
-        for mut job in [EFA.run(&command), exec("--on sim:efa-2.6", &command)] {
+        // The model has the fix that followed the release under test.
+        let model = "--on sim:efa-2.6 --with injected-write-is-not-counted";
+        for mut job in [EFA.run(&command), exec(model, &command)] {
             let printed = String::from_utf8(job.output().unwrap().stdout).unwrap();
             assert_eq!(printed.trim_end(), format!("{case}: {line}"), "{job:?}");
         }
