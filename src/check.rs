@@ -10,13 +10,13 @@ use std::{env, thread};
 use muslin_models::Model;
 use muslin_sim::replay::Program;
 use muslin_sim::search::Search;
-use muslin_sim::{Replay, Sim};
+use muslin_sim::{Replay, Sim, Trace};
 use muslin_text::files;
 use muslin_text::shell_word;
 use muslin_transport::{Job, Result};
 
 /// Runs a program over many seeds and models, from a test. It panics at the first failure, with
-/// the report, the causes and a command that replays the run.
+/// the report, the causes, the path of a timeline and a command that replays the run.
 ///
 /// ```
 /// use muslin::{Addr, Caps, Check, Job};
@@ -148,7 +148,10 @@ impl Check {
             );
             let Ok(found) = Replay::of(&sim.subject(program), setting, &schedule, None);
             return Err(match found {
-                Some((replay, report)) => format!("{report}\n\n{replay}\n\n{}", save(&replay)),
+                Some((replay, report)) => {
+                    let saved = save(&replay, &replay.trace(program));
+                    format!("{report}\n\n{replay}\n\n{saved}")
+                }
                 None => format!(
                     "seed {seed} failed on sim:{}, and passed when it was run again. Look for state \
                      that outlives a run, a real clock, entropy or the order of a hash map.",
@@ -193,8 +196,8 @@ fn run_again<F: Future<Output = Result>>(
     Ok(())
 }
 
-/// Writes the replay to a file, and returns a message that says how to run it.
-fn save(replay: &Replay) -> String {
+/// Writes the replay and its timeline to files, and returns a message that says how to use them.
+fn save(replay: &Replay, trace: &Trace) -> String {
     let thread = thread::current();
     let test = thread.name().filter(|name| *name != "main");
     let text = replay.to_toml();
@@ -214,8 +217,16 @@ fn save(replay: &Replay) -> String {
     let path = folder.join(format!("{stem}-{hash:08x}.toml"));
     // A failure to make the folder shows when the file is written.
     let _ = std::fs::create_dir_all(&folder);
+    let page = path.with_extension("html");
+    let timeline = match files::write(&page, &trace.to_html()) {
+        Ok(()) => format!("Its timeline is in:\n  {}", page.display()),
+        Err(error) => format!("The timeline was not saved: {error}"),
+    };
     match files::write(&path, &text) {
-        Ok(()) => format!("Replay it with:\n  {}", replay_command(&path, test)),
+        Ok(()) => format!(
+            "{timeline}\nReplay it with:\n  {}",
+            replay_command(&path, test)
+        ),
         Err(error) => format!("The replay was not saved: {error}"),
     }
 }

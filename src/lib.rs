@@ -28,6 +28,7 @@
 //! | Write a program | [`Job`], [`Endpoint`], [`Op`], [`Region`], [`Cq`] |
 //! | Run it | [`Target`], or [`Sim`] with a [`Model`], or [`Libfabric`] |
 //! | Find a bug | [`Check`], [`Fault`], [`Sim::search`], [`Replay`], [`Trace`] |
+//! | Ship it in a service | [`Libfabric::attach`], [`Memory`], [`Handle`], [`Job::serve`] |
 //! | Measure it | [`Recorder`], [`Record`] |
 //! | Watch or change its calls | [`transport`] |
 //!
@@ -35,20 +36,22 @@
 //! `FI_THREAD_DOMAIN`. An object closes when its last handle is dropped.
 
 mod check;
+mod handle;
 mod target;
 
 pub use check::Check;
+pub use handle::{Handle, Reply};
 pub use muslin_backend::{Libfabric, LibfabricError};
 pub use muslin_latency::{Basis, Error as RecordError, Measurement, Record, Recorder, Timed};
 pub use muslin_models::{Model, ModelError};
 pub use muslin_sim::{Fault, FaultError, Replay, ReplayError, Replayed, SearchSummary, Sim, Trace};
 pub use muslin_transport::{
-    Access, Addr, Atomic, AtomicOp, Av, AvType, Blame, Buf, Caps, Code, Completion, Count, Counter,
-    Cq, Datatype, Domain, Endpoint, EndpointOption, EndpointType, Error, Event, EventKind,
-    EventQueue, Evidence, Finding, Flags, Gathered, Hints, Iface, Info, Job, Listener, Mode,
-    MrMode, Object, Op, OpKind, Order, Outcome, Pending, PoolLevel, Progress, Region, RegionSpec,
-    RemoteSpan, Report, Result, Setup, Span, Standing, Submitted, TagError, TagField, TagLayout,
-    Threading, UnknownName, Version, ensure,
+    Access, Addr, Atomic, AtomicOp, Av, AvType, Blame, Buf, Caps, Code, Completion, Cost, Count,
+    Counter, Cq, Datatype, Domain, Endpoint, EndpointOption, EndpointType, Error, Event, EventKind,
+    EventQueue, Evidence, Finding, Flags, Gathered, Hints, Iface, Info, Job, Listener, Memory,
+    Mode, MrMode, Object, Op, OpKind, Order, OutOfBounds, Outcome, Pending, PoolLevel, Progress,
+    Region, RegionSpec, RemoteSpan, Report, Result, Setup, Span, Standing, Submitted, TagError,
+    TagField, TagLayout, Threading, UnknownName, Version, ensure,
 };
 pub use target::{Target, TargetError};
 

@@ -1,9 +1,12 @@
 //! Muslin's transport on the installed libfabric, which is loaded at run time.
 //!
 //! [`Libfabric`] runs a program on a real provider. `fabric` holds one rank's libfabric objects,
-//! and `job` starts the ranks, connects them out of band and watches them. `overlay` applies a
+//! and `job` starts the ranks, connects them out of band and watches them. `attached` is one rank
+//! under the program's own executor. `overlay` applies a
 //! model's rules to the real provider's posts and completions.
 
+#[cfg(target_os = "linux")]
+mod attached;
 #[doc(hidden)]
 pub mod command;
 mod error;

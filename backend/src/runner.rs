@@ -47,6 +47,7 @@ impl Libfabric {
                 bind: None,
                 hang_after: None,
                 guards: Guards::On,
+                trusts_remote_addresses: false,
                 rules: Vec::new(),
             },
             launch: Launch::default(),
@@ -160,6 +161,17 @@ impl Libfabric {
         self
     }
 
+    /// Lets RMA name any address, as it must to reach a peer's own [`Memory`](muslin_transport::Memory)
+    /// on shm or efa. Both sides need this. The other guards stay on.
+    ///
+    /// # Safety
+    /// Within a host, those providers copy to any address, whatever the key. So every remote span that
+    /// this program posts must lie in a region that its peer has registered and not yet freed.
+    pub unsafe fn trust_remote_addresses(mut self) -> Self {
+        self.settings.trusts_remote_addresses = true;
+        self
+    }
+
     /// Makes Ctrl-C and `SIGTERM` end the run rather than the process. The report then has all that
     /// was observed, the outcome `error` and a finding of kind `interrupted`.
     pub fn stop_on_interrupt(mut self) -> Self {
@@ -220,6 +232,18 @@ impl Libfabric {
     /// status 101.
     pub fn run<F: Future<Output = Result>>(&self, program: impl Fn(Job) -> F + Sync) -> Report {
         job::run(&self.opened, &self.settings, &self.launch, &program)
+    }
+
+    /// A job of one rank on this thread, whose futures run under any executor, such as tokio's
+    /// `LocalSet`. No other process can end it, and waiting is never a hang: an idle future sleeps on
+    /// the provider's wait descriptor. Open endpoints with [`Job::endpoint`].
+    ///
+    /// There is no report, so [`Job::observe`] does nothing, and the settings of ranks do not apply.
+    pub fn attach(&self) -> Result<Job> {
+        #[cfg(target_os = "linux")]
+        return crate::attached::attach(&self.opened, &self.settings);
+        #[cfg(not(target_os = "linux"))]
+        match self.opened {}
     }
 
     /// Feeds a script to the handshake, to a rank and to a hub. Returns which of them parsed any of it.

@@ -20,6 +20,7 @@ pub(crate) struct Settings {
     pub bind: Option<String>,
     pub hang_after: Option<Duration>,
     pub guards: Guards,
+    pub trusts_remote_addresses: bool,
     pub rules: Vec<Rule>,
 }
 

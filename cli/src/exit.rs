@@ -1,7 +1,5 @@
 //! The one path from a command's result to the exit status.
 
-use std::process::ExitCode;
-
 pub use anyhow::{Context, Result, bail};
 
 use crate::output::{has_failed, note};
@@ -22,14 +20,14 @@ impl Status {
 }
 
 /// Every error is bad usage, bad input or a missing library: one message, and status 2.
-pub fn code(result: Result<Status>) -> ExitCode {
+pub fn code(result: Result<Status>) -> u8 {
     match result {
-        Ok(_) if has_failed() => ExitCode::from(2),
-        Ok(Status::Done) => ExitCode::SUCCESS,
-        Ok(Status::Failed) => ExitCode::from(1),
+        Ok(_) if has_failed() => 2,
+        Ok(Status::Done) => 0,
+        Ok(Status::Failed) => 1,
         Err(error) => {
             note(format_args!("error: {error:#}"));
-            ExitCode::from(2)
+            2
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::process::Command;
 
 use muslin::Target;
 use muslin_models::units::Number;
 use muslin_models::{Model, variables};
 
 use crate::exit::{Context, Result};
+use muslin_backend::command::{arguments, this_program};
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Tuning {
@@ -90,8 +90,8 @@ fn restart_with(variables: BTreeMap<String, String>) -> Result<()> {
     if (variables.iter()).all(|(name, value)| env::var(name).as_ref() == Ok(value)) {
         return Ok(());
     }
-    let mut command = Command::new(env::current_exe()?);
-    command.args(env::args_os().skip(1)).envs(variables);
+    let mut command = this_program()?;
+    command.args(arguments()).envs(variables);
     #[cfg(unix)]
     let error = std::os::unix::process::CommandExt::exec(&mut command);
     #[cfg(not(unix))]

@@ -260,9 +260,13 @@ impl Launch {
             Some(_) => matches!(kind, Kind::Eagain | Kind::DroppedSource),
             None => self.is_real && !matches!(kind, Kind::Delay | Kind::Pause | Kind::Death),
         };
+        self.find_fault(is_beyond)
+    }
+
+    fn find_fault(&self, is_it: impl Fn(&Kind) -> bool) -> Option<Kind> {
         match &self.schedule.choice {
-            Choice::Seeded { faults, .. } => faults.iter().map(Fault::kind).find(is_beyond),
-            Choice::Exactly(causes) => causes.iter().map(|it| it.kind).find(is_beyond),
+            Choice::Seeded { faults, .. } => faults.iter().map(Fault::kind).find(is_it),
+            Choice::Exactly(causes) => causes.iter().map(|it| it.kind).find(is_it),
         }
     }
 
@@ -270,6 +274,8 @@ impl Launch {
         Some(
             if let Some(refusal) = Self::refusal_of(&self.provider).filter(|_| self.is_real) {
                 refusal
+            } else if self.find_fault(|kind| *kind == Kind::Restart).is_some() {
+                "the fault `restart` is for Rust and Python ranks; under exec use `death`, and let a script start the program again".into()
             } else if let Some(kind) = self.fault_beyond_reach().filter(|_| self.is_real) {
                 format!(
                     "the fault `{kind}` needs a sim: target; on a real provider only pause and death can strike"

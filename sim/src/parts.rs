@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use muslin_models::rules::{Kill, Rule, RuleId};
 
-use crate::base::{LinkKey, Place, Tx};
+use crate::base::{Ep, LinkKey, Place, Tx};
 use crate::channel::{Channels, Event, Packet};
 use crate::endpoint::{AddressVectors, Domains, Endpoints, Listeners, Queues};
 use crate::faults::Schedule;
@@ -56,6 +56,18 @@ pub enum FollowUp {
 }
 
 impl Parts {
+    /// Whether a fault has killed the process that opened this endpoint.
+    pub fn was_killed(&self, ep: Ep) -> bool {
+        let rank = self.endpoints.rank_of(ep);
+        self.policy.faults.is_killed(rank) || self.ranks[rank].has_restarted_since(ep)
+    }
+
+    /// Whether the process that opened this endpoint has ended.
+    pub fn has_process_ended(&self, ep: Ep) -> bool {
+        let rank = &self.ranks[self.endpoints.rank_of(ep)];
+        rank.has_ended || rank.has_restarted_since(ep)
+    }
+
     pub fn new(rulebook: Rc<Rulebook>, schedule: &Schedule, memory: Box<dyn Memory>) -> Self {
         Self {
             net: Net::new(rulebook.model().timing()),

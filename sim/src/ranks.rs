@@ -26,6 +26,8 @@ pub struct Rank {
     /// A hash of all that it has been told, and when.
     pub digest: u64,
     pub has_ended: bool,
+    /// Its endpoints with a lower number belong to processes that were killed and restarted.
+    first_live_endpoint: u32,
     /// Whether anything has changed for it since it began to run.
     pub has_news: bool,
     /// The endpoint under which faults of the whole process are reported.
@@ -40,6 +42,11 @@ pub struct Rank {
 }
 
 impl Rank {
+    /// Whether the rank has restarted since it opened this endpoint.
+    pub fn has_restarted_since(&self, ep: Ep) -> bool {
+        ep.0 < self.first_live_endpoint
+    }
+
     /// Grows with each post and each step of set-up, but not with reads or closes.
     pub fn work(&self) -> u64 {
         self.operations + u64::from(self.setup_steps)
@@ -243,6 +250,13 @@ impl Ranks {
 
     pub fn end(&mut self, rank: usize) {
         self.ranks[rank].has_ended = true;
+    }
+
+    /// Starts a new process on a rank, when the job has opened this many endpoints.
+    pub fn restart(&mut self, rank: usize, endpoints: usize) {
+        let state = &mut self.ranks[rank];
+        (state.has_ended, state.first_live_endpoint) = (false, endpoints as u32);
+        state.heap_corrupted_by = None;
     }
 
     pub fn check(&self) {

@@ -145,6 +145,20 @@ impl Search {
         })
     }
 
+    /// Runs `schedule` under each seed, on this thread alone.
+    pub fn run_here<S: Subject>(
+        &self,
+        schedule: &Schedule,
+        subject: &S,
+    ) -> Result<SearchSummary, S::Error> {
+        let queue = Queue {
+            next: AtomicU64::new(0),
+            end: AtomicU64::new(self.count()),
+            batch: self.count(),
+        };
+        self.run_batch(subject, &mut schedule.clone(), 0..self.count(), &queue)
+    }
+
     fn run_batch<S: Subject>(
         &self,
         subject: &S,

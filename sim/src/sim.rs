@@ -25,6 +25,7 @@ pub struct Sim {
     faults: Arc<[Fault]>,
     has_delays: bool,
     is_checked: bool,
+    is_watched: bool,
     limits: Limits,
 }
 
@@ -40,6 +41,7 @@ impl Sim {
             faults: Arc::default(),
             has_delays: true,
             is_checked: false,
+            is_watched: true,
             limits: Limits::default(),
         }
     }
@@ -119,6 +121,15 @@ impl Sim {
     pub fn checked(self) -> Self {
         Self {
             is_checked: true,
+            ..self
+        }
+    }
+
+    /// Lets a rank block the thread for as long as it likes, as a script does in a debugger.
+    #[doc(hidden)]
+    pub fn unwatched(self) -> Self {
+        Self {
+            is_watched: false,
             ..self
         }
     }
@@ -207,6 +218,7 @@ impl Sim {
                 nics: self.nics,
                 limits: self.limits,
                 schedule,
+                is_watched: self.is_watched,
             },
             &|job| Box::pin(program(job)),
         )

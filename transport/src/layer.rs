@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::{
     Addr, AtomicOp, AvId, Awaited, Binding, Completion, Count, CounterId, CqId, Datatype, DomainId,
-    EndpointId, EndpointOption, EqId, Event, Gathered, Hints, Info, ListenerId, Object, Op, OpKind,
-    RegionId, RegionSpec, Registration, RequestId, Result, Site, Transport,
+    EndpointId, EndpointOption, EqId, Event, Gathered, Hints, Info, ListenerId, Memory, Object, Op,
+    OpKind, RegionId, RegionSpec, Registration, RequestId, Result, Site, Transport,
 };
 
 pub(crate) struct Layered<L> {
@@ -63,6 +63,10 @@ layered! {
         fn now() -> Duration;
         fn contribute(bytes: &[u8]) -> Result<u64>;
         fn gathered(round: u64) -> Result<Option<Gathered>>;
+        fn publish(key: &str, value: &[u8]) -> Result;
+        fn published(key: &str) -> Result<Option<Vec<u8>>>;
+        fn serve() -> bool;
+        fn restarts() -> u32;
         fn observe(name: &str, value: &str);
         fn wait(awaited: Awaited, site: Site, waker: &Waker);
         fn wake();
@@ -77,6 +81,7 @@ layered! {
         fn av_insert_all(av: AvId, names: &Gathered) -> Result;
         fn av_remove(av: AvId, addr: Addr) -> Result;
         fn register(domain: DomainId, spec: &RegionSpec) -> Result<Registration>;
+        fn register_memory(domain: DomainId, spec: &RegionSpec, memory: &Memory) -> Result<Registration>;
         fn copy_out(region: RegionId, offset: usize, into: &mut [u8]) -> Result;
         fn copy_in(region: RegionId, offset: usize, from: &[u8]) -> Result;
         fn cancel(endpoint: EndpointId, context: u64) -> Result;

@@ -7,6 +7,7 @@
 //! Handles are cheap to clone and are not `Send`: a rank is one thread, as under
 //! `FI_THREAD_DOMAIN`. An object closes when its last handle is dropped.
 
+mod cost;
 mod few;
 mod handles;
 mod layer;
@@ -20,10 +21,12 @@ mod tags;
 mod transport;
 mod vocabulary;
 
+pub use cost::Cost;
 pub use handles::{
     Av, Counter, Cq, Domain, Endpoint, EventQueue, Job, Listener, Pending, Setup, Submitted,
 };
 pub use layer::Layer;
+pub use muslin_memory::{Memory, OutOfBounds};
 pub use op::{Atomic, Op, OpKind};
 #[doc(hidden)]
 pub use owner::is_drop;

@@ -1,5 +1,4 @@
 use std::borrow::Cow;
-use std::panic::Location;
 
 use crate::few::Few;
 use crate::{Addr, AtomicOp, Code, Datatype, Error, Flags, RemoteSpan, Result, Site, Span};
@@ -105,7 +104,7 @@ impl<'a> Op<'a> {
             flags: None,
             context: None,
             atomic: None,
-            site: Location::caller(),
+            site: Site::rust_caller(),
             local: Few::None,
             remote: Few::None,
             injected: None,
@@ -406,7 +405,9 @@ impl<'a> Op<'a> {
         }
     }
 
-    pub(crate) fn into_owned(self) -> Op<'static> {
+    /// The same, with its own copy of an inject's bytes.
+    #[doc(hidden)]
+    pub fn into_owned(self) -> Op<'static> {
         Op {
             kind: self.kind,
             peer: self.peer,

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use muslin_text::{paragraph, printable};
 use serde::{Deserialize, Serialize};
 
+use crate::cost::Cost;
 use crate::pool_level::PoolLevel;
 
 macro_rules! words {
@@ -182,6 +183,9 @@ pub struct Report {
     /// A hash of every result and entry that the ranks got, with its time. A real provider has
     /// none.
     pub digest: Option<String>,
+    /// Virtual time, operations and bytes. Only a Rust or Python program on a model has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
     /// The pools that came within a fifth of their limit, fullest first. With the rule `headroom`,
     /// every pool that was used.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -200,6 +204,7 @@ impl Report {
             outcome,
             findings: Vec::new(),
             digest: None,
+            cost: None,
             pools: Vec::new(),
             observed: IndexMap::new(),
         }
@@ -252,6 +257,9 @@ impl fmt::Display for Report {
         write!(f, " ({basis})")?;
         if let Some(digest) = &self.digest {
             write!(f, "\nseed {}, digest {}", self.seed, printable(digest))?;
+        }
+        if let Some(cost) = &self.cost {
+            write!(f, "\n{cost}")?;
         }
         if !self.observed.is_empty() {
             f.write_str("\n\nobserved")?;

@@ -4,9 +4,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crate::{
-    Access, Addr, AtomicOp, AvId, Completion, Count, CounterId, CqId, Datatype, DomainId,
-    EndpointId, EqId, Event, Flags, Gathered, Hints, Iface, Info, ListenerId, Object, Op, OpKind,
-    RegionId, RequestId, Result, Site,
+    Access, Addr, AtomicOp, AvId, Code, Completion, Count, CounterId, CqId, Datatype, DomainId,
+    EndpointId, EqId, Error, Event, Flags, Gathered, Hints, Iface, Info, ListenerId, Memory,
+    Object, Op, OpKind, RegionId, RequestId, Result, Site,
 };
 
 /// What `fi_ep_bind` attaches to an endpoint.
@@ -99,6 +99,17 @@ impl RegionSpec {
         }
     }
 
+    /// Only what applies to the program's own memory.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_memory(&self, memory: &Memory) -> Self {
+        Self {
+            key: self.key,
+            endpoint: self.endpoint,
+            ..Self::new(memory.len(), self.access)
+        }
+    }
+
     /// The same, registered with `FI_MR_DMABUF`.
     #[must_use]
     pub fn dmabuf(self) -> Self {
@@ -129,7 +140,7 @@ impl Registration {
 }
 
 /// What a pending future is waiting for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Awaited {
     /// The entry with this context, on this queue.
@@ -144,6 +155,10 @@ pub enum Awaited {
     Event(EqId),
     /// The other ranks to join this round of exchange.
     Exchange(u64),
+    /// Some rank to publish a value.
+    Published,
+    /// Every rank that is no server to end.
+    Clients,
     /// The clock to reach this time.
     Time(Duration),
     /// No particular event: the future drives progress while it awaits something else.
@@ -173,6 +188,22 @@ pub trait Transport {
     fn contribute(&self, bytes: &[u8]) -> Result<u64>;
     /// All contributions to a round, once every rank has made its own. They are given out once.
     fn gathered(&self, round: u64) -> Result<Option<Gathered>>;
+    /// Makes a value known to every rank, or replaces it.
+    fn publish(&self, _key: &str, _value: &[u8]) -> Result {
+        Err(Error::call("Job::publish", Code::ENOSYS))
+    }
+    /// The latest value under this key, if there is one yet.
+    fn published(&self, _key: &str) -> Result<Option<Vec<u8>>> {
+        Err(Error::call("Job::lookup", Code::ENOSYS))
+    }
+    /// Makes this rank a server, and returns whether every rank that is none has ended.
+    fn serve(&self) -> bool {
+        false
+    }
+    /// How often a fault has restarted this rank.
+    fn restarts(&self) -> u32 {
+        0
+    }
     /// Adds a named value to the run's report, or replaces it.
     fn observe(&self, name: &str, value: &str);
     /// A future is about to return `Pending`. Wakes `waker` when it is worth polling again.
@@ -235,6 +266,17 @@ pub trait Transport {
     /// Allocates memory and calls `fi_mr_reg`.
     #[track_caller]
     fn register(&self, domain: DomainId, spec: &RegionSpec) -> Result<Registration>;
+    /// Calls `fi_mr_reg` on all of the program's own `memory`, with the access, key and endpoint
+    /// of `spec`.
+    #[track_caller]
+    fn register_memory(
+        &self,
+        _domain: DomainId,
+        _spec: &RegionSpec,
+        _memory: &Memory,
+    ) -> Result<Registration> {
+        Err(Error::call("fi_mr_reg", Code::ENOSYS))
+    }
     /// Copies bytes out of a region or its margin.
     #[track_caller]
     fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result;

@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 
 use muslin_sys as sys;
-use muslin_transport::{Addr, AvId, AvType, Code, DomainId, Error, Object, Result};
+use muslin_transport::{Addr, AvId, AvType, Code, DomainId, EndpointId, Error, Object, Result};
 use rustc_hash::FxHashMap;
 
 use super::objects::{Av, AvEntry, Wait};
@@ -114,6 +114,13 @@ impl Fabric {
         let av = self.avs.get_mut(id.0, CALL)?;
         av.entries.remove(&addr);
         av.has_had_removal = true;
+        let is_bound = |endpoint: EndpointId| {
+            self.endpoints
+                .find(endpoint.0)
+                .is_some_and(|it| it.av == Some(id))
+        };
+        (self.failures.retries)
+            .retain(|(endpoint, peer), _| *peer != Some(addr) || !is_bound(*endpoint));
         Ok(())
     }
 

@@ -44,6 +44,9 @@ impl Fabric {
         {
             self.unregister_bound_regions(id)?;
             self.prepare_rxm_close(id);
+            self.failures
+                .retries
+                .retain(|(endpoint, _), _| *endpoint != id);
         }
         let deferred = self.domains.find_mut(domain.0).map(|it| &mut it.deferred);
         let is_deferred = match deferred.filter(|deferred| deferred.wait.is_some()) {

@@ -45,8 +45,17 @@ impl Fabric {
             .opened(eq)
         };
         // A wait object makes some providers start a thread, so try without one first.
-        let fid = open(sys::FI_WAIT_NONE).or_else(|_| open(sys::FI_WAIT_UNSPEC))?;
-        Ok(EqId(self.eqs.insert(Eq { fid, domain })))
+        let (fid, can_wait) = (self.open_waitable(open))
+            .or_else(|_| open(sys::FI_WAIT_UNSPEC).map(|fid| (fid, false)))?;
+        // SAFETY: it has just been opened with a wait descriptor.
+        let descriptor = can_wait
+            .then(|| unsafe { self.wait_descriptor(fid.cast()) })
+            .flatten();
+        Ok(EqId(self.eqs.insert(Eq {
+            fid,
+            domain,
+            descriptor,
+        })))
     }
 
     pub fn eq_read(&mut self, id: EqId) -> Result<Option<Event>> {

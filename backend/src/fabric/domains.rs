@@ -54,7 +54,7 @@ impl Fabric {
             fabric,
             fid,
             quirks,
-            is_confined: self.is_guarded && trusts_addresses,
+            is_confined: self.is_guarded && trusts_addresses && !self.trusts_remote_addresses,
             deferred: Deferred::default(),
             granted,
             raw,

@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, ptr};
 
-use muslin_transport::{Code, Error, Result};
+use muslin_transport::{Code, Error, Memory, Result};
 use rustix::mm;
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags};
 use rustix::param::page_size;
@@ -20,13 +20,20 @@ use super::gpu::Runtime;
 /// It starts below 128 GiB because valgrind maps nothing higher.
 pub(super) const ARENA: Range<u64> = 80 << 30..320 << 30;
 
-/// Zeroed pages between two inaccessible ones, or zeroed bytes on a GPU.
+/// The memory of a region.
 pub(super) struct Mapping {
     start: *mut u8,
     len: usize,
-    /// The whole of it, guard pages included.
+    /// The whole of it, guard pages included. It is 0 if there is nothing to free.
     outer_len: usize,
-    gpu: Option<&'static Runtime>,
+    source: Source,
+}
+
+enum Source {
+    /// Zeroed pages between two inaccessible ones.
+    Pages,
+    Gpu(&'static Runtime),
+    Program(Memory),
 }
 
 impl Mapping {
@@ -35,24 +42,43 @@ impl Mapping {
             start: runtime.allocate(device, len)?,
             len,
             outer_len: len.max(1),
-            gpu: Some(runtime),
+            source: Source::Gpu(runtime),
         })
     }
 
+    pub fn of_program(memory: &Memory) -> Self {
+        Self {
+            start: memory.as_ptr(),
+            len: memory.len(),
+            outer_len: 0,
+            source: Source::Program(memory.clone()),
+        }
+    }
+
     pub fn is_on_gpu(&self) -> bool {
-        self.gpu.is_some()
+        matches!(self.source, Source::Gpu(_))
+    }
+
+    /// The program's own memory, if that is what this is.
+    #[inline]
+    pub fn programs_own(&self) -> Option<&Memory> {
+        match &self.source {
+            Source::Program(memory) => Some(memory),
+            _ => None,
+        }
     }
 
     /// # Safety
-    /// One range is inside this mapping, and the other is a slice of the caller's.
+    /// One range is inside this mapping, and the other is a slice of the caller's. The mapping is
+    /// not the program's own, which other threads may use.
     #[inline]
     pub unsafe fn copy(&self, from: *const u8, to: *mut u8, len: usize) -> Result {
         // SAFETY: no reference points into a mapping. A write that races with this is a device's or
         // a provider's, and at worst tears the copy.
         unsafe {
-            match self.gpu {
-                Some(runtime) => runtime.copy(from, to, len)?,
-                None => ptr::copy_nonoverlapping(from, to, len),
+            match self.source {
+                Source::Gpu(runtime) => runtime.copy(from, to, len)?,
+                _ => ptr::copy_nonoverlapping(from, to, len),
             }
         }
         Ok(())
@@ -104,7 +130,7 @@ impl Mapping {
             start: outer.cast::<u8>().wrapping_add(page),
             len,
             outer_len,
-            gpu: None,
+            source: Source::Pages,
         };
         if address.is_some() && outer != hint {
             // Kernels before 4.17 take the address as a mere hint.
@@ -210,13 +236,27 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         if self.outer_len == 0 {
             return;
-        } else if let Some(runtime) = self.gpu {
+        } else if let Source::Gpu(runtime) = self.source {
             // SAFETY: it came from that runtime. Owners drop it once no provider can reach it.
             return unsafe { runtime.free(self.start) };
         }
         // SAFETY: this is the range that `map` got. Owners drop it once no provider can reach it.
         unsafe { libc::munmap(self.start.wrapping_sub(page_size()).cast(), self.outer_len) };
     }
+}
+
+/// Gives the system the whole pages of memory that the program has let go of, and keeps their
+/// addresses valid. False if the program still has the memory, or its contents may matter.
+pub(super) fn discard_if_abandoned(memory: &mut Memory) -> bool {
+    let Some(bytes) = memory.abandoned_bytes() else {
+        return false;
+    };
+    let skipped = bytes.addr().next_multiple_of(page_size()) - bytes.addr();
+    let len = bytes.len().saturating_sub(skipped) / page_size() * page_size();
+    let start = bytes.cast::<u8>().wrapping_add(skipped);
+    // SAFETY: the range lies inside plain bytes that nobody else has, which may as well be zeros.
+    unsafe { libc::madvise(start.cast(), len, libc::MADV_DONTNEED) };
+    true
 }
 
 fn no_memory(len: usize, error: &io::Error) -> Error {

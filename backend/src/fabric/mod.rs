@@ -43,6 +43,7 @@ mod quarantine;
 mod queues;
 mod regions;
 mod table;
+mod waiting;
 
 mod device;
 mod objects;
@@ -56,5 +57,7 @@ pub(crate) use failures::Failure;
 pub(crate) use gpu::Runtime as GpuRuntime;
 pub(crate) use library::Library;
 pub(crate) use memory::remove_shm_files;
+pub(crate) use objects::Descriptor;
 pub(crate) use providers::{Quirk, Quirks};
 pub(crate) use state::Fabric;
+pub(crate) use waiting::Readiness;

@@ -1,6 +1,7 @@
 //! The records of a rank's open libfabric objects.
 
 use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -97,11 +98,15 @@ pub(super) struct Contact {
     pub answered_at: u64,
 }
 
+/// A copy of a queue's wait descriptor, which a sleeping thread may hold after the queue has closed.
+pub(crate) type Descriptor = Arc<OwnedFd>;
+
 /// The most entries that one read asks for.
 pub(super) const BATCH: usize = 256;
 
 pub(super) struct Cq {
     pub fid: *mut sys::fid_cq,
+    pub descriptor: Option<Descriptor>,
     pub domain: DomainId,
     /// Operations of closed endpoints, whose blocks are free once the queue has been seen empty.
     pub orphans: Vec<usize>,
@@ -114,6 +119,7 @@ pub(super) struct Cq {
 
 pub(super) struct Counter {
     pub fid: *mut sys::fid_cntr,
+    pub descriptor: Option<Descriptor>,
     pub domain: DomainId,
     pub reads: Vec<Reads>,
     pub last: Count,
@@ -200,6 +206,7 @@ pub(super) enum Role {
 
 pub(super) struct Eq {
     pub fid: *mut sys::fid_eq,
+    pub descriptor: Option<Descriptor>,
     pub domain: DomainId,
 }
 

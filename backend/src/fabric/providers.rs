@@ -52,6 +52,8 @@ pub(crate) enum Quirk {
     CrashesClosingWithUnreadMessages,
     /// It resolves a connection's destination in `fi_endpoint`.
     NeedsDestinationAtOpen,
+    /// It resends lost packets only inside reads of a queue, and its wait descriptor does not say when.
+    NeedsPolling,
 }
 
 const ALWAYS: Range<Version> = Version(0, 0)..NEVER;
@@ -89,6 +91,7 @@ const TABLE: &[(Quirk, &[&str], Range<Version>)] = &[
     (Quirk::CrashesClosingInRendezvous, &["ofi_rxm"], ALWAYS),
     (Quirk::CrashesClosingWithUnreadMessages, &["verbs"], ALWAYS),
     (Quirk::NeedsDestinationAtOpen, &["verbs"], ALWAYS),
+    (Quirk::NeedsPolling, &["ofi_rxd"], ALWAYS),
 ];
 
 /// The quirks of one provider.

@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use muslin_sys as sys;
 use muslin_transport::{
-    Addr, Code, Completion, Count, CounterId, CqId, DomainId, Error, Flags, Result,
+    Addr, Buf, Code, Completion, Count, CounterId, CqId, DomainId, Error, Flags, Result,
 };
 
 use super::contact::counting;
@@ -25,11 +25,12 @@ impl Fabric {
             "a CQ has at most 2^24 entries",
         )?;
         let parent = self.domains.get(domain.0, "fi_cq_open")?.fid;
-        let open = |format, batch| {
+        let open = |format, batch, wait_obj| {
             let (mut attr, mut cq) = (
                 sys::fi_cq_attr {
                     size,
                     format,
+                    wait_obj,
                     ..Default::default()
                 },
                 null_mut(),
@@ -46,19 +47,28 @@ impl Fabric {
             opened.opened(cq).map(|fid| (fid, batch))
         };
         // verbs has no tags. Its shorter entry is a prefix of a tagged one, so read one at a time.
-        let (fid, batch) = match open(sys::FI_CQ_FORMAT_TAGGED, BATCH) {
-            Err(error) if error.code() == Some(Code::ENOSYS) => open(sys::FI_CQ_FORMAT_DATA, 1),
-            opened => opened,
-        }?;
-        Ok(CqId(self.cqs.insert(Cq {
-            fid,
-            batch,
-            domain,
-            orphans: Vec::new(),
-            reads: Vec::new(),
-            entries: Box::new([sys::fi_cq_tagged_entry::ZERO; BATCH]),
-            sources: Box::new([0; BATCH]),
-        })))
+        let ((fid, batch), can_wait) =
+            self.open_waitable(|wait| match open(sys::FI_CQ_FORMAT_TAGGED, BATCH, wait) {
+                Err(error) if error.code() == Some(Code::ENOSYS) => {
+                    open(sys::FI_CQ_FORMAT_DATA, 1, wait)
+                }
+                opened => opened,
+            })?;
+        Ok(CqId(
+            self.cqs.insert(Cq {
+                fid,
+                // SAFETY: it has just been opened with a wait descriptor.
+                descriptor: can_wait
+                    .then(|| unsafe { self.wait_descriptor(fid.cast()) })
+                    .flatten(),
+                batch,
+                domain,
+                orphans: Vec::new(),
+                reads: Vec::new(),
+                entries: Box::new([sys::fi_cq_tagged_entry::ZERO; BATCH]),
+                sources: Box::new([0; BATCH]),
+            }),
+        ))
     }
 
     #[inline]
@@ -181,7 +191,16 @@ impl Fabric {
         entry.flags = Flags::from_bits_retain(raw.flags);
         (entry.len, entry.data, entry.tag, entry.error) = (raw.len, raw.data, raw.tag, error);
         entry.buf = self.regions.locate(raw.buf);
-        if let Some(index) = self.operations.index_of(raw.op_context) {
+        let index = self.operations.index_of(raw.op_context);
+        if entry.buf == Buf::Foreign
+            && let Some(queue) = self.cqs.find(cq.0)
+        {
+            let posted = index.map_or(&[][..], |index| &self.operations.records[index].regions);
+            entry.buf = self
+                .regions
+                .locate_in_programs_own(raw.buf, queue.domain, posted);
+        }
+        if let Some(index) = index {
             entry.context = self.operations.records[index].context;
             self.settle(cq, index, &entry);
         } else if !raw.op_context.is_null() {
@@ -238,23 +257,37 @@ impl Fabric {
 
     pub fn open_counter(&mut self, domain: DomainId) -> Result<CounterId> {
         let parent = self.domains.get(domain.0, "fi_cntr_open")?.fid;
-        let (mut attr, mut counter) = (sys::fi_cntr_attr::ZERO, null_mut());
-        // SAFETY: the domain is open.
-        let opened = unsafe {
-            invoke!(
-                self.activity,
-                "fi_cntr_open",
-                (*parent).ops,
-                cntr_open(parent, &mut attr, &mut counter, null_mut())
-            )
-        };
-        let (fid, last) = (opened.opened(counter)?, Count::default());
-        Ok(CounterId(self.counters.insert(Counter {
-            fid,
-            domain,
-            reads: Vec::new(),
-            last,
-        })))
+        let (fid, can_wait) = self.open_waitable(|wait_obj| {
+            let (mut attr, mut counter) = (
+                sys::fi_cntr_attr {
+                    wait_obj,
+                    ..sys::fi_cntr_attr::ZERO
+                },
+                null_mut(),
+            );
+            // SAFETY: the domain is open.
+            let opened = unsafe {
+                invoke!(
+                    self.activity,
+                    "fi_cntr_open",
+                    (*parent).ops,
+                    cntr_open(parent, &mut attr, &mut counter, null_mut())
+                )
+            };
+            opened.opened(counter)
+        })?;
+        Ok(CounterId(
+            self.counters.insert(Counter {
+                fid,
+                // SAFETY: it has just been opened with a wait descriptor.
+                descriptor: can_wait
+                    .then(|| unsafe { self.wait_descriptor(fid.cast()) })
+                    .flatten(),
+                domain,
+                reads: Vec::new(),
+                last: Count::default(),
+            }),
+        ))
     }
 
     pub fn counter_read(&mut self, id: CounterId) -> Result<Count> {

@@ -1,7 +1,7 @@
 //! Registered regions, by id and by address.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_void;
 
 use muslin_sys as sys;
@@ -35,7 +35,9 @@ pub(super) struct Region {
 
 pub(super) struct Regions {
     pub table: Table<Region>,
-    pub by_address: BTreeMap<usize, RegionId>,
+    by_address: BTreeMap<usize, RegionId>,
+    /// The regions of the program's own memory. They may overlap, so an address does not name one.
+    programs_own: BTreeSet<RegionId>,
     /// The start and id of the region that was last located. The next entry is usually in it too.
     pub recent: Cell<Option<(usize, RegionId)>>,
 }
@@ -45,6 +47,7 @@ impl Regions {
         Self {
             table: Table::new("region"),
             by_address: BTreeMap::new(),
+            programs_own: BTreeSet::new(),
             recent: Cell::new(None),
         }
     }
@@ -74,9 +77,44 @@ impl Regions {
         found.map_or(Buf::Foreign, |(start, id)| Buf::In(id, address - start))
     }
 
+    /// The same among the program's own memory. The operation's own regions come first.
+    #[cold]
+    pub fn locate_in_programs_own(
+        &self,
+        pointer: *mut c_void,
+        domain: DomainId,
+        posted: &[RegionId],
+    ) -> Buf {
+        let place = |id: &RegionId| {
+            let region = self.table.find(id.0).filter(|it| it.domain == domain)?;
+            let offset = pointer.addr().checked_sub(region.memory.span().start)?;
+            region.memory.at(offset, 0).map(|_| Buf::In(*id, offset))
+        };
+        (posted.iter().chain(&self.programs_own).find_map(place)).unwrap_or(Buf::Foreign)
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_address.len() + self.programs_own.len()
+    }
+
+    pub fn insert(&mut self, region: Region) -> RegionId {
+        let (start, is_own) = (
+            region.memory.span().start,
+            region.memory.programs_own().is_some(),
+        );
+        let id = RegionId(self.table.insert(region));
+        match is_own {
+            true => _ = self.programs_own.insert(id),
+            false => _ = self.by_address.insert(start, id),
+        }
+        id
+    }
+
     pub fn remove(&mut self, id: RegionId) -> Option<Region> {
         let region = self.table.remove(id.0)?;
-        self.by_address.remove(&region.memory.span().start);
+        if !self.programs_own.remove(&id) {
+            self.by_address.remove(&region.memory.span().start);
+        }
         Some(region)
     }
 

@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 
 use muslin_sys as sys;
 use muslin_transport::{
-    Access, Caps, Code, DomainId, EndpointId, Iface, MrMode, RegionId, RegionSpec, Registration,
-    Result, Version,
+    Access, Caps, Code, DomainId, EndpointId, Iface, Memory, MrMode, RegionId, RegionSpec,
+    Registration, Result, Version,
 };
 use smallvec::SmallVec;
 
@@ -23,11 +23,38 @@ use super::state::Fabric;
 /// How many closed registrations, and how many bytes of them, may keep their pages pinned.
 const PINNED_REGISTRATIONS: usize = 1024;
 const PINNED_BYTES: usize = 1 << 30;
+const CALL: &str = "fi_mr_reg";
 const DMABUF_RELEASE: Version = Version(1, 20);
 
 impl Fabric {
     pub fn register(&mut self, id: DomainId, spec: &RegionSpec) -> Result<Registration> {
-        const CALL: &str = "fi_mr_reg";
+        self.register_region(id, spec, None)
+    }
+
+    pub fn register_memory(
+        &mut self,
+        id: DomainId,
+        spec: &RegionSpec,
+        memory: &Memory,
+    ) -> Result<Registration> {
+        let is_confined = self.domains.get(id.0, CALL)?.is_confined;
+        let reason = "this provider lets RMA reach any address, so the guards keep it to memory that Muslin \
+            allocated; see `Libfabric::trust_remote_addresses`";
+        require(
+            !is_confined || !spec.access.intersects(Access::REMOTE),
+            CALL,
+            Code::EOPNOTSUPP,
+            reason,
+        )?;
+        self.register_region(id, &spec.for_memory(memory), Some(memory))
+    }
+
+    fn register_region(
+        &mut self,
+        id: DomainId,
+        spec: &RegionSpec,
+        own: Option<&Memory>,
+    ) -> Result<Registration> {
         let domain = self.domains.get(id.0, CALL)?;
         let (mr_mode, is_remote) = (domain.mr_mode, spec.access.intersects(Access::REMOTE));
         let is_known = Access::all().contains(spec.access);
@@ -77,18 +104,18 @@ impl Fabric {
         let reason = "a GPU's memory must be registered, in a domain with FI_HMEM";
         self.guard(gpu.is_none() || is_declared, CALL, Code::EINVAL, reason)?;
         let domain = self.domains.get_mut(id.0, CALL)?;
-        let reused = gpu
-            .is_none()
+        let reused = (gpu.is_none() && own.is_none())
             .then(|| domain.quarantine.reuse(len))
             .flatten();
-        let (memory, is_reused) = match (reused, gpu) {
-            (Some(memory), _) => (memory, true),
-            (_, Some(runtime)) => (Mapping::on_gpu(runtime, spec.device, len)?, false),
+        let (memory, is_reused) = match (reused, gpu, own) {
+            (Some(memory), ..) => (memory, true),
+            (.., Some(memory)) => (Mapping::of_program(memory), false),
+            (_, Some(runtime), _) => (Mapping::on_gpu(runtime, spec.device, len)?, false),
             _ if domain.is_confined => (Mapping::in_arena(len)?, false),
             _ => (Mapping::anywhere(len)?, false),
         };
         let fid = match spec.is_registered {
-            true => self.register_memory(id, &memory, spec)?,
+            true => self.register_mapping(id, &memory, spec)?,
             false => null_mut(),
         };
         if let Some(endpoint) = endpoint {
@@ -104,7 +131,7 @@ impl Fabric {
                 (it.mem_desc, it.key)
             });
         let start = memory.span().start;
-        let region = RegionId(self.regions.table.insert(Region {
+        let region = self.regions.insert(Region {
             fid,
             domain: id,
             memory,
@@ -119,8 +146,7 @@ impl Fabric {
             outlives_close,
             uses: 0,
             pinned_by: SmallVec::new(),
-        }));
-        self.regions.by_address.insert(start, region);
+        });
         let base = if mr_mode.contains(MrMode::VIRT_ADDR) {
             start as u64
         } else {
@@ -129,7 +155,7 @@ impl Fabric {
         Ok(Registration::new(region, base, key))
     }
 
-    fn register_memory(
+    fn register_mapping(
         &mut self,
         id: DomainId,
         memory: &Mapping,
@@ -156,7 +182,7 @@ impl Fabric {
         let mut tries_left = if spec.key.is_some() {
             0
         } else {
-            self.regions.by_address.len()
+            self.regions.count()
         };
         loop {
             domain.next_key += 1;
@@ -239,6 +265,9 @@ impl Fabric {
     pub fn copy_out(&self, id: RegionId, offset: usize, into: &mut [u8]) -> Result {
         let from = self.regions.bytes(id, offset, into.len(), "Region::read")?;
         let memory = &self.regions.open(id, "Region::read")?.memory;
+        if let Some(own) = memory.programs_own() {
+            return Ok(own.read(offset, into)?);
+        }
         // SAFETY: `from` is inside that memory.
         unsafe { memory.copy(from, into.as_mut_ptr(), into.len()) }
     }
@@ -249,6 +278,9 @@ impl Fabric {
             .regions
             .bytes(id, offset, from.len(), "Region::write")?;
         let memory = &self.regions.open(id, "Region::write")?.memory;
+        if let Some(own) = memory.programs_own() {
+            return Ok(own.write(offset, from)?);
+        }
         // SAFETY: `into` is inside that memory.
         unsafe { memory.copy(from.as_ptr(), into, from.len()) }
     }

@@ -24,6 +24,10 @@ pub(crate) struct Fabric {
     pub(super) is_guarded: bool,
     /// Whether no other rank is in this process.
     pub is_alone: bool,
+    /// Whether to ask for wait descriptors, which cost time at each entry.
+    pub wants_descriptors: bool,
+    /// Whether RMA may name any address, even where the provider would use it unchecked.
+    pub trusts_remote_addresses: bool,
     pub(super) activity: Arc<Activity>,
     pub(super) answers: Vec<Answer>,
     pub(super) domains: Table<Domain>,
@@ -49,6 +53,8 @@ impl Fabric {
             device,
             is_guarded,
             is_alone: false,
+            wants_descriptors: false,
+            trusts_remote_addresses: false,
             activity,
             answers: Vec::new(),
             domains: Table::new("domain"),

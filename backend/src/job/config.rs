@@ -1,12 +1,13 @@
 //! What a job and each of its ranks run with.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
 use muslin_transport::{Blame, Finding, Hints, Info, Job, Outcome, Report, Result, Version};
 
 use crate::LibfabricError;
-use crate::fabric::{Device, Library, Provider};
-use crate::settings::{Launch, Settings};
+use crate::fabric::{Activity, Device, Fabric, Library, Provider};
+use crate::settings::{Guards, Launch, Settings};
 
 /// A provider, with the settings of one run on it.
 #[derive(Clone)]
@@ -43,6 +44,22 @@ impl Opened {
     pub fn get_info(&self, settings: &Settings, hints: &Hints) -> Result<Info> {
         self.device(settings, Ipv4Addr::LOCALHOST.into())
             .offer(hints)
+    }
+
+    /// One rank's objects, with none open yet.
+    pub fn fabric(
+        &self,
+        settings: &Settings,
+        ip: IpAddr,
+        activity: Arc<Activity>,
+    ) -> Result<Fabric> {
+        let mut fabric = Fabric::new(
+            self.device(settings, ip),
+            settings.guards == Guards::On,
+            activity,
+        )?;
+        fabric.trusts_remote_addresses = settings.trusts_remote_addresses;
+        Ok(fabric)
     }
 
     pub fn device(&self, settings: &Settings, preferred_ip: IpAddr) -> Device {

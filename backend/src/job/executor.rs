@@ -144,7 +144,7 @@ fn park_if_idle(rank: &Rank) -> bool {
     for (awaited, _) in rank.waits.borrow().iter() {
         match awaited {
             Awaited::Time(time) => alarm = Some(alarm.map_or(*time, |alarm| alarm.min(*time))),
-            Awaited::Exchange(_) => {}
+            Awaited::Exchange(_) | Awaited::Published | Awaited::Clients => {}
             _ => needs_polling = true,
         }
     }

@@ -116,7 +116,7 @@ fn of_waits(rank: &Rank) -> Finding {
     let (waits, fabric) = (rank.waits.borrow(), rank.fabric.borrow());
     let awaited = waits
         .iter()
-        .filter(|(awaited, _)| *awaited != Awaited::Progress)
+        .filter(|(awaited, _)| !matches!(awaited, Awaited::Progress | Awaited::Clients))
         .take(1000);
     let awaited = tally(awaited.map(|(awaited, site)| {
         let what = match *awaited {
@@ -133,6 +133,7 @@ fn of_waits(rank: &Rank) -> Finding {
             Awaited::Count(_, count) => format!("a counter to reach {count}"),
             Awaited::Event(_) => "an event on an event queue".into(),
             Awaited::Exchange(_) => "the other ranks, in a barrier or exchange".into(),
+            Awaited::Published => "a key that no rank has published".into(),
             Awaited::Time(_) => "the end of a sleep".into(),
             _ => "a change, in a polling loop".into(),
         };

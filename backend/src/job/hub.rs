@@ -72,11 +72,19 @@ impl<'a> Hub<'a> {
                 member.contributions.push_back(bytes);
                 self.share();
             }
+            ToHub::Published(key, value) => {
+                let frame = link::frame(&ToRank::Published(key, value));
+                self.broadcast(&frame, |member| member.state == State::Busy);
+            }
+            ToHub::Serving => self.lose_client(rank),
             ToHub::Layered(provider) => self.report.target = format!("ofi:{provider}"),
             ToHub::Failed(outcome, finding) => self.fail(outcome, *finding),
             ToHub::Found(finding) => self.keep(*finding),
             ToHub::MayBeSending => self.may_be_sending = true,
-            ToHub::Ready => member.state = State::Ready,
+            ToHub::Ready => {
+                member.state = State::Ready;
+                self.lose_client(rank);
+            }
             ToHub::Goodbye if member.place == Place::Process => member.state = State::Leaving,
             ToHub::Goodbye => member.state = State::Gone,
         }
@@ -88,6 +96,16 @@ impl<'a> Hub<'a> {
                 Outcome::Error,
                 finding_of(rank, "error", Blame::Program, what),
             );
+        }
+    }
+
+    /// Tells the servers, if this rank was their last client.
+    fn lose_client(&mut self, rank: usize) {
+        let was_client = std::mem::take(&mut self.members[rank].is_client);
+        if was_client && self.report.is_ok() && self.members.iter().all(|it| !it.is_client) {
+            self.broadcast(&link::frame(&ToRank::ClientsEnded), |it| {
+                it.state == State::Busy
+            });
         }
     }
 

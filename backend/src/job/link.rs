@@ -27,6 +27,9 @@ pub(super) enum ToHub {
     Beat(Heartbeat),
     Observed(String, String),
     Contributed(Bytes),
+    Published(String, Bytes),
+    /// The rank serves until all the others have ended or serve too.
+    Serving,
     /// The rank got a utility provider on top of the one that was named.
     Layered(String),
     Failed(Outcome, Box<Finding>),
@@ -44,6 +47,8 @@ pub(super) enum ToRank {
     Beat,
     /// One rank's part of a round of exchange. All parts come together, in the order of the ranks.
     Share(Bytes),
+    Published(String, Bytes),
+    ClientsEnded,
     Stop {
         is_hung: bool,
         #[serde(default)]

@@ -32,6 +32,8 @@ pub(super) struct Member {
     pub place: Place,
     pub child: Option<Child>,
     pub state: State,
+    /// Whether its program has neither returned nor become a server.
+    pub is_client: bool,
     pub watch: Watchdog,
     pub contributions: VecDeque<Bytes>,
     pub observed: IndexMap<String, String>,
@@ -44,6 +46,7 @@ impl Member {
             place,
             child,
             state: State::Busy,
+            is_client: true,
             watch: Watchdog::default(),
             contributions: VecDeque::new(),
             observed: IndexMap::new(),

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::{CommandExt, parent_id};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::{env, io, process};
 
 use muslin_transport::{Blame, Outcome, Report};
@@ -75,7 +75,7 @@ fn spawn(config: &Config, rank: usize, args: &[OsString]) -> io::Result<Member> 
         crashes: childs_crashes.as_raw_fd(),
         output: output.as_raw_fd(),
     };
-    let mut command = Command::new(env::current_exe()?);
+    let mut command = crate::command::this_program()?;
     command
         .args(args)
         .env(VARIABLE, serde_json::to_string(&child)?);

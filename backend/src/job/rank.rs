@@ -2,25 +2,23 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::panic::Location;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use muslin_transport::{
     Addr, AtomicOp, AvId, Awaited, Binding, Blame, Completion, Count, CounterId, CqId, Datatype,
     DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints, Info, ListenerId,
-    Object, Op, OpKind, Outcome, RegionId, RegionSpec, Registration, RequestId, Result, Site,
-    Transport,
+    Memory, Object, Op, OpKind, Outcome, RegionId, RegionSpec, Registration, RequestId, Result,
+    Site, Transport,
 };
 
 use super::config::{LocalRank, Place, finding_of};
 use super::crash;
 use super::link::{Bytes, Link, MAX_PAYLOAD, ToHub};
 use crate::fabric::{Activity, Fabric};
-use crate::settings::Guards;
 
 /// What a rank shares with its supervisor thread.
 pub(super) struct Shared {
@@ -32,6 +30,8 @@ pub(super) struct Shared {
     pub is_interrupted: AtomicBool,
     /// The executor has not stopped, so calls are to fail: the program polls and never awaits.
     pub is_cut_off: AtomicBool,
+    pub have_clients_ended: AtomicBool,
+    published: Mutex<BTreeMap<String, Vec<u8>>>,
 }
 
 impl Shared {
@@ -43,7 +43,15 @@ impl Shared {
             is_hung: false.into(),
             is_interrupted: false.into(),
             is_cut_off: false.into(),
+            have_clients_ended: false.into(),
+            published: Mutex::default(),
         }
+    }
+
+    pub fn published(&self) -> MutexGuard<'_, BTreeMap<String, Vec<u8>>> {
+        self.published
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -65,6 +73,7 @@ pub(crate) struct Rank {
     gathered: RefCell<BTreeMap<u64, Gathered>>,
     /// The latest exchange that carried data. The position of a name in it is that endpoint's rank.
     latest_round: RefCell<Option<Gathered>>,
+    is_server: Cell<bool>,
 }
 
 impl Rank {
@@ -75,12 +84,7 @@ impl Rank {
         waker: Waker,
     ) -> Result<Self> {
         let (opened, settings) = (&local.config.opened, local.settings());
-        let device = opened.device(settings, local.ip);
-        let mut fabric = Fabric::new(
-            device,
-            settings.guards == Guards::On,
-            shared.activity.clone(),
-        )?;
+        let mut fabric = opened.fabric(settings, local.ip, shared.activity.clone())?;
         fabric.is_alone = local.place == Place::Process;
         Ok(Self {
             rank: local.rank,
@@ -96,6 +100,7 @@ impl Rank {
             counts: Cell::default(),
             gathered: RefCell::default(),
             latest_round: RefCell::default(),
+            is_server: Cell::new(false),
         })
     }
 
@@ -116,6 +121,7 @@ impl Rank {
             counts: Cell::default(),
             gathered: RefCell::default(),
             latest_round: RefCell::default(),
+            is_server: Cell::new(false),
         }
     }
 
@@ -141,10 +147,14 @@ impl Rank {
     #[inline]
     #[track_caller]
     fn checked<T>(&self, call: impl FnOnce(&mut Fabric) -> Result<T>) -> Result<T> {
-        let (fabric, site) = (&mut *self.fabric.borrow_mut(), Location::caller());
-        // A call that no line of the program made, such as a read by a future, has no useful place.
-        let site = (site.file() != file!()).then_some(site);
-        call(fabric).inspect_err(|error| fabric.failures.note_failed_call(error, site))
+        let fabric = &mut *self.fabric.borrow_mut();
+        let result = call(fabric);
+        if let Err(error) = &result {
+            // A call that no line of the program made, such as a read by a future, has no useful place.
+            let site = Some(Site::caller()).filter(|site| site.file() != file!());
+            fabric.failures.note_failed_call(error, site);
+        }
+        result
     }
 
     #[inline]
@@ -225,6 +235,30 @@ impl Transport for Rank {
         Ok(round)
     }
 
+    fn publish(&self, key: &str, value: &[u8]) -> Result {
+        if let Some(complaint) = too_long("a key and value", key.len() + value.len()) {
+            return Err(Error::Job(format!("`publish` was given {complaint}")));
+        }
+        self.shared
+            .published()
+            .insert(key.to_owned(), value.to_vec());
+        self.tell(&ToHub::Published(key.to_owned(), Bytes(value.to_vec())));
+        self.shared.activity.advance();
+        Ok(())
+    }
+
+    fn published(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        self.ensure_running()?;
+        Ok(self.shared.published().get(key).cloned())
+    }
+
+    fn serve(&self) -> bool {
+        if !self.is_server.replace(true) {
+            self.tell(&ToHub::Serving);
+        }
+        self.shared.have_clients_ended.load(Ordering::Relaxed)
+    }
+
     fn observe(&self, name: &str, value: &str) {
         self.tell(
             &match too_long("an observation", name.len() + value.len()) {
@@ -302,6 +336,7 @@ impl Transport for Rank {
             fn close(object: Object) -> Result;
             fn av_remove(av: AvId, addr: Addr) -> Result;
             fn register(domain: DomainId, spec: &RegionSpec) -> Result<Registration>;
+            fn register_memory(domain: DomainId, spec: &RegionSpec, memory: &Memory) -> Result<Registration>;
             fn counter_set(counter: CounterId, count: Count) -> Result;
             fn listen(domain: DomainId, info: &Info, eq: EqId) -> Result<ListenerId>;
             fn accept(endpoint: EndpointId, data: &[u8]) -> Result;

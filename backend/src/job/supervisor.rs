@@ -140,6 +140,14 @@ impl Supervisor<'_> {
                         self.rank_thread.unpark();
                     }
                 }
+                ToRank::Published(key, value) => {
+                    self.shared.published().insert(key, value.0);
+                    self.rank_thread.unpark();
+                }
+                ToRank::ClientsEnded => {
+                    self.shared.have_clients_ended.store(true, Relaxed);
+                    self.rank_thread.unpark();
+                }
                 ToRank::Stop {
                     is_hung,
                     is_interrupted,

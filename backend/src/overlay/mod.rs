@@ -92,7 +92,7 @@ impl Overlay {
         let finding = |rule: RuleId, kind, what: String, site: Option<Site>| {
             let mut finding =
                 state.rules[usize::from(rule.0)].finding(kind, format!("rank {rank} {what}"));
-            (finding.rank, finding.site) = (Some(rank), site.map(ToString::to_string));
+            (finding.rank, finding.site) = (Some(rank), site.map(|it| it.to_string()));
             finding
         };
         let mut unread = BTreeMap::<_, usize>::new();

@@ -19,7 +19,11 @@ fn with_faults(sim: Sim, seed: u64) -> Sim {
         .iter()
         .filter(|kind| mix(seed, **kind as u64).is_multiple_of(4));
     allowed.fold(sim, |sim, kind| {
-        let rarity = if *kind == Kind::Death { 64 } else { 12 };
+        let rarity = if matches!(kind, Kind::Death | Kind::Restart) {
+            64
+        } else {
+            12
+        };
         sim.fault(format!("{kind}:chance=1/{rarity}").parse().unwrap())
     })
 }

@@ -139,7 +139,7 @@ pub fn run(args: Args) -> Result<Status> {
         args.check_flags(&target)?;
     }
     let is_started = is_across_hosts || launched.is_some();
-    let children = (!is_started).then(|| std::env::args_os().skip(1).collect());
+    let children = (!is_started).then(muslin_backend::command::arguments);
     let target = args.rendezvous.apply(target, launched.is_some());
     let local = Local {
         simulated_ranks_per_host: args.ranks_per_host.map(NonZeroUsize::get),

@@ -55,7 +55,7 @@ fn a_calibrated_model_passes_a_threshold_that_its_base_fails() {
     assert!(
         fs::read_to_string(folder.path().join("a.html"))
             .unwrap()
-            .contains("Over the threshold")
+            .contains("Beyond the threshold")
     );
     run("calibrate gni.rec --base efa --out mine.toml", 0);
     run("compare gni.rec sim:mine.toml --threshold 5%", 0);

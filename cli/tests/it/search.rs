@@ -20,7 +20,10 @@ fn a_lost_completion_is_found_saved_and_replayed() {
     assert!((1..50).contains(&found["failures"].as_u64().unwrap()));
     assert_eq!(
         found,
-        run("repro lost-completion --seeds 0..100 --jobs 5", 1)
+        run(
+            "repro lost-completion --seeds 0..100 --jobs 5 --save bug.toml",
+            1
+        )
     );
     let seed = &found["first_failing_seed"];
     let alone = run(&format!("repro lost-completion --seed {seed}"), 0);

@@ -187,6 +187,10 @@ fn gather_clues(p: &Parts, rank: usize, awaited: Awaited) -> Option<(String, Vec
                 clues,
             )
         }
+        Awaited::Published => (
+            "looks up a key that no rank has published".into(),
+            Vec::new(),
+        ),
         Awaited::Event(_) => (
             "waits for an event".into(),
             explain_requests(p, rank).collect(),

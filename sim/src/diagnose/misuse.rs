@@ -50,11 +50,8 @@ pub fn misuses(p: &Parts) -> Vec<Finding> {
         with_manual(finding, it.misuse)
     };
     // A batch is abandoned once its rank goes on to poll, or to close the endpoint.
-    let batches = p.endpoints.table().iter().filter_map(|(_, endpoint)| {
-        let batch = endpoint
-            .batch
-            .as_ref()
-            .filter(|_| !p.policy.faults.is_killed(endpoint.rank as usize))?;
+    let batches = p.endpoints.table().iter().filter_map(|(ep, endpoint)| {
+        let batch = endpoint.batch.as_ref().filter(|_| !p.was_killed(ep))?;
         let is_abandoned =
             !endpoint.is_open || endpoint.inbox.last_progress() != batch.last_progress;
         is_abandoned.then(|| {
@@ -95,8 +92,7 @@ pub fn retries(p: &Parts, told: &[Finding]) -> Vec<Finding> {
         let (refusal, rank) = (unresolved_refusal(p, ep)?, endpoint.rank as usize);
         let about_rank = || told.iter().filter(|it| it.rank == Some(rank));
         // Another rank's failure, or a fault, may have stopped it in the middle of a sound retry.
-        let has_failed =
-            about_rank().next().is_some() || !(endpoint.is_open || p.policy.faults.is_killed(rank));
+        let has_failed = !p.was_killed(ep) && (about_rank().next().is_some() || !endpoint.is_open);
         let has_polled = endpoint
             .inbox
             .last_progress()

@@ -1,6 +1,7 @@
 //! Runs the ranks that can run, jumps to the next event when none can, and stops when neither is left.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -10,9 +11,11 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use muslin_transport::{Awaited, Job, Outcome, Report, Result};
 
+use super::exchange::Exchange;
 use super::failures::{Failure, explain_hang, failure_of, failure_of_panic};
 use super::heap::Heap;
 use super::rank::SimRank;
+use super::servers::Servers;
 use super::watchdog::{Heartbeat, Run};
 use super::world::{RankState, Turn, World};
 use crate::base::prefetch;
@@ -26,6 +29,8 @@ const LONGEST_IDLE: Time = 3600 * 1_000_000 * MICROSECOND;
 const LAST_TURNS: usize = 20_000;
 /// So many turns in which nothing advances are a hang, even if a rank keeps waking itself.
 const FUTILE_TURNS: usize = 1_000_000;
+/// Enough for combinators that yield to be nested several deep.
+const POLLS_PER_TURN: u32 = 16;
 
 /// All that decides a run, but for its program.
 pub(crate) struct Plan<'a> {
@@ -35,6 +40,8 @@ pub(crate) struct Plan<'a> {
     pub nics: usize,
     pub limits: Limits,
     pub schedule: &'a Schedule,
+    /// Whether a rank that blocks the thread ends the process.
+    pub is_watched: bool,
 }
 
 /// Set when a future wakes the executor itself, as one that only yields does.
@@ -59,9 +66,12 @@ impl Drop for EndOfRun<'_> {
 /// A rank's program.
 pub(crate) type Task<'a> = Pin<Box<dyn Future<Output = Result> + 'a>>;
 
-struct Executor<'a> {
+struct Executor<'a, 'p> {
     world: Rc<RefCell<World>>,
-    /// `None` once a rank has ended.
+    program: &'p dyn Fn(Job) -> Task<'a>,
+    /// The ranks that a fault has killed, and will start again.
+    restarting: BTreeSet<usize>,
+    /// `None` once a rank has ended, and while it is restarting.
     tasks: Vec<Option<Task<'a>>>,
     unfinished: usize,
     nudge: Arc<Nudge>,
@@ -91,17 +101,20 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
     let waker = Waker::from(nudge.clone());
     let heartbeat = Heartbeat::current();
     let (model, seed) = (plan.rulebook.model().clone(), plan.schedule.seed);
-    let outer_run = heartbeat.replace_run(Some(Run {
+    let outer_run = heartbeat.replace_run(plan.is_watched.then_some(Run {
         model,
         seed,
         hang_after: plan.limits.hang_after,
     }));
     let _watched = EndOfRun(&heartbeat, outer_run);
     let world = Rc::new(RefCell::new(World {
+        exchange: Exchange::new(fabric.may_restart()),
         fabric,
+        published: Default::default(),
+        servers: Servers::new(plan.ranks),
+        cost: Default::default(),
         seed: plan.schedule.seed,
         ranks: (0..plan.ranks).map(|_| RankState::default()).collect(),
-        exchange: Default::default(),
         exchange_place: Place::Unknown,
         roster: None,
         observed: Vec::new(),
@@ -110,16 +123,12 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
         heartbeat: heartbeat.clone(),
         is_over: false,
     }));
-    let start = |rank| {
-        let world = world.clone();
-        let job = Job::new(Rc::new(SimRank { world, rank }));
-        // A panic before the future is made counts as one in its first turn.
-        let task = catch_unwind(AssertUnwindSafe(|| program(job)));
-        Some(task.unwrap_or_else(|panic| Box::pin(async { resume_unwind(panic) })))
-    };
-    let tasks = (0..plan.ranks).map(start).collect();
+    let tasks = (0..plan.ranks).map(|rank| Some(start(&world, program, rank)));
+    let tasks = tasks.collect();
     let mut executor = Executor {
         world,
+        program,
+        restarting: BTreeSet::new(),
         tasks,
         unfinished: plan.ranks,
         nudge,
@@ -139,7 +148,19 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
     (report, journal)
 }
 
-impl Executor<'_> {
+fn start<'a>(
+    world: &Rc<RefCell<World>>,
+    program: &dyn Fn(Job) -> Task<'a>,
+    rank: usize,
+) -> Task<'a> {
+    let world = world.clone();
+    let job = Job::new(Rc::new(SimRank { world, rank }));
+    // A panic before the future is made counts as one in its first turn.
+    let task = catch_unwind(AssertUnwindSafe(|| program(job)));
+    task.unwrap_or_else(|panic| Box::pin(async { resume_unwind(panic) }))
+}
+
+impl Executor<'_, '_> {
     fn drive(&mut self) {
         let most_futile = FUTILE_TURNS + 100 * self.tasks.len();
         while self.unfinished > 0 && self.failure.is_none() && self.futile_turns < most_futile {
@@ -170,13 +191,13 @@ impl Executor<'_> {
     #[inline]
     fn take_turn(&mut self, rank: usize) {
         let Some(task) = &mut self.tasks[rank] else {
-            return;
+            return self.restart_if_due(rank);
         };
         let wakers = {
             let mut world = self.world.borrow_mut();
             if world.fabric.is_killed(rank) {
                 drop(world);
-                return self.end(rank, None);
+                return self.kill(rank);
             }
             world.heartbeat.begin_turn(rank);
             world.fabric.set_running(rank, true);
@@ -190,9 +211,22 @@ impl Executor<'_> {
         if let Some(wakers) = wakers {
             wakers.into_iter().for_each(Waker::wake);
         }
-        self.nudge.0.store(false, Ordering::Relaxed);
+        let mut polls = 0;
         let polled = catch_unwind(AssertUnwindSafe(|| {
-            task.as_mut().poll(&mut Context::from_waker(&self.waker))
+            loop {
+                self.nudge.0.store(false, Ordering::Relaxed);
+                let polled = task.as_mut().poll(&mut Context::from_waker(&self.waker));
+                polls += 1;
+                // `FuturesUnordered` yields once it has polled all its futures. A new turn would wake them
+                // all again, and the rank would never rest.
+                let has_yielded = polled.is_pending() && self.nudge.0.load(Ordering::Relaxed);
+                if !has_yielded
+                    || polls == POLLS_PER_TURN
+                    || self.world.borrow().ranks[rank].wakers.is_none()
+                {
+                    break polled;
+                }
+            }
         }));
         match polled {
             Ok(Poll::Pending) => self.park(rank),
@@ -241,6 +275,26 @@ impl Executor<'_> {
         }
     }
 
+    #[cold]
+    fn kill(&mut self, rank: usize) {
+        if !self.world.borrow().fabric.awaits_restart(rank) {
+            return self.end(rank, None);
+        }
+        self.tasks[rank] = None;
+        self.world.borrow_mut().ranks[rank] = RankState::default();
+        self.restarting.insert(rank);
+        self.restart_if_due(rank);
+    }
+
+    #[cold]
+    fn restart_if_due(&mut self, rank: usize) {
+        if self.restarting.contains(&rank) && self.world.borrow_mut().fabric.restart_if_due(rank) {
+            self.restarting.remove(&rank);
+            self.tasks[rank] = Some(start(&self.world, self.program, rank));
+            self.world.borrow_mut().fabric.wake(rank);
+        }
+    }
+
     fn end(&mut self, rank: usize, failure: Option<Failure>) {
         self.unfinished -= 1;
         self.futile_turns = 0;
@@ -248,7 +302,11 @@ impl Executor<'_> {
         if self.failure.is_none() {
             self.tasks[rank] = None;
         }
-        self.world.borrow_mut().ranks[rank].waits.clear();
+        let mut world = self.world.borrow_mut();
+        world.ranks[rank].waits.clear();
+        if world.servers.end(rank) {
+            world.wake_those_awaiting(Awaited::Clients);
+        }
     }
 
     fn report(&mut self, plan: &Plan) -> Report {
@@ -269,6 +327,9 @@ impl Executor<'_> {
         let mut report = Report::new(format!("sim:{}", model.name()), plan.schedule.seed, outcome);
         report.evidence = Some(model.evidence());
         report.digest = Some(format!("{:016x}", fabric.digest()));
+        let end = (0..plan.ranks).map(|rank| fabric.clock(rank)).max();
+        world.cost.time_ns = end.unwrap_or(0) / 1000;
+        report.cost = Some(world.cost);
         report.findings = fabric.findings(outcome == Outcome::Ok, told);
         world.observed.sort_by_key(|(rank, ..)| *rank);
         world

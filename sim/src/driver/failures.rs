@@ -2,7 +2,8 @@
 
 use std::any::Any;
 
-use muslin_transport::{Blame, Error, Finding, Outcome};
+use muslin_transport::{Awaited, Blame, Error, Finding, Outcome};
+use rustc_hash::FxHashSet;
 
 use super::heap::Heap;
 use super::rank::{SPIN_CALLS, Unwind};
@@ -24,9 +25,13 @@ pub(super) fn explain_hang(world: &World, is_unfinished: impl Fn(usize) -> bool)
         state
             .waits
             .iter()
-            .map(move |(awaited, site)| (rank, *awaited, Place::Source(site)))
+            .filter(|(awaited, _)| *awaited != Awaited::Clients)
+            .map(move |(awaited, site)| (rank, *awaited, Place::Source(*site)))
     });
     let mut waits: Vec<_> = waits.collect();
+    // A future that was polled twice in its last turn has named its wait twice.
+    let mut seen = FxHashSet::default();
+    waits.retain(|wait| seen.insert(*wait));
     let mut findings = world.fabric.explain_limit();
     if !findings.is_empty() {
         waits.retain(|(rank, awaited, _)| world.fabric.is_wait_worth_explaining(*rank, *awaited));
@@ -34,6 +39,8 @@ pub(super) fn explain_hang(world: &World, is_unfinished: impl Fn(usize) -> bool)
         return findings;
     }
     findings = world.fabric.explain_hang(&waits);
+    // A server is meant to wait, so its clients' waits say more.
+    findings.sort_by_key(|it| it.rank.is_some_and(|rank| world.servers.contains(rank)));
     if let Some((rank, _)) = ranks().find(|(_, state)| state.waits.is_empty()) {
         let message = format!(
             "Rank {rank} awaits a future that is not Muslin's. Ranks can wake each other only through the job."

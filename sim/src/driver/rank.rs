@@ -1,7 +1,6 @@
 //! One rank's [`Transport`]: each call goes to the fabric, with regions turned into addresses.
 
 use std::cell::{RefCell, RefMut};
-use std::panic::Location;
 use std::rc::Rc;
 use std::task::Waker;
 use std::time::Duration;
@@ -9,8 +8,8 @@ use std::time::Duration;
 use muslin_transport::{
     Addr, AtomicOp, AvId, Awaited, Binding, Buf, Caps, Code, Completion, Count, CounterId, CqId,
     Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints, Info,
-    ListenerId, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId, Result, Site,
-    Transport,
+    ListenerId, Memory, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId, Result,
+    Site, Transport,
 };
 
 use super::heap::Heap;
@@ -93,7 +92,7 @@ impl SimRank {
     /// Makes a call that is not a post or a poll, and keeps its place and its failure for the report.
     #[track_caller]
     fn call<T>(&self, call: impl FnOnce(&mut Fabric<Heap>, usize) -> Result<T>) -> Result<T> {
-        let (fabric, place) = (&mut *self.fabric(), Place::Source(Location::caller()));
+        let (fabric, place) = (&mut *self.fabric(), Place::Source(Site::caller()));
         fabric.call_from(place);
         let result = call(fabric, self.rank);
         result.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))
@@ -103,15 +102,16 @@ impl SimRank {
     #[inline(always)]
     #[track_caller]
     fn polled(&self) -> RefMut<'_, World> {
-        self.polled_at(Location::caller())
+        self.polled_at(None)
     }
 
     #[inline(always)]
-    fn polled_at(&self, site: Site) -> RefMut<'_, World> {
+    #[track_caller]
+    fn polled_at(&self, site: Option<&Site>) -> RefMut<'_, World> {
         let mut world = self.world.borrow_mut();
         world.turn.fruitless_calls += 1;
         if world.turn.fruitless_calls >= SPIN_CALLS {
-            world.unwind_if_spinning(Place::Source(site));
+            world.unwind_if_spinning(Place::Source(site.copied().unwrap_or(Site::caller())));
         }
         world
     }
@@ -127,6 +127,7 @@ impl SimRank {
         RefMut::map(world, |world| &mut world.fabric)
     }
 
+    /// Copies into or out of a region. `copy` gets its address, and says whether the bytes fitted.
     #[inline(always)]
     #[track_caller]
     fn with_bytes(
@@ -135,9 +136,9 @@ impl SimRank {
         call: &'static str,
         region: RegionId,
         (offset, len): (usize, usize),
-        copy: impl FnOnce(&mut [u8]),
+        copy: impl FnOnce(&mut Heap, u64) -> bool,
     ) -> Result {
-        let (fabric, place) = (&mut world.fabric, Place::Source(Location::caller()));
+        let fabric = &mut world.fabric;
         let outside = move || {
             Error::refused(
                 call,
@@ -147,13 +148,14 @@ impl SimRank {
         };
         let base = fabric.region_address(self.rank, region, call);
         let copied = base.and_then(|base| {
-            fabric
-                .memory()
-                .within(base, offset, len)
-                .map(copy)
+            copy(fabric.memory(), base)
+                .then_some(())
                 .ok_or_else(outside)
         });
-        copied.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))
+        if let Err(error) = &copied {
+            fabric.note_failed_call(self.rank, error, Place::Source(Site::caller()), false);
+        }
+        copied
     }
 }
 
@@ -215,6 +217,32 @@ impl Transport for SimRank {
         Ok(gathered)
     }
 
+    fn publish(&self, key: &str, value: &[u8]) -> Result {
+        let mut world = self.world.borrow_mut();
+        // The destructors of a killed rank still run, and must not speak for it.
+        if !world.fabric.is_killed(self.rank) {
+            world.published.insert(key.to_owned(), value.to_vec());
+            world.wake_those_awaiting(Awaited::Published);
+        }
+        Ok(())
+    }
+
+    fn published(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.polled().published.get(key).cloned())
+    }
+
+    fn serve(&self) -> bool {
+        let mut world = self.world.borrow_mut();
+        if world.servers.add(self.rank) {
+            world.wake_those_awaiting(Awaited::Clients);
+        }
+        world.servers.have_clients_ended()
+    }
+
+    fn restarts(&self) -> u32 {
+        self.fabric().restarts(self.rank)
+    }
+
     fn observe(&self, name: &str, value: &str) {
         let mut world = self.world.borrow_mut();
         if !world.is_over && world.fabric.death().is_none() {
@@ -239,11 +267,13 @@ impl Transport for SimRank {
             }
             Awaited::Time(time) => {
                 world.fabric.set_alarm(self.rank, picos(time));
-                world
-                    .fabric
-                    .note_sleep(self.rank, picos(time), Place::Source(site));
+                let now = world.fabric.clock(self.rank);
+                if world.servers.counts_timer(self.rank, now, picos(time)) {
+                    (world.fabric).note_sleep(self.rank, picos(time), Place::Source(site));
+                }
                 false
             }
+            Awaited::Clients => false,
             _ => world.fabric.has_news(self.rank),
         };
     }
@@ -315,9 +345,9 @@ impl Transport for SimRank {
             Object::Region(region) => regions::close(fabric, rank, region),
             _ => fabric.close(rank, object),
         };
-        if muslin_transport::is_drop(Location::caller()) {
+        if muslin_transport::is_drop(Site::rust_caller()) {
             let fabric = &mut self.fabric();
-            fabric.call_from(Place::Source(Location::caller()));
+            fabric.call_from(Place::Source(Site::rust_caller()));
             return close(fabric, self.rank);
         }
         self.call(close)
@@ -342,7 +372,17 @@ impl Transport for SimRank {
     }
 
     fn register(&self, domain: DomainId, spec: &RegionSpec) -> Result<Registration> {
-        self.call(|fabric, rank| regions::register(fabric, rank, domain, spec))
+        self.call(|fabric, rank| regions::register(fabric, rank, domain, spec, None))
+    }
+
+    fn register_memory(
+        &self,
+        domain: DomainId,
+        spec: &RegionSpec,
+        memory: &Memory,
+    ) -> Result<Registration> {
+        let spec = spec.for_memory(memory);
+        self.call(|fabric, rank| regions::register(fabric, rank, domain, &spec, Some(memory)))
     }
 
     fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result {
@@ -351,7 +391,7 @@ impl Transport for SimRank {
             "Region::read",
             region,
             (offset, into.len()),
-            |bytes| into.copy_from_slice(bytes),
+            |heap, base| heap.copy_out(base, offset, into),
         )
     }
 
@@ -361,13 +401,17 @@ impl Transport for SimRank {
             "Region::write",
             region,
             (offset, from.len()),
-            |bytes| bytes.copy_from_slice(from),
+            |heap, base| heap.copy_in(base, offset, from),
         )
     }
 
     fn post(&self, endpoint: EndpointId, op: &Op) -> Result {
-        let fabric = &mut self.polled_at(op.site).fabric;
+        let world = &mut *self.polled_at(Some(&op.site));
+        let fabric = &mut world.fabric;
         let posted = super::posts::post(fabric, self.rank, endpoint, op);
+        if posted.is_ok() {
+            world.cost.count(op);
+        }
         posted.inspect_err(|error| {
             fabric.note_failed_call(self.rank, error, Place::Source(op.site), true)
         })
@@ -388,7 +432,7 @@ impl Transport for SimRank {
     }
 
     fn cq_read(&self, cq: CqId, entries: &mut [Completion], sources: bool) -> Result<usize> {
-        let (fabric, place) = (&mut *self.caught_up(), Place::Source(Location::caller()));
+        let fabric = &mut *self.caught_up();
         let (most, mut slots) = (entries.len(), entries.iter_mut());
         let count = fabric.cq_read(self.rank, cq, most, |entry, memory| {
             let Some(slot) = slots.next() else { return };
@@ -401,7 +445,10 @@ impl Transport for SimRank {
                 slot.buf = locate(Fabric::downcast(memory), self.rank, entry.buf);
             }
         });
-        count.inspect_err(|error| fabric.note_failed_call(self.rank, error, place, false))
+        if let Err(error) = &count {
+            fabric.note_failed_call(self.rank, error, Place::Source(Site::caller()), false);
+        }
+        count
     }
 
     fn cq_read_error(&self, cq: CqId) -> Result<Option<Completion>> {

@@ -1,7 +1,8 @@
 //! Allocates a region's memory, and sets the region up as the backend would.
 
 use muslin_transport::{
-    Access, Code, DomainId, Error, MrMode, Object, RegionId, RegionSpec, Registration, Result,
+    Access, Code, DomainId, Error, Memory, MrMode, Object, RegionId, RegionSpec, Registration,
+    Result,
 };
 
 use super::heap::{self, Heap};
@@ -14,6 +15,7 @@ pub(super) fn register(
     rank: usize,
     domain: DomainId,
     spec: &RegionSpec,
+    own: Option<&Memory>,
 ) -> Result<Registration> {
     let binds = spec.is_registered
         && (fabric.domain_info(rank, domain))
@@ -22,15 +24,8 @@ pub(super) fn register(
         let why = "the provider demands FI_MR_ENDPOINT; use Endpoint::register";
         return Err(Error::refused(CALL, Code::EINVAL, why));
     }
-    let len = spec.len.checked_add(spec.margin);
-    let Some(len) = len.filter(|len| *len <= heap::LARGEST) else {
-        let why = "a simulated region holds at most 2 GiB";
-        return Err(Error::refused(CALL, Code::ENOMEM, why));
-    };
-    let Some(address) = fabric.memory().allocate(rank, len, spec.iface) else {
-        let why = format!("this machine has no room for {len} more bytes");
-        return Err(Error::refused(CALL, Code::ENOMEM, why));
-    };
+    let address = place(fabric.memory(), rank, spec, own);
+    let address = address.map_err(|why| Error::refused(CALL, Code::ENOMEM, why))?;
     let attr = RegionAttr {
         key: spec.key,
         iface: spec.iface,
@@ -52,6 +47,25 @@ pub(super) fn register(
     Ok(registration)
 }
 
+/// The address of a new region's memory.
+fn place(
+    heap: &mut Heap,
+    rank: usize,
+    spec: &RegionSpec,
+    own: Option<&Memory>,
+) -> Result<u64, String> {
+    let len = spec.len.saturating_add(spec.margin);
+    match own {
+        Some(_) if len as u64 >= heap::SPACING => {
+            Err("a simulated region of your own memory is below 64 GiB".into())
+        }
+        Some(memory) => Ok(heap.adopt(rank, memory)),
+        None if len > heap::LARGEST => Err("a simulated region holds at most 2 GiB".into()),
+        None => (heap.allocate(rank, len, spec.iface))
+            .ok_or_else(|| format!("this machine has no room for {len} more bytes")),
+    }
+}
+
 pub(super) fn close(fabric: &mut Fabric<Heap>, rank: usize, region: RegionId) -> Result {
     let address = fabric.region_address(rank, region, "fi_close")?;
     fabric.close(rank, Object::Region(region))?;
@@ -66,7 +80,7 @@ fn free(fabric: &mut Fabric<Heap>, rank: usize, address: u64) {
     // A later allocation may get this address, and must not find it in a cache.
     fabric.unmap(
         rank,
-        address..address + heap::LARGEST as u64,
+        address..address + heap::SPACING,
         false,
         Place::Unknown,
     );

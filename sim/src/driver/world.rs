@@ -1,14 +1,16 @@
 //! What the ranks of one run share: the fabric, the out-of-band exchange, and who waits for what.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
-use muslin_transport::{Awaited, Gathered, Site};
+use muslin_transport::{Awaited, Cost, Gathered, Site};
 use smallvec::SmallVec;
 
+use super::exchange::Exchange;
 use super::heap::Heap;
+use super::servers::Servers;
 use super::watchdog::Heartbeat;
 use crate::fabric::{Fabric, Place, Roster, Time};
 
@@ -21,6 +23,9 @@ pub(super) struct World {
     pub exchange_place: Place,
     /// The last names that were inserted all at once, resolved. They are kept until the next barrier.
     pub roster: Option<(Gathered, Rc<Roster>)>,
+    pub published: BTreeMap<String, Vec<u8>>,
+    pub servers: Servers,
+    pub cost: Cost,
     /// By rank and name, in the order given.
     pub observed: Vec<(usize, String, String)>,
     pub turn: Turn,
@@ -29,6 +34,18 @@ pub(super) struct World {
     pub heartbeat: Arc<Heartbeat>,
     /// Once set, calls have no more effect on the report.
     pub is_over: bool,
+}
+
+impl World {
+    /// Wakes the ranks that wait for this, which the fabric knows nothing of.
+    pub fn wake_those_awaiting(&mut self, awaited: Awaited) {
+        for (rank, state) in self.ranks.iter().enumerate() {
+            if state.waits.iter().any(|(it, _)| *it == awaited) {
+                self.turn.wants_another = true;
+                self.fabric.wake(rank);
+            }
+        }
+    }
 }
 
 #[derive(Default)]
@@ -53,61 +70,4 @@ pub(super) struct Turn {
     pub advances_seen: u64,
     /// How often another executor has polled its futures since the watchdog woke that executor.
     pub nested_polls: u32,
-}
-
-#[derive(Default)]
-pub(super) struct Exchange {
-    rounds: VecDeque<Round>,
-    first: u64,
-}
-
-struct Round {
-    contributions: Vec<Vec<u8>>,
-    missing: usize,
-    gathered: Option<Gathered>,
-    uncollected: usize,
-}
-
-impl Exchange {
-    /// True if this contribution completes its round.
-    pub fn contribute(&mut self, round: u64, (rank, size): (usize, usize), bytes: &[u8]) -> bool {
-        let index = (round - self.first) as usize;
-        if index == self.rounds.len() {
-            let contributions = vec![Vec::new(); size];
-            self.rounds.push_back(Round {
-                contributions,
-                missing: size,
-                gathered: None,
-                uncollected: size,
-            });
-        }
-        let round = &mut self.rounds[index];
-        round.contributions[rank] = bytes.to_vec();
-        round.missing -= 1;
-        if round.missing == 0 {
-            round.gathered = Some(
-                std::mem::take(&mut round.contributions)
-                    .into_iter()
-                    .collect(),
-            );
-        }
-        round.missing == 0
-    }
-
-    pub fn collect(&mut self, round: u64) -> Option<Gathered> {
-        let round = self
-            .rounds
-            .get_mut(round.checked_sub(self.first)? as usize)?;
-        let gathered = round.gathered.clone()?;
-        round.uncollected = round.uncollected.saturating_sub(1);
-        while self
-            .rounds
-            .front()
-            .is_some_and(|round| round.uncollected == 0)
-        {
-            self.rounds.pop_front();
-            self.first += 1;
-        }
-        Some(gathered)
-    }
 }

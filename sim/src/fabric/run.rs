@@ -201,6 +201,25 @@ impl<M: Memory> Fabric<M> {
         self.parts.policy.faults.is_killed(rank)
     }
 
+    /// Whether a fault may restart any rank in this run.
+    pub(crate) fn may_restart(&self) -> bool {
+        self.parts.policy.faults.may_restart()
+    }
+
+    /// Whether a killed rank will be woken to start again.
+    pub(crate) fn awaits_restart(&self, rank: usize) -> bool {
+        self.parts.policy.faults.restart_time(rank).is_some()
+    }
+
+    /// Brings a killed rank back, with nothing open, if the time for that has come.
+    pub(crate) fn restart_if_due(&mut self, rank: usize) -> bool {
+        scheduling::restart_if_due(&mut self.parts, rank)
+    }
+
+    pub(crate) fn restarts(&self, rank: usize) -> u32 {
+        self.parts.policy.faults.restarts(rank)
+    }
+
     /// Whether a rank is paused or killed, for a driver that also runs ranks that were not woken.
     pub fn is_paused_or_killed(&self, rank: usize) -> bool {
         scheduling::is_paused_or_killed(&self.parts, rank)

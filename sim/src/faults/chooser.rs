@@ -113,8 +113,7 @@ impl Chooser {
                 let out_of = 4 << (mix(key, 1) % STRENGTHS);
                 chance = Some(Chance { times: 1, out_of });
             }
-            let is_single =
-                fault.at.is_some() || (fault.kind == Kind::Death && fault.is_left_to_seed());
+            let is_single = fault.at.is_some() || (fault.kind.kills() && fault.is_left_to_seed());
             let limit = fault.limit.map(|limit| limit.0);
             self.kinds |= fault.kind.bit();
             self.active.push(Active {
@@ -169,7 +168,7 @@ impl Chooser {
             if fault.kind != kind
                 || fault.is_alarm()
                 || !fault.covers(moment)
-                || (is_barrier && (fault.nth.is_some() || kind == Kind::Death))
+                || (is_barrier && (fault.nth.is_some() || kind.kills()))
             {
                 continue;
             }

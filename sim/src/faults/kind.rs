@@ -48,6 +48,7 @@ kinds! {
     Pause = "pause", "A rank does not run for a while.";
     Death = "death", "A rank's process ends without a word.";
     LinkDown = "link-down", "The link of a rank's host goes down, and comes up again.";
+    Restart = "restart", "A rank's process ends without a word, and its program starts again.";
 }
 
 impl Kind {
@@ -55,8 +56,12 @@ impl Kind {
     pub(crate) fn strikes_ranks(self) -> bool {
         matches!(
             self,
-            Self::Partition | Self::Pause | Self::Death | Self::LinkDown
+            Self::Partition | Self::Pause | Self::Death | Self::LinkDown | Self::Restart
         )
+    }
+
+    pub(crate) fn kills(self) -> bool {
+        matches!(self, Self::Death | Self::Restart)
     }
 
     pub(crate) fn strikes_entries(self) -> bool {
@@ -72,6 +77,7 @@ impl Kind {
                 | Self::Partition
                 | Self::Pause
                 | Self::LinkDown
+                | Self::Restart
         )
     }
 

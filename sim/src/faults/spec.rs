@@ -58,7 +58,7 @@ impl Fault {
             "for" => kind.lasts(),
             "code" => kind.has_code(),
             "op" => !kind.strikes_ranks(),
-            "peer" => !matches!(kind, Kind::Pause | Kind::Death | Kind::LinkDown),
+            "peer" => !kind.strikes_ranks() || kind == Kind::Partition,
             _ => true,
         };
         if !is_meaningful {

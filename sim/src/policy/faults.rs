@@ -32,7 +32,13 @@ const ON_ENTRIES: [Kind; 5] = [
     Kind::LateCompletion,
     Kind::DoubledCompletion,
 ];
-const ON_RANKS: [Kind; 4] = [Kind::Pause, Kind::Partition, Kind::Death, Kind::LinkDown];
+const ON_RANKS: [Kind; 5] = [
+    Kind::Pause,
+    Kind::Partition,
+    Kind::Death,
+    Kind::LinkDown,
+    Kind::Restart,
+];
 
 pub struct Faults {
     chooser: Chooser,
@@ -46,6 +52,9 @@ pub struct Faults {
 struct RankFaults {
     has_alarms_set: bool,
     is_killed: bool,
+    /// When a killed rank starts again.
+    restart_time: Option<Time>,
+    restarts: u32,
     asleep_until: Time,
     /// How many of the rank's operations, and of the job's barriers, it has already waited after.
     operations: u64,
@@ -339,8 +348,34 @@ impl Faults {
             }
         }
         (state.operations, state.barriers) = (state.operations.max(operations), self.barriers);
-        state.is_killed |= causes.iter().any(|it| it.kind == Kind::Death);
+        if let Some(killer) = causes
+            .iter()
+            .filter(|it| it.kind.kills())
+            .min_by_key(|it| it.kind as u8)
+        {
+            state.is_killed = true;
+            state.restart_time =
+                (killer.kind == Kind::Restart).then(|| time.saturating_add(killer.duration));
+        }
         (causes, delay)
+    }
+
+    pub fn may_restart(&self) -> bool {
+        self.chooser.may_strike(&[Kind::Restart])
+    }
+
+    pub fn restart_time(&self, rank: usize) -> Option<Time> {
+        self.ranks.get(rank)?.restart_time
+    }
+
+    pub fn restart(&mut self, rank: usize) {
+        let state = &mut self.ranks[rank];
+        (state.is_killed, state.restart_time, state.asleep_until) = (false, None, 0);
+        state.restarts += 1;
+    }
+
+    pub fn restarts(&self, rank: usize) -> u32 {
+        self.ranks.get(rank).map_or(0, |it| it.restarts)
     }
 
     pub fn next_switch(&self, rank: usize, from: SwitchPoint) -> Option<Cause> {

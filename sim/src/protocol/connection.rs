@@ -73,7 +73,7 @@ pub fn kill(p: &mut Parts, tx: Tx, key: LinkKey, (kill, rule): (Kill, RuleId)) {
 /// The sender of a link gives up the connection, and tells its peer.
 pub fn break_link(p: &mut Parts, key: LinkKey, cause: Option<RuleId>, is_abrupt: bool) {
     let (from, to) = (&p.endpoints[p.channels[key].from], p.channels[key].to);
-    let profile = from.profile.clone();
+    let (profile, is_closing) = (from.profile.clone(), !from.is_open);
     let (settings, is_noticed) = (
         &profile.settings,
         profile.settings.after_break != AfterBreak::Unnoticed,
@@ -97,7 +97,13 @@ pub fn break_link(p: &mut Parts, key: LinkKey, cause: Option<RuleId>, is_abrupt:
             },
         );
     }
-    tear_down(p, key, p.channels[key].epoch + 1);
+    // A close also ends a newer connection, which the peer began and this side has not heard of.
+    let peers_epoch = if is_closing {
+        p.channels[key.reverse()].epoch
+    } else {
+        0
+    };
+    tear_down(p, key, p.channels[key].epoch.max(peers_epoch) + 1);
     if p.endpoints[to].is_open && is_noticed {
         wire::send(p, key, Kind::Disconnect, 0, settings.break_notice.0);
     }

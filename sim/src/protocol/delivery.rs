@@ -85,7 +85,8 @@ fn fetch(p: &mut Parts, tx: Tx, slice: Slice) {
     // A target that pulls copies from the sender's process, whether or not its endpoint is open.
     let is_readable = it.protocol == Protocol::Pull
         && answer.facts.has(Fact::Dead)
-        && !p.ranks[it.origin.rank()].has_ended;
+        && !p.ranks[it.origin.rank()].has_ended
+        && !p.ranks[it.origin.rank()].has_restarted_since(it.origin.ep);
     if !is_readable && (it.is_complete() || it.epoch != answer.epoch) {
         end_slice(p, tx, &slice, Some(Code::ECANCELED));
     } else if it.protocol == Protocol::Pull {

@@ -427,7 +427,7 @@ fn reason_for(p: &Parts, draft: &Draft, code: Code) -> Option<Why> {
         }
     } else if is_truncated {
         Why::TooLongToSend(size)
-    } else if p.policy.faults.is_killed(peer.rank as usize) {
+    } else if p.was_killed(draft.peer?) {
         Why::PeerKilled
     } else if p.ranks[peer.rank as usize].has_ended {
         Why::PeerEnded

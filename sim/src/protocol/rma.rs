@@ -211,7 +211,7 @@ pub fn perform_directly(p: &mut Parts, tx: Tx) {
         origin, to, size, ..
     } = p.ledger[tx];
     payload::spend_on_copy(p, tx, origin.rank(), size);
-    if p.ranks[p.endpoints.rank_of(to)].has_ended {
+    if p.has_process_ended(to) {
         wire::lose(p, tx, Effect::PeerClosed, None);
         return complete(p, tx, None);
     }

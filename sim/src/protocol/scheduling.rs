@@ -56,6 +56,17 @@ pub fn count_real_post(p: &mut Parts, rank: usize, call: &'static str, place: Pl
     }
 }
 
+/// Brings a killed rank back, with nothing open, if the time for that has come.
+pub fn restart_if_due(p: &mut Parts, rank: usize) -> bool {
+    let time = p.policy.faults.restart_time(rank);
+    let is_due = time.is_some_and(|time| time <= p.ranks.clock(rank));
+    if is_due {
+        p.policy.faults.restart(rank);
+        p.ranks.restart(rank, p.endpoints.table().iter().count());
+    }
+    is_due
+}
+
 /// Whether a fault has paused or killed the rank.
 pub fn is_paused_or_killed(p: &Parts, rank: usize) -> bool {
     p.policy.faults.is_killed(rank) || p.policy.faults.is_asleep(rank, p.ranks.floor())
@@ -105,7 +116,7 @@ fn strike(p: &mut Parts, rank: usize) -> bool {
 fn carry_out(p: &mut Parts, rank: usize, cause: &Cause) -> Time {
     p.enter(rank);
     let effect = match cause.kind {
-        Kind::Death => Effect::Killed,
+        Kind::Death | Kind::Restart => Effect::Killed,
         Kind::Partition | Kind::LinkDown => Effect::CutOff,
         _ => Effect::Paused,
     };
@@ -124,6 +135,11 @@ fn carry_out(p: &mut Parts, rank: usize, cause: &Cause) -> Time {
             neighbours.for_each(|it| p.net.partition(it as u32, None, cause.duration));
         }
         Kind::Death => closing::end_rank(p, rank),
+        Kind::Restart => {
+            closing::end_rank(p, rank);
+            let time = p.ranks.clock(rank).saturating_add(cause.duration);
+            p.net.schedule(time, Event::Alarm(rank as u32));
+        }
         Kind::Partition => p.net.partition(cause.rank, cause.peer, cause.duration),
         _ => return cause.duration,
     }

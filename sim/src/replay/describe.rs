@@ -69,6 +69,7 @@ fn of_rank(cause: &Cause) -> String {
     let others = (cause.peer).map_or("all others".to_owned(), |peer| format!("rank {peer}"));
     match cause.kind {
         Kind::Death => format!("rank {rank} dies"),
+        Kind::Restart => format!("rank {rank} dies, and starts again {duration} later"),
         Kind::Partition => format!("rank {rank} is cut off from {others} for {duration}"),
         Kind::LinkDown => format!("rank {rank}'s link is down for {duration}"),
         Kind::Pause => format!("rank {rank} pauses for {duration}"),

@@ -11,11 +11,11 @@ pub use file::ReplayError;
 use muslin_text::{counted, paragraph};
 use muslin_transport::{Job, Outcome, Report, Result};
 
-use crate::Sim;
 use crate::faults::{Cause, Choice, Detail, Journal, Schedule};
 use crate::search::Subject;
 pub use crate::setting::{Program, Setting};
 use crate::shrink::shrink;
+use crate::{Sim, Trace};
 
 /// How many runs shrinking may take, in this process.
 const MOST_RUNS: usize = 5000;
@@ -80,6 +80,13 @@ impl Replay {
         let sim = Sim::set_as(&self.setting);
         let Ok((report, journal)) = sim.subject(program).run(&self.schedule());
         self.compared_with(report, &journal)
+    }
+
+    /// The same run as [`Self::run`], with a record of every operation.
+    pub fn trace<F: Future<Output = Result>>(&self, program: impl Fn(Job) -> F) -> Trace {
+        let sim = Sim::set_as(&self.setting);
+        let Ok((report, journal)) = sim.subject(program).run(&self.schedule().traced());
+        journal.trace.unwrap_or_else(|| Trace::empty(&report))
     }
 
     /// The saved causes, and no others.

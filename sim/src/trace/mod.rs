@@ -186,6 +186,11 @@ impl Trace {
         &self.0.report
     }
 
+    /// How many ranks the job had.
+    pub fn ranks(&self) -> usize {
+        self.0.ranks
+    }
+
     /// The timeline, as one page that needs no network.
     pub fn to_html(&self) -> String {
         // In JSON `<` occurs only within strings, where its escape cannot end the script element.

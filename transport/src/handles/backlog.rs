@@ -163,12 +163,25 @@ impl Job {
 
     /// Ends the queued operations of an endpoint that is closing.
     pub(super) fn abandon_posts(&self, closing: EndpointId) {
+        self.abandon_lanes(|key| key.0 == closing, closed);
+    }
+
+    /// Ends the operations that these endpoints have queued for an address that was removed.
+    pub(super) fn abandon_posts_to(&self, endpoints: &[EndpointId], removed: Addr) {
+        self.abandon_lanes(
+            |(endpoint, peer)| peer == Some(removed) && endpoints.contains(&endpoint),
+            |call| Error::refused(call, Code::ECANCELED, "the peer's address was removed"),
+        );
+    }
+
+    fn abandon_lanes(&self, is_it: impl Fn(LaneKey) -> bool, error: fn(&'static str) -> Error) {
         self.backlog().unpark_all();
         self.backlog().lanes.borrow_mut().retain(|lane| {
-            for (ticket, op) in lane.queue.iter().filter(|_| lane.key.0 == closing) {
-                self.advance(*ticket, Stage::refused(closed(op.call())));
+            for (ticket, op) in lane.queue.iter().filter(|_| is_it(lane.key)) {
+                let job = lane.job.upgrade().map_or_else(|| self.clone(), Job);
+                job.advance(*ticket, Stage::refused(error(op.call())));
             }
-            lane.key.0 != closing
+            !is_it(lane.key)
         });
     }
 

@@ -1,10 +1,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::panic::Location;
 use std::rc::Rc;
 
 use crate::owner::Owner;
-use crate::{Awaited, Caps, Code, Completion, CqId, Domain, Error, Job, Object, Result};
+use crate::{Awaited, Caps, Code, Completion, CqId, Domain, Error, Job, Object, Result, Site};
 
 /// A completion queue.
 ///
@@ -55,7 +54,7 @@ impl Cq {
         self.0
             .owner
             .job
-            .poll_until(Awaited::Entry(self.id()), Location::caller(), move || {
+            .poll_until(Awaited::Entry(self.id()), Site::caller(), move || {
                 let entry = cq.poll()?;
                 cq.0.is_awaited.set(entry.is_none());
                 Ok(entry)

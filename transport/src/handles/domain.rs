@@ -1,9 +1,10 @@
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use crate::owner::Owner;
 use crate::{
-    Access, Addr, AvId, DomainId, Gathered, Info, Job, Object, Region, RegionSpec, Result,
+    Access, Addr, AvId, DomainId, EndpointId, Gathered, Info, Job, Memory, Object, Region,
+    RegionSpec, Result,
 };
 
 /// Shares one allocation among equal infos: a simulated job's ranks mostly open the same one.
@@ -44,6 +45,7 @@ impl Domain {
             Owner::new(job, Object::Av(id)),
             id,
             self.clone(),
+            RefCell::default(),
         ))))
     }
 
@@ -67,6 +69,34 @@ impl Domain {
         ))
     }
 
+    /// Registers memory that the program owns. Other domains may register it too. Where the provider
+    /// demands `FI_MR_ENDPOINT`, use [`Endpoint::register_memory`](crate::Endpoint::register_memory).
+    #[track_caller]
+    pub fn register_memory(&self, memory: &Memory, access: Access) -> Result<Region> {
+        self.register_bound(memory, access, None)
+    }
+
+    #[track_caller]
+    pub(super) fn register_bound(
+        &self,
+        memory: &Memory,
+        access: Access,
+        endpoint: Option<EndpointId>,
+    ) -> Result<Region> {
+        let spec = RegionSpec {
+            endpoint,
+            ..RegionSpec::new(memory.len(), access)
+        };
+        let transport = &self.job().0.transport;
+        let registration = transport.register_memory(self.id(), &spec, memory)?;
+        Ok(Region::new(
+            transport,
+            registration,
+            spec.len,
+            self.0.clone(),
+        ))
+    }
+
     /// `fi_close`, now. It gives `FI_EBUSY` while anything opened from it is open.
     #[track_caller]
     pub fn close(&self) -> Result {
@@ -76,9 +106,15 @@ impl Domain {
 
 /// An address vector. It turns endpoints' names into the addresses that operations take.
 #[derive(Clone, Debug)]
-pub struct Av(Rc<(Owner<Job>, AvId, Domain)>);
+pub struct Av(Rc<(Owner<Job>, AvId, Domain, BoundEndpoints)>);
+
+type BoundEndpoints = RefCell<Vec<EndpointId>>;
 
 impl Av {
+    pub(super) fn endpoints(&self) -> &BoundEndpoints {
+        &self.0.3
+    }
+
     /// The transport's number for it.
     pub fn id(&self) -> AvId {
         self.0.1
@@ -96,10 +132,14 @@ impl Av {
         self.0.2.job().transport().av_insert_all(self.id(), names)
     }
 
-    /// `fi_av_remove`
+    /// `fi_av_remove`. Posts to that peer which are still being retried end with `FI_ECANCELED`,
+    /// since the next peer may get the same address.
     #[track_caller]
     pub fn remove(&self, addr: Addr) -> Result {
-        self.0.2.job().transport().av_remove(self.id(), addr)
+        let job = self.0.2.job();
+        job.transport().av_remove(self.id(), addr)?;
+        job.abandon_posts_to(&self.endpoints().borrow(), addr);
+        Ok(())
     }
 
     /// `fi_close`, now. It gives `FI_EBUSY` while an endpoint is bound to it.

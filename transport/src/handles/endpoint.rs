@@ -1,6 +1,5 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::panic::Location;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
@@ -9,8 +8,8 @@ use super::tickets::Ticket;
 use crate::owner::Owner;
 use crate::{
     Access, Addr, AtomicOp, Av, Awaited, Binding, Code, Counter, Cq, Datatype, Domain, EndpointId,
-    EndpointOption, Error, EventQueue, Flags, Info, Job, Object, Op, OpKind, Pending, Region,
-    RegionSpec, RemoteSpan, Result, Span, Submitted,
+    EndpointOption, Error, EventQueue, Flags, Info, Job, Memory, Object, Op, OpKind, Pending,
+    Region, RegionSpec, RemoteSpan, Result, Site, Span, Submitted,
 };
 
 /// An endpoint of any type. [`Job::open`] gives one that is ready to use.
@@ -50,6 +49,9 @@ struct Bound {
 impl Drop for Inner {
     fn drop(&mut self) {
         self.owner.job.abandon_posts(self.id);
+        if let Some(av) = &self.bound.get_mut().av {
+            av.endpoints().borrow_mut().retain(|id| *id != self.id);
+        }
     }
 }
 
@@ -83,6 +85,7 @@ impl Endpoint {
             .transport()
             .bind(self.id(), Binding::Av(av.id()))?;
         self.0.bound.borrow_mut().av = Some(av.clone());
+        av.endpoints().borrow_mut().push(self.id());
         Ok(())
     }
 
@@ -207,6 +210,13 @@ impl Endpoint {
             ..*spec
         };
         self.domain().register_with(&spec)
+    }
+
+    /// Registers memory that the program owns, bound to this endpoint if the provider wants that.
+    #[track_caller]
+    pub fn register_memory(&self, memory: &Memory, access: Access) -> Result<Region> {
+        self.domain()
+            .register_bound(memory, access, Some(self.id()))
     }
 
     /// Registers `len` zeroed bytes for this rank's own operations.
@@ -342,7 +352,7 @@ impl Endpoint {
     /// for later reads. End with this where peers may still need this rank.
     #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result> + use<> {
-        let (endpoint, site) = (self.clone(), Location::caller());
+        let (endpoint, site) = (self.clone(), Site::caller());
         let exchange = self.job().exchange_at(&[], site);
         async move {
             let mut exchange = pin!(exchange);

@@ -1,13 +1,12 @@
 //! Counters, event queues and listeners.
 
 use std::cell::Cell;
-use std::panic::Location;
 use std::rc::Rc;
 
 use crate::owner::Owner;
 use crate::{
     Awaited, Code, Count, CounterId, Domain, EqId, Error, Event, Info, Job, ListenerId, Object,
-    Result,
+    Result, Site,
 };
 
 /// Counts completed operations. Reading it drives progress.
@@ -46,23 +45,20 @@ impl Counter {
         let counter = self.clone();
         let known_errors = self.0.3.get();
         let awaited = Awaited::Count(self.id(), successes);
-        self.0
-            .2
-            .job()
-            .poll_until(awaited, Location::caller(), move || {
-                let count = counter.read()?;
-                if count.successes >= successes {
-                    Ok(Some(()))
-                } else if count.errors > known_errors {
-                    Err(Error::refused(
-                        "fi_cntr_wait",
-                        Code::EAVAIL,
-                        "an operation failed",
-                    ))
-                } else {
-                    Ok(None)
-                }
-            })
+        self.0.2.job().poll_until(awaited, Site::caller(), move || {
+            let count = counter.read()?;
+            if count.successes >= successes {
+                Ok(Some(()))
+            } else if count.errors > known_errors {
+                Err(Error::refused(
+                    "fi_cntr_wait",
+                    Code::EAVAIL,
+                    "an operation failed",
+                ))
+            } else {
+                Ok(None)
+            }
+        })
     }
 
     /// `fi_close`, now. It gives `FI_EBUSY` while an endpoint is bound to it.
@@ -95,9 +91,7 @@ impl EventQueue {
         self.0
             .2
             .job()
-            .poll_until(Awaited::Event(self.id()), Location::caller(), move || {
-                eq.poll()
-            })
+            .poll_until(Awaited::Event(self.id()), Site::caller(), move || eq.poll())
     }
 
     /// `fi_close`, now. It gives `FI_EBUSY` while an endpoint or listener is bound to it.

@@ -1,7 +1,7 @@
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::future::poll_fn;
-use std::panic::Location;
+use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
@@ -102,7 +102,7 @@ impl Job {
     /// Gives every rank the bytes of every rank. All ranks must call it, in the same order.
     #[track_caller]
     pub fn exchange(&self, bytes: &[u8]) -> impl Future<Output = Result<Gathered>> + use<> {
-        self.exchange_at(bytes, Location::caller())
+        self.exchange_at(bytes, Site::caller())
     }
 
     pub(super) fn exchange_at(
@@ -140,7 +140,7 @@ impl Job {
     /// Lets time pass, as computation would.
     #[track_caller]
     pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + use<> {
-        let (job, site) = (self.clone(), Location::caller());
+        let (job, site) = (self.clone(), Site::caller());
         let until = job.now().saturating_add(duration);
         poll_fn(move |cx| {
             if job.now() >= until {
@@ -151,13 +151,63 @@ impl Job {
         })
     }
 
+    /// Awaits `future` for at most this long. An operation that is dropped goes on, so pass
+    /// `&mut pending` in order to [cancel](crate::Pending::cancel) it or to await it again.
+    #[track_caller]
+    pub fn timeout<F: Future>(
+        &self,
+        limit: Duration,
+        future: F,
+    ) -> impl Future<Output = Option<F::Output>> + use<F> {
+        until(future, self.sleep(limit))
+    }
+
+    /// Makes a value, such as a server's name, known to every rank, or replaces it. Unlike an
+    /// exchange, it waits for nobody.
+    pub fn publish(&self, key: &str, value: &[u8]) -> Result {
+        self.transport().publish(key, value)
+    }
+
+    /// The latest value that any rank has published under this key. It waits for the first.
+    #[track_caller]
+    pub fn lookup(&self, key: &str) -> impl Future<Output = Result<Vec<u8>>> + use<> {
+        let (job, key) = (self.clone(), key.to_owned());
+        self.poll_until(Awaited::Published, Site::caller(), move || {
+            job.transport().published(&key)
+        })
+    }
+
+    /// Runs a server that would wait for requests for ever, and stops it once every other rank
+    /// has ended or is a server too. That is no hang.
+    #[track_caller]
+    pub fn serve<F: Future<Output = Result>>(
+        &self,
+        server: F,
+    ) -> impl Future<Output = Result> + use<F> {
+        let (job, site) = (self.clone(), Site::caller());
+        job.transport().serve();
+        let clients_end = poll_fn(move |cx| {
+            if job.transport().serve() {
+                return Poll::Ready(());
+            }
+            job.transport().wait(Awaited::Clients, site, cx.waker());
+            Poll::Pending
+        });
+        async { until(server, clients_end).await.unwrap_or(Ok(())) }
+    }
+
+    /// How often a `restart` fault has killed this rank and started its program again.
+    pub fn restarts(&self) -> u32 {
+        self.transport().restarts()
+    }
+
     /// Ends one turn of a polling loop. The simulator resumes it when something may have changed.
     ///
     /// Every loop that polls must await this: without it virtual time stands still, and the run
     /// ends with a `spin` finding.
     #[track_caller]
     pub fn idle(&self) -> impl Future<Output = ()> + use<> {
-        let (job, site) = (self.clone(), Location::caller());
+        let (job, site) = (self.clone(), Site::caller());
         let mut has_waited = false;
         poll_fn(move |cx| {
             if std::mem::replace(&mut has_waited, true) {
@@ -188,6 +238,16 @@ impl Job {
             Poll::Pending
         })
     }
+}
+
+/// The output of `future`, or `None` if `end` comes first.
+async fn until<F: Future>(future: F, end: impl Future<Output = ()>) -> Option<F::Output> {
+    let (mut future, mut end) = (pin!(future), pin!(end));
+    poll_fn(|cx| match future.as_mut().poll(cx) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        Poll::Pending => end.as_mut().poll(cx).map(|()| None),
+    })
+    .await
 }
 
 impl Close for Job {

@@ -1,8 +1,8 @@
 //! The ordinary set-up, in one call.
 
-use std::panic::Location;
-
-use crate::{Caps, Code, Endpoint, EndpointOption, EndpointType, Error, Flags, Hints, Job, Result};
+use crate::{
+    Caps, Code, Endpoint, EndpointOption, EndpointType, Error, Flags, Hints, Job, Result, Site,
+};
 
 /// The choices that [`Job::open`] offers. [`Caps`] and [`Hints`] convert to it.
 #[derive(Clone, Debug)]
@@ -44,8 +44,8 @@ impl Job {
         &self,
         setup: S,
     ) -> impl Future<Output = Result<Endpoint>> + use<S> {
-        let opened = self.enabled_endpoint(setup.into());
-        let (job, site) = (self.clone(), Location::caller());
+        let opened = self.endpoint(setup);
+        let (job, site) = (self.clone(), Site::caller());
         async move {
             let endpoint = opened?;
             let names = job.exchange_at(&endpoint.name()?, site).await?;
@@ -56,8 +56,11 @@ impl Job {
         }
     }
 
+    /// As [`Self::open`], with no other rank taking part. The address vector starts empty, and
+    /// peers [join it](crate::Av::insert) whenever their names come.
     #[track_caller]
-    fn enabled_endpoint(&self, mut setup: Setup) -> Result<Endpoint> {
+    pub fn endpoint(&self, setup: impl Into<Setup>) -> Result<Endpoint> {
+        let mut setup = setup.into();
         if *setup.hints.endpoint.get_or_insert(EndpointType::Rdm) == EndpointType::Msg {
             let reason = "a connected endpoint is set up with listen, connect and accept";
             return Err(Error::refused("Job::open", Code::EINVAL, reason));

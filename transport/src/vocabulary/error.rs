@@ -1,5 +1,4 @@
 use std::cell::RefCell;
-use std::panic::Location;
 
 use crate::{Code, Completion, Site};
 
@@ -60,8 +59,13 @@ impl Error {
     /// The program found a wrong result.
     #[track_caller]
     pub fn wrong(what: impl Into<String>) -> Self {
-        let what = what.into();
-        LAST_WRONG.set(Some((what.clone(), Location::caller())));
+        Self::wrong_at(what.into(), Site::caller())
+    }
+
+    /// The same, found at `site`.
+    #[doc(hidden)]
+    pub fn wrong_at(what: String, site: Site) -> Self {
+        LAST_WRONG.set(Some((what.clone(), site)));
         Self::Wrong(what)
     }
 
@@ -93,6 +97,12 @@ impl Error {
                 ..
             }
         )
+    }
+}
+
+impl From<muslin_memory::OutOfBounds> for Error {
+    fn from(error: muslin_memory::OutOfBounds) -> Self {
+        Self::refused("Memory", Code::EINVAL, error.to_string())
     }
 }
 

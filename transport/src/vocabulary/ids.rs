@@ -1,10 +1,5 @@
 //! The ids by which a transport names its objects.
 
-use std::panic::Location;
-
-/// The place in a program that made a call.
-pub type Site = &'static Location<'static>;
-
 macro_rules! ids {
     ($($name:ident: $what:literal),* $(,)?) => {$(
         #[doc = concat!("A transport's own number for ", $what, ".")]

@@ -13,6 +13,7 @@ mod info;
 mod gathered;
 mod ids;
 mod remote;
+mod site;
 
 pub use atomic::{AtomicOp, Datatype};
 pub use code::Code;
@@ -22,7 +23,6 @@ pub use flags::{Access, Caps, Flags, Mode, MrMode, Order};
 pub use gathered::Gathered;
 pub use ids::{
     AvId, CounterId, CqId, DomainId, EndpointId, EqId, ListenerId, Object, RegionId, RequestId,
-    Site,
 };
 pub use info::{
     AddrFormat, AvType, EndpointType, Hints, Iface, Info, Progress, Threading, Version,
@@ -30,3 +30,4 @@ pub use info::{
 };
 pub use names::UnknownName;
 pub use remote::{Addr, RemoteSpan};
+pub use site::Site;
