@@ -3,29 +3,17 @@
 //! `cargo run --example lost_completion -- sim:ideal a.rec`
 //!
 //! A client makes requests, and asks again when a reply's completion has not come in time. Run it on
-//! a model that loses completions, as `notebooks/lost-completion.ipynb` does.
+//! a model that loses completions. `notebooks/lost-completion.ipynb` has the same in Python.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
-use muslin::{Addr, Caps, Endpoint, Job, Op, Pending, Recorder, Result, Target};
+use muslin::{Addr, Caps, Endpoint, Job, Op, Recorder, Result, Target};
 
 const REQUESTS: u64 = 5000;
 const TIMEOUT: Duration = Duration::from_millis(1);
 const SIZE: usize = 64;
 const REQUEST: u64 = 1;
 const REPLY: u64 = 2;
-
-async fn completes_in_time(job: &Job, mut operation: Pending) -> Result<bool> {
-    let mut timer = pin!(job.sleep(TIMEOUT));
-    poll_fn(|context| match pin!(&mut operation).poll(context) {
-        Poll::Ready(entry) => Poll::Ready(entry.map(|_| true)),
-        Poll::Pending => timer.as_mut().poll(context).map(|()| Ok(false)),
-    })
-    .await
-}
 
 async fn client(job: &Job, endpoint: &Endpoint, recorder: &Recorder) -> Result {
     let request = endpoint.buffer(SIZE)?;
@@ -35,7 +23,7 @@ async fn client(job: &Job, endpoint: &Endpoint, recorder: &Recorder) -> Result {
         loop {
             let answer = endpoint.trecv(&reply, REPLY);
             endpoint.tsend(&request, Addr::rank(1), REQUEST).await?;
-            if completes_in_time(job, answer).await? {
+            if job.timeout(TIMEOUT, answer).await.transpose()?.is_some() {
                 break;
             }
             // The provider owns the old buffer until its completion, which may never come.

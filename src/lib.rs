@@ -82,6 +82,8 @@ mod manual {
     struct Tutorial;
     #[doc = include_str!("../docs/reference/memory.md")]
     struct Memory;
+    #[doc = include_str!("../docs/reference/service.md")]
+    struct Service;
 }
 
 /// Runs the Rust examples that earlier releases documented.

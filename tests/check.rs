@@ -46,6 +46,17 @@ fn the_printed_command_replays_the_failure() {
         .split_once(" cargo test -p muslin -- ")
         .unwrap();
 
+    let page = found
+        .lines()
+        .find(|line| line.ends_with(".html"))
+        .unwrap()
+        .trim();
+    assert!(
+        std::fs::read_to_string(page)
+            .unwrap()
+            .contains("lost-completion")
+    );
+
     // This binary stands in for Cargo, which is busy running it.
     let line = format!("{variable} \"$0\" {arguments} \"$1\"");
     let replayed = stderr(Command::new("sh").args(["-c", &line]).arg(&binary));

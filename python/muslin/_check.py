@@ -39,7 +39,12 @@ class Check:
     def on(cls, models: Iterable[str | Target]) -> Check:
         """Checks two ranks under seeds 0 to 999 on each model: a name, a path or a target."""
         listed = [models] if isinstance(models, str) else models
-        return cls(tuple(it if isinstance(it, Target) else Target(f"sim:{it.removeprefix('sim:')}") for it in listed))
+        return cls(
+            tuple(
+                it if isinstance(it, Target) else Target(f"sim:{it.removeprefix('sim:')}")
+                for it in listed
+            )
+        )
 
     def _each(self, change: Callable[[Target], Target]) -> Check:
         return replace(self, _targets=tuple(map(change, self._targets)))
@@ -94,7 +99,9 @@ class Check:
 def _run_again(replay: Replay, program: Program) -> CheckFailed | None:
     replayed = replay.run(program)
     report, seed = replayed.report, replay.seed()
-    verdict = f"Diverged: {replayed.divergence}" if replayed.divergence else "This is the saved run."
+    verdict = (
+        f"Diverged: {replayed.divergence}" if replayed.divergence else "This is the saved run."
+    )
     text = f"{report}\n\n{replay}\n\n{verdict}"
     if report.is_ok():
         print(text)

@@ -31,7 +31,9 @@ def timeline(page: str, ranks: int) -> str:
 
 def plots(page: str) -> str:
     """A page that has no scripts, at its full height."""
-    fit = "this.style.height = (this.contentDocument.documentElement.offsetHeight || 600) + 4 + 'px'"
+    fit = (
+        "this.style.height = (this.contentDocument.documentElement.offsetHeight || 600) + 4 + 'px'"
+    )
     return (
         f'<iframe title="Plots" sandbox="allow-same-origin" style="{_STYLE}; height: 600px" '
         f'onload="{fit}" srcdoc="{escape(page)}"></iframe>'

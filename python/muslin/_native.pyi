@@ -8,6 +8,35 @@ from typing_extensions import Buffer
 from ._constants import Access, Addr, AtomicOp, Caps, Code, Datatype, Flags, Order
 from ._hints import Hints, Setup
 
+__all__ = [
+    "Av",
+    "Completion",
+    "Counter",
+    "Cq",
+    "Domain",
+    "Endpoint",
+    "Event",
+    "EventQueue",
+    "Info",
+    "Job",
+    "Listener",
+    "Op",
+    "Pending",
+    "Record",
+    "Recorder",
+    "Region",
+    "RemoteSpan",
+    "Replay",
+    "Run",
+    "Span",
+    "Target",
+    "command",
+    "constant",
+    "first",
+    "gather",
+    "notebooks",
+]
+
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 _Program = Callable[[Job], Awaitable[object]]
@@ -24,6 +53,7 @@ class Pending(Generic[_T_co]):
 
 def gather(*awaitables: Awaitable[_T]) -> Pending[list[_T]]:
     """Awaits them all at once, and gives their results in order. The first exception ends it."""
+
 def first(*awaitables: Awaitable[_T]) -> Pending[tuple[int, _T]]:
     """The index and result of the first to end. Other coroutines close; operations go on."""
 
@@ -179,7 +209,9 @@ class Op:
     @staticmethod
     def read(span: Region | Span, peer: int, origin: RemoteSpan) -> Op: ...
     @staticmethod
-    def atomic(op: AtomicOp, datatype: Datatype, operands: Region | Span, to: int, target: RemoteSpan) -> Op: ...
+    def atomic(
+        op: AtomicOp, datatype: Datatype, operands: Region | Span, to: int, target: RemoteSpan
+    ) -> Op: ...
     def fetch(self, result: Region | Span) -> Op:
         """Makes an atomic return the old values."""
     def compare(self, expected: Region | Span, result: Region | Span) -> Op:
@@ -320,7 +352,9 @@ class Target:
     def of_model(text: str) -> Target: ...
     def change(self, setting: str, value: object) -> Target: ...
     def run(self, program: _Program) -> Run: ...
-    def search(self, seeds: tuple[int, int], stops: bool, program: _Program) -> tuple[int, int, int | None]: ...
+    def search(
+        self, seeds: tuple[int, int], stops: bool, program: _Program
+    ) -> tuple[int, int, int | None]: ...
     def shrink(self, program: _Program, test: tuple[str, int] | None) -> Replay | None: ...
 
 @final
@@ -360,3 +394,4 @@ class Recorder:
 
 def command(again: Sequence[str], arguments: Sequence[str]) -> int: ...
 def constant(kind: str, name: str) -> int: ...
+def notebooks() -> list[tuple[str, str]]: ...

@@ -25,7 +25,10 @@ def describe(exception: BaseException) -> tuple[str, str, int]:
     text = str(exception)
     if not (isinstance(exception, AssertionError) and text):
         text = f"{type(exception).__name__}: {text}".removesuffix(": ")
-    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(exception.__traceback__)]
+    lines = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(exception.__traceback__)
+    ]
     libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     lines = [line for line in lines if line[0] != _errors.__file__]
     own = [line for line in lines if not line[0].startswith(libraries)]

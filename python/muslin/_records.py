@@ -106,7 +106,7 @@ class Recorder:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two records side by side. It prints as `muslin compare` does, and a notebook shows its plots."""
+    """Two records side by side, as `muslin compare` prints them. A notebook shows the plots."""
 
     text: str
     html: str
@@ -134,7 +134,7 @@ def command(*arguments: object) -> str:
 
 
 def bench(op: str, on: str, **flags: object) -> Record:
-    """Runs `muslin bench`. Each keyword is a flag: `sizes="8,4K"`, `iters=1000`, `bidirectional=True`."""
+    """Runs `muslin bench`. Each keyword is a flag: `sizes="8,4K"`, `bidirectional=True`."""
     words = []
     for name, value in flags.items():
         flag = "--" + name.rstrip("_").replace("_", "-")

@@ -54,7 +54,7 @@ class Cost:
 
 
 class Report:
-    """The result of one run. It prints as the `muslin` command would, and a notebook adds its timeline."""
+    """The result of one run. It prints as the command's do, and a notebook adds its timeline."""
 
     target: str
     seed: int

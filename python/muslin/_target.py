@@ -124,7 +124,9 @@ class Target:
 
 def bounds(seeds: range) -> tuple[int, int]:
     if not isinstance(seeds, range) or not seeds or seeds.step != 1 or seeds.start < 0:
-        raise ValueError(f"seeds are a range of consecutive numbers, such as range(100), not {seeds}")
+        raise ValueError(
+            f"seeds are a range of consecutive numbers, such as range(100), not {seeds}"
+        )
     return seeds.start, seeds.stop
 
 
@@ -197,6 +199,6 @@ class SearchSummary:
 
 def unrepeatable(seed: int) -> str:
     return (
-        f"Seed {seed} failed, and passed when it was run again. Look for state that outlives a run, "
-        "a real clock, or `random` without `job.seed()`."
+        f"Seed {seed} failed, and passed when it was run again. Look for state that outlives "
+        "a run, a real clock, or `random` without `job.seed()`."
     )

@@ -9,6 +9,7 @@ mod errors;
 mod hints;
 mod job;
 mod lines;
+mod notebooks;
 mod op;
 mod program;
 mod queues;
@@ -32,6 +33,7 @@ mod _native {
         endpoint::Endpoint,
         hints::{Info, constant},
         job::Job,
+        notebooks::notebooks,
         op::Op,
         queues::{Completion, Counter, Cq, Event, EventQueue},
         records::{Record, Recorder},

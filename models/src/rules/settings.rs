@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muslin_transport::Order;
+use muslin_transport::{Code, Order};
 
 use super::ids::RuleId;
 use super::pools::{Pool, PoolPatch};
@@ -205,6 +205,10 @@ settings! {
     connect: Connect = Connect::None,
     /// What follows when a connection breaks or a peer closes:
     after_break: AfterBreak = AfterBreak::Reconnect,
+    /// A NIC refuses an operation that arrives after its endpoint has closed. Otherwise nothing answers.
+    closed_peer_refuses: bool = false,
+    /// The error of such an operation.
+    closed_peer_error: Code = Code::EIO,
     /// How long the peer takes to notice a broken connection.
     break_notice: Picos = Picos(0),
     /// What carries the packets to a peer:

@@ -3,7 +3,7 @@
 use muslin_models::rules::{Fact, Level};
 
 use super::record::set_stage;
-use super::{connection, entries, progress, requests, wire};
+use super::{arrival_rules, connection, entries, progress, requests, wire};
 use crate::base::{RECEIVE, Tx, prefetch};
 use crate::channel::{Event, Kind, Packet};
 use crate::ledger::Stage;
@@ -37,6 +37,28 @@ pub fn step(p: &mut Parts) -> bool {
 }
 
 /// A packet reaches its endpoint's host.
+#[cold]
+fn arrive_after_close(p: &mut Parts, packet: Packet) {
+    if let Kind::Operation(tx) = packet.kind {
+        let it = &p.ledger[tx];
+        let settings = &p.endpoints[it.origin.ep].profile.settings;
+        if settings.closed_peer_refuses && !it.is_acknowledged && !it.is_complete() {
+            let (code, rule) = (
+                settings.closed_peer_error,
+                settings.causes.closed_peer_refuses,
+            );
+            // The NIC answers even on a connection that the endpoint never heard of.
+            if p.channels[packet.link.reverse()].epoch < packet.epoch {
+                p.channels
+                    .tear_down(packet.link.reverse(), packet.epoch, false);
+            }
+            wire::end_transit(p, tx);
+            return arrival_rules::refuse(p, tx, code, rule);
+        }
+    }
+    wire::discard(p, packet);
+}
+
 #[inline(always)]
 fn arrive(p: &mut Parts, packet: Packet) {
     if p.net.is_crowded() {
@@ -48,7 +70,7 @@ fn arrive(p: &mut Parts, packet: Packet) {
     let endpoint = &p.endpoints[packet.to];
     let rank = endpoint.rank as usize;
     if !endpoint.is_open {
-        return wire::discard(p, packet);
+        return arrive_after_close(p, packet);
     }
     let mut is_news = true;
     match packet.kind {
