@@ -56,7 +56,9 @@ async fn share_a_pool(job: Job) -> Result {
                 .await?;
         }
     }
-    drop((regions, endpoints));
+    drop(regions);
+    let pool = pool.into_inner::<Vec<u8>>().expect_err("a domain is open");
+    drop(endpoints);
     let bytes = pool.into_inner::<Vec<u8>>();
     job.observe(&format!("pool {}", job.rank()), format_args!("{bytes:?}"));
     Ok(())
@@ -114,8 +116,7 @@ fn an_idle_server_is_no_hang_even_if_it_ticks_for_hours() {
         }
         let ticking = async {
             loop {
-                job.timeout(100 * MILLISECOND, endpoint.rx_cq()?.next())
-                    .await;
+                job.timeout(5 * MILLISECOND, endpoint.rx_cq()?.next()).await;
             }
         };
         job.serve(ticking).await
@@ -297,4 +298,61 @@ fn transfers_wake_an_attached_job() -> Result {
     ["tcp-rxm", "udp-rxd", "shm"]
         .into_iter()
         .try_for_each(assert_wakes)
+}
+
+#[test]
+fn a_server_that_restarts_is_a_client_until_it_serves_again() {
+    let sim = sim("ideal").fault("restart:rank=0,at=2ms,for=1ms".parse().unwrap());
+    let report = sim.run(async |job: Job| {
+        job.sleep(
+            MILLISECOND
+                * if job.rank() + job.restarts() as usize == 0 {
+                    1
+                } else {
+                    5
+                },
+        )
+        .await;
+        job.serve(std::future::pending()).await?;
+        job.observe(&format!("rank {}", job.rank()), job.now().as_millis());
+        Ok(())
+    });
+    assert_eq!(report.observed("rank 1"), Some("8"), "{report}");
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn a_servers_timer_hides_no_hang_on_a_real_provider() {
+    let real = Libfabric::new("tcp-rxm")
+        .unwrap()
+        .hang_after(300 * MILLISECOND);
+    let report = real.run(async |job: Job| match job.rank() {
+        0 => {
+            job.serve(async {
+                loop {
+                    job.sleep(MILLISECOND).await
+                }
+            })
+            .await
+        }
+        _ => job.lookup("misspelt").await.map(drop),
+    });
+    assert_eq!(report.outcome, Outcome::Hang);
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn an_attached_job_outlives_its_shm_endpoints() -> Result {
+    let job = Libfabric::new("shm").unwrap().attach()?;
+    let endpoint = job.endpoint(Caps::MSG | Caps::RMA)?;
+    let name = String::from_utf8(endpoint.name()?).unwrap();
+    let file = std::path::Path::new("/dev/shm")
+        .join(name.trim_end_matches('\0').split_once("://").unwrap().1);
+    let pool = Memory::new([0_u8; 8]);
+    let receive = endpoint.recv(&endpoint.register_memory(&pool, Access::LOCAL)?);
+    drop(endpoint.register(8, Access::REMOTE)?);
+    assert!(file.exists());
+    drop((receive, endpoint));
+    assert!(!file.exists() && pool.into_inner::<[u8; 8]>().is_ok());
+    Ok(())
 }

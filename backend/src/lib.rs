@@ -25,6 +25,7 @@ mod mock_tests;
 mod overlay;
 mod runner;
 mod settings;
+mod this_program;
 
 pub use error::LibfabricError;
 pub use runner::Libfabric;

@@ -16,6 +16,8 @@ const BACKOFF_DIVISOR: u32 = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_millis(10);
 /// Even with a descriptor, since some providers' timers run only inside reads of a queue.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// A timer that has been dropped keeps its task's waker until it is due, so long ones go in steps.
+const LONGEST_TIMER: Duration = Duration::from_secs(1);
 
 pub(super) struct Idling {
     reactor: Reactor,
@@ -38,7 +40,8 @@ impl Idling {
     }
 
     pub fn wake_at(&self, time: Instant, waker: &Waker) {
-        self.reactor.wake_at(time, waker);
+        self.reactor
+            .wake_at(time.min(Instant::now() + LONGEST_TIMER), waker);
     }
 
     pub fn wait(&mut self, fabric: &Fabric, progress: u64, awaited: Awaited, waker: &Waker) {

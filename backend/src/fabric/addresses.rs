@@ -47,6 +47,10 @@ impl Fabric {
         let &Av { fid, domain, .. } = self.avs.get(id.0, CALL)?;
         let is_blank = name.iter().all(|byte| *byte == 0);
         let padded = self.padded_name(domain, name, CALL)?;
+        let parent = self.domains.get(domain.0, CALL)?;
+        if parent.quirks.has(Quirk::SharesMappings) {
+            parent.neighbours.note_peer(name);
+        }
         let mut addr = Addr::NOTAVAIL;
         // SAFETY: the vector is open, and the padding covers whatever length the provider reads.
         let inserted = unsafe {
@@ -203,7 +207,14 @@ impl Fabric {
         .ok()?;
         name.truncate(len);
         if let Object::Endpoint(id) = object {
-            self.endpoints.get(id.0, CALL)?.publish_name(&name);
+            let endpoint = self.endpoints.get(id.0, CALL)?;
+            endpoint.publish_name(&name);
+            if endpoint.quirks.has(Quirk::SharesMappings) {
+                self.domains
+                    .get(endpoint.domain.0, CALL)?
+                    .neighbours
+                    .note_own_name(&name);
+            }
         }
         Ok(name)
     }

@@ -43,6 +43,7 @@ impl Fabric {
             && let Object::Endpoint(id) = object
         {
             self.unregister_bound_regions(id)?;
+            self.leak_awaited_memory(id, domain);
             self.prepare_rxm_close(id);
             self.failures
                 .retries
@@ -104,6 +105,7 @@ impl Fabric {
         // SAFETY: as above. A fabric that fails to close is leaked, since its domain is gone.
         let _ = unsafe { self.close_fid(fabric) };
         self.domains.remove(id.0);
+        self.lingering.release(id);
         Ok(())
     }
 

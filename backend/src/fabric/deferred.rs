@@ -7,7 +7,7 @@ use std::mem::{forget, take};
 use muslin_sys as sys;
 use muslin_transport::{Code, DomainId, EndpointId, RegionId};
 
-use super::objects::{Endpoint, Padded, Wait};
+use super::objects::{Domain, Endpoint, Padded, Wait};
 use super::operations::{EAGER_LIMIT, Operation, Stage};
 use super::providers::Quirk;
 use super::state::Fabric;
@@ -53,16 +53,21 @@ impl Fabric {
         }
     }
 
-    /// Performs a domain's deferred closes if no rendezvous is under way. This reads the domain's
+    /// Performs a domain's deferred closes if what they wait for is over. This may read the domain's
     /// queues, which is harmless because the program has closed them.
     pub(super) fn close_deferred_if_idle(&mut self, id: DomainId) {
-        let Some(deferred) = self.domains.find(id.0).map(|domain| &domain.deferred) else {
+        let Some(domain @ Domain { deferred, .. }) = self.domains.find(id.0) else {
             return;
         };
         let is_idle = |(id, endpoint, cqs): &(_, _, Vec<_>)| self.quiesce(*id, endpoint, cqs);
-        if deferred.wait != Some(Wait::ForRendezvous) || !deferred.endpoints.iter().all(is_idle) {
-            return;
-        }
+        let _alone = match deferred.wait {
+            Some(Wait::ForRendezvous) if deferred.endpoints.iter().all(is_idle) => None,
+            Some(Wait::ForPeers) if self.is_attached => match domain.neighbours.alone() {
+                None => return,
+                alone => alone,
+            },
+            _ => return,
+        };
         // SAFETY: these are open and in no table, and those that close are forgotten below.
         let has_closed = |fid: &&_| unsafe { self.close_fid(**fid) }.is_ok();
         let closed = deferred.fids.iter().take_while(has_closed).count();
@@ -71,7 +76,12 @@ impl Fabric {
         };
         domain.deferred.fids.drain(..closed);
         if domain.deferred.fids.is_empty() {
-            for (id, endpoint, _) in take(&mut domain.deferred).endpoints {
+            let deferred = take(&mut domain.deferred);
+            for (fid, _) in deferred.registrations {
+                // SAFETY: it is open, and in no table.
+                let _ = unsafe { self.close_fid(fid) };
+            }
+            for (id, endpoint, _) in deferred.endpoints {
                 self.forget_operations(id, &endpoint);
             }
         }
@@ -152,7 +162,7 @@ impl Fabric {
         let registrations = regions.iter().map(|region| region.fid.cast::<sys::fid>());
         fids.extend(registrations.filter(|fid| !fid.is_null()));
         fids.extend([domain.fid.cast::<sys::fid>(), domain.fabric.cast()]);
-        self.parked.domains.push((domain, fids, regions));
+        self.parked.domains.push((id, domain, fids, regions));
     }
 
     /// Whether a peer may be fetching a large message from this rank.
@@ -164,13 +174,15 @@ impl Fabric {
 
     /// Closes the parked domains, and leaks any that may still be in a rendezvous.
     pub(super) fn close_parked(&mut self, is_job_idle: bool) {
-        for (domain, fids, regions) in take(&mut self.parked.domains) {
+        for (id, domain, fids, regions) in take(&mut self.parked.domains) {
             let is_safe = domain.deferred.wait == Some(Wait::ForPeers) || is_job_idle;
             // SAFETY: these are open, in no table, and each comes before what it depends on.
             let is_refused = |fid: &_| unsafe { self.close_fid(*fid) }.is_err();
             if !is_safe || fids.into_iter().filter(is_refused).count() > 0 {
                 self.operations.leak();
                 forget((domain, regions));
+            } else {
+                self.lingering.release(id);
             }
         }
     }

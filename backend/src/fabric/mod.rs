@@ -32,9 +32,11 @@ mod gpu;
 mod guards;
 mod info;
 mod library;
+mod lingering;
 mod memory;
 #[cfg(test)]
 pub(crate) mod mock;
+mod neighbours;
 mod operations;
 mod placeholder;
 mod posting;

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::calls::Buffers;
 use super::info::RawInfo;
+use super::neighbours::Neighbours;
 use super::providers::{Quirk, Quirks};
 use super::quarantine::Quarantine;
 use super::region_table::Region;
@@ -34,9 +35,12 @@ pub(super) struct Domain {
     pub mr_mode: MrMode,
     /// The quirks to guard against: none, if the guards are off.
     pub quirks: Quirks,
-    /// Whether RMA may copy to any address that it names, so that the guards keep it in the arena.
+    /// Whether a peer's process may copy to any address that an operation names.
+    pub trusts_addresses: bool,
+    /// Whether the guards therefore keep RMA in the arena.
     pub is_confined: bool,
     pub deferred: Deferred,
+    pub neighbours: Neighbours,
     pub next_key: u64,
     pub quarantine: Quarantine,
 }
@@ -67,7 +71,7 @@ pub(super) struct Deferred {
 #[derive(Default)]
 pub(super) struct Parked {
     /// Each domain with what is open in it, in the order in which to close them.
-    pub domains: Vec<(Domain, Vec<*mut sys::fid>, Vec<Region>)>,
+    pub domains: Vec<(DomainId, Domain, Vec<*mut sys::fid>, Vec<Region>)>,
     /// Whether a large send has failed, or will never be signalled.
     pub has_unconfirmed_send: bool,
 }

@@ -5,9 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use muslin_transport::Memory;
-
-use super::memory::{Mapping, discard_if_abandoned};
+use super::memory::Mapping;
 
 /// A mapping is reused only after this many later mappings, or bytes, have been closed.
 const HELD_MAPPINGS: usize = 1 << 16;
@@ -22,19 +20,12 @@ pub(super) struct Quarantine {
     released: BTreeMap<usize, Vec<Mapping>>,
     /// A GPU's memory cannot be given back while its addresses stay valid, so it is kept whole.
     on_gpu: Vec<Mapping>,
-    /// The program's own memory, by identity, while the program may still have it too.
-    programs_own: BTreeMap<usize, Memory>,
-    /// The same once its pages have been discarded. Freeing it would let a late write hit the heap.
-    abandoned: Vec<Memory>,
 }
 
 impl Quarantine {
     pub fn add(&mut self, mapping: Mapping) {
         if mapping.is_on_gpu() {
             return self.on_gpu.push(mapping);
-        } else if let Some(memory) = mapping.programs_own().cloned() {
-            drop(mapping);
-            return self.add_programs_own(memory);
         }
         mapping.retire();
         self.held_bytes += mapping.capacity();
@@ -45,15 +36,6 @@ impl Quarantine {
             self.held_bytes -= capacity;
             let alike = self.released.entry(capacity).or_default();
             alike.extend(self.held.pop_front());
-        }
-    }
-
-    fn add_programs_own(&mut self, memory: Memory) {
-        self.programs_own.insert(memory.identity(), memory);
-        let owned = self.programs_own.iter_mut();
-        let abandoned = owned.filter_map(|(key, it)| discard_if_abandoned(it).then_some(*key));
-        for key in Vec::from_iter(abandoned) {
-            self.abandoned.extend(self.programs_own.remove(&key));
         }
     }
 
@@ -75,21 +57,6 @@ impl Quarantine {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_programs_memory_is_held_once_and_loses_its_pages_when_abandoned() {
-        let (mut quarantine, pool) = (Quarantine::default(), Memory::new(vec![7_u8; 1 << 20]));
-        let middle = pool.as_ptr().wrapping_add(1 << 19);
-        for _ in 0..3 {
-            quarantine.add(Mapping::of_program(&pool));
-        }
-        // SAFETY: the quarantine keeps the memory allocated.
-        let read = || unsafe { middle.read_volatile() };
-        assert_eq!((quarantine.programs_own.len(), read()), (1, 7));
-        drop(pool);
-        quarantine.add(Mapping::of_program(&Memory::new(vec![0_u8; 8])));
-        assert_eq!(read(), 0);
-    }
 
     #[test]
     fn addresses_serve_again_only_after_many_others_have_closed() {

@@ -337,6 +337,34 @@ impl Fabric {
         (bound.into_iter()).try_for_each(|region| self.unregister(RegionId(region)))
     }
 
+    /// Where a peer's process writes an answer straight into ours, no close stops it. So the program's
+    /// own memory is never freed if a closing endpoint still awaits an answer in it.
+    pub(super) fn leak_awaited_memory(&self, id: EndpointId, domain: DomainId) {
+        if !self
+            .domains
+            .find(domain.0)
+            .is_some_and(|it| it.trusts_addresses)
+        {
+            return;
+        }
+        let fetches = |call| matches!(call, "fi_read" | "fi_fetch_atomic" | "fi_compare_atomic");
+        let pending = self
+            .operations
+            .pending()
+            .filter(|it| it.endpoint == id && fetches(it.call));
+        let awaited = pending
+            .flat_map(|it| &it.regions)
+            .filter_map(|it| self.regions.table.find(it.0));
+        let unsignalled = self
+            .regions
+            .table
+            .iter()
+            .map(|(_, it)| it)
+            .filter(|it| it.pinned_by.contains(&id));
+        (awaited.chain(unsignalled))
+            .for_each(|it| std::mem::forget(it.memory.programs_own().cloned()));
+    }
+
     /// Drops one pending operation's use of a region.
     #[inline]
     pub(super) fn release(&mut self, id: RegionId, lingers: bool) {
@@ -360,6 +388,10 @@ impl Fabric {
         let Some(region) = self.regions.remove(id).filter(|region| region.lingers) else {
             return;
         };
+        if let Some(memory) = region.memory.programs_own().cloned() {
+            drop(region.memory);
+            return self.lingering.add(memory, region.domain);
+        }
         match self.domains.find_mut(region.domain.0) {
             Some(domain) => domain.quarantine.add(region.memory),
             None => std::mem::forget(region.memory),

@@ -11,6 +11,7 @@ use super::activity::Activity;
 use super::device::Device;
 use super::failures::{Failures, Peer, Retry};
 use super::library::Library;
+use super::lingering::Lingering;
 use super::objects::{Answer, Av, Counter, Cq, Domain, Endpoint, Eq, Listener, Parked, Request};
 use super::operations::Operations;
 use super::region_table::Regions;
@@ -24,8 +25,9 @@ pub(crate) struct Fabric {
     pub(super) is_guarded: bool,
     /// Whether no other rank is in this process.
     pub is_alone: bool,
-    /// Whether to ask for wait descriptors, which cost time at each entry.
-    pub wants_descriptors: bool,
+    /// Whether the job is attached. It then sleeps on wait descriptors, which cost time at each entry,
+    /// and may never end.
+    pub is_attached: bool,
     /// Whether RMA may name any address, even where the provider would use it unchecked.
     pub trusts_remote_addresses: bool,
     pub(super) activity: Arc<Activity>,
@@ -39,6 +41,7 @@ pub(crate) struct Fabric {
     pub(super) listeners: Table<Listener>,
     pub(super) requests: Table<Request>,
     pub(super) regions: Regions,
+    pub(super) lingering: Lingering,
     pub(super) operations: Operations,
     pub failures: Failures,
     pub(super) parked: Parked,
@@ -53,7 +56,7 @@ impl Fabric {
             device,
             is_guarded,
             is_alone: false,
-            wants_descriptors: false,
+            is_attached: false,
             trusts_remote_addresses: false,
             activity,
             answers: Vec::new(),
@@ -66,6 +69,7 @@ impl Fabric {
             listeners: Table::new("listener"),
             requests: Table::new("connection request"),
             regions: Regions::new(),
+            lingering: Lingering::default(),
             operations: Operations::new()?,
             failures: Failures::default(),
             parked: Parked::default(),

@@ -24,7 +24,7 @@ pub(crate) enum Readiness {
 impl Fabric {
     /// Opens a queue with a wait descriptor if that is wanted and possible, and says whether it did.
     pub(super) fn open_waitable<T>(&self, open: impl Fn(u32) -> Result<T>) -> Result<(T, bool)> {
-        match self.wants_descriptors.then(|| open(sys::FI_WAIT_FD)) {
+        match self.is_attached.then(|| open(sys::FI_WAIT_FD)) {
             Some(Ok(queue)) => Ok((queue, true)),
             _ => open(sys::FI_WAIT_NONE).map(|queue| (queue, false)),
         }

@@ -149,13 +149,15 @@ fn park_if_idle(rank: &Rank) -> bool {
         }
     }
     let activity = &rank.shared.activity;
-    if alarm.is_some() {
+    // A server's timers would hide a client that hangs.
+    let is_timed = alarm.is_some() && !rank.is_serving();
+    if is_timed {
         activity.note_timer();
     }
     if needs_polling {
         return false;
     }
-    activity.set_sleeping(alarm.is_some());
+    activity.set_sleeping(is_timed);
     match alarm {
         _ if rank.shared.is_stopped.load(Relaxed) => {}
         Some(time) => thread::park_timeout(time.saturating_sub(rank.now())),

@@ -73,7 +73,7 @@ impl<'a> Hub<'a> {
                 self.share();
             }
             ToHub::Published(key, value) => {
-                let frame = link::frame(&ToRank::Published(key, value));
+                let frame = link::frame(&ToRank::Published(rank, key, value));
                 self.broadcast(&frame, |member| member.state == State::Busy);
             }
             ToHub::Serving => self.lose_client(rank),

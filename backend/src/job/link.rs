@@ -47,7 +47,8 @@ pub(super) enum ToRank {
     Beat,
     /// One rank's part of a round of exchange. All parts come together, in the order of the ranks.
     Share(Bytes),
-    Published(String, Bytes),
+    /// A rank, and the key and value that it published.
+    Published(usize, String, Bytes),
     ClientsEnded,
     Stop {
         is_hung: bool,

@@ -18,6 +18,7 @@ mod launcher;
 mod link;
 mod member;
 mod processes;
+mod published;
 mod rank;
 mod supervisor;
 mod threads;

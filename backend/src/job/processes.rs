@@ -20,6 +20,7 @@ use super::link::{Link, ToHub};
 use super::member::Member;
 use super::{crash, supervisor};
 use crate::settings::Settings;
+use crate::this_program::this_program;
 
 const VARIABLE: &str = "MUSLIN_CHILD_RANK";
 
@@ -75,7 +76,7 @@ fn spawn(config: &Config, rank: usize, args: &[OsString]) -> io::Result<Member> 
         crashes: childs_crashes.as_raw_fd(),
         output: output.as_raw_fd(),
     };
-    let mut command = crate::command::this_program()?;
+    let mut command = this_program()?;
     command
         .args(args)
         .env(VARIABLE, serde_json::to_string(&child)?);

@@ -18,6 +18,7 @@ use muslin_transport::{
 use super::config::{LocalRank, Place, finding_of};
 use super::crash;
 use super::link::{Bytes, Link, MAX_PAYLOAD, ToHub};
+use super::published::Published;
 use crate::fabric::{Activity, Fabric};
 
 /// What a rank shares with its supervisor thread.
@@ -31,7 +32,7 @@ pub(super) struct Shared {
     /// The executor has not stopped, so calls are to fail: the program polls and never awaits.
     pub is_cut_off: AtomicBool,
     pub have_clients_ended: AtomicBool,
-    published: Mutex<BTreeMap<String, Vec<u8>>>,
+    published: Mutex<Published>,
 }
 
 impl Shared {
@@ -48,7 +49,7 @@ impl Shared {
         }
     }
 
-    pub fn published(&self) -> MutexGuard<'_, BTreeMap<String, Vec<u8>>> {
+    pub fn published(&self) -> MutexGuard<'_, Published> {
         self.published
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -128,6 +129,10 @@ impl Rank {
     /// If the hub has gone, the supervisor will notice and stop the rank.
     pub(super) fn tell(&self, message: &ToHub) {
         let _ = self.shared.link.send(message);
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.is_server.get() && !self.shared.have_clients_ended.load(Ordering::Relaxed)
     }
 
     /// The rank that contributed this name to the latest exchange.
@@ -239,9 +244,7 @@ impl Transport for Rank {
         if let Some(complaint) = too_long("a key and value", key.len() + value.len()) {
             return Err(Error::Job(format!("`publish` was given {complaint}")));
         }
-        self.shared
-            .published()
-            .insert(key.to_owned(), value.to_vec());
+        self.shared.published().set_own(key, value);
         self.tell(&ToHub::Published(key.to_owned(), Bytes(value.to_vec())));
         self.shared.activity.advance();
         Ok(())
@@ -249,7 +252,7 @@ impl Transport for Rank {
 
     fn published(&self, key: &str) -> Result<Option<Vec<u8>>> {
         self.ensure_running()?;
-        Ok(self.shared.published().get(key).cloned())
+        Ok(self.shared.published().get(key))
     }
 
     fn serve(&self) -> bool {

@@ -140,8 +140,10 @@ impl Supervisor<'_> {
                         self.rank_thread.unpark();
                     }
                 }
-                ToRank::Published(key, value) => {
-                    self.shared.published().insert(key, value.0);
+                ToRank::Published(rank, key, value) => {
+                    self.shared
+                        .published()
+                        .hear(key, value.0, rank == self.local.rank);
                     self.rank_thread.unpark();
                 }
                 ToRank::ClientsEnded => {

@@ -7,7 +7,7 @@ use clap::{Arg, Command, CommandFactory};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/commands.md");
 const MARK: &str =
-    "<!-- The rest is generated: MUSLIN_BLESS=1 cargo test --bin muslin reference -->\n";
+    "<!-- The rest is generated: MUSLIN_BLESS=1 cargo test -p muslin-cli --lib reference -->\n";
 
 fn row(argument: &Arg) -> String {
     let mut help = argument

@@ -21,6 +21,6 @@ pub use server::Server;
 
 /// Stands in for the work that makes a block worth caching.
 pub fn compute(key: u64) -> Vec<u8> {
-    let page = |index| [(key * PAGES as u64 + index as u64).to_le_bytes(); PAGE / 8].concat();
+    let page = |index| [(key.rotate_left(8) ^ index as u64).to_le_bytes(); PAGE / 8].concat();
     Vec::from_iter((0..PAGES).map(page)).concat()
 }

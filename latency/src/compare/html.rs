@@ -29,7 +29,9 @@ impl Comparison<'_> {
         page += &list("Notes", &self.notes);
         for series in self.by_series() {
             page += &format!("<h2>{}</h2>\n", escape(&super::heading(&series)));
-            page += &by_size(&series);
+            if series.len() > 1 {
+                page += &by_size(&series);
+            }
             let (a, b) = series.iter().map(|row| (row.a, row.b)).unzip();
             page += &throughput(&[(SIDES[0], a), (SIDES[1], b)]);
             page.extend(self.tables(&series).iter().map(|rows| table(rows)));

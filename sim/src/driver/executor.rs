@@ -29,6 +29,8 @@ const LONGEST_IDLE: Time = 3600 * 1_000_000 * MICROSECOND;
 const LAST_TURNS: usize = 20_000;
 /// So many turns in which nothing advances are a hang, even if a rank keeps waking itself.
 const FUTILE_TURNS: usize = 1_000_000;
+/// A server may tick so often while a client sleeps, since that client may sleep for ever.
+const IDLE_SERVER_TURNS: usize = 100_000_000;
 /// Enough for combinators that yield to be nested several deep.
 const POLLS_PER_TURN: u32 = 16;
 
@@ -79,6 +81,7 @@ struct Executor<'a, 'p> {
     advances_seen: u64,
     timers_seen: u64,
     futile_turns: usize,
+    idle_server_turns: usize,
     /// The first rank to fail ends the run.
     failure: Option<Failure>,
 }
@@ -111,6 +114,7 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
         exchange: Exchange::new(fabric.may_restart()),
         fabric,
         published: Default::default(),
+        lingering: Vec::new(),
         servers: Servers::new(plan.ranks),
         cost: Default::default(),
         seed: plan.schedule.seed,
@@ -136,6 +140,7 @@ pub(crate) fn run<'a>(plan: &Plan, program: &dyn Fn(Job) -> Task<'a>) -> (Report
         advances_seen: 0,
         timers_seen: 0,
         futile_turns: 0,
+        idle_server_turns: 0,
         failure: None,
     };
     executor.drive();
@@ -252,10 +257,14 @@ impl Executor<'_, '_> {
         // Timers have limits of their own.
         let has_new_timer =
             std::mem::replace(&mut self.timers_seen, fabric.timers()) != fabric.timers();
+        self.idle_server_turns += usize::from(world.turn.is_idle_server);
+        let is_excused = has_new_timer
+            || (world.turn.is_idle_server && self.idle_server_turns < IDLE_SERVER_TURNS);
         self.futile_turns = if has_advanced {
+            self.idle_server_turns = 0;
             0
         } else {
-            self.futile_turns + usize::from(!has_new_timer)
+            self.futile_turns + usize::from(!is_excused)
         };
         let now = fabric.clock(rank);
         if world.turn.wants_another {
@@ -282,6 +291,7 @@ impl Executor<'_, '_> {
         }
         self.tasks[rank] = None;
         self.world.borrow_mut().ranks[rank] = RankState::default();
+        self.world.borrow_mut().servers.restart(rank);
         self.restarting.insert(rank);
         self.restart_if_due(rank);
     }

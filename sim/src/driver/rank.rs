@@ -6,10 +6,10 @@ use std::task::Waker;
 use std::time::Duration;
 
 use muslin_transport::{
-    Addr, AtomicOp, AvId, Awaited, Binding, Buf, Caps, Code, Completion, Count, CounterId, CqId,
-    Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints, Info,
-    ListenerId, Memory, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId, Result,
-    Site, Transport,
+    Access, Addr, AtomicOp, AvId, Awaited, Binding, Buf, Caps, Code, Completion, Count, CounterId,
+    CqId, Datatype, DomainId, EndpointId, EndpointOption, EqId, Error, Event, Gathered, Hints,
+    Info, ListenerId, Memory, Object, Op, OpKind, RegionId, RegionSpec, Registration, RequestId,
+    Result, Site, Transport,
 };
 
 use super::heap::Heap;
@@ -270,6 +270,8 @@ impl Transport for SimRank {
                 let now = world.fabric.clock(self.rank);
                 if world.servers.counts_timer(self.rank, now, picos(time)) {
                     (world.fabric).note_sleep(self.rank, picos(time), Place::Source(site));
+                } else {
+                    world.turn.is_idle_server = true;
                 }
                 false
             }
@@ -348,9 +350,17 @@ impl Transport for SimRank {
         if muslin_transport::is_drop(Site::rust_caller()) {
             let fabric = &mut self.fabric();
             fabric.call_from(Place::Source(Site::rust_caller()));
-            return close(fabric, self.rank);
+            close(fabric, self.rank)?;
+        } else {
+            self.call(close)?;
         }
-        self.call(close)
+        if let Object::Domain(closed) = object {
+            self.world
+                .borrow_mut()
+                .lingering
+                .retain(|(domain, _)| *domain != closed);
+        }
+        Ok(())
     }
 
     fn av_insert(&self, av: AvId, name: &[u8]) -> Result<Addr> {
@@ -382,7 +392,15 @@ impl Transport for SimRank {
         memory: &Memory,
     ) -> Result<Registration> {
         let spec = spec.for_memory(memory);
-        self.call(|fabric, rank| regions::register(fabric, rank, domain, &spec, Some(memory)))
+        let registration =
+            self.call(|fabric, rank| regions::register(fabric, rank, domain, &spec, Some(memory)))?;
+        if spec.access.intersects(Access::REMOTE) {
+            self.world
+                .borrow_mut()
+                .lingering
+                .push((domain, memory.clone()));
+        }
+        Ok(registration)
     }
 
     fn copy_out(&self, region: RegionId, offset: usize, into: &mut [u8]) -> Result {

@@ -39,6 +39,11 @@ impl Servers {
         !self.contains(rank) && self.lose_client() && !self.ranks.is_empty()
     }
 
+    /// A rank starts again, and is a client until it serves.
+    pub fn restart(&mut self, rank: usize) {
+        self.clients += usize::from(self.ranks.remove(&rank));
+    }
+
     fn lose_client(&mut self) -> bool {
         self.clients -= 1;
         self.clients == 0

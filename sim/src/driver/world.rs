@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
-use muslin_transport::{Awaited, Cost, Gathered, Site};
+use muslin_transport::{Awaited, Cost, DomainId, Gathered, Memory, Site};
 use smallvec::SmallVec;
 
 use super::exchange::Exchange;
@@ -24,6 +24,8 @@ pub(super) struct World {
     /// The last names that were inserted all at once, resolved. They are kept until the next barrier.
     pub roster: Option<(Gathered, Rc<Roster>)>,
     pub published: BTreeMap<String, Vec<u8>>,
+    /// The program's own memory that peers could reach. As on a real provider, its domain keeps it.
+    pub lingering: Vec<(DomainId, Memory)>,
     pub servers: Servers,
     pub cost: Cost,
     /// By rank and name, in the order given.
@@ -65,6 +67,8 @@ pub(super) struct RankState {
 pub(super) struct Turn {
     pub wants_another: bool,
     pub has_read_clock: bool,
+    /// Whether it is a server with a timer, while a client sleeps.
+    pub is_idle_server: bool,
     /// Calls since the job last advanced.
     pub fruitless_calls: u32,
     pub advances_seen: u64,
