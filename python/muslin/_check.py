@@ -36,15 +36,10 @@ class Check:
     _seeds: range = range(1000)
 
     @classmethod
-    def on(cls, models: Iterable[str | Target]) -> Check:
+    def on(cls, models: Iterable[str | Target] | str | Target) -> Check:
         """Checks two ranks under seeds 0 to 999 on each model: a name, a path or a target."""
-        listed = [models] if isinstance(models, str) else models
-        return cls(
-            tuple(
-                it if isinstance(it, Target) else Target(f"sim:{it.removeprefix('sim:')}")
-                for it in listed
-            )
-        )
+        listed = [models] if isinstance(models, str | Target) else models
+        return cls(tuple(map(_target_of, listed)))
 
     def _each(self, change: Callable[[Target], Target]) -> Check:
         return replace(self, _targets=tuple(map(change, self._targets)))
@@ -96,6 +91,21 @@ class Check:
         return None
 
 
+def _target_of(model: str | Target) -> Target:
+    if isinstance(model, Target):
+        return model
+    return Target(model if model.startswith(("sim:", "ofi:", "nic:")) else f"sim:{model}")
+
+
+def _from_here(test: str) -> str:
+    """pytest names a test from its root folder, which may lie above the current one."""
+    file, separator, name = test.partition("::")
+    found = (
+        folder / file for folder in (Path.cwd(), *Path.cwd().parents) if (folder / file).is_file()
+    )
+    return os.path.relpath(next(found, file or ".")) + separator + name
+
+
 def _run_again(replay: Replay, program: Program) -> CheckFailed | None:
     replayed = replay.run(program)
     report, seed = replayed.report, replay.seed()
@@ -120,6 +130,6 @@ def _save(replay: Replay, report: Report, test: str) -> str:
         report.save_timeline(path.with_suffix(".html"))
     except OSError as error:
         return f"The replay was not saved: {error}"
-    command = f"{_VARIABLE}={shlex.quote(str(path))} pytest {shlex.quote(test)}"
+    command = f"{_VARIABLE}={shlex.quote(str(path))} pytest {shlex.quote(_from_here(test))}"
     how = command if test else f"muslin.Replay.from_file({str(path)!r}).run(program)"
     return f"Its timeline is in:\n  {path.with_suffix('.html')}\nReplay it with:\n  {how}"

@@ -9,7 +9,9 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use pyo3::exceptions::{PyRuntimeError, PyStopIteration, PyTypeError, PyValueError};
+use pyo3::exceptions::{
+    PyRecursionError, PyRuntimeError, PyStopIteration, PyTypeError, PyValueError,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyIterator;
 use pyo3::types::iterator::PySendResult;
@@ -22,7 +24,8 @@ use crate::rank::{Held, Rank};
 pub(crate) type Outcome = PyResult<Py<PyAny>>;
 
 enum State {
-    Operation(muslin::Pending),
+    /// Its spans keep their regions open, as a variable would in Rust.
+    Operation(muslin::Pending, #[allow(dead_code)] Vec<muslin::Span>),
     Other(Pin<Box<dyn Future<Output = Outcome>>>),
     Done(Outcome),
 }
@@ -40,7 +43,7 @@ impl Slot {
             return Poll::Pending;
         };
         let outcome = match &mut *state {
-            State::Operation(pending) => {
+            State::Operation(pending, _) => {
                 to_outcome(ready!(Pin::new(pending).poll(cx)).map(Completion))
             }
             State::Other(future) => ready!(future.as_mut().poll(cx)),
@@ -55,11 +58,23 @@ impl Slot {
     }
 }
 
+/// Closes the coroutines that a rank's combinators still hold.
+pub(crate) fn abandon_all(rank: &Rank) {
+    for slot in rank.all::<Slot>() {
+        let ended = State::Done(Err(PyRuntimeError::new_err("its rank has ended")));
+        let old = slot
+            .state
+            .try_borrow_mut()
+            .map(|mut it| std::mem::replace(&mut *it, ended));
+        drop(old);
+    }
+}
+
 fn to_outcome<T: for<'py> IntoPyObject<'py>>(result: muslin::Result<T>) -> Outcome {
     Python::attach(|py| result.map_err(to_python)?.into_py_any(py))
 }
 
-/// Something that has been started. Awaiting it gives its result, as often as you like.
+/// An operation or a wait. Awaiting it gives its result, as often as you like.
 #[pyclass(frozen, generic, module = "muslin")]
 pub(crate) struct Pending(Held<Slot>);
 
@@ -69,8 +84,8 @@ impl Pending {
         Held::new(Slot { state, waiters }).map(Self)
     }
 
-    pub fn operation(pending: muslin::Pending) -> PyResult<Self> {
-        Self::new(State::Operation(pending))
+    pub fn operation(pending: muslin::Pending, spans: Vec<muslin::Span>) -> PyResult<Self> {
+        Self::new(State::Operation(pending, spans))
     }
 
     pub fn of<T: for<'py> IntoPyObject<'py>>(
@@ -113,13 +128,39 @@ impl Pending {
         let is_operation = self
             .0
             .call(|slot| match slot.state.try_borrow().as_deref() {
-                Ok(State::Operation(pending)) => pending.cancel().map(|()| true),
+                Ok(State::Operation(pending, _)) => pending.cancel().map(|()| true),
                 Ok(State::Done(_)) => Ok(true),
                 _ => Ok(false),
             })?;
         is_operation.then_some(()).ok_or_else(|| {
             PyTypeError::new_err("only an operation that was started can be cancelled")
         })
+    }
+}
+
+/// One level of nested combinators. Each takes room on the thread's stack, which Python does not guard.
+struct Level;
+
+thread_local!(static DEPTH: Cell<u32> = const { Cell::new(0) });
+
+impl Level {
+    fn enter() -> PyResult<Self> {
+        const DEEPEST: u32 = 200;
+        DEPTH.set(DEPTH.get() + 1);
+        let too_deep = || {
+            PyRecursionError::new_err(format!(
+                "timeouts, gathers and the like are nested more than {DEEPEST} deep"
+            ))
+        };
+        Some(Self)
+            .filter(|_| DEPTH.get() <= DEEPEST)
+            .ok_or_else(too_deep)
+    }
+}
+
+impl Drop for Level {
+    fn drop(&mut self) {
+        DEPTH.set(DEPTH.get() - 1);
     }
 }
 
@@ -134,7 +175,7 @@ impl Task {
         let Some(start) = awaitable.getattr_opt(intern!(awaitable.py(), "__await__"))? else {
             let kind = awaitable.get_type().name()?;
             return Err(PyTypeError::new_err(format!(
-                "`{kind}` cannot be awaited; is an `async` or a call missing?"
+                "`{kind}` cannot be awaited; is an `async`, a call or a `*` missing?"
             )));
         };
         Ok(Self {
@@ -178,6 +219,7 @@ impl Future for Task {
     type Output = Outcome;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Outcome> {
+        let _level = Level::enter()?;
         loop {
             if let Some(slot) = &self.awaited {
                 ready!(slot.poll(cx));

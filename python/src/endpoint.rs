@@ -15,7 +15,8 @@ pub(crate) struct Endpoint(pub Held<muslin::Endpoint>);
 
 impl Endpoint {
     fn begin(&self, op: muslin::Op) -> PyResult<Pending> {
-        Pending::operation(self.0.call(|endpoint| Ok(endpoint.start(op)))?)
+        let spans = op.spans().cloned().collect();
+        Pending::operation(self.0.call(|endpoint| Ok(endpoint.start(op)))?, spans)
     }
 }
 

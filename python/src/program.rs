@@ -9,10 +9,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use muslin::{Report, Sim};
 use muslin_sim::faults::{Journal, Schedule};
 use muslin_sim::search::Subject;
-use pyo3::exceptions::{PyKeyboardInterrupt, PySystemExit};
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
-use crate::awaitable::Task;
+use crate::awaitable::{Task, abandon_all};
 use crate::job::Job;
 use crate::rank::{Held, Rank};
 
@@ -29,6 +29,25 @@ struct Raised {
     abort: Option<PyErr>,
 }
 
+#[derive(Default)]
+struct Running {
+    rank: Rc<Rank>,
+    task: Option<Task>,
+}
+
+impl Drop for Running {
+    /// Closes the coroutines in a last turn. If their calls failed instead, a loop with a bare
+    /// `except` would catch that for ever, and never reach an `await`.
+    fn drop(&mut self) {
+        Python::attach(|_| {
+            self.rank.take_turn(|| {
+                self.task = None;
+                abandon_all(&self.rank);
+            })
+        });
+    }
+}
+
 impl Program {
     pub fn new(function: Py<PyAny>) -> Self {
         crate::lines::forget();
@@ -41,24 +60,29 @@ impl Program {
     }
 
     pub async fn run_rank(&self, job: muslin::Job) -> muslin::Result {
-        let rank = Rc::new(Rank::default());
+        let mut running = Running::default();
+        let Running { rank, task } = &mut running;
         let start = |py: Python| Task::new(&self.function.bind(py).call1((Job(Held::new(job)?),))?);
         let (ended, has_started) = match rank.take_turn(|| Python::attach(start)) {
-            Ok(mut task) => (
-                poll_fn(|cx| rank.take_turn(|| Pin::new(&mut task).poll(cx))).await,
-                true,
-            ),
+            Ok(started) => {
+                let task = task.insert(started);
+                (
+                    poll_fn(|cx| rank.take_turn(|| Pin::new(&mut *task).poll(cx))).await,
+                    true,
+                )
+            }
             Err(error) => (Err(error), false),
         };
         let Err(exception) = ended else {
             return Ok(());
         };
         let (error, is_abort) = Python::attach(|py| {
-            let is_exit = exception.is_instance_of::<PyKeyboardInterrupt>(py)
-                || exception.is_instance_of::<PySystemExit>(py);
+            // Ctrl-C, `sys.exit` and pytest's skips are no `Exception`, and nor is its `Failed`.
+            let is_failure = exception.is_instance_of::<PyException>(py)
+                || exception.get_type(py).name().is_ok_and(|it| it == "Failed");
             (
                 crate::errors::to_rust(py, &exception),
-                is_exit || !has_started,
+                !is_failure || !has_started,
             )
         });
         let Raised { failure, abort } = &mut *self.raised();

@@ -71,6 +71,12 @@ impl Rank {
         }
     }
 
+    /// All that it keeps of one type.
+    pub fn all<T: 'static>(&self) -> Vec<Rc<T>> {
+        let objects = self.objects.borrow();
+        Vec::from_iter(objects.values().filter_map(|it| it.clone().downcast().ok()))
+    }
+
     /// Called when Python code has yielded: drops what it freed, and goes on unwinding if need be.
     pub fn after_python() {
         if let Ok(rank) = Self::current() {

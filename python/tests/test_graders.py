@@ -59,6 +59,38 @@ MISTAKES = [
     ),
     ("stream", {"await sends.popleft()": "pass"}, "Await that send"),
     ("stream", {"SLOTS": "64"}, "memory for only SLOTS"),
+    (
+        "stream",
+        {
+            "slots.write(start,": "slots = endpoint.buffer(SIZE); start = 0; slots.write(0,",
+            "endpoint.buffer(SLOTS * SIZE)": "None",
+            "len(sends) == SLOTS": "False",
+            "sends.append": "",
+        },
+        "memory for only SLOTS",
+    ),
+    (
+        "echo",
+        {"await endpoint.tsend": "await endpoint.barrier(); await endpoint.tsend"},
+        "may not call `barrier`",
+    ),
+    (
+        "ask",
+        {
+            "answer = endpoint.trecv(inbox, number)": "",
+            "100e-6, answer": "100e-6, endpoint.trecv(inbox, number)",
+        },
+        "stays posted",
+    ),
+    (
+        "bank",
+        {
+            "number not in": "inbox.read_u64(0) not in",
+            "replies[number] =": "replies[inbox.read_u64(0)] =",
+            "replies[number]": "balance",
+        },
+        "Count each number once",
+    ),
     ("produce", {"credits == 0": "False"}, "spends one credit"),
     ("produce", {"inbox.read()[0]": "1"}, "several credits"),
     ("consume", {"bytes([owed])": "bytes([owed + 4])"}, "promises a posted receive"),
@@ -107,6 +139,7 @@ SLOW = [
         },
     ),
     ("stream", {SEND_SLOT: SEND_SLOT + "; await sends[-1]"}),
+    ("stream", {"await sends.popleft()": "await muslin.gather(*sends); sends.clear()"}),
     ("produce", {SEND_SLOT: SEND_SLOT + "; await sends[-1]"}),
     ("consume", {"SLOTS // 2": "1", "SLOTS": "1"}),
     ("ask", {"100e-6": "0.1"}),
@@ -175,8 +208,12 @@ def test_an_empty_answer_fails(name):
 
 
 def test_data_that_bypasses_the_fabric_does_not_count():
+    shared = {}
+
     async def swap(job, endpoint, data):
-        return (await job.exchange(data))[1 - job.rank()]
+        shared[job.rank()] = data
+        await job.sleep(0.01)
+        return shared[1 - job.rank()]
 
     assert "moved 0 bytes" in grade(swap).message
 

@@ -206,6 +206,31 @@ def test_an_operation_outlives_its_timeout_and_a_coroutine_does_not():
     assert report, report
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_bare_except_does_not_keep_a_run_from_ending():
+    async def retry(job):
+        while True:
+            try:  # noqa: SIM105
+                await job.timeout(1e-3, job.sleep(1))
+            except BaseException:
+                pass
+
+    async def fails_beside_it(job):
+        waiting = muslin.gather(retry(job))
+        await muslin.first(waiting, job.sleep(0.01))
+        raise ValueError
+
+    assert IDEAL.hang_after(0.01).run(retry).outcome == "hang"
+    assert IDEAL.run(fails_beside_it).outcome == "wrong"
+
+
+def test_endless_nesting_is_a_recursion_error():
+    async def nest(job):
+        await job.timeout(1, nest(job))
+
+    assert isinstance(IDEAL.run(nest).exception, RecursionError)
+
+
 def test_handles_stay_with_their_rank():
     endpoints = []
 
@@ -253,6 +278,7 @@ def test_ctrl_c_ends_a_run(target):
         (lambda: IDEAL.run(lambda job: None), TypeError, "`async`"),
         (lambda: IDEAL.run(lambda: None), TypeError, "argument"),
         (lambda: IDEAL.run(lambda job: sys.exit(3)), SystemExit, "3"),
+        (lambda: muslin.Check.on("ofi:tcp-rxm").run(swap), ValueError, "needs a sim: target"),
         (lambda: Target.from_toml("extends = 5"), ValueError, "the model"),
     ],
 )

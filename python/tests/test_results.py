@@ -33,6 +33,9 @@ def test_a_search_shrinks_its_first_failure_to_a_replay_that_can_be_saved(tmp_pa
 
 
 def test_pytest_gets_the_failing_seed_and_a_command_that_replays_it(tmp_path):
+    (tmp_path / "pytest.ini").touch()
+    tmp_path /= "below"
+    tmp_path.mkdir()
     (tmp_path / "test_it.py").write_text(
         "import pytest\nfrom muslin import Check\nfrom test_results import greet\n"
         "@pytest.mark.parametrize('name', [\"it's $(false)\"])\n"

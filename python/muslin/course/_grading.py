@@ -23,8 +23,23 @@ _MOST_OPERATIONS = 20_000
 _LONGEST_SILENCE = 10.0
 
 
-class _Unanswered(Wrong):
+class _Refused(Wrong):
     pass
+
+
+class _FabricOnly:
+    """A job or endpoint without the calls that work outside the fabric, and so cost nothing."""
+
+    def __init__(self, inner: object) -> None:
+        self._inner = inner
+
+    def __getattr__(self, name: str) -> object:
+        if name in ("barrier", "exchange", "share", "publish", "lookup", "open"):
+            raise _Refused(
+                f"An answer may not call `{name}`, which works outside the simulated network. "
+                "The grader opens the endpoint, and ends with a barrier."
+            )
+        return getattr(self._inner, name)
 
 
 def chance(job: Job, purpose: object = None) -> random.Random:
@@ -64,7 +79,7 @@ class Budget:
         if cost.bytes < self.bytes.start:
             return (
                 f"It moved {cost.bytes:,} bytes through the endpoint, and the task needs "
-                f"{self.bytes.start:,}. Variables and `job.exchange` are no way to a real peer."
+                f"{self.bytes.start:,}. A shared variable is no way to a real peer."
             )
         limits = [
             (cost.time_ns / 1000, self.time_us, "µs"),
@@ -118,24 +133,27 @@ class Exercise:
     """Where the results are checked. The cost is measured on the first, under seed 0."""
     budget: Budget
     hints: Mapping[str, str] = field(default_factory=dict)
-    """What to say, by a finding's rule or kind, or by the outcome. The first match wins."""
+    """What to say at a rule, finding, outcome or words of the error. The first match wins."""
 
     def grade(self, answer: Answer) -> Grade:
         if not inspect.iscoroutinefunction(answer):
             return Grade(self.name, False, "The answer must be an `async def`.")
 
+        def confined_answer(job: Job, endpoint: object, *arguments: object) -> Awaitable[object]:
+            return answer(_FabricOnly(job), _FabricOnly(endpoint), *arguments)
+
         async def checked_answer(job: Job, *arguments: object) -> object:
             start = job.now()
-            result = await answer(job, *arguments)
+            result = await confined_answer(job, *arguments)
             if result is None and job.now() == start:
-                raise _Unanswered(
+                raise _Refused(
                     "The answer returned at once, without waiting for anything. "
                     "An operation is over only once you have awaited it."
                 )
             return result
 
         def program(job: Job) -> Awaitable[None]:
-            return self.program(job, answer)
+            return self.program(job, confined_answer)
 
         targets = [
             it.max_operations(_MOST_OPERATIONS).hang_after(_LONGEST_SILENCE)
@@ -165,12 +183,16 @@ class Exercise:
             return Grade(
                 self.name, False, "Replace `raise NotImplementedError` with your protocol."
             )
-        if isinstance(report.exception, _Unanswered):
+        if isinstance(report.exception, _Refused):
             return Grade(self.name, False, str(report.exception))
         lines = [f"It ends as `{report.outcome}` on {report.target}, under seed {report.seed}."]
         lines += [f"  {cause}" for cause in causes[:4]]
         signs = {report.outcome, *(sign for it in report.findings for sign in (it.rule, it.kind))}
         # A slip of Python says nothing about the protocol, and its line is in the report.
         if report.exception is None or type(report.exception).__module__.startswith("muslin"):
-            lines += [hint for sign, hint in self.hints.items() if sign in signs][:1]
+            lines += [
+                hint
+                for sign, hint in self.hints.items()
+                if sign in signs or (" " in sign and sign in str(report.exception))
+            ][:1]
         return Grade(self.name, False, "\n".join(lines), report)

@@ -24,10 +24,11 @@ then = {{ die = "abort" }}
 
 [[rule]]
 name = "little-memory"
-summary = "Rank {poor} can register only 9 KiB."
+summary = "Rank {poor} can register only 9 KiB, and only 16 times."
 blame = "program"
 when = {{ op = "register", rank = {poor}, registered = ">9K" }}
 then = {{ refuse = "FI_ENOMEM" }}
+also = [{{ when = {{ op = "register", rank = {poor}, nth = ">16" }}, then.refuse = "FI_ENOMEM" }}]
 """
 _MEMORY = "There is memory for only SLOTS messages. Register it once, and use each slot again."
 
@@ -124,7 +125,7 @@ EXERCISES = [
         _stream,
         lambda: _targets(poor=0),
         Budget(
-            time_us=40,
+            time_us=24,
             operations=2 * _MESSAGES,
             bytes=_PAYLOAD,
             advice="Keep SLOTS sends in flight, and await the oldest only when you need its slot.",

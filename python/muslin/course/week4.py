@@ -13,7 +13,7 @@ _QUESTIONS = 10
 _TASKS = 12
 _WORK = 100e-6
 _PATIENCE = 100e-6
-_MOST_TRIES = 100
+_MOST_TRIES = 12
 
 
 def _lossy() -> list[Target]:
@@ -54,14 +54,14 @@ async def _bank(job: Job, bank: Answer) -> None:
     endpoint = await job.open(Caps.TAGGED)
     if job.rank() == 0:
         return await job.serve(bank(job, endpoint))
-    amounts = chance(job).sample(range(1, 1000), _QUESTIONS)
+    amounts = chance(job).choices([5, 10, 20, 50], k=_QUESTIONS)
     for number, (amount, balance) in enumerate(zip(amounts, accumulate(amounts), strict=True)):
         inbox = endpoint.buffer(8)
         reply = endpoint.trecv(inbox, number)
-        for _ in range(_MOST_TRIES):
+        for tries in range(_MOST_TRIES):
             await endpoint.submit(Op.inject(_word(amount), 0).tag(number))
             with suppress(TimeoutError):
-                await job.timeout(_PATIENCE, reply)
+                await job.timeout(_PATIENCE * 2**tries, reply)
                 break
         else:
             raise Wrong(f"deposit {number} got no reply in {_MOST_TRIES} tries.")
@@ -113,6 +113,8 @@ EXERCISES = [
             "100 µs.",
         ),
         {
+            "livelock": "A receive that has timed out stays posted, and takes the reply. Await "
+            "that same one again, each time for a few round trips: about 100 µs.",
             "hang": "A lost question or answer never comes. Wait with `job.timeout`, and then ask "
             "again.",
             "wrong": "An answer may come late, after you have asked again and moved on. Give each "
@@ -124,12 +126,14 @@ EXERCISES = [
         _bank,
         _lossy,
         Budget(
-            time_us=300,
+            time_us=400,
             operations=56,
             bytes=range(160, 400),
             advice="Reply at once, and once to each request.",
         ),
         {
+            "got no reply": "Answer a repeat too: it may be your reply that was lost. Inject "
+            "each reply, since a send that nobody receives may never complete.",
             "wrong": "The client repeats a deposit until it hears from you. Count each number "
             "once, and answer a repeat too: it may be your reply that was lost.",
         },

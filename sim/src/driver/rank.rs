@@ -188,6 +188,10 @@ impl Transport for SimRank {
 
     fn contribute(&self, bytes: &[u8]) -> Result<u64> {
         let world = &mut *self.world.borrow_mut();
+        // The destructors of a killed rank still run, and must not speak for it.
+        if world.fabric.is_killed(self.rank) {
+            return Err(Error::Job("the rank has been killed".into()));
+        }
         let (round, size) = (world.ranks[self.rank].rounds_joined, world.ranks.len());
         world.ranks[self.rank].rounds_joined += 1;
         world
@@ -219,7 +223,6 @@ impl Transport for SimRank {
 
     fn publish(&self, key: &str, value: &[u8]) -> Result {
         let mut world = self.world.borrow_mut();
-        // The destructors of a killed rank still run, and must not speak for it.
         if !world.fabric.is_killed(self.rank) {
             world.published.insert(key.to_owned(), value.to_vec());
             world.wake_those_awaiting(Awaited::Published);
@@ -245,7 +248,7 @@ impl Transport for SimRank {
 
     fn observe(&self, name: &str, value: &str) {
         let mut world = self.world.borrow_mut();
-        if !world.is_over && world.fabric.death().is_none() {
+        if !world.is_over && world.fabric.death().is_none() && !world.fabric.is_killed(self.rank) {
             world
                 .observed
                 .push((self.rank, name.to_owned(), value.to_owned()));
