@@ -200,11 +200,13 @@ impl Seeds {
         let (report, _) = subject.run(&schedule)?;
         let (shard, shards) = self.shard.unwrap_or((0, 1));
         let faults = Vec::from_iter(self.faults.iter().map(Fault::to_string));
+        // The target's name is the same whatever `--with` and `--set` have changed.
+        let model = || crc32fast::hash(setting.model.to_toml().as_bytes());
         let scope = |seeds: &Range<u64>| Scope {
             seeds: [seeds.start, seeds.end],
             shard,
             shards,
-            of: serde_json::json!({ "program": setting.program, "faults": faults, "plain_timing": self.plain_timing }),
+            of: serde_json::json!({ "program": setting.program, "faults": faults, "plain_timing": self.plain_timing, "model": model() }),
         };
         let mut found = SearchResult {
             search: self.seeds.as_ref().map(scope),

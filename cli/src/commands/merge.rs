@@ -118,7 +118,7 @@ fn check_same_search(a: &Shard, b: &Shard) -> Result<()> {
         ("seeds", a.scope.seeds != b.scope.seeds),
         ("numbers of shards", a.scope.shards != b.scope.shards),
         ("targets", a.result.report.target != b.result.report.target),
-        ("programs or faults", a.scope.of != b.scope.of),
+        ("programs, faults or models", a.scope.of != b.scope.of),
     ];
     if let Some((what, _)) = differences.iter().find(|it| it.1) {
         let [a, b] = [a.path, b.path].map(Path::display);

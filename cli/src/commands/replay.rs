@@ -97,11 +97,11 @@ pub fn run(args: Args) -> Result<Status> {
             })?
         }
         (Program::Test { .. }, true) => bail!(
-            "{file} is of a Rust test: name the command that runs it, as in `-- cargo test NAME`"
+            "{file} is of a test: name the command that runs it, as in `-- cargo test NAME` or `-- pytest`"
         ),
         (Program::Test { .. }, false) => return of_test(&args),
         (Program::Library {}, _) => {
-            bail!("{file} is of a Rust program, which replays it with `Replay::run`")
+            bail!("{file} is of a Rust or Python program, which replays it with `Replay::run`")
         }
     };
     let replayed = replay.compared_with(report, &journal);
@@ -146,7 +146,7 @@ fn launch_of(setting: &Setting, command: &[OsString]) -> Result<Launch> {
 /// Runs a Rust test's command with the replay. The test prints the result itself.
 fn of_test(args: &Args) -> Result<Status> {
     if args.format.json || args.trace.is_some() {
-        bail!("a Rust test prints its own account, so there is no --json or --trace for it");
+        bail!("a test prints its own account, so there is no --json or --trace for it");
     }
     let path = std::path::absolute(&args.file)?;
     let mut command = Command::new(&args.command[0]);

@@ -57,6 +57,10 @@ fn merged_shards_give_the_report_of_the_whole_search() {
         "other",
         &format!("{search} --shard 2/3 --fault eagain --json"),
     );
+    write(
+        "changed",
+        &format!("{search} --shard 2/3 --with audit --json"),
+    );
     write("words", search);
     let merge = |files: &str| {
         let mut command = muslin(&format!("merge {files}"));
@@ -71,6 +75,7 @@ fn merged_shards_give_the_report_of_the_whole_search() {
     );
     assert_refused(&mut merge("0 0"), &["both shard 0"]);
     assert_refused(&mut merge("0 other"), &["different searches"]);
+    assert_refused(&mut merge("0 changed"), &["different searches"]);
     assert_refused(&mut merge("0 words"), &["words", "--json"]);
 }
 

@@ -18,6 +18,8 @@ const MOST_OPERATIONS: usize = 200_000;
 const MOST_MARKS: usize = 100_000;
 /// Only a multi-receive buffer has anywhere near this many steps.
 const MOST_STEPS: usize = 256;
+/// Those of a send: posted, sent, arrived, delivered, completed and read.
+const USUAL_STEPS: usize = 6;
 
 #[derive(Default)]
 pub struct Recorder {
@@ -76,7 +78,8 @@ impl Recorder {
         if self.lives.len() >= MOST_OPERATIONS {
             self.forget_oldest();
         }
-        let mut steps = vec![Step(time, StepKind::Posted, 0)];
+        let mut steps = Vec::with_capacity(USUAL_STEPS);
+        steps.push(Step(time, StepKind::Posted, 0));
         let early = self
             .early_steps
             .drain(..)

@@ -56,13 +56,17 @@ impl Default for Texts {
     fn default() -> Self {
         Self {
             all: vec![String::new()],
-            indices: FxHashMap::from_iter([(String::new(), 0)]),
+            indices: FxHashMap::default(),
         }
     }
 }
 
 impl Texts {
     pub fn index(&mut self, text: &str) -> Text {
+        // Most steps have no text, and comparing empty strings is slow with glibc's AVX-512 `memcmp`.
+        if text.is_empty() {
+            return 0;
+        }
         if let Some(index) = self.indices.get(text) {
             return *index;
         }
