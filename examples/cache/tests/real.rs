@@ -95,7 +95,10 @@ fn outlives(clients: u64, idle_seconds: u64) {
     let folder = TempDir::new().unwrap();
     let mut server = Process::server(&folder);
     let unused = server.descriptors();
-    kill_clients(&folder, 10);
+    // rxm's buffers grow in steps of 16 MiB to the most connections that it has had at once.
+    let crowd = [(); 8].map(|()| Process::start(&folder, "fetch", Some("500")));
+    crowd.into_iter().for_each(|it| it.assert_fetches(1000));
+    kill_clients(&folder, 2);
     let warm = server.stat().rss;
     kill_clients(&folder, clients);
     let before = server.stat();
@@ -110,7 +113,7 @@ fn outlives(clients: u64, idle_seconds: u64) {
         after.rss
     );
     assert_eq!(server.descriptors(), unused);
-    assert!(after.rss <= warm + warm / 20 && ticks < idle_seconds);
+    assert!(after.rss <= warm + warm / 100 && ticks < idle_seconds);
 }
 
 #[test]

@@ -326,7 +326,7 @@ fn traces(seed: u64) -> [Value; 2] {
 /// first two.
 fn conditions(seed: u64) -> (faults::Kind, &'static str, Option<String>) {
     use faults::Kind::{Death, Delay, Partition, Pause};
-    let kinds = faults::Kind::ALL;
+    let kinds = kinds();
     let kind = kinds[seed as usize % kinds.len()];
     let fault = match kind {
         // Each seed brings its own.
@@ -412,11 +412,7 @@ fn compare(seeds: Range<u64>) {
         differences.len(),
         differences.join("\n")
     );
-    assert_eq!(
-        struck.len(),
-        faults::Kind::ALL.len() - 1,
-        "only {struck:?} struck"
-    );
+    assert_eq!(struck.len(), kinds().len() - 1, "only {struck:?} struck");
     assert!(
         entries as u64 > 10 * runs
             && errors > 0
@@ -436,4 +432,13 @@ fn rust_and_c_get_the_same_entries_at_the_same_times() {
 #[ignore = "needs libfabric"]
 fn slow_rust_and_c_agree_on_many_programs() {
     compare(98..1078);
+}
+
+/// The faults that both drivers have.
+fn kinds() -> Vec<faults::Kind> {
+    Vec::from_iter(
+        faults::Kind::ALL
+            .into_iter()
+            .filter(|it| *it != faults::Kind::Restart),
+    )
 }
