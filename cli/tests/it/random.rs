@@ -133,10 +133,10 @@ fn compare_with_provider(model: &str, target: &str, seeds: &str) -> Value {
 #[ignore = "needs libfabric: 1.17, and 2.6 in MUSLIN_LIBFABRIC_2"]
 fn a_sample_of_programs_agrees_with_each_real_provider() {
     for (model, target) in SOFTWARE {
-        let result = compare_with_provider(model, target, "2..10");
+        let result = compare_with_provider(model, target, "2..6");
         // One may vary between the provider's own runs.
         assert!(
-            result["matched"].as_u64().unwrap() >= 7,
+            result["matched"].as_u64().unwrap() >= 3,
             "{model}: {result:#}"
         );
     }

@@ -80,22 +80,32 @@ impl Mpi {
 #[test]
 #[ignore = "needs libfabric: every MPI"]
 fn every_mpi_sees_the_simulated_hosts_and_repeats() {
+    assert_every_mpi_sees_and_repeats(3);
+}
+
+#[test]
+#[ignore = "needs libfabric: every MPI"]
+fn slow_every_mpi_repeats_with_a_host_for_each_rank_and_with_threads() {
+    assert_every_mpi_sees_and_repeats(1);
     for mpi in EVERY_MPI {
-        for each in [1, 3] {
-            let options = format!("--on sim:efa --ranks-per-host {each} --verify");
-            let run = mpi.run(&options, 4, "everything", 0);
-            assert_eq!(
-                run.stdout,
-                format!("{each} on a host\neverything passed\n"),
-                "{mpi:?}"
-            );
-            assert!(
-                !run.has("bypass") && !run.has("not-replayable"),
-                "{}",
-                run.stderr
-            );
-        }
         mpi.run("--on sim:efa --verify", 4, "threads", 0);
+    }
+}
+
+fn assert_every_mpi_sees_and_repeats(each: usize) {
+    for mpi in EVERY_MPI {
+        let options = format!("--on sim:efa --ranks-per-host {each} --verify");
+        let run = mpi.run(&options, 4, "everything", 0);
+        assert_eq!(
+            run.stdout,
+            format!("{each} on a host\neverything passed\n"),
+            "{mpi:?}"
+        );
+        assert!(
+            !run.has("bypass") && !run.has("not-replayable"),
+            "{}",
+            run.stderr
+        );
     }
 }
 
@@ -157,7 +167,7 @@ fn windows_that_bypass_the_fabric_are_reported() {
 
 #[test]
 #[ignore = "needs libfabric: every MPI"]
-fn jobs_with_shared_memory_run_side_by_side() {
+fn slow_jobs_with_shared_memory_run_side_by_side() {
     for mpi in EVERY_MPI {
         let options = "--on sim:efa --ranks-per-host 2 --seeds 0..4 --jobs 4";
         assert_eq!(mpi.run(options, 4, "everything", 0).report["failures"], 0);

@@ -13,12 +13,23 @@ fn line(mark: &str) -> String {
 #[test]
 #[ignore = "needs libfabric: every MPI"]
 fn a_wrong_tag_is_decoded_and_idle_ranks_share_a_paragraph() {
+    assert_a_wrong_tag_is_decoded(&["gni"]);
+}
+
+/// An MPI lays out its tags by what the provider offers.
+#[test]
+#[ignore = "needs libfabric: every MPI"]
+fn slow_a_wrong_tag_is_decoded_in_other_layouts() {
+    assert_a_wrong_tag_is_decoded(&["efa", "verbs-rxm"]);
+}
+
+fn assert_a_wrong_tag_is_decoded(models: &[&str]) {
     let awaits = format!(
         "{} (MPI_Recv in wrong_tag) for a message from rank 0 with tag 71 on MPI_COMM_WORLD",
         line("awaits 71")
     );
     for mpi in EVERY_MPI {
-        for model in ["efa", "verbs-rxm", "gni"] {
+        for model in models {
             let run = mpi.run(&format!("--on sim:{model}"), 6, "wrong_tag", 1);
             let (sent, barrier) = (line("sends 70"), line("last barrier"));
             let words = [
