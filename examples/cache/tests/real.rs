@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use muslin_cache::LEASE;
 use procfs_core::FromRead;
-use procfs_core::process::Stat;
+use procfs_core::process::{Stat, Status};
 use tempfile::TempDir;
 
 const FOR_EVER: &str = "1000000000";
@@ -53,6 +53,12 @@ impl Process {
 
     fn stat(&self) -> Stat {
         Stat::from_file(format!("/proc/{}/stat", self.0.id())).unwrap()
+    }
+
+    /// Resident memory is no measure of a leak: it rises as rxm first touches buffers that it already has.
+    fn allocated_kib(&self) -> u64 {
+        let status = Status::from_file(format!("/proc/{}/status", self.0.id()));
+        status.unwrap().vmdata.unwrap()
     }
 
     fn descriptors(&self) -> usize {
@@ -99,7 +105,7 @@ fn outlives(clients: u64, idle_seconds: u64) {
     let crowd = [(); 8].map(|()| Process::start(&folder, "fetch", Some("500")));
     crowd.into_iter().for_each(|it| it.assert_fetches(1000));
     kill_clients(&folder, 2);
-    let warm = server.stat().rss;
+    let warm = server.allocated_kib();
     kill_clients(&folder, clients);
     let before = server.stat();
     sleep(Duration::from_secs(idle_seconds));
@@ -107,13 +113,13 @@ fn outlives(clients: u64, idle_seconds: u64) {
     server.assert_is_running();
     // A tick is a hundredth of a second.
     let ticks = after.utime + after.stime - before.utime - before.stime;
+    let allocated = server.allocated_kib();
     println!(
-        "{unused} descriptors, then {}; {warm} resident pages, then {}; {ticks} ticks in {idle_seconds} idle seconds",
+        "{unused} descriptors, then {}; {warm} KiB allocated, then {allocated}; {ticks} ticks in {idle_seconds} idle seconds",
         server.descriptors(),
-        after.rss
     );
     assert_eq!(server.descriptors(), unused);
-    assert!(after.rss <= warm + warm / 100 && ticks < idle_seconds);
+    assert!(allocated <= warm + 512 && ticks < idle_seconds);
 }
 
 #[test]
