@@ -75,7 +75,8 @@ fn csv(record: &Record) -> String {
     let mut add_row = |result: &Measurement, sides: [&[Machine]; 2]| {
         let mut fields = json!(result);
         fields["bidirectional"] = result.bidirectional.into();
-        let mut cells = vec![csv_text(&record.target), record.basis.to_string()];
+        let target = result.benchmark.as_ref().unwrap_or(&record.target);
+        let mut cells = vec![csv_text(target), record.basis.to_string()];
         cells.extend(OF_RESULT.split(',').map(|name| cell(&fields[name])));
         cells.extend([&record.date, &record.label].map(|it| cell(&json!(it))));
         cells.extend(sides.into_iter().flat_map(cells_of_ranks));

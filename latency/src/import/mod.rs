@@ -157,6 +157,7 @@ fn merge(tables: Vec<Table>) -> Result<Record> {
     let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
     let (mut tools, mut incomplete) = (Vec::<&str>::new(), None);
     let suite = tables[0].benchmark.suite();
+    let is_mixed = (tables.iter()).any(|it| it.benchmark.tool != tables[0].benchmark.tool);
     for table in tables {
         let (tool, line) = (table.benchmark.tool, table.line);
         if table.benchmark.suite() != suite {
@@ -170,6 +171,7 @@ fn merge(tables: Vec<Table>) -> Result<Record> {
         }
         for row in table.rows {
             let mut result = row.result;
+            result.benchmark = is_mixed.then(|| tool.to_owned());
             if table.benchmark.is_on_device {
                 result.op += ON_DEVICE;
             }

@@ -93,6 +93,9 @@ pub struct Measurement {
     /// The same for the receiver.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receiver_cpu: Option<f64>,
+    /// The benchmark that printed it, in a record that was imported from several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) benchmark: Option<String>,
     /// The figures of each run, if there were several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) runs: Vec<Run>,
@@ -135,6 +138,7 @@ impl Measurement {
             senders: 1,
             rate: None,
             bidirectional: false,
+            benchmark: None,
             timed,
             count: 0,
             min_ns: None,

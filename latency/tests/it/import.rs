@@ -440,3 +440,22 @@ fn one_sided_latency_is_not_taken_for_half_a_round_trip() {
     );
     assert!(notes(&log).contains("repeats an earlier table's results"));
 }
+
+#[test]
+fn a_row_is_exported_the_same_whatever_else_its_log_holds() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows = |log: &str| {
+        let (record, table) = (folder.path().join("a.rec"), folder.path().join("a.csv"));
+        parsed(log).save(&record).unwrap();
+        Record::from_file(&record).unwrap().save(&table).unwrap();
+        let text = std::fs::read_to_string(&table).unwrap();
+        text.split_once('\n').unwrap().1.to_owned()
+    };
+    let latency = fixture("osu_latency.txt");
+    let bandwidth = "# OSU MPI Bandwidth Test v7.4\n# Size Bandwidth (MB/s)\n8 15.02\n";
+    assert!(rows(bandwidth).starts_with("osu_bw,"));
+    assert_eq!(
+        rows(&format!("{latency}{bandwidth}")),
+        rows(&latency) + &rows(bandwidth)
+    );
+}
