@@ -28,7 +28,7 @@ pub(crate) fn attach(opened: &Opened, settings: &Settings) -> Result<Job> {
     }
     let activity = Arc::<Activity>::default();
     let mut fabric = opened.fabric(settings, Ipv4Addr::LOCALHOST.into(), activity.clone())?;
-    fabric.is_attached = true;
+    fabric.invoker.is_attached = true;
     let idling =
         Idling::start().map_err(|error| Error::Job(format!("cannot start a thread: {error}")))?;
     let job = Job::new(Rc::new(Attached {

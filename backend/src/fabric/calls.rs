@@ -13,7 +13,7 @@ use muslin_transport::{
 use smallvec::SmallVec;
 
 use super::Activity;
-use super::region_table::Regions;
+use super::regions::Regions;
 use super::returned::{Returned, require};
 
 /// Vectors up to the `iov_limit` of most providers need no allocation.

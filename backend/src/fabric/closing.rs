@@ -7,7 +7,12 @@ use muslin_transport::{
     RequestId, Result,
 };
 
-use super::region_table::Regions;
+use super::deferred::{Wait, is_large};
+use super::domains::Domain;
+use super::endpoints::Endpoint;
+use super::operations::{Operation, Stage};
+use super::providers::Quirk;
+use super::regions::Regions;
 use super::state::Fabric;
 use super::table::Table;
 
@@ -17,7 +22,7 @@ impl Fabric {
     pub fn close(&mut self, object: Object) -> Result {
         match object {
             Object::Domain(id) => return self.close_domain(id),
-            Object::Region(id) => return self.close_region(id),
+            Object::Region(id) => return self.regions.close(&self.invoker, &mut self.domains, id),
             _ => {}
         }
         let (fid, domain) = self.locate(object, CALL)?;
@@ -27,7 +32,7 @@ impl Fabric {
             || self
                 .listeners
                 .any(|listener| Object::Eq(listener.eq) == object);
-        self.guard(
+        self.invoker.guard(
             !is_bound,
             CALL,
             Code::EBUSY,
@@ -39,11 +44,18 @@ impl Fabric {
                 let _ = self.reject(id, RequestId(request), &[]);
             }
         }
-        if self.is_guarded
+        if self.invoker.is_guarded
             && let Object::Endpoint(id) = object
         {
-            self.unregister_bound_regions(id)?;
-            self.leak_awaited_memory(id, domain);
+            self.regions.unregister_bound(
+                &self.invoker,
+                &mut self.domains,
+                &self.operations,
+                id,
+            )?;
+            if self.domains.get(domain.0, CALL)?.trusts_addresses {
+                self.regions.leak_awaited_memory(&self.operations, id);
+            }
             self.prepare_rxm_close(id);
             self.failures
                 .retries
@@ -56,7 +68,7 @@ impl Fabric {
                 true
             }
             // SAFETY: it is open, and is forgotten below.
-            None => unsafe { self.close_fid(fid) }.map(|()| false)?,
+            None => unsafe { self.invoker.close_fid(fid) }.map(|()| false)?,
         };
         match object {
             Object::Av(id) => drop(self.avs.remove(id.0)),
@@ -78,34 +90,107 @@ impl Fabric {
         Ok(())
     }
 
+    /// Drains an rxm endpoint before its close, or defers its domain's closes if that is unsafe.
+    fn prepare_rxm_close(&mut self, id: EndpointId) {
+        /// One read handles one message, and this is more than a connection has buffers.
+        const READS: usize = 1024;
+        let Some(endpoint) = self.endpoints.find(id.0).filter(|it| it.is_enabled) else {
+            return;
+        };
+        // Not `endpoint.quirks`: the final close is guarded even if the guards were off at the
+        // open.
+        let quirks = self.discovery.device.quirks(&endpoint.info);
+        let cq = endpoint.cqs[1].or(endpoint.cqs[0]);
+        if !quirks.has(Quirk::CrashesClosingInRendezvous) {
+            return;
+        }
+        let is_exposed = self.operations.pending().any(|it| is_large(it, id));
+        if is_exposed && let Some(domain) = self.domains.find_mut(endpoint.domain.0) {
+            domain.deferred.wait = Some(Wait::ForRendezvous);
+        } else if quirks.has(Quirk::CrashesClosingWithUnreadMessages)
+            && let Some((cq, _)) = cq
+        {
+            for _ in 0..READS {
+                let _ = self.cq_read(cq, &mut [], false);
+            }
+        }
+    }
+
+    /// Invalidates an endpoint's id, and leaves it open in the provider.
+    fn defer_endpoint(&mut self, id: EndpointId) {
+        let Some(endpoint) = self.endpoints.remove(id.0) else {
+            return;
+        };
+        let cqs = endpoint.cqs.iter().flatten();
+        let cqs = cqs.filter_map(|(cq, _)| Some(self.cqs.find(cq.0)?.fid));
+        let cqs = cqs.collect();
+        match self.domains.find_mut(endpoint.domain.0) {
+            Some(domain) => domain.deferred.endpoints.push((id, endpoint, cqs)),
+            None => forget(endpoint),
+        }
+    }
+
+    /// Releases what the operations of an endpoint held, now that the provider has closed it.
+    fn forget_operations(&mut self, id: EndpointId, endpoint: &Endpoint) {
+        for index in 0..self.operations.records.len() {
+            let record = &mut self.operations.records[index];
+            if record.endpoint != id || !(record.is_pending() || record.stage == Stage::Claimed) {
+                continue;
+            }
+            record.stage = Stage::Orphaned;
+            let cq = endpoint.cqs[usize::from(record.is_receive)];
+            match cq.and_then(|(cq, _)| self.cqs.find_mut(cq.0)) {
+                Some(cq) => cq.orphans.push(index),
+                None => self.operations.finish(index),
+            }
+            self.regions.release(
+                &self.invoker,
+                &mut self.domains,
+                &mut self.operations.records[index],
+                true,
+            );
+        }
+        self.regions.unpin(&self.invoker, &mut self.domains, id);
+    }
+
     fn close_domain(&mut self, id: DomainId) -> Result {
         let domain = self.domains.get(id.0, CALL)?;
         let (fid, fabric) = (domain.fid.cast(), domain.fabric.cast());
         let is_empty = self.objects_in(id).is_empty();
-        self.guard(
+        self.invoker.guard(
             is_empty,
             CALL,
             Code::EBUSY,
             "something that was opened from it is still open",
         )?;
-        self.close_deferred_if_idle(id);
-        if self.domains.get(id.0, CALL)?.deferred.wait.is_some() {
-            self.park_domain(id);
+        let Domain {
+            deferred,
+            neighbours,
+            ..
+        } = self.domains.get_mut(id.0, CALL)?;
+        for (id, endpoint) in deferred.close_if_idle(&self.invoker, &self.operations, neighbours) {
+            self.forget_operations(id, &endpoint);
+        }
+        if self.domains.get(id.0, CALL)?.deferred.wait.is_some()
+            && let Some(domain) = self.domains.remove(id.0)
+        {
+            self.parked.add(id, domain, &mut self.regions);
             return Ok(());
         }
         let leftovers = self
             .regions
             .table
             .ids_where(|region| region.domain == id && !region.is_open);
-        leftovers
-            .into_iter()
-            .for_each(|region| self.free_if_unused(RegionId(region)));
+        leftovers.into_iter().for_each(|region| {
+            self.regions
+                .free_if_unused(&self.invoker, &mut self.domains, RegionId(region))
+        });
         // SAFETY: it is open, and is forgotten below.
-        unsafe { self.close_fid(fid) }?;
+        unsafe { self.invoker.close_fid(fid) }?;
         // SAFETY: as above. A fabric that fails to close is leaked, since its domain is gone.
-        let _ = unsafe { self.close_fid(fabric) };
+        let _ = unsafe { self.invoker.close_fid(fabric) };
         self.domains.remove(id.0);
-        self.lingering.release(id);
+        self.regions.lingering.release(id);
         Ok(())
     }
 
@@ -132,17 +217,29 @@ impl Fabric {
         objects
     }
 
+    /// Whether a peer may be fetching a large message from this rank.
+    pub fn may_have_large_send(&self) -> bool {
+        !self.invoker.is_guarded
+            || self.parked.has_unconfirmed_send
+            || self.operations.pending().any(Operation::is_large_send)
+    }
+
     /// Closes all that is still open. No other rank of this process may be using the fabric.
     /// `is_job_idle` says that [`Self::may_have_large_send`] is false on every rank.
     pub fn close_all(&mut self, is_job_idle: bool) {
-        self.is_guarded = true;
+        self.invoker.is_guarded = true;
         for domain in self.domains.ids_where(|_| true).into_iter().map(DomainId) {
             for object in self.objects_in(domain) {
                 let _ = self.close(object);
             }
             let _ = self.close_domain(domain);
         }
-        self.close_parked(is_job_idle);
+        self.parked.close(
+            &self.invoker,
+            &mut self.operations,
+            &mut self.regions.lingering,
+            is_job_idle,
+        );
     }
 }
 

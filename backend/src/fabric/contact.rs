@@ -8,10 +8,22 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use muslin_transport::{Addr, AvId, Code, Error, Object, Op, OpKind, Result};
+use muslin_transport::{Addr, AvId, Code, Error, Op, OpKind, Result};
 
-use super::objects::{Contact, Endpoint, Reads};
-use super::state::Fabric;
+use super::addresses::Av;
+use super::endpoints::Endpoint;
+use super::invoker::Invoker;
+use super::table::Table;
+
+/// Counts the starts and ends of reads that drive an endpoint's progress. It is odd during one.
+pub(super) type Reads = Arc<AtomicU64>;
+
+/// A connection request that the peer may not have read yet.
+pub(super) struct Contact {
+    pub peers_reads: Reads,
+    /// The value of `peers_reads` once a read that began after the request has ended.
+    pub answered_at: u64,
+}
 
 /// The endpoints of this process that have given out their names.
 static NAMED: Mutex<Vec<(Vec<u8>, Weak<AtomicU64>)>> = Mutex::new(Vec::new());
@@ -32,75 +44,65 @@ pub(super) fn counting<T>(counts: &[Reads], is_alone: bool, read: impl FnOnce() 
     result
 }
 
-impl Endpoint {
-    pub(super) fn publish_name(&self, name: &[u8]) {
-        if let Some(reads) = &self.reads {
-            let mut named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
-            named.retain(|(other, reads)| reads.strong_count() > 0 && other != name);
-            named.push((name.to_vec(), Arc::downgrade(reads)));
-        }
+pub(super) fn publish_name(endpoint: &Endpoint, name: &[u8]) {
+    if let Some(reads) = &endpoint.reads {
+        let mut named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
+        named.retain(|(other, reads)| reads.strong_count() > 0 && other != name);
+        named.push((name.to_vec(), Arc::downgrade(reads)));
     }
 }
 
-impl Fabric {
-    /// Makes later reads of the queue or counter `object` count in `reads`.
-    pub(super) fn count_reads(&mut self, object: Object, reads: Reads) {
-        let counts = match object {
-            Object::Cq(id) => self.cqs.find_mut(id.0).map(|it| &mut it.reads),
-            Object::Counter(id) => self.counters.find_mut(id.0).map(|it| &mut it.reads),
-            _ => None,
-        };
-        if let Some(counts) = counts.filter(|it| !it.iter().any(|own| Arc::ptr_eq(own, &reads))) {
-            counts.push(reads);
-        }
+/// Answers `FI_EAGAIN` until the peer has read the request that [`make_contact`] sent.
+#[inline]
+pub(super) fn check_contact(avs: &Table<Av>, endpoint: &Endpoint, op: &Op) -> Result {
+    if endpoint.reads.is_none() || op.kind == OpKind::Recv {
+        return Ok(());
     }
+    let av = endpoint.av.and_then(|av| avs.find(av.0));
+    match av.and_then(|av| av.entries.get(&op.peer)?.contact.as_ref()) {
+        Some(contact) if contact.peers_reads.load(SeqCst) < contact.answered_at => {
+            Err(Error::call(op.call(), Code::EAGAIN))
+        }
+        _ => Ok(()),
+    }
+}
 
-    /// Answers `FI_EAGAIN` until the peer has read the request that [`Self::make_contact`] sent.
-    #[inline]
-    pub(super) fn check_contact(&self, endpoint: &Endpoint, op: &Op) -> Result {
-        if endpoint.reads.is_none() || op.kind == OpKind::Recv {
-            return Ok(());
-        }
-        let av = endpoint.av.and_then(|av| self.avs.find(av.0));
-        match av.and_then(|av| av.entries.get(&op.peer)?.contact.as_ref()) {
-            Some(contact) if contact.peers_reads.load(SeqCst) < contact.answered_at => {
-                Err(Error::call(op.call(), Code::EAGAIN))
-            }
-            _ => Ok(()),
+/// Makes the endpoints bound to `av` send connection requests to a new peer in this process.
+///
+/// shm sends the request instead of the first post, which gets `FI_EAGAIN`. An endpoint that
+/// has driven progress is skipped: it may be connected already, and would deliver the message.
+pub(super) fn make_contact(
+    invoker: &Invoker,
+    endpoints: &Table<Endpoint>,
+    av: AvId,
+    name: &[u8],
+    peer: Addr,
+) -> Option<Contact> {
+    let named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
+    let peers_reads = named.iter().find(|it| it.0 == name)?.1.upgrade()?;
+    drop(named);
+    let is_fresh = |reads: &Reads| reads.load(SeqCst) == 0;
+    let mut has_sent = false;
+    for (_, endpoint) in endpoints.iter() {
+        if endpoint.av == Some(av)
+            && endpoint.is_enabled
+            && endpoint.reads.as_ref().is_some_and(is_fresh)
+        {
+            let (ep, nothing) = (endpoint.fid, c"".as_ptr().cast());
+            // SAFETY: the endpoint is open, and its vector holds the address.
+            let _ = unsafe {
+                invoke!(
+                    invoker.activity,
+                    "fi_inject",
+                    (*ep).msg,
+                    inject(ep, nothing, 0, peer.0)
+                )
+            };
+            has_sent = true;
         }
     }
-
-    /// Makes the endpoints bound to `av` send connection requests to a new peer in this process.
-    ///
-    /// shm sends the request instead of the first post, which gets `FI_EAGAIN`. An endpoint that
-    /// has driven progress is skipped: it may be connected already, and would deliver the message.
-    pub(super) fn make_contact(&self, av: AvId, name: &[u8], peer: Addr) -> Option<Contact> {
-        let named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
-        let peers_reads = named.iter().find(|it| it.0 == name)?.1.upgrade()?;
-        drop(named);
-        let is_fresh = |reads: &Reads| reads.load(SeqCst) == 0;
-        let mut has_sent = false;
-        for (_, endpoint) in self.endpoints.iter() {
-            if endpoint.av == Some(av)
-                && endpoint.is_enabled
-                && endpoint.reads.as_ref().is_some_and(is_fresh)
-            {
-                let (ep, nothing) = (endpoint.fid, c"".as_ptr().cast());
-                // SAFETY: the endpoint is open, and its vector holds the address.
-                let _ = unsafe {
-                    invoke!(
-                        self.activity,
-                        "fi_inject",
-                        (*ep).msg,
-                        inject(ep, nothing, 0, peer.0)
-                    )
-                };
-                has_sent = true;
-            }
-        }
-        has_sent.then(|| Contact {
-            answered_at: peers_reads.load(SeqCst).next_multiple_of(2) + 2,
-            peers_reads,
-        })
-    }
+    has_sent.then(|| Contact {
+        answered_at: peers_reads.load(SeqCst).next_multiple_of(2) + 2,
+        peers_reads,
+    })
 }

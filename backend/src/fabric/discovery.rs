@@ -2,27 +2,46 @@
 
 use muslin_transport::{Code, Error, Flags, Hints, Info, Mode, MrMode, Result};
 
+use super::device::Device;
+use super::events::Request;
 use super::info::RawInfo;
-use super::objects::Answer;
-use super::state::Fabric;
+use super::invoker::Invoker;
+use super::table::Table;
 
-impl Fabric {
-    pub fn get_info(&mut self, hints: &Hints) -> Result<Info> {
-        if let Some(answer) = self.answers.iter().find(|answer| answer.hints == *hints) {
-            let granted = answer.granted.clone();
-            self.failures.forget_failed_queries();
-            return Ok(granted);
+/// What `fi_getinfo` answered. [`Info::entry`] is its index.
+struct Answer {
+    hints: Hints,
+    raw: RawInfo,
+    granted: Info,
+}
+
+pub(super) struct Discovery {
+    pub device: Device,
+    answers: Vec<Answer>,
+}
+
+impl Discovery {
+    pub fn new(device: Device) -> Self {
+        Self {
+            device,
+            answers: Vec::new(),
         }
-        self.check_default_flags(hints.tx_flags | hints.rx_flags, "fi_getinfo")?;
+    }
+
+    pub fn get_info(&mut self, invoker: &Invoker, hints: &Hints) -> Result<Info> {
+        if let Some(answer) = self.answers.iter().find(|answer| answer.hints == *hints) {
+            return Ok(answer.granted.clone());
+        }
+        check_default_flags(invoker, hints.tx_flags | hints.rx_flags, "fi_getinfo")?;
         let mut asked = hints.clone();
         // Drop the mode bits that Muslin does not know, since the backend does not meet them.
         asked.mode &= Mode::all();
         // The requested version decides how large the library takes our structures to be.
         asked.api = hints.api.map(|api| {
-            if api > self.library.version {
+            if api > self.device.library.version {
                 api
             } else {
-                api.min(self.library.api())
+                api.min(self.device.library.api())
             }
         });
         let ask = || {
@@ -30,9 +49,8 @@ impl Fabric {
                 .ask(&asked)
                 .map_err(|error| self.device.explain(&asked, error))
         };
-        let (raw, mut granted) = self.activity.during(&"fi_getinfo", ask)?;
-        self.check_demands(&asked, &granted)?;
-        self.failures.forget_failed_queries();
+        let (raw, mut granted) = invoker.activity.during(&"fi_getinfo", ask)?;
+        check_demands(invoker, &asked, &granted)?;
         granted.entry = self.answers.len() as u32;
         self.answers.push(Answer {
             hints: hints.clone(),
@@ -43,8 +61,14 @@ impl Fabric {
     }
 
     /// The `fi_info` behind `wanted` with the program's changes applied, and what was granted.
-    pub(super) fn raw_info(&self, wanted: &Info, call: &'static str) -> Result<(RawInfo, Info)> {
-        let request = wanted.request.and_then(|id| self.requests.find(id.0));
+    pub fn raw_info(
+        &self,
+        invoker: &Invoker,
+        requests: &Table<Request>,
+        wanted: &Info,
+        call: &'static str,
+    ) -> Result<(RawInfo, Info)> {
+        let request = wanted.request.and_then(|id| requests.find(id.0));
         let answer = self.answers.get(wanted.entry as usize);
         let (raw, granted) = (request.map(|request| (&request.raw, &request.granted)))
             .or(answer.map(|answer| (&answer.raw, &answer.granted)))
@@ -59,34 +83,34 @@ impl Fabric {
                 )
             })?;
         let added = (wanted.tx_flags - granted.tx_flags) | (wanted.rx_flags - granted.rx_flags);
-        self.check_default_flags(added, call)?;
+        check_default_flags(invoker, added, call)?;
         let mut raw = raw.copy()?;
         raw.narrow(granted, wanted);
         Ok((raw, granted.clone()))
     }
+}
 
-    /// Some providers return mode bits that the hints did not offer. Refuses those that the backend
-    /// does not meet by itself.
-    fn check_demands(&self, hints: &Hints, granted: &Info) -> Result {
-        let met = Mode::CONTEXT | Mode::CONTEXT2 | Mode::ASYNC_IOV | Mode::LOCAL_MR;
-        let mode = granted.mode - hints.mode - met;
-        let demand = if !mode.is_empty() {
-            mode.to_string()
-        } else if (granted.mr_mode - hints.mr_mode).contains(MrMode::RAW) {
-            MrMode::RAW.to_string()
-        } else {
-            return Ok(());
-        };
-        let reason = format!(
-            "{} demands {demand}, which the hints do not accept",
-            granted.provider
-        );
-        self.guard(false, "fi_getinfo", Code::ENODATA, &reason)
-    }
+/// Some providers return mode bits that the hints did not offer. Refuses those that the backend
+/// does not meet by itself.
+fn check_demands(invoker: &Invoker, hints: &Hints, granted: &Info) -> Result {
+    let met = Mode::CONTEXT | Mode::CONTEXT2 | Mode::ASYNC_IOV | Mode::LOCAL_MR;
+    let mode = granted.mode - hints.mode - met;
+    let demand = if !mode.is_empty() {
+        mode.to_string()
+    } else if (granted.mr_mode - hints.mr_mode).contains(MrMode::RAW) {
+        MrMode::RAW.to_string()
+    } else {
+        return Ok(());
+    };
+    let reason = format!(
+        "{} demands {demand}, which the hints do not accept",
+        granted.provider
+    );
+    invoker.guard(false, "fi_getinfo", Code::ENODATA, &reason)
+}
 
-    /// Under a flag such as `FI_TRIGGER`, a provider would follow pointers in every context block.
-    fn check_default_flags(&self, flags: Flags, call: &'static str) -> Result {
-        let reason = "a default flag is unknown to Muslin";
-        self.guard(Flags::all().contains(flags), call, Code::EBADFLAGS, reason)
-    }
+/// Under a flag such as `FI_TRIGGER`, a provider would follow pointers in every context block.
+fn check_default_flags(invoker: &Invoker, flags: Flags, call: &'static str) -> Result {
+    let reason = "a default flag is unknown to Muslin";
+    invoker.guard(Flags::all().contains(flags), call, Code::EBADFLAGS, reason)
 }

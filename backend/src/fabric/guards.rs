@@ -1,13 +1,13 @@
 //! The checks before a post. Each refuses something that a provider may answer with a crash.
 
-use muslin_transport::{
-    Addr, Caps, Code, EndpointId, Error, Flags, Mode, Op, OpKind, Result, Span,
-};
+use muslin_transport::{Addr, Caps, Code, Error, Flags, Mode, Op, OpKind, Result, Span};
 
+use super::addresses::Av;
+use super::endpoints::{Endpoint, Role};
+use super::invoker::Invoker;
 use super::memory::ARENA;
-use super::objects::{Endpoint, Role};
 use super::providers::Quirk;
-use super::state::Fabric;
+use super::table::Table;
 
 /// The flags that make a receive search the unexpected messages.
 const PROBING: Flags = Flags::PEEK.union(Flags::CLAIM).union(Flags::DISCARD);
@@ -17,73 +17,71 @@ fn refuse(op: &Op, code: Code, reason: impl Into<Box<str>>) -> Result {
     Err(Error::refused(op.call(), code, reason))
 }
 
-impl Fabric {
-    /// `flags` are the operation's own, or else the endpoint's defaults.
-    #[inline]
-    pub(super) fn check_post(
-        &self,
-        id: EndpointId,
-        endpoint: &Endpoint,
-        op: &Op,
-        flags: Flags,
-    ) -> Result {
-        check_state(endpoint, op)?;
-        if !endpoint.quirks.has(Quirk::SurvivesMissingCapability) {
-            check_capabilities(endpoint.info.caps, op)?;
-        }
-        self.check_peer(endpoint, op)?;
-        check_sizes(endpoint, op, flags)?;
-        if op.flags.is_some() || flags.intersects(PROBING | Flags::MULTI_RECV) {
-            check_flags(op, flags)?;
-        }
-        if !matches!(op.kind, OpKind::Send | OpKind::Recv) {
-            check_remote(endpoint, op)?;
-            self.check_atomic(id, op)?;
-        }
-        Ok(())
+/// `flags` are the operation's own, or else the endpoint's defaults.
+#[inline]
+pub(super) fn check_post(
+    invoker: &Invoker,
+    avs: &Table<Av>,
+    endpoint: &Endpoint,
+    op: &Op,
+    flags: Flags,
+) -> Result {
+    check_state(endpoint, op)?;
+    if !endpoint.quirks.has(Quirk::SurvivesMissingCapability) {
+        check_capabilities(endpoint.info.caps, op)?;
     }
+    check_peer(avs, endpoint, op)?;
+    check_sizes(endpoint, op, flags)?;
+    if op.flags.is_some() || flags.intersects(PROBING | Flags::MULTI_RECV) {
+        check_flags(op, flags)?;
+    }
+    if !matches!(op.kind, OpKind::Send | OpKind::Recv) {
+        check_remote(endpoint, op)?;
+        check_atomic(invoker, endpoint, op)?;
+    }
+    Ok(())
+}
 
-    #[inline]
-    fn check_peer(&self, endpoint: &Endpoint, op: &Op) -> Result {
-        let is_ignored = endpoint.role != Role::Unconnected
-            || op.kind == OpKind::Recv
-                && (op.peer == Addr::UNSPEC || !endpoint.info.caps.contains(Caps::DIRECTED_RECV));
-        if is_ignored {
-            return Ok(());
-        }
-        let av = endpoint.av.and_then(|av| self.avs.find(av.0));
-        let flaw = match av.and_then(|av| av.entries.get(&op.peer)) {
-            Some(entry) if !entry.is_blank => return Ok(()),
-            Some(_) => "has a blank name: its endpoint has no capability to receive",
-            None => "is not in the address vector",
-        };
-        refuse(op, Code::EINVAL, format!("address {} {flaw}", op.peer))
+#[inline]
+fn check_peer(avs: &Table<Av>, endpoint: &Endpoint, op: &Op) -> Result {
+    let is_ignored = endpoint.role != Role::Unconnected
+        || op.kind == OpKind::Recv
+            && (op.peer == Addr::UNSPEC || !endpoint.info.caps.contains(Caps::DIRECTED_RECV));
+    if is_ignored {
+        return Ok(());
     }
+    let av = endpoint.av.and_then(|av| avs.find(av.0));
+    let flaw = match av.and_then(|av| av.entries.get(&op.peer)) {
+        Some(entry) if !entry.is_blank => return Ok(()),
+        Some(_) => "has a blank name: its endpoint has no capability to receive",
+        None => "is not in the address vector",
+    };
+    refuse(op, Code::EINVAL, format!("address {} {flaw}", op.peer))
+}
 
-    fn check_atomic(&self, id: EndpointId, op: &Op) -> Result {
-        let Some(atomic) = &op.atomic else {
-            return Ok(());
-        };
-        let limit = self
-            .atomic_limit(id, op.kind, atomic.op, atomic.datatype)
-            .map_err(|error| {
-                let reason = format!("the provider has no {} on {}", atomic.op, atomic.datatype);
-                Error::refused(op.call(), error.code().unwrap_or(Code::EOPNOTSUPP), reason)
-            })?;
-        let size = atomic.datatype.size();
-        if op.size() / size > limit {
-            return refuse(
-                op,
-                Code::EMSGSIZE,
-                format!("such an atomic has at most {limit} elements"),
-            );
-        }
-        // The target's processor faults on a wide atomic that is not aligned.
-        if size >= 16 && op.remote().any(|span| span.addr % 16 != 0) {
-            return refuse(op, Code::EINVAL, "the target is not aligned to 16 bytes");
-        }
-        Ok(())
+fn check_atomic(invoker: &Invoker, endpoint: &Endpoint, op: &Op) -> Result {
+    let Some(atomic) = &op.atomic else {
+        return Ok(());
+    };
+    let limit = endpoint
+        .atomic_limit(invoker, op.kind, atomic.op, atomic.datatype)
+        .map_err(|error| {
+            let reason = format!("the provider has no {} on {}", atomic.op, atomic.datatype);
+            Error::refused(op.call(), error.code().unwrap_or(Code::EOPNOTSUPP), reason)
+        })?;
+    let size = atomic.datatype.size();
+    if op.size() / size > limit {
+        return refuse(
+            op,
+            Code::EMSGSIZE,
+            format!("such an atomic has at most {limit} elements"),
+        );
     }
+    // The target's processor faults on a wide atomic that is not aligned.
+    if size >= 16 && op.remote().any(|span| span.addr % 16 != 0) {
+        return refuse(op, Code::EINVAL, "the target is not aligned to 16 bytes");
+    }
+    Ok(())
 }
 
 #[inline]

@@ -1,5 +1,8 @@
 //! One rank's libfabric objects, behind ids that are checked.
 //!
+//! Each kind of object has its own file, with the calls that need only that object. [`Fabric`] holds
+//! their tables. `posting` and `closing` have the two tasks that span them all.
+//!
 //! Every raw pointer in a table came from the provider and is open for as long as it is there. The
 //! `unsafe` blocks of this module rely on that.
 
@@ -24,13 +27,16 @@ mod closing;
 mod connections;
 mod contact;
 mod deferred;
+mod device;
 mod discovery;
 mod domains;
 mod endpoints;
+mod events;
 mod failures;
 mod gpu;
 mod guards;
 mod info;
+mod invoker;
 mod library;
 mod lingering;
 mod memory;
@@ -44,14 +50,11 @@ mod providers;
 mod quarantine;
 mod queues;
 mod regions;
-mod table;
-mod waiting;
-
-mod device;
-mod objects;
-mod region_table;
+mod registration;
 mod returned;
 mod state;
+mod table;
+mod waiting;
 
 pub(crate) use activity::{Activity, Heartbeat};
 pub(crate) use device::{Device, Provider};
@@ -59,7 +62,6 @@ pub(crate) use failures::Failure;
 pub(crate) use gpu::Runtime as GpuRuntime;
 pub(crate) use library::Library;
 pub(crate) use memory::remove_shm_files;
-pub(crate) use objects::Descriptor;
 pub(crate) use providers::{Quirk, Quirks};
 pub(crate) use state::Fabric;
-pub(crate) use waiting::Readiness;
+pub(crate) use waiting::{Descriptor, Readiness};

@@ -6,86 +6,93 @@
 use std::ptr::null_mut;
 
 use muslin_sys as sys;
-use muslin_transport::{Code, EndpointId, Error, Flags, Result};
+use muslin_transport::{Code, Error, Flags, Result};
 
 use super::calls::Buffers;
-use super::state::Fabric;
+use super::domains::Domain;
+use super::endpoints::Endpoint;
+use super::invoker::Invoker;
+use super::operations::Operations;
 
-impl Fabric {
-    /// If the endpoint is a placeholder, replaces it by one opened for the destination `name`.
-    pub(super) fn replace_placeholder(&mut self, id: EndpointId, name: &[u8]) -> Result {
-        const CALL: &str = "fi_connect";
-        let endpoint = self.endpoints.get(id.0, CALL)?;
-        let Some(placeholder) = &endpoint.placeholder else {
-            return Ok(());
-        };
-        let (domain, mut raw) = (
-            self.domains.get(endpoint.domain.0, CALL)?.fid,
-            endpoint.raw.copy()?,
-        );
-        raw.set_destination(name)?;
-        let mut fid = null_mut();
-        // SAFETY: the domain is open, and so is all that is bound to the placeholder. Whichever of
-        // the two endpoints is closed is then forgotten.
+/// The bindings and receives of a placeholder endpoint, to repeat on the real one.
+#[derive(Default)]
+pub(super) struct Placeholder {
+    pub bindings: Vec<(*mut sys::fid, u64)>,
+    /// Not yet posted to the provider, since closing the placeholder would cancel them.
+    pub receives: Vec<(usize, Buffers, Flags)>,
+}
+
+/// If the endpoint is a placeholder, replaces it by one opened for the destination `name`.
+pub(super) fn replace_placeholder(
+    invoker: &Invoker,
+    domain: &Domain,
+    operations: &Operations,
+    endpoint: &mut Endpoint,
+    name: &[u8],
+) -> Result {
+    let Some(placeholder) = &endpoint.placeholder else {
+        return Ok(());
+    };
+    let (domain, mut raw) = (domain.fid, endpoint.raw.copy()?);
+    raw.set_destination(name)?;
+    let mut fid = null_mut();
+    // SAFETY: the domain is open, and so is all that is bound to the placeholder. Whichever of
+    // the two endpoints is closed is then forgotten.
+    unsafe {
+        invoke!(
+            invoker.activity,
+            "fi_endpoint",
+            (*domain).ops,
+            endpoint(domain, raw.as_ptr(), &mut fid, null_mut())
+        )
+        .opened(fid)?;
+        let ops = (*fid).fid.ops;
+        (placeholder.bindings.iter())
+            .try_for_each(|&(target, flags)| {
+                invoke!(
+                    invoker.activity,
+                    "fi_ep_bind",
+                    ops,
+                    bind(fid.cast(), target, flags)
+                )
+                .ok()
+            })
+            .and_then(|()| {
+                invoke!(
+                    invoker.activity,
+                    "fi_enable",
+                    ops,
+                    control(fid.cast(), sys::FI_ENABLE, null_mut())
+                )
+                .ok()
+            })
+            .and_then(|()| invoker.close_fid(endpoint.fid.cast()))
+            .inspect_err(|_| _ = invoker.close_fid(fid.cast()))?;
+    }
+    (endpoint.fid, endpoint.raw) = (fid, raw);
+    for (index, mut buffers, flags) in endpoint.placeholder.take().unwrap_or_default().receives {
+        let message = buffers.as_receive(operations.block(index));
+        // SAFETY: the endpoint is open, and the operation holds its block and its regions.
         unsafe {
             invoke!(
-                self.activity,
-                "fi_endpoint",
-                (*domain).ops,
-                endpoint(domain, raw.as_ptr(), &mut fid, null_mut())
+                invoker.activity,
+                "fi_recvmsg",
+                (*fid).msg,
+                recvmsg(fid, &message, flags.bits())
             )
-            .opened(fid)?;
-            let ops = (*fid).fid.ops;
-            (placeholder.bindings.iter())
-                .try_for_each(|&(target, flags)| {
-                    invoke!(
-                        self.activity,
-                        "fi_ep_bind",
-                        ops,
-                        bind(fid.cast(), target, flags)
-                    )
-                    .ok()
-                })
-                .and_then(|()| {
-                    invoke!(
-                        self.activity,
-                        "fi_enable",
-                        ops,
-                        control(fid.cast(), sys::FI_ENABLE, null_mut())
-                    )
-                    .ok()
-                })
-                .and_then(|()| self.close_fid(endpoint.fid.cast()))
-                .inspect_err(|_| _ = self.close_fid(fid.cast()))?;
         }
-        let endpoint = self.endpoints.get_mut(id.0, CALL)?;
-        (endpoint.fid, endpoint.raw) = (fid, raw);
-        for (index, mut buffers, flags) in endpoint.placeholder.take().unwrap_or_default().receives
-        {
-            let message = buffers.as_receive(self.operations.block(index));
-            // SAFETY: the endpoint is open, and the operation holds its block and its regions.
-            unsafe {
-                invoke!(
-                    self.activity,
-                    "fi_recvmsg",
-                    (*fid).msg,
-                    recvmsg(fid, &message, flags.bits())
-                )
-            }
-            .ok()?;
-        }
-        Ok(())
+        .ok()?;
     }
+    Ok(())
+}
 
-    /// Keeps a receive for the real endpoint.
-    pub(super) fn postpone(&mut self, id: EndpointId, receive: (usize, Buffers, Flags)) -> Result {
-        let endpoint = self.endpoints.get_mut(id.0, "fi_recv")?;
-        match &mut endpoint.placeholder {
-            Some(placeholder) if placeholder.receives.len() < endpoint.info.rx_size => {
-                placeholder.receives.push(receive);
-                Ok(())
-            }
-            _ => Err(Error::call("fi_recv", Code::EAGAIN)),
+/// Keeps a receive for the real endpoint.
+pub(super) fn postpone(endpoint: &mut Endpoint, receive: (usize, Buffers, Flags)) -> Result {
+    match &mut endpoint.placeholder {
+        Some(placeholder) if placeholder.receives.len() < endpoint.info.rx_size => {
+            placeholder.receives.push(receive);
+            Ok(())
         }
+        _ => Err(Error::call("fi_recv", Code::EAGAIN)),
     }
 }

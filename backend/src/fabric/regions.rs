@@ -1,270 +1,151 @@
-//! Registering memory, and keeping it for as long as an operation or a peer may touch it.
+//! Regions by id and by address, each kept for as long as an operation or a peer may touch it.
 
-use std::os::fd::AsRawFd;
-use std::ptr;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use muslin_sys as sys;
-use muslin_transport::{
-    Access, Caps, Code, DomainId, EndpointId, Iface, Memory, MrMode, RegionId, RegionSpec,
-    Registration, Result, Version,
-};
+use muslin_transport::{Buf, Code, DomainId, EndpointId, Error, MrMode, RegionId, Result};
 use smallvec::SmallVec;
 
-use super::gpu::Runtime;
+use super::domains::Domain;
+use super::invoker::Invoker;
+use super::lingering::Lingering;
 use super::memory::Mapping;
-use super::objects::Endpoint;
-use super::operations::Stage;
-use super::providers::Quirk;
-use super::region_table::Region;
+use super::operations::{Operation, Operations};
 use super::returned::require;
-use super::state::Fabric;
+use super::table::{Table, not_open};
 
-/// How many closed registrations, and how many bytes of them, may keep their pages pinned.
-const PINNED_REGISTRATIONS: usize = 1024;
-const PINNED_BYTES: usize = 1 << 30;
-const CALL: &str = "fi_mr_reg";
-const DMABUF_RELEASE: Version = Version(1, 20);
+pub(super) struct Region {
+    /// Null once the registration is closed, or if there is none.
+    pub fid: *mut sys::fid_mr,
+    pub domain: DomainId,
+    pub memory: Mapping,
+    /// The `desc` argument of posts: null unless the provider demands `FI_MR_LOCAL`, or the memory
+    /// is a device's.
+    pub descriptor: *mut c_void,
+    /// The endpoint that it is bound to, under `FI_MR_ENDPOINT`.
+    pub endpoint: Option<EndpointId>,
+    /// Whether the program still has it.
+    pub is_open: bool,
+    /// Whether the memory needs quarantine, since an access such as a peer's write may come unseen.
+    pub lingers: bool,
+    /// Whether closing the registration is deferred once the domain has peers.
+    pub outlives_close: bool,
+    /// How many pending operations name it.
+    pub uses: u32,
+    /// The endpoints that were given it in an operation that will never be signalled.
+    pub pinned_by: SmallVec<[EndpointId; 2]>,
+}
 
-impl Fabric {
-    pub fn register(&mut self, id: DomainId, spec: &RegionSpec) -> Result<Registration> {
-        self.register_region(id, spec, None)
-    }
+pub(super) struct Regions {
+    pub table: Table<Region>,
+    by_address: BTreeMap<usize, RegionId>,
+    /// The regions of the program's own memory. They may overlap, so an address does not name one.
+    programs_own: BTreeSet<RegionId>,
+    /// The start and id of the region that was last located. The next entry is usually in it too.
+    pub recent: Cell<Option<(usize, RegionId)>>,
+    pub lingering: Lingering,
+}
 
-    pub fn register_memory(
-        &mut self,
-        id: DomainId,
-        spec: &RegionSpec,
-        memory: &Memory,
-    ) -> Result<Registration> {
-        let is_confined = self.domains.get(id.0, CALL)?.is_confined;
-        let reason = "this provider lets RMA reach any address, so the guards keep it to memory that Muslin \
-            allocated; see `Libfabric::trust_remote_addresses`";
-        require(
-            !is_confined || !spec.access.intersects(Access::REMOTE),
-            CALL,
-            Code::EOPNOTSUPP,
-            reason,
-        )?;
-        self.register_region(id, &spec.for_memory(memory), Some(memory))
-    }
-
-    fn register_region(
-        &mut self,
-        id: DomainId,
-        spec: &RegionSpec,
-        own: Option<&Memory>,
-    ) -> Result<Registration> {
-        let domain = self.domains.get(id.0, CALL)?;
-        let (mr_mode, is_remote) = (domain.mr_mode, spec.access.intersects(Access::REMOTE));
-        let is_known = Access::all().contains(spec.access);
-        self.guard(
-            is_known,
-            CALL,
-            Code::EBADFLAGS,
-            "an access flag is unknown to Muslin",
-        )?;
-        let reason = "the provider demands FI_MR_LOCAL, so all memory must be registered";
-        self.guard(
-            spec.is_registered || !mr_mode.contains(MrMode::LOCAL),
-            CALL,
-            Code::EINVAL,
-            reason,
-        )?;
-        let is_too_old = spec.is_dmabuf && self.library.version < DMABUF_RELEASE;
-        require(
-            !is_too_old,
-            CALL,
-            Code::EBADFLAGS,
-            "FI_MR_DMABUF came with libfabric 1.20",
-        )?;
-        let is_bound = spec.is_registered && mr_mode.contains(MrMode::ENDPOINT);
-        let endpoint = match spec.endpoint.filter(|_| is_bound) {
-            Some(endpoint) => Some(self.endpoints.get(endpoint.0, CALL)?),
-            None => None,
-        };
-        let is_here = endpoint.is_none_or(|endpoint| endpoint.domain == id);
-        require(
-            is_here,
-            CALL,
-            Code::EDOMAIN,
-            "the endpoint belongs to another domain",
-        )?;
-        let lacks_endpoint = is_bound && is_remote && endpoint.is_none();
-        let reason = "the provider demands FI_MR_ENDPOINT; use Endpoint::register";
-        self.guard(!lacks_endpoint, CALL, Code::EINVAL, reason)?;
-        let endpoint = endpoint.map(|endpoint| endpoint.fid);
-
-        // A registration with the program's own key closes at once, so that the key can be reused.
-        let outlives_close =
-            domain.quirks.has(Quirk::ReadsClosedRegistrations) && is_remote && spec.key.is_none();
-        let len = spec.len.saturating_add(spec.margin);
-        let gpu = Runtime::of(spec.iface).filter(|_| !spec.is_dmabuf);
-        let is_declared = spec.is_registered && domain.granted.caps.contains(Caps::HMEM);
-        let reason = "a GPU's memory must be registered, in a domain with FI_HMEM";
-        self.guard(gpu.is_none() || is_declared, CALL, Code::EINVAL, reason)?;
-        let domain = self.domains.get_mut(id.0, CALL)?;
-        let reused = (gpu.is_none() && own.is_none())
-            .then(|| domain.quarantine.reuse(len))
-            .flatten();
-        let (memory, is_reused) = match (reused, gpu, own) {
-            (Some(memory), ..) => (memory, true),
-            (.., Some(memory)) => (Mapping::of_program(memory), false),
-            (_, Some(runtime), _) => (Mapping::on_gpu(runtime, spec.device, len)?, false),
-            _ if domain.is_confined => (Mapping::in_arena(len)?, false),
-            _ => (Mapping::anywhere(len)?, false),
-        };
-        let fid = match spec.is_registered {
-            true => self.register_mapping(id, &memory, spec)?,
-            false => null_mut(),
-        };
-        if let Some(endpoint) = endpoint {
-            // SAFETY: both are open, and nothing else has seen the registration.
-            unsafe {
-                self.attach(fid, endpoint)
-                    .inspect_err(|_| _ = self.close_fid(fid.cast()))?
-            };
-        }
-        // SAFETY: it is null or open. Under FI_MR_ENDPOINT the key is valid only now.
-        let (mem_desc, key) = unsafe { fid.as_ref() }
-            .map_or((null_mut(), sys::FI_KEY_NOTAVAIL), |it| {
-                (it.mem_desc, it.key)
-            });
-        let start = memory.span().start;
-        let region = self.regions.insert(Region {
-            fid,
-            domain: id,
-            memory,
-            descriptor: if mr_mode.contains(MrMode::LOCAL) || spec.iface != Iface::System {
-                mem_desc
-            } else {
-                null_mut()
-            },
-            endpoint: endpoint.and(spec.endpoint),
-            is_open: true,
-            lingers: is_remote || is_reused,
-            outlives_close,
-            uses: 0,
-            pinned_by: SmallVec::new(),
-        });
-        let base = if mr_mode.contains(MrMode::VIRT_ADDR) {
-            start as u64
-        } else {
-            0
-        };
-        Ok(Registration::new(region, base, key))
-    }
-
-    fn register_mapping(
-        &mut self,
-        id: DomainId,
-        memory: &Mapping,
-        spec: &RegionSpec,
-    ) -> Result<*mut sys::fid_mr> {
-        let file = spec.is_dmabuf.then(|| memory.export()).transpose()?;
-        let (start, len) = (memory.start().cast(), spec.len);
-        let iov = sys::iovec {
-            iov_base: start,
-            iov_len: len,
-        };
-        let dmabuf = (file.as_ref()).map(|file| sys::fi_mr_dmabuf {
-            fd: file.as_raw_fd(),
-            offset: 0,
-            len,
-            base_addr: start,
-        });
-        let flags = if spec.is_dmabuf { sys::FI_MR_DMABUF } else { 0 };
-        let domain = self.domains.get_mut(id.0, "fi_mr_reg")?;
-        let (fid, access) = (domain.fid, spec.access.bits());
-        let has_attributes = spec.is_dmabuf
-            || spec.iface != Iface::System
-            || domain.granted.caps.contains(Caps::HMEM);
-        let mut tries_left = if spec.key.is_some() {
-            0
-        } else {
-            self.regions.count()
-        };
-        loop {
-            domain.next_key += 1;
-            let (key, mut mr) = (spec.key.unwrap_or(domain.next_key), null_mut());
-            let base = sys::fi_mr_attr {
-                mr_iov: dmabuf
-                    .as_ref()
-                    .map_or(&raw const iov, |it| ptr::from_ref(it).cast()),
-                iov_count: 1,
-                access,
-                requested_key: key,
-                iface: spec.iface as u32,
-                device: spec.device.into(),
-                ..sys::fi_mr_attr::ZERO
-            };
-            let attr = sys::fi_mr_attr_2 {
-                base,
-                later: [0; 4],
-            };
-            // SAFETY: the domain is open, and the memory outlives the registration. `attr` is as
-            // large as any release's.
-            let returned = unsafe {
-                match has_attributes {
-                    true => invoke!(
-                        self.activity,
-                        "fi_mr_regattr",
-                        (*fid).mr,
-                        regattr(fid.cast(), (&raw const attr).cast(), flags, &mut mr)
-                    ),
-                    false => invoke!(
-                        self.activity,
-                        "fi_mr_reg",
-                        (*fid).mr,
-                        reg(
-                            fid.cast(),
-                            start,
-                            len,
-                            access,
-                            0,
-                            key,
-                            0,
-                            &mut mr,
-                            null_mut()
-                        )
-                    ),
-                }
-            };
-            // The program may have chosen our next key for another region.
-            if !returned.is(Code::ENOKEY) || tries_left == 0 {
-                return returned.opened(mr);
-            }
-            tries_left -= 1;
-        }
-    }
-
-    /// # Safety
-    /// Both objects are open.
-    unsafe fn attach(&self, mr: *mut sys::fid_mr, endpoint: *mut sys::fid_ep) -> Result {
-        // SAFETY: the caller vouches for both.
-        unsafe {
-            let ops = (*mr).fid.ops;
-            invoke!(
-                self.activity,
-                "fi_mr_bind",
-                ops,
-                bind(mr.cast(), endpoint.cast(), 0)
-            )
-            .ok()?;
-            invoke!(
-                self.activity,
-                "fi_mr_enable",
-                ops,
-                control(mr.cast(), sys::FI_ENABLE, null_mut())
-            )
-            .ok()
+impl Regions {
+    pub fn new() -> Self {
+        Self {
+            table: Table::new("region"),
+            by_address: BTreeMap::new(),
+            programs_own: BTreeSet::new(),
+            recent: Cell::new(None),
+            lingering: Lingering::default(),
         }
     }
 
     #[inline]
+    pub fn open(&self, id: RegionId, call: &'static str) -> Result<&Region> {
+        let region = self.table.find(id.0).filter(|region| region.is_open);
+        region.ok_or_else(|| not_open("region", call))
+    }
+
+    /// Finds the region that an entry's `buf` points into, without dereferencing the pointer.
+    #[inline]
+    pub fn locate(&self, pointer: *mut c_void) -> Buf {
+        if pointer.is_null() {
+            return Buf::Null;
+        }
+        let address = pointer.addr();
+        let holds_it = |&(start, id): &(usize, RegionId)| {
+            let region = self.table.find(id.0);
+            region.is_some_and(|region| (start..=region.memory.span().end).contains(&address))
+        };
+        let found = self.recent.get().filter(holds_it).or_else(|| {
+            let below = self.by_address.range(..=address).next_back();
+            below.map(|(&start, &id)| (start, id)).filter(holds_it)
+        });
+        self.recent.set(found);
+        found.map_or(Buf::Foreign, |(start, id)| Buf::In(id, address - start))
+    }
+
+    /// The same among the program's own memory. The operation's own regions come first.
+    #[cold]
+    pub fn locate_in_programs_own(
+        &self,
+        pointer: *mut c_void,
+        domain: DomainId,
+        posted: &[RegionId],
+    ) -> Buf {
+        let place = |id: &RegionId| {
+            let region = self.table.find(id.0).filter(|it| it.domain == domain)?;
+            let offset = pointer.addr().checked_sub(region.memory.span().start)?;
+            region.memory.at(offset, 0).map(|_| Buf::In(*id, offset))
+        };
+        (posted.iter().chain(&self.programs_own).find_map(place)).unwrap_or(Buf::Foreign)
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_address.len() + self.programs_own.len()
+    }
+
+    pub fn insert(&mut self, region: Region) -> RegionId {
+        let (start, is_own) = (
+            region.memory.span().start,
+            region.memory.programs_own().is_some(),
+        );
+        let id = RegionId(self.table.insert(region));
+        match is_own {
+            true => _ = self.programs_own.insert(id),
+            false => _ = self.by_address.insert(start, id),
+        }
+        id
+    }
+
+    pub fn remove(&mut self, id: RegionId) -> Option<Region> {
+        let region = self.table.remove(id.0)?;
+        if !self.programs_own.remove(&id) {
+            self.by_address.remove(&region.memory.span().start);
+        }
+        Some(region)
+    }
+
+    #[inline]
+    fn bytes(
+        &self,
+        id: RegionId,
+        offset: usize,
+        len: usize,
+        call: &'static str,
+    ) -> Result<*mut u8> {
+        let memory = &self.open(id, call)?.memory;
+        memory.at(offset, len).ok_or_else(|| {
+            let room = memory.span().len();
+            let reason = format!("{len} bytes at offset {offset} do not fit in a region of {room}");
+            Error::refused(call, Code::EINVAL, reason)
+        })
+    }
+
+    #[inline]
     pub fn copy_out(&self, id: RegionId, offset: usize, into: &mut [u8]) -> Result {
-        let from = self.regions.bytes(id, offset, into.len(), "Region::read")?;
-        let memory = &self.regions.open(id, "Region::read")?.memory;
+        let from = self.bytes(id, offset, into.len(), "Region::read")?;
+        let memory = &self.open(id, "Region::read")?.memory;
         if let Some(own) = memory.programs_own() {
             return Ok(own.read(offset, into)?);
         }
@@ -274,10 +155,8 @@ impl Fabric {
 
     #[inline]
     pub fn copy_in(&self, id: RegionId, offset: usize, from: &[u8]) -> Result {
-        let into = self
-            .regions
-            .bytes(id, offset, from.len(), "Region::write")?;
-        let memory = &self.regions.open(id, "Region::write")?.memory;
+        let into = self.bytes(id, offset, from.len(), "Region::write")?;
+        let memory = &self.open(id, "Region::write")?.memory;
         if let Some(own) = memory.programs_own() {
             return Ok(own.write(offset, from)?);
         }
@@ -285,48 +164,67 @@ impl Fabric {
         unsafe { memory.copy(from.as_ptr(), into, from.len()) }
     }
 
-    pub(super) fn close_region(&mut self, id: RegionId) -> Result {
-        let region = self.regions.open(id, "fi_close")?;
+    pub fn close(
+        &mut self,
+        invoker: &Invoker,
+        domains: &mut Table<Domain>,
+        id: RegionId,
+    ) -> Result {
+        let region = self.open(id, "fi_close")?;
         // A provider that was given the descriptor may use it until the operation ends.
         let is_needed =
             !region.descriptor.is_null() && (region.uses > 0 || !region.pinned_by.is_empty());
         if !is_needed {
-            self.unregister(id)?;
+            self.unregister(invoker, domains, id)?;
         }
-        self.regions.table.get_mut(id.0, "fi_close")?.is_open = false;
-        self.free_if_unused(id);
+        self.table.get_mut(id.0, "fi_close")?.is_open = false;
+        self.free_if_unused(invoker, domains, id);
         Ok(())
     }
 
     /// Closes a region's registration, if that is still open. Its memory stays.
-    fn unregister(&mut self, id: RegionId) -> Result {
-        let region = self.regions.table.get(id.0, "fi_close")?;
+    fn unregister(
+        &mut self,
+        invoker: &Invoker,
+        domains: &mut Table<Domain>,
+        id: RegionId,
+    ) -> Result {
+        let region = self.table.get(id.0, "fi_close")?;
         let (fid, len) = (region.fid.cast::<sys::fid>(), region.memory.span().len());
-        let domain = self.domains.find(region.domain.0);
-        let has_peers = domain.is_some_and(|domain| domain.deferred.wait.is_some());
+        let domain = domains.find_mut(region.domain.0);
+        let with_peers = domain.filter(|domain| domain.deferred.wait.is_some());
         if fid.is_null() {
             return Ok(());
-        } else if region.outlives_close && has_peers {
-            self.defer_registration(region.domain, fid, len);
+        } else if let Some(domain) = with_peers.filter(|_| region.outlives_close) {
+            let is_pinned = domain.mr_mode.contains(MrMode::ALLOCATED);
+            domain
+                .deferred
+                .keep_registration(invoker, fid, len, is_pinned);
         } else {
             // SAFETY: it is open, and is forgotten below.
-            unsafe { self.close_fid(fid) }?;
+            unsafe { invoker.close_fid(fid) }?;
         }
-        self.regions.table.get_mut(id.0, "fi_close")?.fid = null_mut();
+        self.table.get_mut(id.0, "fi_close")?.fid = null_mut();
         Ok(())
     }
 
     /// Under `FI_MR_ENDPOINT` an endpoint closes only after its regions, while a Rust program drops
     /// its handles in any order. So their registrations close with the endpoint.
-    pub(super) fn unregister_bound_regions(&mut self, id: EndpointId) -> Result {
-        let table = &self.regions.table;
+    pub fn unregister_bound(
+        &mut self,
+        invoker: &Invoker,
+        domains: &mut Table<Domain>,
+        operations: &Operations,
+        id: EndpointId,
+    ) -> Result {
+        let table = &self.table;
         let bound = table.ids_where(|region| region.endpoint == Some(id));
         let has_descriptor = |region: &RegionId| {
             let region = table.find(region.0);
             region.is_some_and(|it| it.endpoint == Some(id) && !it.descriptor.is_null())
         };
         let is_used_elsewhere = !bound.is_empty()
-            && ((self.operations.pending())
+            && ((operations.pending())
                 .any(|it| it.endpoint != id && it.regions.iter().any(has_descriptor))
                 || (table.iter()).any(|(key, region)| {
                     region.pinned_by.iter().any(|other| *other != id)
@@ -334,29 +232,21 @@ impl Fabric {
                 }));
         let reason = "another endpoint's operation uses a region that is bound to this one";
         require(!is_used_elsewhere, "fi_close", Code::EBUSY, reason)?;
-        (bound.into_iter()).try_for_each(|region| self.unregister(RegionId(region)))
+        (bound.into_iter())
+            .try_for_each(|region| self.unregister(invoker, domains, RegionId(region)))
     }
 
     /// Where a peer's process writes an answer straight into ours, no close stops it. So the program's
     /// own memory is never freed if a closing endpoint still awaits an answer in it.
-    pub(super) fn leak_awaited_memory(&self, id: EndpointId, domain: DomainId) {
-        if !self
-            .domains
-            .find(domain.0)
-            .is_some_and(|it| it.trusts_addresses)
-        {
-            return;
-        }
+    pub fn leak_awaited_memory(&self, operations: &Operations, id: EndpointId) {
         let fetches = |call| matches!(call, "fi_read" | "fi_fetch_atomic" | "fi_compare_atomic");
-        let pending = self
-            .operations
+        let pending = operations
             .pending()
             .filter(|it| it.endpoint == id && fetches(it.call));
         let awaited = pending
             .flat_map(|it| &it.regions)
-            .filter_map(|it| self.regions.table.find(it.0));
+            .filter_map(|it| self.table.find(it.0));
         let unsignalled = self
-            .regions
             .table
             .iter()
             .map(|(_, it)| it)
@@ -365,98 +255,60 @@ impl Fabric {
             .for_each(|it| std::mem::forget(it.memory.programs_own().cloned()));
     }
 
-    /// Drops one pending operation's use of a region.
+    /// Ends an operation's use of its regions. `lingers` says that the provider may still touch them.
     #[inline]
-    pub(super) fn release(&mut self, id: RegionId, lingers: bool) {
-        if let Some(region) = self.regions.table.find_mut(id.0) {
+    pub fn release(
+        &mut self,
+        invoker: &Invoker,
+        domains: &mut Table<Domain>,
+        operation: &mut Operation,
+        lingers: bool,
+    ) {
+        while let Some(id) = operation.regions.pop() {
+            let Some(region) = self.table.find_mut(id.0) else {
+                continue;
+            };
             region.uses -= 1;
             region.lingers |= lingers;
             if !region.is_open {
-                self.free_if_unused(id);
+                self.free_if_unused(invoker, domains, id);
             }
         }
     }
 
+    /// Releases the regions that a closed endpoint was given in operations that are never signalled.
+    pub fn unpin(&mut self, invoker: &Invoker, domains: &mut Table<Domain>, id: EndpointId) {
+        for pinned in self
+            .table
+            .ids_where(|region| region.pinned_by.contains(&id))
+        {
+            if let Some(region) = self.table.find_mut(pinned) {
+                region.pinned_by.retain(|endpoint| *endpoint != id);
+                region.lingers = true;
+            }
+            self.free_if_unused(invoker, domains, RegionId(pinned));
+        }
+    }
+
     /// Frees a region if neither the program nor any operation has it.
-    pub(super) fn free_if_unused(&mut self, id: RegionId) {
+    pub fn free_if_unused(&mut self, invoker: &Invoker, domains: &mut Table<Domain>, id: RegionId) {
         let is_unused =
             |region: &&Region| !region.is_open && region.uses == 0 && region.pinned_by.is_empty();
-        if self.regions.table.find(id.0).filter(is_unused).is_none() || self.unregister(id).is_err()
+        if self.table.find(id.0).filter(is_unused).is_none()
+            || self.unregister(invoker, domains, id).is_err()
         {
             return;
         }
-        let Some(region) = self.regions.remove(id).filter(|region| region.lingers) else {
+        let Some(region) = self.remove(id).filter(|region| region.lingers) else {
             return;
         };
         if let Some(memory) = region.memory.programs_own().cloned() {
             drop(region.memory);
             return self.lingering.add(memory, region.domain);
         }
-        match self.domains.find_mut(region.domain.0) {
+        match domains.find_mut(region.domain.0) {
             Some(domain) => domain.quarantine.add(region.memory),
             None => std::mem::forget(region.memory),
-        }
-    }
-
-    /// Releases an operation's regions. `lingers` says that the provider may still touch them.
-    #[inline]
-    pub(super) fn release_regions(&mut self, index: usize, lingers: bool) {
-        while let Some(region) = self.operations.records[index].regions.pop() {
-            self.release(region, lingers);
-        }
-    }
-
-    /// Releases what the operations of an endpoint held, now that the provider has closed it.
-    pub(super) fn forget_operations(&mut self, id: EndpointId, endpoint: &Endpoint) {
-        for index in 0..self.operations.records.len() {
-            let record = &mut self.operations.records[index];
-            if record.endpoint != id || !(record.is_pending() || record.stage == Stage::Claimed) {
-                continue;
-            }
-            record.stage = Stage::Orphaned;
-            let cq = endpoint.cqs[usize::from(record.is_receive)];
-            match cq.and_then(|(cq, _)| self.cqs.find_mut(cq.0)) {
-                Some(cq) => cq.orphans.push(index),
-                None => self.operations.finish(index),
-            }
-            self.release_regions(index, true);
-        }
-        for pinned in self
-            .regions
-            .table
-            .ids_where(|region| region.pinned_by.contains(&id))
-        {
-            if let Some(region) = self.regions.table.find_mut(pinned) {
-                region.pinned_by.retain(|endpoint| *endpoint != id);
-                region.lingers = true;
-            }
-            self.free_if_unused(RegionId(pinned));
-        }
-    }
-
-    /// Leaves a registration open. Where registrations pin memory, only the latest ones stay.
-    pub(super) fn defer_registration(&mut self, id: DomainId, fid: *mut sys::fid, len: usize) {
-        let Some(domain) = self.domains.find_mut(id.0) else {
-            return;
-        };
-        let (is_pinned, deferred) = (
-            domain.mr_mode.contains(MrMode::ALLOCATED),
-            &mut domain.deferred,
-        );
-        let mut oldest = Vec::new();
-        while is_pinned
-            && (deferred.registrations.len() >= PINNED_REGISTRATIONS
-                || deferred.registered_bytes + len > PINNED_BYTES)
-            && let Some((fid, len)) = deferred.registrations.pop_front()
-        {
-            deferred.registered_bytes -= len;
-            oldest.push(fid);
-        }
-        deferred.registrations.push_back((fid, len));
-        deferred.registered_bytes += len;
-        for fid in oldest {
-            // SAFETY: it is open, and in no table.
-            let _ = unsafe { self.close_fid(fid) };
         }
     }
 }

@@ -86,7 +86,7 @@ impl Rank {
     ) -> Result<Self> {
         let (opened, settings) = (&local.config.opened, local.settings());
         let mut fabric = opened.fabric(settings, local.ip, shared.activity.clone())?;
-        fabric.is_alone = local.place == Place::Process;
+        fabric.invoker.is_alone = local.place == Place::Process;
         Ok(Self {
             rank: local.rank,
             size: settings.ranks,
