@@ -105,7 +105,8 @@ pub struct Job<'a> {
     pub mailbox: SharedMailbox,
     /// The parked threads that have not trapped, and watch the mailbox for their answers.
     pub lingering: Vec<ThreadId>,
-    pub turns: u64,
+    /// How often a turn has gone to another thread than the last. The start counts as one.
+    pub hand_overs: u64,
     /// Whether the mailbox holds an answer that the running thread is to get as it goes on.
     pub has_answer: bool,
     pub stops: Rc<Stops>,
@@ -147,7 +148,7 @@ impl<'a> Job<'a> {
             watchdog: Watchdog::new(launch),
             mailbox: SharedMailbox::new().map_err(cannot("share memory through memfd_create"))?,
             lingering: Vec::new(),
-            turns: 0,
+            hand_overs: 1,
             has_answer: false,
             stops: Rc::default(),
             ticker: Ticker::start().map_err(cannot("start a timer"))?,

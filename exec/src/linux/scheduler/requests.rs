@@ -21,8 +21,8 @@ use crate::linux::{os, procfs};
 
 /// How far one rank may get ahead of the others before they run.
 const LONGEST_LEAD: Time = MILLISECOND;
-/// A parked thread lingers if it lately ran again within this many turns.
-const MOST_LINGERING: u64 = 4;
+/// A parked thread lingers if it lately ran again within this many hand-overs.
+const MOST_LINGERING: u64 = 2;
 /// How long `fi_getinfo` waits for a rank to make an unknown host known.
 const HOST_WAIT: Time = 500 * MILLISECOND;
 

@@ -143,7 +143,7 @@ pub struct Thread {
     pub busy_calls: (u32, Time),
     /// Its waits that have timed out since the job last advanced, and the job's count of advances.
     pub timeouts: (u32, u64),
-    /// The job's count of turns at its last turn, and how many turns came between that and the one before.
+    /// The job's count of hand-overs at its last turn, and how many came between that and its turn before.
     pub last_turn: (u64, u64),
     pub may_have_signal: bool,
     /// For how many more entries and exits of system calls it stops, in case one is a `bind`.

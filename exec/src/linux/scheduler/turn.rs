@@ -61,8 +61,9 @@ pub fn take_turn(job: &mut Job, id: ThreadId, left: Option<(Reason, bool)>) -> F
         return Ok(());
     }
     rank.inspect(|rank| job.service.fabric.set_running(*rank, true));
-    job.turns += 1;
-    job.table[id].last_turn = (job.turns, job.turns - job.table[id].last_turn.0);
+    let before = job.table[id].last_turn.0;
+    job.hand_overs += u64::from(before != job.hand_overs);
+    job.table[id].last_turn = (job.hand_overs, job.hand_overs - before);
     // Only a thread that has trapped can be given watchpoints.
     if !job.table.watched.is_empty() || !job.table[process].known_loops.is_empty() {
         job.stop_lingering();
