@@ -1,8 +1,8 @@
 //! What the simulated adapter does, as functions over `nic` and the parts that it shares with models.
 //!
 //! Each file calls only those before it here: `notes`, `access`, `wire`, `completion`, `requester`,
-//! `responder`, `paths`, `post`, `modify`, `query`, `opening`, `cm_wire`, `cm_addresses`, `cm`,
-//! `closing`, `dispatch`.
+//! `execution`, `responder`, `paths`, `post`, `modify`, `query`, `opening`, `cm_wire`, `cm_addresses`,
+//! `cm`, `closing`, `dispatch`.
 
 mod access;
 mod closing;
@@ -11,6 +11,7 @@ mod cm_addresses;
 mod cm_wire;
 mod completion;
 mod dispatch;
+mod execution;
 mod modify;
 mod notes;
 mod opening;

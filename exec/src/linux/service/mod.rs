@@ -51,7 +51,7 @@ use memory::{Fabric, Processes};
 use objects::{Held, Objects};
 pub use places::{ProviderStack, Site};
 use record::Recorder;
-use threading::{Breach, Sharing};
+use threading::{Breaches, Sharing, ThreadCall};
 use waiting::{WaitFd, Waits};
 
 /// How many waits of one rank a report explains one by one.
@@ -62,11 +62,6 @@ const LONG_WAIT: Time = 500 * MILLISECOND;
 
 /// The virtual time that we give a call of a real provider's which does something.
 const REAL_CALL_COST: Time = 100 * NANOSECOND;
-/// How many pairs of overlapping calls one report lists.
-const MOST_BREACHES: usize = 8;
-
-/// A thread's number, with the call that it is in and the place of that call.
-pub type ThreadCall<'a> = (u32, &'a Request, Place);
 
 #[derive(Default)]
 struct Rank {
@@ -91,7 +86,7 @@ pub struct Service<'a> {
     /// The fabric's count of advances at the end of the last turn.
     advances_seen: u64,
     is_audited: bool,
-    breaches: Vec<Finding>,
+    breaches: Breaches,
     names: names::Names,
     refusals: refusals::Refusals,
     variables: variables::Variables,
@@ -125,7 +120,7 @@ impl<'a> Service<'a> {
             offset: 0,
             advances_seen: 0,
             is_audited: launch.model.compiled().settings().audit,
-            breaches: Vec::new(),
+            breaches: Breaches::default(),
             names: names::Names::default(),
             refusals: refusals::Refusals::default(),
             variables: variables::Variables::default(),
@@ -266,47 +261,9 @@ impl<'a> Service<'a> {
         others: impl Iterator<Item = ThreadCall<'b>>,
     ) -> bool {
         let sharing = &self.ranks[rank].sharing;
-        for other in others
-            .take_while(|_| self.breaches.len() < MOST_BREACHES)
-            .collect::<Vec<_>>()
-        {
-            let Some(breach) = sharing.breach(own.1, other.1) else {
-                continue;
-            };
-            let [site, other_site] =
-                [own.2, other.2].map(|place| self.fabric.name_place(rank, place));
-            let mut finding = Finding::new(
-                "threading",
-                Blame::Program,
-                format!(
-                    "Thread {} of rank {rank} calls {} while thread {} is in {}{}.",
-                    own.0,
-                    name_of(own.1),
-                    other.0,
-                    name_of(other.1),
-                    other_site.map_or_else(String::new, |site| format!(" ({site})")),
-                ),
-            );
-            let (cause, advice) = match breach {
-                Breach::Level(level) => (
-                    format!(
-                        "The domain was opened with {level}, under which the program must keep these two calls apart: fi_domain(3)."
-                    ),
-                    "Hold one lock round both calls, or ask for FI_THREAD_SAFE.",
-                ),
-                Breach::Close => (
-                    "An object must not be closed while it is in use.".into(),
-                    "Stop the other thread before closing.",
-                ),
-            };
-            (finding.rank, finding.site, finding.cause, finding.advice) =
-                (Some(rank), site, Some(cause), Some(advice.into()));
-            if !self
-                .breaches
-                .iter()
-                .any(|known| (&known.site, &known.cause) == (&finding.site, &finding.cause))
-            {
-                self.breaches.push(finding);
+        for other in others {
+            if let Some(breach) = sharing.breach(own.1, other.1) {
+                self.breaches.add(&self.fabric, rank, breach, [own, other]);
             }
         }
         sharing.needs_serializing(own.1)
@@ -388,7 +345,7 @@ impl<'a> Service<'a> {
             told.extend(self.fabric.explain_limit());
             told.extend(self.explain_hang((0..self.ranks.len()).filter(outlasts)));
         }
-        told.splice(..0, self.breaches.iter().cloned());
+        told.splice(..0, self.breaches.findings.iter().cloned());
         let mut report = Report::new(self.launch.target(), self.launch.seed, outcome);
         let of_model = self
             .launch

@@ -3,8 +3,18 @@
 //! Only calls that did overlap are reported, so no way of locking is ever mistaken for none.
 
 use muslin_provider::protocol::{Fid, Opening, Request, Verb};
-use muslin_transport::Threading;
+use muslin_sim::fabric::Place;
+use muslin_transport::{Blame, Finding, Threading};
 use rustc_hash::FxHashMap;
+
+use super::call_names::any as name_of;
+use super::memory::Fabric;
+
+/// How many pairs of overlapping calls one report lists.
+const MOST_BREACHES: usize = 8;
+
+/// A thread's number, with the call that it is in and the place of that call.
+pub type ThreadCall<'a> = (u32, &'a Request, Place);
 
 /// The part of an object that a call uses.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -122,5 +132,57 @@ impl Sharing {
             _ => self.parents.get(&other.fid) == Some(&domain),
         };
         is_forbidden.then_some(Breach::Level(level))
+    }
+}
+
+/// The breaches that a report lists, one for each place and cause.
+#[derive(Default)]
+pub struct Breaches {
+    pub findings: Vec<Finding>,
+}
+
+impl Breaches {
+    pub fn add(
+        &mut self,
+        fabric: &Fabric,
+        rank: usize,
+        breach: Breach,
+        [own, other]: [ThreadCall; 2],
+    ) {
+        if self.findings.len() == MOST_BREACHES {
+            return;
+        }
+        let [site, other_site] = [own.2, other.2].map(|place| fabric.name_place(rank, place));
+        let mut finding = Finding::new(
+            "threading",
+            Blame::Program,
+            format!(
+                "Thread {} of rank {rank} calls {} while thread {} is in {}{}.",
+                own.0,
+                name_of(own.1),
+                other.0,
+                name_of(other.1),
+                other_site.map_or_else(String::new, |site| format!(" ({site})")),
+            ),
+        );
+        let (cause, advice) = match breach {
+            Breach::Level(level) => (
+                format!(
+                    "The domain was opened with {level}, under which the program must keep these two calls apart: fi_domain(3)."
+                ),
+                "Hold one lock round both calls, or ask for FI_THREAD_SAFE.",
+            ),
+            Breach::Close => (
+                "An object must not be closed while it is in use.".into(),
+                "Stop the other thread before closing.",
+            ),
+        };
+        (finding.rank, finding.site, finding.cause, finding.advice) =
+            (Some(rank), site, Some(cause), Some(advice.into()));
+        let is_same =
+            |known: &Finding| (&known.site, &known.cause) == (&finding.site, &finding.cause);
+        if !self.findings.iter().any(is_same) {
+            self.findings.push(finding);
+        }
     }
 }
