@@ -116,7 +116,7 @@ impl Memory {
         })
     }
 
-    /// Copies bytes out.
+    /// Fills `into` with the memory's bytes, starting at `offset`.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfBounds> {
         let from = self.address_of(offset, into.len())?;
         let _lock = (self.allocation.copies.read()).unwrap_or_else(PoisonError::into_inner);
@@ -126,7 +126,7 @@ impl Memory {
         Ok(())
     }
 
-    /// Copies bytes in.
+    /// Copies `bytes` into the memory, starting at `offset`.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), OutOfBounds> {
         let into = self.address_of(offset, bytes.len())?;
         let _lock = (self.allocation.copies.write()).unwrap_or_else(PoisonError::into_inner);

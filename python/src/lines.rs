@@ -20,7 +20,7 @@ pub(crate) fn forget() {
     SITES.take();
 }
 
-/// A name that lasts for ever, as those in reports must. Each is kept once.
+/// Reports need `'static` names, so each distinct name and line is leaked once.
 pub(crate) fn interned(name: String, line: u32) -> &'static (String, u32) {
     static KNOWN: Mutex<BTreeSet<&(String, u32)>> = Mutex::new(BTreeSet::new());
     let (mut known, new) = (

@@ -120,7 +120,7 @@ impl<T: 'static> Held<T> {
         })
     }
 
-    /// Makes a call on the object, from the current line of Python.
+    /// Runs `call` on the Rust handle. Reports give the current line of Python as its place.
     pub fn call<R>(&self, call: impl FnOnce(&T) -> muslin::Result<R>) -> PyResult<R> {
         let rank = Rank::current()?;
         rank.drop_freed();

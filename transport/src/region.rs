@@ -89,14 +89,14 @@ impl Region {
         }
     }
 
-    /// Copies bytes in.
+    /// Copies `bytes` into the region, starting at `offset`.
     #[inline]
     #[track_caller]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
         self.0.owner.job.copy_in(self.id(), offset, bytes)
     }
 
-    /// Copies bytes out.
+    /// Fills `into` with the region's bytes, starting at `offset`.
     #[inline]
     #[track_caller]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result {

@@ -16,7 +16,7 @@ pub(crate) struct Activity {
     is_sleeping: AtomicBool,
 }
 
-/// One reading of a [`Activity`].
+/// One reading of an [`Activity`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
     pub progress: u64,

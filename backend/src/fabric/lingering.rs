@@ -30,7 +30,7 @@ impl Lingering {
         }
     }
 
-    /// The provider has closed this domain.
+    /// Frees the memory that only this domain needed, now that the provider has closed it.
     pub fn release(&mut self, domain: DomainId) {
         let is_needed = |(_, domains): &mut Held| {
             domains.remove(&domain);

@@ -101,7 +101,7 @@ impl Server {
     }
 }
 
-/// The next request that makes sense.
+/// Receives the next request, and skips any message that is broken or cannot be decoded.
 async fn receive(nic: &Nic, inbox: &Region) -> Result<Request> {
     loop {
         match nic.endpoint.recv(inbox).await {
