@@ -6,10 +6,10 @@ use muslin_sys as sys;
 use muslin_transport::{Addr, AvType, Code, DomainId, Result};
 use rustc_hash::FxHashMap;
 
-use super::contact::Contact;
 use super::domains::Domain;
 use super::invoker::Invoker;
 use super::providers::Quirk;
+use super::reads::Contact;
 use super::returned::require;
 
 const MAX_COUNT_HINT: usize = 1 << 24;

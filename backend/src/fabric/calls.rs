@@ -7,14 +7,11 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use muslin_sys as sys;
-use muslin_transport::{
-    Atomic, Code, DomainId, Error, Flags, Op, OpKind, RemoteSpan, Result, Span,
-};
+use muslin_transport::{Atomic, Flags, Op, OpKind, RemoteSpan};
 use smallvec::SmallVec;
 
 use super::Activity;
-use super::regions::Regions;
-use super::returned::{Returned, require};
+use super::returned::Returned;
 
 /// Vectors up to the `iov_limit` of most providers need no allocation.
 const INLINE: usize = 8;
@@ -46,30 +43,9 @@ impl Buffers {
     }
 
     #[inline]
-    pub fn add(
-        &mut self,
-        regions: &Regions,
-        domain: DomainId,
-        span: &Span,
-        call: &'static str,
-    ) -> Result {
-        let region = regions.open(span.region().id(), call)?;
-        let start = region
-            .memory
-            .at(span.offset(), span.len())
-            .filter(|_| region.domain == domain);
-        let start = start.ok_or_else(|| {
-            Error::refused(call, Code::EINVAL, "a region belongs to another domain")
-        })?;
-        let is_unregistered = region.fid.is_null() && !region.descriptor.is_null();
-        let reason = "a region's registration was closed with the endpoint that it was bound to";
-        require(!is_unregistered, call, Code::EINVAL, reason)?;
-        self.iov.push(sys::iovec {
-            iov_base: start.cast(),
-            iov_len: span.len(),
-        });
-        self.descriptors.push(region.descriptor);
-        Ok(())
+    pub fn push(&mut self, buffer: sys::iovec, descriptor: *mut c_void) {
+        self.iov.push(buffer);
+        self.descriptors.push(descriptor);
     }
 
     /// The `fi_msg` for a receive into these buffers, on a connected endpoint.

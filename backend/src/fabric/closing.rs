@@ -1,16 +1,16 @@
 //! Closing objects, in an order that providers survive.
 
-use std::mem::{forget, replace};
+use std::mem::{forget, replace, take};
 
 use muslin_transport::{
     AvId, Code, CounterId, CqId, DomainId, EndpointId, EqId, ListenerId, Object, RegionId,
     RequestId, Result,
 };
 
-use super::deferred::{Wait, is_large};
-use super::domains::Domain;
+use super::deferred::Wait;
 use super::endpoints::Endpoint;
 use super::operations::{Operation, Stage};
+use super::parked::{ParkedEndpoint, is_large};
 use super::providers::Quirk;
 use super::regions::Regions;
 use super::state::Fabric;
@@ -124,10 +124,7 @@ impl Fabric {
         let cqs = endpoint.cqs.iter().flatten();
         let cqs = cqs.filter_map(|(cq, _)| Some(self.cqs.find(cq.0)?.fid));
         let cqs = cqs.collect();
-        match self.domains.find_mut(endpoint.domain.0) {
-            Some(domain) => domain.deferred.endpoints.push((id, endpoint, cqs)),
-            None => forget(endpoint),
-        }
+        (self.parked.endpoints).push(ParkedEndpoint { id, endpoint, cqs });
     }
 
     /// Releases what the operations of an endpoint held, now that the provider has closed it.
@@ -163,13 +160,9 @@ impl Fabric {
             Code::EBUSY,
             "something that was opened from it is still open",
         )?;
-        let Domain {
-            deferred,
-            neighbours,
-            ..
-        } = self.domains.get_mut(id.0, CALL)?;
-        for (id, endpoint) in deferred.close_if_idle(&self.invoker, &self.operations, neighbours) {
-            self.forget_operations(id, &endpoint);
+        let domain = self.domains.get_mut(id.0, CALL)?;
+        for closed in (self.parked).close_if_idle(&self.invoker, &self.operations, id, domain) {
+            self.forget_operations(closed.id, &closed.endpoint);
         }
         if self.domains.get(id.0, CALL)?.deferred.wait.is_some()
             && let Some(domain) = self.domains.remove(id.0)
@@ -250,6 +243,7 @@ impl Drop for Fabric {
             // The provider refused a close, and may have a thread that still uses our memory.
             forget(replace(&mut self.domains, Table::new("domain")));
             forget(replace(&mut self.endpoints, Table::new("endpoint")));
+            forget(take(&mut self.parked.endpoints));
             forget(replace(&mut self.listeners, Table::new("listener")));
             forget(replace(&mut self.regions, Regions::new()));
             self.operations.leak();

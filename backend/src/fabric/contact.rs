@@ -4,53 +4,15 @@
 //! connection request, and a peer that is already connected never sends one. So each endpoint sends
 //! its request when it inserts the address, and posts nothing more until the other has read it.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::atomic::Ordering::SeqCst;
 
 use muslin_transport::{Addr, AvId, Code, Error, Op, OpKind, Result};
 
 use super::addresses::Av;
 use super::endpoints::Endpoint;
 use super::invoker::Invoker;
+use super::reads::{Contact, Reads, find_reads};
 use super::table::Table;
-
-/// Counts the starts and ends of reads that drive an endpoint's progress. It is odd during one.
-pub(super) type Reads = Arc<AtomicU64>;
-
-/// A connection request that the peer may not have read yet.
-pub(super) struct Contact {
-    pub peers_reads: Reads,
-    /// The value of `peers_reads` once a read that began after the request has ended.
-    pub answered_at: u64,
-}
-
-/// The endpoints of this process that have given out their names.
-static NAMED: Mutex<Vec<(Vec<u8>, Weak<AtomicU64>)>> = Mutex::new(Vec::new());
-
-/// Runs a queue read, and counts its start and end for each endpoint that it drives.
-#[inline(always)]
-pub(super) fn counting<T>(counts: &[Reads], is_alone: bool, read: impl FnOnce() -> T) -> T {
-    // A locked instruction at every poll is a large share of shm's latency.
-    let step = || match is_alone {
-        true => counts
-            .iter()
-            .for_each(|it| it.store(it.load(Relaxed) + 1, Relaxed)),
-        false => counts.iter().for_each(|it| _ = it.fetch_add(1, SeqCst)),
-    };
-    step();
-    let result = read();
-    step();
-    result
-}
-
-pub(super) fn publish_name(endpoint: &Endpoint, name: &[u8]) {
-    if let Some(reads) = &endpoint.reads {
-        let mut named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
-        named.retain(|(other, reads)| reads.strong_count() > 0 && other != name);
-        named.push((name.to_vec(), Arc::downgrade(reads)));
-    }
-}
 
 /// Answers `FI_EAGAIN` until the peer has read the request that [`make_contact`] sent.
 #[inline]
@@ -78,9 +40,7 @@ pub(super) fn make_contact(
     name: &[u8],
     peer: Addr,
 ) -> Option<Contact> {
-    let named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
-    let peers_reads = named.iter().find(|it| it.0 == name)?.1.upgrade()?;
-    drop(named);
+    let peers_reads = find_reads(name)?;
     let is_fresh = |reads: &Reads| reads.load(SeqCst) == 0;
     let mut has_sent = false;
     for (_, endpoint) in endpoints.iter() {

@@ -1,9 +1,8 @@
 //! `fi_getinfo`, and the answers that later calls refer to.
 
-use muslin_transport::{Code, Error, Flags, Hints, Info, Mode, MrMode, Result};
+use muslin_transport::{Code, Error, Flags, Hints, Info, ListenerId, Mode, MrMode, Result};
 
 use super::device::Device;
-use super::events::Request;
 use super::info::RawInfo;
 use super::invoker::Invoker;
 use super::table::Table;
@@ -13,6 +12,13 @@ struct Answer {
     hints: Hints,
     raw: RawInfo,
     granted: Info,
+}
+
+/// A connection request, which comes with an `fi_info` of its own.
+pub(super) struct Request {
+    pub listener: ListenerId,
+    pub raw: RawInfo,
+    pub granted: Info,
 }
 
 pub(super) struct Discovery {

@@ -10,15 +10,14 @@ use muslin_transport::{
 use rustc_hash::FxHashMap;
 
 use super::calls::Buffers;
-use super::contact::{Reads, publish_name};
 use super::deferred::Wait;
 use super::device::Device;
+use super::discovery::Request;
 use super::domains::{Domain, MAX_NAME};
-use super::events::Request;
 use super::info::RawInfo;
 use super::invoker::Invoker;
-use super::placeholder::Placeholder;
 use super::providers::{Quirk, Quirks};
+use super::reads::{Reads, publish_reads};
 use super::returned::require;
 use super::table::Table;
 
@@ -50,6 +49,14 @@ pub(super) struct Endpoint {
     late_options: Vec<EndpointOption>,
     /// Kept alive, since some providers keep pointers into the `fi_info`.
     pub raw: RawInfo,
+}
+
+/// The bindings and receives of a placeholder endpoint, to repeat on the real one. See `placeholder.rs`.
+#[derive(Default)]
+pub(super) struct Placeholder {
+    pub bindings: Vec<(*mut sys::fid, u64)>,
+    /// Not yet posted to the provider, since closing the placeholder would cancel them.
+    pub receives: Vec<(usize, Buffers, Flags)>,
 }
 
 /// An endpoint's connection state.
@@ -312,7 +319,9 @@ impl Endpoint {
         }
         // SAFETY: it is open, and an endpoint starts with the fields of a passive one.
         let name = unsafe { name_of(invoker, self.fid.cast()) }?;
-        publish_name(self, &name);
+        if let Some(reads) = &self.reads {
+            publish_reads(&name, reads);
+        }
         if self.quirks.has(Quirk::SharesMappings) {
             domain.neighbours.note_own_name(&name);
         }

@@ -8,6 +8,7 @@ use muslin_transport::{
     RequestId, Result,
 };
 
+use super::discovery::Request;
 use super::domains::Domain;
 use super::endpoints::Endpoint;
 use super::info::RawInfo;
@@ -40,12 +41,6 @@ pub(super) struct Listener {
     pub granted: Info,
     /// Kept alive, since some providers keep pointers into the `fi_info`.
     _raw: RawInfo,
-}
-
-pub(super) struct Request {
-    pub listener: ListenerId,
-    pub raw: RawInfo,
-    pub granted: Info,
 }
 
 /// The objects that an event can name, and the table that takes a new request.

@@ -14,14 +14,6 @@ use super::endpoints::Endpoint;
 use super::invoker::Invoker;
 use super::operations::Operations;
 
-/// The bindings and receives of a placeholder endpoint, to repeat on the real one.
-#[derive(Default)]
-pub(super) struct Placeholder {
-    pub bindings: Vec<(*mut sys::fid, u64)>,
-    /// Not yet posted to the provider, since closing the placeholder would cancel them.
-    pub receives: Vec<(usize, Buffers, Flags)>,
-}
-
 /// If the endpoint is a placeholder, replaces it by one opened for the destination `name`.
 pub(super) fn replace_placeholder(
     invoker: &Invoker,

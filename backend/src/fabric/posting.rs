@@ -74,7 +74,8 @@ impl Fabric {
             false => Buffers::default(),
         };
         for span in op.spans() {
-            buffers.add(&self.regions, endpoint.domain, span, name)?;
+            self.regions
+                .add_span(&mut buffers, endpoint.domain, span, name)?;
         }
         check_contact(&self.avs, endpoint, op)?;
         let (stage, claim) = (

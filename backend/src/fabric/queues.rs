@@ -6,9 +6,9 @@ use std::ptr::null_mut;
 use muslin_sys as sys;
 use muslin_transport::{Addr, Code, Completion, Count, DomainId, Result};
 
-use super::contact::{Reads, counting};
 use super::domains::Domain;
 use super::invoker::Invoker;
+use super::reads::{Reads, counting};
 use super::returned::require;
 use super::waiting::{Descriptor, open_waitable, wait_descriptor};
 

@@ -6,9 +6,10 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use muslin_sys as sys;
-use muslin_transport::{Buf, Code, DomainId, EndpointId, Error, MrMode, RegionId, Result};
+use muslin_transport::{Buf, Code, DomainId, EndpointId, Error, MrMode, RegionId, Result, Span};
 use smallvec::SmallVec;
 
+use super::calls::Buffers;
 use super::domains::Domain;
 use super::invoker::Invoker;
 use super::lingering::Lingering;
@@ -162,6 +163,34 @@ impl Regions {
         }
         // SAFETY: `into` is inside that memory.
         unsafe { memory.copy(from.as_ptr(), into, from.len()) }
+    }
+
+    /// Adds the address and descriptor of `span` to `buffers`.
+    #[inline]
+    pub fn add_span(
+        &self,
+        buffers: &mut Buffers,
+        domain: DomainId,
+        span: &Span,
+        call: &'static str,
+    ) -> Result {
+        let region = self.open(span.region().id(), call)?;
+        let start = region
+            .memory
+            .at(span.offset(), span.len())
+            .filter(|_| region.domain == domain);
+        let start = start.ok_or_else(|| {
+            Error::refused(call, Code::EINVAL, "a region belongs to another domain")
+        })?;
+        let is_unregistered = region.fid.is_null() && !region.descriptor.is_null();
+        let reason = "a region's registration was closed with the endpoint that it was bound to";
+        require(!is_unregistered, call, Code::EINVAL, reason)?;
+        let buffer = sys::iovec {
+            iov_base: start.cast(),
+            iov_len: span.len(),
+        };
+        buffers.push(buffer, region.descriptor);
+        Ok(())
     }
 
     pub fn close(
