@@ -200,7 +200,7 @@ impl Trend {
             "{lead} {name}, at {}: then {when_full}. {remedy}",
             self.when()
         );
-        format!("{}\n  filled by {call}{place}", paragraph("", &text))
+        format!("{}\n  last taken by {call}{place}", paragraph("", &text))
     }
 }
 
