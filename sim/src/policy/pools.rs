@@ -166,7 +166,13 @@ impl Pools {
 
     #[inline(always)]
     pub fn have_room(&self, pools: &[Pool], claim: &Claim) -> bool {
-        pools.iter().all(|it| self.has_room(it, claim))
+        // Every send runs this, and the compiler does not inline `Iterator::all` here.
+        for pool in pools {
+            if !self.has_room(pool, claim) {
+                return false;
+            }
+        }
+        true
     }
 
     /// The first pool that has no room for an operation, among those that then act in this way.
