@@ -7,6 +7,7 @@ use muslin_cases::random::{Difference, Pace, Script, answers, endpoint_types, ex
 use muslin_cases::{Answer, Recording};
 use muslin_models::Model;
 use muslin_sim::Sim;
+use muslin_transport::EndpointType;
 
 const MISSES: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -77,6 +78,31 @@ fn a_few_programs_catch_a_missing_rule() {
             [""; 0],
             "{model}"
         );
+    }
+}
+
+#[test]
+fn verbs_needs_these_rules_to_give_its_recorded_answers() {
+    let recording: Recording = include_str!("../../recordings/verbs/generated-2.6.txt")
+        .parse()
+        .unwrap();
+    let model = Model::named("verbs-msg-2.6").unwrap();
+    for (seed, rule) in [
+        (10, "failed-silent-transfer-gives-no-entry"),
+        (14, "unsupported-datatype-gives-enosys"),
+        (22, "failed-completion-gives-shutdown"),
+        (25, "every-receive-gives-an-entry"),
+        (25, "nic-needs-no-progress"),
+        (27, "failed-queue-pair-flushes-new-receives"),
+        (41, "atomic-entry-has-the-nics-flags"),
+        (45, "close-flushes-send-queue"),
+    ] {
+        let script = Script::generate(seed, EndpointType::Msg);
+        let real = &recording.answers[&script.name(seed)];
+        let agrees = |model| Difference::between(&answer(model, &script), real).is_none();
+        let lesser = model.without(rule).unwrap();
+        assert!(agrees(&model), "seed {seed}");
+        assert!(!agrees(&lesser), "seed {seed} without {rule}");
     }
 }
 

@@ -147,15 +147,14 @@ fn recordings_are_whole_and_agree_with_the_c_probe() {
     assert_eq!(probed, 11 * 45);
 }
 
-/// The case is a known mismatch for another of its keys, so the scores do not check these.
 #[test]
 fn a_failure_on_verbs_gives_both_sides_an_event_since_libfabric_2() {
-    let differences = |model: &str| {
+    let differences = |model: &str, status| {
         let arguments = format!("conform sim:{model} recorded:verbs-msg-2.6 --only msg_truncation");
-        ended(&mut muslin(&arguments), 1).0
+        ended(&mut muslin(&arguments), status).0
     };
-    assert!(differences("verbs-msg-1.17").contains("server_events=SHUTDOWN"));
-    assert!(!differences("verbs-msg-2.6").contains("_events="));
+    assert!(differences("verbs-msg-1.17", 1).contains("server_events=SHUTDOWN"));
+    assert!(differences("verbs-msg-2.6", 0).contains("1 of 1 match"));
 }
 
 /// Each recording of a software provider, and its target.

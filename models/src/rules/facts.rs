@@ -116,8 +116,8 @@ choices! {
         Disconnected => POST_OR_ARRIVAL.only(MESSAGES),
         /// The target discarded the message, with `FI_DISCARD`.
         Discarded => ENTRY.only(&[Send]),
-        /// The receive ends because its endpoint is being closed.
-        Closing => ENTRY.only(&[Recv]),
+        /// The operation ends because its endpoint is being closed.
+        Closing => ENTRY,
         /// The provider's record for the receive last held a tagged message.
         StaleTag => ENTRY.only(&[Recv]),
         /// The peer opened the connection.

@@ -60,7 +60,9 @@ impl Kind {
     /// Whether the packet stays unread while its receiver has stalled the link.
     pub(super) fn waits_behind_stall(self, settings: &Settings, was_accepted: bool) -> bool {
         match self {
-            Self::Operation(_) | Self::Disconnect => true,
+            Self::Operation(_) => true,
+            // Neither a connection manager's event nor a NIC's error travels among the messages.
+            Self::Disconnect => !settings.ends_by_halves,
             Self::Response(_) => settings.channel != Channel::Messages,
             // A receiver that opened the old connection still takes it for alive, and refuses a new one.
             Self::Connect => settings.is_socket() && !was_accepted,

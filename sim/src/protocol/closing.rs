@@ -192,9 +192,13 @@ fn close_endpoint(p: &mut Parts, ep: Ep) {
         cancel_receives(p, ep);
     }
     if profile.settings.close_cancels_transfers {
-        links
-            .iter()
-            .for_each(|link| connection::cancel_transfers(p, *link));
+        for &link in &links {
+            for tx in Vec::from_iter(p.ledger.transfers_on(link).map(|(tx, _)| tx)) {
+                let is_unfinished = !p.ledger.is_complete(tx);
+                p.ledger[tx].add_fact(Fact::Closing, is_unfinished);
+            }
+            connection::cancel_transfers(p, link);
+        }
     }
     p.endpoints.close(ep);
     p.policy.pools.release(Holder::Endpoint(ep));

@@ -148,6 +148,7 @@ pub fn shutdown(p: &mut Parts, rank: usize, id: EndpointId) -> Result {
             p.channels.set_state(link, State::Broken);
         }
         connection::break_link(p, link, None, false);
+        p.endpoints.add_fact(ep, Fact::Disconnected);
         completion::cancel_receives(p, ep);
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use muslin_models::rules::{AfterBreak, BreakKeeps, Connect, Fact, Kill, Level, RuleId};
-use muslin_transport::{Code, EndpointId, Event, EventKind, Object};
+use muslin_transport::{Code, EndpointId, Event, EventKind, Object, OpKind};
 
 use super::completion::{
     abandon_fetch, cancel_receives, complete, remove_unexpected, stop_waiting,
@@ -67,7 +67,17 @@ pub fn stall(p: &mut Parts, head: Tx, rule: RuleId, is_until_matched: bool) {
 #[cold]
 pub fn kill(p: &mut Parts, tx: Tx, key: LinkKey, (kill, rule): (Kill, RuleId)) {
     record_on(p, tx, Effect::BrokeConnection, Some(rule));
+    let (it, ep) = (&p.ledger[tx], p.channels[key].from);
+    let is_target_of_rma = it.link != key && it.kind != OpKind::Send;
+    // The event follows a failed entry, and the target of a read or write gets no entry.
+    let is_unannounced = is_target_of_rma && p.endpoints[ep].profile.settings.break_gives_event;
+    if is_unannounced {
+        p.channels.set_state(key, State::Broken);
+    }
     break_link(p, key, Some(rule), kill == Kill::Reset);
+    if is_unannounced {
+        cancel_receives(p, ep);
+    }
 }
 
 /// The sender of a link gives up the connection, and tells its peer.
@@ -162,7 +172,7 @@ pub fn tear_down(p: &mut Parts, key: LinkKey, epoch: u32) {
     if was_up && settings.reuses_connections {
         p.channels.sources.free_record(ep, key);
     }
-    if is_connected_type {
+    if is_connected_type && (!settings.ends_by_halves || is_fault) {
         p.endpoints.add_fact(ep, Fact::Disconnected);
     }
     flush(p, key);

@@ -7,7 +7,7 @@ use muslin_transport::{Addr, Caps, Code, Flags, OpKind};
 
 use super::authorization;
 use super::lookup::source_on;
-use super::record::{die, note, record, record_on, trace};
+use super::record::{die, note, record, record_on, trace, trace_effect};
 use super::situation::surroundings;
 use crate::base::{CounterKey, CqKey, Ep, IncidentKey, LinkKey, Origin, RECEIVE, Rx, TRANSMIT, Tx};
 use crate::channel::Event;
@@ -307,6 +307,10 @@ fn carry_out(p: &mut Parts, draft: &Draft, actions: &Actions) -> Option<(Kill, R
     for &(action, rule) in actions {
         match action {
             Action::Note(effect) => note(p, effect, rule, &origin, peer),
+            // No program may wait for an entry from an endpoint that it has closed.
+            Action::Record(Effect::NoEntry) if draft.facts.has(Fact::Closing) => {
+                trace_effect(p, Effect::NoEntry, Some(rule), &origin)
+            }
             Action::Record(effect) => _ = record(p, effect, Some(rule), &origin, peer),
             Action::FailAllQueues(code) => {
                 let incident = record(p, Effect::ExtraEntry, Some(rule), &origin, peer);
@@ -345,8 +349,8 @@ fn carry_out(p: &mut Parts, draft: &Draft, actions: &Actions) -> Option<(Kill, R
 /// Writes an error, or an entry that comes late, twice or with a broken connection.
 #[cold]
 fn write_irregular(p: &mut Parts, draft: &Draft, kill: Option<(Kill, RuleId)>) {
-    let was_asked_for =
-        |code| code == Code::ENOMSG || (code == Code::ECANCELED && draft.peer.is_none());
+    let is_own_doing = draft.peer.is_none() || draft.facts.has(Fact::Closing);
+    let was_asked_for = |code| code == Code::ENOMSG || (code == Code::ECANCELED && is_own_doing);
     let incident = draft
         .error()
         .filter(|code| !was_asked_for(*code))

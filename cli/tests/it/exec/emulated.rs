@@ -149,4 +149,5 @@ fn slow_roce_answers_as_recorded_and_modelled() {
     for provider in [RXM, OLD_RXM] {
         provider.assert_programs_agree("20..23", 3);
     }
+    MSG.assert_programs_agree("8..11", 3);
 }
