@@ -26,7 +26,7 @@ pub(super) struct ParkedEndpoint {
 struct ParkedDomain {
     id: DomainId,
     domain: Domain,
-    /// What is open in it, in the order in which to close them.
+    /// The domain's open objects, then the domain and its fabric, in closing order.
     fids: Vec<*mut sys::fid>,
     _endpoints: Vec<ParkedEndpoint>,
     _regions: Vec<Region>,
@@ -34,7 +34,7 @@ struct ParkedDomain {
 
 #[derive(Default)]
 pub(super) struct Parked {
-    /// Those of domains that the program still has open.
+    /// The parked endpoints of domains that the program still has open.
     pub endpoints: Vec<ParkedEndpoint>,
     domains: Vec<ParkedDomain>,
     /// Whether a large send has failed, or will never be signalled.
@@ -101,7 +101,7 @@ impl Parked {
     ) {
         for parked in take(&mut self.domains) {
             let is_safe = parked.domain.deferred.wait == Some(Wait::ForPeers) || is_job_idle;
-            // SAFETY: these are open, in no table, and each comes before what it depends on.
+            // SAFETY: each fid is open and in no table, and is closed before any that it depends on.
             let is_refused = |fid: &&_| unsafe { invoker.close_fid(**fid) }.is_err();
             if !is_safe || parked.fids.iter().filter(is_refused).count() > 0 {
                 operations.leak();
@@ -125,7 +125,7 @@ fn quiesce(invoker: &Invoker, operations: &Operations, parked: &ParkedEndpoint) 
         large.extend(is_large(record, id).then_some(index));
         if record.is_receive {
             let block = operations.block(index);
-            // SAFETY: the endpoint is open, and the block is that of one of its operations.
+            // SAFETY: the endpoint is open, and `block` is the context of one of its receives.
             let _ = unsafe {
                 invoke!(
                     invoker.activity,

@@ -113,6 +113,7 @@ choices! {
         BadAccessPending => ARRIVAL.only(&[Send]),
         /// When a receive takes the message, its sender has closed or its connection is down. At the
         /// post of a receive, the endpoint's connection has ended.
+        /// Under `ends_by_halves`, a peer's shutdown alone does not end it.
         Disconnected => POST_OR_ARRIVAL.only(MESSAGES),
         /// The target discarded the message, with `FI_DISCARD`.
         Discarded => ENTRY.only(&[Send]),

@@ -225,7 +225,8 @@ settings! {
     /// A peer's shutdown gives only an event, and a broken connection only cancels the receives.
     /// Otherwise each does both.
     ends_by_halves: bool = false,
-    /// Under `ends_by_halves`, a broken connection gives the event as well, except to the target of a failed read or write.
+    /// Under `ends_by_halves`, a broken connection gives the event as well, except to the target
+    /// of a failed read or write.
     break_gives_event: bool = false,
     /// An endpoint that shuts down gets `FI_SHUTDOWN` too.
     shutdown_echo: bool = false,

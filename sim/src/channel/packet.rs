@@ -61,7 +61,8 @@ impl Kind {
     pub(super) fn waits_behind_stall(self, settings: &Settings, was_accepted: bool) -> bool {
         match self {
             Self::Operation(_) => true,
-            // Neither a connection manager's event nor a NIC's error travels among the messages.
+            // Under `ends_by_halves`, the NIC or the connection manager reports a disconnect,
+            // so the report does not queue behind messages.
             Self::Disconnect => !settings.ends_by_halves,
             Self::Response(_) => settings.channel != Channel::Messages,
             // A receiver that opened the old connection still takes it for alive, and refuses a new one.

@@ -69,7 +69,8 @@ pub fn kill(p: &mut Parts, tx: Tx, key: LinkKey, (kill, rule): (Kill, RuleId)) {
     record_on(p, tx, Effect::BrokeConnection, Some(rule));
     let (it, ep) = (&p.ledger[tx], p.channels[key].from);
     let is_target_of_rma = it.link != key && it.kind != OpKind::Send;
-    // The event follows a failed entry, and the target of a read or write gets no entry.
+    // `FI_SHUTDOWN` comes only with a failed entry, and an RMA's target gets no entry.
+    // A link that is marked broken before `break_link` gives no event and cancels no receives.
     let is_unannounced = is_target_of_rma && p.endpoints[ep].profile.settings.break_gives_event;
     if is_unannounced {
         p.channels.set_state(key, State::Broken);
